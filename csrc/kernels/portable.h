@@ -1,0 +1,103 @@
+// The little that differs between host and device inside a kernel.
+//
+// A kernel is a functor called once per index, in any order and on any thread. A launch sequence
+// is a function template over an executor, which provides:
+//   kLanes                           how many channels one call of a row kernel should handle
+//   for_each(n, f)                   f(i)
+//   for_each(rows, columns, f)       f(row, column)
+//   fill(pointer, byte, bytes)
+//   scan(n, f, sums, scratch)        sums[i] = f(0) + ... + f(i - 1) for i in [0, n]
+//   sort(buffers, n, bits, scratch)  stable, by the keys' low bits
+//   scratch_bytes(n)                 for scan and sort
+//   read(host, pointer, bytes)       the only call that waits for the device
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+#define MMV_HD __host__ __device__ __forceinline__
+#else
+#define MMV_HD inline
+#endif
+
+namespace mmvoxel {
+
+// What a fill with 0xff leaves: above every index, and -1 once cast to int32.
+constexpr uint32_t kNone = 0xffffffffu;
+
+struct SortBuffers {
+  uint32_t* keys;
+  uint32_t* values;
+  uint32_t* spare_keys;
+  uint32_t* spare_values;
+};
+
+template <class T>
+MMV_HD T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+MMV_HD int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int bits_to_hold(uint64_t largest) { return largest ? 64 - __builtin_clzll(largest) : 1; }
+
+// A bijection that spreads lattice points, which a bare multiplication would leave in runs.
+MMV_HD uint64_t scramble(uint64_t key) {
+  key *= 0x9e3779b97f4a7c15ull;
+  return (key ^ key >> 32) * 0xd6e8feb86659fd93ull;
+}
+
+MMV_HD uint32_t home_slot(uint32_t hash, uint32_t slots) { return uint64_t(hash) * slots >> 32; }
+MMV_HD uint32_t home_slot(uint64_t hash, uint32_t slots) {
+  return home_slot(uint32_t(hash >> 32), slots);
+}
+MMV_HD uint32_t next_slot(uint32_t slot, uint32_t slots) { return slot + 1 < slots ? slot + 1 : 0; }
+
+MMV_HD void prefetch(const void* address) {
+#ifndef __CUDA_ARCH__
+  __builtin_prefetch(address);
+#endif
+}
+
+// Atomics are relaxed, as CUDA's are, and return the value that they found.
+
+MMV_HD uint32_t atomic_load(const uint32_t* address) {
+#ifdef __CUDA_ARCH__
+  return *static_cast<const volatile uint32_t*>(address);
+#else
+  return __atomic_load_n(address, __ATOMIC_RELAXED);
+#endif
+}
+
+MMV_HD uint32_t atomic_add(uint32_t* address, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(address, value);
+#else
+  return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+#endif
+}
+
+MMV_HD uint32_t atomic_swap_if(uint32_t* address, uint32_t expected, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(address, expected, value);
+#else
+  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+#endif
+}
+
+// Reads first, so that a crowd of losers does not queue on one address.
+MMV_HD uint32_t atomic_min(uint32_t* address, uint32_t value) {
+  uint32_t found = atomic_load(address);
+#ifdef __CUDA_ARCH__
+  return found <= value ? found : atomicMin(address, value);
+#else
+  while (value < found && !__atomic_compare_exchange_n(address, &found, value, true,
+                                                       __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+  return found;
+#endif
+}
+
+}  // namespace mmvoxel

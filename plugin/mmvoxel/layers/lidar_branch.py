@@ -1,0 +1,125 @@
+"""Clouds in, a bird's-eye-view map out."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence, Union
+
+import torch
+from torch import Tensor, nn
+
+from ..ops import VoxelGrid
+from ..ops._checks import as_clouds
+from ..ops._grid import COORD_ORDERS
+from .building import build, names_own_class
+from .sparse_encoder import SparseEncoder
+from .voxel_encoders import MeanVoxelEncoder
+from .voxelization import Voxelization
+
+Part = Union[Mapping[str, Any], nn.Module]
+
+
+class LidarBranch(nn.Module):
+    """Voxelizer, voxel encoder and middle encoder, checked against each other.
+
+    Args:
+        voxelize: `Voxelization`, or its arguments.
+        backbone: a middle encoder, or its config; by default our `SparseEncoder`. Its
+            `sparse_shape` may be left out.
+        voxel_encoder: a voxel encoder, or its config; by default the mean, fused into the
+            voxelizer.
+        voxelize_reduce: MapTR's switch for the mean. False needs a `voxel_encoder`.
+
+    If neither config has a `coord_order`, it is the one that `sparse_shape` fits, or else zyx.
+    """
+
+    def __init__(
+        self,
+        voxelize: Part,
+        backbone: Part,
+        voxel_encoder: Part | None = None,
+        voxelize_reduce: bool = True,
+    ) -> None:
+        super().__init__()
+        if not voxelize_reduce and voxel_encoder is None:
+            raise ValueError("voxelize_reduce is False, so a voxel_encoder must reduce the points")
+        self.voxelize: Voxelization = _build_voxelizer(voxelize, backbone)
+        self.voxel_encoder = build({} if voxel_encoder is None else voxel_encoder, MeanVoxelEncoder)
+        self.backbone = _build_backbone(backbone, self.voxelize.grid)
+
+    def forward(self, points: Sequence[Tensor]) -> Tensor:
+        """A list of (N, C) clouds gives (len(points), channels, Y, X), whatever the axis order."""
+        clouds, _ = as_clouds(points)
+        features, coors = self._encode_voxels(clouds)
+        bev = self.backbone(features, coors, len(clouds))
+        if isinstance(bev, tuple):  # with return_middle_feats
+            bev = bev[0]
+        return bev.transpose(2, 3).contiguous() if self.voxelize.coord_order == "xyz" else bev
+
+    def _encode_voxels(self, clouds: list[Tensor]) -> tuple[Tensor, Tensor]:
+        if type(self.voxel_encoder) is MeanVoxelEncoder:
+            means, coors, _ = self.voxelize.mean(clouds)
+            return self.voxel_encoder.keep_features(means), coors
+        if self.voxelize.is_dynamic:
+            return self.voxel_encoder(torch.cat(clouds), self.voxelize(clouds))
+        voxels, coors, num_points = self.voxelize(clouds)
+        return self.voxel_encoder(voxels, num_points, coors), coors
+
+
+def _option(part: Part, name: str) -> Any:
+    return getattr(part, name, None) if isinstance(part, nn.Module) else part.get(name)
+
+
+def _sparse_shape(grid: VoxelGrid, coord_order: str) -> list[int]:
+    x, y, z = grid.grid_size
+    return [z + 1, y, x] if coord_order == "zyx" else [x, y, z + 1]
+
+
+def _build_voxelizer(voxelize: Part, backbone: Part) -> Voxelization:
+    order = _option(voxelize, "coord_order") or _option(backbone, "coord_order")
+    if not isinstance(voxelize, nn.Module) and names_own_class(voxelize, Voxelization):
+        grid = VoxelGrid(_option(voxelize, "voxel_size"), _option(voxelize, "point_cloud_range"))
+        order = order or _infer_order(grid, _option(backbone, "sparse_shape"))
+        voxelize = build({**voxelize, "coord_order": order}, Voxelization, max_num_points=-1)
+    if not isinstance(voxelize, Voxelization):
+        raise TypeError(f"voxelize is {voxelize!r}; use mmvoxel.Voxelization, or its arguments")
+    return voxelize
+
+
+def _infer_order(grid: VoxelGrid, shape: Sequence[int] | None) -> str:
+    if shape is None:
+        return "zyx"
+    fitting = [order for order in COORD_ORDERS if _sparse_shape(grid, order) == list(shape)]
+    if len(fitting) == 2:
+        raise ValueError(
+            f"sparse_shape {list(shape)} fits both axis orders; add coord_order='zyx' or 'xyz' "
+            "to voxelize"
+        )
+    if not fitting:
+        raise ValueError(
+            f"sparse_shape {list(shape)} does not fit the voxel grid, which needs "
+            f"{_sparse_shape(grid, 'zyx')} in zyx order or {_sparse_shape(grid, 'xyz')} in xyz. "
+            "Leave sparse_shape out and set coord_order, and it follows the range."
+        )
+    return fitting[0]
+
+
+def _build_backbone(backbone: Part, grid: VoxelGrid) -> nn.Module:
+    order, needed = grid.coord_order, _sparse_shape(grid, grid.coord_order)
+    shape, own_order = _option(backbone, "sparse_shape"), _option(backbone, "coord_order")
+    if shape is not None and list(shape) != needed:
+        raise ValueError(
+            f"sparse_shape is {list(shape)}, but the voxelizer, with coord_order={order!r}, needs "
+            f"{needed}. Leave sparse_shape out, or correct it or the order."
+        )
+    if own_order not in (None, order):
+        raise ValueError(
+            f"the voxelizer has coord_order={order!r} and the backbone {own_order!r}; use one order"
+        )
+    if isinstance(backbone, nn.Module):
+        return backbone
+    if names_own_class(backbone, SparseEncoder):
+        derived = {"sparse_shape": needed, "coord_order": order}
+        return build({**backbone, **derived}, SparseEncoder)
+    # Of the hosts' middle encoders, only those for pillars take no sparse_shape.
+    defaults = {} if "output_shape" in backbone else {"sparse_shape": needed}
+    return build(backbone, SparseEncoder, **defaults)

@@ -1,0 +1,176 @@
+"""SECOND's sparse 3D encoder, from voxel features to a bird's-eye-view map."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..ops._checks import as_coors, check_features
+from ..ops._grid import check_coord_order
+from .sparse_blocks import ConvBlock, ResidualBlock
+from .sparse_conv import SparseConv3d, SparseTensor, SubMConv3d, as_triple
+
+DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
+
+
+class SparseEncoder(nn.Module):
+    """mmdet3d's `SparseEncoder`, with its arguments and state-dict keys, on CPU and CUDA.
+
+    Args:
+        in_channels: features a voxel.
+        sparse_shape: the grid in `coord_order`, with 1 added to z.
+        order: as in mmdet3d, one that does not start with "conv" only leaves the first
+            convolution without its norm and activation.
+        norm_cfg: "BN1d" or "SyncBN", with that layer's arguments.
+        base_channels: the width of the first convolution.
+        output_channels: the width of the last.
+        encoder_channels: each stage's block widths.
+        encoder_paddings: each block's padding, in `coord_order`. Only strided blocks use it.
+        block_type: "conv_module" halves the grid at the start of each later stage; "basicblock"
+            is residual, and halves it at the end of each stage but the last.
+        return_middle_feats: also return each stage's sparse tensor.
+        coord_order: "zyx" gives (B, C * D, Y, X), as mmdet3d does; "xyz" gives (B, C * D, X, Y),
+            as MapTR and BEVFusion do.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        sparse_shape: Sequence[int],
+        order: Sequence[str] = ("conv", "norm", "act"),
+        norm_cfg: Mapping[str, Any] = DEFAULT_NORM,
+        base_channels: int = 16,
+        output_channels: int = 128,
+        encoder_channels: Sequence[Sequence[int]] = ((16,), (32, 32, 32), (64, 64, 64), (64, 64, 64)),
+        encoder_paddings: Sequence[Sequence[Any]] = ((1,), (1, 1, 1), (1, 1, 1), ((0, 1, 1), 1, 1)),
+        block_type: str = "conv_module",
+        return_middle_feats: bool = False,
+        coord_order: str = "zyx",
+    ) -> None:
+        super().__init__()
+        check_coord_order(coord_order)
+        if sorted(order) != ["act", "conv", "norm"]:
+            raise ValueError(f"order is {order!r}, but it must hold 'conv', 'norm' and 'act'")
+        if block_type not in ("conv_module", "basicblock"):
+            raise ValueError(f"block_type is {block_type!r}; use 'conv_module' or 'basicblock'")
+        self.in_channels = in_channels
+        self.sparse_shape = list(as_triple("sparse_shape", sparse_shape, 1))
+        self.output_channels = output_channels
+        self.return_middle_feats = return_middle_feats
+        self.coord_order = coord_order
+        self._z_axis = coord_order.index("z")
+
+        first = SubMConv3d(in_channels, base_channels)
+        self.conv_input = ConvBlock(first, norm_cfg) if order[0] == "conv" else nn.Sequential(first)
+        self.encoder_layers = _make_stages(
+            base_channels, encoder_channels, encoder_paddings, block_type == "basicblock", norm_cfg
+        )
+        kernel, stride = [1, 1, 1], [1, 1, 1]
+        kernel[self._z_axis], stride[self._z_axis] = 3, 2
+        last = SparseConv3d(encoder_channels[-1][-1], output_channels, kernel, stride)
+        self.conv_out = ConvBlock(last, norm_cfg)
+
+        shape = self._output_shape(self.sparse_shape)
+        if min(shape) < 1:
+            raise ValueError(self._describe_too_small(shape))
+        self.bev_channels = output_channels * shape[self._z_axis]
+
+    def _output_shape(self, shape: Sequence[int]) -> Sequence[int]:
+        for conv in self.modules():
+            if isinstance(conv, SparseConv3d) and min(shape) >= 1:
+                shape = conv.output_shape(shape)
+        return shape
+
+    def _describe_too_small(self, output_shape: Sequence[int]) -> str:
+        axis = output_shape.index(min(output_shape))
+        trial = [2**30] * 3
+        trial[axis] = self.sparse_shape[axis]
+        while min(self._output_shape(trial)) < 1:
+            trial[axis] += 1
+        name = "depth (z)" if axis == self._z_axis else f"size along {self.coord_order[axis]}"
+        return (
+            f"sparse_shape {self.sparse_shape} in {self.coord_order} order shrinks to nothing in "
+            f"this encoder: its {name} is {self.sparse_shape[axis]}, and the least that works is "
+            f"{trial[axis]}. Use finer voxels, a larger range, fewer stages or more padding."
+        )
+
+    def forward(
+        self, voxel_features: Tensor, coors: Tensor, batch_size: int, sizes: Any = None
+    ) -> Any:
+        """(M, in_channels) features at (M, 4) coors give the map. MapTR's `sizes` is not used."""
+        x = self.conv_input(self._as_sparse(voxel_features, coors, int(batch_size)))
+        stages = []
+        for stage in self.encoder_layers:
+            x = stage(x)
+            if self.return_middle_feats:
+                stages.append(x)
+        bev = self.conv_out(x).dense().movedim(2 + self._z_axis, 2).flatten(1, 2).contiguous()
+        return (bev, stages) if self.return_middle_feats else bev
+
+    def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseTensor:
+        check_features("voxel_features", features)
+        if features.shape[1] != self.in_channels:
+            raise ValueError(
+                f"the voxels have {features.shape[1]} features, but in_channels is "
+                f"{self.in_channels}; make it match the columns that the points are loaded with"
+            )
+        device = self.conv_input[0].weight.device
+        if features.device != device:
+            raise ValueError(f"the voxels are on {features.device}, but the encoder is on {device}")
+        if coors.is_floating_point():  # mmdet3d takes these too
+            coors = coors.int()
+        sites = as_coors(coors, (len(features), 4), features).contiguous()
+        outside = ((sites < 0) | (sites >= sites.new_tensor([batch_size, *self.sparse_shape]))).any(1)
+        if outside.any():
+            raise ValueError(
+                f"coors holds {tuple(sites[outside][0].tolist())}, which is outside a batch of "
+                f"{batch_size} with sparse_shape {self.sparse_shape}. This encoder reads cells as "
+                f"{self.coord_order}; the voxelizer needs the same coord_order and grid."
+            )
+        x = SparseTensor(features, sites, tuple(self.sparse_shape), batch_size)
+        first_occurrences = x.neighbours((3, 3, 3)).table[:, 13]
+        repeated = first_occurrences != torch.arange(len(sites), device=device)
+        if repeated.any():
+            raise ValueError(
+                f"coors holds {tuple(sites[repeated][0].tolist())} more than once, but a voxel "
+                "needs one row; reduce its points first, for example with dynamic_scatter"
+            )
+        return x
+
+
+def _make_stages(
+    width: int,
+    channels: Sequence[Sequence[int]],
+    paddings: Sequence[Sequence[Any]],
+    residual: bool,
+    norm_cfg: Mapping[str, Any],
+) -> nn.Sequential:
+    if not channels or len(paddings) < len(channels) or not all(
+        0 < len(widths) <= len(pads) for widths, pads in zip(channels, paddings)
+    ):
+        raise ValueError(
+            f"encoder_paddings is {paddings!r}, but it needs an entry for each block of "
+            f"encoder_channels {channels!r}"
+        )
+    stages = nn.Sequential()
+    for stage, widths in enumerate(channels):
+        halving_block = len(widths) - 1 if residual else 0
+        halves = stage < len(channels) - 1 if residual else stage > 0
+        blocks: list[nn.Module] = []
+        for block, (new_width, padding) in enumerate(zip(widths, paddings[stage])):
+            if halves and block == halving_block:
+                blocks.append(ConvBlock(SparseConv3d(width, new_width, 3, 2, padding), norm_cfg))
+            elif not residual:
+                blocks.append(ConvBlock(SubMConv3d(width, new_width), norm_cfg))
+            elif new_width == width:
+                blocks.append(ResidualBlock(width, norm_cfg))
+            else:
+                raise ValueError(
+                    f"encoder_channels[{stage}][{block}] is {new_width}, but a residual block "
+                    f"keeps the width that it is given, {width}"
+                )
+            width = new_width
+        stages.add_module(f"encoder_layer{stage + 1}", nn.Sequential(*blocks))
+    return stages

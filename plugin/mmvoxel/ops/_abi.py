@@ -1,0 +1,65 @@
+"""csrc/voxel_layer.h, as ctypes sees it. A test compares the two."""
+
+from __future__ import annotations
+
+from ctypes import Structure, c_double, c_int64
+from typing import Any
+
+import torch
+
+VERSION = 1
+
+OK, NEEDS_WORKSPACE, FAILED = range(3)
+NO_FEATURES, MEMBER_POINTS, MEAN_POINT = range(3)
+HIT_MAX_VOXELS, EMPTY_SAMPLE = 1, 2
+DTYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
+SIMD = {"portable": 0, "avx2": 1, "avx512": 2}
+REDUCTIONS = {"sum": 0, "mean": 1, "max": 2}
+
+
+def _struct(name: str, fields: str, **arrays: Any) -> Any:
+    """Pointers and integers are both 8 bytes, so every field but the arrays is an int64."""
+    layout = [(field, arrays.get(field, c_int64)) for field in fields.split()]
+    return type(name, (Structure,), {"_fields_": layout, "__slots__": ()})
+
+
+_Triple = c_int64 * 3
+
+Context = _struct("mmv_context", "device stream threads max_simd workspace workspace_bytes")
+Grid = _struct(
+    "mmv_grid", "origin size shape zyx", origin=c_double * 3, size=c_double * 3, shape=_Triple
+)
+Clouds = _struct("mmv_clouds", "points starts samples channels dtype coor_columns")
+DynamicVoxelizeArgs = _struct("mmv_dynamic_voxelize_args", "grid clouds coors")
+VoxelizeArgs = _struct(
+    "mmv_voxelize_args",
+    "grid clouds max_points max_voxels feature_kind device_count rows notices "
+    "features coors counts point_slots",
+)
+ScatterArgs = _struct(
+    "mmv_scatter_args",
+    "values coors points channels coor_columns dtype reduce point_rows rows "
+    "reduced row_coors counts",
+)
+MaxBackwardArgs = _struct(
+    "mmv_max_backward_args",
+    "values maxima row_gradients point_rows points rows channels dtype gradients",
+)
+RowsArgs = _struct(
+    "mmv_rows_args", "input index weights counts points taps rows channels dtype output"
+)
+TrilinearArgs = _struct("mmv_trilinear_args", "grid clouds coors rows centred neighbours weights")
+Window = _struct(
+    "mmv_window",
+    "kernel stride padding output_shape",
+    kernel=_Triple,
+    stride=_Triple,
+    padding=_Triple,
+    output_shape=_Triple,
+)
+NeighboursArgs = _struct(
+    "mmv_neighbours_args", "window sites inputs outputs table inverse_table output_sites"
+)
+ConvolutionArgs = _struct(
+    "mmv_convolution_args", "inputs table weights outputs rows taps in_channels out_channels"
+)

@@ -1,0 +1,129 @@
+"""Checks on arguments. Native code trusts whatever passes these."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, Sequence, Union
+
+import torch
+from torch import Tensor
+
+from . import _abi
+
+Points = Union[Tensor, Sequence[Tensor]]
+
+LARGEST_INDEX = 2**31 - 1
+MOST_POINTS = 2**30
+MOST_SAMPLES = 2**16
+_INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
+
+
+def _check_tensor(name: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, but it must be a torch.Tensor; "
+            "use torch.as_tensor"
+        )
+    if value.device.type not in ("cpu", "cuda") or value.layout != torch.strided:
+        raise ValueError(
+            f"{name} is a {value.layout} tensor on {value.device}, but mmvoxel takes dense tensors "
+            "on the CPU or on CUDA"
+        )
+
+
+def check_floats(name: str, value: Any) -> None:
+    _check_tensor(name, value)
+    if value.dtype not in _abi.DTYPES:
+        raise TypeError(
+            f"{name} has dtype {value.dtype}, but it must be float16, bfloat16, float32 or "
+            f"float64; use {name}.float()"
+        )
+
+
+def check_size(name: str, count: int, most: int = MOST_POINTS) -> None:
+    if count > most:
+        raise ValueError(f"{count:,} {name} are more than the limit of {most:,} a call; use fewer")
+
+
+def check_features(name: str, value: Any) -> None:
+    check_floats(name, value)
+    if value.dim() != 2:
+        raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be (rows, channels)")
+    check_size(f"rows of {name}", value.shape[0])
+
+
+def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> None:
+    """`None` in the shape stands for any size. `like` has the right device."""
+    if value.dim() != len(shape) or not all(
+        size is None or size == actual for size, actual in zip(shape, value.shape)
+    ):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be ({wanted})")
+    if value.device != like.device:
+        raise ValueError(f"{name} is on {value.device}, but the other input is on {like.device}")
+
+
+def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
+    """As int32. Values beyond that range saturate, so that they stay out of range."""
+    _check_tensor(name, value)
+    if value.dtype not in _INTEGERS:
+        raise TypeError(f"{name} has dtype {value.dtype}, but it must hold integers")
+    check_shape(name, value, shape, like)
+    if value.dtype == torch.int64:
+        value = value.clamp(-1, LARGEST_INDEX)
+    return value.int()
+
+
+def as_coors(value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
+    """As int32. Saturating would merge cells, so larger values are refused."""
+    coors = as_indices("coors", value, shape, like)
+    if value.dtype == torch.int64 and value.numel() and int(value.max()) > LARGEST_INDEX:
+        raise ValueError(f"coors holds {int(value.max()):,}, but cells must fit in int32")
+    return coors
+
+
+def as_clouds(points: Points) -> tuple[list[Tensor], bool]:
+    """The clouds, and whether they came as a batch."""
+    if not isinstance(points, (list, tuple)):
+        _check_cloud("points", points)
+        check_size("points", points.shape[0])  # type: ignore[union-attr]
+        return [points], False  # type: ignore[list-item]
+    if not points:
+        raise ValueError("points is an empty list, but a batch needs a cloud; one may be (0, C)")
+    check_size("clouds", len(points), MOST_SAMPLES)
+    first = points[0]
+    for sample, cloud in enumerate(points):
+        _check_cloud(f"points[{sample}]", cloud)
+        if (cloud.shape[1], cloud.dtype, cloud.device) != (first.shape[1], first.dtype, first.device):
+            raise ValueError(
+                f"points[{sample}] has {_describe(cloud)}, but points[0] has {_describe(first)}; "
+                "the clouds of a batch must agree"
+            )
+    check_size("points", sum(cloud.shape[0] for cloud in points))
+    return list(points), True
+
+
+def _describe(cloud: Tensor) -> str:
+    return f"{cloud.shape[1]} columns of {cloud.dtype} on {cloud.device}"
+
+
+def _check_cloud(name: str, cloud: Any) -> None:
+    check_floats(name, cloud)
+    if cloud.dim() != 2 or cloud.shape[1] < 3:
+        raise ValueError(
+            f"{name} has shape {tuple(cloud.shape)}, but voxelization needs (N, 3 or more) with "
+            "x, y, z first" + ("; pass a batch as a list of clouds" if cloud.dim() == 3 else "")
+        )
+
+
+def as_cap(name: str, value: Any, optional: bool = True) -> int:
+    """A positive int. Where the cap is optional, None and mmcv's -1 mean that there is none."""
+    if optional and (value is None or value == -1):
+        return LARGEST_INDEX
+    is_whole = isinstance(value, int) or hasattr(value, "__index__")
+    if not is_whole or isinstance(value, bool) or value < 1:
+        raise ValueError(
+            f"{name} is {value!r}, but it must be a whole number of at least 1"
+            + (", or None for no cap" if optional else "")
+        )
+    return min(value if isinstance(value, int) else operator.index(value), LARGEST_INDEX)

@@ -1,0 +1,127 @@
+"""The grid that points are sorted into."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Sequence
+
+import numpy as np
+
+from . import _abi
+
+COORD_ORDERS = ("zyx", "xyz")
+MOST_CELLS_AN_AXIS = 2**30
+MOST_CELLS = 2**63
+
+
+def check_coord_order(coord_order: str) -> None:
+    if coord_order not in COORD_ORDERS:
+        raise ValueError(f"coord_order is {coord_order!r}, but it must be 'zyx' or 'xyz'")
+
+
+def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
+    try:
+        numbers = () if isinstance(values, str) else tuple(float(value) for value in values)
+    except (TypeError, ValueError):
+        numbers = ()
+    count = len(layout.split())
+    if len(numbers) != count or not all(abs(number) < 3e38 for number in numbers):
+        raise ValueError(f"{name} is {values!r}, but it must be {count} finite numbers: {layout}")
+    return numbers
+
+
+class VoxelGrid:
+    """A box of equal voxels.
+
+    Args:
+        voxel_size: x, y and z, in metres.
+        point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
+        coord_order: the order of cells in `coors`, "zyx" (mmcv) or "xyz" (MapTR, BEVFusion).
+            Sizes and ranges are x, y, z in both.
+    """
+
+    def __init__(
+        self,
+        voxel_size: Sequence[float],
+        point_cloud_range: Sequence[float],
+        coord_order: str = "zyx",
+    ) -> None:
+        check_coord_order(coord_order)
+        size = _finite_numbers("voxel_size", voxel_size, "x y z")
+        box = _finite_numbers(
+            "point_cloud_range", point_cloud_range, "x_min y_min z_min x_max y_max z_max"
+        )
+        self._numbers = size + box
+        self._coord_order = coord_order
+        self._grid_size = _count_cells(self._numbers)
+
+    @property
+    def voxel_size(self) -> tuple[float, ...]:
+        return self._numbers[:3]
+
+    @property
+    def point_cloud_range(self) -> tuple[float, ...]:
+        return self._numbers[3:]
+
+    @property
+    def coord_order(self) -> str:
+        return self._coord_order
+
+    @property
+    def grid_size(self) -> tuple[int, ...]:
+        """Cells along x, y and z."""
+        return self._grid_size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Cells along each column of `coors`."""
+        return self._grid_size[::-1] if self._coord_order == "zyx" else self._grid_size
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, VoxelGrid) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self._numbers, self._coord_order))
+
+    def __repr__(self) -> str:
+        return (
+            f"VoxelGrid(voxel_size={list(self.voxel_size)}, "
+            f"point_cloud_range={list(self.point_cloud_range)}, coord_order={self.coord_order!r})"
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
+    size, low, high = np.array(numbers, dtype=np.float32).reshape(3, 3)
+    if (size <= 0).any():
+        raise ValueError(f"voxel_size is {list(numbers[:3])}, but each size must be above 0")
+    with np.errstate(over="ignore"):
+        quotients = ((high - low) / size).tolist()
+    described = f"point_cloud_range {list(numbers[3:])} with voxel_size {list(numbers[:3])}"
+    for axis, cells in zip("xyz", quotients):
+        if cells < 0.5:
+            raise ValueError(
+                f"{described} has no cell along {axis}; the range is x_min y_min z_min x_max y_max "
+                "z_max, and must span at least one voxel"
+            )
+    if max(quotients) > MOST_CELLS_AN_AXIS or math.prod(quotients) > MOST_CELLS:
+        raise ValueError(
+            f"{described} gives {' x '.join(f'{cells:.3g}' for cells in quotients)} cells, but the "
+            "limits are 2^30 an axis and 2^63 in all; use larger voxels or a smaller range"
+        )
+    # Halves round up, as in mmcv's kernel.
+    return tuple(math.floor(cells + 0.5) for cells in quotients)
+
+
+@functools.lru_cache(maxsize=256)
+def native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
+    size, low, _ = np.array(numbers, dtype=np.float32).reshape(3, 3).tolist()
+    return _abi.Grid(tuple(low), tuple(size), _count_cells(numbers), zyx)
+
+
+def unpack(grid: VoxelGrid) -> tuple[tuple[float, ...], bool]:
+    """The grid as plain values, which is all that a torch operator can take."""
+    if not isinstance(grid, VoxelGrid):
+        raise TypeError(f"grid is {grid!r}, but it must be a VoxelGrid(voxel_size, range)")
+    return grid._numbers, grid._coord_order == "zyx"

@@ -1,0 +1,95 @@
+"""Calls voxel_layer on a tensor's device and stream, with the workspace that it asks for."""
+
+from __future__ import annotations
+
+import os
+import threading
+from ctypes import addressof, byref, c_int64
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from . import _abi, _library
+
+# Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
+MOST_KEPT_BYTES = 128 << 20
+_kept = threading.local()
+
+
+def max_simd() -> int:
+    name = os.environ.get("MMVOXEL_SIMD") or "avx512"
+    if name not in _abi.SIMD:
+        raise ValueError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(_abi.SIMD)}")
+    return _abi.SIMD[name]
+
+
+class Launcher:
+    """One op's calls, which share a workspace."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.workspace: Tensor | None = None
+        if device.type == "cuda":
+            self.context = _abi.Context(device.index, torch.cuda.current_stream(device).cuda_stream)
+        else:
+            self.context = _abi.Context(-1, 0, torch.get_num_threads(), max_simd())
+            self._use(getattr(_kept, "workspace", None))
+
+    def _use(self, workspace: Tensor | None) -> None:
+        if workspace is not None:
+            self.workspace = workspace
+            self.context.workspace = workspace.data_ptr()
+            self.context.workspace_bytes = workspace.numel()
+
+    def _grow(self) -> None:
+        size = self.context.workspace_bytes
+        keep = self.device.type == "cpu" and size <= MOST_KEPT_BYTES
+        if keep:
+            self.workspace = _kept.workspace = None
+        self._use(self.empty(size, dtype=torch.uint8))
+        if keep:
+            _kept.workspace = self.workspace
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def run(self, name: str, args: Any) -> None:
+        library = _library.library()
+        function = getattr(library, name)
+        status = function(byref(self.context), byref(args))
+        if status == _abi.NEEDS_WORKSPACE:
+            self._grow()
+            status = function(byref(self.context), byref(args))
+        if status != _abi.OK:
+            raise RuntimeError(_library.explain_failure(library.mmv_last_error().decode()))
+
+
+class NativeClouds:
+    """An mmv_clouds, and everything that it points to."""
+
+    def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
+        self.tensors = [cloud.contiguous() for cloud in clouds]
+        starts = [0]
+        for cloud in clouds:
+            starts.append(starts[-1] + cloud.shape[0])
+        self.points = starts[-1]
+        self.channels = clouds[0].shape[1]
+        self.dtype = clouds[0].dtype
+        self.coor_columns = 4 if batched else 3
+        samples = len(clouds)
+        self._arrays = (c_int64 * (2 * samples + 1))(*map(Tensor.data_ptr, self.tensors), *starts)
+        pointers = addressof(self._arrays)
+        self._struct = _abi.Clouds(
+            pointers,
+            pointers + 8 * samples,
+            samples,
+            self.channels,
+            _abi.DTYPES[self.dtype],
+            self.coor_columns,
+        )
+        self.address = addressof(self._struct)
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()

@@ -1,0 +1,95 @@
+"""Weighted gathering and scattering of rows. Each is the other's gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _abi, _operator
+from ._native import Launcher, address
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which elements of `dtype` are computed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def _run(
+    name: str,
+    values: Tensor,
+    index: Tensor,  # (points, taps)
+    weights: Tensor | None,
+    counts: Tensor | None,
+    rows: int,
+    output_rows: int,
+) -> Tensor:
+    launcher = Launcher(values.device)
+    output = launcher.empty(output_rows, values.shape[1], dtype=values.dtype)
+    inputs = [None if x is None else x.contiguous() for x in (values, index, weights, counts)]
+    args = _abi.RowsArgs(
+        *map(address, inputs),
+        *index.shape,
+        rows,
+        values.shape[1],
+        _abi.DTYPES[values.dtype],
+        output.data_ptr(),
+    )
+    launcher.run(name, args)
+    return output
+
+
+def _gather(values: Tensor, index: Tensor, weights: Tensor | None, counts: Tensor | None) -> Tensor:
+    return _run("mmv_gather_rows", values, index, weights, counts, len(values), len(index))
+
+
+def _scatter(
+    values: Tensor, index: Tensor, weights: Tensor | None, counts: Tensor | None, rows: int
+) -> Tensor:
+    return _run("mmv_scatter_rows", values, index, weights, counts, rows, rows)
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    values, index, weights, counts = inputs[:4]
+    ctx.value_rows = values.shape[0]
+    ctx.save_for_backward(values if ctx.needs_input_grad[2] else None, index, weights, counts)
+
+
+def _weight_gradient(
+    by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None
+) -> Tensor:
+    wide = wide_dtype(by_point.dtype)
+    by_point, by_row = by_point.to(wide), by_row.to(wide)
+    taps = [gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)]
+    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)
+
+
+def _gather_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    values, index, weights, counts = ctx.saved_tensors
+    for_values = scatter_rows(gradient, index, weights, counts, ctx.value_rows)
+    for_weights = None if values is None else _weight_gradient(gradient, values, index, counts)
+    return for_values, None, for_weights, None
+
+
+def _scatter_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    values, index, weights, counts = ctx.saved_tensors
+    for_weights = None if values is None else _weight_gradient(values, gradient, index, counts)
+    return gather_rows(gradient, index, weights, counts), None, for_weights, None, None
+
+
+gather_rows = _operator.define(
+    "gather_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts) -> Tensor",
+    _gather,
+    lambda values, index, weights, counts: values.new_empty(index.shape[0], values.shape[1]),
+    _remember,
+    _gather_backward,
+)
+scatter_rows = _operator.define(
+    "scatter_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts, SymInt rows)"
+    " -> Tensor",
+    _scatter,
+    lambda values, index, weights, counts, rows: values.new_empty(rows, values.shape[1]),
+    _remember,
+    _scatter_backward,
+)

@@ -1,0 +1,129 @@
+"""Reduces the features of points that share a cell."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from . import _abi, _operator
+from ._checks import as_coors, check_features
+from ._native import Launcher
+from ._rows import gather_rows
+
+MOST_COOR_COLUMNS = 8
+
+
+class ScatteredVoxels(NamedTuple):
+    feats: Tensor  # (M, C)
+    coors: Tensor  # (M, D), sorted
+
+
+def _scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    feats, coors = feats.contiguous(), coors.contiguous()
+    launcher = Launcher(feats.device)
+    point_rows = launcher.empty(len(feats))
+    args = _abi.ScatterArgs(
+        feats.data_ptr(),
+        coors.data_ptr(),
+        *feats.shape,
+        coors.shape[1],
+        _abi.DTYPES[feats.dtype],
+        _abi.REDUCTIONS[reduce],
+        point_rows.data_ptr(),
+    )
+    launcher.run("mmv_scatter_plan", args)
+    reduced = launcher.empty(args.rows, feats.shape[1], dtype=feats.dtype)
+    row_coors, counts = launcher.empty(args.rows, coors.shape[1]), launcher.empty(args.rows)
+    args.reduced, args.row_coors, args.counts = map(Tensor.data_ptr, (reduced, row_coors, counts))
+    launcher.run("mmv_scatter_write", args)
+    return reduced, row_coors, point_rows, counts
+
+
+def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, ...]:
+    rows = _operator.data_dependent_size()
+    return (
+        feats.new_empty(rows, feats.shape[1]),
+        coors.new_empty(rows, coors.shape[1]),
+        coors.new_empty(feats.shape[0]),
+        coors.new_empty(rows),
+    )
+
+
+def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: Tensor) -> Tensor:
+    launcher = Launcher(feats.device)
+    by_point = launcher.empty(*feats.shape, dtype=feats.dtype)
+    inputs = [tensor.contiguous() for tensor in (feats, maxima, gradient, point_rows)]
+    args = _abi.MaxBackwardArgs(
+        *map(Tensor.data_ptr, inputs),
+        len(feats),
+        *maxima.shape,
+        _abi.DTYPES[feats.dtype],
+        by_point.data_ptr(),
+    )
+    launcher.run("mmv_max_backward", args)
+    return by_point
+
+
+_route_to_maxima = _operator.define(
+    "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
+    _max_backward,
+    lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
+)
+
+
+def scatter_gradient(
+    gradient: Tensor, feats: Any, reduced: Any, point_rows: Tensor, counts: Tensor, reduce: str
+) -> Tensor:
+    """`feats` and `reduced` are read for "max" only."""
+    if reduce == "max":
+        return _route_to_maxima(gradient, feats, reduced, point_rows)
+    return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    feats, _, ctx.reduce = inputs
+    reduced, _, point_rows, counts = output
+    extremes = (feats, reduced) if ctx.reduce == "max" else (None, None)
+    ctx.save_for_backward(*extremes, point_rows, counts)
+
+
+def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Tensor, None, None]:
+    feats, reduced, point_rows, counts = ctx.saved_tensors
+    return scatter_gradient(gradient, feats, reduced, point_rows, counts, ctx.reduce), None, None
+
+
+_scatter_op = _operator.define(
+    "dynamic_scatter(Tensor feats, Tensor coors, str reduce) -> (Tensor, Tensor, Tensor, Tensor)",
+    _scatter,
+    _fake_scatter,
+    _remember,
+    _backward,
+)
+
+
+def check_reduce(reduce: str) -> None:
+    if reduce not in _abi.REDUCTIONS:
+        raise ValueError(f"reduce is {reduce!r}, but it must be 'sum', 'mean' or 'max'")
+
+
+def scatter_with_map(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, ...]:
+    """The reduced features, their coors, each point's row, and each row's count."""
+    check_reduce(reduce)
+    check_features("feats", feats)
+    cells = as_coors(coors, (feats.shape[0], None), feats)
+    if not 1 <= cells.shape[1] <= MOST_COOR_COLUMNS:
+        raise ValueError(
+            f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MOST_COOR_COLUMNS} columns"
+        )
+    reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce)
+    return reduced, row_coors.to(coors.dtype), point_rows, counts
+
+
+def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> ScatteredVoxels:
+    """Reduces (N, C) `feats` over equal rows of (N, D) `coors`, by "sum", "mean" or "max".
+
+    Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
+    a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
+    """
+    return ScatteredVoxels(*scatter_with_map(feats, coors, reduce)[:2])

@@ -1,0 +1,83 @@
+"""Warnings about points that went missing."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import Sequence
+
+import torch
+from torch import Tensor
+
+from . import _abi, _voxelize_kernels
+from ._grid import VoxelGrid, unpack
+
+
+class MaxVoxelsWarning(UserWarning):
+    """A sample had more voxels than `max_voxels`."""
+
+
+class EmptySampleWarning(UserWarning):
+    """A sample had no point in range."""
+
+
+def _box(low: Sequence[float], high: Sequence[float]) -> str:
+    return ", ".join(f"{axis} {a:g} to {b:g}" for axis, a, b in zip("xyz", low, high))
+
+
+def describe_empty_cloud(cloud: Tensor, point_cloud_range: Sequence[float]) -> str:
+    """How many points came in, where they lay, and what the range is."""
+    xyz = cloud.detach()[:, :3].double()
+    xyz = xyz[torch.isfinite(xyz).all(1)]
+    text = f"{len(cloud):,} point{'' if len(cloud) == 1 else 's'} came in"
+    if len(xyz):
+        text += f", lying in {_box(xyz.amin(0).tolist(), xyz.amax(0).tolist())}"
+    if len(xyz) < len(cloud):
+        text += f" ({len(cloud) - len(xyz):,} not finite)"
+    return f"{text}, and the range is {_box(point_cloud_range[:3], point_cloud_range[3:])}"
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    """Blames the first caller outside mmvoxel and torch."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("mmvoxel.", "torch.")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+class Reporter:
+    """Turns a voxelization's notices into warnings."""
+
+    def __init__(
+        self, once: bool = True, about: int = _abi.HIT_MAX_VOXELS | _abi.EMPTY_SAMPLE, hint: str = ""
+    ) -> None:
+        self.once, self.about, self.hint = once, about, hint
+
+    def report(
+        self, notices: int, clouds: Sequence[Tensor], grid: VoxelGrid, max_voxels: int
+    ) -> None:
+        notices &= self.about
+        if self.once:
+            self.about &= ~notices
+        if notices & _abi.HIT_MAX_VOXELS:
+            _warn(
+                f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later "
+                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped says by how much.",
+                MaxVoxelsWarning,
+            )
+        if notices & _abi.EMPTY_SAMPLE:
+            _warn(self._describe_empty_samples(clouds, grid), EmptySampleWarning)
+
+    def _describe_empty_samples(self, clouds: Sequence[Tensor], grid: VoxelGrid) -> str:
+        empty = [
+            sample
+            for sample, cloud in enumerate(clouds)
+            if (_voxelize_kernels.point_cells([cloud], *unpack(grid), False) < 0).all()
+        ]
+        subject = f"Sample {empty[0]} of {len(clouds)}" if len(clouds) > 1 else "A cloud"
+        others = f" Nor do samples {empty[1:]}." if empty[1:] else ""
+        return (
+            f"{subject} has no point in range: "
+            f"{describe_empty_cloud(clouds[empty[0]], grid.point_cloud_range)}.{others} "
+            f"Check the column count, the units and the frame of the points.{self.hint}"
+        )

@@ -1,0 +1,35 @@
+"""Compiles voxel_layer into the package. The metadata is in pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "scripts"))
+import build_native
+
+
+class BuildVoxelLayer(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def build_extension(self, extension: Extension) -> None:
+        build_native.build(Path(self.get_ext_fullpath(extension.name)))
+
+
+class WheelForAnyPython(bdist_wheel):
+    """The library is loaded with ctypes, so it depends on the platform alone."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=[Extension("mmvoxel.ops.libvoxel_layer", sources=[])],
+    cmdclass={"build_ext": BuildVoxelLayer, "bdist_wheel": WheelForAnyPython},
+)
