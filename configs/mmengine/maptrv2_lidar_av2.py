@@ -1,0 +1,8 @@
+_base_ = [
+    "../_base_/models/maptrv2_lidar.py",
+    "../_base_/datasets/av2.py",
+    "../_base_/runners/mmengine.py",
+]
+
+model = dict(head=dict(dims=3))
+train_cfg = dict(max_epochs=6, val_interval=1)

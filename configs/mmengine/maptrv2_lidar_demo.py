@@ -1,0 +1,14 @@
+# What `make demo` trains: a small model on simulated scenes, in minutes on a CPU.
+_base_ = [
+    "../_base_/models/maptrv2_lidar_small.py",
+    "../_base_/datasets/simulated.py",
+    "../_base_/runners/mmengine.py",
+]
+
+train_cfg = dict(max_epochs=3, val_interval=1)
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False),
+]
+default_hooks = dict(logger=dict(interval=200))

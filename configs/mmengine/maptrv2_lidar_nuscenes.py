@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/maptrv2_lidar.py",
+    "../_base_/datasets/nuscenes.py",
+    "../_base_/runners/mmengine.py",
+]

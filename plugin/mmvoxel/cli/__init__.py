@@ -1,0 +1,1 @@
+"""Command lines: `mmvoxel`, and the scripts in tools/."""

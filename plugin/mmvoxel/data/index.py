@@ -1,0 +1,199 @@
+"""The dataset index: a header line, then one JSON line a sample. docs/data.md has the format."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from .files import replacing
+
+FORMAT, VERSION = "mmvoxel-index", 1
+MOST_LINE_BYTES = 64 << 20
+READER_OPTIONS = ("load_dim", "dtype", "columns")
+
+
+@dataclass
+class Sweep:
+    points: str  # a path, relative to the index's root unless absolute
+    timestamp: int = 0  # nanoseconds
+    pose: np.ndarray = field(default_factory=lambda: np.eye(4))  # from its frame to the world
+
+
+@dataclass
+class Sample:
+    token: str
+    frame: Sweep
+    polylines: Mapping[str, Sequence[np.ndarray]]  # by class, in the frame
+    sweeps: Sequence[Sweep] = ()  # earlier ones, newest first
+
+
+def _encode_sweep(sweep: Sweep) -> dict[str, Any]:
+    pose = np.round(sweep.pose[:3], 9).tolist()
+    return {"points": sweep.points, "timestamp": int(sweep.timestamp), "pose": pose}
+
+
+def _encode(sample: Sample) -> dict[str, Any]:
+    polylines = {
+        name: [np.round(line, 4).tolist() for line in lines]
+        for name, lines in sample.polylines.items()
+    }
+    sweeps = [_encode_sweep(sweep) for sweep in sample.sweeps]
+    frame = _encode_sweep(sample.frame)
+    return {"token": sample.token, **frame, "sweeps": sweeps, "polylines": polylines}
+
+
+def write_index(
+    path: Path,
+    samples: Iterable[Sample],
+    *,
+    source: str,
+    root: Path,
+    classes: Sequence[str],
+    map_range: Sequence[float] | None,
+    reader: Mapping[str, Any] | None = None,
+) -> None:
+    """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
+    folder, root = path.resolve().parent, root.resolve()
+    # A folder that holds both the index and its points can then be moved whole.
+    travels_along = root == folder or folder in root.parents or root in folder.parents
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "source": source,
+        "root": os.path.relpath(root, folder) if travels_along else str(root),
+        "classes": list(classes),
+        "map_range": None if map_range is None else [float(edge) for edge in map_range],
+        "reader": dict(reader or {}),
+    }
+    with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
+        print(json.dumps(header), file=file)
+        for sample in samples:
+            print(json.dumps(_encode(sample), separators=(",", ":"), allow_nan=False), file=file)
+
+
+def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with {name!r}, but found {record!r:.60}")
+    if record.get(name) is None:
+        if not default:
+            raise ValueError(f"{name!r} is missing")
+        return default[0]
+    if not isinstance(record[name], kind):
+        raise ValueError(f"{name!r} is {record[name]!r:.60}, but it must be a {kind.__name__}")
+    return record[name]
+
+
+def _finite_matrix(values: Any) -> np.ndarray:
+    """Empty unless the values are rows of finite numbers."""
+    try:
+        matrix = np.array(values, dtype=np.float64) if len(set(map(len, values))) == 1 else None
+    except (TypeError, ValueError, OverflowError):
+        matrix = None
+    is_sound = matrix is not None and matrix.ndim == 2 and np.isfinite(matrix).all()
+    return matrix if is_sound else np.empty((0, 0))  # type: ignore[return-value]
+
+
+def as_pose(values: Any) -> np.ndarray:
+    matrix = _finite_matrix(values)
+    if matrix.shape not in ((3, 4), (4, 4)):
+        raise ValueError(f"the pose {values!r:.60} must be 3 or 4 rows of 4 finite numbers")
+    return np.vstack([matrix[:3], [0, 0, 0, 1]])
+
+
+def as_polyline(values: Any, name: str) -> np.ndarray:
+    line = _finite_matrix(values)
+    if len(line) < 2 or line.shape[1] not in (2, 3):
+        raise ValueError(
+            f"the {name} {values!r:.60} must have 2 or more vertices of 2 or 3 finite numbers"
+        )
+    return line
+
+
+def check_class(name: str, classes: Sequence[str]) -> None:
+    if name not in classes:
+        raise ValueError(f"the class {name!r} is unknown; the classes are {list(classes)}")
+
+
+def _decode_sweep(record: Any) -> Sweep:
+    sweep = Sweep(_field(record, "points", str), _field(record, "timestamp", int, 0))
+    if record.get("pose") is not None:
+        sweep.pose = as_pose(record["pose"])
+    return sweep
+
+
+class Index:
+    """Reads samples on demand. It holds two arrays of numbers, so forked workers share it all."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        if not self.path.is_file():
+            present = sorted(each.name for each in self.path.parent.glob("*.jsonl"))
+            raise FileNotFoundError(
+                f"there is no index {self.path}"
+                + (f", only {', '.join(present)}" if present else "")
+                + "; make one with tools/create_data.py, and pass its folder as --data-root"
+            )
+        self._offsets, self._line_numbers = self._find_lines()
+        if not len(self._offsets):
+            raise ValueError(f"{self.path} is empty; make it again with tools/create_data.py")
+        self._parse(0, self._read_header)
+
+    def _find_lines(self) -> np.ndarray:
+        found, offset = [], 0
+        with open(self.path, "rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), b""), 1):
+                if len(line) == MOST_LINE_BYTES:
+                    raise ValueError(f"{self.path}, line {number}: longer than the limit of 64 MiB")
+                if not line.isspace():
+                    found.append((offset, number))
+                offset += len(line)
+        return np.array(found, dtype=np.int64).reshape(-1, 2).T
+
+    def _parse(self, line: int, decode: Any) -> Any:
+        with open(self.path, "rb") as file:
+            file.seek(self._offsets[line])
+            text = file.readline()
+        try:
+            return decode(json.loads(text.decode("utf-8-sig")))
+        except json.JSONDecodeError as error:
+            cause = f"not valid JSON at column {error.pos + 1} ({error.msg})"
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+        raise ValueError(f"{self.path}, line {self._line_numbers[line]}: {cause}")
+
+    def _read_header(self, header: Any) -> None:
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError("this is not an index's header; make one with tools/create_data.py")
+        if header.get("version") != VERSION:
+            raise ValueError(
+                f"the index has version {header.get('version')!r}, but this mmvoxel reads version "
+                f"{VERSION}; upgrade mmvoxel"
+            )
+        self.source: str = _field(header, "source", str, "custom")
+        self.root: Path = self.path.resolve().parent / _field(header, "root", str, ".")
+        self.classes: list[str] = _field(header, "classes", list)
+        self.map_range: list[float] | None = _field(header, "map_range", list, None)
+        self.reader: dict[str, Any] = _field(header, "reader", dict, {})
+        if self.map_range is not None and _finite_matrix([self.map_range]).shape != (1, 4):
+            raise ValueError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
+        if not set(self.reader) <= set(READER_OPTIONS):
+            raise ValueError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")
+
+    def _decode(self, record: Any) -> Sample:
+        by_class, polylines = _field(record, "polylines", dict, {}), {}
+        for name in by_class:
+            check_class(name, self.classes)
+            polylines[name] = [as_polyline(line, name) for line in _field(by_class, name, list)]
+        sweeps = [_decode_sweep(sweep) for sweep in _field(record, "sweeps", list, [])]
+        return Sample(_field(record, "token", str), _decode_sweep(record), polylines, sweeps)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, position: int) -> Sample:
+        return self._parse(range(len(self))[position] + 1, self._decode)

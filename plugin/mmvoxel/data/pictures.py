@@ -1,0 +1,87 @@
+"""Draws a cloud from above, with its range and polylines."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+
+from .files import replacing
+from .polylines import Polylines
+
+COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
+MOST_POINTS_DRAWN = 150_000
+TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
+PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
+
+
+def file_name_for(name: str, suffix: str) -> str:
+    """A name that stays inside its folder, and that differs for different names."""
+    safe = re.sub(r"[^\w.-]|^\.", "_", name)[:100]
+    if safe != name or not name:
+        safe += "_" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return safe + suffix
+
+
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")  # or matplotlib reads it as a formula
+
+
+def _draw_points(axes: Any, points: np.ndarray) -> None:
+    points = points[np.isfinite(points[:, :4]).all(1)]
+    points = points[:: 1 + len(points) // MOST_POINTS_DRAWN]
+    if len(points):
+        has_intensity = points.shape[1] > 3 and np.ptp(points[:, 3]) > 0
+        shade = points[:, 3 if has_intensity else 2]
+        low, high = np.percentile(shade, [1, 99])
+        darkness = 0.25 + 0.75 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
+        axes.scatter(*points[:, :2].T, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0)
+
+
+def _draw_lines(axes: Any, polylines: Polylines, least_score: float, style: dict[str, Any]) -> None:
+    for at, (line, label) in enumerate(zip(polylines.lines, polylines.labels)):
+        if polylines.scores is None or polylines.scores[at] >= least_score:
+            axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
+
+
+def draw_scene(
+    path: Path,
+    points: np.ndarray,
+    point_cloud_range: Sequence[float] | None,
+    classes: Sequence[str] = (),
+    truth: Polylines | None = None,
+    predicted: Polylines | None = None,
+    least_score: float = 0.0,
+    title: str = "",
+    show_all: bool = False,
+) -> None:
+    """Writes a PNG of the range, or with `show_all` of everything, wherever it lies."""
+    figure = Figure(figsize=(9, 9))
+    axes = figure.add_subplot(aspect="equal", xlabel="x (m)", ylabel="y (m)", title=_plain(title))
+    _draw_points(axes, points)
+    legend = [
+        (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
+        for label, name in enumerate(classes)
+    ]
+    for polylines, name, style in ((truth, "true", TRUTH_STYLE), (predicted, "predicted", PREDICTED_STYLE)):
+        if polylines is not None:
+            _draw_lines(axes, polylines, least_score, style)
+            legend.append((Line2D([], [], color="black", **style), name))
+    if point_cloud_range is not None:
+        x_min, y_min, _, x_max, y_max, _ = point_cloud_range
+        box = Rectangle((x_min, y_min), x_max - x_min, y_max - y_min, fill=False, color="crimson")
+        legend.append((axes.add_patch(box), "range"))
+        if show_all:
+            axes.autoscale_view()
+        else:
+            axes.set(xlim=(x_min - 1, x_max + 1), ylim=(y_min - 1, y_max + 1))
+    if legend:
+        axes.legend(*zip(*legend), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=110, bbox_inches="tight")

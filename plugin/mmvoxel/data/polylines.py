@@ -1,0 +1,77 @@
+"""Map elements as arrays of vertices, and the geometry that needs only numpy."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+MAPTR_CLASSES = ("divider", "ped_crossing", "boundary")
+DIRECTED_CLASSES = ("centerline",)
+
+# Pitch and roll leave some vertices just outside the range that they were extracted for.
+RANGE_SLACK = 0.25
+
+
+class Polylines(NamedTuple):
+    """One sample's map."""
+
+    lines: Sequence[np.ndarray]  # each (vertices, 2 or 3), in metres
+    labels: np.ndarray  # (lines,) indices into the class list
+    scores: np.ndarray | None = None  # for predictions
+
+
+def is_closed(line: np.ndarray) -> bool:
+    return len(line) > 2 and bool((line[0] == line[-1]).all())
+
+
+def with_dims(line: np.ndarray, dims: int) -> np.ndarray:
+    """Drops z, or adds a z of 0."""
+    return line[:, :dims] if line.shape[1] >= dims else np.pad(line, ((0, 0), (0, 1)))
+
+
+def resample(lines: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """(lines, count, dims): points at equal steps of xy arc length, both ends included."""
+    vertices = np.concatenate(lines).astype(np.float64)
+    last = np.cumsum([len(line) for line in lines]) - 1
+    first = np.concatenate([[0], last[:-1] + 1])
+    # The lines lie end to end, a unit apart, on one axis, so one interpolation serves them all.
+    steps = np.hypot(*np.diff(vertices[:, :2], axis=0).T)
+    steps[last[:-1]] = 1
+    along = np.concatenate([[0], np.cumsum(steps)])
+    wanted = along[first, None] + np.outer(along[last] - along[first], np.linspace(0, 1, count))
+    points = np.stack([np.interp(wanted, along, column) for column in vertices.T], axis=-1)
+    points[:, 0], points[:, -1] = vertices[first], vertices[last]
+    return points
+
+
+def transform(points: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """Applies a 4 x 4 pose to (N, 3) points, or its planar part to (N, 2)."""
+    dims = points.shape[1]
+    return points @ pose[:dims, :dims].T + pose[:dims, 3]
+
+
+def clip(line: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+    """The pieces of a line inside an xy box, in the line's own direction."""
+    if ((line[:, :2] >= low - RANGE_SLACK) & (line[:, :2] <= high + RANGE_SLACK)).all():
+        return [line]
+    starts, steps = line[:-1], np.diff(line, axis=0)
+    safe_steps = np.where(steps[:, :2] == 0, 1e-30, steps[:, :2])
+    crossings = np.sort([(edge - starts[:, :2]) / safe_steps for edge in (low, high)], axis=0)
+    enter, leave = crossings[0].max(1).clip(min=0), crossings[1].min(1).clip(max=1)
+    kept = np.flatnonzero(enter < leave)
+    pieces: list[list[np.ndarray]] = []
+    for previous, at in zip([-2, *kept], kept):
+        if previous != at - 1 or enter[at] > 0 or leave[previous] < 1:
+            pieces.append([starts[at] + enter[at] * steps[at]])
+        pieces[-1].append(line[at + 1] if leave[at] == 1 else starts[at] + leave[at] * steps[at])
+    if len(pieces) > 1 and is_closed(line) and (pieces[-1][-1] == pieces[0][0]).all():
+        pieces[0] = pieces.pop() + pieces[0][1:]
+    return [np.array(piece) for piece in pieces]
+
+
+def clip_all(polylines: Polylines, point_cloud_range: Sequence[float]) -> Polylines:
+    low, high = np.array(point_cloud_range[:2]), np.array(point_cloud_range[3:5])
+    pieces = [clip(line, low, high) for line in polylines.lines]
+    labels = np.repeat(polylines.labels, np.array([len(each) for each in pieces], dtype=np.int64))
+    return Polylines([piece for each in pieces for piece in each], labels)

@@ -1,0 +1,1 @@
+"""Converters from each data source to the index."""

@@ -1,0 +1,24 @@
+"""Runs a converter's jobs in worker processes, with a progress bar."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from typing import Callable, Sequence, TypeVar
+
+from tqdm import tqdm
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def map_jobs(
+    work: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None, label: str
+) -> list[Result]:
+    """Results come in the jobs' order. No `workers` means one a core, up to 16."""
+    workers = min(workers or min(os.cpu_count() or 1, 16), len(jobs))
+    if workers <= 1:
+        return list(tqdm(map(work, jobs), desc=label, total=len(jobs)))
+    with ProcessPoolExecutor(workers) as pool:
+        results = pool.map(work, jobs, chunksize=1 + len(jobs) // (64 * workers))
+        return list(tqdm(results, desc=label, total=len(jobs)))

@@ -1,0 +1,19 @@
+"""Importing this registers mmvoxel's names under mmcv 1.x."""
+
+from mmcv.cnn import MODELS
+
+from .. import is_installed
+from ..registration import child_of, deferred, register_layers
+
+register_layers(MODELS)
+child_of(
+    MODELS,
+    deferred(".hosts.mmcv1.runner", "MapTRv2Lidar"),
+    deferred(".hosts.maptr_fusion", "MapTRv2Fusion"),
+)
+
+if is_installed("mmdet"):
+    # mmdet3d's own registry has no parent, and looks scoped names up in mmdet's.
+    from mmdet.datasets import DATASETS
+
+    child_of(DATASETS, deferred(".data.dataset", "MapDataset"))

@@ -1,0 +1,99 @@
+"""One decoder layer. Queries are (batch, instances, points, width) throughout."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class SelfAttention(nn.Module):
+    """Attention along the third axis."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.query_key = nn.Linear(width, 2 * width)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, content: Tensor, position: Tensor, groups: Sequence[int]) -> Tensor:
+        """The axis is cut into groups of these sizes, which do not see each other."""
+        projected = (*self.query_key(content + position).chunk(2, dim=-1), self.value(content))
+        by_head = [x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected]
+        by_group = zip(*(x.split(list(groups), dim=2) for x in by_head))
+        attended = torch.cat([self._attend(*group) for group in by_group], dim=2)
+        return self.output(attended.transpose(1, 2).reshape(content.shape))
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        dropout = self.dropout if self.training else 0.0
+        if hasattr(F, "scaled_dot_product_attention"):
+            return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        weights = (query @ key.transpose(2, 3) / math.sqrt(query.shape[3])).softmax(3)
+        return F.dropout(weights, dropout) @ value
+
+
+class DeformableAttention(nn.Module):
+    """Each head reads the BEV map at a few learned offsets from the query's reference point."""
+
+    def __init__(self, width: int, heads: int, samples: int) -> None:
+        super().__init__()
+        self.heads, self.samples = heads, samples
+        self.offsets = nn.Linear(width, heads * samples * 2)
+        self.weights = nn.Linear(width, heads * samples)
+        self.value = nn.Conv2d(width, width, 1)
+        self.output = nn.Linear(width, width)
+        # At first each head looks along its own direction, one cell further with each sample.
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        directions = torch.stack([angles.cos(), angles.sin()], dim=1)
+        for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
+            nn.init.zeros_(parameter)
+        with torch.no_grad():
+            self.offsets.bias.copy_(
+                (directions[:, None] * torch.arange(1, samples + 1)[:, None]).flatten()
+            )
+
+    def forward(self, queries: Tensor, references: Tensor, bev: Tensor) -> Tensor:
+        """`references` holds x and y from 0 to 1, and `bev` is (batch, width, Y, X)."""
+        batch, width, rows, columns = bev.shape
+        flat = queries.flatten(1, 2)
+        offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
+        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / offsets.new_tensor([columns, rows])
+        sampled = F.grid_sample(
+            self.value(bev).float().reshape(batch * self.heads, -1, rows, columns),
+            (2 * spots - 1).permute(0, 2, 3, 1, 4).flatten(0, 1),
+            align_corners=False,
+        )  # (batch * heads, width / heads, samples, queries)
+        weights = self.weights(flat).view(batch, -1, self.heads, self.samples).permute(0, 2, 3, 1)
+        mixed = (sampled * weights.flatten(0, 1).softmax(1)[:, None]).sum(2)
+        return self.output(mixed.view(batch, width, -1).transpose(1, 2)).view(queries.shape)
+
+
+class DecoderLayer(nn.Module):
+    """Attention across instances, across an instance's points, and into the map; then an MLP."""
+
+    def __init__(self, width: int, heads: int, hidden: int, samples: int, dropout: float) -> None:
+        super().__init__()
+        self.across_instances = SelfAttention(width, heads, dropout)
+        self.across_points = SelfAttention(width, heads, dropout)
+        self.into_map = DeformableAttention(width, heads, samples)
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, width)
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(
+        self, x: Tensor, position: Tensor, references: Tensor, bev: Tensor, groups: Sequence[int]
+    ) -> Tensor:
+        change = self.across_instances(x.transpose(1, 2), position.transpose(1, 2), groups)
+        x = self._add(0, x, change.transpose(1, 2))
+        x = self._add(1, x, self.across_points(x, position, [x.shape[2]]))
+        x = self._add(2, x, self.into_map(x + position, references, bev))
+        return self._add(3, x, self.feed_forward(x))
+
+    def _add(self, step: int, x: Tensor, change: Tensor) -> Tensor:
+        return self.norms[step](x + self.dropout(change))

@@ -1,0 +1,145 @@
+"""The whole model, from points to polylines."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, ContextManager, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
+from ..layers import LidarBranch
+from .head import HeadOutputs, MapHead
+from .losses import LossConfig, group_losses
+from .neck import BevNeck, conv_block
+from .targets import Targets, draw_mask, make_targets
+
+
+class MapTRv2Lidar(nn.Module):
+    """A lidar-only MapTRv2. The voxel grid, the BEV grid and the head follow from the range.
+
+    Args:
+        point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
+        lidar_encoder: `LidarBranch`'s arguments, without the range.
+        classes: the class names, in label order.
+        bev_resolution: the size of a BEV cell, in metres.
+        neck: `BevNeck`'s `channels` and `convs`. Add `in_channels` for a host's middle encoder.
+        head: `MapHead`'s arguments.
+        loss: the fields of `LossConfig`.
+        mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
+    """
+
+    def __init__(
+        self,
+        point_cloud_range: Sequence[float],
+        lidar_encoder: Mapping[str, Any],
+        classes: Sequence[str] = MAPTR_CLASSES,
+        bev_resolution: float = 0.3,
+        neck: Mapping[str, Any] | None = None,
+        head: Mapping[str, Any] | None = None,
+        loss: Mapping[str, Any] | None = None,
+        mixed_precision: bool = False,
+    ) -> None:
+        super().__init__()
+        self.point_cloud_range = box = [float(edge) for edge in point_cloud_range]
+        self.classes = list(classes)
+        self.mixed_precision = mixed_precision
+        self.loss_config = LossConfig(**(loss or {}))
+        self.lidar_branch = _build_branch(lidar_encoder, box)
+        self.bev_size = [max(1, round((box[3 + i] - box[i]) / bev_resolution)) for i in (1, 0)]
+        self.head = MapHead(len(self.classes), **(head or {}))
+        width, neck = self.head.width, dict(neck or {})
+        if "in_channels" not in neck:
+            neck["in_channels"] = self.lidar_branch.backbone.bev_channels
+        self.neck = BevNeck(out_channels=width, bev_size=self.bev_size, **neck)
+        planes = len(self.classes) if self.loss_config.mask_per_class else 1
+        self.mask_head = (
+            nn.Sequential(conv_block(width, width // 2, kernel=1), nn.Conv2d(width // 2, planes, 1))
+            if self.loss_config.mask
+            else None
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.point_embedding.device
+
+    def _precision(self) -> ContextManager[Any]:
+        if not self.mixed_precision:
+            return contextlib.nullcontext()
+        if self.device.type == "cuda" and not hasattr(torch, "autocast"):
+            return torch.cuda.amp.autocast()
+        return torch.autocast(self.device.type)
+
+    def _bev(self, clouds: Sequence[Tensor]) -> Tensor:
+        return self.neck(self.lidar_branch([cloud.to(self.device) for cloud in clouds]))
+
+    def _origin_and_extent(self) -> tuple[Tensor, Tensor]:
+        low, high = torch.tensor(self.point_cloud_range, device=self.device).view(2, 3)
+        return low[: self.head.dims], (high - low)[: self.head.dims]
+
+    def forward(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        """The losses on a batch of `MapDataset` items."""
+        with self._precision():
+            bev = self._bev([sample["points"] for sample in samples])
+            outputs = self.head(bev)
+            mask_logits = self.mask_head(bev).float() if self.mask_head else None
+        truths = [sample["polylines"] for sample in samples]
+        losses = self._polyline_losses(outputs, truths)
+        if mask_logits is not None:
+            losses["loss_mask"] = self._mask_loss(mask_logits, truths)
+        return losses
+
+    def _polyline_losses(self, outputs: HeadOutputs, truths: Sequence[Polylines]) -> dict[str, Tensor]:
+        head, config = self.head, self.loss_config
+        directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
+        targets = []
+        for truth in truths:
+            on_cpu = make_targets(truth, self.point_cloud_range, head.points, head.dims, directed)
+            targets.append(Targets(*(tensor.to(self.device) for tensor in on_cpu)))
+        _, extent = self._origin_and_extent()
+        first = HeadOutputs(*(tensor[:, :, : head.instances] for tensor in outputs))
+        extra = HeadOutputs(*(tensor[:, :, head.instances :] for tensor in outputs))
+        losses = group_losses(first, targets, extent, config)
+        if extra.logits.numel():
+            more = group_losses(extra, targets, extent, config, config.one_to_many_repeats)
+            losses["loss_one2many"] = config.one_to_many * torch.stack(list(more.values())).sum()
+        return losses
+
+    def _mask_loss(self, logits: Tensor, truths: Sequence[Polylines]) -> Tensor:
+        config, box = self.loss_config, self.point_cloud_range
+        masks = [
+            draw_mask(truth, box, self.bev_size, logits.shape[1], config.mask_thickness)
+            for truth in truths
+        ]
+        positive_weight = logits.new_tensor(config.mask_positive_weight)
+        return config.mask * F.binary_cross_entropy_with_logits(
+            logits, torch.stack(masks).to(logits), pos_weight=positive_weight
+        )
+
+    @torch.no_grad()
+    def predict(self, clouds: Sequence[Tensor]) -> list[Polylines]:
+        """For each cloud, the best pairs of an instance and a class, by falling score."""
+        with self._precision():
+            outputs = self.head(self._bev(clouds))
+        origin, extent = self._origin_and_extent()
+        count, classes = self.head.instances, len(self.classes)
+        scores, pairs = outputs.logits[-1, :, :count].sigmoid().flatten(1).topk(count)
+        arrays = (x.cpu().numpy() for x in (outputs.points[-1] * extent + origin, pairs, scores))
+        return [
+            Polylines(list(lines[best // classes]), best % classes, confidence)
+            for lines, best, confidence in zip(*arrays)
+        ]
+
+
+def _build_branch(lidar_encoder: Mapping[str, Any], box: list[float]) -> LidarBranch:
+    options = {key: value for key, value in lidar_encoder.items() if key != "type"}
+    options["voxelize"] = {"point_cloud_range": box, **options["voxelize"]}
+    own_range = list(options["voxelize"]["point_cloud_range"])
+    if own_range[:2] + own_range[3:5] != box[:2] + box[3:5]:
+        raise ValueError(
+            f"the voxelizer's point_cloud_range {own_range} differs in x or y from the model's "
+            f"{box}; leave it out"
+        )
+    return LidarBranch(**options)

@@ -1,0 +1,104 @@
+"""MapTR's JSON files of results and of ground truth."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any, Iterable, Sequence, Tuple
+
+import numpy as np
+
+from ..data.files import read_json, replacing
+from ..data.index import as_polyline
+from ..data.polylines import MAPTR_CLASSES, Polylines
+from .metric import MapScores, chamfer_ap
+
+ByToken = Iterable[Tuple[str, Polylines]]
+MOST_CLASSES = 1000
+
+
+def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, Any]]:
+    vectors = [
+        {"pts": line.tolist(), "pts_num": len(line), "cls_name": classes[label], "type": int(label)}
+        for line, label in zip(polylines.lines, polylines.labels)
+    ]
+    for vector, score in zip(vectors, () if polylines.scores is None else polylines.scores):
+        vector["confidence_level"] = float(score)
+    return vectors
+
+
+def _write(path: Path, top: dict[str, Any], key: str, samples: ByToken, classes: Sequence[str]) -> None:
+    entries = [{"sample_token": token, "vectors": as_vectors(each, classes)} for token, each in samples]
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({**top, key: entries}), encoding="utf-8")
+
+
+def write_results(path: Path, samples: ByToken, classes: Sequence[str]) -> None:
+    meta = {"use_lidar": True, "use_camera": False, "classes": list(classes)}
+    _write(path, {"meta": meta}, "results", samples, classes)
+
+
+def write_truths(path: Path, samples: ByToken, classes: Sequence[str]) -> None:
+    _write(path, {}, "GTs", samples, classes)
+
+
+def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polylines:
+    lines, labels, scores = [], [], []
+    for vector in vectors:
+        label, score = vector["type"], float(vector["confidence_level"]) if scored else 0.0
+        if not isinstance(label, int) or not 0 <= label < MOST_CLASSES or not math.isfinite(score):
+            raise ValueError(
+                f"a vector has type {label!r} and confidence {score}, but needs a label from 0 to "
+                f"{MOST_CLASSES - 1} and a finite score"
+            )
+        name = str(vector.get("cls_name", ""))
+        if name and names.setdefault(label, name) != name:
+            raise ValueError(f"type {label} is {name!r} here and {names[label]!r} elsewhere")
+        if scored and len(vector["pts"]) < 2:
+            continue
+        lines.append(as_polyline(vector["pts"], "polyline"))
+        labels.append(label)
+        scores.append(score)
+    return Polylines(lines, np.array(labels, dtype=np.int64), np.array(scores) if scored else None)
+
+
+def _read(path: Path, document: Any, key: str, names: dict[int, str]) -> dict[str, Polylines]:
+    if not isinstance(document, dict) or not isinstance(document.get(key), list):
+        raise ValueError(f"{path} has no list {key!r}; pass the results first, then the ground truth")
+    samples = {}
+    for number, entry in enumerate(document[key]):
+        try:
+            token = str(entry["sample_token"])
+            if token in samples:
+                raise ValueError(f"the token {token!r} occurs twice")
+            samples[token] = _read_vectors(entry["vectors"], key == "results", names)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ValueError(f"{path}, {key}[{number}]: {cause}") from None
+    return samples
+
+
+def score_files(results: Path, truths: Path, dims: int | None = None) -> MapScores:
+    """Pairs samples by token. Without `dims`, z counts if every polyline has it."""
+    document = read_json(results)
+    meta = document.get("meta") if isinstance(document, dict) else None
+    listed = meta.get("classes") if isinstance(meta, dict) else None
+    names = dict(enumerate(map(str, listed or ())))
+    predicted = _read(results, document, "results", names)
+    true = _read(truths, read_json(truths), "GTs", names)
+    for ours, other, path in ((true, predicted, results), (predicted, true, truths)):
+        missing = [token for token in ours if token not in other]
+        if missing:
+            raise ValueError(
+                f"{path} lacks {len(missing)} of the other file's samples, such as {missing[0]!r}; "
+                "both must be of one split"
+            )
+    everything = [*predicted.values(), *true.values()]
+    # MapTR's own files do not list their classes, and its mean is always over its three.
+    if not listed and all(names.get(at, name) == name for at, name in enumerate(MAPTR_CLASSES)):
+        names.update(enumerate(MAPTR_CLASSES))
+    count = 1 + max([*names, *(each.labels.max(initial=0) for each in everything)])
+    classes = [names.get(label, f"class_{label}") for label in range(count)]
+    dims = dims or min((line.shape[1] for each in everything for line in each.lines), default=2)
+    return chamfer_ap([predicted[token] for token in true], list(true.values()), classes, dims)

@@ -1,0 +1,79 @@
+"""Turns a dataset into mmvoxel's index: one SPLIT.jsonl in --out for each split found."""
+
+import argparse
+import importlib
+import math
+from pathlib import Path
+
+from mmvoxel.cli.common import positive, run_command
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    sources = parser.add_subparsers(dest="source", required=True)
+
+    def source(name: str, about: str, root: str = "") -> argparse.ArgumentParser:
+        each = sources.add_parser(name, help=about, description=about)
+        if root:
+            each.add_argument("root", type=Path, help=root)
+        each.add_argument("--out", type=Path, required=True, metavar="DIR")
+        if name != "maptr":
+            each.add_argument("--workers", type=positive, help="processes (default: one a core)")
+        each.add_argument(
+            "--range",
+            dest="map_range",
+            type=float,
+            nargs=4,
+            metavar=("X_MIN", "Y_MIN", "X_MAX", "Y_MAX"),
+            help="the area of the polylines around the sensor, in metres",
+        )
+        return each
+
+    av2 = source("av2", "Argoverse 2", "the folder that holds train/, val/ or test/")
+    av2.add_argument(
+        "--dividers",
+        choices=("maptr", "paint"),
+        default="maptr",
+        help="lines between neighbouring lanes, as MapTRv2 has it, or the painted ones",
+    )
+
+    nuscenes = source("nuscenes", "nuScenes", "the folder that holds v1.0-* and maps/expansion")
+    nuscenes.add_argument(
+        "--version",
+        choices=("v1.0-trainval", "v1.0-mini", "v1.0-test"),
+        help="default: the first of these that is there",
+    )
+
+    maptr = source("maptr", "MapTRv2's info pickles", "one *_map_infos_*.pkl, or their folder")
+    maptr.add_argument(
+        "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
+    )
+
+    custom = source("custom", "your own point files and polylines", "see docs/own-data.md")
+    custom.add_argument("--classes", nargs="+", help="in label order (default: all, sorted)")
+    custom.add_argument("--val-share", type=float, default=0.2, help="of the frames (default: 0.2)")
+    custom.add_argument("--load-dim", type=positive, help="the columns of a .bin file")
+    custom.add_argument("--dtype", choices=("float16", "float32", "float64"), help="of a .bin file")
+    custom.add_argument("--columns", nargs="+", help="the names of x, y, z and intensity")
+
+    simulated = source("simulated", "simulated streets and lidar")
+    simulated.add_argument("--train", type=positive, default=3000, help="scenes (default: 3000)")
+    simulated.add_argument("--val", type=positive, default=200, help="scenes (default: 200)")
+    simulated.add_argument("--seed", type=int, default=0)
+
+    args = parser.parse_args()
+    box = args.map_range
+    if box and not (box[0] < box[2] and box[1] < box[3] and all(map(math.isfinite, box))):
+        parser.error(f"--range is {box}, but it must be X_MIN Y_MIN X_MAX Y_MAX")
+    return args
+
+
+def main() -> None:
+    options = vars(parse_arguments())
+    source = importlib.import_module(f"mmvoxel.data.sources.{options.pop('source')}")
+    for path in source.convert(**options):
+        print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    run_command(main)
