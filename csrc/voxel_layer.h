@@ -81,7 +81,7 @@ typedef struct {
   const void* values;   /* [points, channels] */
   const int32_t* coors; /* [points, coor_columns], at most 8 columns */
   int64_t points, channels, coor_columns, dtype, reduce;
-  int32_t* point_rows; /* [points], written by _plan; -1 if dropped */
+  int32_t* point_rows; /* optional [points], written by _plan; -1 if dropped */
   int64_t rows;        /* set by _plan */
   void* reduced;       /* [rows, channels] */
   int32_t* row_coors;  /* [rows, coor_columns] */

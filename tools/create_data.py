@@ -57,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     custom.add_argument("--columns", nargs="+", help="the names of x, y, z and intensity")
 
     simulated = source("simulated", "simulated streets and lidar")
-    simulated.add_argument("--train", type=positive, default=3000, help="scenes (default: 3000)")
+    simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")
     simulated.add_argument("--val", type=positive, default=200, help="scenes (default: 200)")
     simulated.add_argument("--seed", type=int, default=0)
 

@@ -13,7 +13,7 @@ data = dict(
     train=dict(ann_file="val.jsonl", augment=None, repeat=100),
     val=dict(load_interval=1),
 )
-runner = dict(max_epochs=5)
+runner = dict(max_epochs=6)
 optimizer = dict(lr=2e-3)
 lr_config = dict(warmup_iters=20)
 evaluation = dict(interval=1)

@@ -5,7 +5,7 @@ _base_ = [
     "../_base_/runners/mmengine.py",
 ]
 
-train_cfg = dict(max_epochs=3, val_interval=1)
+train_cfg = dict(max_epochs=2, val_interval=1)
 optim_wrapper = dict(optimizer=dict(lr=2e-3))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),

@@ -1,3 +1,4 @@
 _base_ = ["./maptrv2_lidar_demo.py"]
 
-train_cfg = dict(max_epochs=12, val_interval=2)
+data = dict(train=dict(augment=dict(rotate=(-0.05, 0.05), scale=(0.95, 1.05))))
+train_cfg = dict(max_epochs=6, val_interval=2)

@@ -2,18 +2,45 @@
 #pragma once
 
 #include "cpu/cells_avx2.h"
+#include "cpu/compress_avx2.h"
 
 namespace mmvoxel {
 namespace cpu {
 
-constexpr uint32_t kFirstMultiplier = 0x9e3779b1, kSecondMultiplier = 0x85ebca77;
+// Packs a cell's bits and mixes them reversibly: multiply, fold the halves, multiply.
+template <class Key>
+struct CellKeys {
+  static constexpr int kHalf = 4 * sizeof(Key);
+  static constexpr Key kFirst = Key(0x9e3779b97f4a7c15ull >> (64 - 2 * kHalf)) | 1;
+  static constexpr Key kSecond = Key(0xd6e8feb86659fd93ull >> (64 - 2 * kHalf)) | 1;
 
-// Bijections, so equal keys mean equal cells.
-inline void set_key(uint64_t& key, uint64_t cell) { key = scramble(cell); }
-inline void set_key(uint32_t& key, uint64_t cell) {
-  key = uint32_t(cell) * kFirstMultiplier;
-  key = (key ^ key >> 15) * kSecondMultiplier;
-}
+  int y_shift, z_shift, bits;
+
+  explicit CellKeys(const Grid& grid)
+      : y_shift(bits_to_hold(grid.shape[0] - 1)),
+        z_shift(y_shift + bits_to_hold(grid.shape[1] - 1)),
+        bits(z_shift + bits_to_hold(grid.shape[2] - 1)) {}
+
+  Key key_of(Cell cell) const {
+    const Key key = (Key(cell.x) | Key(cell.y) << y_shift | Key(cell.z) << z_shift) * kFirst;
+    return (key ^ key >> kHalf) * kSecond;
+  }
+
+  Cell cell_of(Key key) const {
+    constexpr Key undo_first = inverse(kFirst), undo_second = inverse(kSecond);
+    key *= undo_second;
+    key = (key ^ key >> kHalf) * undo_first;
+    return {int32_t(key & ((Key(1) << y_shift) - 1)),
+            int32_t((key & ((Key(1) << z_shift) - 1)) >> y_shift), int32_t(key >> z_shift)};
+  }
+
+  // Newton's iteration doubles the number of correct low bits each time.
+  static constexpr Key inverse(Key odd) {
+    Key result = odd;
+    for (int step = 0; step < 5; ++step) result *= 2 - odd * result;
+    return result;
+  }
+};
 
 template <class Key>
 struct KeyList {
@@ -29,40 +56,26 @@ uint32_t list_keys_avx2(const Grid&, const T*, int64_t, uint32_t from, uint32_t,
 }
 
 #if MMV_X86
-// For each 8-bit mask, the positions of its set bits, a byte each.
-struct SetBitPositions {
-  uint64_t of[256] = {};
-
-  constexpr SetBitPositions() {
-    for (int mask = 0; mask < 256; ++mask) {
-      for (int bit = 7; bit >= 0; --bit) {
-        if (mask >> bit & 1) of[mask] = of[mask] << 8 | bit;
-      }
-    }
-  }
-};
-
 MMV_TARGET_AVX2 inline uint32_t list_keys_avx2(const Grid& grid, const float* points,
                                                int64_t channels, uint32_t from, uint32_t to,
                                                KeyList<uint32_t>& result) {
-  static constexpr SetBitPositions kSetBits;
+  using Keys = CellKeys<uint32_t>;
   const GridAvx2 wide_grid(grid);
-  const __m256i width = _mm256_set1_epi32(grid.shape[0]), height = _mm256_set1_epi32(grid.shape[1]);
+  const __m256i y_shift = _mm256_set1_epi32(Keys(grid).y_shift);
+  const __m256i z_shift = _mm256_set1_epi32(Keys(grid).z_shift);
   KeyList<uint32_t> list = result;
   for (; from + 8 < to; from += 8) {
     const EightCells cells = wide_grid.cells_of(points + from * channels, channels);
-    __m256i keys = _mm256_add_epi32(_mm256_mullo_epi32(cells.axes[2], height), cells.axes[1]);
-    keys = _mm256_add_epi32(_mm256_mullo_epi32(keys, width), cells.axes[0]);
-    keys = _mm256_mullo_epi32(keys, _mm256_set1_epi32(kFirstMultiplier));
-    keys = _mm256_xor_si256(keys, _mm256_srli_epi32(keys, 15));
-    keys = _mm256_mullo_epi32(keys, _mm256_set1_epi32(kSecondMultiplier));
-    const int inside = _mm256_movemask_ps(cells.inside);
-    const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kSetBits.of[inside]));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(list.keys + list.size),
-                        _mm256_permutevar8x32_epi32(keys, lanes));
+    __m256i keys = _mm256_or_si256(cells.axes[0], _mm256_sllv_epi32(cells.axes[1], y_shift));
+    keys = _mm256_or_si256(keys, _mm256_sllv_epi32(cells.axes[2], z_shift));
+    keys = _mm256_mullo_epi32(keys, _mm256_set1_epi32(Keys::kFirst));
+    keys = _mm256_xor_si256(keys, _mm256_srli_epi32(keys, Keys::kHalf));
+    keys = _mm256_mullo_epi32(keys, _mm256_set1_epi32(Keys::kSecond));
+    const ChosenLanes inside(_mm256_castps_si256(cells.inside));
+    inside.append(keys, list.keys + list.size);
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(list.points + list.size),
-                        _mm256_add_epi32(lanes, _mm256_set1_epi32(from)));
-    list.size += __builtin_popcount(inside);
+                        _mm256_add_epi32(inside.positions, _mm256_set1_epi32(from)));
+    list.size += inside.count;
   }
   result = list;
   return from;
@@ -74,9 +87,9 @@ template <class T, class Key>
 uint32_t list_keys(const Grid grid, const T* points, int64_t channels, uint32_t from, uint32_t to,
                    bool avx2, KeyList<Key> list) {
   if (avx2) from = list_keys_avx2(grid, points, channels, from, to, list);
-  for (; from < to; ++from) {
+  for (const CellKeys<Key> keys(grid); from < to; ++from) {
     const Cell cell = grid.cell_of(points + from * channels);
-    set_key(list.keys[list.size], grid.linear_index(cell));
+    list.keys[list.size] = keys.key_of(cell);
     list.points[list.size] = from;
     list.size += !cell.dropped();
   }

@@ -1,118 +1,113 @@
-// The features of a block of rows. The loops run over members and not rows, because the number
-// of members in a row cannot be predicted.
+// The features of a range of rows.
 #pragma once
 
-#include "cpu/simd.h"
-#include "cpu/voxel_plan.h"
-#include "kernels/segments.h"
+#include "cpu/row_members.h"
 
 namespace mmvoxel {
 namespace cpu {
 
-constexpr uint32_t kBlockRows = 128;  // a block of voxels stays in the first-level cache
-
-template <class T>
-struct RowBlock {
-  const T* points;
-  int64_t channels;
-  const Member* members;
-  const uint32_t* begin;
-  uint32_t from, to;     // rows
-  uint32_t last_member;  // of the sample
-
-  const T* point_at(uint32_t position) const { return points + members[position].point * channels; }
-  void fetch_ahead(uint32_t position) const {
-    prefetch(point_at(lesser(position + 16, last_member)));
+// Calls move(i, source(i), target(i)) for each member, with its source and target already on their way from memory.
+template <class Source, class Target, class Move>
+void move_members(const Members& members, Source source, Target target, Move move) {
+  constexpr uint32_t kAhead = 32;
+  const auto fetch = [&](uint32_t i) {
+    prefetch(source(i));
+    prefetch(target(i));
+  };
+  const uint32_t size = members.size;
+  for (uint32_t i = 0; i < lesser(kAhead, size); ++i) fetch(i);
+  uint32_t i = 0;
+  for (; i + kAhead < size; ++i) {
+    fetch(i + kAhead);
+    move(i, source(i), target(i));
   }
-};
+  for (; i < size; ++i) move(i, source(i), target(i));
+}
 
-template <int kChannels, class T>
-void copy_members(const RowBlock<T> block, int64_t max_points, T* voxels) {
-  const int64_t channels = kChannels ? kChannels : block.channels;
-  for (uint32_t at = block.begin[block.from], end = block.begin[block.to]; at < end; ++at) {
-    block.fetch_ahead(at);
-    const uint32_t row = block.members[at].row;
-    memcpy(voxels + (row * max_points + at - block.begin[row]) * channels, block.point_at(at),
-           channels * sizeof(T));
+template <class T, class Also>
+void write_member_points(const RowRange& range, int64_t channels, T* voxels, const Also& also) {
+  const T* points = static_cast<const T*>(range.plan->points);
+  const int64_t max_points = range.max_points, row_size = max_points * channels;
+  memset(voxels + range.from * row_size, 0, (range.to - range.from) * row_size * sizeof(T));
+  with_width(channels, [&](auto width) {
+    range.stream([&](const Members& members) {
+      move_members(
+          members, [=, &members](uint32_t i) { return points + int64_t(members.points[i]) * width; },
+          [=, &members](uint32_t i) {
+            return voxels + (members.rows[i] * max_points + members.ranks[i]) * width;
+          },
+          [=](uint32_t, const T* from, T* to) { memcpy(to, from, width * sizeof(T)); });
+      also(members);
+    });
+  });
+}
+
+template <class T, class Width>
+void add_row(const T* __restrict values, Wide<T>* __restrict sums, Width width) {
+  for (int64_t c = 0; c < width; ++c) sums[c] += widen(values[c]);
+}
+
+// Averages columns [first, first + width) in the order of kernels/segments.h. `sums` holds each
+// row's current run; a row that outgrows one takes a place in run_totals for the earlier ones.
+template <class T, class Width, class Also>
+void average_columns(const RowRange& range, int64_t channels, int64_t first, Width width,
+                     Wide<T>* sums, int64_t stride, uint32_t& long_rows, T* means,
+                     const Also& also) {
+  using W = Wide<T>;
+  const T* points = static_cast<const T*>(range.plan->points) + first;
+  uint32_t* const places = range.plan->slot_rows;
+  const auto earlier_runs = [&](uint32_t row) {
+    return static_cast<W*>(range.plan->run_totals) + places[row] * channels + first;
+  };
+  const auto close_run = [&](uint32_t row, uint32_t rank) {
+    if (rank == kRun && first == 0) places[row] = atomic_add(&long_rows, 1);
+    W *earlier = earlier_runs(row), *run = sums + row * stride;
+    for (int64_t c = 0; c < width; ++c) earlier[c] = rank == kRun ? run[c] : earlier[c] + run[c];
+    std::fill_n(run, int64_t(width), 0);
+  };
+  std::fill(sums + range.from * stride, sums + range.to * stride, 0);
+  range.stream([&](const Members& members) {
+    const auto source = [=, &members](uint32_t i) { return points + members.points[i] * channels; };
+    const auto target = [=, &members](uint32_t i) { return sums + members.rows[i] * stride; };
+    if (range.max_points <= kRun) {
+      move_members(members, source, target,
+                   [=](uint32_t, const T* from, W* to) { add_row(from, to, width); });
+    } else {
+      move_members(members, source, target, [&](uint32_t i, const T* from, W* to) {
+        // One test and not two, because whether a rank is 0 cannot be predicted.
+        const uint32_t rank = members.ranks[i];
+        if (__builtin_expect((rank + (rank == 0)) % kRun == 0, 0)) close_run(members.rows[i], rank);
+        add_row(from, to, width);
+      });
+    }
+    also(members);
+  });
+  for (uint32_t row = range.from; row < range.to; ++row) {
+    const uint32_t count = range.counts[row];
+    W* sum = sums + row * stride;
+    if (count > kRun) {
+      for (int64_t c = 0; c < width; ++c) sum[c] = earlier_runs(row)[c] + sum[c];
+    }
+    T* mean = means + row * channels + first;
+    if constexpr (std::is_same<T, W>::value) mean = sum;  // as it is, but now the compiler knows
+    for (int64_t c = 0; c < width; ++c) store(mean[c], sum[c] / W(int32_t(count)));
   }
 }
 
-template <class T>
-void write_member_points(const RowBlock<T>& block, int64_t max_points, T* voxels) {
-  const int64_t row_size = max_points * block.channels;
-  memset(voxels + block.from * row_size, 0, (block.to - block.from) * row_size * sizeof(T));
-  switch (block.channels) {
-    case 3:
-      return copy_members<3>(block, max_points, voxels);
-    case 4:
-      return copy_members<4>(block, max_points, voxels);
-    case 5:
-      return copy_members<5>(block, max_points, voxels);
-    case 6:
-      return copy_members<6>(block, max_points, voxels);
-    default:
-      return copy_members<0>(block, max_points, voxels);
-  }
-}
-
-// Sums in the order of kernels/segments.h.
-template <class T>
-void write_means(const RowBlock<T> block, T* means) {
-  constexpr int kLanes = 16;
-  for (uint32_t row = block.from; row < block.to; ++row) {
-    const uint32_t begin = block.begin[row], end = block.begin[row + 1];
-    for (int64_t channel = 0; channel < block.channels; channel += kLanes) {
-      const int lanes = lesser<int64_t>(kLanes, block.channels - channel);
-      Wide<T> totals[kLanes] = {};
-      for (uint32_t from = begin; from < end; from += kRun) {
-        Wide<T> run[kLanes] = {};
-        for (uint32_t at = from; at < lesser(from + kRun, end); ++at) {
-          block.fetch_ahead(at);
-          const T* values = block.point_at(at) + channel;
-          for (int lane = 0; lane < lanes; ++lane) run[lane] += widen(values[lane]);
-        }
-        for (int lane = 0; lane < kLanes; ++lane) totals[lane] += run[lane];
-      }
-      T* to = means + row * block.channels + channel;
-      for (int lane = 0; lane < lanes; ++lane) store(to[lane], totals[lane] / (end - begin));
+template <class T, class Also>
+void write_means(const RowRange& range, int64_t channels, uint32_t& long_rows, T* means,
+                 const Also& also) {
+  if constexpr (std::is_same<T, Wide<T>>::value) {
+    with_width(channels, [&](auto width) {
+      average_columns(range, channels, 0, width, means, channels, long_rows, means, also);
+    });
+  } else {
+    for (int64_t first = 0; first < channels; first += kWidenedChannels) {
+      average_columns(range, channels, first, lesser(kWidenedChannels, channels - first),
+                      range.plan->widened_sums, kWidenedChannels, long_rows, means, also);
     }
   }
 }
-
-template <class T>
-void write_means_avx2(const RowBlock<T>& block, T* means) {
-  write_means(block, means);
-}
-
-#if MMV_X86
-MMV_TARGET_AVX2 inline void write_means_avx2(const RowBlock<float> block, float* means) {
-  for (int64_t channel = 0; channel < block.channels; channel += 8) {
-    const __m256i lanes = _mm256_cmpgt_epi32(_mm256_set1_epi32(int(block.channels - channel)),
-                                             _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    __m256 runs[kBlockRows], earlier_runs[kBlockRows], run = _mm256_setzero_ps();
-    for (uint32_t at = block.begin[block.from], end = block.begin[block.to]; at < end; ++at) {
-      block.fetch_ahead(at);
-      const uint32_t row = block.members[at].row, rank = at - block.begin[row];
-      // One test, not two: half of all members have rank 0.
-      if (__builtin_expect((rank + (rank == 0)) % kRun == 0, 0)) {
-        __m256& earlier = earlier_runs[row - block.from];
-        earlier = rank == kRun ? run : _mm256_add_ps(earlier, run);
-      }
-      const __m256i continues = _mm256_set1_epi32(-int(rank % kRun != 0));
-      run = _mm256_add_ps(_mm256_and_ps(run, _mm256_castsi256_ps(continues)),
-                          _mm256_maskload_ps(block.point_at(at) + channel, lanes));
-      runs[row - block.from] = run;
-    }
-    for (uint32_t row = block.from; row < block.to; ++row) {
-      const uint32_t count = block.begin[row + 1] - block.begin[row];
-      __m256 total = runs[row - block.from];
-      if (count > kRun) total = _mm256_add_ps(earlier_runs[row - block.from], total);
-      _mm256_maskstore_ps(means + row * block.channels + channel, lanes,
-                          _mm256_div_ps(total, _mm256_set1_ps(float(count))));
-    }
-  }
-}
-#endif
 
 }  // namespace cpu
 }  // namespace mmvoxel

@@ -3,36 +3,37 @@
 
 #include <vector>
 
-#include "cpu/chunks.h"
+#include "cpu/cell_keys.h"
 #include "kernels/batch.h"
-#include "kernels/grid.h"
+#include "kernels/segments.h"
 
 namespace mmvoxel {
 namespace cpu {
 
-constexpr int64_t kChunkPoints = 4096;
-constexpr int64_t kKeysAhead = 24;  // how far ahead of its key a hash slot is fetched
+constexpr uint32_t kChunkPoints = 2048;
+constexpr int64_t kWidenedChannels = 6;  // 16-bit means are summed this many columns at a time
 
-struct Member {
-  uint32_t point, row;
+// The points in range among kChunkPoints of a sample.
+struct ChunkTally {
+  uint32_t listed;
+  uint32_t rows_so_far;  // no point up to here is in a later row
 };
 
 // Indices are local to the sample.
 struct SamplePlan {
   const void* points;
-  uint32_t point_count, most_rows, slots;
+  uint32_t point_count, chunk_count, most_rows, slots;
 
   // By point in range. A chunk's entries start at the index of its first point.
-  uint32_t* listed_counts;  // by chunk
   void* keys;
   uint32_t* listed_points;
   uint32_t* listed_rows;  // most_rows for a point that max_voxels dropped
-  uint32_t* listed_ranks;
+  ChunkTally* chunks;
 
-  uint32_t* slot_rows;  // the hash table
+  uint32_t* slot_rows;  // the hash table, which the write reuses
   void* row_keys;
-  uint32_t* begin;  // by row: its points while planning, then where its members start
-  Member* members;
+  float* widened_sums;
+  void* run_totals;
   VoxelTally* tally;
 };
 
@@ -40,38 +41,38 @@ struct VoxelPlan {
   Grid grid;
   bool wide_keys;
   std::vector<SamplePlan> samples;
-  std::vector<Chunk> chunks;
 
-  VoxelPlan(Workspace workspace, const mmv_voxelize_args& args) : grid(*args.grid) {
-    wide_keys = uint64_t(grid.shape[0]) * grid.shape[1] * grid.shape[2] > kNone;
+  VoxelPlan(Workspace workspace, const mmv_voxelize_args& args)
+      : grid(*args.grid), wide_keys(CellKeys<uint64_t>(grid).bits > 32) {
     for (int64_t sample = 0; sample < args.clouds->samples; ++sample) {
-      samples.push_back(lay_out(workspace, cloud_at(*args.clouds, sample), args.max_voxels));
+      samples.push_back(lay_out(workspace, cloud_at(*args.clouds, sample), args));
     }
     workspace.require();
-    chunks = cut_into_chunks(samples.size(), kChunkPoints,
-                             [&](int64_t sample) { return samples[sample].point_count; });
   }
 
  private:
-  SamplePlan lay_out(Workspace& workspace, const Cloud& cloud, int64_t max_voxels) const {
-    const int64_t points = cloud.end - cloud.start, rows = std::min(points, max_voxels);
-    const int64_t key_bytes = wide_keys ? 8 : 4;
+  SamplePlan lay_out(Workspace& workspace, const Cloud& cloud,
+                     const mmv_voxelize_args& args) const {
+    const int64_t points = cloud.end - cloud.start, rows = std::min(points, args.max_voxels);
+    const int64_t key_bytes = wide_keys ? 8 : 4, dtype = args.clouds->dtype;
+    const bool means = args.feature_kind == MMV_MEAN_POINT;
+    const bool widens = means && (dtype == MMV_FLOAT16 || dtype == MMV_BFLOAT16);
     SamplePlan plan;
     plan.points = cloud.points;
     plan.point_count = uint32_t(points);
+    plan.chunk_count = uint32_t(divide_up(points, kChunkPoints));
     plan.most_rows = uint32_t(rows);
-    plan.slots = uint32_t(std::min<int64_t>(4 * rows + 1, kNone));
-    plan.listed_counts = workspace.take<uint32_t>(divide_up(points, kChunkPoints));
+    plan.slots = uint32_t(3 * rows + 1);
     plan.keys = workspace.take<char>(points * key_bytes);
     plan.listed_points = workspace.take<uint32_t>(points);
     // A narrow key is read just before its row is written, so they share memory.
     plan.listed_rows =
         wide_keys ? workspace.take<uint32_t>(points) : static_cast<uint32_t*>(plan.keys);
-    plan.listed_ranks = workspace.take<uint32_t>(points);
+    plan.chunks = workspace.take<ChunkTally>(plan.chunk_count);
     plan.slot_rows = workspace.take<uint32_t>(plan.slots);
     plan.row_keys = workspace.take<char>((rows + 1) * key_bytes);
-    plan.begin = workspace.take<uint32_t>(rows + 2);
-    plan.members = workspace.take<Member>(points);
+    plan.widened_sums = workspace.take<float>(widens ? rows * kWidenedChannels : 0);
+    plan.run_totals = take_run_totals(workspace, means ? points : 0, args.clouds->channels);
     plan.tally = workspace.take<VoxelTally>(1);
     return plan;
   }

@@ -13,12 +13,6 @@ struct CoorRows {
 
   MMV_HD const int32_t* row(int64_t i) const { return coors + i * columns; }
 
-  MMV_HD bool dropped(int64_t i) const {
-    int32_t signs = 0;
-    for (int column = 0; column < columns; ++column) signs |= row(i)[column];
-    return signs < 0;
-  }
-
   MMV_HD bool equal(int64_t i, const int32_t* other) const {
     int32_t difference = 0;
     for (int column = 0; column < columns; ++column) difference |= row(i)[column] ^ other[column];
@@ -27,38 +21,50 @@ struct CoorRows {
 };
 
 // Leaves the complement of each column's largest value, so that a fill with 0xff means 0.
+template <class Columns, int kPointsPerCall>
 struct FindExtents {
-  static constexpr int kPointsPerCall = 16;
-  CoorRows input;
+  const int32_t* coors;
+  Columns columns;
   int64_t points;
   uint32_t* complements;
 
   MMV_HD void operator()(int64_t block) const {
     const int64_t from = block * kPointsPerCall, to = lesser(from + kPointsPerCall, points);
-    for (int column = 0; column < input.columns; ++column) {
-      int32_t largest = 0;
-      for (int64_t i = from; i < to; ++i) largest = Max::combine(largest, input.row(i)[column]);
-      atomic_min(complements + column, ~uint32_t(largest));
+    int32_t largest[kMostCoorColumns] = {};
+    for (int64_t i = from; i < to; ++i) {
+      for (int column = 0; column < columns; ++column) {
+        largest[column] = Max::combine(largest[column], coors[i * columns + column]);
+      }
+    }
+    for (int column = 0; column < columns; ++column) {
+      atomic_min(complements + column, ~uint32_t(largest[column]));
     }
   }
 };
 
-// Packs columns [from, to) into one sort key. Dropped points get a key above all others.
+// Some adjacent columns as one number. Dropped points get a key above all others.
+struct SortKey {
+  uint32_t factors[kMostCoorColumns];  // 0 for the other columns
+  uint32_t dropped;
+};
+
+template <class Columns, bool kFirstSort>
 struct PackColumns {
-  CoorRows input;
+  const int32_t* coors;
+  Columns columns;
+  SortKey packing;
   SortBuffers sort;
-  uint32_t extents[kMostCoorColumns];
-  int from, to;
-  uint32_t dropped_key;
 
   MMV_HD void operator()(int64_t position) const {
-    if (to == input.columns) sort.values[position] = position;
-    const uint32_t point = sort.values[position];
+    const int32_t* row = coors + (kFirstSort ? position : sort.values[position]) * columns;
     uint32_t key = 0;
-    for (int column = from; column < to; ++column) {
-      key = key * extents[column] + input.row(point)[column];
+    int32_t signs = 0;
+    for (int column = 0; column < columns; ++column) {
+      key += packing.factors[column] * row[column];
+      signs |= row[column];
     }
-    sort.keys[position] = key ^ ((key ^ dropped_key) & -uint32_t(input.dropped(point)));
+    sort.keys[position] = key ^ ((key ^ packing.dropped) & uint32_t(signs >> 31));
+    if (kFirstSort) sort.values[position] = position;
   }
 };
 
@@ -69,25 +75,49 @@ struct OpensGroup {
   bool key_is_whole;
 
   MMV_HD uint64_t operator()(int64_t position) const {
-    if (sort.keys[position] == dropped_key) return 0;
+    const uint32_t key = sort.keys[position];
+    if (key == dropped_key) return 0;
     if (position == 0) return 1;
-    const bool key_changes = sort.keys[position] != sort.keys[position - 1];
-    if (key_is_whole) return key_changes;
+    if (key_is_whole) return key != sort.keys[position - 1];
     return !input.equal(sort.values[position], input.row(sort.values[position - 1]));
   }
 };
 
-// Replaces the sorted keys with rows.
+// Replaces the sorted keys with rows, and notes where each row begins.
 struct NumberGroups {
   SortBuffers sort;
   const uint64_t* sums;
   uint32_t dropped_key;
-  int32_t* point_rows;
+  uint32_t* begin;
+  int32_t* point_rows;  // optional
 
   MMV_HD void operator()(int64_t position) const {
-    const uint32_t row = sort.keys[position] == dropped_key ? kNone : sums[position + 1] - 1;
+    const uint32_t before = uint32_t(sums[position]), through = uint32_t(sums[position + 1]);
+    const uint32_t row = sort.keys[position] == dropped_key ? kNone : through - 1;
     sort.keys[position] = row;
-    point_rows[sort.values[position]] = int32_t(row);
+    store_if(before != through, begin + before, position);
+    if (point_rows) point_rows[sort.values[position]] = int32_t(row);
+  }
+};
+
+// The last group ends where the dropped points begin.
+struct CloseGroups {
+  const uint32_t* member_rows;
+  const uint64_t* sums;
+  uint32_t points;
+  uint32_t* begin;
+
+  MMV_HD void operator()(int64_t) const {
+    uint32_t low = 0, high = points;
+    while (low < high) {
+      const uint32_t middle = (low + high) / 2;
+      if (member_rows[middle] == kNone) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    begin[sums[points]] = low;
   }
 };
 
@@ -98,6 +128,7 @@ struct WriteGroupCoors {
   int32_t* counts;  // optional
 
   MMV_HD void operator()(int64_t row) const {
+    prefetch(input.row(segments.members[segments.begin[lesser<int64_t>(row + 32, segments.rows - 1)]]));
     const int32_t* coors = input.row(segments.members[segments.begin[row]]);
     for (int column = 0; column < input.columns; ++column) {
       row_coors[row * input.columns + column] = coors[column];
@@ -109,8 +140,9 @@ struct WriteGroupCoors {
 struct Groups {
   CoorRows input;
   uint32_t points;
-  SortBuffers sort;  // once sorted, the spare halves hold each group's begin and end
+  SortBuffers sort;
   uint64_t* sums;
+  uint32_t* begin;
   uint32_t* complements;
   void* scratch;
 
@@ -120,44 +152,54 @@ struct Groups {
         points(uint32_t(points)),
         sort(workspace.take_sort_buffers(points)),
         sums(workspace.take<uint64_t>(points + 1)),
+        begin(workspace.take<uint32_t>(points + 1)),
         complements(workspace.take<uint32_t>(kMostCoorColumns)),
         scratch(workspace.take<char>(executor.scratch_bytes(points))) {}
 
   Segments segments(int64_t rows) const {
-    return {sort.values, sort.keys,      sort.spare_keys, sort.spare_values,
-            points,      uint32_t(rows), kNone};
+    return {sort.values, sort.keys, begin, begin + 1, points, uint32_t(rows), kNone};
   }
 
   // Returns the number of groups.
   template <class Executor>
   int64_t find(Executor& executor, int32_t* point_rows) const {
     if (points == 0) return 0;
-    PackColumns pack{input, sort, {}, input.columns, input.columns, 0};
-    executor.fill(complements, 0xff, sizeof pack.extents);
-    executor.for_each(divide_up(points, FindExtents::kPointsPerCall),
-                      FindExtents{input, points, complements});
-    executor.read(pack.extents, complements, sizeof pack.extents);
-    for (uint32_t& extent : pack.extents) extent = ~extent + 1;
-
-    // One stable sort for as many columns as fit a key, the last columns first.
-    while (pack.from > 0) {
-      uint64_t keys = 1;
-      pack.to = pack.from;
-      while (pack.from > 0 && keys * pack.extents[pack.from - 1] <= kNone) {
-        keys *= pack.extents[--pack.from];
-      }
-      pack.dropped_key = uint32_t(keys);
-      executor.for_each(points, pack);
-      executor.sort(sort, points, bits_to_hold(keys), scratch);
-    }
-    executor.scan(points, OpensGroup{input, sort, pack.dropped_key, pack.to == input.columns}, sums,
-                  scratch);
-    executor.for_each(points, NumberGroups{sort, sums, pack.dropped_key, point_rows});
-    executor.for_each(points,
-                      MarkSegments{sort.keys, sort.spare_keys, sort.spare_values, points, points});
+    OpensGroup opens{input, sort, 0, true};
+    with_width(input.columns, [&](auto columns) { sort_points(executor, columns, opens); });
+    executor.scan(points, opens, sums, scratch);
+    executor.for_each(points, NumberGroups{sort, sums, opens.dropped_key, begin, point_rows});
+    executor.for_each(1, CloseGroups{sort.keys, sums, points, begin});
     uint64_t rows;
     executor.read(&rows, sums + points, sizeof rows);
     return int64_t(rows);
+  }
+
+ private:
+  // One stable sort for as many columns as fit a key, the last columns first.
+  template <class Executor, class Columns>
+  void sort_points(Executor& executor, Columns columns, OpensGroup& opens) const {
+    constexpr int kPointsPerCall = Executor::kLanes > 1 ? 128 : 16;
+    uint32_t extents[kMostCoorColumns];
+    executor.fill(complements, 0xff, sizeof extents);
+    executor.for_each(divide_up(points, kPointsPerCall),
+                      FindExtents<Columns, kPointsPerCall>{input.coors, columns, points, complements});
+    executor.read(extents, complements, sizeof extents);
+    for (uint32_t& extent : extents) extent = ~extent + 1;
+    for (int unsorted = input.columns; unsorted > 0;) {
+      opens.key_is_whole = unsorted == input.columns;
+      SortKey key{{}, 1};
+      for (; unsorted > 0 && uint64_t(key.dropped) * extents[unsorted - 1] <= kNone; --unsorted) {
+        key.factors[unsorted - 1] = key.dropped;
+        key.dropped *= extents[unsorted - 1];
+      }
+      if (opens.key_is_whole) {
+        executor.for_each(points, PackColumns<Columns, true>{input.coors, columns, key, sort});
+      } else {
+        executor.for_each(points, PackColumns<Columns, false>{input.coors, columns, key, sort});
+      }
+      executor.sort(sort, points, bits_to_hold(key.dropped), scratch);
+      opens.dropped_key = key.dropped;
+    }
   }
 };
 

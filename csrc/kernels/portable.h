@@ -60,6 +60,37 @@ MMV_HD void prefetch(const void* address) {
 #endif
 }
 
+// Without a branch on the host, where a wrong guess costs more than a spare store.
+MMV_HD void store_if(bool wanted, uint32_t* address, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  if (wanted) *address = value;
+#else
+  uint32_t discarded;
+  uint32_t* volatile places[] = {&discarded, address};
+  *places[wanted] = value;
+#endif
+}
+
+template <int kCount>
+struct ConstantCount {
+  MMV_HD constexpr operator int() const { return kCount; }
+};
+
+// Passes the usual widths as constants, which turns a row's loop into an instruction or two.
+template <class Body>
+void with_width(int64_t width, const Body& body) {
+  switch (width) {
+    case 3:
+      return body(ConstantCount<3>{});
+    case 4:
+      return body(ConstantCount<4>{});
+    case 5:
+      return body(ConstantCount<5>{});
+    default:
+      return body(width);
+  }
+}
+
 // Atomics are relaxed, as CUDA's are, and return the value that they found.
 
 MMV_HD uint32_t atomic_load(const uint32_t* address) {

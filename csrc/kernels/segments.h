@@ -33,8 +33,8 @@ struct MarkSegments {
   MMV_HD void operator()(int64_t position) const {
     const uint32_t row = member_rows[position];
     if (row >= rows) return;
-    if (position == 0 || member_rows[position - 1] != row) begin[row] = position;
-    if (position + 1 == positions || member_rows[position + 1] != row) end[row] = position + 1;
+    store_if(position == 0 || member_rows[position - 1] != row, begin + row, position);
+    store_if(position + 1 == positions || member_rows[position + 1] != row, end + row, position + 1);
   }
 };
 
@@ -96,16 +96,11 @@ struct Reduction {
   }
 
   MMV_HD void fetch_ahead(uint32_t position, int64_t channel, int lanes) const {
-    const uint32_t member = segments.members[lesser(position + 12, segments.positions - 1)];
+    const uint32_t member = segments.members[lesser(position + 24, segments.positions - 1)];
     if (member == kNone) return;
     const T* values = source.row(member) + channel;
     for (int lane = 0; lane < lanes; lane += 64 / sizeof(T)) prefetch(values + lane);
   }
-};
-
-template <int kCount>
-struct ConstantCount {
-  MMV_HD constexpr operator int() const { return kCount; }
 };
 
 // Totals every run but a segment's first. Such runs start at least kRun apart, so each block of

@@ -12,7 +12,7 @@ from . import _abi
 
 COORD_ORDERS = ("zyx", "xyz")
 MOST_CELLS_AN_AXIS = 2**30
-MOST_CELLS = 2**63
+MOST_CELLS = 2**60
 
 
 def check_coord_order(coord_order: str) -> None:
@@ -108,7 +108,7 @@ def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
     if max(quotients) > MOST_CELLS_AN_AXIS or math.prod(quotients) > MOST_CELLS:
         raise ValueError(
             f"{described} gives {' x '.join(f'{cells:.3g}' for cells in quotients)} cells, but the "
-            "limits are 2^30 an axis and 2^63 in all; use larger voxels or a smaller range"
+            "limits are 2^30 an axis and 2^60 in all; use larger voxels or a smaller range"
         )
     # Halves round up, as in mmcv's kernel.
     return tuple(math.floor(cells + 0.5) for cells in quotients)

@@ -17,6 +17,10 @@ MOST_KEPT_BYTES = 128 << 20
 _kept = threading.local()
 
 
+def release_workspace() -> None:
+    _kept.workspace = None
+
+
 def max_simd() -> int:
     name = os.environ.get("MMVOXEL_SIMD") or "avx512"
     if name not in _abi.SIMD:
@@ -46,7 +50,8 @@ class Launcher:
         size = self.context.workspace_bytes
         keep = self.device.type == "cpu" and size <= MOST_KEPT_BYTES
         if keep:
-            self.workspace = _kept.workspace = None
+            self.workspace = None
+            release_workspace()
         self._use(self.empty(size, dtype=torch.uint8))
         if keep:
             _kept.workspace = self.workspace

@@ -19,10 +19,10 @@ class ScatteredVoxels(NamedTuple):
     coors: Tensor  # (M, D), sorted
 
 
-def _scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
     feats, coors = feats.contiguous(), coors.contiguous()
     launcher = Launcher(feats.device)
-    point_rows = launcher.empty(len(feats))
+    point_rows = launcher.empty(len(feats) if with_map else 0)
     args = _abi.ScatterArgs(
         feats.data_ptr(),
         coors.data_ptr(),
@@ -30,7 +30,7 @@ def _scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, Tensor,
         coors.shape[1],
         _abi.DTYPES[feats.dtype],
         _abi.REDUCTIONS[reduce],
-        point_rows.data_ptr(),
+        point_rows.data_ptr() if with_map else 0,
     )
     launcher.run("mmv_scatter_plan", args)
     reduced = launcher.empty(args.rows, feats.shape[1], dtype=feats.dtype)
@@ -40,12 +40,12 @@ def _scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, Tensor,
     return reduced, row_coors, point_rows, counts
 
 
-def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, ...]:
+def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
     rows = _operator.data_dependent_size()
     return (
         feats.new_empty(rows, feats.shape[1]),
         coors.new_empty(rows, coors.shape[1]),
-        coors.new_empty(feats.shape[0]),
+        coors.new_empty(feats.shape[0] if with_map else 0),
         coors.new_empty(rows),
     )
 
@@ -82,19 +82,21 @@ def scatter_gradient(
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    feats, _, ctx.reduce = inputs
+    feats, _, ctx.reduce, _ = inputs
     reduced, _, point_rows, counts = output
     extremes = (feats, reduced) if ctx.reduce == "max" else (None, None)
     ctx.save_for_backward(*extremes, point_rows, counts)
 
 
-def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Tensor, None, None]:
+def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
     feats, reduced, point_rows, counts = ctx.saved_tensors
-    return scatter_gradient(gradient, feats, reduced, point_rows, counts, ctx.reduce), None, None
+    by_point = scatter_gradient(gradient, feats, reduced, point_rows, counts, ctx.reduce)
+    return by_point, None, None, None
 
 
 _scatter_op = _operator.define(
-    "dynamic_scatter(Tensor feats, Tensor coors, str reduce) -> (Tensor, Tensor, Tensor, Tensor)",
+    "dynamic_scatter(Tensor feats, Tensor coors, str reduce, bool with_map)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
     _scatter,
     _fake_scatter,
     _remember,
@@ -107,8 +109,8 @@ def check_reduce(reduce: str) -> None:
         raise ValueError(f"reduce is {reduce!r}, but it must be 'sum', 'mean' or 'max'")
 
 
-def scatter_with_map(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, ...]:
-    """The reduced features, their coors, each point's row, and each row's count."""
+def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
+    """The reduced features, their coors, each point's row if `with_map`, and each row's count."""
     check_reduce(reduce)
     check_features("feats", feats)
     cells = as_coors(coors, (feats.shape[0], None), feats)
@@ -116,7 +118,7 @@ def scatter_with_map(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor,
         raise ValueError(
             f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MOST_COOR_COLUMNS} columns"
         )
-    reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce)
+    reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce, with_map)
     return reduced, row_coors.to(coors.dtype), point_rows, counts
 
 
@@ -126,4 +128,4 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> Scatte
     Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
     a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
     """
-    return ScatteredVoxels(*scatter_with_map(feats, coors, reduce)[:2])
+    return ScatteredVoxels(*scatter(feats, coors, reduce, _operator.needs_gradient(feats))[:2])

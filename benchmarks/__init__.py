@@ -1,0 +1,1 @@
+"""Speed and memory beside the peers. tools/benchmark.py runs it."""

@@ -1,0 +1,158 @@
+"""For each op, a way to call it in mmvoxel and in every peer that is installed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any, Callable, Dict, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmvoxel import SparseEncoder, ops
+
+from .plain_torch import TorchVoxelizer, scatter_mean
+from .workloads import Workload
+
+OURS, TORCH = "mmvoxel", "torch"
+SCATTER_CHANNELS = 64
+MAPTR_ENCODER: dict[str, Any] = dict(
+    in_channels=5,
+    sparse_shape=[41, 600, 300],
+    block_type="basicblock",
+    encoder_channels=((16, 16, 32), (32, 32, 64), (64, 64, 128), (128, 128)),
+    encoder_paddings=((0, 0, 1), (0, 0, 1), (0, 0, (0, 1, 1)), (0, 0)),
+)
+
+# By name, a function that does the set-up and returns the call to time.
+Contenders = Dict[str, Callable[[], Callable[[], Any]]]
+
+
+@functools.lru_cache(maxsize=None)
+def _find(name: str, *modules: str) -> Any:
+    for module in modules:
+        try:
+            return getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError):
+            continue
+    return None
+
+
+def _mmcv(work: Workload, max_num_points: int) -> Any:
+    size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
+    return _find("Voxelization", "mmcv.ops")(size, box, max_num_points, work.max_voxels)
+
+
+def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
+    size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
+    caps = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
+    spconv = _find("PointToVoxel", "spconv.pytorch.utils")
+    numba = _find("VoxelGenerator", "mmdet3d.core.voxel", "mmdet3d.models.task_modules.voxel")
+
+    def with_numba() -> Any:
+        generate = numba(size, box, **caps).generate
+        return lambda points: tuple(map(torch.from_numpy, generate(points.numpy())))
+
+    peers: dict[str, Callable[[], Any]] = {
+        TORCH: lambda: functools.partial(TorchVoxelizer(work.grid, cloud.device).hard, **caps)
+    }
+    if _find("Voxelization", "mmcv.ops"):
+        peers["mmcv"] = lambda: _mmcv(work, work.max_num_points)
+    if spconv:
+        peers["spconv"] = lambda: spconv(
+            size, box, cloud.shape[1], work.max_voxels, work.max_num_points, cloud.device
+        )
+    if numba and not cloud.is_cuda:
+        peers["numba"] = with_numba
+    return peers
+
+
+def _over_batch(make: Callable[[], Any], clouds: Sequence[Tensor], coors_at: int) -> Any:
+    """A peer takes one cloud, so a batch is a loop, a pad and a cat, as in the detectors."""
+    single = make()
+    if len(clouds) == 1:
+        return lambda: single(clouds[0])
+
+    def run() -> list[Tensor]:
+        results = [list(single(cloud)) for cloud in clouds]
+        for sample, result in enumerate(results):
+            result[coors_at] = F.pad(result[coors_at], (1, 0), value=sample)
+        return [torch.cat(column) for column in zip(*results)]
+
+    return run
+
+
+def _as_input(clouds: list[Tensor]) -> Any:
+    return clouds[0] if len(clouds) == 1 else clouds
+
+
+def hard(work: Workload, clouds: list[Tensor], op: Any = ops.hard_voxelize) -> Contenders:
+    arguments = (_as_input(clouds), work.grid, work.max_num_points, work.max_voxels)
+    peers = _hard_peers(work, clouds[0]).items()
+    return {
+        OURS: lambda: functools.partial(op, *arguments),
+        **{name: functools.partial(_over_batch, make, clouds, 1) for name, make in peers},
+    }
+
+
+def mean(work: Workload, clouds: list[Tensor]) -> Contenders:
+    def then_average(make: Callable[[], Any]) -> Any:
+        voxelize = make()
+
+        def run() -> tuple[Tensor, ...]:
+            voxels, coors, counts = voxelize()
+            return voxels.sum(1) / counts[:, None], coors, counts
+
+        return run
+
+    return {
+        name: make if name == OURS else functools.partial(then_average, make)
+        for name, make in hard(work, clouds, ops.mean_voxelize).items()
+    }
+
+
+def dynamic(work: Workload, clouds: list[Tensor]) -> Contenders:
+    def contender(single: Callable[[Tensor], Tensor]) -> Any:
+        return lambda: _over_batch(lambda: lambda cloud: [single(cloud)], clouds, 0)
+
+    found = {
+        OURS: lambda: lambda: [ops.dynamic_voxelize(_as_input(clouds), work.grid)],
+        TORCH: contender(TorchVoxelizer(work.grid, clouds[0].device).dynamic),
+    }
+    if _find("Voxelization", "mmcv.ops"):
+        found["mmcv"] = contender(_mmcv(work, -1))
+    return found
+
+
+def scatter(work: Workload, clouds: list[Tensor]) -> Contenders:
+    coors = ops.dynamic_voxelize(_as_input(clouds), work.grid)
+    generator = torch.Generator().manual_seed(0)
+    feats = torch.randn(len(coors), SCATTER_CHANNELS, generator=generator).to(coors.device)
+    found: Contenders = {
+        OURS: lambda: lambda: ops.dynamic_scatter(feats, coors, "mean"),
+        TORCH: lambda: lambda: scatter_mean(feats, coors),
+    }
+    in_mmcv = _find("dynamic_scatter", "mmcv.ops")
+    if in_mmcv and coors.is_cuda:
+        found["mmcv"] = lambda: lambda: in_mmcv(feats, coors, "mean")
+    return found
+
+
+def encoder(work: Workload, clouds: list[Tensor]) -> Contenders:
+    means, coors, _ = ops.mean_voxelize(clouds, work.grid, work.max_num_points, work.max_voxels)
+    torch.manual_seed(0)
+    encoders = {OURS: SparseEncoder(**MAPTR_ENCODER)}
+    in_mmdet3d = _find("SparseEncoder", "mmdet3d.models.middle_encoders")
+    if in_mmdet3d and _find("SparseConvTensor", "spconv.pytorch"):
+        encoders["spconv"] = in_mmdet3d(**MAPTR_ENCODER)
+        encoders[OURS].load_state_dict(encoders["spconv"].state_dict())
+
+    def contender(module: Any) -> Any:
+        module.to(means.device).eval()
+        return lambda: lambda: [module(means, coors, len(clouds))]
+
+    return {name: contender(module) for name, module in encoders.items()}
+
+
+OPS = {"hard": hard, "mean": mean, "dynamic": dynamic, "scatter": scatter, "encoder": encoder}

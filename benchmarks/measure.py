@@ -1,0 +1,75 @@
+"""Checks, times and weighs the contenders of one case."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import re
+import statistics
+import time
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from mmvoxel.ops import _native
+
+ROUNDS = 5
+
+
+def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bool:
+    """Sums may differ by rounding, since peers add in other orders."""
+
+    def same(a: Tensor, b: Tensor) -> bool:
+        if a.shape != b.shape or exactly or not a.is_floating_point():
+            return torch.equal(a, b.to(a.dtype))
+        return bool((a - b).abs().max() <= 1e-4 * b.abs().max())
+
+    return all(map(same, ours, theirs))
+
+
+def median_milliseconds(
+    calls: Mapping[str, Callable[[], Any]], device: torch.device, seconds: float
+) -> dict[str, float]:
+    """The contenders take turns, so that a noisy moment falls on all of them."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            turn_ends = time.perf_counter() + seconds / ROUNDS
+            while True:
+                start = time.perf_counter()
+                call()
+                if device.type == "cuda":
+                    torch.cuda.synchronize(device)
+                end = time.perf_counter()
+                times[name].append(end - start)
+                if end > turn_ends:
+                    break
+    return {name: 1e3 * statistics.median(each) for name, each in times.items()}
+
+
+def _resident_bytes(field: str) -> int:
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def working_megabytes(make: Callable[[], Any], device: torch.device) -> float | None:
+    """The peak beyond the outputs, from set-up through a first call. None if it cannot be read."""
+    _native.release_workspace()
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        outputs = make()()
+        peak = torch.cuda.max_memory_allocated(device)
+    else:
+        try:
+            ctypes.CDLL(None).malloc_trim(0)
+            Path("/proc/self/clear_refs").write_text("5")
+        except (AttributeError, OSError):
+            return None
+        before = _resident_bytes("VmRSS")
+        outputs = make()()
+        peak = _resident_bytes("VmHWM")
+    return max(0, peak - before - sum(x.numel() * x.element_size() for x in outputs)) / 1e6

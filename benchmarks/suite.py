@@ -1,0 +1,93 @@
+"""Which cases run."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mmvoxel import ops
+
+from . import contenders, measure
+from .contenders import OURS, TORCH
+from .workloads import WORKLOADS, Workload, variants
+
+
+@dataclass
+class Row:
+    op: str
+    workload: str
+    cloud: str
+    threads: int
+    milliseconds: dict[str, float]
+    megabytes: dict[str, float | None]
+    differing: list[str]  # the peers whose result is not ours
+
+    @property
+    def fastest_peer(self) -> str | None:
+        peers = {name: time for name, time in self.milliseconds.items() if name != OURS}
+        return min(peers, key=peers.__getitem__, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        peer = self.fastest_peer
+        return self.milliseconds[peer] / self.milliseconds[OURS] if peer else None
+
+
+@dataclass
+class Suite:
+    device: torch.device
+    ops: Sequence[str]
+    workloads: Sequence[str]
+    simulated: bool
+    seconds: float
+    quick: bool  # only a lone cloud, on all threads
+
+    def run(self) -> Iterator[Row]:
+        threads = torch.get_num_threads()
+        try:
+            with torch.no_grad(), warnings.catch_warnings():
+                warnings.simplefilter("ignore", ops.MaxVoxelsWarning)
+                for op in self.ops:
+                    for work in map(WORKLOADS.__getitem__, self.workloads):
+                        for case in self._cases(op, work, threads):
+                            yield self._measure(op, work, *case, weigh=case[2] == threads)
+        finally:
+            torch.set_num_threads(threads)
+
+    def _cases(self, op: str, work: Workload, threads: int) -> list[tuple[str, list[Tensor], int]]:
+        if op == "encoder" and work.name != "maptr":
+            return []
+        points = work.recording.simulate() if self.simulated else work.recording.load()
+        cases = [("as is", [points], threads)]
+        if self.quick:
+            return cases
+        if threads > 1 and self.device.type == "cpu":
+            cases.append(("as is", [points], 1))
+        if op != "encoder":
+            cases.append(("batch of 8", [points.clone() for _ in range(8)], threads))
+        if op != "encoder" and work.name == "maptr":
+            cases += [(*variant, threads) for variant in variants(points, work.grid).items()]
+        return cases
+
+    def _measure(
+        self, op: str, work: Workload, cloud: str, clouds: list[Tensor], threads: int, weigh: bool
+    ) -> Row:
+        makers = contenders.OPS[op](work, [each.to(self.device) for each in clouds])
+        calls = {name: make() for name, make in makers.items()}
+        torch.set_num_threads(1 if op == "encoder" else threads)  # spconv's CPU scatter races
+        ours, exactly = calls[OURS](), op in ("hard", "dynamic")
+        differing = [name for name, call in calls.items() if not measure.agree(ours, call(), exactly)]
+        # With every point in one voxel, torch's own float32 sum drifts.
+        if OURS in differing or (TORCH in differing and (exactly or cloud != "one voxel")):
+            raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
+        del ours
+        torch.set_num_threads(threads)
+        milliseconds = measure.median_milliseconds(calls, self.device, self.seconds)
+        row = Row(op, work.name, cloud, threads, milliseconds, {}, differing)
+        for name in filter(None, (OURS, row.fastest_peer)) if weigh else ():
+            row.megabytes[name] = measure.working_megabytes(makers[name], self.device)
+        return row

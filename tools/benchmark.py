@@ -1,0 +1,45 @@
+"""Checks mmvoxel's results, then times it in turn with every peer that is installed.
+
+Real clouds are read from the folder that MMVOXEL_DATA names; without them, points are simulated.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from benchmarks import contenders, report, suite, workloads
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    ops, names = list(contenders.OPS), list(workloads.WORKLOADS)
+    parser.add_argument("--ops", nargs="+", choices=ops, default=ops)
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--seconds", type=float, default=0.4, help="for each contender in a case")
+    parser.add_argument("--quick", action="store_true", help="only a lone cloud, on all threads")
+    parser.add_argument("--simulated", action="store_true", help="even if there is real data")
+    parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the chart here")
+    args = parser.parse_args()
+
+    has_data = all(workloads.WORKLOADS[name].recording.is_present for name in args.workloads)
+    simulated = args.simulated or not has_data
+    cases = suite.Suite(
+        torch.device(args.device), args.ops, args.workloads, simulated, args.seconds, args.quick
+    )
+    print(report.describe(cases), report.table_head(), sep="\n\n")
+    rows = []
+    for row in cases.run():
+        rows.append(row)
+        print(report.table_line(row), flush=True)
+    if any(row.differing for row in rows):
+        print("\n* This peer's result differs from the exact one.")
+    if args.chart and rows:
+        report.draw_chart(rows, report.describe(cases), args.chart)
+
+
+if __name__ == "__main__":
+    main()
