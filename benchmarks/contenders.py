@@ -46,7 +46,7 @@ def _mmcv(work: Workload, max_num_points: int) -> Any:
 
 def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
     size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
-    caps = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
+    caps: dict[str, Any] = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
     spconv = _find("PointToVoxel", "spconv.pytorch.utils")
     numba = _find("VoxelGenerator", "mmdet3d.core.voxel", "mmdet3d.models.task_modules.voxel")
 
@@ -155,4 +155,10 @@ def encoder(work: Workload, clouds: list[Tensor]) -> Contenders:
     return {name: contender(module) for name, module in encoders.items()}
 
 
-OPS = {"hard": hard, "mean": mean, "dynamic": dynamic, "scatter": scatter, "encoder": encoder}
+OPS: dict[str, Callable[..., Contenders]] = {
+    "hard": hard,
+    "mean": mean,
+    "dynamic": dynamic,
+    "scatter": scatter,
+    "encoder": encoder,
+}

@@ -56,6 +56,8 @@ def scatter_mean(feats: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
     distinct, rows, counts = torch.unique(keys, return_inverse=True, return_counts=True)
     means = feats.new_zeros(len(distinct), feats.shape[1]).index_add_(0, rows, feats)
     means /= counts[:, None]
-    members = torch.empty_like(counts).scatter_(0, rows, torch.arange(len(rows), device=rows.device))
+    members = torch.empty_like(counts).scatter_(
+        0, rows, torch.arange(len(rows), device=rows.device)
+    )
     first = int(distinct[0] < 0)
     return means[first:], coors[members[first:]]

@@ -29,7 +29,7 @@ class Row:
     @property
     def fastest_peer(self) -> str | None:
         peers = {name: time for name, time in self.milliseconds.items() if name != OURS}
-        return min(peers, key=peers.__getitem__, default=None)
+        return min(peers, key=peers.__getitem__) if peers else None
 
     @property
     def speedup(self) -> float | None:
@@ -80,7 +80,9 @@ class Suite:
         calls = {name: make() for name, make in makers.items()}
         torch.set_num_threads(1 if op == "encoder" else threads)  # spconv's CPU scatter races
         ours, exactly = calls[OURS](), op in ("hard", "dynamic")
-        differing = [name for name, call in calls.items() if not measure.agree(ours, call(), exactly)]
+        differing = [
+            name for name, call in calls.items() if not measure.agree(ours, call(), exactly)
+        ]
         # With every point in one voxel, torch's own float32 sum drifts.
         if OURS in differing or (TORCH in differing and (exactly or cloud != "one voxel")):
             raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")

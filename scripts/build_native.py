@@ -62,7 +62,9 @@ def find_nvcc() -> str | None:
         return None
     home = os.environ.get("CUDA_HOME")
     candidates = [f"{home}/bin/nvcc"] if home else []
-    nvcc = next(filter(None, map(shutil.which, [*candidates, "nvcc", "/usr/local/cuda/bin/nvcc"])), None)
+    nvcc = next(
+        filter(None, map(shutil.which, [*candidates, "nvcc", "/usr/local/cuda/bin/nvcc"])), None
+    )
     if wanted == "1" and not nvcc:
         raise BuildError("MMVOXEL_CUDA=1, but nvcc was not found; set CUDA_HOME")
     return nvcc
@@ -161,7 +163,11 @@ def cudart_flags(nvcc: str) -> list[str]:
     folders = re.findall(r'"-L([^"]+)"', plan.stderr)
     # Toolkits from PyPI and conda have lib/ where nvcc looks for lib64/.
     folders += [f"{top}/lib" for top in re.findall(r"TOP=(.+)", plan.stderr)]
-    return [f"-L{folder}" for folder in dict.fromkeys(folders)] + ["-lcudart_static", "-ldl", "-lrt"]
+    return [f"-L{folder}" for folder in dict.fromkeys(folders)] + [
+        "-lcudart_static",
+        "-ldl",
+        "-lrt",
+    ]
 
 
 def build(output: Path = IN_PLACE) -> None:

@@ -5,7 +5,7 @@ import importlib
 import math
 from pathlib import Path
 
-from mmvoxel.cli.common import positive, run_command
+from mmvoxel.cli.common import add_reader_options, positive, run_command
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,9 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     custom = source("custom", "your own point files and polylines", "see docs/own-data.md")
     custom.add_argument("--classes", nargs="+", help="in label order (default: all, sorted)")
     custom.add_argument("--val-share", type=float, default=0.2, help="of the frames (default: 0.2)")
-    custom.add_argument("--load-dim", type=positive, help="the columns of a .bin file")
-    custom.add_argument("--dtype", choices=("float16", "float32", "float64"), help="of a .bin file")
-    custom.add_argument("--columns", nargs="+", help="the names of x, y, z and intensity")
+    add_reader_options(custom)
 
     simulated = source("simulated", "simulated streets and lidar")
     simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")

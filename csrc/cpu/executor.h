@@ -51,11 +51,13 @@ class Executor {
 
   template <class Term>
   void scan(int64_t count, const Term& term, uint64_t* sums, void*) {
-    run([&](int64_t from, int64_t to) {
-      const Term local = term;
-      uint64_t total = sums[0] = 0;
-      for (int64_t i = from; i < to; ++i) sums[i + 1] = total += local(i);
-    }, 0, count);
+    run(
+        [&](int64_t from, int64_t to) {
+          const Term local = term;
+          uint64_t total = sums[0] = 0;
+          for (int64_t i = from; i < to; ++i) sums[i + 1] = total += local(i);
+        },
+        0, count);
   }
 
   void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch);

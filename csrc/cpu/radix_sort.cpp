@@ -11,9 +11,7 @@ constexpr int kMostDigitBits = 10;
 constexpr int64_t kMostParts = 16;
 constexpr int64_t kLeastPartSize = 16384;
 
-int64_t most_parts(int64_t count) {
-  return std::min(kMostParts, count / kLeastPartSize + 1);
-}
+int64_t most_parts(int64_t count) { return std::min(kMostParts, count / kLeastPartSize + 1); }
 
 }  // namespace
 

@@ -32,7 +32,8 @@ struct RowRange {
       rank(members);
       visit(members);
     }
-    for (uint32_t row = from; row < to; ++row) counts[row] = lesser<uint32_t>(counts[row], max_points);
+    for (uint32_t row = from; row < to; ++row)
+      counts[row] = lesser<uint32_t>(counts[row], max_points);
   }
 
  private:

@@ -6,7 +6,8 @@
 namespace mmvoxel {
 namespace cpu {
 
-// Calls move(i, source(i), target(i)) for each member, with its source and target already on their way from memory.
+// Calls move(i, source(i), target(i)) for each member, with its source and target already on their
+// way from memory.
 template <class Source, class Target, class Move>
 void move_members(const Members& members, Source source, Target target, Move move) {
   constexpr uint32_t kAhead = 32;
@@ -32,7 +33,8 @@ void write_member_points(const RowRange& range, int64_t channels, T* voxels, con
   with_width(channels, [&](auto width) {
     range.stream([&](const Members& members) {
       move_members(
-          members, [=, &members](uint32_t i) { return points + int64_t(members.points[i]) * width; },
+          members,
+          [=, &members](uint32_t i) { return points + int64_t(members.points[i]) * width; },
           [=, &members](uint32_t i) {
             return voxels + (members.rows[i] * max_points + members.ranks[i]) * width;
           },

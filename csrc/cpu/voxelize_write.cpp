@@ -52,8 +52,9 @@ void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output, bool av
     range.stream(note_slots);
   }
   const int columns = int(args.clouds->coor_columns);
-  (plan.wide_keys ? write_coors<uint64_t> : write_coors<uint32_t>)(
-      plan.grid, range, int32_t(rows.sample), columns, args.coors + first_row * columns);
+  (plan.wide_keys ? write_coors<uint64_t>
+                  : write_coors<uint32_t>)(plan.grid, range, int32_t(rows.sample), columns,
+                                           args.coors + first_row * columns);
 }
 
 template <class T>

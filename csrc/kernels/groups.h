@@ -128,7 +128,8 @@ struct WriteGroupCoors {
   int32_t* counts;  // optional
 
   MMV_HD void operator()(int64_t row) const {
-    prefetch(input.row(segments.members[segments.begin[lesser<int64_t>(row + 32, segments.rows - 1)]]));
+    prefetch(
+        input.row(segments.members[segments.begin[lesser<int64_t>(row + 32, segments.rows - 1)]]));
     const int32_t* coors = input.row(segments.members[segments.begin[row]]);
     for (int column = 0; column < input.columns; ++column) {
       row_coors[row * input.columns + column] = coors[column];
@@ -181,8 +182,9 @@ struct Groups {
     constexpr int kPointsPerCall = Executor::kLanes > 1 ? 128 : 16;
     uint32_t extents[kMostCoorColumns];
     executor.fill(complements, 0xff, sizeof extents);
-    executor.for_each(divide_up(points, kPointsPerCall),
-                      FindExtents<Columns, kPointsPerCall>{input.coors, columns, points, complements});
+    executor.for_each(
+        divide_up(points, kPointsPerCall),
+        FindExtents<Columns, kPointsPerCall>{input.coors, columns, points, complements});
     executor.read(extents, complements, sizeof extents);
     for (uint32_t& extent : extents) extent = ~extent + 1;
     for (int unsorted = input.columns; unsorted > 0;) {

@@ -34,7 +34,8 @@ struct MarkSegments {
     const uint32_t row = member_rows[position];
     if (row >= rows) return;
     store_if(position == 0 || member_rows[position - 1] != row, begin + row, position);
-    store_if(position + 1 == positions || member_rows[position + 1] != row, end + row, position + 1);
+    store_if(position + 1 == positions || member_rows[position + 1] != row, end + row,
+             position + 1);
   }
 };
 

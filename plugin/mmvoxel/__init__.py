@@ -1,7 +1,10 @@
 """Fast, exact lidar voxelization for MMCV and MMDetection3D."""
 
-from . import ops
+from . import ops, voxel_layer
+from .data.formats import PointLayoutWarning, read_points
+from .hosts.swap import replace_ops
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
+from .layers.axis_order import swap_axis_order
 from .ops import VoxelGrid
 
 __version__ = "0.1.0"
@@ -10,8 +13,13 @@ __all__ = [
     "DynamicScatter",
     "LidarBranch",
     "MeanVoxelEncoder",
+    "PointLayoutWarning",
     "SparseEncoder",
     "VoxelGrid",
     "Voxelization",
     "ops",
+    "read_points",
+    "replace_ops",
+    "swap_axis_order",
+    "voxel_layer",
 ]

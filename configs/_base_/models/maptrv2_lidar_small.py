@@ -15,7 +15,14 @@ model = dict(
     bev_resolution=1.0,
     neck=dict(channels=(48, 64, 96), convs=2),
     head=dict(
-        instances=20, extra_instances=0, points=10, width=64, layers=3, heads=4, hidden=128, dropout=0
+        instances=20,
+        extra_instances=0,
+        points=10,
+        width=64,
+        layers=3,
+        heads=4,
+        hidden=128,
+        dropout=0,
     ),
     loss=dict(mask=10.0, mask_per_class=True, mask_thickness=1),
 )

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
-from typing import Callable
+from typing import Any, Callable, Iterator
+
+from ..data.index import READER_OPTIONS
+
+EXTRA_PACKAGES = ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely", "tqdm")
 
 
-def run_command(command: Callable[[], int | None]) -> None:
-    """Exits with the command's status. A fault in the user's input becomes one line."""
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """A fault in the user's input ends the process with one line."""
     try:
-        sys.exit(command())
+        yield
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("MMVOXEL_TRACEBACK"):
             raise
@@ -19,9 +25,14 @@ def run_command(command: Callable[[], int | None]) -> None:
         message = str(error).strip()
         if "DataLoader worker process" in message:
             message = message.splitlines()[-1].partition(": ")[2]
-        if isinstance(error, ModuleNotFoundError):
-            message += "; the map tools need the `maps` extra: pip install '.[maps]'"
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(EXTRA_PACKAGES):
+            message += "; install mmvoxel with its `maps` extra: pip install '.[maps]'"
         sys.exit(f"error: {message}")
+
+
+def run_command(command: Callable[[], int | None]) -> None:
+    with plain_errors():
+        sys.exit(command())
 
 
 def positive(text: str) -> int:
@@ -30,8 +41,20 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_config_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data-root", metavar="DIR", help="the folder of the dataset's index")
+def add_reader_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--load-dim", type=positive, help="the columns of a .bin file")
+    parser.add_argument("--dtype", choices=("float16", "float32", "float64"), help="of a .bin file")
+    parser.add_argument("--columns", nargs="+", help="x, y, z and intensity, by name or position")
+
+
+def reader_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, for `read_points`."""
+    return {name: getattr(args, name) for name in READER_OPTIONS if getattr(args, name)}
+
+
+def add_config_options(parser: argparse.ArgumentParser, data_root: bool = True) -> None:
+    if data_root:
+        parser.add_argument("--data-root", metavar="DIR", help="the dataset's folder")
     parser.add_argument(
         "--cfg-options",
         "--options",

@@ -29,11 +29,11 @@ class Augmentation:
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """A random 4 x 4 transform."""
         signs = np.where(rng.random(2) < (self.flip_x, self.flip_y), -1, 1)
-        angle = rng.uniform(*sorted(self.rotate))
+        angle = rng.uniform(min(self.rotate), max(self.rotate))
         cos, sin = np.cos(angle), np.sin(angle)
         matrix = np.eye(4)
         matrix[:2, :2] = np.array([[cos, -sin], [sin, cos]]) * signs
-        matrix[:3, :3] *= rng.uniform(*sorted(self.scale))
+        matrix[:3, :3] *= rng.uniform(min(self.scale), max(self.scale))
         return matrix
 
 
@@ -43,9 +43,7 @@ def move_polylines(polylines: Polylines, matrix: np.ndarray, directed: Sequence[
     moved = []
     for line, label in zip(polylines.lines, polylines.labels):
         new_line = transform(line, matrix)
-        if is_closed(line):
-            new_line[-1] = new_line[0]
-            if mirrors and label not in directed:
-                new_line = new_line[::-1].copy()
+        if mirrors and is_closed(line) and label not in directed:
+            new_line = new_line[::-1].copy()
         moved.append(new_line)
     return Polylines(moved, polylines.labels)

@@ -14,28 +14,16 @@ from ..ops import EmptySampleWarning
 from ..ops._checks import as_cap
 from ..ops._warnings import describe_empty_cloud
 from .augment import Augmentation, move_polylines
-from .formats import read_points
-from .index import Index, Sample, Sweep
-from .polylines import DIRECTED_CLASSES, MAPTR_CLASSES, RANGE_SLACK, Polylines, clip_all
-
-POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
-
-
-def as_features(points: np.ndarray, intensity_scale: float) -> np.ndarray:
-    """(N, 5) float32 in POINT_COLUMNS, with no time lag yet, and without non-finite rows."""
-    features = np.zeros((len(points), len(POINT_COLUMNS)), dtype=np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        features[:, : min(4, points.shape[1])] = points[:, :4]
-        features[:, 3] *= intensity_scale
-    finite = np.isfinite(features)
-    return features if finite.all() else features[finite.all(1)]
-
-
-def _move(points: np.ndarray, matrix: np.ndarray) -> None:
-    # By columns, because numpy's BLAS would start threads that fight with torch's.
-    x, y, z = points[:, :3].T.copy()
-    for axis, (a, b, c, offset) in enumerate(matrix[:3].astype(np.float32)):
-        points[:, axis] = a * x + b * y + c * z + offset
+from .index import Index, Sample
+from .polylines import (
+    DIRECTED_CLASSES,
+    MAPTR_CLASSES,
+    RANGE_SLACK,
+    Polylines,
+    clip_all,
+    label_lines,
+)
+from .sweeps import SweepReader, move_points
 
 
 def _within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> np.ndarray:
@@ -80,8 +68,10 @@ class MapDataset(Dataset):
         self.index = Index(Path(data_root, ann_file))
         self.point_cloud_range = [float(edge) for edge in point_cloud_range]
         self.classes = list(classes)
-        self.sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
-        self.remove_close, self.intensity_scale = remove_close, intensity_scale
+        sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
+        self.reader = SweepReader(
+            self.index.root, self.index.reader, sweeps, remove_close, intensity_scale
+        )
         self.augmentation = Augmentation(**augment) if augment else None
         self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
         self.repeat = as_cap("repeat", repeat, optional=False)
@@ -97,7 +87,10 @@ class MapDataset(Dataset):
                 f"{path} has no class {unknown[0]!r}; set map_classes to some of "
                 f"{self.index.classes}"
             )
-        if covered and np.subtract(covered[:2] + box[3:5], box[:2] + covered[2:]).max() > RANGE_SLACK:
+        if (
+            covered
+            and np.subtract(covered[:2] + box[3:5], box[:2] + covered[2:]).max() > RANGE_SLACK
+        ):
             raise ValueError(
                 f"point_cloud_range {box} reaches past the polylines of {path}, which cover x "
                 f"{covered[0]:g} to {covered[2]:g} and y {covered[1]:g} to {covered[3]:g}; shrink "
@@ -110,36 +103,16 @@ class MapDataset(Dataset):
     def sample(self, item: int) -> Sample:
         return self.index[self.positions[range(len(self))[item] % len(self.positions)]]
 
-    def path_of(self, sweep: Sweep) -> Path:
-        return self.index.root / sweep.points
-
-    def _read(self, sweep: Sweep) -> np.ndarray:
-        points = read_points(self.path_of(sweep), **self.index.reader)
-        return as_features(points, self.intensity_scale)
-
     def points_of(self, sample: Sample) -> np.ndarray:
-        clouds = [self._read(sample.frame)]
-        for sweep in sample.sweeps[: self.sweeps]:
-            points = self._read(sweep)
-            if self.remove_close:
-                points = points[(np.abs(points[:, :2]) >= self.remove_close).any(1)]
-            _move(points, np.linalg.inv(sample.frame.pose) @ sweep.pose)
-            points[:, 4] = (sample.frame.timestamp - sweep.timestamp) * 1e-9
-            clouds.append(points)
-        return np.concatenate(clouds) if len(clouds) > 1 else clouds[0]
-
-    def polylines_of(self, sample: Sample) -> Polylines:
-        by_label = [sample.polylines.get(name, ()) for name in self.classes]
-        labels = np.repeat(np.arange(len(by_label)), [len(lines) for lines in by_label])
-        return Polylines([line for lines in by_label for line in lines], labels)
+        return self.reader.merge(sample, self.reader.read(sample.frame))
 
     def __getitem__(self, item: int) -> dict[str, Any]:
         sample, box = self.sample(item), self.point_cloud_range
-        points, polylines = self.points_of(sample), self.polylines_of(sample)
+        points, polylines = self.points_of(sample), label_lines(sample.polylines, self.classes)
         if not _within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
             warnings.warn(
-                f"{self.path_of(sample.frame)} has no point in range: {description}.",
+                f"{self.reader.path_of(sample.frame)} has no point in range: {description}.",
                 EmptySampleWarning,
                 stacklevel=1,
             )
@@ -160,7 +133,7 @@ class MapDataset(Dataset):
         covered = self.index.map_range
         if covered:  # or a turn would bring in road that has no polylines
             points = points.compress(_within(points, covered[:2], covered[2:]), axis=0)
-        _move(points, matrix)
+        move_points(points, matrix)
         directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
         return points, move_polylines(polylines, matrix, directed)
 

@@ -14,7 +14,9 @@ MOST_FILE_BYTES = 8 << 30
 def check_file(path: Path) -> int:
     """Returns the file's size."""
     if not path.is_file():
-        raise FileNotFoundError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
+        raise FileNotFoundError(
+            f"{path} is a folder" if path.is_dir() else f"there is no file {path}"
+        )
     size = path.stat().st_size
     if size > MOST_FILE_BYTES:
         raise ValueError(f"{path} has {size:,} bytes, but the limit is 8 GiB; split it")

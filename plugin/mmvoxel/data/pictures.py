@@ -41,7 +41,9 @@ def _draw_points(axes: Any, points: np.ndarray) -> None:
         shade = points[:, 3 if has_intensity else 2]
         low, high = np.percentile(shade, [1, 99])
         darkness = 0.25 + 0.75 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
-        axes.scatter(*points[:, :2].T, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0)
+        axes.scatter(
+            *points[:, :2].T, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0
+        )
 
 
 def _draw_lines(axes: Any, polylines: Polylines, least_score: float, style: dict[str, Any]) -> None:
@@ -65,11 +67,14 @@ def draw_scene(
     figure = Figure(figsize=(9, 9))
     axes = figure.add_subplot(aspect="equal", xlabel="x (m)", ylabel="y (m)", title=_plain(title))
     _draw_points(axes, points)
-    legend = [
+    legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
         for label, name in enumerate(classes)
     ]
-    for polylines, name, style in ((truth, "true", TRUTH_STYLE), (predicted, "predicted", PREDICTED_STYLE)):
+    for polylines, name, style in (
+        (truth, "true", TRUTH_STYLE),
+        (predicted, "predicted", PREDICTED_STYLE),
+    ):
         if polylines is not None:
             _draw_lines(axes, polylines, least_score, style)
             legend.append((Line2D([], [], color="black", **style), name))

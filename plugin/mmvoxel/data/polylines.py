@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -19,6 +19,12 @@ class Polylines(NamedTuple):
     lines: Sequence[np.ndarray]  # each (vertices, 2 or 3), in metres
     labels: np.ndarray  # (lines,) indices into the class list
     scores: np.ndarray | None = None  # for predictions
+
+
+def label_lines(by_class: Mapping[str, Sequence[np.ndarray]], classes: Sequence[str]) -> Polylines:
+    by_label = [by_class.get(name, ()) for name in classes]
+    labels = np.repeat(np.arange(len(by_label)), [len(lines) for lines in by_label])
+    return Polylines([line for lines in by_label for line in lines], labels)
 
 
 def is_closed(line: np.ndarray) -> bool:
@@ -48,7 +54,8 @@ def resample(lines: Sequence[np.ndarray], count: int) -> np.ndarray:
 def transform(points: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """Applies a 4 x 4 pose to (N, 3) points, or its planar part to (N, 2)."""
     dims = points.shape[1]
-    return points @ pose[:dims, :dims].T + pose[:dims, 3]
+    # Not a matrix product, whose rounding may differ between rows and so open a ring.
+    return (points[:, None] * pose[:dims, :dims]).sum(2) + pose[:dims, 3]
 
 
 def clip(line: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import random
+import warnings
 from dataclasses import dataclass
 from typing import Any, Sequence
 
@@ -11,10 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.inspection import spread_positions
 from ..maps import distributed
 from ..maps.checkpoints import latest_checkpoint, read_checkpoint
 from . import has_mmcv1, is_installed
-from .config import build_dataset
+from .subjects import map_subject
+
+CHECKED_SAMPLES = 8
 
 
 @dataclass
@@ -64,6 +68,32 @@ def _host_of(config: Any) -> str:
     return "mmcv1"
 
 
+def check_before_training(config: Any) -> None:
+    """Stops if none of a few samples has a point in range, and warns of their other faults."""
+    subject = map_subject(config, "train")
+    findings = [
+        subject.inspect(at) for at in spread_positions(len(subject.samples), CHECKED_SAMPLES)
+    ]
+    bad = [(each.file, each.problem) for each in findings if each.problem]
+    unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
+    advice = "For every sample, run: mmvoxel inspect CONFIG"
+    if unreadable:
+        raise ValueError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
+    if not any(each.in_range for each in findings):
+        # An empty frame does not tell why the others miss the range.
+        file, problem = min(
+            bad, key=lambda each: each[1].kind == "empty", default=(subject.name, None)
+        )
+        raise ValueError(
+            f"none of the {len(findings)} samples checked has a point in range. {file}: "
+            f"{problem.message if problem else ''} {advice}"
+        )
+    # The dataset itself warns of each empty frame.
+    faults = [(file, problem) for file, problem in bad if problem.kind not in ("empty", "range")]
+    if faults and distributed.rank() == 0:
+        warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)
+
+
 def train(config: Any, run: Run) -> None:
     host = _host_of(config)
     if run.resume is None:
@@ -76,9 +106,5 @@ def train(config: Any, run: Run) -> None:
         run.seed = read_checkpoint(run.resume).get("meta", {}).get("seed", run.seed)
     if run.seed is None:
         run.seed = config.get("randomness", config).get("seed") or 0
-    if distributed.rank() == 0:
-        check_before_training(build_dataset(config, "train"), config)
+    check_before_training(config)
     importlib.import_module(f".{host}.runner", __package__).train(config, run)
-
-
-def check_before_training(*args): pass

@@ -31,5 +31,6 @@ def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> 
             return module
     raise ValueError(
         f"type is {config['type']!r}, which is neither {own.__name__} nor in a host's registry. "
-        "For a host's class, import mmvoxel.registry and add its scope, as in 'mmdet3d.SparseEncoder'."
+        "For a host's class, import mmvoxel.registry and add its scope, as in "
+        "'mmdet3d.SparseEncoder'."
     )

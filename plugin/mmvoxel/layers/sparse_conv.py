@@ -33,8 +33,8 @@ class SparseTensor:
     def dense(self) -> Tensor:
         """(batch_size, C, *shape)."""
         volume = self.features.new_zeros(self.batch_size, self.features.shape[1], *self.shape)
-        sample, *cell = self.sites.long().unbind(1)
-        volume[(sample, slice(None), *cell)] = self.features
+        sample, first, second, third = self.sites.long().unbind(1)
+        volume[sample, :, first, second, third] = self.features
         return volume
 
 
@@ -50,7 +50,7 @@ def as_triple(name: str, value: int | Sequence[int], least: int) -> tuple[int, .
 class SparseConv3d(nn.Module):
     """A convolution without bias, with an output wherever its window covers an input.
 
-    The weight is (k, k, k, in, out), as in mmcv and spconv 1. spconv 2's (out, k, k, k, in) loads too.
+    The weight is (k, k, k, in, out), as in mmcv. spconv 2's (out, k, k, k, in) loads too.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class SparseConv3d(nn.Module):
         features = convolve(x.features, self.weight.flatten(0, 2), neighbours)
         return SparseTensor(features, sites, self.output_shape(x.shape), x.batch_size)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
         saved = state_dict.get(prefix + "weight")
@@ -101,10 +101,14 @@ class SparseConv3d(nn.Module):
 class SubMConv3d(SparseConv3d):
     """A submanifold convolution: its outputs are at its input's sites."""
 
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: int | Sequence[int] = 3) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: int | Sequence[int] = 3
+    ) -> None:
         kernel = as_triple("kernel_size", kernel_size, 1)
         if not all(size % 2 for size in kernel):
-            raise ValueError(f"kernel_size is {kernel_size!r}, but a submanifold kernel must be odd")
+            raise ValueError(
+                f"kernel_size is {kernel_size!r}, but a submanifold kernel must be odd"
+            )
         super().__init__(in_channels, out_channels, kernel, padding=[size // 2 for size in kernel])
 
     def forward(self, x: SparseTensor) -> SparseTensor:

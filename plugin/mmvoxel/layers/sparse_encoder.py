@@ -43,7 +43,12 @@ class SparseEncoder(nn.Module):
         norm_cfg: Mapping[str, Any] = DEFAULT_NORM,
         base_channels: int = 16,
         output_channels: int = 128,
-        encoder_channels: Sequence[Sequence[int]] = ((16,), (32, 32, 32), (64, 64, 64), (64, 64, 64)),
+        encoder_channels: Sequence[Sequence[int]] = (
+            (16,),
+            (32, 32, 32),
+            (64, 64, 64),
+            (64, 64, 64),
+        ),
         encoder_paddings: Sequence[Sequence[Any]] = ((1,), (1, 1, 1), (1, 1, 1), ((0, 1, 1), 1, 1)),
         block_type: str = "conv_module",
         return_middle_feats: bool = False,
@@ -116,13 +121,15 @@ class SparseEncoder(nn.Module):
                 f"the voxels have {features.shape[1]} features, but in_channels is "
                 f"{self.in_channels}; make it match the columns that the points are loaded with"
             )
-        device = self.conv_input[0].weight.device
+        device = next(self.parameters()).device
         if features.device != device:
             raise ValueError(f"the voxels are on {features.device}, but the encoder is on {device}")
         if coors.is_floating_point():  # mmdet3d takes these too
             coors = coors.int()
         sites = as_coors(coors, (len(features), 4), features).contiguous()
-        outside = ((sites < 0) | (sites >= sites.new_tensor([batch_size, *self.sparse_shape]))).any(1)
+        outside = ((sites < 0) | (sites >= sites.new_tensor([batch_size, *self.sparse_shape]))).any(
+            1
+        )
         if outside.any():
             raise ValueError(
                 f"coors holds {tuple(sites[outside][0].tolist())}, which is outside a batch of "
@@ -147,8 +154,10 @@ def _make_stages(
     residual: bool,
     norm_cfg: Mapping[str, Any],
 ) -> nn.Sequential:
-    if not channels or len(paddings) < len(channels) or not all(
-        0 < len(widths) <= len(pads) for widths, pads in zip(channels, paddings)
+    if (
+        not channels
+        or len(paddings) < len(channels)
+        or not all(0 < len(widths) <= len(pads) for widths, pads in zip(channels, paddings))
     ):
         raise ValueError(
             f"encoder_paddings is {paddings!r}, but it needs an entry for each block of "

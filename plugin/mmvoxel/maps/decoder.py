@@ -23,7 +23,9 @@ class SelfAttention(nn.Module):
     def forward(self, content: Tensor, position: Tensor, groups: Sequence[int]) -> Tensor:
         """The axis is cut into groups of these sizes, which do not see each other."""
         projected = (*self.query_key(content + position).chunk(2, dim=-1), self.value(content))
-        by_head = [x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected]
+        by_head = [
+            x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected
+        ]
         by_group = zip(*(x.split(list(groups), dim=2) for x in by_head))
         attended = torch.cat([self._attend(*group) for group in by_group], dim=2)
         return self.output(attended.transpose(1, 2).reshape(content.shape))
@@ -61,7 +63,9 @@ class DeformableAttention(nn.Module):
         batch, width, rows, columns = bev.shape
         flat = queries.flatten(1, 2)
         offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
-        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / offsets.new_tensor([columns, rows])
+        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / offsets.new_tensor(
+            [columns, rows]
+        )
         sampled = F.grid_sample(
             self.value(bev).float().reshape(batch * self.heads, -1, rows, columns),
             (2 * spots - 1).permute(0, 2, 3, 1, 4).flatten(0, 1),

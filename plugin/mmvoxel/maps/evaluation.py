@@ -20,10 +20,14 @@ class SampleResult(NamedTuple):
     truth: Polylines
 
 
-def predict_samples(model: MapTRv2Lidar, samples: Sequence[Mapping[str, Any]]) -> list[SampleResult]:
+def predict_samples(
+    model: MapTRv2Lidar, samples: Sequence[Mapping[str, Any]]
+) -> list[SampleResult]:
     """One at a time, so that no result depends on how the samples were batched or shared out."""
     return [
-        SampleResult(each["position"], each["token"], *model.predict([each["points"]]), each["polylines"])
+        SampleResult(
+            each["position"], each["token"], model.predict([each["points"]])[0], each["polylines"]
+        )
         for each in samples
     ]
 

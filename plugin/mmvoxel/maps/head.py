@@ -75,12 +75,15 @@ class MapHead(nn.Module):
         self.layers = nn.ModuleList(
             DecoderLayer(width, heads, hidden, samples, dropout) for _ in range(layers)
         )
-        self.classify = nn.ModuleList(_mlp(width, width, num_classes) for _ in range(layers))
-        self.refine = nn.ModuleList(_mlp(width, width, dims) for _ in range(layers))
-        for classify, refine in zip(self.classify, self.refine):
-            nn.init.constant_(classify[-1].bias, math.log(CLASS_PRIOR / (1 - CLASS_PRIOR)))
-            nn.init.zeros_(refine[-1].weight)
-            nn.init.zeros_(refine[-1].bias)
+        prior = math.log(CLASS_PRIOR / (1 - CLASS_PRIOR))
+        self.classify, self.refine = nn.ModuleList(), nn.ModuleList()
+        for _ in range(layers):
+            classify, refine = _mlp(width, width, num_classes), _mlp(width, width, dims)
+            nn.init.constant_(classify.get_parameter("2.bias"), prior)
+            for parameter in refine[-1].parameters():
+                nn.init.zeros_(parameter)
+            self.classify.append(classify)
+            self.refine.append(refine)
 
     def forward(self, bev: Tensor) -> HeadOutputs:
         groups = [self.instances]

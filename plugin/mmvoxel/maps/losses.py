@@ -86,10 +86,10 @@ def group_losses(
     is_right = torch.zeros_like(outputs.logits, dtype=torch.bool)
     is_right[(*matches.queries, matches.labels)] = True
     points = outputs.points[matches.queries]
-    edges = [(line[:, 1:] - line[:, :-1]) * extent for line in (points, matches.points)]
+    ours, true = ((line[:, 1:] - line[:, :-1]) * extent for line in (points, matches.points))
     sums = {
         "loss_cls": config.classes * torch.where(is_right, *focal_terms(outputs.logits)).sum(),
         "loss_pts": config.points * (points - matches.points).abs().sum(),
-        "loss_dir": config.directions * (1 - F.cosine_similarity(*edges, dim=2, eps=1e-4)).sum(),
+        "loss_dir": config.directions * (1 - F.cosine_similarity(ours, true, 2, 1e-4)).sum(),
     }
     return {name: total / a_layer for name, total in sums.items()}

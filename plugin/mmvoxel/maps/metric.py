@@ -37,7 +37,9 @@ class MapScores(NamedTuple):
     def table(self) -> str:
         rows = [["class", "truths", "predicted", *(f"AP@{t}" for t in THRESHOLDS), "AP"]]
         for name, ap, truths, predicted in zip(*self):
-            rows.append([name, str(truths), str(predicted), *(f"{x:.4f}" for x in [*ap, ap.mean()])])
+            rows.append(
+                [name, str(truths), str(predicted), *(f"{x:.4f}" for x in [*ap, ap.mean()])]
+            )
         width = max(len(row[0]) for row in rows)
         lines = [row[0].ljust(width) + "".join(cell.rjust(11) for cell in row[1:]) for row in rows]
         return "\n".join([*lines, f"mAP: {self.mean_ap:.4f}"])
@@ -52,7 +54,8 @@ def _bands_meet(a: np.ndarray, b: np.ndarray, squared: np.ndarray) -> bool:
     if (squared[1:-1].min(1)[beside] < (0.75 * BAND_HALF_WIDTH) ** 2).any():
         return True
     first, second = (
-        LineString(line[:, :2]).buffer(BAND_HALF_WIDTH, cap_style=2, join_style=2) for line in (a, b)
+        LineString(line[:, :2]).buffer(BAND_HALF_WIDTH, cap_style=2, join_style=2)
+        for line in (a, b)
     )
     return first.intersects(second)
 
@@ -68,7 +71,9 @@ def _mean_distance_to_boxes(lines: np.ndarray, others: np.ndarray) -> np.ndarray
 
 def chamfer_distances(predicted: np.ndarray, truths: np.ndarray, limit: float) -> np.ndarray:
     """(predicted, truths) distances between resampled lines. Any above `limit` may read as FAR."""
-    bounds = (_mean_distance_to_boxes(predicted, truths) + _mean_distance_to_boxes(truths, predicted).T) / 2
+    bounds = (
+        _mean_distance_to_boxes(predicted, truths) + _mean_distance_to_boxes(truths, predicted).T
+    ) / 2
     # A line of no length has an empty band.
     has_length = [np.ptp(lines[..., :2], axis=1).any(1) for lines in (predicted, truths)]
     distances = np.full(bounds.shape, FAR)
@@ -117,7 +122,9 @@ def _score_sample(predicted: Polylines, truth: Polylines, dims: int) -> tuple[np
         truths = resample([with_dims(line, dims) for line in truth.lines], SAMPLED_POINTS)
         for label in np.intersect1d(labels, truth.labels):
             ours = labels == label
-            distances = chamfer_distances(lines[ours], truths[truth.labels == label], THRESHOLDS[-1])
+            distances = chamfer_distances(
+                lines[ours], truths[truth.labels == label], THRESHOLDS[-1]
+            )
             hits[ours] = _true_positives(distances, scores[ours])
     return hits, scores, labels
 

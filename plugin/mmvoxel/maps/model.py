@@ -91,7 +91,9 @@ class MapTRv2Lidar(nn.Module):
             losses["loss_mask"] = self._mask_loss(mask_logits, truths)
         return losses
 
-    def _polyline_losses(self, outputs: HeadOutputs, truths: Sequence[Polylines]) -> dict[str, Tensor]:
+    def _polyline_losses(
+        self, outputs: HeadOutputs, truths: Sequence[Polylines]
+    ) -> dict[str, Tensor]:
         head, config = self.head, self.loss_config
         directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
         targets = []

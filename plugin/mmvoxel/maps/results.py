@@ -28,8 +28,12 @@ def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, A
     return vectors
 
 
-def _write(path: Path, top: dict[str, Any], key: str, samples: ByToken, classes: Sequence[str]) -> None:
-    entries = [{"sample_token": token, "vectors": as_vectors(each, classes)} for token, each in samples]
+def _write(
+    path: Path, top: dict[str, Any], key: str, samples: ByToken, classes: Sequence[str]
+) -> None:
+    entries = [
+        {"sample_token": token, "vectors": as_vectors(each, classes)} for token, each in samples
+    ]
     with replacing(path) as partial:
         partial.write_text(json.dumps({**top, key: entries}), encoding="utf-8")
 
@@ -65,7 +69,9 @@ def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polyline
 
 def _read(path: Path, document: Any, key: str, names: dict[int, str]) -> dict[str, Polylines]:
     if not isinstance(document, dict) or not isinstance(document.get(key), list):
-        raise ValueError(f"{path} has no list {key!r}; pass the results first, then the ground truth")
+        raise ValueError(
+            f"{path} has no list {key!r}; pass the results first, then the ground truth"
+        )
     samples = {}
     for number, entry in enumerate(document[key]):
         try:
@@ -100,5 +106,6 @@ def score_files(results: Path, truths: Path, dims: int | None = None) -> MapScor
         names.update(enumerate(MAPTR_CLASSES))
     count = 1 + max([*names, *(each.labels.max(initial=0) for each in everything)])
     classes = [names.get(label, f"class_{label}") for label in range(count)]
-    dims = dims or min((line.shape[1] for each in everything for line in each.lines), default=2)
+    if dims is None:
+        dims = int(min((line.shape[1] for each in everything for line in each.lines), default=2))
     return chamfer_ap([predicted[token] for token in true], list(true.values()), classes, dims)

@@ -94,7 +94,11 @@ def as_clouds(points: Points) -> tuple[list[Tensor], bool]:
     first = points[0]
     for sample, cloud in enumerate(points):
         _check_cloud(f"points[{sample}]", cloud)
-        if (cloud.shape[1], cloud.dtype, cloud.device) != (first.shape[1], first.dtype, first.device):
+        if (cloud.shape[1], cloud.dtype, cloud.device) != (
+            first.shape[1],
+            first.dtype,
+            first.device,
+        ):
             raise ValueError(
                 f"points[{sample}] has {_describe(cloud)}, but points[0] has {_describe(first)}; "
                 "the clouds of a batch must agree"

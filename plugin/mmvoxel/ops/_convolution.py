@@ -81,7 +81,8 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (gradient,) = gradients
         features, weights, table, inverse = ctx.saved_tensors
         for_features = for_weights = None
         if ctx.needs_input_grad[0]:

@@ -12,6 +12,11 @@ from torch import Tensor
 from . import _abi, _voxelize_kernels
 from ._grid import VoxelGrid, unpack
 
+BATCH_SIZE_HINT = (
+    " A detector that takes its batch size from `coors[-1, 0] + 1` loses an empty last sample; "
+    "make that `len(points)`."
+)
+
 
 class MaxVoxelsWarning(UserWarning):
     """A sample had more voxels than `max_voxels`."""
@@ -49,7 +54,10 @@ class Reporter:
     """Turns a voxelization's notices into warnings."""
 
     def __init__(
-        self, once: bool = True, about: int = _abi.HIT_MAX_VOXELS | _abi.EMPTY_SAMPLE, hint: str = ""
+        self,
+        once: bool = True,
+        about: int = _abi.HIT_MAX_VOXELS | _abi.EMPTY_SAMPLE,
+        hint: str = "",
     ) -> None:
         self.once, self.about, self.hint = once, about, hint
 
@@ -62,7 +70,8 @@ class Reporter:
         if notices & _abi.HIT_MAX_VOXELS:
             _warn(
                 f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later "
-                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped says by how much.",
+                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped says by how "
+                "much.",
                 MaxVoxelsWarning,
             )
         if notices & _abi.EMPTY_SAMPLE:

@@ -1,6 +1,101 @@
+"""Reads point files. docs/own-data.md lists the formats and the limits."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Callable, Sequence
+
 import numpy as np
-def read_points(path, **options):
-    if str(path).endswith('.npy'): return np.load(path).astype(np.float32)
-    import pyarrow.feather as f
-    t = f.read_table(path)
-    return np.stack([t[c].to_numpy().astype(np.float32) for c in ('x','y','z','intensity')],1)
+
+from ..files import check_file
+from . import libraries, pcd, ply, raw, text
+from .columns import Chooser, choose_columns
+from .raw import PointLayoutWarning
+
+__all__ = ["PointLayoutWarning", "find_point_files", "read_points"]
+
+_READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
+    ".npy": libraries.read_npy,
+    ".pcd": pcd.read,
+    ".ply": ply.read,
+    ".feather": libraries.read_feather,
+    ".las": libraries.read_las,
+    ".laz": libraries.read_las,
+    ".csv": text.read,
+    ".txt": text.read,
+    ".xyz": text.read,
+}
+SUFFIXES = (".bin", *_READERS)
+NOT_POINTS = ("poses", "readme", "license", "notes")
+
+# Up to here, float32 resolves a millimetre.
+LARGEST_ROUNDED = 8192
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def find_point_files(*paths: Path) -> list[Path]:
+    """Each file, and the point files in each folder, with 2 before 10."""
+    files = []
+    for path in paths:
+        inside = [
+            each
+            for each in (path.glob("[!.]*") if path.is_dir() else ())
+            if each.suffix.lower() in SUFFIXES
+            and each.is_file()
+            and each.stem.lower() not in NOT_POINTS
+        ]
+        if path.is_dir() and not inside:
+            raise ValueError(f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}")
+        files += sorted(inside, key=_natural_order) or [path]
+    return files
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = np.ascontiguousarray(values, dtype=np.float32)
+        if np.can_cast(values.dtype, np.float32):
+            return narrow
+        loses_digits = (np.abs(values) > LARGEST_ROUNDED) & (narrow != values)
+    return np.ascontiguousarray(values, dtype=np.float64) if loses_digits.any() else narrow
+
+
+def read_points(
+    path: str | os.PathLike[str],
+    columns: Sequence[str | int] | None = None,
+    load_dim: int | None = None,
+    dtype: str | None = None,
+) -> np.ndarray:
+    """A point file as an (N, C) array with x, y, z first, in the file's order, NaN included.
+
+    It is float32, or float64 where float32 would round large values such as map coordinates.
+
+    Args:
+        path: a .bin, .npy, .pcd, .ply, .feather, .las, .laz, .csv, .txt or .xyz file.
+        columns: the columns to return, by name or by position from 0. The default is x, y, z and
+            any intensity; or every column, if the file names none.
+        load_dim: the values a point in a .bin file; by default, told from the values.
+        dtype: "float16", "float32" or "float64" for a .bin file; by default, told from the values.
+    """
+    path = Path(path)
+    suffix = path.suffix.lower()
+    check_file(path)
+    if suffix not in SUFFIXES:
+        raise ValueError(
+            f"{path} has the suffix {suffix!r}, but mmvoxel reads {' '.join(SUFFIXES)}"
+        )
+    read = _READERS.get(suffix) or functools.partial(raw.read, load_dim=load_dim, dtype=dtype)
+    try:
+        return _as_floats(read(path, functools.partial(choose_columns, columns)))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "
+            "extra: pip install '.[formats]'"
+        ) from None

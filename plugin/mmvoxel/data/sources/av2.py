@@ -13,11 +13,10 @@ from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .av2_map import LogMap
 from .parallel import map_jobs
-from .poses import make_pose
+from .poses import link_sweeps, make_pose
 
 SPLITS = ("train", "val", "test")
 MAP_RANGE = (-30.0, -15.0, 30.0, 15.0)
-LISTED_SWEEPS = 9
 
 # MapTRv2 leaves these out, and its published figures are without them.
 SKIPPED_LOGS = (
@@ -55,15 +54,12 @@ def _convert_log(log: Path, root: Path, map_range: Sequence[float], dividers: st
         sweeps = _read_sweeps(root, log)
     except (ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"the log {log} cannot be read ({error!r}); download it again") from None
-    return [
-        Sample(
-            f"{log.name}_{sweep.timestamp}",
-            sweep,
-            log_map.polylines(sweep.pose, map_range),
-            sweeps[max(0, at - LISTED_SWEEPS) : at][::-1],
-        )
-        for at, sweep in enumerate(sweeps)
+    samples = [
+        Sample(f"{log.name}_{sweep.timestamp}", sweep, log_map.polylines(sweep.pose, map_range))
+        for sweep in sweeps
     ]
+    link_sweeps(samples)
+    return samples
 
 
 def convert(
@@ -85,7 +81,9 @@ def convert(
         samples = [each for log in map_jobs(convert_log, logs, workers, split) for each in log]
         samples.sort(key=lambda sample: sample.frame.timestamp)
         path = out / f"{split}.jsonl"
-        write_index(path, samples, source="av2", root=root, classes=MAPTR_CLASSES, map_range=map_range)
+        write_index(
+            path, samples, source="av2", root=root, classes=MAPTR_CLASSES, map_range=map_range
+        )
         written.append(path)
     if not written:
         raise ValueError(

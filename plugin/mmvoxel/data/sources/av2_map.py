@@ -47,7 +47,9 @@ class LogMap:
             for polygon in _valid([lane["right_lane_boundary"] + lane["left_lane_boundary"][::-1]])
         ]
 
-    def polylines(self, pose: np.ndarray, map_range: Sequence[float]) -> dict[str, list[np.ndarray]]:
+    def polylines(
+        self, pose: np.ndarray, map_range: Sequence[float]
+    ) -> dict[str, list[np.ndarray]]:
         patch, inner = Patch(pose, map_range), range_box(map_range, -EDGE_MARGIN)
         lanes = {lane["id"]: lane for lane, area in self.lanes if area.intersects(patch.area)}
         dividers = [line.simplify(SIMPLIFY_TOLERANCE) for line in self.find_dividers(lanes)]

@@ -47,10 +47,7 @@ class Patch:
         self._to_local = np.linalg.inv(pose)
 
     def _local(self, line: Any) -> np.ndarray:
-        points = transform(vertices(line), self._to_local)
-        if line.is_closed:  # whatever the rounding
-            points[-1] = points[0]
-        return points
+        return transform(vertices(line), self._to_local)
 
     def _clip(self, shapes: Iterable[Any], kind: str) -> list[Any]:
         meeting = (shape for shape in shapes if shape.intersects(self.area))
@@ -65,6 +62,20 @@ class Patch:
             for piece in self._clip(polygons, "Polygon")
         )
         return [polygon for polygon in moved if polygon.is_valid]
+
+
+class ShapeSet:
+    """A city's shapes. Shapely's own tree answers differently in 1.8 and 2."""
+
+    def __init__(self, shapes: Iterable[Any]) -> None:
+        self._shapes = [shape for shape in shapes if not shape.is_empty]
+        self._bounds = np.array([shape.bounds for shape in self._shapes]).reshape(-1, 4)
+
+    def near(self, patch: Patch) -> list[Any]:
+        """Those whose bounding box meets the patch's, in their order."""
+        box = np.array(patch.area.bounds)
+        meets = (self._bounds[:, :2] <= box[2:]) & (self._bounds[:, 2:] >= box[:2])
+        return [self._shapes[at] for at in np.flatnonzero(meets.all(1))]
 
 
 def ring_pieces(ring: Any, counter_clockwise: bool, area: Polygon) -> list[np.ndarray]:

@@ -19,7 +19,9 @@ MAP_RANGE = (-24.0, -12.0, 24.0, 12.0)
 SPLITS = ("train", "val")
 
 
-def _make_scene(number: int, split: str, seed: int, out: Path, map_range: Sequence[float]) -> Sample:
+def _make_scene(
+    number: int, split: str, seed: int, out: Path, map_range: Sequence[float]
+) -> Sample:
     rng = np.random.default_rng([seed, SPLITS.index(split), number])
     street, token = random_street(rng), f"{split}_{number:06d}"
     path = f"points/{token}.npy"
@@ -43,6 +45,8 @@ def convert(
         make = functools.partial(_make_scene, split=split, seed=seed, out=out, map_range=map_range)
         samples = map_jobs(make, range(count), workers, split)
         path = out / f"{split}.jsonl"
-        write_index(path, samples, source="simulated", root=out, classes=MAPTR_CLASSES, map_range=map_range)
+        write_index(
+            path, samples, source="simulated", root=out, classes=MAPTR_CLASSES, map_range=map_range
+        )
         written.append(path)
     return written

@@ -41,7 +41,9 @@ def _rays(rng: np.random.Generator) -> np.ndarray:
     elevation = -np.arctan(SENSOR_HEIGHT / np.geomspace(3.5, 30, RINGS) / rng.uniform(0.97, 1.03))
     azimuth = (np.arange(STEPS)[:, None] + rng.random(RINGS)) * (2 * np.pi / STEPS)
     flat = np.cos(elevation)
-    components = np.broadcast_arrays(flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation))
+    components = np.broadcast_arrays(
+        flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)
+    )
     return np.stack(components, axis=-1).reshape(-1, 3)
 
 

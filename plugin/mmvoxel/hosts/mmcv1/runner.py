@@ -82,7 +82,9 @@ def _training_loader(config: Any, seed: int) -> DataLoader:
     return DataLoader(
         dataset,
         batch_size=config.data.samples_per_gpu,
-        sampler=DistributedSampler(dataset, distributed.world_size(), distributed.rank(), seed=seed),
+        sampler=DistributedSampler(
+            dataset, distributed.world_size(), distributed.rank(), seed=seed
+        ),
         num_workers=config.data.workers_per_gpu,
         collate_fn=collate,
     )
@@ -130,7 +132,9 @@ def train(config: Any, run: Run) -> None:
     )
     runner.register_hook(_SeedHook())
     if run.validate:
-        loader = evaluation.evaluation_loader(build_dataset(config, "val"), config.data.workers_per_gpu)
+        loader = evaluation.evaluation_loader(
+            build_dataset(config, "val"), config.data.workers_per_gpu
+        )
         runner.register_hook(_ValidationHook(loader, **config.evaluation), priority="LOW")
     if run.resume:
         runner.resume(run.resume, map_location="cpu")

@@ -101,7 +101,7 @@ def train(config: Any, run: Run) -> None:
     config.work_dir, config.device = run.work_dir, str(run.device)
     config.launcher = "pytorch" if distributed.is_distributed() else "none"
     config.randomness = {"deterministic": run.deterministic, **config.get("randomness", {})}
-    config.randomness.seed = run.seed
+    config.randomness["seed"] = run.seed
     config.resume, config.load_from = bool(run.resume), run.resume or config.get("load_from")
     config.auto_scale_lr.enable = run.scale_lr or config.auto_scale_lr.get("enable", False)
     if config.model.get("mixed_precision") and run.device.type == "cuda":

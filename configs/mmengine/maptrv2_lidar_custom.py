@@ -1,0 +1,21 @@
+# A start for your own data: see docs/own-data.md. This is the small model, which a CPU can train;
+# with a GPU, inherit maptrv2_lidar.py in its place.
+_base_ = ["../_base_/models/maptrv2_lidar_small.py", "../_base_/runners/mmengine.py"]
+
+point_cloud_range = [-30.0, -30.0, -3.0, 30.0, 30.0, 3.0]
+map_classes = ["divider", "ped_crossing", "boundary"]
+data_root = "data/custom"
+
+dataset = dict(sweeps=0, intensity_scale=0.25)
+data = dict(
+    samples_per_gpu=2,
+    workers_per_gpu=0,
+    train=dict(ann_file="train.jsonl", augment=dict(flip_x=0.5, flip_y=0.5)),
+    val=dict(ann_file="val.jsonl"),
+)
+
+optim_wrapper = dict(optimizer=dict(lr=2e-3))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=50),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False),
+]

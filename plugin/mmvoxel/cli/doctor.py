@@ -1,0 +1,157 @@
+"""`mmvoxel doctor`: says what is installed and built, and how to mend what is not."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+from importlib import metadata
+from typing import Iterator, NamedTuple, Sequence
+
+import torch
+
+from .. import __version__, ops
+from ..hosts.extensions import MMCV, TARGETS, Extension
+from ..ops import _abi, _library
+
+PACKAGES = (
+    "torch",
+    "numpy",
+    "mmcv",
+    "mmcv-full",
+    "mmcv-lite",
+    "mmengine",
+    "mmdet",
+    "mmdet3d",
+    "spconv",
+)
+
+
+class Line(NamedTuple):
+    topic: str
+    text: str
+    is_problem: bool = False
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Run it where you train, so that it finds the same packages."
+
+
+def _versions() -> Iterator[str]:
+    yield f"mmvoxel {__version__}, Python {platform.python_version()}"
+    for package in PACKAGES:
+        try:
+            yield f"{package} {metadata.version(package)}"
+        except metadata.PackageNotFoundError:
+            continue
+
+
+def code_for(built: Sequence[str], major: int, minor: int) -> str | None:
+    """Machine code runs on later GPUs of its own family, and PTX on every later GPU."""
+    for name in built:
+        kind, _, number = name.partition("_")
+        if int(number) <= 10 * major + minor and (kind == "compute" or int(number) // 10 == major):
+            return name
+    return None
+
+
+def _gpus(built: Sequence[str]) -> Iterator[Line]:
+    if not torch.cuda.is_available():
+        cause = "sees no GPU" if torch.version.cuda else "is a CPU build"
+        yield Line("GPU", f"none: this torch {cause}, so the CUDA code cannot be checked here")
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        major, minor = torch.cuda.get_device_capability(index)
+        card, code = (
+            f"{torch.cuda.get_device_name(index)} ({major}.{minor})",
+            code_for(built, major, minor),
+        )
+        if code:
+            yield Line(f"GPU {index}", f"{card} takes {code}")
+        else:
+            cause = "no kernel image" if built else "built without CUDA"
+            yield Line(f"GPU {index}", f"{card}: {_library.explain_failure(cause)}", True)
+        if code:
+            yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
+
+
+def _self_test(device: str) -> Line:
+    points = torch.randn(2000, 4, generator=torch.Generator().manual_seed(0))
+    grid = ops.VoxelGrid((0.5, 0.5, 1), (-2, -3, -2, 2, 3, 2))
+    coors = ops.reference.dynamic_voxelize(points, grid)
+    try:
+        found = [
+            *ops.hard_voxelize(points.to(device), grid, 5, 1000),
+            *ops.hard_voxelize(points[:0].to(device), grid, 5, 1000),
+            *ops.dynamic_scatter(points.to(device), coors.to(device), "mean"),
+        ]
+    except RuntimeError as error:
+        return Line("self-test", f"on {device}: {error}", True)
+    expected = [
+        *ops.reference.hard_voxelize(points, grid, 5, 1000),
+        *ops.reference.hard_voxelize(points[:0], grid, 5, 1000),
+        *ops.reference.dynamic_scatter(points, coors, "mean"),
+    ]
+    if all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
+        return Line("self-test", f"passed on {device}")
+    return Line(
+        "self-test", f"wrong results on {device}. To rebuild, {_library.rebuild_advice()}", True
+    )
+
+
+def _native() -> Iterator[Line]:
+    try:
+        library = _library.library()
+    except ImportError as error:
+        yield Line("voxel_layer", str(error), True)
+        return
+    yield Line("voxel_layer", str(_library.PATH))
+    yield Line(
+        "CPU", f"{list(_abi.SIMD)[library.mmv_cpu_simd()]}, {torch.get_num_threads()} threads"
+    )
+    yield _self_test("cpu")
+    version, built = library.mmv_cuda_version(), library.mmv_cuda_architectures().decode().split()
+    compiled = f"{version // 1000}.{version % 1000 // 10}, for {' '.join(built)}"
+    yield Line("CUDA", compiled if version else _library.explain_failure("built without CUDA"))
+    yield from _gpus(built)
+
+
+def _describe_host(extension: Extension) -> Iterator[Line]:
+    name, loads = extension.name, extension.load() is not None
+    order, evidence = extension.read_order() or (None, None)
+    targets = [
+        target for target, (own, names) in TARGETS.items() if name in names and order in (own, None)
+    ]
+    state = "built" if loads else "built, but does not load" if extension.is_built else "not built"
+    told = f"{order} order, going by {evidence}" if order else "its order cannot be read"
+    if name == MMCV and not loads:
+        yield Line(
+            "host", f"{name} is {state}; use mmvoxel's own classes, or install mmcv with ops"
+        )
+        return
+    remedy = f"; to replace it: mmvoxel run --replace {'|'.join(targets)} SCRIPT" if targets else ""
+    yield Line("host", f"{name} is {state}; {told}{remedy}")
+    others = extension.other_unbuilt()
+    if others:
+        yield Line(
+            "host",
+            f"not built, and not replaced by mmvoxel: {', '.join(others)}. Build them with the "
+            f"project's own setup.py, or remove their imports from {extension.folder.parent}",
+            True,
+        )
+
+
+def _hosts() -> Iterator[Line]:
+    names = dict.fromkeys(name for _, each in TARGETS.values() for name in each)
+    extensions = [each for each in map(Extension.find, names) if each]
+    if not extensions:
+        yield Line("host", "none with voxel ops of its own")
+    for extension in extensions:
+        yield from _describe_host(extension)
+
+
+def run(args: argparse.Namespace) -> int:
+    lines = [Line("versions", ", ".join(_versions())), *_native(), *_hosts()]
+    for line in lines:
+        print(f"{line.topic:<13}{'PROBLEM: ' * line.is_problem}{line.text}")
+    problems = sum(line.is_problem for line in lines)
+    print(f"{problems} problem{'s' * (problems != 1)} found." if problems else "No problem found.")
+    return int(problems > 0)

@@ -1,0 +1,165 @@
+"""`mmvoxel inspect`: says what is in point files or in a config's dataset, and what is wrong."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+
+from ..data.formats import find_point_files
+from ..data.index import Sample, Sweep
+from ..data.inspection import Finding, Subject, spread_positions, summarize
+from ..data.polylines import label_lines
+from ..data.sweeps import SweepReader
+from ..ops import VoxelGrid
+from .common import add_config_options, add_reader_options, positive, reader_options
+
+LISTED_SAMPLES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="point files, folders, or a config"
+    )
+    add_reader_options(parser)
+    parser.add_argument("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"))
+    edges = ("X_MIN", "Y_MIN", "Z_MIN", "X_MAX", "Y_MAX", "Z_MAX")
+    parser.add_argument("--range", dest="point_cloud_range", type=float, nargs=6, metavar=edges)
+    parser.add_argument("--max-num-points", type=positive, help="the cap on a voxel's points")
+    parser.add_argument("--max-voxels", type=positive, help="the cap on a sample's voxels")
+    add_config_options(parser)
+    parser.add_argument("--split", choices=("train", "val", "test"), help="default: train and val")
+    parser.add_argument("--limit", type=positive, help="only this many samples, evenly spread")
+    parser.add_argument(
+        "--picture", type=Path, metavar="PNG", help="draw the first bad sample, or else the first"
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def _config_subjects(args: argparse.Namespace) -> Iterator[Subject]:
+    from ..hosts import config, subjects
+
+    settings = config.read_config(args.paths[0], args.cfg_options)
+    is_ours = config.is_map_config(settings)
+    if is_ours:
+        settings = config.load_map_config(args.paths[0], args.cfg_options, args.data_root)
+    for split in [args.split] if args.split else ["train", "val"]:
+        if is_ours:
+            yield subjects.map_subject(settings, split)
+        else:
+            yield subjects.host_subject(settings, split, args.data_root)
+
+
+def _file_subject(paths: Sequence[str]) -> Subject:
+    files = find_point_files(*map(Path, paths))
+    samples = [Sample(file.name, Sweep(str(file)), {}) for file in files]
+    return Subject(paths[0] if len(paths) == 1 else f"{len(files)} files", samples, SweepReader())
+
+
+def _subjects(args: argparse.Namespace) -> list[Subject]:
+    is_config = len(args.paths) == 1 and args.paths[0].endswith(".py")
+    found = list(_config_subjects(args)) if is_config else [_file_subject(args.paths)]
+    for subject in found:
+        subject.reader.options = {**subject.reader.options, **reader_options(args)}
+        for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
+            setattr(subject, name, getattr(args, name) or getattr(subject, name))
+        if subject.voxel_size and not subject.point_cloud_range:
+            raise ValueError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
+        if (args.max_voxels or args.max_num_points) and not subject.voxel_size:
+            raise ValueError("--max-voxels and --max-num-points need --voxel-size and --range")
+        if subject.point_cloud_range:
+            VoxelGrid(subject.voxel_size or [1e-2] * 3, subject.point_cloud_range)
+    return found
+
+
+def _inspect(subject: Subject, positions: list[int]) -> list[Finding]:
+    findings = []
+    for position in positions:
+        findings.append(subject.inspect(position))
+        if sys.stderr.isatty():
+            end = "\r" if len(findings) < len(positions) else "\r\033[K"
+            print(f"{len(findings):,} of {len(positions):,}", end=end, file=sys.stderr)
+    return findings
+
+
+def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def part(name: str, whole: str) -> str:
+        return f"{report[name]:,} ({report[name] / max(report[whole], 1):.1%})"
+
+    yield "points", f"{report['points']:,}, of which {report['not_finite']:,} are not finite"
+    if report["extent"]:
+        spans = zip("xyz", report["extent"], report["extent"][3:])
+        yield (
+            "lying in",
+            ", ".join(f"{axis} {low:,.2f} to {high:,.2f}" for axis, low, high in spans),
+        )
+    if report["intensity"]:
+        low, high = report["intensity"]
+        yield "intensity", f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
+    if report["in_range"] is not None:
+        yield "in range", part("in_range", "points")
+    if report["voxels"] is not None:
+        yield "voxels", f"{report['voxels']:,}, and at most {report['most_voxels']:,} a sample"
+        for cap in filter(report.get, ("max_voxels", "max_num_points")):
+            yield (
+                cap,
+                f"{report[cap]:,} drops {part(f'over_{cap}', 'in_range')} of the points in range",
+            )
+    if report["suggested"] and len(report["bad_samples"]) < report["samples"]:
+        yield (
+            "suggested",
+            ", ".join(f"{name}={value:.7g}" for name, value in report["suggested"].items()),
+        )
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    bad, count = report["bad_samples"], report["samples"]
+    print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
+    for label, text in _figures(report) if report["points"] else ():
+        print(f"  {label:<15}{text}")
+    print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
+    for sample in bad[:LISTED_SAMPLES]:
+        print(f"  {sample['file']} [{sample['problem']['kind']}]")
+        print(textwrap.indent(sample["problem"]["message"], "    "))
+    if bad[LISTED_SAMPLES:]:
+        print(f"  and {len(bad) - LISTED_SAMPLES:,} more, which --json lists")
+
+
+def _draw(path: Path, subject: Subject, position: int, finding: Finding) -> None:
+    from ..data.pictures import draw_scene
+
+    sample = subject.samples[position]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the report has them
+        points: np.ndarray = subject.reader.read(sample.frame)
+    truth = label_lines(sample.polylines, subject.classes) if subject.classes else None
+    title, box = Path(finding.file).name, subject.point_cloud_range
+    draw_scene(
+        path, points, box, subject.classes, truth, title=title, show_all=bool(finding.problem)
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    reports, drawable = [], []
+    for subject in _subjects(args):
+        positions = spread_positions(len(subject.samples), args.limit)
+        findings = _inspect(subject, positions)
+        reports.append(summarize(subject, findings))
+        drawable += [(subject, at, each) for at, each in zip(positions, findings) if each.points]
+    is_sound = not any(report["bad_samples"] for report in reports)
+    if args.json:
+        print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))
+    else:
+        for report in reports:
+            _print_report(report)
+    if args.picture:
+        if drawable:
+            _draw(args.picture, *max(drawable, key=lambda each: bool(each[2].problem)))
+        print(f"Wrote {args.picture}" if drawable else "There is no cloud to draw", file=sys.stderr)
+    return 0 if is_sound else 1

@@ -1,0 +1,182 @@
+"""Names the likely cause when a cloud, its range and its polylines do not fit together.
+
+The thresholds suit a lidar on a vehicle. docs/own-data.md lists them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Sequence
+
+import numpy as np
+import torch
+
+from ..ops._warnings import describe_empty_cloud
+from .polylines import resample, with_dims
+
+SAMPLED_POINTS = 20_000
+LEAST_POINTS = 500  # fewer do not show the shape of a scene
+USUAL_REACH = (2.0, 300.0)  # in metres, of the nearest nine tenths of the points
+UNITS = {"centimetres": 0.01, "millimetres": 0.001, "kilometres": 1000.0}
+FOOT = 0.3048
+POLYLINE_CELL = 2.0
+
+
+class Problem(NamedTuple):
+    kind: str  # file, columns, empty, units, frame, axes, range or polylines
+    message: str
+
+
+class _Scene:
+    """A cloud's shape, in figures that stray points do not move."""
+
+    def __init__(self, xyz: np.ndarray, box: Sequence[float] | None) -> None:
+        self.xyz = xyz[:: 1 + len(xyz) // SAMPLED_POINTS].astype(np.float64).clip(-1e30, 1e30)
+        self.box = None if box is None else np.reshape(box, (2, 3))
+        low, self.centre, high = np.percentile(self.xyz, [10, 50, 90], axis=0)
+        self.spread = high - low
+        distances = np.linalg.norm(self.xyz - self.centre, axis=1)
+        self.middle, self.reach = np.percentile(distances, [50, 90])
+        self.ground = low[2]
+        self.share = self.share_of(self.xyz)
+
+    def share_of(self, points: np.ndarray) -> float:
+        """How much of them is in range. With no range, all."""
+        if self.box is None:
+            return 1.0
+        low, high = self.box[:, : points.shape[1]]
+        return float(((points >= low) & (points < high)).all(1).mean())
+
+
+def _wrong_units(scene: _Scene) -> Problem | None:
+    is_tiny = 0 < scene.reach < 0.2 and scene.box is not None and np.ptp(scene.box[:, 0]) > 10
+    if scene.reach > USUAL_REACH[1] or is_tiny:
+        unit = min(UNITS, key=lambda name: abs(np.log(scene.reach * UNITS[name] / 25)))
+        return Problem(
+            "units",
+            f"The points reach {scene.reach:,.4g} from their middle, where a lidar's reach tens of "
+            f"metres. They look like {unit}; multiply x, y and z by {UNITS[unit]:g}.",
+        )
+    # Feet put the ground, or most of the scene, about three times too far away.
+    is_stretched = scene.middle > 15 and scene.reach > 50
+    is_low_or_wide = -9 < scene.ground < -4.5 or (scene.middle > 45 and scene.share < 0.25)
+    if (
+        is_stretched
+        and is_low_or_wide
+        and scene.share_of(scene.xyz * FOOT) >= min(2 * scene.share, 1)
+    ):
+        return Problem(
+            "units",
+            f"The points reach {scene.reach:.0f} from their middle, with the ground at z = "
+            f"{scene.ground:.1f}. They look like feet; multiply x, y and z by {FOOT}.",
+        )
+    return None
+
+
+def _wrong_vertical(scene: _Scene) -> Problem | None:
+    flattest = int(scene.spread.argmin())
+    if scene.spread[2] < max(8, 2 * scene.spread[flattest]):
+        return None
+    extents = ", ".join(f"{axis} {size:.1f}" for axis, size in zip("xyz", scene.spread))
+    return Problem(
+        "axes",
+        f"The cloud is flat along {'xyz'[flattest]} and not z (it spreads over {extents} m), so "
+        "its axes are swapped, as in a camera's frame. Reorder them so that z is up, for example "
+        f"with --columns {'z y x' if flattest == 0 else 'x z y'} (or their positions), and check "
+        "z's sign.",
+    )
+
+
+def _offset(scene: _Scene) -> Problem | None:
+    offset, recentred = np.hypot(*scene.centre[:2]), scene.xyz - [*scene.centre[:2], 0]
+    is_far = offset > 50 + 2 * scene.reach and (scene.box is None or scene.share < 0.1)
+    is_aside = offset > 2 * scene.middle and scene.share < 0.2 * scene.share_of(recentred)
+    if is_far or is_aside:
+        centre = ", ".join(f"{value:,.0f}" for value in scene.centre)
+        return Problem(
+            "frame",
+            f"The points lie around ({centre}), and not around the sensor, so they are in a world "
+            "or offset frame. Move each cloud into its own frame, by the inverse of its pose.",
+        )
+    low, high = (-50, 50) if scene.box is None else scene.box[:, 2]
+    lifted = scene.xyz - [0, 0, scene.ground - low - 0.25 * (high - low)]
+    is_missed = scene.box is None or scene.share < 0.7 * scene.share_of(lifted)
+    if is_missed and not low <= scene.ground < high:
+        return Problem(
+            "frame",
+            f"The ground is at z = {scene.ground:,.1f}, outside {low:g} to {high:g}, so the frame "
+            "is offset in z. Shift z, or move the range's z to cover the ground.",
+        )
+    return None
+
+
+def _wrong_heading(scene: _Scene) -> Problem | None:
+    """This shows only where both the cloud and the range are lopsided."""
+    x, y, z = scene.xyz.T
+    turns = {"swapping x and y": (y, x, z), "negating x": (-x, y, z), "negating y": (x, -y, z)}
+    shares = {name: scene.share_of(np.column_stack(axes)) for name, axes in turns.items()}
+    best = max(shares, key=shares.__getitem__)
+    if shares[best] < max(1.7 * scene.share, scene.share + 0.35):
+        return None
+    return Problem(
+        "axes",
+        f"{scene.share:.0%} of the points are in range, and {best} would make that "
+        f"{shares[best]:.0%}. The axes look swapped; give the points and the range one frame.",
+    )
+
+
+def _covered_share(spots: np.ndarray, xyz: np.ndarray) -> float:
+    """How many of the spots have a point in their cell or in one next to it."""
+
+    def cells(points: np.ndarray) -> np.ndarray:
+        return np.floor(points[:, :2].clip(-1e8, 1e8) / POLYLINE_CELL) @ [1, 1j]
+
+    around = np.add.outer(np.arange(-1, 2), 1j * np.arange(-1, 2)).ravel()
+    return float(np.isin(cells(spots), np.add.outer(np.unique(cells(xyz)), around)).mean())
+
+
+def _missed_polylines(scene: _Scene, lines: Sequence[np.ndarray]) -> Problem | None:
+    spots = resample([with_dims(line, 3) for line in lines], 30).reshape(-1, 3)
+    xy, covered = spots[:, :2], _covered_share(spots, scene.xyz)
+    inside, height = scene.share_of(xy), np.median(spots[:, 2]) - scene.ground
+    if covered < 0.2 or inside == 0:
+        centre = ", ".join(f"{value:,.0f}" for value in np.median(xy, axis=0))
+        cause = (
+            f"only {covered:.0%} of their length has points near it and {inside:.0%} is in range. "
+            f"They lie around ({centre}) and span {np.ptp(xy, axis=0).max():,.4g}"
+        )
+    elif inside < 0.75 and scene.share_of(xy[:, ::-1]) > 0.98:
+        cause = f"{inside:.0%} of their length is in range, and all would be with x and y swapped"
+    elif abs(height) > 5 and all(line.shape[1] == 3 for line in lines):
+        cause = f"they lie {abs(height):,.1f} m {'above' if height > 0 else 'below'} the ground"
+    else:
+        return None
+    return Problem(
+        "polylines",
+        f"The polylines miss the cloud: {cause}. Give them in metres, in the frame of the points; "
+        "with a map, check that each pose leads from the sensor to the map.",
+    )
+
+
+def diagnose(
+    points: np.ndarray, box: Sequence[float] | None, polylines: Sequence[np.ndarray] = ()
+) -> Problem | None:
+    """The first cause that fits, since one fault makes the later checks misfire."""
+    xyz = points[np.isfinite(points[:, :3]).all(1), :3]
+    if not len(xyz):
+        cause = (
+            f"None of its {len(points):,} points is finite" if len(points) else "It has no points"
+        )
+        return Problem("empty", f"{cause}; remove this frame, or save it again.")
+    scene = _Scene(xyz, box)
+    is_outside = scene.box is not None and not scene.share_of(xyz)
+    if len(xyz) >= LEAST_POINTS or is_outside:
+        for check in (_wrong_units, _wrong_vertical, _offset, _wrong_heading):
+            problem = check(scene)
+            if problem:
+                return problem
+    if box is not None and is_outside:
+        description = describe_empty_cloud(torch.from_numpy(points), box)
+        return Problem("range", f"No point is in range: {description}. Make the range cover them.")
+    return (
+        _missed_polylines(scene, polylines) if len(polylines) and len(xyz) >= LEAST_POINTS else None
+    )

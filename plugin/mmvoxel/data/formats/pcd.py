@@ -1,0 +1,146 @@
+"""The Point Cloud Library's format, in its three encodings."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from pathlib import Path
+from typing import BinaryIO, Iterator, NamedTuple
+
+import numpy as np
+
+from . import headers
+from .columns import MOST_COLUMNS, Chooser, check_room, stack
+
+KEYS = (
+    "VERSION",
+    "FIELDS",
+    "SIZE",
+    "TYPE",
+    "COUNT",
+    "WIDTH",
+    "HEIGHT",
+    "VIEWPOINT",
+    "POINTS",
+    "DATA",
+)
+DTYPES = {(kind, size): f"<{kind.lower()}{size}" for kind in "IUF" for size in "1248"}
+del DTYPES["F", "1"]
+PADDING = "_"
+LARGEST_LZF_RATIO = 88  # three bytes of LZF stand for at most 264
+
+
+class Field(NamedTuple):
+    name: str
+    dtype: str
+    repeats: int
+
+
+def _read_header(lines: Iterator[tuple[int, list[str]]]) -> dict[str, list[str]]:
+    header = {}
+    for number, (key, *values) in itertools.islice(lines, headers.MOST_HEADER_LINES):
+        if key.startswith("#"):
+            continue
+        if key.upper() not in KEYS or not values:
+            raise ValueError(f"line {number}: {key!r:.40} is not an entry of a PCD header")
+        header[key.upper()] = values
+        if "DATA" in header:
+            return header
+    raise ValueError(
+        "the header ends before its DATA line; the file is truncated or not a PCD file"
+    )
+
+
+def _fields(header: dict[str, list[str]]) -> list[Field]:
+    names = header.get("FIELDS", [])
+    columns = [
+        header.get("TYPE", []),
+        header.get("SIZE", []),
+        header.get("COUNT", ["1"] * len(names)),
+    ]
+    if any(len(column) != len(names) for column in columns):
+        raise ValueError("the header's FIELDS, SIZE, TYPE and COUNT differ in length")
+    fields = []
+    for name, kind, size, repeats in zip(names, *columns):
+        if (kind.upper(), size) not in DTYPES:
+            raise ValueError(f"the field {name!r} has TYPE {kind} and SIZE {size}, which PCD lacks")
+        fields.append(
+            Field(name, DTYPES[kind.upper(), size], headers.whole_number(repeats, "COUNT"))
+        )
+    if sum(field.repeats for field in fields) > MOST_COLUMNS:
+        raise ValueError(f"the header's COUNT adds up to more than the limit of {MOST_COLUMNS:,}")
+    return fields
+
+
+def _point_count(header: dict[str, list[str]]) -> int:
+    keys = ("POINTS", "WIDTH", "HEIGHT")
+    sizes = {key: headers.whole_number(header[key][0], key) for key in keys if key in header}
+    if not sizes.keys() & keys[:2]:
+        raise ValueError("the header has neither POINTS nor WIDTH")
+    return sizes["POINTS"] if "POINTS" in sizes else sizes["WIDTH"] * sizes.get("HEIGHT", 1)
+
+
+def _columns(fields: list[Field]) -> tuple[list[str], list[str]]:
+    """A field with a count of 3 has the columns name_0, name_1 and name_2."""
+    pairs = [
+        (name if repeats == 1 else f"{name}_{at}", dtype)
+        for name, dtype, repeats in fields
+        for at in range(repeats)
+    ]
+    return [name for name, _ in pairs], [dtype for _, dtype in pairs]
+
+
+def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndarray]:
+    """The columns. The data holds one whole field after another."""
+    import lzf
+
+    if headers.bytes_left(file) < 8:
+        raise ValueError("it ends before its compressed data; the file is truncated")
+    packed_bytes, size = struct.unpack("<II", file.read(8))
+    if packed_bytes > headers.bytes_left(file):
+        raise ValueError(
+            f"it holds {headers.bytes_left(file):,} of its {packed_bytes:,} compressed bytes; the "
+            "file is truncated, so copy it again"
+        )
+    field_bytes = [np.dtype(field.dtype).itemsize * field.repeats for field in fields]
+    if size != count * sum(field_bytes):  # PCL leaves padding out, and other writers keep it
+        field_bytes = [each * (field.name != PADDING) for each, field in zip(field_bytes, fields)]
+    check_room(count, sum(field_bytes), size)
+    data = None
+    if size == count * sum(field_bytes) <= LARGEST_LZF_RATIO * packed_bytes:
+        try:
+            data = lzf.decompress(file.read(packed_bytes), size)
+        except ValueError:
+            data = None
+    if data is None or len(data) != size:
+        raise ValueError(f"its compressed data is corrupt, or is not {count:,} points")
+    columns: list[np.ndarray] = []
+    for field, width, end in zip(fields, field_bytes, itertools.accumulate(field_bytes)):
+        block = (
+            np.frombuffer(data, field.dtype, count * field.repeats, count * (end - width))
+            if width
+            else np.zeros(count * field.repeats)
+        )
+        columns.extend(block.reshape(count, field.repeats).T)
+    return columns
+
+
+def read(path: Path, choose: Chooser) -> np.ndarray:
+    with open(path, "rb") as file:
+        lines = headers.words_by_line(file)
+        header = _read_header(lines)
+        fields, count, encoding = _fields(header), _point_count(header), header["DATA"][0].lower()
+        names, dtypes = _columns(fields)
+        chosen = choose(names)
+        if encoding == "ascii":
+            points = headers.read_text_rows(lines, count, dtypes, chosen)
+            extra = next(lines, None)
+            if extra:
+                raise ValueError(f"line {extra[0]}: more points than the header's {count:,}")
+            return points
+        if encoding not in ("binary", "binary_compressed"):
+            raise ValueError(f"DATA is {encoding!r:.40}, not ascii, binary or binary_compressed")
+        if encoding == "binary" or not count:
+            return headers.read_binary_rows(file, count, dtypes, chosen)
+        columns = _decompress(file, count, fields)
+        return stack([columns[at] for at in chosen])

@@ -1,0 +1,152 @@
+"""Measures and diagnoses samples, for `mmvoxel inspect` and for the check before training."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+
+from .. import ops
+from .diagnosis import Problem, diagnose
+from .formats import PointLayoutWarning
+from .index import Sample
+from .sweeps import SweepReader
+
+SPARE_VOXELS = 1.1
+KEPT_VOXEL_SHARE = 0.95  # of the voxels keep all their points, at the suggested cap
+
+
+@dataclass
+class Finding:
+    """One sample's figures. Those that need a range or a grid are None without one."""
+
+    file: str
+    problem: Problem | None = None
+    points: int = 0
+    not_finite: int = 0
+    extent: list[float] | None = None  # laid out as a range is
+    intensity: list[float] | None = None  # the least and the most
+    in_range: int | None = None
+    voxels: int | None = None
+    over_max_voxels: int | None = None
+    over_max_num_points: int | None = None
+    usual_voxel_points: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "problem": self.problem and self.problem._asdict()}
+
+
+@dataclass
+class Subject:
+    """Samples, and how they are to be read and voxelized."""
+
+    name: str
+    samples: Any  # a sequence of Sample, which may fail on access
+    reader: SweepReader
+    point_cloud_range: Sequence[float] | None = None
+    voxel_size: Sequence[float] | None = None
+    max_num_points: int | None = None
+    max_voxels: int | None = None
+    classes: Sequence[str] = field(default_factory=list)
+
+    def lines_of(self, sample: Sample) -> list[np.ndarray]:
+        return [line for name in self.classes for line in sample.polylines.get(name, ())]
+
+    def inspect(self, position: int) -> Finding:
+        finding = Finding(f"{self.name}, sample {position}")
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", PointLayoutWarning)
+                sample = self.samples[position]
+                finding.file = str(self.reader.path_of(sample.frame))
+                frame = self.reader.read(sample.frame)
+                merged = self.reader.merge(sample, frame) if self.reader.sweeps else frame
+        except (ValueError, OSError) as error:
+            message = str(error).replace(f"{finding.file}: ", "")
+            finding.problem = Problem("columns" if "--load-dim" in message else "file", message)
+            return finding
+        misread = [str(each.message) for each in caught if each.category is PointLayoutWarning]
+        if misread:
+            finding.problem = Problem("columns", misread[0].replace(f"{finding.file} is", "It is"))
+        else:
+            finding.problem = diagnose(frame, self.point_cloud_range, self.lines_of(sample))
+        _describe_values(finding, frame)
+        finding.points = len(merged)
+        self._count_voxels(finding, torch.from_numpy(merged))
+        return finding
+
+    def _count_voxels(self, finding: Finding, points: torch.Tensor) -> None:
+        box = self.point_cloud_range
+        if box is None:
+            return
+        grid = ops.VoxelGrid(self.voxel_size or np.subtract(box[3:], box[:3]).tolist(), box)
+        dropped = ops.count_dropped(points, grid, self.max_num_points, self.max_voxels)
+        finding.in_range = len(points) - dropped.out_of_range
+        if self.voxel_size:
+            counts = ops.assign_voxels(points, grid).counts.numpy()
+            finding.voxels = len(counts)
+            finding.over_max_voxels = dropped.over_max_voxels
+            finding.over_max_num_points = dropped.over_max_num_points
+            finding.usual_voxel_points = (
+                math.ceil(np.quantile(counts, KEPT_VOXEL_SHARE)) if len(counts) else 0
+            )
+
+
+def _describe_values(finding: Finding, points: np.ndarray) -> None:
+    finite = points[np.isfinite(points).all(1)]
+    finding.not_finite = len(points) - len(finite)
+    if len(finite):
+        low, high = finite[:, :4].min(0).tolist(), finite[:, :4].max(0).tolist()
+        finding.extent = low[:3] + high[:3]
+        finding.intensity = low[3:] + high[3:] or None
+
+
+def summarize(subject: Subject, findings: Sequence[Finding]) -> dict[str, Any]:
+    """Totals over the samples, and the settings that would fit them."""
+
+    def known(name: str) -> list[Any]:
+        return [getattr(each, name) for each in findings if getattr(each, name) is not None]
+
+    totals = (
+        "points",
+        "not_finite",
+        "in_range",
+        "voxels",
+        "over_max_voxels",
+        "over_max_num_points",
+    )
+    summary: dict[str, Any] = {name: sum(known(name)) if known(name) else None for name in totals}
+    for name, half in (("extent", 3), ("intensity", 1)):
+        spans = np.array(known(name)).reshape(-1, 2 * half)
+        summary[name] = (
+            [*spans.min(0)[:half].tolist(), *spans.max(0)[half:].tolist()] if len(spans) else None
+        )
+    suggested: dict[str, Any] = {}
+    if any(known("voxels")):
+        suggested["max_voxels"] = 1000 * math.ceil(SPARE_VOXELS * max(known("voxels")) / 1000)
+        suggested["max_num_points"] = max(known("usual_voxel_points"))
+    if summary["intensity"]:
+        most = summary["intensity"][1]
+        summary["intensity_full_scale"] = next(
+            (top for top in (1, 255, 65535) if most <= top), most
+        )
+        suggested["intensity_scale"] = 1 / summary["intensity_full_scale"]
+    return {
+        "name": subject.name,
+        "samples": len(findings),
+        "point_cloud_range": subject.point_cloud_range and list(subject.point_cloud_range),
+        "max_voxels": subject.max_voxels,
+        "max_num_points": subject.max_num_points,
+        **summary,
+        "most_voxels": max(known("voxels"), default=None),
+        "suggested": suggested,
+        "bad_samples": [each.as_json() for each in findings if each.problem],
+    }
+
+
+def spread_positions(total: int, most: int | None) -> list[int]:
+    return np.linspace(0, total - 1, min(total, most or total)).round().astype(int).tolist()

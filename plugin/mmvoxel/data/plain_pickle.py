@@ -1,0 +1,62 @@
+"""Opens pickles of plain and numpy values, and refuses any that would run other code."""
+
+from __future__ import annotations
+
+import pickle
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .files import check_file
+
+
+def _dtype(description: Any, *flags: Any) -> np.dtype:
+    dtype = np.dtype(description, *flags)
+    if dtype.kind not in "biufSU":
+        raise pickle.UnpicklingError(f"it holds an array of {dtype}, and not of numbers or text")
+    return dtype
+
+
+def _from_buffer(data: Any, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape, order=order)
+
+
+def _scalar(dtype: np.dtype, data: bytes) -> Any:
+    return np.frombuffer(data, dtype)[0].item() if data else ""
+
+
+_ALLOWED: dict[str, Any] = {
+    "_codecs.encode": lambda text, encoding: text.encode("latin1"),
+    "builtins.bytes": lambda: b"",
+    "builtins.frozenset": frozenset,
+    "builtins.set": set,
+    "collections.OrderedDict": OrderedDict,
+    "numpy.core.multiarray._reconstruct": lambda *unused: np.empty(0),  # its state fills it
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.dtype": _dtype,
+    "numpy.ndarray": None,  # only ever an argument of _reconstruct
+}
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        key = f"{module}.{name}".replace("numpy._core", "numpy.core").replace(
+            "__builtin__", "builtins"
+        )
+        if key not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it names {module}.{name}")
+        return _ALLOWED[key]
+
+
+def read_plain_pickle(path: Path) -> Any:
+    check_file(path)
+    with open(path, "rb") as file:
+        try:
+            return _PlainUnpickler(file).load()
+        except Exception as error:  # a corrupt pickle can raise anything
+            raise ValueError(
+                f"{path} is not a whole pickle of plain and numpy values: {error!s:.200}"
+            ) from None

@@ -1,0 +1,92 @@
+"""Imports the info pickles that MapTRv2's converters wrote, with their polylines as they are."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from pathlib import Path, PurePosixPath
+from typing import Sequence
+
+from tqdm import tqdm
+
+from ..index import Sample, write_index
+from ..polylines import MAPTR_CLASSES
+from .infos import read_infos
+from .poses import link_sweeps
+
+# By source: MapTR's range, how many parts of a path lie below the dataset's root, and the reader.
+NUSCENES = ((-15.0, -30.0, 15.0, 30.0), 3, {"load_dim": 5, "dtype": "float32"})
+AV2 = ((-30.0, -15.0, 30.0, 15.0), 5, None)
+
+
+def _files_by_split(root: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in [root] if root.is_file() else sorted(root.glob("*_map_infos_*.pkl")):
+        named = re.findall(r"train|val|test", path.stem)
+        split = named[-1] if named else "train"
+        if files.setdefault(split, path) != path:
+            raise ValueError(
+                f"{files[split]} and {path.name} are both of {split}; pass one of them"
+            )
+    if not files:
+        raise ValueError(f"{root} is not a file, nor a folder with *_map_infos_*.pkl in it")
+    return files
+
+
+def _find_points(info_file: Path, first: str, depth: int, points_root: Path | None) -> Path:
+    """MapTR's paths start at wherever its converter ran, so the dataset is looked for."""
+    path = PurePosixPath(first)
+    tail, written_root = Path(*path.parts[-depth:]), Path(*path.parts[:-depth])
+    folders = [points_root] if points_root else [info_file.parent, written_root]
+    for folder in folders:
+        if (folder / tail).is_file():
+            return folder
+    raise FileNotFoundError(
+        f"{info_file} names {tail}, which is not in {' or '.join(map(str, folders))}; pass the "
+        "dataset's folder as --points-root"
+    )
+
+
+def _link_av2_sweeps(samples: Sequence[Sample]) -> None:
+    """Its info files list no earlier sweeps, but they list every sweep as a sample."""
+
+    def log_of(sample: Sample) -> str:
+        return sample.frame.points.rpartition("/")[0]
+
+    for _, log in itertools.groupby(sorted(samples, key=log_of), log_of):
+        link_sweeps(list(log))
+
+
+def convert(
+    root: Path, out: Path, map_range: Sequence[float] | None = None, points_root: Path | None = None
+) -> list[Path]:
+    """Writes an index for each info file, and returns their paths."""
+    written = []
+    for split, path in _files_by_split(root).items():
+        samples = sorted(read_infos(path), key=lambda sample: sample.frame.timestamp)
+        if not any(sample.polylines for sample in samples):
+            raise ValueError(
+                f"{path} has no `annotation`, so it is not one of MapTRv2's map info files; "
+                "convert the dataset itself, with `create_data.py nuscenes` or `av2`"
+            )
+        first = samples[0].frame.points
+        is_av2 = first.endswith(".feather")
+        usual_range, depth, reader = AV2 if is_av2 else NUSCENES
+        folder = _find_points(path, first, depth, points_root)
+        for sample in samples:
+            for sweep in (sample.frame, *sample.sweeps):
+                sweep.points = "/".join(PurePosixPath(sweep.points).parts[-depth:])
+        if is_av2:
+            _link_av2_sweeps(samples)
+        names = (name for sample in samples for name in sample.polylines)
+        written.append(out / f"{split}.jsonl")
+        write_index(
+            written[-1],
+            tqdm(samples, split),
+            source="maptr",
+            root=folder,
+            classes=list(dict.fromkeys([*MAPTR_CLASSES, *names])),
+            map_range=map_range or usual_range,
+            reader=reader,
+        )
+    return written

@@ -1,0 +1,146 @@
+"""nuScenes, read through its devkit."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from ..index import Sample, Sweep, write_index
+from ..polylines import MAPTR_CLASSES
+from .parallel import map_jobs
+from .poses import make_pose
+from .shapes import EDGE_MARGIN, Patch, ShapeSet, outline, planar, range_box
+
+try:
+    from nuscenes import NuScenes
+    from nuscenes.map_expansion.map_api import NuScenesMap
+    from nuscenes.utils.splits import create_splits_scenes
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"converting nuScenes needs its devkit ({error}); run: pip install nuscenes-devkit. It "
+        "may have its own environment, as it pins numpy."
+    ) from None
+
+# By version, the devkit's name for each split.
+SPLITS = {
+    "v1.0-trainval": {"train": "train", "val": "val"},
+    "v1.0-mini": {"train": "mini_train", "val": "mini_val"},
+    "v1.0-test": {"test": "test"},
+}
+MAP_RANGE = (-15.0, -30.0, 15.0, 30.0)
+READER = {"load_dim": 5, "dtype": "float32"}
+LISTED_SWEEPS = 10
+
+
+class CityMap:
+    """MapTRv2's three classes, from one location's map expansion."""
+
+    def __init__(self, root: Path, location: str) -> None:
+        path = root / "maps/expansion" / f"{location}.json"
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no {path}; unpack the map expansion into maps/")
+        source = NuScenesMap(str(root), location)
+
+        def polygons(records: Sequence[Any]) -> ShapeSet:
+            shapes = (source.extract_polygon(record["polygon_token"]) for record in records)
+            return ShapeSet(polygon for polygon in shapes if polygon.is_valid)
+
+        dividers = source.road_divider + source.lane_divider
+        self.dividers = ShapeSet(source.extract_line(record["line_token"]) for record in dividers)
+        self.crossings = polygons(source.ped_crossing)
+        self.roads = polygons(source.road_segment + source.lane)
+
+    def polylines(
+        self, pose: np.ndarray, map_range: Sequence[float]
+    ) -> dict[str, list[np.ndarray]]:
+        patch = Patch(planar(pose), map_range)
+        crossings, roads = (
+            patch.polygons(each.near(patch)) for each in (self.crossings, self.roads)
+        )
+        return {
+            "divider": patch.lines(self.dividers.near(patch)),
+            "ped_crossing": outline(crossings, range_box(map_range, EDGE_MARGIN)),
+            "boundary": outline(roads, range_box(map_range, -EDGE_MARGIN)),
+        }
+
+
+_city_map = functools.lru_cache(maxsize=4)(CityMap)
+
+
+def _extract(job: tuple[str, np.ndarray], root: Path, map_range: Sequence[float]) -> Any:
+    location, pose = job
+    return _city_map(root, location).polylines(pose, map_range)
+
+
+def _sweeps_up_to(database: Any, token: str) -> list[Sweep]:
+    """A key frame's sweep, then the earlier ones."""
+    sweeps: list[Sweep] = []
+    while token and len(sweeps) <= LISTED_SWEEPS:
+        record = database.get("sample_data", token)
+        ego_to_world, lidar_to_ego = (
+            make_pose(each["rotation"], each["translation"])
+            for table in ("ego_pose", "calibrated_sensor")
+            for each in [database.get(table, record[f"{table}_token"])]
+        )
+        pose = ego_to_world @ lidar_to_ego
+        sweeps.append(Sweep(record["filename"], record["timestamp"] * 1000, pose))
+        token = record["prev"]
+    return sweeps
+
+
+def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, Sample]]:
+    """Locations and samples, without polylines, of the frames that have been downloaded."""
+    frames = []
+    for record in sorted(database.sample, key=lambda each: each["timestamp"]):
+        scene = database.get("scene", record["scene_token"])
+        if scene["name"] in scenes:
+            frame, *earlier = _sweeps_up_to(database, record["data"]["LIDAR_TOP"])
+            if (root / frame.points).is_file():
+                location = database.get("log", scene["log_token"])["location"]
+                frames.append((location, Sample(record["token"], frame, {}, earlier)))
+    return frames
+
+
+def convert(
+    root: Path,
+    out: Path,
+    map_range: Sequence[float] | None = None,
+    version: str | None = None,
+    workers: int | None = None,
+) -> list[Path]:
+    """Writes an index for each split of one version, and returns their paths."""
+    map_range, versions = map_range or MAP_RANGE, [version] if version else list(SPLITS)
+    present = [each for each in versions if (root / each).is_dir()]
+    if not present:
+        raise ValueError(f"{root} has no {' or '.join(versions)}; pass the folder that holds it")
+    try:
+        database = NuScenes(present[0], str(root), verbose=False)
+    except (AssertionError, KeyError, ValueError) as error:
+        raise ValueError(f"the devkit cannot read {root / present[0]}: {error!r}") from None
+    written = []
+    for split, name in SPLITS[present[0]].items():
+        frames = _key_frames(database, root, set(create_splits_scenes()[name]))
+        if not frames:
+            continue
+        jobs = [(location, sample.frame.pose) for location, sample in frames]
+        extract = functools.partial(_extract, root=root, map_range=map_range)
+        for (_, sample), polylines in zip(frames, map_jobs(extract, jobs, workers, split)):
+            sample.polylines = polylines
+        written.append(out / f"{split}.jsonl")
+        write_index(
+            written[-1],
+            (sample for _, sample in frames),
+            source="nuscenes",
+            root=root,
+            classes=MAPTR_CLASSES,
+            map_range=map_range,
+            reader=READER,
+        )
+    if not written:
+        raise ValueError(
+            f"{root} has no lidar files of {present[0]}; unpack samples/LIDAR_TOP there"
+        )
+    return written

@@ -1,0 +1,58 @@
+"""Reads a sample's point files, and merges its earlier sweeps into its own frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+
+from .formats import read_points
+from .index import Sample, Sweep
+
+POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
+
+
+def as_features(points: np.ndarray, intensity_scale: float) -> np.ndarray:
+    """(N, 5) float32 in POINT_COLUMNS, with no time lag yet, and without non-finite rows."""
+    features = np.zeros((len(points), len(POINT_COLUMNS)), dtype=np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        features[:, : min(4, points.shape[1])] = points[:, :4]
+        features[:, 3] *= intensity_scale
+    finite = np.isfinite(features)
+    return features if finite.all() else features[finite.all(1)]
+
+
+def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
+    # By columns, because numpy's BLAS would start threads that fight with torch's.
+    x, y, z = points[:, :3].T.copy()
+    for axis, (a, b, c, offset) in enumerate(matrix[:3].astype(np.float32)):
+        points[:, axis] = a * x + b * y + c * z + offset
+
+
+@dataclass
+class SweepReader:
+    root: Path = Path()
+    options: Mapping[str, Any] = field(default_factory=dict)  # for read_points
+    sweeps: int = 0
+    remove_close: float = 0.0
+    intensity_scale: float = 1.0
+
+    def path_of(self, sweep: Sweep) -> Path:
+        return self.root / sweep.points
+
+    def read(self, sweep: Sweep) -> np.ndarray:
+        return read_points(self.path_of(sweep), **self.options)
+
+    def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
+        """The features of the points read for the sample's frame, and of its earlier sweeps."""
+        clouds = [as_features(frame, self.intensity_scale)]
+        for sweep in sample.sweeps[: self.sweeps]:
+            points = as_features(self.read(sweep), self.intensity_scale)
+            if self.remove_close:
+                points = points[(np.abs(points[:, :2]) >= self.remove_close).any(1)]
+            move_points(points, np.linalg.inv(sample.frame.pose) @ sweep.pose)
+            points[:, 4] = (sample.frame.timestamp - sweep.timestamp) * 1e-9
+            clouds.append(points)
+        return np.concatenate(clouds) if len(clouds) > 1 else clouds[0]

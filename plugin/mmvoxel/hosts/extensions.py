@@ -1,0 +1,126 @@
+"""Finds a host's voxel extension, and learns its axis order, without importing the host."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import re
+import sys
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+MMCV = "mmcv._ext"
+FORK = "mmdet3d.ops.voxel.voxel_layer"
+BEVFUSION_PROJECT = "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"
+
+# By target: its axis order, and where its extension may be.
+TARGETS = {
+    "mmcv": ("zyx", (MMCV,)),
+    "mmdet3d0": ("zyx", (FORK,)),
+    "maptr": ("xyz", (FORK,)),
+    "bevfusion": ("xyz", (FORK, BEVFUSION_PROJECT)),
+}
+
+# The CUDA source comes first, because it is what trained the user's checkpoints.
+_ORDER_IN_SOURCE = (
+    ("src/voxelization_cuda.cu", "xyz", r"coors_offset\[0\]=c_x;"),
+    ("src/voxelization_cuda.cu", "zyx", r"coors_offset\[0\]=c_z;"),
+    ("src/voxelization_cpu.cpp", "xyz", r"coor\[j\]=c;"),
+    ("src/voxelization_cpu.cpp", "zyx", r"coor\[ndim_minus_1-j\]=c;"),
+)
+
+
+def _package_folder(package: str) -> Path | None:
+    top, *rest = package.split(".")
+    roots = getattr(sys.modules.get(top), "__path__", None)
+    if roots is None:
+        spec = importlib.util.find_spec(top)
+        roots = spec and spec.submodule_search_locations
+    folders = (Path(root, *rest) for root in roots or ())
+    return next((folder for folder in folders if folder.is_dir()), None)
+
+
+def _code_of(path: Path) -> str:
+    """C++ without comments and spaces. A fork often keeps the other order commented out."""
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
+
+
+def _is_present(name: str, folder: Path) -> bool:
+    return PathFinder.find_spec(name, [str(folder)]) is not None
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A native module, which need not have been compiled."""
+
+    name: str
+    folder: Path
+
+    @staticmethod
+    def find(name: str) -> Extension | None:
+        folder = _package_folder(name.rpartition(".")[0])
+        return Extension(name, folder) if folder and any(folder.glob("*.py*")) else None
+
+    @property
+    def is_built(self) -> bool:
+        return _is_present(self.name, self.folder)
+
+    def load(self) -> ModuleType | None:
+        """The compiled module, if it loads. Its package is not imported."""
+        if sys.modules.get(self.name):
+            return sys.modules[self.name]
+        spec = PathFinder.find_spec(self.name, [str(self.folder)])
+        if spec is None or spec.loader is None:
+            return None
+        try:
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        except (ImportError, OSError):
+            return None
+        finally:
+            sys.modules.pop(self.name, None)  # where a compiled module puts itself
+        return module
+
+    def read_order(self) -> tuple[str, str] | None:
+        """The axis order and what showed it, or None if nothing does."""
+        for file, order, pattern in _ORDER_IN_SOURCE:
+            if re.search(pattern, _code_of(self.folder / file)):
+                return order, str(self.folder / file)
+        probed = self._probe_order()
+        return (probed, "its compiled op") if probed else None
+
+    def _probe_order(self) -> str | None:
+        """By the dynamic op, since the forks' hard one writes out of bounds on the CPU."""
+        module = self.load()
+        point = torch.tensor([[0.5, 1.5, 2.5]], dtype=torch.float32, device="cpu")
+        coors = point.new_zeros(1, 3, dtype=torch.int32)
+        size, box = [1.0] * 3, [0.0] * 3 + [4.0] * 3
+        try:
+            if module and self.name == MMCV:
+                tensors = map(point.new_tensor, (size, box))
+                module.dynamic_voxelize_forward(point, *tensors, coors, NDim=3)
+            elif module:
+                module.dynamic_voxelize(point, coors, size, box, 3)
+        except (AttributeError, RuntimeError, TypeError):  # some builds have no CPU path
+            return None
+        return {(0, 1, 2): "xyz", (2, 1, 0): "zyx"}.get(tuple(coors[0].tolist()))
+
+    def other_unbuilt(self) -> list[str]:
+        """The extensions that a fork's other ops import, and that are not there."""
+        missing: set[str] = set()
+        for path in () if self.name == MMCV else self.folder.parent.rglob("*.py"):
+            try:
+                nodes = ast.walk(ast.parse(path.read_bytes()))
+            except (SyntaxError, ValueError):
+                continue
+            for node in nodes:
+                if isinstance(node, ast.ImportFrom) and node.level == 1:
+                    names = [node.module] if node.module else [each.name for each in node.names]
+                    native = (name for name in names if name.endswith(("_ext", "_cuda")))
+                    missing.update(name for name in native if not _is_present(name, path.parent))
+        return sorted(missing)

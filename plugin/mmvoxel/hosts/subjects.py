@@ -1,0 +1,103 @@
+"""What a config would read and how it would voxelize that, without building its host's classes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterator, Mapping
+
+from ..data.index import Sample
+from ..data.inspection import Subject
+from ..data.polylines import MAPTR_CLASSES
+from ..data.sweeps import SweepReader
+from .config import build_dataset
+
+
+def _dicts_in(value: Any) -> Iterator[Mapping[str, Any]]:
+    if isinstance(value, Mapping):
+        yield value
+        value = list(value.values())
+    for each in value if isinstance(value, (list, tuple)) else ():
+        yield from _dicts_in(each)
+
+
+def _first(value: Any, *keys: str) -> Mapping[str, Any]:
+    return next((each for each in _dicts_in(value) if all(key in each for key in keys)), {})
+
+
+def _step(pipeline: Any, name: str) -> Mapping[str, Any]:
+    return next((each for each in _dicts_in(pipeline) if name in str(each.get("type"))), {})
+
+
+def _voxel_settings(config: Any, split: str) -> dict[str, Any]:
+    layer = _first(config.get("model"), "voxel_size", "max_num_points")
+    layer = layer or _first(config.get("model"), "voxelize").get("voxelize", {})
+    cap = layer.get("max_voxels", 20000 if layer else None)
+    caps = (
+        layer.get("max_num_points"),
+        cap[split != "train"] if isinstance(cap, (list, tuple)) else cap,
+    )
+    max_num_points, max_voxels = (None, None) if -1 in caps or not caps[0] else caps
+    return {
+        "point_cloud_range": layer.get("point_cloud_range", config.get("point_cloud_range")),
+        "voxel_size": layer.get("voxel_size"),
+        "max_num_points": max_num_points,
+        "max_voxels": max_voxels,
+    }
+
+
+def map_subject(config: Any, split: str) -> Subject:
+    """For a config that `load_map_config` has read."""
+    dataset = build_dataset(config, split)
+    settings = _voxel_settings(config, split)
+    return Subject(
+        str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
+    )
+
+
+def _locate(sample: Sample, dataset: Mapping[str, Any], root: Path) -> None:
+    """Each generation and dataset has its own rule for where a listed file is."""
+    prefixes = dataset.get("data_prefix") or {}
+    for sweep in (sample.frame, *sample.sweeps):
+        name = Path(sweep.points).name
+        if "pts_prefix" in dataset:
+            choices = [root / dataset.get("split", "training") / dataset["pts_prefix"] / name]
+        elif prefixes and sweep is sample.frame:
+            choices = [root / prefixes.get("pts", "") / sweep.points]
+        elif prefixes:
+            choices = [root / prefixes.get(key, "") / name for key in ("sweeps", "pts")]
+        else:
+            choices = [Path(sweep.points), root / sweep.points]
+        sweep.points = str(next((path for path in choices if path.is_file()), choices[0]))
+
+
+def host_subject(config: Any, split: str, data_root: str | None) -> Subject:
+    """For a config of MapTR or mmdet3d, from its info file and its pipeline."""
+    from ..data.sources.infos import read_infos
+
+    described = config.get(f"{split}_dataloader") or config.get("data", {}).get(split)
+    dataset = _first(described, "ann_file", "pipeline")
+    if not dataset:
+        raise ValueError(
+            f"{config.filename} has no {split} dataset with an ann_file and a pipeline"
+        )
+    own_root = Path(dataset.get("data_root") or "")
+    root, listed = Path(data_root or own_root), Path(dataset["ann_file"])
+    # mmengine's is relative to the root, and mmcv's starts with it.
+    if own_root in listed.parents or "train_dataloader" in config:
+        listed = root / (listed.relative_to(own_root) if own_root in listed.parents else listed)
+    samples = read_infos(listed)
+    for sample in samples:
+        _locate(sample, dataset, root)
+    loading, merging = (
+        _step(dataset["pipeline"], name) for name in ("LoadPointsFromFile", "MultiSweeps")
+    )
+    reader = SweepReader(
+        options={"load_dim": loading.get("load_dim", 6), "dtype": "float32"} if loading else {},
+        sweeps=merging.get("sweeps_num", 10) if merging else 0,
+        remove_close=float(merging.get("remove_close", False)),
+    )
+    classes = list(dataset.get("map_classes", MAPTR_CLASSES))
+    has_map = any(sample.polylines for sample in samples)
+    return Subject(
+        str(listed), samples, reader, classes=classes * has_map, **_voxel_settings(config, split)
+    )

@@ -1,0 +1,44 @@
+"""Moves a sparse encoder's weights between the axis orders."""
+
+from __future__ import annotations
+
+import copy
+import re
+from typing import Any
+
+_ENCODER_WEIGHT = re.compile(r"(^|\.)(conv_input|encoder_layers|conv_out)\..*weight$")
+_LARGEST_KERNEL = 3
+
+
+def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A copy of `state_dict` for a `SparseEncoder` of the other `coord_order`, either way round.
+
+    Only the encoder's kernels change, and they keep their layout. With several encoders, `prefix`
+    chooses one. In the config, also reverse `sparse_shape` and each padding that is a triple.
+    """
+    kernels = {
+        key: value
+        for key, value in state_dict.items()
+        if key.startswith(prefix) and _ENCODER_WEIGHT.search(key) and value.dim() == 5
+    }
+    if not kernels:
+        raise ValueError(
+            f"the state dict has no SparseEncoder weights under the prefix {prefix!r}; for a "
+            "checkpoint, pass checkpoint['state_dict']"
+        )
+    # (k, k, k, in, out) has its kernel from axis 0, and (out, k, k, k, in) from axis 1.
+    starts = [
+        start
+        for start in (0, 1)
+        if all(max(each.shape[start : start + 3]) <= _LARGEST_KERNEL for each in kernels.values())
+    ]
+    if len(starts) != 1:
+        shapes = sorted({tuple(each.shape) for each in kernels.values()})
+        raise ValueError(
+            f"the kernels have shapes {shapes}, which are not plainly all (k, k, k, in, out) or "
+            "all (out, k, k, k, in); choose one encoder with `prefix`"
+        )
+    swapped = copy.copy(state_dict)  # with its _metadata
+    for key, kernel in kernels.items():
+        swapped[key] = kernel.transpose(starts[0], starts[0] + 2).contiguous()
+    return swapped
