@@ -1,0 +1,111 @@
+import importlib.util
+import sys
+
+import pytest
+import torch
+
+import native_builds
+from mmvoxel.hosts import has_mmcv1
+from mmvoxel.ops import _library, _native
+from support import DATA
+
+
+def _is_present(requirement):
+    if requirement == "mmcv1":
+        return has_mmcv1()
+    if requirement == "data":
+        return DATA.is_dir()
+    return all(importlib.util.find_spec(name) for name in (requirement.split(".")[0], requirement))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    for requirement in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not _is_present(requirement):
+            hint = f": set MMVOXEL_DATA, as {DATA} is absent" if requirement == "data" else ""
+            pytest.skip(f"needs {requirement}{hint}")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shuffled_library():
+    return _library.open_library(native_builds.shuffled_library())
+
+
+@pytest.fixture
+def cuda_kernels_on_host(shuffled_library, monkeypatch):
+    monkeypatch.setattr(_library, "library", lambda: shuffled_library)
+    return shuffled_library
+
+
+@pytest.fixture
+def garbage_buffers(monkeypatch):
+    """Fresh memory is often zero, which would hide a byte that is never written."""
+    allocate = _native.Launcher.empty
+
+    def empty(self, *shape, dtype=torch.int32):
+        return allocate(self, *shape, dtype=dtype).fill_(77)
+
+    monkeypatch.setattr(_native.Launcher, "empty", empty)
+    _native.release_workspace()
+
+
+@pytest.fixture(params=["cpu", "portable", "shuffled", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch, garbage_buffers):
+    """Runs a test on each backend. `shuffled` is the CUDA code, on the host."""
+    if request.param == "portable":
+        monkeypatch.setenv("MMVOXEL_SIMD", "portable")
+    if request.param == "shuffled":
+        request.getfixturevalue("cuda_kernels_on_host")
+    return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def real_device(request):
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `mmvoxel ARGUMENTS` in this process, and returns its status and all that it said."""
+    from mmvoxel.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mmvoxel", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        status, said = ended.value.code, capsys.readouterr().out
+        return (1, said + status) if isinstance(status, str) else (status or 0, said)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def simulated_root(tmp_path_factory):
+    from mmvoxel.data.sources import simulated
+
+    root = tmp_path_factory.mktemp("simulated")
+    simulated.convert(root, train=4, val=3, workers=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def av2_root(tmp_path_factory):
+    from mmvoxel.data.sources import av2
+
+    root = tmp_path_factory.mktemp("av2")
+    av2.convert(DATA / "av2/sensor", root, workers=2)
+    return root

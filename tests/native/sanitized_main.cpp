@@ -1,0 +1,193 @@
+// Runs every op on the CPU backend and on the threaded kernels, and compares their bytes. Buffers
+// have their exact size and start as garbage. An argument plants a fault that must be reported.
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "host_executor.h"
+#include "kernels/scalars.h"
+
+namespace {
+
+using Bytes = std::vector<char>;
+constexpr int kElementBytes[] = {4, 8, 2, 2};
+
+class Run {
+ public:
+  Run(int64_t device, int64_t simd) : context_{device, nullptr, 3, simd, nullptr, 0} {}
+
+  template <class T>
+  T* output(int64_t count, int64_t bytes = sizeof(T)) {
+    outputs.emplace_back(count * bytes, garbage());
+    return reinterpret_cast<T*>(outputs.back().data());
+  }
+
+  // A _write call keeps the workspace of its _plan.
+  template <class Args>
+  void call(int (*op)(mmv_context*, Args*), Args& args, bool keep_workspace = false) {
+    if (!keep_workspace) context_.workspace_bytes = 0;
+    int status = op(&context_, &args);
+    if (status == MMV_NEEDS_WORKSPACE && !keep_workspace) {
+      workspace_.reset(std::aligned_alloc(64, context_.workspace_bytes));
+      context_.workspace = memset(workspace_.get(), garbage(), context_.workspace_bytes);
+      status = op(&context_, &args);
+    }
+    if (status != MMV_OK) throw std::runtime_error(mmv_last_error());
+  }
+
+  bool on_cpu() const { return context_.device < 0; }
+
+  std::vector<Bytes> outputs;
+
+ private:
+  char garbage() const { return on_cpu() ? 0x3c : 0xc3; }
+
+  mmv_context context_;
+  std::unique_ptr<void, void (*)(void*)> workspace_{nullptr, std::free};
+};
+
+struct Case {
+  mmv_grid grid;
+  int64_t channels, dtype, max_points, max_voxels;
+  std::vector<Bytes> clouds;
+  std::vector<const void*> pointers;
+  std::vector<int64_t> starts{0};
+
+  explicit Case(int seed) {
+    std::mt19937 random(seed);
+    const auto pick = [&](std::vector<int64_t> choices) {
+      return choices[random() % choices.size()];
+    };
+    const int64_t cells = pick({1, 3, 20, 5000});
+    grid = {{-2, -2, -2}, {4.0 / 4096, 0.25, 4.0f / cells}, {4096, 16, cells}, seed % 2};
+    if (seed % 3) grid.size[0] = 1, grid.shape[0] = 4;
+    if (seed % 5 == 0) grid.size[1] = 4, grid.shape[1] = 1;
+    channels = pick({3, 4, 5, 9}), dtype = seed % 4;
+    max_points = pick({1, 5, 64, 300}), max_voxels = pick({2, 60, 60});
+    if (max_points < 64 && seed % 2) max_voxels = 3000;
+    for (int64_t samples = pick({1, 2, 3}); samples > 0; --samples) {
+      const int64_t points = pick({0, 1, 9, 700, 7000});
+      clouds.emplace_back(points * channels * kElementBytes[dtype]);
+      for (int64_t i = 0; i < points * channels; ++i) {
+        float value = std::normal_distribution<float>()(random);
+        if (i % channels < 3 && random() % 200 == 0) value = random() % 2 ? NAN : 1e30f;
+        put(clouds.back().data(), i, value);
+      }
+      pointers.push_back(clouds.back().data());
+      starts.push_back(starts.back() + points);
+    }
+  }
+
+  void put(void* array, int64_t i, float value) const {
+    using namespace mmvoxel;
+    with_dtype(dtype,
+               [&](auto element) { store(static_cast<decltype(element)*>(array)[i], value); });
+  }
+
+  mmv_clouds batch() const {
+    return {pointers.data(), starts.data(), int64_t(clouds.size()), channels, dtype, 4};
+  }
+};
+
+void run_convolutions(Run& run, const int32_t* sites, int64_t inputs) {
+  const mmv_window same{{3, 3, 3}, {1, 1, 1}}, halved{{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {9, 9, 9}};
+  mmv_neighbours_args near{&same, sites, inputs, inputs, run.output<int32_t>(inputs * 27)};
+  run.call(mmv_submanifold_table, near);
+  mmv_neighbours_args down{&halved, sites, inputs};
+  run.call(mmv_strided_plan, down);
+  down.table = run.output<int32_t>(down.outputs * 27);
+  down.inverse_table = run.output<int32_t>(inputs * 27);
+  down.output_sites = run.output<int32_t>(down.outputs * 4);
+  run.call(mmv_strided_write, down, true);
+  if (!run.on_cpu()) return;
+  std::vector<float> features(inputs * 5, 1), weights(27 * 5 * 48, 1), results(inputs * 48);
+  mmv_convolution_args product{
+      features.data(), near.table, weights.data(), results.data(), inputs, 27, 5, 48};
+  run.call(mmv_convolve, product);
+  run.call(mmv_weight_gradient, product);
+}
+
+// On the first cloud, with its coordinates as features.
+void run_scatters(Run& run, const Case& c, const int32_t* coors) {
+  const int64_t points = c.starts[1], bytes = kElementBytes[c.dtype];
+  for (int64_t reduce : {MMV_SUM, MMV_MEAN, MMV_MAX}) {
+    mmv_scatter_args args{c.pointers[0], coors, points, c.channels, 4, c.dtype, reduce};
+    args.point_rows = run.output<int32_t>(points);
+    run.call(mmv_scatter_plan, args);
+    args.reduced = run.output<void>(args.rows * c.channels, bytes);
+    args.row_coors = run.output<int32_t>(args.rows * 4);
+    args.counts = run.output<int32_t>(args.rows);
+    run.call(mmv_scatter_write, args, true);
+    mmv_max_backward_args back{args.values, args.reduced, args.reduced, args.point_rows,
+                               points,      args.rows,    c.channels,   c.dtype};
+    back.gradients = run.output<void>(points * c.channels, bytes);
+    run.call(mmv_max_backward, back);
+  }
+}
+
+void run_interpolation(Run& run, const Case& c, const mmv_voxelize_args& means) {
+  const int64_t points = c.starts.back(), bytes = kElementBytes[c.dtype];
+  mmv_trilinear_args around{&c.grid, means.clouds, means.coors, means.rows, 1};
+  around.neighbours = run.output<int32_t>(points * 8);
+  around.weights = run.output<void>(points * 8, c.dtype == MMV_FLOAT64 ? 8 : 4);
+  run.call(mmv_trilinear_weights, around);
+  mmv_rows_args rows{means.features, around.neighbours, around.weights, means.counts, points, 8,
+                     means.rows,     c.channels,        c.dtype};
+  rows.output = run.output<void>(points * c.channels, bytes);
+  run.call(mmv_gather_rows, rows);
+  rows.input = rows.output;
+  rows.output = run.output<void>(means.rows * c.channels, bytes);
+  run.call(mmv_scatter_rows, rows);
+}
+
+std::vector<Bytes> run_ops(Run run, const Case& c) {
+  const mmv_clouds clouds = c.batch();
+  const int64_t points = c.starts.back();
+  mmv_dynamic_voxelize_args cells{&c.grid, &clouds, run.output<int32_t>(points * 4)};
+  run.call(mmv_dynamic_voxelize, cells);
+  run_scatters(run, c, cells.coors);
+  for (int64_t kind : {MMV_NO_FEATURES, MMV_MEMBER_POINTS, MMV_MEAN_POINT}) {
+    for (bool padded : {true, false}) {
+      mmv_voxelize_args args{&c.grid, &clouds, c.max_points, c.max_voxels, kind};
+      if (padded)
+        args.device_count = run.output<int32_t>(1), args.rows = c.max_voxels * clouds.samples;
+      run.call(mmv_voxelize_plan, args);
+      const int64_t slots = kind == MMV_MEMBER_POINTS ? c.max_points : kind == MMV_MEAN_POINT;
+      *run.output<int64_t>(1) = args.notices;
+      args.features = run.output<void>(args.rows * slots * c.channels, kElementBytes[c.dtype]);
+      args.coors = run.output<int32_t>(args.rows * 4);
+      args.counts = run.output<int32_t>(args.rows);
+      args.point_slots = run.output<int32_t>(points);
+      run.call(mmv_voxelize_write, args, true);
+      if (kind != MMV_MEAN_POINT || padded) continue;
+      run_interpolation(run, c, args);
+      run_convolutions(run, args.coors, args.rows);
+    }
+  }
+  return std::move(run.outputs);
+}
+
+void plant(const std::string& fault) {
+  std::vector<int> values(64, 1 << 30);
+  int* data = values.data();
+  mmvoxel::HostExecutor<3>({}).for_each(64, [&](int64_t i) {
+    if (fault == "race") data[0] = int(i);
+    if (fault == "overrun") data[i + 1] = 0;
+    if (fault == "overflow") data[i] *= 4;
+  });
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  if (count > 1) return plant(arguments[1]), 0;
+  for (int seed = 0; seed < 36; ++seed) {
+    const Case c(seed);
+    if (run_ops(Run(-1, seed / 4 % 3), c) != run_ops(Run(0, 0), c)) {
+      return std::printf("the backends differ on seed %d\n", seed), 1;
+    }
+  }
+  std::puts("the backends agree");
+}

@@ -1,0 +1,73 @@
+import ctypes
+import re
+
+import pytest
+
+from build_native import CSRC
+from mmvoxel.ops import _abi, _library
+from support import run
+
+HEADER = re.sub(r"/\*.*?\*/", "", (CSRC / "voxel_layer.h").read_text(), flags=re.DOTALL)
+
+
+def test_python_has_the_structs_of_the_header():
+    declared = {
+        name: [
+            (field, 8 * int(length or 1), "double" in line)
+            for line in body.split(";")
+            for field, length in re.findall(r"(\w+)(?:\[(\d)\])?\s*(?:,|$)", line)
+        ]
+        for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", HEADER, re.DOTALL)
+    }
+    bound = {
+        struct.__name__: [
+            (field, ctypes.sizeof(kind), "double" in kind.__name__)
+            for field, kind in struct._fields_
+        ]
+        for struct in vars(_abi).values()
+        if hasattr(struct, "_fields_")
+    }
+    assert bound == declared
+
+
+def test_python_has_the_enums_of_the_header():
+    enums = {
+        name: [word.lower() for word in re.findall(r"MMV_(\w+)", body)]
+        for name, body in re.findall(r"enum mmv_(\w+) \{(.*?)\}", HEADER, re.DOTALL)
+    }
+    dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in _abi.DTYPES.items()}
+    for name, codes in (("dtype", dtypes), ("simd", _abi.SIMD), ("reduce", _abi.REDUCTIONS)):
+        assert codes == {word: code for code, word in enumerate(enums[name])}
+    for name in ("status", "features"):
+        assert [getattr(_abi, word.upper()) for word in enums[name]] == [0, 1, 2]
+
+
+def test_only_the_c_entry_points_are_exported():
+    symbols = [
+        line.split()[-1] for line in run("nm", "-D", "--defined-only", _library.PATH).splitlines()
+    ]
+    assert "mmv_voxelize_plan" in symbols
+    assert [symbol for symbol in symbols if not symbol.startswith("mmv_")] == []
+
+
+def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path, monkeypatch):
+    path = tmp_path / "libvoxel_layer.so"
+    with pytest.raises(ImportError, match=r"is not built.*run: python .*build_native\.py"):
+        _library.open_library(path)
+    path.write_bytes(b"not a library")
+    with pytest.raises(ImportError, match=r"cannot be loaded.*run: python"):
+        _library.open_library(path)
+    monkeypatch.setattr(_abi, "VERSION", 999)
+    with pytest.raises(ImportError, match=r"is stale.*not 999.*run: python"):
+        _library.open_library(_library.PATH)
+
+
+@pytest.mark.parametrize(
+    "cause, remedy",
+    [
+        ("CUDA error: no kernel image is available", "TORCH_CUDA_ARCH_LIST"),
+        ("CUDA error: CUDA driver version is insufficient", "Update the driver"),
+    ],
+)
+def test_a_cuda_failure_comes_with_its_remedy(cause, remedy):
+    assert re.match(f"{cause}.*{remedy}", _library.explain_failure(cause))

@@ -1,0 +1,120 @@
+"""One result, whatever the threads, the instruction set, the process, the stream or the device."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from benchmarks.workloads import WORKLOADS, variants
+from torch.utils.data import DataLoader
+
+from mmvoxel import VoxelGrid, ops
+from mmvoxel.ops import _native
+from support import GRID, assert_same
+
+POINTS = WORKLOADS["maptr"].recording.simulate()[::3].contiguous()
+COARSE = VoxelGrid([4, 4, 8], GRID.point_cloud_range)
+
+
+def every_op(points):
+    index, coors, counts = ops.assign_voxels(points, GRID)
+    voxels = ops.spvoxelize(points, index, counts)
+    return [
+        *ops.hard_voxelize([points, points[:999]], GRID, 10, 99999),
+        *ops.mean_voxelize(points, GRID, 10),
+        *ops.mean_voxelize(points.half(), COARSE),
+        *ops.dynamic_scatter(points, ops.dynamic_voxelize(points, COARSE), "mean"),
+        ops.spdevoxelize(voxels, *ops.trilinear_weights(points, GRID, coors)),
+    ]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return every_op(POINTS)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.parametrize("simd", ["portable", "avx2", "avx512"])
+def test_any_threads_and_instruction_set(expected, threads, monkeypatch, count, simd):
+    threads(count)
+    monkeypatch.setenv("MMVOXEL_SIMD", simd)
+    assert_same(every_op(POINTS), expected)
+
+
+def test_every_backend(expected, device):
+    assert_same(every_op(POINTS.to(device)), expected)
+
+
+def test_several_python_threads_at_once(expected):
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(every_op, [POINTS] * 8):
+            assert_same(found, expected)
+
+
+def _voxelize_on_threads(batch):
+    torch.set_num_threads(3)
+    # As arrays, because torch's own thread pool may not survive a fork.
+    return [each.numpy() for each in ops.hard_voxelize(batch[0], GRID, 10, 99999)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_after_the_parent_has_used_threads(threads):
+    threads(3)
+    expected = ops.hard_voxelize(POINTS, GRID, 10, 99999)
+    options = dict(num_workers=2, multiprocessing_context="fork", timeout=60)
+    for found in DataLoader([POINTS] * 4, collate_fn=_voxelize_on_threads, **options):
+        assert_same(list(map(torch.from_numpy, found)), expected)
+
+
+@pytest.mark.parametrize("kernels", ["cpu", "cuda"])
+@pytest.mark.parametrize("size", [0.001, 0.1, 50])
+def test_working_memory_is_at_most_64_bytes_a_point(request, monkeypatch, kernels, size):
+    if kernels == "cuda":
+        request.getfixturevalue("cuda_kernels_on_host")
+    asked, grow = [], _native.Launcher._grow
+    monkeypatch.setattr(
+        _native.Launcher,
+        "_grow",
+        lambda self: (asked.append(self.context.workspace_bytes), grow(self)),
+    )
+    _native.release_workspace()
+    grid, (points,) = VoxelGrid([size] * 3, [-50] * 3 + [50] * 3), variants(POINTS, GRID)["uniform"]
+    ops.hard_voxelize(points, grid, 10, None)
+    ops.mean_voxelize(points.half(), grid)
+    ops.dynamic_scatter(points, ops.dynamic_voxelize(points, grid))
+    assert 0 < max(asked) <= 64 * len(points)
+
+
+@pytest.mark.gpu
+def test_a_side_stream(expected):
+    stream, points = torch.cuda.Stream(), torch.zeros_like(POINTS, device="cuda")
+    source = POINTS.cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)  # a launch on any other stream would see the zeros
+        found = every_op(points.copy_(source))
+    stream.synchronize()
+    assert_same(found, expected)
+
+
+@pytest.mark.gpu
+def test_a_device_that_is_not_the_current_one(expected):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs a GPU more")
+    assert_same(every_op(POINTS.to("cuda:1")), expected)
+    assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "op, cap", [(ops.hard_voxelize_padded, 10), (ops.mean_voxelize_padded, None)]
+)
+def test_a_cuda_graph_replays_the_padded_form_on_new_points(op, cap):
+    clouds = [torch.zeros_like(POINTS, device="cuda") for _ in range(2)]
+    op(clouds, GRID, cap, 30000)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = op(clouds, GRID, cap, 30000)
+    for each in clouds:
+        each.copy_(POINTS)
+    graph.replay()
+    assert_same(found, op([POINTS, POINTS], GRID, cap, 30000))
