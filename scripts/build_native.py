@@ -139,7 +139,7 @@ def compile_and_link(
         with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
             list(pool.map(run, commands))
         # Renamed into place, so that a process that has the old library keeps it.
-        partial = output.with_name(output.name + ".partial")
+        partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
         run([link[0], *objects, *link[1:], "-o", partial])
         partial.replace(output)
     stamp.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,5 @@
 import importlib.util
+import socket
 import sys
 
 import pytest
@@ -109,3 +110,10 @@ def av2_root(tmp_path_factory):
     root = tmp_path_factory.mktemp("av2")
     av2.convert(DATA / "av2/sensor", root, workers=2)
     return root
+
+
+@pytest.fixture
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

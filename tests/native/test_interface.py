@@ -2,9 +2,10 @@ import ctypes
 import re
 
 import pytest
+import torch
 
 from build_native import CSRC
-from mmvoxel.ops import _abi, _library
+from mmvoxel.ops import _abi, _library, _native
 from support import run
 
 HEADER = re.sub(r"/\*.*?\*/", "", (CSRC / "voxel_layer.h").read_text(), flags=re.DOTALL)
@@ -71,3 +72,10 @@ def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path
 )
 def test_a_cuda_failure_comes_with_its_remedy(cause, remedy):
     assert re.match(f"{cause}.*{remedy}", _library.explain_failure(cause))
+
+
+def test_a_cuda_call_without_cuda_says_how_to_get_it(cuda_kernels_on_host):
+    launcher = _native.Launcher(torch.device("cpu"))
+    launcher.context.device = 0
+    with pytest.raises(RuntimeError, match=r"built without CUDA.*Put nvcc on PATH"):
+        launcher.run("mmv_dynamic_voxelize", _abi.DynamicVoxelizeArgs())

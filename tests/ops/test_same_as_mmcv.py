@@ -51,5 +51,5 @@ def test_mmcvs_own_test_vector(device):
     vector = np.load(DATA / "expected/mmcv_hard_voxelize.npz")
     grid = VoxelGrid([0.5] * 3, [0, -40, -3, 70.4, 40, 1])
     found = ops.hard_voxelize(torch.from_numpy(vector["points"]).to(device), grid, 1000, 20000)
-    for ours, name in zip(found, ("voxels", "coors", "num_points_per_voxel")):
+    for ours, name in zip(found, ("voxels", "coors", "num_points")):
         np.testing.assert_array_equal(ours.cpu().numpy(), vector[name])

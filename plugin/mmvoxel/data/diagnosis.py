@@ -57,7 +57,7 @@ def _wrong_units(scene: _Scene) -> Problem | None:
             f"metres. They look like {unit}; multiply x, y and z by {UNITS[unit]:g}.",
         )
     # Feet put the ground, or most of the scene, about three times too far away.
-    is_stretched = scene.middle > 15 and scene.reach > 50
+    is_stretched = scene.middle > 15 and scene.reach > 40
     is_low_or_wide = -9 < scene.ground < -4.5 or (scene.middle > 45 and scene.share < 0.25)
     if (
         is_stretched

@@ -81,7 +81,8 @@ class TextTable:
                 f"line {sample[1][0]}: {sample[1][1].strip()!r:.60} is not a row of numbers, nor "
                 "is any line near it; separate the values by commas, semicolons, tabs or spaces"
             )
-        self.names = self._find_names([line for at, line in sample if at < self._first_row])
+        self.names: list[str] | None = None
+        self._find_header([(at, line) for at, line in sample if at < self._first_row])
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         with open(self.path, encoding=_encoding(self.path), errors="replace") as file:
@@ -113,30 +114,36 @@ class TextTable:
             or 2 * numbers > len(cells) + 1
         )
 
-    def _find_names(self, preamble: list[str]) -> list[str] | None:
+    def _header_cells(self, line: str) -> tuple[str, list[str]]:
+        """The separator and the names, if the line has three or more and no number."""
+        line = line.lstrip(" #/%")
+        if self.separator == " ":
+            line = re.sub(r"\s*(\(.*?\)|\[.*?\])", "", line)  # units
+        for separator in (self.separator, ",", " "):
+            cells = _split(line, separator)
+            if _used_width(cells) >= 3 and not _count_numbers(cells):
+                return separator, cells[: _used_width(cells)]
+        return "", []
+
+    def _find_header(self, preamble: list[tuple[int, str]]) -> None:
         """The last line that names an x. Failing that, the last that is as wide as the rows."""
-        fitting = []
-        for line in preamble:
-            line = line.lstrip(" #/%")
-            if self.separator == " ":
-                line = re.sub(r"\s*(\(.*?\)|\[.*?\])", "", line)  # units
-            for separator in (self.separator, ",", " "):
-                cells = _split(line, separator)
-                if _used_width(cells) >= max(self.width, 3) and not _count_numbers(cells):
-                    fitting.append((separator, cells[: _used_width(cells)]))
-                    break
-        with_x = [
-            cells
-            for _, cells in fitting
-            if any(re.fullmatch(r"(x|easting)\b.*", cell, re.IGNORECASE) for cell in cells)
-        ]
-        # Words between spaces are more often a title.
-        others = [cells for separator, cells in fitting if separator == self.separator != " "]
+        with_x, others = [], []
+        for at, line in preamble:
+            separator, cells = self._header_cells(line)
+            if any(re.fullmatch(r"(x|easting)\b.*", cell, re.IGNORECASE) for cell in cells):
+                with_x.append((at, cells))
+            # Words between spaces are more often a title.
+            elif separator == self.separator != " " and len(cells) >= self.width:
+                others.append((at, cells))
         if not (with_x or others):
-            return None
-        names = (with_x or others)[-1]
-        self.width = len(names)
-        return names
+            return
+        header_at, self.names = (with_x or others)[-1]
+        self.width = len(self.names)
+        # Below a header, a line with any number is a row, however much of it is missing.
+        below = [(at, _split(line, self.separator)) for at, line in preamble if at > header_at]
+        self._first_row = next(
+            (at for at, x in below if _count_numbers(x) and x[1:]), self._first_row
+        )
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Line numbers and cells."""

@@ -106,7 +106,7 @@ class Extension:
                 module.dynamic_voxelize_forward(point, *tensors, coors, NDim=3)
             elif module:
                 module.dynamic_voxelize(point, coors, size, box, 3)
-        except (AttributeError, RuntimeError, TypeError):  # some builds have no CPU path
+        except (AttributeError, ImportError, RuntimeError, TypeError):  # some have no CPU path
             return None
         return {(0, 1, 2): "xyz", (2, 1, 0): "zyx"}.get(tuple(coors[0].tolist()))
 

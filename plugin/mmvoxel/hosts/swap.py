@@ -61,8 +61,11 @@ class _Swap(MetaPathFinder, Loader):
     def undo(self) -> None:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-            if sys.modules.pop(self.extension.name, None):
-                self.theirs = self._functions_of(self.extension.load())
+            stand_in = sys.modules.pop(self.extension.name, None)
+            if stand_in:  # some module must stay, or a later swap could not find what to rebind
+                compiled = self.extension.load()
+                self.theirs = self._functions_of(compiled)
+                sys.modules[self.extension.name] = compiled or stand_in
         absent = {name: functools.partial(self._refuse) for name in self.ours}
         _rebind(self.ours, {**absent, **self.theirs})
 

@@ -13,6 +13,11 @@ is_compiling: Callable[[], bool] = (
 )
 
 
+def _is_traced(value: Any) -> bool:
+    """Tracers pass tensors of their own classes, which have no memory for a kernel to read."""
+    return type(value) not in (Tensor, torch.nn.Parameter) and isinstance(value, Tensor)
+
+
 def needs_gradient(*values: Any) -> bool:
     return torch.is_grad_enabled() and any(
         isinstance(value, Tensor) and value.requires_grad for value in values
@@ -63,9 +68,9 @@ def define(
             return (None, *rest, *first) if takes_list else (first, *rest)
 
     def call(*inputs: Any) -> Any:
-        if is_compiling():
-            return registered(*inputs)
         spread = (*inputs, *inputs[0]) if takes_list else inputs
+        if is_compiling() or (registered and any(map(_is_traced, spread))):
+            return registered(*inputs)
         if backward and needs_gradient(*spread):
             return Differentiable.apply(*spread)
         return kernel(*inputs)

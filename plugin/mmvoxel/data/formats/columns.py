@@ -18,8 +18,8 @@ SPELLINGS = {
     "x": "x posx positionx pointx xm easting east points0 pointsmxyz0",
     "y": "y posy positiony pointy ym northing north points1 pointsmxyz1",
     "z": "z posz positionz pointz zm height elevation altitude points2 pointsmxyz2",
-    "intensity": "intensity intensity0 i intensities intens scalarintensity reflectivity reflectance "
-    "scalarreflectance remission signal amplitude",
+    "intensity": "intensity intensity0 i intensities intens scalarintensity reflectivity "
+    "reflectance scalarreflectance remission signal amplitude",
 }
 
 

@@ -1,0 +1,77 @@
+import contextlib
+
+import numpy as np
+import pytest
+
+from mmvoxel import read_points
+
+HEADERS = [
+    None,
+    ("x", "y", "z", "intensity"),
+    ("X", "Y", "Z", "Reflectance"),
+    ("//X", "Y", "Z", "Scalar_Intensity"),
+    ("x [m]", "y [m]", "z [m]", "I"),
+    ('"x"', '"y"', '"z"', '"intensity"'),
+]
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def as_someone_saves_it(rng, points):
+    separator, header = pick(rng, ",", ", ", ";", "\t", " ", "   ", "|"), pick(rng, *HEADERS)
+    mark = "." if "," in separator else pick(rng, ".", ",")
+    style, ending = pick(rng, "{:.3f}", "{:g}", "{:+.6e}"), pick(rng, "", separator.strip())
+    rows = [[style.format(value).replace(".", mark) for value in row] for row in points]
+    if header:
+        order = rng.permutation(4) if header[0] in "xX" else range(4)
+        rows = [[row[at] for at in order] for row in [header, *rows]]
+    lines = [separator.join(row) + ending for row in rows]
+    lines.insert(rng.integers(len(lines) + 1), pick(rng, "", "  ", separator * 3))
+    lines = pick(rng, [], ["Scan of the yard"], ["# exported 2024-01-02", ""], ["12"]) + lines
+    text = pick(rng, "\n", "\r\n", "\r").join(lines) + pick(rng, "", "\n")
+    return text.encode(pick(rng, "utf-8", "utf-8-sig", "utf-16"))
+
+
+def test_ordinary_variants_give_the_same_points(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "cloud.csv"
+    for _ in range(500):
+        points = rng.integers(-800, 800, (pick(rng, 1, 2, 12), 4)) / 8
+        path.write_bytes(as_someone_saves_it(rng, points))
+        np.testing.assert_array_equal(read_points(path), points, repr(path.read_bytes()))
+
+
+def test_damage_never_raises_anything_but_a_value_error(tmp_path):
+    rng, path = np.random.default_rng(1), tmp_path / "cloud.txt"
+    for _ in range(400):
+        damaged = np.frombuffer(as_someone_saves_it(rng, rng.random((4, 4))), np.uint8).copy()
+        damaged[rng.integers(0, len(damaged), 3)] = rng.choice(list(b'\x00\xff\n\r",; x'), 3)
+        path.write_bytes(damaged.tobytes())
+        with contextlib.suppress(ValueError):
+            assert read_points(path).shape[1] >= 3
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("x,y,z\n1,2,3\n4,5\n", "line 3: '4,5' has 2 values, but the header has 3"),
+        ("1 2 3\n4 five 6\n7 8 9\n", "line 2: 'five' is not a number"),
+        ("1 two 3\n4 5 6\n7 8 9\n", "line 1: 'two' is not a number"),
+        ("x,y,z\n1,5,2,5,3,5\n", "line 2: .* has 6 values, but the header has 3"),
+        ("x;y;z\n1.5;2.5;3.5\n1,234;2;3\n", "line 3: '1,234' is not a number"),
+        ("a,b,c\n1,2,3\n", "no column 'x'.*--columns"),
+        ("1,2\n3,4\n", "a point has 2 columns"),
+        ("some\nprose\nhere\n", "not a row of numbers"),
+    ],
+)
+def test_a_bad_file_names_the_line_and_the_cause(tmp_path, text, cause):
+    (tmp_path / "cloud.xyz").write_text(text)
+    with pytest.raises(ValueError, match=rf"cloud\.xyz: .*{cause}"):
+        read_points(tmp_path / "cloud.xyz")
+
+
+def test_missing_values_are_nan_and_large_ones_keep_their_digits(tmp_path):
+    (tmp_path / "cloud.csv").write_text("id,x,y,z\na,500000.123,2,\nb,nan,5,6\n")
+    expected = [[500000.123, 2, np.nan], [np.nan, 5, 6]]
+    np.testing.assert_array_equal(read_points(tmp_path / "cloud.csv"), expected)

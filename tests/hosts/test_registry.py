@@ -1,0 +1,66 @@
+import importlib
+
+import pytest
+import torch
+
+import mmvoxel
+from mmvoxel.hosts import has_mmcv1
+from support import OFF_CENTRE, RANGE, SIZE, cloud, python
+
+
+@pytest.fixture
+def models():
+    importlib.import_module("mmvoxel.registry")
+    return importlib.import_module("mmcv.cnn" if has_mmcv1() else "mmengine.registry").MODELS
+
+
+def test_importing_mmvoxel_needs_only_torch_and_numpy_and_starts_nothing():
+    code = """
+import sys, torch, numpy
+before = set(sys.modules)
+import mmvoxel
+new = {name.split(".")[0] for name in set(sys.modules) - before}
+others = [name for name in new if "site-packages" in (getattr(sys.modules[name], "__file__", "") or "")]
+print(others, torch.cuda.is_initialized(), mmvoxel.ops._library.library.cache_info().currsize)
+"""
+    assert python("-c", code).endswith("[] False 0\n")
+
+
+def test_the_layers_build_by_their_scoped_names(models):
+    voxelize = dict(type="mmvoxel.Voxelization", voxel_size=SIZE, point_cloud_range=RANGE)
+    found = models.build({**voxelize, "max_num_points": 10})(cloud(OFF_CENTRE))
+    means = models.build(dict(type="mmvoxel.MeanVoxelEncoder"))(found[0], found[2], found[1])
+    assert torch.equal(means, cloud(OFF_CENTRE))
+    backbone = dict(type="mmvoxel.SparseEncoder", in_channels=5)
+    branch = models.build(dict(type="mmvoxel.LidarBranch", voxelize=voxelize, backbone=backbone))
+    assert branch([cloud(OFF_CENTRE)]).shape == (1, 256, 75, 38)
+
+
+def test_registering_twice_is_harmless_and_takes_no_bare_name(models):
+    host = "mmcv1" if has_mmcv1() else "mmengine"
+    importlib.reload(importlib.import_module(f"mmvoxel.hosts.{host}.registry"))
+    assert models.get("mmvoxel.SparseEncoder") is mmvoxel.SparseEncoder
+    assert "SparseEncoder" not in models.module_dict
+
+
+@pytest.mark.needs("mmdet3d")
+@pytest.mark.usefixtures("models")
+def test_the_branch_takes_the_hosts_encoders():
+    grid = dict(voxel_size=[0.5, 0.5, 8], point_cloud_range=RANGE)
+    branch = mmvoxel.LidarBranch(
+        dict(max_num_points=5, **grid),
+        dict(type="mmdet3d.PointPillarsScatter", in_channels=64, output_shape=[120, 60]),
+        dict(type="mmdet3d.PillarFeatureNet", in_channels=5, **grid),
+    )
+    bev = branch.eval()([cloud(OFF_CENTRE, OFF_CENTRE)])
+    assert bev.abs().sum(1).nonzero().tolist() == [[0, 100, 50]]
+
+
+@pytest.mark.needs("mmcv1", "mmdet3d")
+@pytest.mark.usefixtures("models")
+def test_mmdet3d_builds_the_dataset(simulated_root):
+    from mmdet3d.datasets import build_dataset
+
+    where = dict(data_root=str(simulated_root), ann_file="val.jsonl")
+    box = [-9, -9, -1, 9, 9, 3]
+    assert len(build_dataset(dict(type="mmvoxel.MapDataset", point_cloud_range=box, **where))) == 3

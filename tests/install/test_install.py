@@ -1,0 +1,95 @@
+import shutil
+import sys
+
+import pytest
+
+import build_native
+from support import ROOT, python, run
+
+pytestmark = pytest.mark.any_stack
+PACKAGED = "LICENSE MANIFEST.in README.md pyproject.toml setup.py csrc plugin scripts"
+# With no optimization, this builds in a fraction of the time.
+QUICK_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0\n'
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    folder = tmp_path / "source"
+    folder.mkdir()
+    for name in PACKAGED.split():
+        if (ROOT / name).is_dir():
+            ignore = shutil.ignore_patterns("*.so", "__pycache__", "*.egg-info")
+            shutil.copytree(ROOT / name, folder / name, ignore=ignore)
+        else:
+            shutil.copy(ROOT / name, folder)
+    (tmp_path / "c++").write_text(QUICK_COMPILER)
+    (tmp_path / "c++").chmod(0o755)
+    monkeypatch.setenv("CXX", str(tmp_path / "c++"))
+    return folder
+
+
+def install_and_examine(what, tmp_path, **variables):
+    """What pip said, and then `mmvoxel doctor`, with the checkout out of reach."""
+    site = tmp_path / "site"
+    options = dict(cwd=tmp_path, env={"PYTHONPATH": site, **variables})
+    built = python("-m", "pip", "install", "-v", "--no-deps", "--target", site, what, **options)
+    said = run(sys.executable, site / "bin/mmvoxel", "doctor", **options)
+    assert f"{site}/mmvoxel/ops/libvoxel_layer.so" in said and "passed on cpu" in said
+    return built, said
+
+
+@pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")
+def test_a_wheel_built_without_a_gpu_has_cuda_with_ptx(source, tmp_path):
+    variables = {"TORCH_CUDA_ARCH_LIST": "8.0+PTX", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": None}
+    python("-m", "build", source, env=variables, cwd=tmp_path)  # through the source archive
+    (wheel,) = source.glob("dist/mmvoxel-*-py3-none-*.whl")
+    assert (
+        "for sm_80 compute_80" in install_and_examine(wheel, tmp_path, CUDA_VISIBLE_DEVICES="")[1]
+    )
+
+
+def test_a_git_url_without_cuda_says_so(source, tmp_path):
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
+        run("git", *words, cwd=source)
+    variables = dict(MMVOXEL_CUDA=0, CUDA_VISIBLE_DEVICES="")
+    built, said = install_and_examine(f"git+{source.as_uri()}", tmp_path, **variables)
+    assert "for the CPU only" in built and "built without CUDA" in said
+
+
+@pytest.mark.parametrize(
+    "requested, targets",
+    [
+        ("", "sm_75 sm_80 sm_90 compute_90"),
+        ("8.0+PTX;9.0a", "sm_80 sm_90 compute_80 compute_90"),
+        ("Ampere", "sm_80 sm_86 compute_86"),
+    ],
+)
+def test_the_newest_architecture_always_gets_ptx(requested, targets):
+    assert build_native.cuda_targets(requested, [75, 80, 86, 90]) == targets.split()
+
+
+def test_an_architecture_that_nvcc_lacks_is_named():
+    with pytest.raises(SystemExit, match=r"has '6\.1', but this nvcc builds for 7\.5 8\.0"):
+        build_native.cuda_targets("6.1 8.0", [75, 80])
+
+
+def test_a_failing_nvcc_fails_the_build(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvcc").write_text('#!/bin/sh\n[ "$1" = --list-gpu-arch ] && echo compute_80\n')
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    for name, value in dict(CUDA_HOME=tmp_path, MMVOXEL_CUDA="", TORCH_CUDA_ARCH_LIST="").items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(build_native, "CPU_SOURCES", [])
+    with pytest.raises(SystemExit, match=r"(?s)this command failed.*backend\.cu"):
+        build_native.build(tmp_path / "library.so")
+    assert not (tmp_path / "library.so").exists()
+
+
+def test_a_missing_nvcc_means_no_cuda_unless_that_was_required(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.delenv("MMVOXEL_CUDA", raising=False)
+    assert build_native.find_nvcc() is None
+    monkeypatch.setenv("MMVOXEL_CUDA", "1")
+    with pytest.raises(SystemExit, match="nvcc was not found; set CUDA_HOME"):
+        build_native.find_nvcc()

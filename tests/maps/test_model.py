@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+from mmvoxel.data.polylines import Polylines
+from mmvoxel.maps.model import MapTRv2Lidar
+
+pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.EmptySampleWarning")
+BOX = [0, -4, -1, 16, 8, 3]
+NO_LINES = Polylines([], np.zeros(0, int))
+
+
+def tiny_model(dims=2, **options):
+    stages = dict(encoder_channels=((8,), (8,)), encoder_paddings=((1,), (1,)))
+    return MapTRv2Lidar(
+        BOX,
+        dict(
+            voxelize=dict(voxel_size=[0.5] * 3, max_num_points=5),
+            backbone=dict(in_channels=5, base_channels=8, output_channels=8, **stages),
+        ),
+        bev_resolution=1,
+        neck=dict(channels=(16, 16), convs=1),
+        head=dict(
+            instances=3, extra_instances=6, points=4, dims=dims, width=32, layers=2, dropout=0
+        ),
+        **options,
+    )
+
+
+def scene(y):
+    """A line, and points along it."""
+    points = torch.zeros(60, 5)
+    points[:, 0], points[:, 1] = torch.linspace(2, 14, 60), y
+    lines = [np.array([[2.0, y, 1], [14, y, 1]])]
+    return {"points": points, "polylines": Polylines(lines, np.array([2]))}
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_it_learns_to_read_a_line_from_the_points(dims, threads):
+    threads(1)
+    model, samples = tiny_model(dims), [scene(-2), scene(5)]
+    optimizer = torch.optim.Adam(model.parameters(), 4e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
+    for _ in range(100):
+        optimizer.zero_grad()
+        sum(model(samples).values()).backward()
+        optimizer.step()
+        schedule.step()
+    for sample, found in zip(samples, model.predict([each["points"] for each in samples])):
+        true = np.linspace(*sample["polylines"].lines[0], 4)[:, :dims]
+        assert found.labels[0] == 2
+        assert min(np.abs(found.lines[0] - each).max() for each in (true, true[::-1])) < 1
+
+
+def test_every_weight_has_a_gradient_without_points_or_polylines():
+    model = tiny_model()
+    losses = model([{"points": torch.zeros(0, 5), "polylines": NO_LINES}] * 2)
+    sum(losses.values()).backward()
+    assert set(losses) == {"loss_cls", "loss_pts", "loss_dir", "loss_one2many", "loss_mask"}
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
+def test_mixed_precision_trains_and_predicts(real_device):
+    model = tiny_model(mixed_precision=True).to(real_device)
+    loss = sum(model([scene(0), scene(3)]).values())
+    loss.backward()
+    (found,) = model.eval().predict([scene(0)["points"]])
+    assert loss.isfinite() and np.isfinite(found.lines).all()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_every_grid_follows_the_range():
+    model = tiny_model()
+    assert (model.lidar_branch.backbone.sparse_shape, model.bev_size) == ([9, 24, 32], [12, 16])
