@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from mmvoxel.hosts.config import build_model, load_map_config, parse_options
-from mmvoxel.hosts.training import check_before_training
+from mmvoxel.hosts.training import check_before_training, forget_foreign_best
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, assert_same, run
 from training_runs import HOST, tiny_config, tool, weights
@@ -41,6 +41,13 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(trained, tmp_path
     )
     assert_same(list(resumed.values()), list(unbroken.values()))
     assert not torch.equal(first["head.point_embedding"], resumed["head.point_embedding"])
+
+
+def test_resuming_elsewhere_spares_the_first_runs_best_checkpoint():
+    for work_dir, kept in (("runs/a", 2), ("runs/b", 0)):
+        notes = {"best_ckpt": "runs/a/best.pth", "best_score": 0.5}
+        forget_foreign_best(notes, work_dir)
+        assert len(notes) == kept
 
 
 def test_test_py_and_evaluate_agree_with_validation(trained, tmp_path, command):

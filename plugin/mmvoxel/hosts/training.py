@@ -6,6 +6,7 @@ import importlib
 import random
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
@@ -40,6 +41,13 @@ def seed_epoch(seed: int, epoch: int) -> None:
     random.seed(state)
     np.random.seed(state)
     torch.manual_seed(state)
+
+
+def forget_foreign_best(notes: dict[str, Any], work_dir: str) -> None:
+    """Both runners delete the best checkpoint on beating it, even when it is another run's."""
+    if Path(work_dir).resolve() not in Path(notes.get("best_ckpt", work_dir)).resolve().parents:
+        for name in ("best_ckpt", "best_score"):
+            notes.pop(name, None)
 
 
 def total_loss(model: Any, samples: Sequence[Any]) -> tuple[Tensor, dict[str, float]]:

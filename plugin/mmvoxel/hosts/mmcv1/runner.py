@@ -16,7 +16,7 @@ from ...data.dataset import collate
 from ...data.files import replacing
 from ...maps import distributed, evaluation, model
 from ..config import build_dataset, build_model
-from ..training import Run, seed_epoch, total_loss
+from ..training import Run, forget_foreign_best, seed_epoch, total_loss
 
 
 class _Steps:
@@ -138,6 +138,7 @@ def train(config: Any, run: Run) -> None:
         runner.register_hook(_ValidationHook(loader, **config.evaluation), priority="LOW")
     if run.resume:
         runner.resume(run.resume, map_location="cpu")
+        forget_foreign_best(runner.meta.get("hook_msgs", {}), run.work_dir)
     elif config.get("load_from"):
         runner.load_checkpoint(config.load_from)
     runner.run([_training_loader(config, run.seed)], [("train", 1)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Sequence
 
+import numpy as np
 from mmengine import Config, MMLogger
 from mmengine.evaluator import BaseMetric
 from mmengine.hooks import Hook
@@ -13,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ...data.files import replacing
 from ...maps import distributed, evaluation, model
-from ..training import Run, seed_epoch, total_loss
+from ..training import Run, forget_foreign_best, seed_epoch, total_loss
 from . import registry  # noqa: F401
 
 
@@ -62,7 +63,7 @@ class MapMetric(BaseMetric):
         return distributed.gather(on_first_rank)[0]
 
 
-class _RepeatabilityHook(Hook):
+class _StateHook(Hook):
     def before_train_epoch(self, runner: Any) -> None:
         seed_epoch(runner.seed, runner.epoch)
 
@@ -70,8 +71,17 @@ class _RepeatabilityHook(Hook):
         distributed.share_buffers(runner.model)
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
-        # The log's history is the one thing here that torch.load(weights_only=True) refuses.
-        checkpoint["message_hub"]["log_scalars"] = {}
+        # torch.load(weights_only=True) refuses the log's history, and numpy's scalars.
+        hub = checkpoint["message_hub"]
+        hub["log_scalars"] = {}
+        for name, value in hub["runtime_info"].items():
+            if isinstance(value, np.generic):
+                hub["runtime_info"][name] = value.item()
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        forget_foreign_best(
+            checkpoint.get("message_hub", {}).get("runtime_info", {}), runner.work_dir
+        )
 
 
 class _Runner(Runner):
@@ -115,5 +125,5 @@ def train(config: Any, run: Run) -> None:
             "dims": config.model.get("head", {}).get("dims", 2),
         }
     runner = _Runner.from_cfg(config)
-    runner.register_hook(_RepeatabilityHook())
+    runner.register_hook(_StateHook())
     runner.train()
