@@ -16,7 +16,8 @@ model = dict(
 data = dict(samples_per_gpu={batch}, train=dict(augment=dict(rotate=(-0.1, 0.1))))
 """
 TWO_EPOCHS = {
-    "mmcv1": "runner = dict(max_epochs=2)\nevaluation = dict(interval=1)\nlog_config = dict(interval=1)",
+    "mmcv1": "runner = dict(max_epochs=2)\nevaluation = dict(interval=1)\n"
+    "log_config = dict(interval=1)",
     "mmengine": "train_cfg = dict(max_epochs=2, val_interval=1)\n"
     "default_hooks = dict(logger=dict(interval=1))",
 }

@@ -44,6 +44,13 @@ def test_each_bad_file_is_listed_and_the_first_is_drawn(command, tmp_path):
     assert status == 1 and "[columns]" in said and "--load-dim 4" in said
 
 
+def test_a_blank_intensity_column_is_a_problem(command, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,intensity\n1,2,3,\n4,5,6,\n")
+    status, said = command("inspect", tmp_path / "a.csv")
+    assert status == 1 and "No point has a finite intensity" in said
+    assert command("inspect", tmp_path / "a.csv", "--columns", "x", "y", "z")[0] == 0
+
+
 @pytest.mark.needs("mmengine")
 def test_our_own_config(command, simulated_root, tmp_path):
     root = shutil.copytree(simulated_root, tmp_path / "data")

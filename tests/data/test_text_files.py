@@ -60,6 +60,7 @@ def test_damage_never_raises_anything_but_a_value_error(tmp_path):
         ("1 two 3\n4 5 6\n7 8 9\n", "line 1: 'two' is not a number"),
         ("x,y,z\n1,5,2,5,3,5\n", "line 2: .* has 6 values, but the header has 3"),
         ("x;y;z\n1.5;2.5;3.5\n1,234;2;3\n", "line 3: '1,234' is not a number"),
+        ("x,y,z\n#DIV/0!,2,3\n4,5,6\n", "line 2: '#DIV/0!' is not a number"),
         ("a,b,c\n1,2,3\n", "no column 'x'.*--columns"),
         ("1,2\n3,4\n", "a point has 2 columns"),
         ("some\nprose\nhere\n", "not a row of numbers"),

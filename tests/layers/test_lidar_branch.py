@@ -36,7 +36,9 @@ def test_a_batch_with_empty_samples_trains(device, samples):
     bev = model([cloud(*points, device=device) for points in samples])
     assert bev.shape == (len(samples), 256, 75, 38)
     assert bev.isfinite().all()
-    assert [bool(each.any()) for each in bev] == [points == [OFF_CENTRE] for points in samples]
+    assert [bool(each.any()) for each in bev.detach()] == [
+        points == [OFF_CENTRE] for points in samples
+    ]
     bev.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
     assert all(buffer.isfinite().all() for buffer in model.buffers())
@@ -59,7 +61,7 @@ def test_one_warning_says_what_came_in_and_where_the_range_is():
 )
 def test_a_point_lands_at_its_y_and_x_in_either_order(backbone):
     bev = branch(backbone=backbone).eval()([cloud(OFF_CENTRE)])
-    assert bev[0].any(0).nonzero().tolist() == [[62, 31], [62, 32], [63, 31], [63, 32]]
+    assert bev[0].detach().any(0).nonzero().tolist() == [[62, 31], [62, 32], [63, 31], [63, 32]]
 
 
 def test_the_sparse_shape_follows_the_range():

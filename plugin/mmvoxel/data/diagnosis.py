@@ -167,6 +167,12 @@ def diagnose(
             f"None of its {len(points):,} points is finite" if len(points) else "It has no points"
         )
         return Problem("empty", f"{cause}; remove this frame, or save it again.")
+    if not np.isfinite(points[:, :4]).all(1).any():
+        return Problem(
+            "columns",
+            "No point has a finite intensity, so training would drop them all. Choose another "
+            "column with --columns, or only x, y and z.",
+        )
     scene = _Scene(xyz, box)
     is_outside = scene.box is not None and not scene.share_of(xyz)
     if len(xyz) >= LEAST_POINTS or is_outside:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Iterator
 
 SEPARATORS = (",", ";", "\t", "|", " ")
-COMMENT_MARKS = ("#", "//", "%")
+# A spreadsheet's error, such as #N/A, starts like a comment but is a damaged value.
+COMMENT = re.compile(r"\s*(#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)|//|%)")
 MISSING = ("", "na", "n/a", "null", "none")
 SAMPLED_LINES = 200
 MOST_LINE_CHARACTERS = 100_000
@@ -63,7 +64,7 @@ class TextTable:
     def __init__(self, path: Path) -> None:
         self.path = path
         sample = list(itertools.islice(self._lines(), SAMPLED_LINES))
-        plain = [line for _, line in sample if not line.lstrip().startswith(COMMENT_MARKS)]
+        plain = [line for _, line in sample if not COMMENT.match(line)]
         self.separator = max(SEPARATORS, key=lambda each: self._fit(plain, each))
         rows = [_split(line, self.separator) for line in plain]
         numeric = [cells for cells in rows if _count_numbers(cells) >= 2]
@@ -106,7 +107,7 @@ class TextTable:
         """A damaged first row counts too, so that it is reported and not taken for a title."""
         cells = _split(line, self.separator)
         numbers = _count_numbers(cells)
-        if numbers < 2 or line.lstrip().startswith(COMMENT_MARKS):
+        if numbers < 2 or COMMENT.match(line):
             return False
         return (
             _is_number(cells[0])
@@ -148,7 +149,7 @@ class TextTable:
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Line numbers and cells."""
         for number, line in self._lines():
-            if number < self._first_row or line.lstrip().startswith(COMMENT_MARKS):
+            if number < self._first_row or COMMENT.match(line):
                 continue
             cells = _split(line, self.separator)
             if len(cells) < self.width or any(cells[self.width :]):
