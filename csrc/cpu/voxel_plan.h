@@ -11,6 +11,7 @@ namespace mmvoxel {
 namespace cpu {
 
 constexpr uint32_t kChunkPoints = 2048;
+constexpr int kMostUnhashedBits = 20;    // pillar grids fit, and their table stays in cache
 constexpr int64_t kWidenedChannels = 6;  // 16-bit means are summed this many columns at a time
 
 // The points in range among kChunkPoints of a sample.
@@ -23,6 +24,7 @@ struct ChunkTally {
 struct SamplePlan {
   const void* points;
   uint32_t point_count, chunk_count, most_rows, slots;
+  bool hashed;  // or else the table has a slot for every cell
 
   // By point in range. A chunk's entries start at the index of its first point.
   void* keys;
@@ -30,7 +32,7 @@ struct SamplePlan {
   uint32_t* listed_rows;  // most_rows for a point that max_voxels dropped
   ChunkTally* chunks;
 
-  uint32_t* slot_rows;  // the hash table, which the write reuses
+  uint32_t* slot_rows;  // the table, which the write reuses
   void* row_keys;
   float* widened_sums;
   void* run_totals;
@@ -39,11 +41,12 @@ struct SamplePlan {
 
 struct VoxelPlan {
   Grid grid;
+  int key_bits;
   bool wide_keys;
   std::vector<SamplePlan> samples;
 
   VoxelPlan(Workspace workspace, const mmv_voxelize_args& args)
-      : grid(*args.grid), wide_keys(CellKeys<uint64_t>(grid).bits > 32) {
+      : grid(*args.grid), key_bits(CellKeys<uint64_t>(grid, false).bits), wide_keys(key_bits > 32) {
     for (int64_t sample = 0; sample < args.clouds->samples; ++sample) {
       samples.push_back(lay_out(workspace, cloud_at(*args.clouds, sample), args));
     }
@@ -62,7 +65,8 @@ struct VoxelPlan {
     plan.point_count = uint32_t(points);
     plan.chunk_count = uint32_t(divide_up(points, kChunkPoints));
     plan.most_rows = uint32_t(rows);
-    plan.slots = uint32_t(3 * rows + 1);
+    plan.hashed = key_bits > kMostUnhashedBits || (int64_t(1) << key_bits) > 4 * points;
+    plan.slots = plan.hashed ? uint32_t(3 * rows + 1) : 1u << key_bits;
     plan.keys = workspace.take<char>(points * key_bytes);
     plan.listed_points = workspace.take<uint32_t>(points);
     // A narrow key is read just before its row is written, so they share memory.

@@ -1,4 +1,4 @@
-// Gives each point its voxel's row. Only the hash table's pass is serial within a sample, and
+// Gives each point its voxel's row. Only the table's pass is serial within a sample, and
 // other threads list keys ahead of it.
 #include <thread>
 
@@ -15,17 +15,18 @@ constexpr uint32_t kKeysAhead = 48;  // how far ahead of its key a hash slot is 
 // Whether a point opens a voxel is a coin toss to the branch predictor, so nothing branches on
 // it: the key is written as the next row's, and an empty slot reads as that row. A full sample
 // stays at most_rows, and a slot that holds most_rows still reads as empty.
-template <bool kMayFill, class Key>
+template <bool kMayFill, bool kHashed, class Key>
 uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_t rows) {
   const Key* keys = static_cast<const Key*>(plan.keys);
   Key* row_keys = static_cast<Key*>(plan.row_keys);
-  const auto fetch = [&](uint32_t i) { prefetch(plan.slot_rows + home_slot(keys[i], plan.slots)); };
+  const auto home = [&](Key key) { return kHashed ? home_slot(key, plan.slots) : uint32_t(key); };
+  const auto fetch = [&](uint32_t i) { prefetch(plan.slot_rows + home(keys[i])); };
   for (uint32_t i = from; i < lesser(from + kKeysAhead, end); ++i) fetch(i);
   for (uint32_t i = from; i < end; ++i) {
     if (i + kKeysAhead < end) fetch(i + kKeysAhead);
     const Key key = row_keys[rows] = keys[i];
-    uint32_t slot = home_slot(key, plan.slots), held = plan.slot_rows[slot];
-    while (__builtin_expect(row_keys[lesser(held, rows)] != key, 0)) {
+    uint32_t slot = home(key), held = plan.slot_rows[slot];
+    while (kHashed && __builtin_expect(row_keys[lesser(held, rows)] != key, 0)) {
       slot = next_slot(slot, plan.slots);
       held = plan.slot_rows[slot];
     }
@@ -49,7 +50,8 @@ class SamplePlanner {
     const uint32_t chunk = __atomic_fetch_add(&next_chunk_, 1, __ATOMIC_RELAXED);
     if (chunk >= plan_.chunk_count) return false;
     const uint32_t from = chunk * kChunkPoints, to = lesser(from + kChunkPoints, plan_.point_count);
-    const KeyList<Key> list{static_cast<Key*>(plan_.keys) + from, plan_.listed_points + from, 0};
+    const KeyList<Key> list{static_cast<Key*>(plan_.keys) + from, plan_.listed_points + from, 0,
+                            plan_.hashed};
     const uint32_t listed =
         list_keys(grid_, static_cast<const T*>(plan_.points), channels_, from, to, avx2_, list);
     __atomic_store_n(&plan_.chunks[chunk].listed, listed, __ATOMIC_RELEASE);
@@ -63,9 +65,9 @@ class SamplePlanner {
     for (uint32_t chunk = 0; chunk < plan_.chunk_count; ++chunk) {
       const uint32_t from = chunk * kChunkPoints, end = from + await_listed(chunk);
       if (rows + (end - from) <= plan_.most_rows) {
-        rows = assign_rows<false, Key>(plan_, from, end, rows);
+        rows = assign<false>(from, end, rows);
       } else {
-        rows = assign_rows<true, Key>(plan_, from, end, rows);
+        rows = assign<true>(from, end, rows);
         truncated = truncated ||
                     std::count(plan_.listed_rows + from, plan_.listed_rows + end, plan_.most_rows);
       }
@@ -75,6 +77,12 @@ class SamplePlanner {
   }
 
  private:
+  template <bool kMayFill>
+  uint32_t assign(uint32_t from, uint32_t end, uint32_t rows) const {
+    return plan_.hashed ? assign_rows<kMayFill, true, Key>(plan_, from, end, rows)
+                        : assign_rows<kMayFill, false, Key>(plan_, from, end, rows);
+  }
+
   uint32_t await_listed(uint32_t chunk) {
     for (;;) {
       const uint32_t listed = __atomic_load_n(&plan_.chunks[chunk].listed, __ATOMIC_ACQUIRE);

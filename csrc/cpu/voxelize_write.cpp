@@ -16,7 +16,7 @@ int64_t features_per_row(const mmv_voxelize_args& args) {
 template <class Key>
 void write_coors(const Grid grid, const RowRange range, int32_t sample, int columns,
                  int32_t* coors) {
-  const CellKeys<Key> keys(grid);
+  const CellKeys<Key> keys(grid, range.plan->hashed);
   const Key* row_keys = static_cast<const Key*>(range.plan->row_keys);
   for (int64_t row = range.from; row < range.to; ++row) {
     grid.write_coors(coors + row * columns, columns, sample, keys.cell_of(row_keys[row]));
@@ -81,7 +81,7 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
     executor.fill(args.point_slots, 0xff, point_count(*args.clouds) * sizeof(int32_t));
   }
   // Each range reads its sample's whole list, so their number is bounded.
-  const int64_t ranges = context.threads > 1 ? std::min<int64_t>(4 * context.threads, 32) : 1;
+  const int64_t ranges = context.threads > 1 ? std::min<int64_t>(2 * context.threads, 32) : 1;
   const auto chunks =
       cut_into_chunks(outputs.size(), std::max<int64_t>(1024, divide_up(rows, ranges)),
                       [&](int64_t sample) { return plan.samples[sample].tally->rows; });

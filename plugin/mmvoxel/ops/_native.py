@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _abi, _library
+from ._pages import prefer_huge_pages
 
 # Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
 MOST_KEPT_BYTES = 128 << 20
@@ -57,7 +58,10 @@ class Launcher:
             _kept.workspace = self.workspace
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        tensor = torch.empty(shape, dtype=dtype, device=self.device)
+        if self.context.device < 0:
+            prefer_huge_pages(tensor)
+        return tensor
 
     def run(self, name: str, args: Any) -> None:
         library = _library.library()
