@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 from pathlib import Path
@@ -23,10 +24,23 @@ def check_file(path: Path) -> int:
     return size
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector would walk millions of new lists again and again, and find no cycle."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def read_json(path: Path) -> Any:
     check_file(path)
     try:
-        return json.loads(path.read_bytes())
+        with _without_collection():
+            return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
 

@@ -45,19 +45,27 @@ class MapScores(NamedTuple):
         return "\n".join([*lines, f"mAP: {self.mean_ap:.4f}"])
 
 
-def _bands_meet(a: np.ndarray, b: np.ndarray, squared: np.ndarray) -> bool:
-    """Whether the flat-capped bands around two lines intersect. `squared` holds xy distances."""
+def _bands_meet(a: np.ndarray, b: np.ndarray, nearest: np.ndarray, distances: np.ndarray) -> bool:
+    """Whether the flat-capped bands around two lines intersect.
+
+    For each point of `a`, `nearest` is its nearest vertex of `b` in xy, which is `distances` away.
+    """
     # A point whose nearest vertex is close and not an end lies in that line's band. This settles
     # nearly every pair, at a fraction of the cost of buffering.
-    nearest = squared[1:-1].argmin(1)
-    beside = (nearest > 0) & (nearest < len(b) - 1)
-    if (squared[1:-1].min(1)[beside] < (0.75 * BAND_HALF_WIDTH) ** 2).any():
+    beside = (nearest > 0) & (nearest < len(b) - 1) & (distances < 0.75 * BAND_HALF_WIDTH)
+    if beside[1:-1].any():
         return True
     first, second = (
         LineString(line[:, :2]).buffer(BAND_HALF_WIDTH, cap_style=2, join_style=2)
         for line in (a, b)
     )
     return first.intersects(second)
+
+
+def _nearest(squared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's least column and its root. numpy's argmin is much faster than its min."""
+    columns = squared.argmin(1)
+    return columns, np.sqrt(squared[np.arange(len(squared)), columns])
 
 
 def _mean_distance_to_boxes(lines: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -80,12 +88,13 @@ def chamfer_distances(predicted: np.ndarray, truths: np.ndarray, limit: float) -
     for row, column in zip(*np.nonzero((bounds <= limit + 1e-9) & np.outer(*has_length))):
         a, b = predicted[row], truths[column]
         squared = cdist(a, b, "sqeuclidean")
-        distance = (np.sqrt(squared.min(0)).mean() + np.sqrt(squared.min(1)).mean()) / 2
+        nearest, to_b = _nearest(squared)
+        distance = (np.sqrt(squared.min(0)).sum() / len(b) + to_b.sum() / len(a)) / 2
         if distance > limit:
             continue
         if a.shape[1] == 3:
-            squared = cdist(a[:, :2], b[:, :2], "sqeuclidean")
-        if _bands_meet(a, b, squared):
+            nearest, to_b = _nearest(cdist(a[:, :2], b[:, :2], "sqeuclidean"))
+        if _bands_meet(a, b, nearest, to_b):
             distances[row, column] = distance
     return distances
 

@@ -92,6 +92,7 @@ def score_files(results: Path, truths: Path, dims: int | None = None) -> MapScor
     listed = meta.get("classes") if isinstance(meta, dict) else None
     names = dict(enumerate(map(str, listed or ())))
     predicted = _read(results, document, "results", names)
+    del document  # many times the size of its arrays
     true = _read(truths, read_json(truths), "GTs", names)
     for ours, other, path in ((true, predicted, results), (predicted, true, truths)):
         missing = [token for token in ours if token not in other]
