@@ -80,7 +80,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
     slots, counts = ctx.saved_tensors
-    by_point = gather_rows(gradient.flatten(0, -2), slots[:, None], None, counts)
+    by_slot = gradient.reshape(-1, gradient.shape[-1])  # AOT autograd cannot trace flatten here
+    by_point = gather_rows(by_slot, slots[:, None], None, counts)
     return (list(by_point.split(ctx.sizes)), *[None] * 8)
 
 
