@@ -34,6 +34,7 @@ def test_each_bad_file_is_listed_and_the_first_is_drawn(command, tmp_path):
     SCAN.tofile(tmp_path / "sound.bin")
     np.save(tmp_path / "a $x^$.npy", SCAN * 1000)
     (tmp_path / "cut.pcd").write_text("VERSION 0.7\n")
+    (tmp_path / "LICENSE-data.txt").write_text("Not\npoints\n")
     (tmp_path / "empty.bin").write_bytes(b"")
     flags = (*GRID_FLAGS, "--picture", tmp_path / "top.png")
     status, said = command("inspect", tmp_path, *flags, "--json")

@@ -70,6 +70,10 @@ def test_predict_from_the_command_and_from_python(trained, simulated_root, tmp_p
     assert MapPredictor(*model)(np.load(file), score_thr=0) == vectors
     status, said = command("predict", *model, file, "--cfg-options", "model.head.width=32")
     assert status == 1 and "does not fit the config's model" in said
+    status, said = command("predict", *model, file, "--cfg-options", "model.head.widht=32")
+    assert status == 1 and "unknown setting 'widht'" in said
+    status, said = command("predict", trained.config, file, file)
+    assert status == 1 and "is not a whole checkpoint" in said
 
 
 def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port):

@@ -29,8 +29,10 @@ def read_checkpoint(path: str) -> Any:
     try:
         return torch.load(path, map_location="cpu")
     except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
-        cause = (str(error) or type(error).__name__).splitlines()[0]
-        raise ValueError(f"{path} is not a whole checkpoint of mmvoxel's: {cause}") from None
+        cause = (str(error) or type(error).__name__).splitlines()[0].partition(". ")[0]
+        raise ValueError(
+            f"{path} is not a whole checkpoint ({cause}); pass a .pth file that train.py wrote"
+        ) from None
 
 
 def load_weights(model: nn.Module, path: str) -> None:

@@ -29,7 +29,7 @@ _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".xyz": text.read,
 }
 SUFFIXES = (".bin", *_READERS)
-NOT_POINTS = ("poses", "readme", "license", "notes")
+NOT_POINTS = re.compile(r"poses|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.IGNORECASE)
 
 # Up to here, float32 resolves a millimetre.
 LARGEST_ROUNDED = 8192
@@ -48,7 +48,7 @@ def find_point_files(*paths: Path) -> list[Path]:
             for each in (path.glob("[!.]*") if path.is_dir() else ())
             if each.suffix.lower() in SUFFIXES
             and each.is_file()
-            and each.stem.lower() not in NOT_POINTS
+            and not NOT_POINTS.fullmatch(each.stem)
         ]
         if path.is_dir() and not inside:
             raise ValueError(f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}")
