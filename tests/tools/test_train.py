@@ -82,7 +82,10 @@ def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port)
     empty = {**json.loads(second), "polylines": {}}
     np.save(root / empty["points"], np.zeros((0, 4)))
     (root / "train.jsonl").write_text("\n".join([header, first, json.dumps(empty)]))
-    config, options = tiny_config(tmp_path, batch=1), dict(env={"PORT": free_port})
+    config, options = (
+        tiny_config(tmp_path, batch=1),
+        dict(env={"PORT": free_port, "OMP_NUM_THREADS": 1}),
+    )
     common = ("--data-root", root, "--work-dir", tmp_path)
 
     said = run("bash", ROOT / "tools/dist_train.sh", config, 2, *common, **options)
@@ -91,7 +94,7 @@ def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port)
     assert all(each.isfinite().all() for each in weights(model[1]).values())
     both = ("--out", tmp_path / "two.json")
     two = run("bash", ROOT / "tools/dist_test.sh", *model, 2, *common, *both, **options)
-    one = tool("test.py", *model, *common, env={"OMP_NUM_THREADS": 1})
+    one = tool("test.py", *model, *common, **options)
     table = one[one.rindex("class  ") :]
     assert table in two and table in said
     assert (tmp_path / "two.json").read_text() == (tmp_path / "results.json").read_text()
