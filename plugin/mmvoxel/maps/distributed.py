@@ -60,7 +60,10 @@ def start(launcher: str, gpu: int = 0) -> torch.device:
 
 def stop() -> None:
     if is_distributed():
-        dist.barrier()
+        # Held until the group is gone. If a gloo thread drops it, that thread needs the GIL to free
+        # the last gather's tensors, while this one holds the GIL and waits for it to end.
+        barrier = dist.barrier(async_op=True)
+        barrier.wait()
         dist.destroy_process_group()
 
 
