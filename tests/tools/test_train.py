@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.hosts.config import build_model, load_map_config, parse_options
+from mmvoxel.hosts.config import build_dataset, build_model, load_map_config, parse_options
 from mmvoxel.hosts.training import check_before_training, forget_foreign_best
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, assert_same, run
@@ -140,6 +140,17 @@ def test_every_shipped_model_builds(path):
     x_min, y_min, _, x_max, y_max, _ = config.point_cloud_range
     cells = np.array([y_max - y_min, x_max - x_min]) / config.model.bev_resolution
     assert build_model(config).bev_size == pytest.approx(cells)
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["model", "model.head", "model.neck", "model.loss", "model.lidar_encoder", "model.lidar_encoder.voxelize", "model.lidar_encoder.backbone", "dataset", "data.train.augment"],
+)
+def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
+    with pytest.raises(ValueError, match=r"unknown setting 'widht'; it takes \w+, "):
+        config = load_map_config(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
+        build_model(config)
+        build_dataset(config, "train")
 
 
 def test_options_are_read_as_mmdet3d_reads_them():

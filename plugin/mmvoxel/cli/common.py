@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import re
 import sys
 from typing import Any, Callable, Iterator
 
@@ -19,14 +18,6 @@ def plain_errors() -> Iterator[None]:
     """A fault in the user's input ends the process with one line."""
     try:
         yield
-    except TypeError as error:
-        misspelt = re.search(
-            r"(\w+\.)?__init__\(\) got an unexpected keyword argument ('\w+')", str(error)
-        )
-        if not misspelt or os.environ.get("MMVOXEL_TRACEBACK"):
-            raise
-        owner = f" for {misspelt[1][:-1]}" if misspelt[1] else ""
-        sys.exit(f"error: the config has an unknown setting {misspelt[2]}{owner}; see docs/maps.md")
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("MMVOXEL_TRACEBACK"):
             raise

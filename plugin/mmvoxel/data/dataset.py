@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from ..ops import EmptySampleWarning
 from ..ops._checks import as_cap
 from ..ops._warnings import describe_empty_cloud
+from ..settings import settings_for
 from .augment import Augmentation, move_polylines
 from .index import Index, Sample
 from .polylines import (
@@ -72,7 +73,7 @@ class MapDataset(Dataset):
         self.reader = SweepReader(
             self.index.root, self.index.reader, sweeps, remove_close, intensity_scale
         )
-        self.augmentation = Augmentation(**augment) if augment else None
+        self.augmentation = Augmentation(**settings_for(Augmentation, augment)) if augment else None
         self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
         self.repeat = as_cap("repeat", repeat, optional=False)
         self._check_against_index()

@@ -12,6 +12,7 @@ from ..data.dataset import MapDataset
 from ..data.polylines import MAPTR_CLASSES
 from ..layers.building import names_own_class
 from ..maps.model import MapTRv2Lidar
+from ..settings import settings_for
 from . import has_mmcv1, is_installed
 
 SPLITS = ("train", "val", "test")
@@ -79,6 +80,7 @@ def load_map_config(path: str, options: Sequence[str] = (), data_root: str | Non
         "classes": config.get("map_classes", MAPTR_CLASSES),
     }
     config.model = {**shared, **config.model}
+    settings_for(MapTRv2Lidar, config.model)  # here, since mmengine builds the model itself
     config.data_root = data_root or config.data_root
     shared.update(config.get("dataset", {}), type="mmvoxel.MapDataset", data_root=config.data_root)
     config.data.setdefault("test", config.data.val)
@@ -90,13 +92,9 @@ def load_map_config(path: str, options: Sequence[str] = (), data_root: str | Non
     return config
 
 
-def _arguments(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key != "type"}
-
-
 def build_model(config: Any, model_class: type = MapTRv2Lidar) -> Any:
-    return model_class(**_arguments(config.model))
+    return model_class(**settings_for(model_class, config.model))
 
 
 def build_dataset(config: Any, split: str) -> MapDataset:
-    return MapDataset(**_arguments(config.data[split]))
+    return MapDataset(**settings_for(MapDataset, config.data[split]))

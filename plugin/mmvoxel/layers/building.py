@@ -6,6 +6,8 @@ from typing import Any, Callable, Mapping
 
 from torch import nn
 
+from ..settings import settings_for
+
 SCOPE = "mmvoxel"
 
 # mmvoxel.registry adds a builder for each host that it finds. One returns None for a foreign type.
@@ -23,8 +25,7 @@ def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> 
         return config
     options = {**defaults, **config}
     if names_own_class(config, own):
-        options.pop("type", None)
-        return own(**options)
+        return own(**settings_for(own, options))
     for host_builder in host_builders:
         module = host_builder(options)
         if module is not None:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
 from ..layers import LidarBranch
+from ..settings import settings_for
 from .head import HeadOutputs, MapHead
 from .losses import LossConfig, group_losses
 from .neck import BevNeck, conv_block
@@ -46,11 +47,11 @@ class MapTRv2Lidar(nn.Module):
         self.point_cloud_range = box = [float(edge) for edge in point_cloud_range]
         self.classes = list(classes)
         self.mixed_precision = mixed_precision
-        self.loss_config = LossConfig(**(loss or {}))
+        self.loss_config = LossConfig(**settings_for(LossConfig, loss))
         self.lidar_branch = _build_branch(lidar_encoder, box)
         self.bev_size = [max(1, round((box[3 + i] - box[i]) / bev_resolution)) for i in (1, 0)]
-        self.head = MapHead(len(self.classes), **(head or {}))
-        width, neck = self.head.width, dict(neck or {})
+        self.head = MapHead(len(self.classes), **settings_for(MapHead, head))
+        width, neck = self.head.width, settings_for(BevNeck, neck)
         if "in_channels" not in neck:
             neck["in_channels"] = self.lidar_branch.backbone.bev_channels
         self.neck = BevNeck(out_channels=width, bev_size=self.bev_size, **neck)
@@ -136,7 +137,7 @@ class MapTRv2Lidar(nn.Module):
 
 
 def _build_branch(lidar_encoder: Mapping[str, Any], box: list[float]) -> LidarBranch:
-    options = {key: value for key, value in lidar_encoder.items() if key != "type"}
+    options = settings_for(LidarBranch, lidar_encoder)
     options["voxelize"] = {"point_cloud_range": box, **options["voxelize"]}
     own_range = list(options["voxelize"]["point_cloud_range"])
     if own_range[:2] + own_range[3:5] != box[:2] + box[3:5]:
