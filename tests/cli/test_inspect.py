@@ -45,6 +45,12 @@ def test_each_bad_file_is_listed_and_the_first_is_drawn(command, tmp_path):
     assert status == 1 and "[columns]" in said and "--load-dim 4" in said
 
 
+@pytest.mark.parametrize("cut, kind", [(16, "columns"), (6, "file")])
+def test_a_wrong_width_is_told_from_a_truncated_file(command, tmp_path, cut, kind):
+    (tmp_path / "a.bin").write_bytes(SCAN.tobytes()[:-cut])
+    assert f"[{kind}]" in command("inspect", tmp_path / "a.bin", "--load-dim", 5)[1]
+
+
 def test_a_blank_intensity_column_is_a_problem(command, tmp_path):
     (tmp_path / "a.csv").write_text("x,y,z,intensity\n1,2,3,\n4,5,6,\n")
     status, said = command("inspect", tmp_path / "a.csv")

@@ -144,7 +144,17 @@ def test_every_shipped_model_builds(path):
 
 @pytest.mark.parametrize(
     "place",
-    ["model", "model.head", "model.neck", "model.loss", "model.lidar_encoder", "model.lidar_encoder.voxelize", "model.lidar_encoder.backbone", "dataset", "data.train.augment"],
+    [
+        "model",
+        "model.head",
+        "model.neck",
+        "model.loss",
+        "model.lidar_encoder",
+        "model.lidar_encoder.voxelize",
+        "model.lidar_encoder.backbone",
+        "dataset",
+        "data.train.augment",
+    ],
 )
 def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
     with pytest.raises(ValueError, match=r"unknown setting 'widht'; it takes \w+, "):

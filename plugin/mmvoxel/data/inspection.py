@@ -12,7 +12,7 @@ import torch
 
 from .. import ops
 from .diagnosis import Problem, diagnose
-from .formats import PointLayoutWarning
+from .formats.raw import LayoutError, PointLayoutWarning
 from .index import Sample
 from .sweeps import SweepReader
 
@@ -67,7 +67,9 @@ class Subject:
                 merged = self.reader.merge(sample, frame) if self.reader.sweeps else frame
         except (ValueError, OSError) as error:
             message = str(error).replace(f"{finding.file}: ", "")
-            finding.problem = Problem("columns" if "--load-dim" in message else "file", message)
+            finding.problem = Problem(
+                "columns" if isinstance(error, LayoutError) else "file", message
+            )
             return finding
         misread = [str(each.message) for each in caught if each.category is PointLayoutWarning]
         if misread:

@@ -93,7 +93,8 @@ def read_points(
     try:
         return _as_floats(read(path, functools.partial(choose_columns, columns)))
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        kind = raw.LayoutError if isinstance(error, raw.LayoutError) else ValueError
+        raise kind(f"{path}: {error}") from None
     except ModuleNotFoundError as error:
         raise ImportError(
             f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "

@@ -21,6 +21,10 @@ class PointLayoutWarning(UserWarning):
     """A .bin file's values do not look like points of the given width or type."""
 
 
+class LayoutError(ValueError):
+    """A .bin file does not fit the given width, or shows none."""
+
+
 class Layout(NamedTuple):
     dtype: str
     width: int
@@ -87,22 +91,22 @@ def _choose_layout(size: int, likely: Layout | None, load_dim: int | None, dtype
         return Layout(dtype, load_dim)
     if likely or not size:
         return Layout(dtype, likely.width if likely else USUAL_WIDTHS[0])
-    raise ValueError(
+    raise LayoutError(
         "its values do not show how many columns a point has; pass --load-dim (`load_dim` in "
         "Python), such as 4 for KITTI or 5 for nuScenes"
     )
 
 
-def _describe_misfit(size: int, layout: Layout, likely: Layout | None) -> str:
+def _misfit(size: int, layout: Layout, likely: Layout | None) -> ValueError:
     guesses = [likely] if likely else [Layout(layout.dtype, width) for width in USUAL_WIDTHS]
-    fitting = [guess for guess in guesses if size % guess.point_bytes == 0]
-    remedy = (
-        f"It probably has {fitting[0]}; use {fitting[0].flags(layout)}"
-        if fitting
-        else f"It ends in the middle of point {size // guesses[0].point_bytes + 1:,} of "
+    fault = f"its {size:,} bytes are not a whole number of points with {layout}"
+    for guess in guesses:
+        if size % guess.point_bytes == 0:
+            return LayoutError(f"{fault}. It probably has {guess}; use {guess.flags(layout)}")
+    return ValueError(
+        f"{fault}. It ends in the middle of point {size // guesses[0].point_bytes + 1:,} of "
         f"{guesses[0]}, so it is truncated; copy it again"
     )
-    return f"its {size:,} bytes are not a whole number of points with {layout}. {remedy}"
 
 
 def read(path: Path, choose: Chooser, load_dim: int | None, dtype: str | None) -> np.ndarray:
@@ -121,7 +125,7 @@ def read(path: Path, choose: Chooser, load_dim: int | None, dtype: str | None) -
         size, likely, load_dim, dtype or (likely.dtype if likely else DTYPES[0])
     )
     if size % layout.point_bytes:
-        raise ValueError(_describe_misfit(size, layout, likely))
+        raise _misfit(size, layout, likely)
     check_point_count(size // layout.point_bytes)
     if likely and likely != layout and size % likely.point_bytes == 0:
         warnings.warn(
