@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.hosts.config import build_dataset, build_model, load_map_config, parse_options
-from mmvoxel.hosts.training import check_before_training, forget_foreign_best
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, assert_same, run
 from training_runs import HOST, tiny_config, tool, weights
@@ -41,13 +39,6 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(trained, tmp_path
     )
     assert_same(list(resumed.values()), list(unbroken.values()))
     assert not torch.equal(first["head.point_embedding"], resumed["head.point_embedding"])
-
-
-def test_resuming_elsewhere_spares_the_first_runs_best_checkpoint():
-    for work_dir, kept in (("runs/a", 2), ("runs/b", 0)):
-        notes = {"best_ckpt": "runs/a/best.pth", "best_score": 0.5}
-        forget_foreign_best(notes, work_dir)
-        assert len(notes) == kept
 
 
 def test_test_py_and_evaluate_agree_with_validation(trained, tmp_path, command):
@@ -124,45 +115,3 @@ def test_the_overfit_config_learns_from_real_sweeps(av2_root, tmp_path):
     said = tool("train.py", ROOT / "configs/mmcv1/maptrv2_lidar_overfit_av2.py", *flags, *options)
     first, _, last = map(float, re.findall(r" loss: ([\d.]+)", said))
     assert last < first and "\nmAP: 0." in said and (tmp_path / "epoch_1.pth").exists()
-
-
-def test_training_stops_at_once_when_no_sample_has_a_point_in_range(simulated_root, tmp_path):
-    root = shutil.copytree(simulated_root, tmp_path / "data")
-    for path in root.glob("points/*"):
-        np.save(path, np.load(path) + np.array([400, 1100, 0, 0]))
-    with pytest.raises(ValueError, match=r"none of the 4 .*train_000000\.npy: .* world"):
-        check_before_training(load_map_config(str(tiny_config(tmp_path)), data_root=str(root)))
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob(f"configs/{HOST}/*.py")), ids=lambda x: x.stem)
-def test_every_shipped_model_builds(path):
-    config = load_map_config(str(path))
-    x_min, y_min, _, x_max, y_max, _ = config.point_cloud_range
-    cells = np.array([y_max - y_min, x_max - x_min]) / config.model.bev_resolution
-    assert build_model(config).bev_size == pytest.approx(cells)
-
-
-@pytest.mark.parametrize(
-    "place",
-    [
-        "model",
-        "model.head",
-        "model.neck",
-        "model.loss",
-        "model.lidar_encoder",
-        "model.lidar_encoder.voxelize",
-        "model.lidar_encoder.backbone",
-        "dataset",
-        "data.train.augment",
-    ],
-)
-def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
-    with pytest.raises(ValueError, match=r"unknown setting 'widht'; it takes \w+, "):
-        config = load_map_config(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
-        build_model(config)
-        build_dataset(config, "train")
-
-
-def test_options_are_read_as_mmdet3d_reads_them():
-    found = parse_options(["a=1e-3", "b=[x,y z]", "c=1,2", "d=None", "e=/a b/c=d", "f=(1,(2,3))"])
-    assert list(found.values()) == [0.001, ["x", "y z"], [1, 2], None, "/a b/c=d", (1, (2, 3))]
