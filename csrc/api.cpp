@@ -3,8 +3,8 @@
 #include <stdexcept>
 
 #include "backends.h"
-#include "cpu/simd.h"
-#include "kernels/workspace.h"
+#include "runtime/cpu/simd.h"
+#include "runtime/workspace.h"
 
 namespace mmvoxel {
 namespace {

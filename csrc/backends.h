@@ -1,4 +1,4 @@
-// What api.cpp dispatches to. One of cuda/backend.cu and cuda/absent.cpp defines `device`.
+// What api.cpp dispatches to. One of backend.cu and no_cuda.cpp defines `device`.
 #pragma once
 
 #include "voxel_layer.h"

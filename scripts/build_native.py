@@ -24,7 +24,7 @@ from typing import Sequence
 ROOT = Path(__file__).resolve().parents[1]
 CSRC = ROOT / "csrc"
 IN_PLACE = ROOT / "plugin/mmvoxel/ops/libvoxel_layer.so"
-CPU_SOURCES = [CSRC / "api.cpp", *sorted(CSRC.glob("cpu/*.cpp"))]
+CPU_SOURCES = [CSRC / "api.cpp", CSRC / "cpu_backend.cpp", *sorted(CSRC.glob("*/cpu/*.cpp"))]
 
 # Contracting a * b + c would make results depend on the processor.
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-pthread"]
@@ -177,12 +177,12 @@ def build(output: Path = IN_PLACE) -> None:
     if nvcc:
         command, targets = cuda_command(nvcc)
         print(f"mmvoxel: building for the CPU and for CUDA ({' '.join(targets)})", flush=True)
-        device_job = (command, CSRC / "cuda/backend.cu")
+        device_job = (command, CSRC / "backend.cu")
         link += cudart_flags(nvcc)
     else:
         reason = "MMVOXEL_CUDA=0" if os.environ.get("MMVOXEL_CUDA") else "nvcc was not found"
         print(f"mmvoxel: {reason}, so this build is for the CPU only, without CUDA", flush=True)
-        device_job = (host, CSRC / "cuda/absent.cpp")
+        device_job = (host, CSRC / "no_cuda.cpp")
     compile_and_link([device_job, *((host, source) for source in CPU_SOURCES)], link, output)
 
 

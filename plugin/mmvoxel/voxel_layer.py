@@ -60,8 +60,8 @@ def hard_voxelize(
     Voxels come in order of first appearance, and each keeps its first `max_points` points. The
     result is deterministic whatever `deterministic` says.
 
-    The kernels are csrc/kernels/voxelize_plan.h and voxelize_write.h for CUDA, and
-    csrc/cpu/voxelize_plan.cpp and voxelize_write.cpp for the CPU.
+    The kernels are csrc/voxelize/voxelize_plan.h and voxelize_write.h for CUDA, and
+    csrc/voxelize/cpu/voxelize_plan.cpp and voxelize_write.cpp for the CPU.
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     _checks.check_floats("points", points)

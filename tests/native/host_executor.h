@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/portable.h"
+#include "runtime/portable.h"
 #include "voxel_layer.h"
 
 namespace mmvoxel {

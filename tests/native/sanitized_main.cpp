@@ -7,7 +7,7 @@
 #include <string>
 
 #include "host_executor.h"
-#include "kernels/scalars.h"
+#include "runtime/scalars.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // Takes the CPU backend's place, so that the Python tests reach the CUDA kernels with CPU tensors.
 #include "backends.h"
 #include "host_executor.h"
-#include "kernels/launches.h"
+#include "launches.h"
 
 namespace mmvoxel {
 namespace cpu {

@@ -1,7 +1,7 @@
 // A device backend on threads, for the sanitizers.
 #include "backends.h"
 #include "host_executor.h"
-#include "kernels/launches.h"
+#include "launches.h"
 
 namespace mmvoxel {
 namespace device {

@@ -1,0 +1,92 @@
+// Weighted gathering of rows, and its transpose.
+#pragma once
+
+#include "scatter/segments.h"
+
+namespace mmvoxel {
+
+template <class T, int kLanes>
+struct GatherRows {
+  using W = Wide<T>;
+  mmv_rows_args args;
+
+  MMV_HD void operator()(int64_t i, int64_t lane_group) const {
+    const int64_t channel = lane_group * kLanes;
+    const int lanes = kLanes == 1 ? 1 : lesser<int64_t>(kLanes, args.channels - channel);
+    W totals[kLanes];
+    for (int lane = 0; lane < lanes; ++lane) totals[lane] = 0;
+    for (int64_t tap = i * args.taps; tap < (i + 1) * args.taps; ++tap) {
+      const int64_t row = args.index[tap];
+      if (row < 0 || row >= args.rows) continue;
+      const W weight = args.weights ? static_cast<const W*>(args.weights)[tap] : 1;
+      const W share = args.counts ? args.counts[row] : 1;
+      const T* values = static_cast<const T*>(args.input) + row * args.channels + channel;
+      if (share == 1) {
+        for (int lane = 0; lane < lanes; ++lane) totals[lane] += weight * widen(values[lane]);
+      } else if (share != 0) {
+        for (int lane = 0; lane < lanes; ++lane) {
+          totals[lane] += weight * widen(values[lane]) / share;
+        }
+      }
+    }
+    T* to = static_cast<T*>(args.output) + i * args.channels + channel;
+    for (int lane = 0; lane < lanes; ++lane) store(to[lane], totals[lane]);
+  }
+};
+
+template <class Executor>
+void launch_gather_rows(Executor& executor, Workspace, mmv_rows_args& args) {
+  with_dtype(args.dtype, [&](auto element) {
+    executor.for_each(args.points, divide_up(args.channels, Executor::kLanes),
+                      GatherRows<decltype(element), Executor::kLanes>{args});
+  });
+}
+
+struct KeyTapsByRow {
+  const int32_t* index;
+  uint32_t rows;
+  SortBuffers sort;
+
+  MMV_HD void operator()(int64_t tap) const {
+    sort.keys[tap] = lesser(uint32_t(index[tap]), rows);
+    sort.values[tap] = tap;
+  }
+};
+
+template <class T>
+struct WeightedTaps {
+  using Element = T;
+  MatrixRows<T> points;
+  const Wide<T>* weights;
+  uint32_t taps;
+
+  MMV_HD const T* row(uint32_t tap) const { return points.row(tap / taps); }
+  MMV_HD Wide<T> weigh(uint32_t tap, Wide<T> value) const {
+    return (weights ? weights[tap] : 1) * value;
+  }
+};
+
+template <class Executor>
+void launch_scatter_rows(Executor& executor, Workspace workspace, mmv_rows_args& args) {
+  const uint32_t taps = uint32_t(args.points * args.taps), rows = uint32_t(args.rows);
+  const SortBuffers sort = workspace.take_sort_buffers(taps);
+  uint32_t* begin = workspace.take<uint32_t>(2 * args.rows);
+  void* scratch = workspace.take<char>(executor.scratch_bytes(taps));
+  void* run_totals = take_run_totals(workspace, taps, args.channels);
+  workspace.require();
+  uint32_t* end = begin + rows;
+  executor.for_each(taps, KeyTapsByRow{args.index, rows, sort});
+  executor.sort(sort, taps, bits_to_hold(rows), scratch);
+  executor.fill(begin, 0, 2 * args.rows * sizeof(uint32_t));
+  executor.for_each(taps, MarkSegments{sort.keys, begin, end, taps, rows});
+  with_dtype(args.dtype, [&](auto element) {
+    using T = decltype(element);
+    const WeightedTaps<T> source{{static_cast<const T*>(args.input), args.channels},
+                                 static_cast<const Wide<T>*>(args.weights),
+                                 uint32_t(args.taps)};
+    reduce_segments<Sum>(executor, source, {sort.values, sort.keys, begin, end, taps, rows, kNone},
+                         args.channels, Divisor{false, args.counts}, run_totals, rows, args.output);
+  });
+}
+
+}  // namespace mmvoxel

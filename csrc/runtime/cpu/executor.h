@@ -1,0 +1,91 @@
+// Runs launch sequences on the thread pool.
+#pragma once
+
+#include "runtime/cpu/simd.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/portable.h"
+
+namespace mmvoxel {
+namespace cpu {
+
+// `flatten` inlines the body, so each of these compiles it for its own instruction set.
+template <class Body>
+__attribute__((flatten)) void run_portable(const Body& body, int64_t from, int64_t to) {
+  body(from, to);
+}
+template <class Body>
+MMV_TARGET_AVX2 __attribute__((flatten)) void run_avx2(const Body& body, int64_t from, int64_t to) {
+  body(from, to);
+}
+
+class Executor {
+ public:
+  static constexpr int kLanes = 64;
+
+  explicit Executor(const mmv_context& context)
+      : threads_(context.threads), avx2_(simd_for(context) >= MMV_AVX2) {}
+
+  template <class Kernel>
+  void for_each(int64_t count, const Kernel& kernel) {
+    for_ranges(count, grain_for(count), [&](int64_t from, int64_t to) {
+      const Kernel local = kernel;  // a copy cannot alias the outputs
+      for (int64_t i = from; i < to; ++i) local(i);
+    });
+  }
+
+  template <class Kernel>
+  void for_each(int64_t rows, int64_t columns, const Kernel& kernel) {
+    for_ranges(rows, grain_for(rows), [&](int64_t from, int64_t to) {
+      const Kernel local = kernel;
+      for (int64_t row = from; row < to; ++row) {
+        for (int64_t column = 0; column < columns; ++column) local(row, column);
+      }
+    });
+  }
+
+  void fill(void* pointer, int byte, int64_t bytes) {
+    for_ranges(bytes, 1 << 20, [&](int64_t from, int64_t to) {
+      memset(static_cast<char*>(pointer) + from, byte, to - from);
+    });
+  }
+
+  template <class Term>
+  void scan(int64_t count, const Term& term, uint64_t* sums, void*) {
+    run(
+        [&](int64_t from, int64_t to) {
+          const Term local = term;
+          uint64_t total = sums[0] = 0;
+          for (int64_t i = from; i < to; ++i) sums[i + 1] = total += local(i);
+        },
+        0, count);
+  }
+
+  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch);
+  static int64_t scratch_bytes(int64_t count);
+
+  void read(void* host, const void* pointer, int64_t bytes) { memcpy(host, pointer, bytes); }
+
+ private:
+  // Several tasks a thread even out the load; small jobs stay on the caller.
+  int64_t grain_for(int64_t count) const {
+    return std::max<int64_t>(256, divide_up(count, 8 * threads_));
+  }
+
+  template <class Body>
+  void run(const Body& body, int64_t from, int64_t to) const {
+    avx2_ ? run_avx2(body, from, to) : run_portable(body, from, to);
+  }
+
+  template <class Body>
+  void for_ranges(int64_t count, int64_t grain, const Body& body) const {
+    parallel_for(threads_, divide_up(count, grain), [&](int64_t task) {
+      run(body, task * grain, std::min(count, (task + 1) * grain));
+    });
+  }
+
+  int64_t threads_;
+  bool avx2_;
+};
+
+}  // namespace cpu
+}  // namespace mmvoxel

@@ -1,0 +1,117 @@
+#include "runtime/cpu/thread_pool.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace mmvoxel {
+namespace cpu {
+namespace {
+
+// Long enough to bridge the serial steps of one op, since waking a thread costs as much as a step.
+constexpr std::chrono::microseconds kSpinTime(600);
+
+struct Job {
+  void (*run)(const void*, int64_t);
+  const void* body;
+  int64_t tasks, helpers;
+  std::fenv_t float_mode{};  // the caller may flush denormals, and every thread must agree
+  std::atomic<int64_t> next_task{0};
+
+  void work() {
+    for (int64_t task; (task = next_task.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+      run(body, task);
+    }
+  }
+};
+
+class Pool {
+ public:
+  // Returns false, having done nothing, if another caller has the pool.
+  bool try_run(Job& job) {
+    if (taken_.exchange(true)) return false;
+    hire(job.helpers);
+    std::fegetenv(&job.float_mode);
+    job_ = &job;
+    wanted_ = job.helpers;
+    ++jobs_posted_;
+    if (sleepers_ > 0) {
+      std::lock_guard<std::mutex> lock(sleep_mutex_);
+      wake_.notify_all();
+    }
+    job.work();
+    // A helper that has not arrived by now is not waited for.
+    job_ = nullptr;
+    while (visitors_ > 0) std::this_thread::yield();
+    taken_ = false;
+    return true;
+  }
+
+ private:
+  void hire(int64_t helpers) {
+    try {
+      for (; hired_ < helpers; ++hired_) std::thread(&Pool::help, this, hired_).detach();
+    } catch (const std::system_error&) {
+      // Out of threads: those that exist do all the tasks.
+    }
+  }
+
+  void help(int64_t rank) {
+    for (uint64_t seen = 0;;) {
+      await_job_after(seen, rank < wanted_);
+      seen = jobs_posted_;
+      ++visitors_;
+      Job* job = job_;
+      if (job && rank < job->helpers) {
+        std::fesetenv(&job->float_mode);
+        job->work();
+      }
+      --visitors_;
+    }
+  }
+
+  void await_job_after(uint64_t seen, bool spin) {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    while (spin && std::chrono::steady_clock::now() < deadline) {
+      if (jobs_posted_ != seen) return;
+      std::this_thread::yield();
+    }
+    std::unique_lock<std::mutex> lock(sleep_mutex_);
+    ++sleepers_;
+    wake_.wait(lock, [&] { return jobs_posted_ != seen; });
+    --sleepers_;
+  }
+
+  std::atomic<bool> taken_{false};
+  std::atomic<Job*> job_{nullptr};
+  std::atomic<uint64_t> jobs_posted_{0};
+  std::atomic<int64_t> wanted_{0}, visitors_{0}, sleepers_{0};
+  int64_t hired_ = 0;
+  std::mutex sleep_mutex_;
+  std::condition_variable wake_;
+};
+
+// Never destroyed, because its threads outlive main. A forked child has none of them and may have
+// inherited a held lock, so it starts a new pool.
+Pool* pool = [] {
+  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  return new Pool;
+}();
+
+}  // namespace
+
+void run_tasks(int64_t threads, int64_t tasks, void (*run)(const void*, int64_t),
+               const void* body) {
+  Job job{run, body, tasks, std::min(threads, tasks) - 1};
+  if (job.helpers < 1 || !pool->try_run(job)) job.work();
+}
+
+}  // namespace cpu
+}  // namespace mmvoxel

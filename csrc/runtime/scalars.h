@@ -1,0 +1,74 @@
+// The four element types, and the wider type in which each is computed.
+#pragma once
+
+#include <stdexcept>
+#include <type_traits>
+
+#include "runtime/portable.h"
+#include "voxel_layer.h"
+
+namespace mmvoxel {
+
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+template <class T>
+using Wide = std::conditional_t<std::is_same<T, double>::value, double, float>;
+
+template <class To, class From>
+MMV_HD To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+constexpr uint32_t kFloatInfinity = 0x7f800000;
+constexpr uint32_t kHalfToFloatBias = (127 - 15) << 23;
+
+MMV_HD float widen(float value) { return value; }
+MMV_HD double widen(double value) { return value; }
+MMV_HD float widen(BFloat16 value) { return same_bits<float>(uint32_t(value.bits) << 16); }
+MMV_HD float widen(Half value) {
+  const uint32_t sign = uint32_t(value.bits & 0x8000) << 16, magnitude = value.bits & 0x7fff;
+  const uint32_t subnormal = same_bits<uint32_t>(float(int32_t(magnitude)) * (1.0f / (1 << 24)));
+  const uint32_t normal = (magnitude << 13) + (magnitude < 0x7c00 ? 1 : 2) * kHalfToFloatBias;
+  return same_bits<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+}
+
+// Rounds to nearest, ties to even.
+MMV_HD void store(float& to, float value) { to = value; }
+MMV_HD void store(double& to, double value) { to = value; }
+MMV_HD void store(BFloat16& to, float value) {
+  const uint32_t bits = same_bits<uint32_t>(value);
+  to.bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+MMV_HD void store(Half& to, float value) {
+  const uint32_t bits = same_bits<uint32_t>(value), magnitude = bits & 0x7fffffff;
+  uint32_t half = (magnitude - kHalfToFloatBias + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  // Adding 0.5 leaves a subnormal's rounded digits at the end of the mantissa.
+  if (magnitude < 0x38800000) half = same_bits<uint32_t>(same_bits<float>(magnitude) + 0.5f);
+  if (magnitude >= 0x477ff000) half = magnitude > kFloatInfinity ? 0x7e00 : 0x7c00;
+  to.bits = uint16_t((bits >> 16 & 0x8000) | half);
+}
+
+// Calls body with a value of the element type.
+template <class Body>
+void with_dtype(int64_t dtype, const Body& body) {
+  switch (dtype) {
+    case MMV_FLOAT32:
+      return body(float{});
+    case MMV_FLOAT64:
+      return body(double{});
+    case MMV_FLOAT16:
+      return body(Half{});
+    case MMV_BFLOAT16:
+      return body(BFloat16{});
+  }
+  throw std::invalid_argument("dtype is not an mmv_dtype");
+}
+
+}  // namespace mmvoxel

@@ -1,0 +1,86 @@
+// What voxelize_plan leaves in the workspace for voxelize_write.
+#pragma once
+
+#include <vector>
+
+#include "scatter/segments.h"
+#include "voxelize/batch.h"
+#include "voxelize/cpu/cell_keys.h"
+
+namespace mmvoxel {
+namespace cpu {
+
+constexpr uint32_t kChunkPoints = 2048;
+constexpr int kMostUnhashedBits = 20;    // pillar grids fit, and their table stays in cache
+constexpr int64_t kWidenedChannels = 6;  // 16-bit means are summed this many columns at a time
+
+// The points in range among kChunkPoints of a sample.
+struct ChunkTally {
+  uint32_t listed;
+  uint32_t rows_so_far;  // no point up to here is in a later row
+};
+
+// Indices are local to the sample.
+struct SamplePlan {
+  const void* points;
+  uint32_t point_count, chunk_count, most_rows, slots;
+  bool hashed;  // or else the table has a slot for every cell
+
+  // By point in range. A chunk's entries start at the index of its first point.
+  void* keys;
+  uint32_t* listed_points;
+  uint32_t* listed_rows;  // most_rows for a point that max_voxels dropped
+  ChunkTally* chunks;
+
+  uint32_t* slot_rows;  // the table, which the write reuses
+  void* row_keys;
+  float* widened_sums;
+  void* run_totals;
+  VoxelTally* tally;
+};
+
+struct VoxelPlan {
+  Grid grid;
+  int key_bits;
+  bool wide_keys;
+  std::vector<SamplePlan> samples;
+
+  VoxelPlan(Workspace workspace, const mmv_voxelize_args& args)
+      : grid(*args.grid), key_bits(CellKeys<uint64_t>(grid, false).bits), wide_keys(key_bits > 32) {
+    for (int64_t sample = 0; sample < args.clouds->samples; ++sample) {
+      samples.push_back(lay_out(workspace, cloud_at(*args.clouds, sample), args));
+    }
+    workspace.require();
+  }
+
+ private:
+  SamplePlan lay_out(Workspace& workspace, const Cloud& cloud,
+                     const mmv_voxelize_args& args) const {
+    const int64_t points = cloud.end - cloud.start, rows = std::min(points, args.max_voxels);
+    const int64_t key_bytes = wide_keys ? 8 : 4, dtype = args.clouds->dtype;
+    const bool means = args.feature_kind == MMV_MEAN_POINT;
+    const bool widens = means && (dtype == MMV_FLOAT16 || dtype == MMV_BFLOAT16);
+    SamplePlan plan;
+    plan.points = cloud.points;
+    plan.point_count = uint32_t(points);
+    plan.chunk_count = uint32_t(divide_up(points, kChunkPoints));
+    plan.most_rows = uint32_t(rows);
+    plan.hashed = key_bits > kMostUnhashedBits || (int64_t(1) << key_bits) > 4 * points;
+    plan.slots = plan.hashed ? uint32_t(3 * rows + 1) : 1u << key_bits;
+    plan.keys = workspace.take<char>(points * key_bytes);
+    plan.listed_points = workspace.take<uint32_t>(points);
+    // A narrow key is read just before its row is written, so they share memory.
+    plan.listed_rows =
+        wide_keys ? workspace.take<uint32_t>(points) : static_cast<uint32_t*>(plan.keys);
+    plan.chunks = workspace.take<ChunkTally>(plan.chunk_count);
+    plan.slot_rows = workspace.take<uint32_t>(plan.slots);
+    plan.row_keys = workspace.take<char>((rows + 1) * key_bytes);
+    plan.widened_sums = workspace.take<float>(widens ? rows * kWidenedChannels : 0);
+    plan.run_totals = take_run_totals(workspace, means ? points : 0, args.clouds->channels);
+    plan.tally = workspace.take<VoxelTally>(1);
+    return plan;
+  }
+};
+
+}  // namespace cpu
+}  // namespace mmvoxel

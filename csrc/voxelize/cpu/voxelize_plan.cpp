@@ -1,0 +1,140 @@
+// Gives each point its voxel's row. Only the table's pass is serial within a sample, and
+// other threads list keys ahead of it.
+#include <thread>
+
+#include "backends.h"
+#include "runtime/cpu/thread_pool.h"
+#include "voxelize/cpu/voxel_plan.h"
+
+namespace mmvoxel {
+namespace cpu {
+namespace {
+
+constexpr uint32_t kKeysAhead = 48;  // how far ahead of its key a hash slot is fetched
+
+// Whether a point opens a voxel is a coin toss to the branch predictor, so nothing branches on
+// it: the key is written as the next row's, and an empty slot reads as that row. A full sample
+// stays at most_rows, and a slot that holds most_rows still reads as empty.
+template <bool kMayFill, bool kHashed, class Key>
+uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_t rows) {
+  const Key* keys = static_cast<const Key*>(plan.keys);
+  Key* row_keys = static_cast<Key*>(plan.row_keys);
+  const auto home = [&](Key key) { return kHashed ? home_slot(key, plan.slots) : uint32_t(key); };
+  const auto fetch = [&](uint32_t i) { prefetch(plan.slot_rows + home(keys[i])); };
+  for (uint32_t i = from; i < lesser(from + kKeysAhead, end); ++i) fetch(i);
+  for (uint32_t i = from; i < end; ++i) {
+    if (i + kKeysAhead < end) fetch(i + kKeysAhead);
+    const Key key = row_keys[rows] = keys[i];
+    uint32_t slot = home(key), held = plan.slot_rows[slot];
+    while (kHashed && __builtin_expect(row_keys[lesser(held, rows)] != key, 0)) {
+      slot = next_slot(slot, plan.slots);
+      held = plan.slot_rows[slot];
+    }
+    plan.slot_rows[slot] = plan.listed_rows[i] = lesser(held, rows);
+    rows += held == kNone;
+    if (kMayFill) rows = lesser(rows, plan.most_rows);
+  }
+  return rows;
+}
+
+template <class T, class Key>
+class SamplePlanner {
+ public:
+  SamplePlanner(const SamplePlan& plan, const Grid& grid, int64_t channels, bool avx2)
+      : plan_(plan), grid_(grid), channels_(channels), avx2_(avx2) {
+    std::fill_n(plan.chunks, plan.chunk_count, ChunkTally{kNone, 0});
+  }
+
+  // Lists the next chunk that no thread has taken. Returns false if there is none.
+  bool list_next_chunk() {
+    const uint32_t chunk = __atomic_fetch_add(&next_chunk_, 1, __ATOMIC_RELAXED);
+    if (chunk >= plan_.chunk_count) return false;
+    const uint32_t from = chunk * kChunkPoints, to = lesser(from + kChunkPoints, plan_.point_count);
+    const KeyList<Key> list{static_cast<Key*>(plan_.keys) + from, plan_.listed_points + from, 0,
+                            plan_.hashed};
+    const uint32_t listed =
+        list_keys(grid_, static_cast<const T*>(plan_.points), channels_, from, to, avx2_, list);
+    __atomic_store_n(&plan_.chunks[chunk].listed, listed, __ATOMIC_RELEASE);
+    return true;
+  }
+
+  void assign_all_rows() {
+    memset(plan_.slot_rows, 0xff, int64_t(plan_.slots) * sizeof(uint32_t));
+    uint32_t rows = 0;
+    bool truncated = false;
+    for (uint32_t chunk = 0; chunk < plan_.chunk_count; ++chunk) {
+      const uint32_t from = chunk * kChunkPoints, end = from + await_listed(chunk);
+      if (rows + (end - from) <= plan_.most_rows) {
+        rows = assign<false>(from, end, rows);
+      } else {
+        rows = assign<true>(from, end, rows);
+        truncated = truncated ||
+                    std::count(plan_.listed_rows + from, plan_.listed_rows + end, plan_.most_rows);
+      }
+      plan_.chunks[chunk].rows_so_far = rows;
+    }
+    *plan_.tally = {rows, uint32_t(truncated ? MMV_HIT_MAX_VOXELS : rows ? 0 : MMV_EMPTY_SAMPLE)};
+  }
+
+ private:
+  template <bool kMayFill>
+  uint32_t assign(uint32_t from, uint32_t end, uint32_t rows) const {
+    return plan_.hashed ? assign_rows<kMayFill, true, Key>(plan_, from, end, rows)
+                        : assign_rows<kMayFill, false, Key>(plan_, from, end, rows);
+  }
+
+  uint32_t await_listed(uint32_t chunk) {
+    for (;;) {
+      const uint32_t listed = __atomic_load_n(&plan_.chunks[chunk].listed, __ATOMIC_ACQUIRE);
+      if (listed != kNone) return listed;
+      if (!list_next_chunk()) std::this_thread::yield();
+    }
+  }
+
+  SamplePlan plan_;
+  Grid grid_;
+  int64_t channels_;
+  bool avx2_;
+  uint32_t next_chunk_ = 0;
+};
+
+template <class T, class Key>
+void plan_batch(const mmv_context& context, const VoxelPlan& plan, int64_t channels) {
+  std::vector<SamplePlanner<T, Key>> planners;
+  int64_t helpers_wanted = 0;
+  for (const SamplePlan& sample : plan.samples) {
+    planners.emplace_back(sample, plan.grid, channels, simd_for(context) >= MMV_AVX2);
+    if (sample.chunk_count > 2) helpers_wanted = 3;
+  }
+  const int64_t samples = planners.size();
+  parallel_for(context.threads, samples * (1 + helpers_wanted), [&](int64_t task) {
+    if (task < samples) return planners[task].assign_all_rows();
+    while (planners[task % samples].list_next_chunk()) {
+    }
+  });
+}
+
+}  // namespace
+
+void voxelize_plan(mmv_context& context, mmv_voxelize_args& args) {
+  const VoxelPlan plan(Workspace(context), args);
+  with_dtype(args.clouds->dtype, [&](auto element) {
+    using T = decltype(element);
+    plan.wide_keys ? plan_batch<T, uint64_t>(context, plan, args.clouds->channels)
+                   : plan_batch<T, uint32_t>(context, plan, args.clouds->channels);
+  });
+  int64_t rows = 0, notices = 0;
+  for (const SamplePlan& sample : plan.samples) {
+    rows += sample.tally->rows;
+    notices |= sample.tally->notices;
+  }
+  if (args.device_count) {
+    *args.device_count = int32_t(rows);
+  } else {
+    args.rows = rows;
+    args.notices = notices;
+  }
+}
+
+}  // namespace cpu
+}  // namespace mmvoxel

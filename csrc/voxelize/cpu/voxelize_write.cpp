@@ -1,0 +1,99 @@
+// Shares the output rows among the threads.
+#include "backends.h"
+#include "runtime/cpu/executor.h"
+#include "voxelize/cpu/chunks.h"
+#include "voxelize/cpu/voxel_features.h"
+
+namespace mmvoxel {
+namespace cpu {
+namespace {
+
+int64_t features_per_row(const mmv_voxelize_args& args) {
+  if (args.feature_kind == MMV_NO_FEATURES) return 0;
+  return args.clouds->channels * (args.feature_kind == MMV_MEMBER_POINTS ? args.max_points : 1);
+}
+
+template <class Key>
+void write_coors(const Grid grid, const RowRange range, int32_t sample, int columns,
+                 int32_t* coors) {
+  const CellKeys<Key> keys(grid, range.plan->hashed);
+  const Key* row_keys = static_cast<const Key*>(range.plan->row_keys);
+  for (int64_t row = range.from; row < range.to; ++row) {
+    grid.write_coors(coors + row * columns, columns, sample, keys.cell_of(row_keys[row]));
+  }
+}
+
+struct SampleOutput {
+  int64_t first_row;
+  uint32_t long_rows;
+};
+
+template <class T>
+void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output, bool avx2,
+                const mmv_voxelize_args& args) {
+  const int64_t first_row = output.first_row, channels = args.clouds->channels;
+  const RowRange range{&plan.samples[rows.sample], rows.from, rows.to,
+                       uint32_t(args.max_points),  avx2,      args.counts + first_row};
+  const auto note_slots = [&](const Members& members) {
+    if (!args.point_slots) return;
+    int32_t* slots = args.point_slots + args.clouds->starts[rows.sample];
+    const bool slot_per_member = args.feature_kind == MMV_MEMBER_POINTS;
+    for (uint32_t i = 0; i < members.size; ++i) {
+      const int64_t row = first_row + members.rows[i];
+      slots[members.points[i]] = slot_per_member ? row * args.max_points + members.ranks[i] : row;
+    }
+  };
+  T* features = static_cast<T*>(args.features) + first_row * features_per_row(args);
+  if (args.feature_kind == MMV_MEMBER_POINTS) {
+    write_member_points(range, channels, features, note_slots);
+  } else if (args.feature_kind == MMV_MEAN_POINT) {
+    write_means(range, channels, output.long_rows, features, note_slots);
+  } else {
+    range.stream(note_slots);
+  }
+  const int columns = int(args.clouds->coor_columns);
+  (plan.wide_keys ? write_coors<uint64_t>
+                  : write_coors<uint32_t>)(plan.grid, range, int32_t(rows.sample), columns,
+                                           args.coors + first_row * columns);
+}
+
+template <class T>
+void pad_rows(Executor& executor, int64_t from, const mmv_voxelize_args& args) {
+  const int64_t rows = args.rows - from, columns = args.clouds->coor_columns;
+  const int64_t row_size = features_per_row(args);
+  executor.fill(static_cast<T*>(args.features) + from * row_size, 0, rows * row_size * sizeof(T));
+  executor.fill(args.coors + from * columns, 0xff, rows * columns * sizeof(int32_t));
+  executor.fill(args.counts + from, 0, rows * sizeof(int32_t));
+}
+
+}  // namespace
+
+void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
+  const VoxelPlan plan(Workspace(context), args);
+  Executor executor(context);
+  std::vector<SampleOutput> outputs;
+  int64_t rows = 0;
+  for (const SamplePlan& sample : plan.samples) {
+    outputs.push_back({rows, 0});
+    rows += sample.tally->rows;
+  }
+  if (args.point_slots) {
+    executor.fill(args.point_slots, 0xff, point_count(*args.clouds) * sizeof(int32_t));
+  }
+  // Each range reads its sample's whole list, so their number is bounded.
+  const int64_t ranges = context.threads > 1 ? std::min<int64_t>(2 * context.threads, 32) : 1;
+  const auto chunks =
+      cut_into_chunks(outputs.size(), std::max<int64_t>(1024, divide_up(rows, ranges)),
+                      [&](int64_t sample) { return plan.samples[sample].tally->rows; });
+  const bool avx2 = simd_for(context) >= MMV_AVX2;
+  with_dtype(args.clouds->dtype, [&](auto element) {
+    using T = decltype(element);
+    parallel_for(context.threads, chunks.size(), [&](int64_t task) {
+      write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], avx2, args);
+    });
+    pad_rows<T>(executor, rows, args);
+  });
+}
+
+}  // namespace cpu
+}  // namespace mmvoxel
