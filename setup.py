@@ -30,6 +30,6 @@ class WheelForAnyPython(bdist_wheel):
 
 
 setup(
-    ext_modules=[Extension("mmvoxel.ops.libvoxel_layer", sources=[])],
+    ext_modules=[Extension("mmvoxel._native.libvoxel_layer", sources=[])],
     cmdclass={"build_ext": BuildVoxelLayer, "bdist_wheel": WheelForAnyPython},
 )

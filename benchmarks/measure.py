@@ -13,7 +13,7 @@ from typing import Any, Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from mmvoxel.ops import _native
+from mmvoxel._native import launch
 
 ROUNDS = 5
 
@@ -56,7 +56,7 @@ def _resident_bytes(field: str) -> int:
 
 def working_megabytes(make: Callable[[], Any], device: torch.device) -> float | None:
     """The peak beyond the outputs, from set-up through a first call. None if it cannot be read."""
-    _native.release_workspace()
+    launch.release_workspace()
     gc.collect()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)

@@ -23,7 +23,7 @@ from typing import Sequence
 
 ROOT = Path(__file__).resolve().parents[1]
 CSRC = ROOT / "csrc"
-IN_PLACE = ROOT / "plugin/mmvoxel/ops/libvoxel_layer.so"
+IN_PLACE = ROOT / "plugin/mmvoxel/_native/libvoxel_layer.so"
 CPU_SOURCES = [CSRC / "api.cpp", CSRC / "cpu_backend.cpp", *sorted(CSRC.glob("*/cpu/*.cpp"))]
 
 # Contracting a * b + c would make results depend on the processor.

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import native_builds
+from mmvoxel._native import launch, loader
 from mmvoxel.hosts import has_mmcv1
-from mmvoxel.ops import _library, _native
 from support import DATA
 
 
@@ -35,25 +35,25 @@ def seeded():
 
 @pytest.fixture(scope="session")
 def shuffled_library():
-    return _library.open_library(native_builds.shuffled_library())
+    return loader.open_library(native_builds.shuffled_library())
 
 
 @pytest.fixture
 def cuda_kernels_on_host(shuffled_library, monkeypatch):
-    monkeypatch.setattr(_library, "library", lambda: shuffled_library)
+    monkeypatch.setattr(loader, "library", lambda: shuffled_library)
     return shuffled_library
 
 
 @pytest.fixture
 def garbage_buffers(monkeypatch):
     """Fresh memory is often zero, which would hide a byte that is never written."""
-    allocate = _native.Launcher.empty
+    allocate = launch.Launcher.empty
 
     def empty(self, *shape, dtype=torch.int32):
         return allocate(self, *shape, dtype=dtype).fill_(77)
 
-    monkeypatch.setattr(_native.Launcher, "empty", empty)
-    _native.release_workspace()
+    monkeypatch.setattr(launch.Launcher, "empty", empty)
+    launch.release_workspace()
 
 
 @pytest.fixture(params=["cpu", "portable", "shuffled", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -16,7 +16,12 @@ def _build(name, sources, flags, link_flags):
 
 
 def shuffled_library():
-    shared = ["api.cpp", "convolution/cpu/convolution.cpp", "runtime/cpu/thread_pool.cpp", "no_cuda.cpp"]
+    shared = [
+        "api.cpp",
+        "convolution/cpu/convolution.cpp",
+        "runtime/cpu/thread_pool.cpp",
+        "no_cuda.cpp",
+    ]
     sources = [NATIVE / "shuffled_backend.cpp", *(CSRC / name for name in shared)]
     return _build("libshuffled.so", sources, ["-O1"], ["-shared", *build_native.link_flags()])
 

@@ -10,10 +10,11 @@ from typing import Sequence
 
 from torch import Tensor
 
-from . import ops
-from .ops import _abi, _checks, _scatter, _voxelize
-from .ops._grid import check_coord_order
-from .ops._warnings import BATCH_SIZE_HINT, Reporter
+from . import checks, ops
+from ._native import abi
+from .ops import scatter, voxelize
+from .ops.grid import check_coord_order
+from .ops.notices import BATCH_SIZE_HINT, Reporter
 
 __all__ = [
     "dynamic_point_to_voxel_backward",
@@ -34,7 +35,7 @@ def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) ->
 def _fill_first_rows(*outputs: tuple[str, Tensor, Tensor]) -> None:
     """Each is a name, the caller's buffer and its result. Nothing is written unless all fit."""
     for name, buffer, result in outputs:
-        _checks.check_shape(name, buffer, (None, *result.shape[1:]), result)
+        checks.check_shape(name, buffer, (None, *result.shape[1:]), result)
         if len(buffer) < len(result):
             raise ValueError(f"{name} has {len(buffer)} rows, but it needs {len(result)} or more")
     for _, buffer, result in outputs:
@@ -64,9 +65,9 @@ def hard_voxelize(
     csrc/voxelize/cpu/voxelize_plan.cpp and voxelize_write.cpp for the CPU.
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
-    _checks.check_floats("points", points)
-    members, cells, counts, _ = _voxelize.voxelize(
-        points.detach(), grid, max_points, max_voxels, _abi.MEMBER_POINTS, _reporter
+    checks.check_floats("points", points)
+    members, cells, counts, _ = voxelize.voxelize(
+        points.detach(), grid, max_points, max_voxels, abi.MEMBER_POINTS, _reporter
     )
     _fill_first_rows(
         ("voxels", voxels, members),
@@ -89,7 +90,7 @@ def dynamic_voxelize(
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     _fill_first_rows(("coors", coors, ops.dynamic_voxelize(points, grid)))
     if not len(points):
-        _reporter.report(_abi.EMPTY_SAMPLE, [points], grid, 0)
+        _reporter.report(abi.EMPTY_SAMPLE, [points], grid, 0)
 
 
 def dynamic_point_to_voxel_forward(
@@ -97,8 +98,8 @@ def dynamic_point_to_voxel_forward(
 ) -> list[Tensor]:
     """[voxel_feats, voxel_coors, point2voxel_map, counts]. Both orders give the same result."""
     check_coord_order(coord_order)
-    _checks.check_floats("feats", feats)
-    return list(_scatter.scatter(feats.detach(), coors, reduce_type, with_map=True))
+    checks.check_floats("feats", feats)
+    return list(scatter.scatter(feats.detach(), coors, reduce_type, with_map=True))
 
 
 def dynamic_point_to_voxel_backward(
@@ -114,16 +115,16 @@ def dynamic_point_to_voxel_backward(
 ) -> None:
     """Writes the gradient of `dynamic_point_to_voxel_forward`'s features to `grad_feats`."""
     check_coord_order(coord_order)
-    _scatter.check_reduce(reduce_type)
-    _checks.check_features("feats", feats)
-    _checks.check_shape("voxel_feats", voxel_feats, (None, feats.shape[1]), feats)
-    _checks.check_shape("grad_voxel_feats", grad_voxel_feats, voxel_feats.shape, feats)
-    gradient = _scatter.scatter_gradient(
+    scatter.check_reduce(reduce_type)
+    checks.check_features("feats", feats)
+    checks.check_shape("voxel_feats", voxel_feats, (None, feats.shape[1]), feats)
+    checks.check_shape("grad_voxel_feats", grad_voxel_feats, voxel_feats.shape, feats)
+    gradient = scatter.scatter_gradient(
         grad_voxel_feats.detach().to(feats.dtype),
         feats.detach(),
         voxel_feats.detach().to(feats.dtype),
-        _checks.as_indices("point2voxel_map", point2voxel_map, feats.shape[:1], feats),
-        _checks.as_indices("counts", counts, voxel_feats.shape[:1], feats),
+        checks.as_indices("point2voxel_map", point2voxel_map, feats.shape[:1], feats),
+        checks.as_indices("counts", counts, voxel_feats.shape[:1], feats),
         reduce_type,
     )
     _fill_first_rows(("grad_feats", grad_feats, gradient))

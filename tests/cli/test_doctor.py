@@ -1,8 +1,8 @@
 import pytest
 
 from forks import make_fork
+from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
-from mmvoxel.ops import _library
 from support import python
 
 
@@ -12,7 +12,7 @@ def test_a_sound_install_passes(command):
 
 
 def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
-    monkeypatch.setattr(_library, "library", lambda: _library.open_library(tmp_path / "none.so"))
+    monkeypatch.setattr(loader, "library", lambda: loader.open_library(tmp_path / "none.so"))
     status, said = command("doctor")
     assert status == 1 and "is not built" in said and "build_native.py" in said
 

@@ -21,7 +21,7 @@ before = set(sys.modules)
 import mmvoxel
 new = {name.split(".")[0] for name in set(sys.modules) - before}
 others = [name for name in new if "site-packages" in repr(sys.modules[name])]
-print(others, torch.cuda.is_initialized(), mmvoxel.ops._library.library.cache_info().currsize)
+print(others, torch.cuda.is_initialized(), mmvoxel._native.loader.library.cache_info().currsize)
 """
     assert python("-c", code).endswith("[] False 0\n")
 

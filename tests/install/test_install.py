@@ -34,7 +34,7 @@ def install_and_examine(what, tmp_path, **variables):
     options = dict(cwd=tmp_path, env={"PYTHONPATH": site, **variables})
     built = python("-m", "pip", "install", "-v", "--no-deps", "--target", site, what, **options)
     said = run(sys.executable, site / "bin/mmvoxel", "doctor", **options)
-    assert f"{site}/mmvoxel/ops/libvoxel_layer.so" in said and "passed on cpu" in said
+    assert f"{site}/mmvoxel/_native/libvoxel_layer.so" in said and "passed on cpu" in said
     return built, said
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from mmvoxel.layers.sparse_conv import SparseConv3d, SparseTensor, SubMConv3d
+from mmvoxel.sparse.conv import SparseConv3d, SparseTensor, SubMConv3d
 from support import assert_close, assert_same
 
 SHAPE = (7, 12, 9)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from build_native import CSRC
-from mmvoxel.ops import _abi, _library, _native
+from mmvoxel._native import abi, launch, loader
 from support import run
 
 HEADER = re.sub(r"/\*.*?\*/", "", (CSRC / "voxel_layer.h").read_text(), flags=re.DOTALL)
@@ -25,7 +25,7 @@ def test_python_has_the_structs_of_the_header():
             (field, ctypes.sizeof(kind), "double" in kind.__name__)
             for field, kind in struct._fields_
         ]
-        for struct in vars(_abi).values()
+        for struct in vars(abi).values()
         if hasattr(struct, "_fields_")
     }
     assert bound == declared
@@ -36,16 +36,16 @@ def test_python_has_the_enums_of_the_header():
         name: [word.lower() for word in re.findall(r"MMV_(\w+)", body)]
         for name, body in re.findall(r"enum mmv_(\w+) \{(.*?)\}", HEADER, re.DOTALL)
     }
-    dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in _abi.DTYPES.items()}
-    for name, codes in (("dtype", dtypes), ("simd", _abi.SIMD), ("reduce", _abi.REDUCTIONS)):
+    dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in abi.DTYPES.items()}
+    for name, codes in (("dtype", dtypes), ("simd", abi.SIMD), ("reduce", abi.REDUCTIONS)):
         assert codes == {word: code for code, word in enumerate(enums[name])}
     for name in ("status", "features"):
-        assert [getattr(_abi, word.upper()) for word in enums[name]] == [0, 1, 2]
+        assert [getattr(abi, word.upper()) for word in enums[name]] == [0, 1, 2]
 
 
 def test_only_the_c_entry_points_are_exported():
     symbols = [
-        line.split()[-1] for line in run("nm", "-D", "--defined-only", _library.PATH).splitlines()
+        line.split()[-1] for line in run("nm", "-D", "--defined-only", loader.PATH).splitlines()
     ]
     assert "mmv_voxelize_plan" in symbols
     assert [symbol for symbol in symbols if not symbol.startswith("mmv_")] == []
@@ -54,13 +54,13 @@ def test_only_the_c_entry_points_are_exported():
 def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path, monkeypatch):
     path = tmp_path / "libvoxel_layer.so"
     with pytest.raises(ImportError, match=r"is not built.*run: python .*build_native\.py"):
-        _library.open_library(path)
+        loader.open_library(path)
     path.write_bytes(b"not a library")
     with pytest.raises(ImportError, match=r"cannot be loaded.*run: python"):
-        _library.open_library(path)
-    monkeypatch.setattr(_abi, "VERSION", 999)
+        loader.open_library(path)
+    monkeypatch.setattr(abi, "VERSION", 999)
     with pytest.raises(ImportError, match=r"is stale.*not 999.*run: python"):
-        _library.open_library(_library.PATH)
+        loader.open_library(loader.PATH)
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,11 @@ def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path
     ],
 )
 def test_a_cuda_failure_comes_with_its_remedy(cause, remedy):
-    assert re.match(f"{cause}.*{remedy}", _library.explain_failure(cause))
+    assert re.match(f"{cause}.*{remedy}", loader.explain_failure(cause))
 
 
 def test_a_cuda_call_without_cuda_says_how_to_get_it(cuda_kernels_on_host):
-    launcher = _native.Launcher(torch.device("cpu"))
+    launcher = launch.Launcher(torch.device("cpu"))
     launcher.context.device = 0
     with pytest.raises(RuntimeError, match=r"built without CUDA.*Put nvcc on PATH"):
-        launcher.run("mmv_dynamic_voxelize", _abi.DynamicVoxelizeArgs())
+        launcher.run("mmv_dynamic_voxelize", abi.DynamicVoxelizeArgs())

@@ -5,12 +5,12 @@ import torch
 from torch.autograd import gradcheck
 
 from mmvoxel import VoxelGrid, ops
-from mmvoxel.ops import _abi, _operator
-from mmvoxel.ops._grid import unpack
+from mmvoxel._native import abi, operator
+from mmvoxel.ops.grid import unpack
 from support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.MaxVoxelsWarning")
-needs_library = pytest.mark.skipif(not _operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
+needs_library = pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
 
 GRID = VoxelGrid([1, 1, 1], [0, 0, 0, 2, 2, 1])
 
@@ -67,7 +67,7 @@ def test_autocast_changes_nothing(real_device, name):
 
 @needs_library
 @pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.parametrize("kind", [_abi.MEMBER_POINTS, _abi.MEAN_POINT])
+@pytest.mark.parametrize("kind", [abi.MEMBER_POINTS, abi.MEAN_POINT])
 def test_opcheck_voxelize(real_device, kind, padded):
     clouds = [_points(real_device), _points(real_device)]
     arguments = (clouds, *unpack(GRID), True, 2, 3, kind, padded, True)

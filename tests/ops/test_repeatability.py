@@ -8,7 +8,7 @@ from benchmarks.workloads import WORKLOADS, variants
 from torch.utils.data import DataLoader
 
 from mmvoxel import VoxelGrid, ops
-from mmvoxel.ops import _native
+from mmvoxel._native import launch
 from support import GRID, assert_same
 
 POINTS = WORKLOADS["maptr"].recording.simulate()[::3].contiguous()
@@ -70,13 +70,13 @@ def test_a_forked_worker_after_the_parent_has_used_threads(threads):
 def test_working_memory_is_at_most_64_bytes_a_point(request, monkeypatch, kernels, size):
     if kernels == "cuda":
         request.getfixturevalue("cuda_kernels_on_host")
-    asked, grow = [], _native.Launcher._grow
+    asked, grow = [], launch.Launcher._grow
     monkeypatch.setattr(
-        _native.Launcher,
+        launch.Launcher,
         "_grow",
         lambda self: (asked.append(self.context.workspace_bytes), grow(self)),
     )
-    _native.release_workspace()
+    launch.release_workspace()
     grid, (points,) = VoxelGrid([size] * 3, [-50] * 3 + [50] * 3), variants(POINTS, GRID)["uniform"]
     ops.hard_voxelize(points, grid, 10, None)
     ops.mean_voxelize(points.half(), grid)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from mmvoxel import ops, voxel_layer
-from mmvoxel.ops._warnings import BATCH_SIZE_HINT, Reporter
+from mmvoxel.ops.notices import BATCH_SIZE_HINT, Reporter
 from support import GRID, OFF_CENTRE, OUTSIDE, RANGE, SIZE, A, assert_same, cloud
 
 

@@ -10,8 +10,8 @@ from typing import Iterator, NamedTuple, Sequence
 import torch
 
 from .. import __version__, ops
+from .._native import abi, loader
 from ..hosts.extensions import MMCV, TARGETS, Extension
-from ..ops import _abi, _library
 
 PACKAGES = (
     "torch",
@@ -68,7 +68,7 @@ def _gpus(built: Sequence[str]) -> Iterator[Line]:
             yield Line(f"GPU {index}", f"{card} takes {code}")
         else:
             cause = "no kernel image" if built else "built without CUDA"
-            yield Line(f"GPU {index}", f"{card}: {_library.explain_failure(cause)}", True)
+            yield Line(f"GPU {index}", f"{card}: {loader.explain_failure(cause)}", True)
         if code:
             yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
 
@@ -93,24 +93,24 @@ def _self_test(device: str) -> Line:
     if all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
         return Line("self-test", f"passed on {device}")
     return Line(
-        "self-test", f"wrong results on {device}. To rebuild, {_library.rebuild_advice()}", True
+        "self-test", f"wrong results on {device}. To rebuild, {loader.rebuild_advice()}", True
     )
 
 
 def _native() -> Iterator[Line]:
     try:
-        library = _library.library()
+        library = loader.library()
     except ImportError as error:
         yield Line("voxel_layer", str(error), True)
         return
-    yield Line("voxel_layer", str(_library.PATH))
+    yield Line("voxel_layer", str(loader.PATH))
     yield Line(
-        "CPU", f"{list(_abi.SIMD)[library.mmv_cpu_simd()]}, {torch.get_num_threads()} threads"
+        "CPU", f"{list(abi.SIMD)[library.mmv_cpu_simd()]}, {torch.get_num_threads()} threads"
     )
     yield _self_test("cpu")
     version, built = library.mmv_cuda_version(), library.mmv_cuda_architectures().decode().split()
     compiled = f"{version // 1000}.{version % 1000 // 10}, for {' '.join(built)}"
-    yield Line("CUDA", compiled if version else _library.explain_failure("built without CUDA"))
+    yield Line("CUDA", compiled if version else loader.explain_failure("built without CUDA"))
     yield from _gpus(built)
 
 

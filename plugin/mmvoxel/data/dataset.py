@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ..checks import as_cap
 from ..ops import EmptySampleWarning
-from ..ops._checks import as_cap
-from ..ops._warnings import describe_empty_cloud
+from ..ops.notices import describe_empty_cloud
 from ..settings import settings_for
 from .augment import Augmentation, move_polylines
 from .index import Index, Sample

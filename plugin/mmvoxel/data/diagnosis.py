@@ -10,7 +10,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 import torch
 
-from ..ops._warnings import describe_empty_cloud
+from ..ops.notices import describe_empty_cloud
 from .polylines import resample, with_dims
 
 SAMPLED_POINTS = 20_000

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Callable, Dict
 
 from .. import voxel_layer
-from ..ops._library import library
+from .._native.loader import library
 from .extensions import MMCV, TARGETS, Extension
 from .mmcv_functions import MMCV_FUNCTIONS
 

@@ -7,9 +7,9 @@ from typing import Any, Mapping, Sequence, Union
 import torch
 from torch import Tensor, nn
 
+from ..checks import as_clouds
 from ..ops import VoxelGrid
-from ..ops._checks import as_clouds
-from ..ops._grid import COORD_ORDERS
+from ..ops.grid import COORD_ORDERS
 from .building import build, names_own_class
 from .sparse_encoder import SparseEncoder
 from .voxel_encoders import MeanVoxelEncoder

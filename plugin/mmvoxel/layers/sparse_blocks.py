@@ -7,7 +7,7 @@ from typing import Any, Mapping
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .sparse_conv import SparseConv3d, SparseTensor, SubMConv3d
+from ..sparse.conv import SparseConv3d, SparseTensor, SubMConv3d
 
 NORM_TYPES = {
     "BN": nn.BatchNorm1d,

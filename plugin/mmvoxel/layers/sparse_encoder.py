@@ -7,10 +7,10 @@ from typing import Any, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..ops._checks import as_coors, check_features
-from ..ops._grid import check_coord_order
+from ..checks import as_coors, check_features
+from ..ops.grid import check_coord_order
+from ..sparse.conv import SparseConv3d, SparseTensor, SubMConv3d, as_triple
 from .sparse_blocks import ConvBlock, ResidualBlock
-from .sparse_conv import SparseConv3d, SparseTensor, SubMConv3d, as_triple
 
 DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
 

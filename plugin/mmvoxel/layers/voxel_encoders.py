@@ -6,10 +6,10 @@ from typing import Any, Sequence
 
 from torch import Tensor, nn
 
+from ..checks import as_cap, check_floats
 from ..ops import dynamic_scatter
-from ..ops._checks import as_cap, check_floats
-from ..ops._rows import wide_dtype
-from ..ops._scatter import ScatteredVoxels
+from ..ops.rows import wide_dtype
+from ..ops.scatter import ScatteredVoxels
 
 
 class MeanVoxelEncoder(nn.Module):

@@ -7,10 +7,11 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..ops import VoxelGrid, _abi, dynamic_voxelize
-from ..ops._checks import Points, as_cap
-from ..ops._voxelize import HardVoxels, MeanVoxels, voxelize
-from ..ops._warnings import Reporter
+from .._native import abi
+from ..checks import Points, as_cap
+from ..ops import VoxelGrid, dynamic_voxelize
+from ..ops.notices import Reporter
+from ..ops.voxelize import HardVoxels, MeanVoxels, voxelize
 
 
 class Voxelization(nn.Module):
@@ -75,12 +76,12 @@ class Voxelization(nn.Module):
         """(voxels, coors, num_points), or each point's coors when dynamic."""
         if self.is_dynamic:
             return dynamic_voxelize(input, self.grid)
-        return HardVoxels(*self._voxelize(input, self.max_num_points, _abi.MEMBER_POINTS))
+        return HardVoxels(*self._voxelize(input, self.max_num_points, abi.MEMBER_POINTS))
 
     def mean(self, points: Points) -> MeanVoxels:
         """The mean of each voxel's points, in one fused call. When dynamic, no point is dropped."""
         max_points = None if self.is_dynamic else self.max_num_points
-        return MeanVoxels(*self._voxelize(points, max_points, _abi.MEAN_POINT))
+        return MeanVoxels(*self._voxelize(points, max_points, abi.MEAN_POINT))
 
     def _voxelize(self, points: Points, max_points: int | None, kind: int) -> tuple[Tensor, ...]:
         max_voxels = None if self.is_dynamic else self._voxel_cap

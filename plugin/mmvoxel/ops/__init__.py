@@ -1,11 +1,12 @@
 """Voxel ops on tensors. docs/ops.md has the conventions that they share."""
 
 from . import reference
-from ._dropped import count_dropped
-from ._grid import VoxelGrid
-from ._point_voxel import spdevoxelize, spvoxelize, trilinear_weights
-from ._scatter import dynamic_scatter
-from ._voxelize import (
+from .dropped import count_dropped
+from .grid import VoxelGrid
+from .notices import EmptySampleWarning, MaxVoxelsWarning
+from .point_voxel import spdevoxelize, spvoxelize, trilinear_weights
+from .scatter import dynamic_scatter
+from .voxelize import (
     assign_voxels,
     dynamic_voxelize,
     hard_voxelize,
@@ -13,7 +14,6 @@ from ._voxelize import (
     mean_voxelize,
     mean_voxelize_padded,
 )
-from ._warnings import EmptySampleWarning, MaxVoxelsWarning
 
 __all__ = [
     "EmptySampleWarning",

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from ._grid import VoxelGrid
+from .grid import VoxelGrid
 
 __all__ = [
     "dynamic_scatter",

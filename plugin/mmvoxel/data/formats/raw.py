@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ops._checks import as_cap
+from ...checks import as_cap
 from .columns import MOST_COLUMNS, Chooser, check_point_count
 
 DTYPES = ("float32", "float64", "float16")  # in the order in which they are tried

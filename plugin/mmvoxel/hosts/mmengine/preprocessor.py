@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...layers import Voxelization
 from ...layers.building import names_own_class
-from ...ops._warnings import BATCH_SIZE_HINT, Reporter
+from ...ops.notices import BATCH_SIZE_HINT, Reporter
 
 
 class VoxelDataPreprocessor(Det3DDataPreprocessor):

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from . import _abi
+from .._native import abi
 
 COORD_ORDERS = ("zyx", "xyz")
 MOST_CELLS_AN_AXIS = 2**30
@@ -117,7 +117,7 @@ def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
 @functools.lru_cache(maxsize=256)
 def native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
     size, low, _ = np.array(numbers, dtype=np.float32).reshape(3, 3).tolist()
-    return _abi.Grid(tuple(low), tuple(size), _count_cells(numbers), zyx)
+    return abi.Grid(tuple(low), tuple(size), _count_cells(numbers), zyx)
 
 
 def unpack(grid: VoxelGrid) -> tuple[tuple[float, ...], bool]:

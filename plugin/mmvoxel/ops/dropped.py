@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ._checks import Points, as_cap, as_clouds
-from ._grid import VoxelGrid
-from ._voxelize import assign_voxels
+from ..checks import Points, as_cap, as_clouds
+from .grid import VoxelGrid
+from .voxelize import assign_voxels
 
 
 class DroppedPoints(NamedTuple):

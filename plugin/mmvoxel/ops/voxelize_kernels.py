@@ -8,17 +8,17 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from . import _abi, _operator
-from ._checks import LARGEST_INDEX, check_size
-from ._grid import native_grid
-from ._native import Launcher, NativeClouds
-from ._rows import gather_rows
+from .._native import abi, operator
+from .._native.launch import Launcher, NativeClouds
+from ..checks import LARGEST_INDEX, check_size
+from .grid import native_grid
+from .rows import gather_rows
 
 
 def _feature_shape(kind: int, max_points: int, channels: int) -> tuple[int, ...]:
-    if kind == _abi.MEMBER_POINTS:
+    if kind == abi.MEMBER_POINTS:
         return max_points, channels
-    return (channels if kind == _abi.MEAN_POINT else 0,)
+    return (channels if kind == abi.MEAN_POINT else 0,)
 
 
 def _voxelize(
@@ -38,7 +38,7 @@ def _voxelize(
     """
     batch, grid = NativeClouds(clouds, batched), native_grid(tuple(numbers), zyx)
     launcher = Launcher(clouds[0].device)
-    args = _abi.VoxelizeArgs(addressof(grid), batch.address, max_points, max_voxels, kind)
+    args = abi.VoxelizeArgs(addressof(grid), batch.address, max_points, max_voxels, kind)
     if padded:
         scalar = launcher.empty()
         args.device_count, args.rows = scalar.data_ptr(), max_voxels * len(clouds)
@@ -46,7 +46,7 @@ def _voxelize(
     if not padded:
         scalar = torch.scalar_tensor(args.notices, dtype=torch.int32, device="cpu")
     rows = args.rows
-    slots_a_row = max_points if kind == _abi.MEMBER_POINTS else 1
+    slots_a_row = max_points if kind == abi.MEMBER_POINTS else 1
     check_size("point slots (voxels x max_num_points)", rows * slots_a_row, LARGEST_INDEX)
     shape = _feature_shape(kind, max_points, batch.channels)
     features = launcher.empty(rows, *shape, dtype=batch.dtype)
@@ -61,7 +61,7 @@ def _voxelize(
 def _fake_voxelize(clouds: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:
     _, _, batched, max_points, max_voxels, kind, padded, with_slots = options
     first = clouds[0]
-    rows = max_voxels * len(clouds) if padded else _operator.data_dependent_size()
+    rows = max_voxels * len(clouds) if padded else operator.data_dependent_size()
     points = sum(cloud.shape[0] for cloud in clouds) if with_slots else 0
     return (
         first.new_empty(rows, *_feature_shape(kind, max_points, first.shape[1])),
@@ -85,7 +85,7 @@ def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
     return (list(by_point.split(ctx.sizes)), *[None] * 8)
 
 
-voxelize = _operator.define(
+voxelize = operator.define(
     "voxelize(Tensor[] clouds, float[] grid, bool zyx, bool batched, int max_points,"
     " int max_voxels, int kind, bool padded, bool with_slots)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
@@ -102,12 +102,12 @@ def _point_cells(
     batch, grid = NativeClouds(clouds, batched), native_grid(tuple(numbers), zyx)
     launcher = Launcher(clouds[0].device)
     coors = launcher.empty(batch.points, batch.coor_columns)
-    args = _abi.DynamicVoxelizeArgs(addressof(grid), batch.address, coors.data_ptr())
+    args = abi.DynamicVoxelizeArgs(addressof(grid), batch.address, coors.data_ptr())
     launcher.run("mmv_dynamic_voxelize", args)
     return coors
 
 
-point_cells = _operator.define(
+point_cells = operator.define(
     "dynamic_voxelize(Tensor[] clouds, float[] grid, bool zyx, bool batched) -> Tensor",
     _point_cells,
     lambda clouds, numbers, zyx, batched: clouds[0].new_empty(

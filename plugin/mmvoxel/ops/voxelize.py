@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from . import _abi, _voxelize_kernels
-from ._checks import LARGEST_INDEX, Points, as_cap, as_clouds
-from ._grid import VoxelGrid, unpack
-from ._operator import is_compiling, needs_gradient
-from ._warnings import Reporter
+from .._native import abi
+from .._native.operator import is_compiling, needs_gradient
+from ..checks import LARGEST_INDEX, Points, as_cap, as_clouds
+from . import voxelize_kernels
+from .grid import VoxelGrid, unpack
+from .notices import Reporter
 
 
 class HardVoxels(NamedTuple):
@@ -60,10 +61,10 @@ def voxelize(
     """Features, coors, counts, and the voxel count if padded, which no reporter stands for."""
     clouds, batched = as_clouds(points)
     padded = reporter is None
-    max_points = as_cap("max_num_points", max_num_points, optional=kind != _abi.MEMBER_POINTS)
+    max_points = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
     most_rows = as_cap("max_voxels", max_voxels, optional=not padded)
     numbers, zyx = unpack(grid)
-    features, coors, counts, _, scalar = _voxelize_kernels.voxelize(
+    features, coors, counts, _, scalar = voxelize_kernels.voxelize(
         clouds, numbers, zyx, batched, max_points, most_rows, kind, padded, needs_gradient(*clouds)
     )
     if reporter is not None and not is_compiling():
@@ -72,7 +73,7 @@ def voxelize(
 
 
 # Python itself shows a repeated warning once.
-_EVERY_CALL = Reporter(once=False, about=_abi.HIT_MAX_VOXELS)
+_EVERY_CALL = Reporter(once=False, about=abi.HIT_MAX_VOXELS)
 
 
 def hard_voxelize(
@@ -83,7 +84,7 @@ def hard_voxelize(
     Voxels come in order of first appearance, and each keeps its first `max_num_points` points.
     Once a sample has `max_voxels` voxels, later points still join those.
     """
-    results = voxelize(points, grid, max_num_points, max_voxels, _abi.MEMBER_POINTS, _EVERY_CALL)
+    results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, _EVERY_CALL)
     return HardVoxels(*results[:3])
 
 
@@ -94,7 +95,7 @@ def mean_voxelize(
     max_voxels: int | None = None,
 ) -> MeanVoxels:
     """The mean of the points that `hard_voxelize` keeps in each voxel, without storing them."""
-    results = voxelize(points, grid, max_num_points, max_voxels, _abi.MEAN_POINT, _EVERY_CALL)
+    results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, _EVERY_CALL)
     return MeanVoxels(*results[:3])
 
 
@@ -105,7 +106,7 @@ def hard_voxelize_padded(
 
     The voxels of all samples come first. Rows from `num_voxels` on are zero, with coors of -1.
     """
-    results = voxelize(points, grid, max_num_points, max_voxels, _abi.MEMBER_POINTS, None)
+    results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, None)
     return PaddedHardVoxels(*results)
 
 
@@ -113,7 +114,7 @@ def mean_voxelize_padded(
     points: Points, grid: VoxelGrid, max_num_points: int | None, max_voxels: int
 ) -> PaddedMeanVoxels:
     """`mean_voxelize` in the form of `hard_voxelize_padded`."""
-    results = voxelize(points, grid, max_num_points, max_voxels, _abi.MEAN_POINT, None)
+    results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, None)
     return PaddedMeanVoxels(*results)
 
 
@@ -121,7 +122,7 @@ def dynamic_voxelize(points: Points, grid: VoxelGrid) -> Tensor:
     """Each point's cell, as (N, 3 or 4) int32. Outside the grid, all three are -1."""
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
-    return _voxelize_kernels.point_cells([each.detach() for each in clouds], numbers, zyx, batched)
+    return voxelize_kernels.point_cells([each.detach() for each in clouds], numbers, zyx, batched)
 
 
 def assign_voxels(points: Points, grid: VoxelGrid) -> VoxelAssignment:
@@ -129,7 +130,7 @@ def assign_voxels(points: Points, grid: VoxelGrid) -> VoxelAssignment:
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
     clouds, no_cap = [cloud.detach() for cloud in clouds], LARGEST_INDEX
-    _, coors, counts, rows, _ = _voxelize_kernels.voxelize(
-        clouds, numbers, zyx, batched, no_cap, no_cap, _abi.NO_FEATURES, False, True
+    _, coors, counts, rows, _ = voxelize_kernels.voxelize(
+        clouds, numbers, zyx, batched, no_cap, no_cap, abi.NO_FEATURES, False, True
     )
     return VoxelAssignment(rows, coors, counts)

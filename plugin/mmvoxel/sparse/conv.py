@@ -9,8 +9,8 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..ops import _neighbours
-from ..ops._convolution import convolve
+from ..ops.convolution import convolve
+from ..ops.neighbours import Neighbours, output_shape, strided_neighbours, submanifold_neighbours
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class SparseTensor:
     shape: tuple[int, ...]
     batch_size: int
     # Shared by every tensor on these sites, so that each table is built once.
-    tables: dict[tuple[int, ...], _neighbours.Neighbours] = field(default_factory=dict)
+    tables: dict[tuple[int, ...], Neighbours] = field(default_factory=dict)
 
     def with_features(self, features: Tensor) -> SparseTensor:
         return replace(self, features=features)
 
-    def neighbours(self, kernel: tuple[int, ...]) -> _neighbours.Neighbours:
+    def neighbours(self, kernel: tuple[int, ...]) -> Neighbours:
         if kernel not in self.tables:
-            self.tables[kernel] = _neighbours.submanifold_neighbours(self.sites, kernel)
+            self.tables[kernel] = submanifold_neighbours(self.sites, kernel)
         return self.tables[kernel]
 
     def dense(self) -> Tensor:
@@ -70,10 +70,10 @@ class SparseConv3d(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
 
     def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        return _neighbours.output_shape(shape, self.kernel_size, self.stride, self.padding)
+        return output_shape(shape, self.kernel_size, self.stride, self.padding)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        neighbours, sites = _neighbours.strided_neighbours(
+        neighbours, sites = strided_neighbours(
             x.sites, x.shape, self.kernel_size, self.stride, self.padding
         )
         features = convolve(x.features, self.weight.flatten(0, 2), neighbours)

@@ -10,8 +10,8 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from . import _abi, _library
-from ._pages import prefer_huge_pages
+from . import abi, loader
+from .pages import prefer_huge_pages
 
 # Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
 MOST_KEPT_BYTES = 128 << 20
@@ -24,9 +24,9 @@ def release_workspace() -> None:
 
 def max_simd() -> int:
     name = os.environ.get("MMVOXEL_SIMD") or "avx512"
-    if name not in _abi.SIMD:
-        raise ValueError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(_abi.SIMD)}")
-    return _abi.SIMD[name]
+    if name not in abi.SIMD:
+        raise ValueError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(abi.SIMD)}")
+    return abi.SIMD[name]
 
 
 class Launcher:
@@ -36,9 +36,9 @@ class Launcher:
         self.device = device
         self.workspace: Tensor | None = None
         if device.type == "cuda":
-            self.context = _abi.Context(device.index, torch.cuda.current_stream(device).cuda_stream)
+            self.context = abi.Context(device.index, torch.cuda.current_stream(device).cuda_stream)
         else:
-            self.context = _abi.Context(-1, 0, torch.get_num_threads(), max_simd())
+            self.context = abi.Context(-1, 0, torch.get_num_threads(), max_simd())
             self._use(getattr(_kept, "workspace", None))
 
     def _use(self, workspace: Tensor | None) -> None:
@@ -64,14 +64,14 @@ class Launcher:
         return tensor
 
     def run(self, name: str, args: Any) -> None:
-        library = _library.library()
+        library = loader.library()
         function = getattr(library, name)
         status = function(byref(self.context), byref(args))
-        if status == _abi.NEEDS_WORKSPACE:
+        if status == abi.NEEDS_WORKSPACE:
             self._grow()
             status = function(byref(self.context), byref(args))
-        if status != _abi.OK:
-            raise RuntimeError(_library.explain_failure(library.mmv_last_error().decode()))
+        if status != abi.OK:
+            raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode()))
 
 
 class NativeClouds:
@@ -89,12 +89,12 @@ class NativeClouds:
         samples = len(clouds)
         self._arrays = (c_int64 * (2 * samples + 1))(*map(Tensor.data_ptr, self.tensors), *starts)
         pointers = addressof(self._arrays)
-        self._struct = _abi.Clouds(
+        self._struct = abi.Clouds(
             pointers,
             pointers + 8 * samples,
             samples,
             self.channels,
-            _abi.DTYPES[self.dtype],
+            abi.DTYPES[self.dtype],
             self.coor_columns,
         )
         self.address = addressof(self._struct)

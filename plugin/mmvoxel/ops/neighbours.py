@@ -8,9 +8,9 @@ from typing import NamedTuple, Sequence
 
 from torch import Tensor
 
-from . import _abi
-from ._checks import check_size
-from ._native import Launcher
+from .._native import abi
+from .._native.launch import Launcher
+from ..checks import check_size
 
 
 class Neighbours(NamedTuple):
@@ -27,9 +27,9 @@ def output_shape(
 def submanifold_neighbours(sites: Tensor, kernel: tuple[int, ...]) -> Neighbours:
     """`sites` is (N, 4) contiguous int32, and the kernel is odd."""
     launcher = Launcher(sites.device)
-    window = _abi.Window(kernel, (1, 1, 1))
+    window = abi.Window(kernel, (1, 1, 1))
     table = launcher.empty(len(sites), math.prod(kernel))
-    args = _abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
+    args = abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
     args.table = table.data_ptr()
     launcher.run("mmv_submanifold_table", args)
     return Neighbours(table, None)
@@ -46,8 +46,8 @@ def strided_neighbours(
     reach = math.prod(-(-k // s) for k, s in zip(kernel, stride))
     check_size("pairs of a site and an output", len(sites) * reach)
     launcher = Launcher(sites.device)
-    window = _abi.Window(kernel, stride, padding, output_shape(shape, kernel, stride, padding))
-    args = _abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
+    window = abi.Window(kernel, stride, padding, output_shape(shape, kernel, stride, padding))
+    args = abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
     launcher.run("mmv_strided_plan", args)
     taps = math.prod(kernel)
     table, inverse = launcher.empty(args.outputs, taps), launcher.empty(len(sites), taps)

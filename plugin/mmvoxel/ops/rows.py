@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _abi, _operator
-from ._native import Launcher, address
+from .._native import abi, operator
+from .._native.launch import Launcher, address
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -28,12 +28,12 @@ def _run(
     launcher = Launcher(values.device)
     output = launcher.empty(output_rows, values.shape[1], dtype=values.dtype)
     inputs = [None if x is None else x.contiguous() for x in (values, index, weights, counts)]
-    args = _abi.RowsArgs(
+    args = abi.RowsArgs(
         *map(address, inputs),
         *index.shape,
         rows,
         values.shape[1],
-        _abi.DTYPES[values.dtype],
+        abi.DTYPES[values.dtype],
         output.data_ptr(),
     )
     launcher.run(name, args)
@@ -78,14 +78,14 @@ def _scatter_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return gather_rows(gradient, index, weights, counts), None, for_weights, None, None
 
 
-gather_rows = _operator.define(
+gather_rows = operator.define(
     "gather_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts) -> Tensor",
     _gather,
     lambda values, index, weights, counts: values.new_empty(index.shape[0], values.shape[1]),
     _remember,
     _gather_backward,
 )
-scatter_rows = _operator.define(
+scatter_rows = operator.define(
     "scatter_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts, SymInt rows)"
     " -> Tensor",
     _scatter,

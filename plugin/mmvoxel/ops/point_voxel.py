@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
-from . import _abi, _checks, _operator
-from ._grid import VoxelGrid, native_grid, unpack
-from ._native import Launcher, NativeClouds
-from ._rows import gather_rows, scatter_rows, wide_dtype
+from .. import checks
+from .._native import abi, operator
+from .._native.launch import Launcher, NativeClouds
+from .grid import VoxelGrid, native_grid, unpack
+from .rows import gather_rows, scatter_rows, wide_dtype
 
 
 class TrilinearWeights(NamedTuple):
@@ -24,10 +25,10 @@ def spvoxelize(values: Tensor, idx_query: Tensor, counts: Tensor) -> Tensor:
 
     A point whose row is out of range, or has a count of 0, adds nothing.
     """
-    _checks.check_features("values", values)
-    index = _checks.as_indices("idx_query", idx_query, (values.shape[0],), values)
-    counts = _checks.as_indices("counts", counts, (None,), values)
-    _checks.check_size("voxels", counts.shape[0])
+    checks.check_features("values", values)
+    index = checks.as_indices("idx_query", idx_query, (values.shape[0],), values)
+    counts = checks.as_indices("counts", counts, (None,), values)
+    checks.check_size("voxels", counts.shape[0])
     return scatter_rows(values, index[:, None], None, counts, counts.shape[0])
 
 
@@ -36,11 +37,11 @@ def spdevoxelize(voxel_feats: Tensor, neighbours: Tensor, weights: Tensor) -> Te
 
     A neighbour that is out of range, such as -1, adds nothing.
     """
-    _checks.check_features("voxel_feats", voxel_feats)
-    index = _checks.as_indices("neighbours", neighbours, (None, None), voxel_feats)
-    _checks.check_size("neighbours", index.numel())
-    _checks.check_floats("weights", weights)
-    _checks.check_shape("weights", weights, index.shape, voxel_feats)
+    checks.check_features("voxel_feats", voxel_feats)
+    index = checks.as_indices("neighbours", neighbours, (None, None), voxel_feats)
+    checks.check_size("neighbours", index.numel())
+    checks.check_floats("weights", weights)
+    checks.check_shape("weights", weights, index.shape, voxel_feats)
     return gather_rows(voxel_feats, index, weights.to(wide_dtype(voxel_feats.dtype)), None)
 
 
@@ -58,7 +59,7 @@ def _weigh(
     batch, grid = NativeClouds(clouds, coors.shape[1] == 4), native_grid(tuple(numbers), zyx)
     neighbours, weights = _empty_weights(clouds)
     coors = coors.contiguous()
-    args = _abi.TrilinearArgs(
+    args = abi.TrilinearArgs(
         addressof(grid),
         batch.address,
         coors.data_ptr(),
@@ -71,7 +72,7 @@ def _weigh(
     return neighbours, weights
 
 
-_weigh_op = _operator.define(
+_weigh_op = operator.define(
     "trilinear_weights(Tensor[] clouds, float[] grid, bool zyx, Tensor coors, bool centred)"
     " -> (Tensor, Tensor)",
     _weigh,
@@ -80,7 +81,7 @@ _weigh_op = _operator.define(
 
 
 def trilinear_weights(
-    points: _checks.Points, grid: VoxelGrid, coors: Tensor, align: str = "center"
+    points: checks.Points, grid: VoxelGrid, coors: Tensor, align: str = "center"
 ) -> TrilinearWeights:
     """The rows of `coors` around each point, -1 where empty, and weights for `spdevoxelize`.
 
@@ -89,9 +90,9 @@ def trilinear_weights(
     """
     if align not in ("center", "corner"):
         raise ValueError(f"align is {align!r}, but it must be 'center' or 'corner'")
-    clouds, batched = _checks.as_clouds(points)
-    coors = _checks.as_coors(coors, (None, 4 if batched else 3), clouds[0])
-    _checks.check_size("voxels", coors.shape[0])
+    clouds, batched = checks.as_clouds(points)
+    coors = checks.as_coors(coors, (None, 4 if batched else 3), clouds[0])
+    checks.check_size("voxels", coors.shape[0])
     numbers, zyx = unpack(grid)
     clouds = [cloud.detach() for cloud in clouds]
     return TrilinearWeights(*_weigh_op(clouds, numbers, zyx, coors, align == "center"))

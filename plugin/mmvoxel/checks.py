@@ -8,7 +8,7 @@ from typing import Any, Sequence, Union
 import torch
 from torch import Tensor
 
-from . import _abi
+from ._native import abi
 
 Points = Union[Tensor, Sequence[Tensor]]
 
@@ -33,7 +33,7 @@ def _check_tensor(name: str, value: Any) -> None:
 
 def check_floats(name: str, value: Any) -> None:
     _check_tensor(name, value)
-    if value.dtype not in _abi.DTYPES:
+    if value.dtype not in abi.DTYPES:
         raise TypeError(
             f"{name} has dtype {value.dtype}, but it must be float16, bfloat16, float32 or "
             f"float64; use {name}.float()"

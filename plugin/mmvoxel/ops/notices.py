@@ -9,8 +9,9 @@ from typing import Sequence
 import torch
 from torch import Tensor
 
-from . import _abi, _voxelize_kernels
-from ._grid import VoxelGrid, unpack
+from .._native import abi
+from . import voxelize_kernels
+from .grid import VoxelGrid, unpack
 
 BATCH_SIZE_HINT = (
     " A detector that takes its batch size from `coors[-1, 0] + 1` loses an empty last sample; "
@@ -56,7 +57,7 @@ class Reporter:
     def __init__(
         self,
         once: bool = True,
-        about: int = _abi.HIT_MAX_VOXELS | _abi.EMPTY_SAMPLE,
+        about: int = abi.HIT_MAX_VOXELS | abi.EMPTY_SAMPLE,
         hint: str = "",
     ) -> None:
         self.once, self.about, self.hint = once, about, hint
@@ -67,21 +68,21 @@ class Reporter:
         notices &= self.about
         if self.once:
             self.about &= ~notices
-        if notices & _abi.HIT_MAX_VOXELS:
+        if notices & abi.HIT_MAX_VOXELS:
             _warn(
                 f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later "
                 "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped says by how "
                 "much.",
                 MaxVoxelsWarning,
             )
-        if notices & _abi.EMPTY_SAMPLE:
+        if notices & abi.EMPTY_SAMPLE:
             _warn(self._describe_empty_samples(clouds, grid), EmptySampleWarning)
 
     def _describe_empty_samples(self, clouds: Sequence[Tensor], grid: VoxelGrid) -> str:
         empty = [
             sample
             for sample, cloud in enumerate(clouds)
-            if (_voxelize_kernels.point_cells([cloud], *unpack(grid), False) < 0).all()
+            if (voxelize_kernels.point_cells([cloud], *unpack(grid), False) < 0).all()
         ]
         subject = f"Sample {empty[0]} of {len(clouds)}" if len(clouds) > 1 else "A cloud"
         others = f" Nor do samples {empty[1:]}." if empty[1:] else ""

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from . import _abi
-from ._native import Launcher
-from ._neighbours import Neighbours
-from ._rows import wide_dtype
+from .._native import abi
+from .._native.launch import Launcher
+from .neighbours import Neighbours
+from .rows import wide_dtype
 
 NATIVE_CHANNEL_MULTIPLE = 16
 MOST_GATHERED_ELEMENTS = 1 << 26
@@ -33,7 +33,7 @@ def _pad_channels(tensor: Tensor) -> Tensor:
 
 def _run_native(name: str, inputs: Tensor, table: Tensor, weights: Tensor, outputs: Tensor) -> None:
     tensors = (inputs.contiguous(), table, weights, outputs)
-    args = _abi.ConvolutionArgs(*map(Tensor.data_ptr, tensors), len(table), *weights.shape)
+    args = abi.ConvolutionArgs(*map(Tensor.data_ptr, tensors), len(table), *weights.shape)
     Launcher(inputs.device).run(name, args)
 
 

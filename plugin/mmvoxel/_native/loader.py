@@ -6,7 +6,7 @@ import ctypes
 import functools
 from pathlib import Path
 
-from . import _abi
+from . import abi
 
 PATH = Path(__file__).with_name("libvoxel_layer.so")
 REBUILD = "in the mmvoxel checkout, run: pip install --force-reinstall --no-deps ."
@@ -28,8 +28,8 @@ def open_library(path: Path) -> ctypes.CDLL:
         version = library.mmv_abi_version()
     except (OSError, AttributeError) as error:
         raise unusable(f"cannot be loaded ({error})") from error
-    if version != _abi.VERSION:
-        raise unusable(f"is stale: {path} has interface {version}, not {_abi.VERSION}")
+    if version != abi.VERSION:
+        raise unusable(f"is stale: {path} has interface {version}, not {abi.VERSION}")
     library.mmv_last_error.restype = ctypes.c_char_p
     library.mmv_cuda_architectures.restype = ctypes.c_char_p
     return library

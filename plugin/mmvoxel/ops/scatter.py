@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from . import _abi, _operator
-from ._checks import as_coors, check_features
-from ._native import Launcher
-from ._rows import gather_rows
+from .._native import abi, operator
+from .._native.launch import Launcher
+from ..checks import as_coors, check_features
+from .rows import gather_rows
 
 MOST_COOR_COLUMNS = 8
 
@@ -23,13 +23,13 @@ def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple
     feats, coors = feats.contiguous(), coors.contiguous()
     launcher = Launcher(feats.device)
     point_rows = launcher.empty(len(feats) if with_map else 0)
-    args = _abi.ScatterArgs(
+    args = abi.ScatterArgs(
         feats.data_ptr(),
         coors.data_ptr(),
         *feats.shape,
         coors.shape[1],
-        _abi.DTYPES[feats.dtype],
-        _abi.REDUCTIONS[reduce],
+        abi.DTYPES[feats.dtype],
+        abi.REDUCTIONS[reduce],
         point_rows.data_ptr() if with_map else 0,
     )
     launcher.run("mmv_scatter_plan", args)
@@ -41,7 +41,7 @@ def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple
 
 
 def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
-    rows = _operator.data_dependent_size()
+    rows = operator.data_dependent_size()
     return (
         feats.new_empty(rows, feats.shape[1]),
         coors.new_empty(rows, coors.shape[1]),
@@ -54,18 +54,18 @@ def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: T
     launcher = Launcher(feats.device)
     by_point = launcher.empty(*feats.shape, dtype=feats.dtype)
     inputs = [tensor.contiguous() for tensor in (feats, maxima, gradient, point_rows)]
-    args = _abi.MaxBackwardArgs(
+    args = abi.MaxBackwardArgs(
         *map(Tensor.data_ptr, inputs),
         len(feats),
         *maxima.shape,
-        _abi.DTYPES[feats.dtype],
+        abi.DTYPES[feats.dtype],
         by_point.data_ptr(),
     )
     launcher.run("mmv_max_backward", args)
     return by_point
 
 
-_route_to_maxima = _operator.define(
+_route_to_maxima = operator.define(
     "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
     _max_backward,
     lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
@@ -94,7 +94,7 @@ def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Tensor | Non
     return by_point, None, None, None
 
 
-_scatter_op = _operator.define(
+_scatter_op = operator.define(
     "dynamic_scatter(Tensor feats, Tensor coors, str reduce, bool with_map)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _scatter,
@@ -105,7 +105,7 @@ _scatter_op = _operator.define(
 
 
 def check_reduce(reduce: str) -> None:
-    if reduce not in _abi.REDUCTIONS:
+    if reduce not in abi.REDUCTIONS:
         raise ValueError(f"reduce is {reduce!r}, but it must be 'sum', 'mean' or 'max'")
 
 
@@ -128,4 +128,4 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> Scatte
     Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
     a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
     """
-    return ScatteredVoxels(*scatter(feats, coors, reduce, _operator.needs_gradient(feats))[:2])
+    return ScatteredVoxels(*scatter(feats, coors, reduce, operator.needs_gradient(feats))[:2])
