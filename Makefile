@@ -6,8 +6,6 @@ DEMO_DATA ?= data/simulated
 DEMO_DIR ?= work_dirs/$(basename $(notdir $(DEMO_CONFIG)))
 
 export MMVOXEL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mmvoxel
-# One architecture compiles several times faster than all, and its PTX runs on later GPUs.
-export TORCH_CUDA_ARCH_LIST ?= 7.5+PTX
 export PYTHONPATH := $(CURDIR)/plugin
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
 MARKS = $(if $(filter torch,$(STACK)),,-m "not any_stack")
@@ -17,8 +15,9 @@ MARKS = $(if $(filter torch,$(STACK)),,-m "not any_stack")
 env:
 	@bash scripts/setup_env.sh $(STACK)
 
+# One architecture compiles several times faster than all.
 native: env
-	"$(BIN)/python" scripts/build_native.py
+	"$(BIN)/python" scripts/build_native.py --for-this-machine
 
 test: native
 	"$(BIN)/python" -m pytest -q $(MARKS) $(PYTEST_ARGS)

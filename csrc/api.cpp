@@ -21,13 +21,8 @@ int call(void (*op)(mmv_context&, Args&), mmv_context& context, Args& args) {
     return MMV_NEEDS_WORKSPACE;
   } catch (const std::exception& error) {
     std::snprintf(last_error, sizeof last_error, "%s", error.what());
-    return MMV_FAILED;
+    return dynamic_cast<const std::length_error*>(&error) ? MMV_TOO_LARGE : MMV_FAILED;
   }
-}
-
-template <class Args>
-void refuse_device(mmv_context&, Args&) {
-  throw std::invalid_argument("this function takes CPU memory only");
 }
 
 }  // namespace
@@ -35,14 +30,11 @@ void refuse_device(mmv_context&, Args&) {
 
 using namespace mmvoxel;
 
-#define MMV_DEFINE_OP(name, Args, on_device)                                   \
-  int mmv_##name(mmv_context* context, Args* args) {                           \
-    return call(context->device < 0 ? cpu::name : on_device, *context, *args); \
+#define MMV_DEFINE_OP(name, Args)                                                 \
+  int mmv_##name(mmv_context* context, Args* args) {                              \
+    return call(context->device < 0 ? cpu::name : device::name, *context, *args); \
   }
-#define MMV_DEFINE_DEVICE_OP(name, Args) MMV_DEFINE_OP(name, Args, device::name)
-#define MMV_DEFINE_CPU_OP(name, Args) MMV_DEFINE_OP(name, Args, refuse_device<Args>)
-MMV_DEVICE_OPS(MMV_DEFINE_DEVICE_OP)
-MMV_CPU_OPS(MMV_DEFINE_CPU_OP)
+MMV_OPS(MMV_DEFINE_OP)
 
 int mmv_abi_version() { return MMV_ABI_VERSION; }
 const char* mmv_last_error() { return last_error; }

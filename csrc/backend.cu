@@ -1,4 +1,5 @@
-// The device backend: every launch sequence on the CUDA executor.
+// The device backend: launch sequences on the CUDA executor. Convolution's two take as long to
+// compile as all the rest, so they have files of their own.
 #include "backends.h"
 #include "launches.h"
 #include "runtime/cuda/executor.cuh"
@@ -6,7 +7,10 @@
 namespace mmvoxel {
 namespace device {
 
-MMV_DEVICE_OPS(MMV_LAUNCH_ON_EXECUTOR)
+MMV_SHARED_OPS(MMV_LAUNCH_ON_EXECUTOR)
+MMV_LAUNCH_ON_EXECUTOR(dynamic_voxelize, mmv_dynamic_voxelize_args)
+MMV_LAUNCH_ON_EXECUTOR(voxelize_plan, mmv_voxelize_args)
+MMV_LAUNCH_ON_EXECUTOR(voxelize_write, mmv_voxelize_args)
 
 int version() { return CUDART_VERSION; }
 const char* architectures() { return MMV_CUDA_ARCHITECTURES; }

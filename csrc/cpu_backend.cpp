@@ -6,15 +6,7 @@
 namespace mmvoxel {
 namespace cpu {
 
-MMV_LAUNCH_ON_EXECUTOR(scatter_plan, mmv_scatter_args)
-MMV_LAUNCH_ON_EXECUTOR(scatter_write, mmv_scatter_args)
-MMV_LAUNCH_ON_EXECUTOR(max_backward, mmv_max_backward_args)
-MMV_LAUNCH_ON_EXECUTOR(gather_rows, mmv_rows_args)
-MMV_LAUNCH_ON_EXECUTOR(scatter_rows, mmv_rows_args)
-MMV_LAUNCH_ON_EXECUTOR(trilinear_weights, mmv_trilinear_args)
-MMV_LAUNCH_ON_EXECUTOR(submanifold_table, mmv_neighbours_args)
-MMV_LAUNCH_ON_EXECUTOR(strided_plan, mmv_neighbours_args)
-MMV_LAUNCH_ON_EXECUTOR(strided_write, mmv_neighbours_args)
+MMV_SHARED_OPS(MMV_LAUNCH_ON_EXECUTOR)
 
 }  // namespace cpu
 }  // namespace mmvoxel

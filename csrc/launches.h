@@ -1,16 +1,25 @@
-// Every launch sequence, and the macro that binds one to an executor.
+// Every launch sequence.
 #pragma once
 
-#include "neighbours/neighbours.h"
+#include "convolution/implicit_gemm.h"
+#include "convolution/weight_gradient.h"
+#include "neighbours/neighbours_write.h"
 #include "point_voxel/rows.h"
 #include "point_voxel/trilinear.h"
+#include "pooling/max_pool.h"
 #include "scatter/scatter.h"
 #include "voxelize/dynamic_voxelize.h"
 #include "voxelize/voxelize_write.h"
 
-// Defines one function of backends.h with the `Executor` of the enclosing namespace.
-#define MMV_LAUNCH_ON_EXECUTOR(name, Args)             \
-  void name(mmv_context& context, Args& args) {        \
-    Executor executor(context);                        \
-    launch_##name(executor, Workspace(context), args); \
-  }
+// The ops that the CPU runs by their launch sequence too.
+#define MMV_SHARED_OPS(X)                  \
+  X(scatter_plan, mmv_scatter_args)        \
+  X(scatter_write, mmv_scatter_args)       \
+  X(max_backward, mmv_max_backward_args)   \
+  X(gather_rows, mmv_rows_args)            \
+  X(scatter_rows, mmv_rows_args)           \
+  X(trilinear_weights, mmv_trilinear_args) \
+  X(neighbours_plan, mmv_neighbours_args)  \
+  X(neighbours_write, mmv_neighbours_args) \
+  X(max_pool, mmv_pool_args)               \
+  X(max_pool_backward, mmv_pool_args)

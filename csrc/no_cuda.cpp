@@ -8,7 +8,7 @@ namespace device {
 
 #define MMV_REFUSE(name, Args) \
   void name(mmv_context&, Args&) { throw std::runtime_error("built without CUDA"); }
-MMV_DEVICE_OPS(MMV_REFUSE)
+MMV_OPS(MMV_REFUSE)
 
 int version() { return 0; }
 const char* architectures() { return ""; }

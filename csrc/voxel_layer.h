@@ -2,16 +2,16 @@
  *
  * The caller owns all memory. Arrays are contiguous, row-major and on the context's device unless
  * marked "host". Indices and cells are int32. Every struct field is 8 bytes wide, so a binding
- * needs only the field names in order. Results do not depend on the device, the thread count or
- * the instruction set. Sums run in at least float32: members in input order in runs of 256, then
- * the runs in order.
+ * needs only the field names in order. Results do not depend on the thread count or the
+ * instruction set, nor, convolution aside, on the device. Sums run in at least float32: members in
+ * input order in runs of 256, then the runs in order.
  */
 #ifndef MMVOXEL_VOXEL_LAYER_H
 #define MMVOXEL_VOXEL_LAYER_H
 
 #include <stdint.h>
 
-#define MMV_ABI_VERSION 1
+#define MMV_ABI_VERSION 2
 #define MMV_EXPORT __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -21,13 +21,20 @@ extern "C" {
 enum mmv_status {
   MMV_OK,
   MMV_NEEDS_WORKSPACE, /* nothing ran; workspace_bytes now holds the size to call again with */
-  MMV_FAILED           /* mmv_last_error() says why */
+  MMV_FAILED,          /* mmv_last_error() says why */
+  MMV_TOO_LARGE        /* nothing ran; mmv_last_error() names the limit */
 };
 enum mmv_dtype { MMV_FLOAT32, MMV_FLOAT64, MMV_FLOAT16, MMV_BFLOAT16 };
 enum mmv_simd { MMV_PORTABLE, MMV_AVX2, MMV_AVX512 };
 enum mmv_reduce { MMV_SUM, MMV_MEAN, MMV_MAX };
 enum mmv_features { MMV_NO_FEATURES, MMV_MEMBER_POINTS, MMV_MEAN_POINT };
 enum mmv_notice { MMV_HIT_MAX_VOXELS = 1, MMV_EMPTY_SAMPLE = 2 };
+enum mmv_window_kind { MMV_SUBMANIFOLD, MMV_REGULAR, MMV_TRANSPOSED };
+
+/* GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all export. */
+typedef void (*mmv_team)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+/* Returns an op's working array of that number: the same memory each time, 64-byte aligned. */
+typedef void* (*mmv_array_source)(int64_t number, int64_t bytes);
 
 typedef struct {
   int64_t device; /* CUDA device index, or -1 for the CPU */
@@ -36,6 +43,8 @@ typedef struct {
   int64_t max_simd;
   void* workspace; /* 64-byte aligned, any contents; keep it from a _plan call to its _write */
   int64_t workspace_bytes;
+  mmv_team team;           /* optional: runs CPU tasks, in place of the library's own threads */
+  mmv_array_source arrays; /* optional: replaces the workspace, so that a checker sees overruns */
 } mmv_context;
 
 /* A point's cell is floor((p - origin) / size) with a true division, in float64 for float64
@@ -123,37 +132,74 @@ typedef struct {
   void* weights;       /* [points, 8]; float64 for float64 points, else float32 */
 } mmv_trilinear_args;
 
+/* One layer's geometry and its neighbour tables. Taps are numbered with the last axis fastest.
+ * Tap t joins output cell o to input cell o * stride - padding + t * dilation; a transposed window
+ * swaps the two. A submanifold window's outputs are its inputs. Any other has an output, in sorted
+ * order, at each cell of output_shape that is joined to an input. In 2D, the last axis has size 1.
+ *
+ * An order lists a table's rows so that neighbours in the list have much the same taps. Only CUDA
+ * writes and reads them. */
 typedef struct {
-  int64_t kernel[3], stride[3], padding[3], output_shape[3];
+  int64_t kind, kernel[3], stride[3], padding[3], dilation[3], output_shape[3];
+  int64_t outputs;         /* set by _plan */
+  int32_t* output_indices; /* [outputs, columns]; not for a submanifold window */
+  int32_t* table;          /* [outputs, taps]: the input row under each tap, or -1 */
+  int32_t* order;          /* [outputs] */
+  int32_t* inverse_table;  /* [inputs, taps]: the output row; null for an odd submanifold kernel, */
+  int32_t* inverse_order;  /* [inputs]        whose inverse is its table with the taps reversed */
 } mmv_window;
 
-/* Neighbour tables of a sparse convolution: table[o, k] is the input row under tap k of output
- * row o, or -1. A submanifold convolution has an odd kernel and outputs at its input sites; a
- * repeated site's centre tap names its first occurrence. A strided one has an output, in sorted
- * order, wherever the window covers an input, and needs distinct sites. */
+/* The tables of a chain of windows, each of which reads the outputs of the one before. _plan waits
+ * for the device once, however many there are. Of rows that share a cell, only the first is in any
+ * table. Do not call _write if a row is outside. */
 typedef struct {
-  const mmv_window* window; /* host */
-  const int32_t* sites;     /* [inputs, 4]: sample, then cell */
-  int64_t inputs;
-  int64_t outputs;        /* set by mmv_strided_plan */
-  int32_t* table;         /* [outputs, taps] */
-  int32_t* inverse_table; /* strided: [inputs, taps], the output row that reads i at tap k */
-  int32_t* output_sites;  /* strided: [outputs, 4] */
+  mmv_window* windows;    /* host [window_count] */
+  const int32_t* indices; /* [inputs, columns]: sample, then 2 or 3 coordinates */
+  int64_t window_count, inputs, columns, batch_size, shape[3];
+  int64_t first_outside, first_repeated; /* set by _plan: a row, or -1 */
+  int32_t* first_rows; /* [inputs], if a cell repeats: the first row that has each row's cell */
+  int32_t* tables;     /* one array, in which every window's table and inverse_table lie */
+  int64_t table_entries;
 } mmv_neighbours_args;
 
-/* float32 on the CPU only; out_channels is a multiple of 16.
- *   convolve:        outputs[o] = sum over k of inputs[table[o, k]] @ weights[k]
- *   weight_gradient: weights[k] = sum over o of outer(inputs[table[o, k]], outputs[o]) */
+/*   convolve:        outputs[o] = sum over t of inputs[table[o, t]] @ weights[t]
+ *   weight_gradient: weights[t] = sum over o of outer(inputs[table[o, t]], outputs[o])
+ * convolve then adds the bias, applies the batch norm, adds the residual and takes the ReLU, each
+ * only if it is given. The result is the same on every run on one device. */
 typedef struct {
-  const float* inputs;  /* [any, in_channels] */
+  const void* inputs;   /* [input_rows, in_channels] */
   const int32_t* table; /* [rows, taps] */
-  float* weights;       /* [taps, in_channels, out_channels] */
-  float* outputs;       /* [rows, out_channels] */
-  int64_t rows, taps, in_channels, out_channels;
+  const int32_t* order; /* optional [rows] */
+  void* weights;        /* [taps, in_channels, out_channels] of weight_dtype, by weight_strides */
+  void* outputs;        /* [rows, out_channels] */
+  int64_t input_rows, rows, taps, in_channels, out_channels, dtype;
+  int64_t weight_dtype, weight_strides[3]; /* in elements; they may be negative */
+  int64_t allow_tf32;                      /* whether CUDA may round float32 factors to 11 bits */
+  const void* bias;                        /* [out_channels] of weight_dtype */
+  const void* residual;                    /* [rows, out_channels] */
+  int64_t relu;
+  const void* mean; /* these four are [out_channels] of norm_dtype, all given or none */
+  const void* variance;
+  const void* gamma;
+  const void* beta;
+  int64_t norm_dtype;
+  double epsilon;
 } mmv_convolution_args;
 
+/* With r = table[o, t], over the taps t where r is not -1:
+ *   max_pool:          outputs[o] = the largest of 0 and inputs[r], passing over NaN
+ *   max_pool_backward: outputs[o] = sum of inputs[r] where own_values[o] == other_values[r] */
+typedef struct {
+  const void* inputs;   /* [any, channels] */
+  const int32_t* table; /* [rows, taps] */
+  void* outputs;        /* [rows, channels] */
+  int64_t rows, taps, channels, dtype;
+  const void* own_values;   /* as outputs */
+  const void* other_values; /* as inputs */
+} mmv_pool_args;
+
 /* Each X(name, args) below is: int mmv_<name>(mmv_context*, args*), returning an mmv_status. */
-#define MMV_DEVICE_OPS(X)                        \
+#define MMV_OPS(X)                               \
   X(dynamic_voxelize, mmv_dynamic_voxelize_args) \
   X(voxelize_plan, mmv_voxelize_args)            \
   X(voxelize_write, mmv_voxelize_args)           \
@@ -163,16 +209,15 @@ typedef struct {
   X(gather_rows, mmv_rows_args)                  \
   X(scatter_rows, mmv_rows_args)                 \
   X(trilinear_weights, mmv_trilinear_args)       \
-  X(submanifold_table, mmv_neighbours_args)      \
-  X(strided_plan, mmv_neighbours_args)           \
-  X(strided_write, mmv_neighbours_args)
-#define MMV_CPU_OPS(X)              \
-  X(convolve, mmv_convolution_args) \
-  X(weight_gradient, mmv_convolution_args)
+  X(neighbours_plan, mmv_neighbours_args)        \
+  X(neighbours_write, mmv_neighbours_args)       \
+  X(convolve, mmv_convolution_args)              \
+  X(weight_gradient, mmv_convolution_args)       \
+  X(max_pool, mmv_pool_args)                     \
+  X(max_pool_backward, mmv_pool_args)
 
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
-MMV_DEVICE_OPS(MMV_DECLARE_OP)
-MMV_CPU_OPS(MMV_DECLARE_OP)
+MMV_OPS(MMV_DECLARE_OP)
 
 MMV_EXPORT int mmv_abi_version(void);
 MMV_EXPORT const char* mmv_last_error(void);         /* of the calling thread */

@@ -4,11 +4,12 @@ CUDA is built whenever nvcc is found. These variables steer the build:
   MMVOXEL_CUDA=0 or 1    leave CUDA out, or fail without it
   CUDA_HOME              where nvcc is, if not on PATH or in /usr/local/cuda
   TORCH_CUDA_ARCH_LIST   for example "8.6;9.0+PTX"; by default, nvcc's major architectures
-  CXX                    the C++17 compiler
+  CXX                    the C++17 compiler, with any flags
 """
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import os
 import re
@@ -19,16 +20,22 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 ROOT = Path(__file__).resolve().parents[1]
 CSRC = ROOT / "csrc"
 IN_PLACE = ROOT / "plugin/mmvoxel/_native/libvoxel_layer.so"
 CPU_SOURCES = [CSRC / "api.cpp", CSRC / "cpu_backend.cpp", *sorted(CSRC.glob("*/cpu/*.cpp"))]
+CUDA_SOURCES = [*sorted(CSRC.glob("*/*.cu")), CSRC / "backend.cu"]
 
 # Contracting a * b + c would make results depend on the processor.
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-pthread"]
 COMMON_FLAGS = ["-std=c++17", "-O3", f"-I{CSRC}"]
+
+# The oldest with the instructions of csrc/runtime/mma.h. Older PTX would hide them on any GPU.
+FIRST_WITH_TENSOR_CORES = 80
+LEAST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
+OLDER_TOOLKIT = "point CUDA_HOME at an older toolkit, such as CUDA 12, or set MMVOXEL_CUDA=0"
 
 NAMED_ARCHITECTURES = {
     "maxwell": "5.0 5.2",
@@ -52,6 +59,52 @@ def cxx() -> list[str]:
     if not shutil.which(command[0]):
         raise BuildError(f"no C++ compiler {command[0]!r}; install g++ 7 or later, or set CXX")
     return command
+
+
+def host_compiler_for_nvcc() -> list[str]:
+    """Unless CXX is set, nvcc chooses: a distribution's knows which compiler it can take."""
+    if not os.environ.get("CXX"):
+        return []
+    words = cxx()
+    # The compiler comes after a launcher such as ccache, and before the flags.
+    flags_from = next((at for at, word in enumerate(words) if word.startswith("-")), len(words))
+    return ["-ccbin", words[flags_from - 1], *(f"-Xcompiler={flag}" for flag in words[flags_from:])]
+
+
+class Gpu(NamedTuple):
+    capability: int  # 86 for 8.6
+    driver: int
+
+
+def local_gpus() -> list[Gpu]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"]
+    said = subprocess.run(query, capture_output=True, text=True).stdout
+    found = re.findall(r"^(\d+)\.(\d), (\d+)", said, re.MULTILINE)
+    return [Gpu(int(major + minor), int(driver)) for major, minor, driver in found]
+
+
+def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) -> list[str]:
+    """Why code from this toolkit would not run here. It may yet be meant for another machine."""
+    faults = []
+    if gpus and min(gpus).capability < min(supported):
+        faults.append(
+            f"CUDA {major} cannot build for this machine's GPU ({min(gpus).capability / 10:.1f})"
+        )
+    if gpus and gpus[0].driver < LEAST_DRIVERS.get(major, 0):
+        faults.append(
+            f"CUDA {major} needs driver {LEAST_DRIVERS[major]}, and this machine has "
+            f"{gpus[0].driver}"
+        )
+    return faults
+
+
+def architectures_for(gpus: Sequence[Gpu], supported: Sequence[int]) -> str:
+    """For each GPU, the newest that it can run; with none, one that has the tensor-core code."""
+    usable = ([n for n in supported if n <= gpu.capability] for gpu in gpus)
+    numbers = {max(each) for each in usable if each} or {FIRST_WITH_TENSOR_CORES}
+    return " ".join(f"{number / 10:.1f}" for number in sorted(numbers))
 
 
 def find_nvcc() -> str | None:
@@ -80,9 +133,14 @@ def cuda_targets(requested: str, supported: Sequence[int]) -> list[str]:
             number = int(match[1] + match[2]) if match else None
             if number is None or number not in supported or suffix not in ("", "ptx"):
                 choices = " ".join(f"{each / 10:.1f}" for each in supported)
+                too_old = number is not None and number < min(supported)
                 raise BuildError(
                     f"TORCH_CUDA_ARCH_LIST has {entry!r}, but this nvcc builds for {choices}; "
-                    "list some of those, or unset it"
+                    + (
+                        f"for that GPU, {OLDER_TOOLKIT}"
+                        if too_old
+                        else "list some of those, or unset it"
+                    )
                 )
             numbers.add(number)
             if suffix:
@@ -94,7 +152,7 @@ def cuda_targets(requested: str, supported: Sequence[int]) -> list[str]:
     return [f"sm_{n}" for n in sorted(numbers)] + [f"compute_{n}" for n in sorted(with_ptx)]
 
 
-def cuda_command(nvcc: str) -> tuple[list[str], list[str]]:
+def cuda_command(nvcc: str, for_this_machine: bool = False) -> tuple[list[str], list[str]]:
     listed = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
     supported = sorted({int(number) for number in re.findall(r"compute_(\d+)", listed)})
     if not supported:
@@ -102,8 +160,13 @@ def cuda_command(nvcc: str) -> tuple[list[str], list[str]]:
             f"{nvcc} lists no GPU architectures; use CUDA 11.1 or later, "
             "or set MMVOXEL_CUDA=0 to build for the CPU only"
         )
-    targets = cuda_targets(os.environ.get("TORCH_CUDA_ARCH_LIST", ""), supported)
-    command = [nvcc, "-ccbin", cxx()[-1], *COMMON_FLAGS, "-fmad=false"]
+    version = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release, gpus = re.search(r"release (\d+)", version), local_gpus()
+    for fault in toolkit_faults(int(release[1]) if release else 0, supported, gpus):
+        print(f"mmvoxel: warning: {fault}. To run here, {OLDER_TOOLKIT}.", file=sys.stderr)
+    default = architectures_for(gpus, supported) if for_this_machine else ""
+    targets = cuda_targets(os.environ.get("TORCH_CUDA_ARCH_LIST") or default, supported)
+    command = [nvcc, *host_compiler_for_nvcc(), *COMMON_FLAGS, "-fmad=false"]
     command += ["-Xcompiler", ",".join(HOST_FLAGS), "-Wno-deprecated-gpu-targets"]
     command += [f'-DMMV_CUDA_ARCHITECTURES="{" ".join(targets)}"']
     command += [f"-gencode=arch=compute_{name.split('_')[1]},code={name}" for name in targets]
@@ -113,13 +176,20 @@ def cuda_command(nvcc: str) -> tuple[list[str], list[str]]:
 def run(command: Sequence[object]) -> None:
     words = [str(word) for word in command]
     if subprocess.run(words).returncode:
-        raise BuildError(f"this command failed (its output is above):\n{shlex.join(words)}")
+        raise BuildError(
+            f"this command failed (its output is above):\n{shlex.join(words)}\n"
+            "Set CXX to choose the C++17 compiler; nvcc takes only versions older than itself. "
+            "MMVOXEL_CUDA=0 builds for the CPU only."
+        )
 
 
 def compile_and_link(
     jobs: Sequence[tuple[Sequence[str], Path]], link: Sequence[str], output: Path
 ) -> None:
-    """Compiles each (command, source) and links them, unless `output` is already that build."""
+    """Compiles each (command, source) and links them, unless `output` is already that build.
+
+    `link` is the flags for the link step.
+    """
     inputs = {*filter(Path.is_file, CSRC.rglob("*"))}
     inputs.update(path for _, source in jobs for path in source.parent.glob("*.*"))
     digest = hashlib.sha256(repr((jobs, link)).encode())
@@ -140,7 +210,7 @@ def compile_and_link(
             list(pool.map(run, commands))
         # Renamed into place, so that a process that has the old library keeps it.
         partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
-        run([link[0], *objects, *link[1:], "-o", partial])
+        run([*cxx(), *objects, *link, "-o", partial])
         partial.replace(output)
     stamp.parent.mkdir(parents=True, exist_ok=True)
     stamp.write_text(fingerprint())
@@ -170,21 +240,29 @@ def cudart_flags(nvcc: str) -> list[str]:
     ]
 
 
-def build(output: Path = IN_PLACE) -> None:
+def build(output: Path = IN_PLACE, for_this_machine: bool = False) -> None:
     host = [*cxx(), *COMMON_FLAGS, *HOST_FLAGS]
-    link = [cxx()[-1], "-shared", *link_flags()]
+    link = ["-shared", *link_flags()]
     nvcc = find_nvcc()
     if nvcc:
-        command, targets = cuda_command(nvcc)
+        command, targets = cuda_command(nvcc, for_this_machine)
         print(f"mmvoxel: building for the CPU and for CUDA ({' '.join(targets)})", flush=True)
-        device_job = (command, CSRC / "backend.cu")
+        device_jobs = [(command, source) for source in CUDA_SOURCES]
         link += cudart_flags(nvcc)
     else:
         reason = "MMVOXEL_CUDA=0" if os.environ.get("MMVOXEL_CUDA") else "nvcc was not found"
         print(f"mmvoxel: {reason}, so this build is for the CPU only, without CUDA", flush=True)
-        device_job = (host, CSRC / "no_cuda.cpp")
-    compile_and_link([device_job, *((host, source) for source in CPU_SOURCES)], link, output)
+        device_jobs = [(host, CSRC / "no_cuda.cpp")]
+    compile_and_link([*device_jobs, *((host, source) for source in CPU_SOURCES)], link, output)
 
 
 if __name__ == "__main__":
-    build()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "--for-this-machine",
+        action="store_true",
+        help="without TORCH_CUDA_ARCH_LIST, build for the GPUs at hand only, or else for 8.0",
+    )
+    build(for_this_machine=parser.parse_args().for_this_machine)

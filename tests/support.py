@@ -1,5 +1,6 @@
 """Cases and helpers that several test files use."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -64,6 +65,13 @@ def random_case(seed):
     return grid, torch.from_numpy(points).float(), *caps
 
 
+def trained_looking(module):
+    for name, value in module.state_dict().items():
+        if value.dim() == 1:
+            value.uniform_(*((0.5, 1.5) if name.endswith(("weight", "var")) else (-0.1, 0.3)))
+    return module.eval()
+
+
 def assert_same(actual, expected):
     """Exactly, in shape and dtype too."""
     if isinstance(expected, torch.Tensor):
@@ -99,6 +107,18 @@ def run(*words, paths=(), env=None, cwd=None, succeeds=True):
     )
     assert (ended.returncode == 0) == succeeds, ended.stdout
     return ended.stdout
+
+
+def on_two_ranks(function, *arguments):
+    """Calls function(rank, *arguments) in two forked processes, which must both succeed."""
+    context = multiprocessing.get_context("fork")
+    ranks = [context.Process(target=function, args=(rank, *arguments)) for rank in (0, 1)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(120)
+        process.kill()
+    assert [process.exitcode for process in ranks] == [0, 0]
 
 
 def python(*words, **options):

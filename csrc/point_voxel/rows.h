@@ -38,7 +38,7 @@ template <class Executor>
 void launch_gather_rows(Executor& executor, Workspace, mmv_rows_args& args) {
   with_dtype(args.dtype, [&](auto element) {
     executor.for_each(args.points, divide_up(args.channels, Executor::kLanes),
-                      GatherRows<decltype(element), Executor::kLanes>{args});
+                      GatherRows<Plain<decltype(element)>, Executor::kLanes>{args});
   });
 }
 
@@ -80,7 +80,7 @@ void launch_scatter_rows(Executor& executor, Workspace workspace, mmv_rows_args&
   executor.fill(begin, 0, 2 * args.rows * sizeof(uint32_t));
   executor.for_each(taps, MarkSegments{sort.keys, begin, end, taps, rows});
   with_dtype(args.dtype, [&](auto element) {
-    using T = decltype(element);
+    using T = Plain<decltype(element)>;
     const WeightedTaps<T> source{{static_cast<const T*>(args.input), args.channels},
                                  static_cast<const Wide<T>*>(args.weights),
                                  uint32_t(args.taps)};

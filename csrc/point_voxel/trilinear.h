@@ -54,7 +54,7 @@ void launch_trilinear_weights(Executor& executor, Workspace workspace, mmv_trili
   batch.upload(executor, *args.clouds);
   build_site_table(executor, voxels);
   with_dtype(args.clouds->dtype, [&](auto element) {
-    using T = decltype(element);
+    using T = Plain<decltype(element)>;
     executor.for_each(point_count(*args.clouds),
                       WeighNeighbours<T>{Grid(*args.grid), batch, voxels, args.centred != 0,
                                          args.neighbours, static_cast<Wide<T>*>(args.weights)});

@@ -5,6 +5,9 @@
 //   kLanes                           how many channels one call of a row kernel should handle
 //   for_each(n, f)                   f(i)
 //   for_each(rows, columns, f)       f(row, column)
+//   kRunsBlocks                      whether it has the next two, as CUDA does
+//   for_each_block(n, f)             f(block, shared), on each of a block's threads: see block.h
+//   multiprocessors()
 //   fill(pointer, byte, bytes)
 //   scan(n, f, sums, scratch)        sums[i] = f(0) + ... + f(i - 1) for i in [0, n]
 //   sort(buffers, n, bits, scratch)  stable, by the keys' low bits
@@ -19,6 +22,15 @@
 #define MMV_HD __host__ __device__ __forceinline__
 #else
 #define MMV_HD inline
+#endif
+
+// An array stays in a GPU's registers only if every loop over it is unrolled.
+#ifdef __CUDA_ARCH__
+#define MMV_UNROLL _Pragma("unroll")
+#define MMV_ROLLED _Pragma("unroll 1")
+#else
+#define MMV_UNROLL
+#define MMV_ROLLED
 #endif
 
 namespace mmvoxel {
@@ -93,9 +105,10 @@ void with_width(int64_t width, const Body& body) {
 
 // Atomics are relaxed, as CUDA's are, and return the value that they found.
 
-MMV_HD uint32_t atomic_load(const uint32_t* address) {
+template <class Word>
+MMV_HD Word atomic_load(const Word* address) {
 #ifdef __CUDA_ARCH__
-  return *static_cast<const volatile uint32_t*>(address);
+  return *static_cast<const volatile Word*>(address);
 #else
   return __atomic_load_n(address, __ATOMIC_RELAXED);
 #endif
@@ -112,6 +125,15 @@ MMV_HD uint32_t atomic_add(uint32_t* address, uint32_t value) {
 MMV_HD uint32_t atomic_swap_if(uint32_t* address, uint32_t expected, uint32_t value) {
 #ifdef __CUDA_ARCH__
   return atomicCAS(address, expected, value);
+#else
+  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+#endif
+}
+
+MMV_HD uint64_t atomic_swap_if(uint64_t* address, uint64_t expected, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(reinterpret_cast<unsigned long long*>(address), expected, value);
 #else
   __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   return expected;

@@ -33,10 +33,16 @@ MMV_HD float widen(float value) { return value; }
 MMV_HD double widen(double value) { return value; }
 MMV_HD float widen(BFloat16 value) { return same_bits<float>(uint32_t(value.bits) << 16); }
 MMV_HD float widen(Half value) {
+#ifdef __CUDA_ARCH__
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+#else
   const uint32_t sign = uint32_t(value.bits & 0x8000) << 16, magnitude = value.bits & 0x7fff;
   const uint32_t subnormal = same_bits<uint32_t>(float(int32_t(magnitude)) * (1.0f / (1 << 24)));
   const uint32_t normal = (magnitude << 13) + (magnitude < 0x7c00 ? 1 : 2) * kHalfToFloatBias;
   return same_bits<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+#endif
 }
 
 // Rounds to nearest, ties to even.
@@ -54,6 +60,33 @@ MMV_HD void store(Half& to, float value) {
   if (magnitude >= 0x477ff000) half = magnitude > kFloatInfinity ? 0x7e00 : 0x7c00;
   to.bits = uint16_t((bits >> 16 & 0x8000) | half);
 }
+
+// For small arrays, whose type is not worth a kernel of its own.
+template <class W>
+MMV_HD W load_as(const void* array, int64_t dtype, int64_t i) {
+  if (dtype == MMV_FLOAT32) return static_cast<const float*>(array)[i];
+  if (dtype == MMV_FLOAT64) return W(static_cast<const double*>(array)[i]);
+  if (dtype == MMV_FLOAT16) return widen(static_cast<const Half*>(array)[i]);
+  return widen(static_cast<const BFloat16*>(array)[i]);
+}
+
+template <class W>
+MMV_HD void store_as(void* array, int64_t dtype, int64_t i, W value) {
+  if (dtype == MMV_FLOAT32) store(static_cast<float*>(array)[i], float(value));
+  if (dtype == MMV_FLOAT64) store(static_cast<double*>(array)[i], double(value));
+  if (dtype == MMV_FLOAT16) store(static_cast<Half*>(array)[i], float(value));
+  if (dtype == MMV_BFLOAT16) store(static_cast<BFloat16*>(array)[i], float(value));
+}
+
+// Adjacent elements that move in one instruction.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T at[kCount];
+};
+
+// nvcc 11.2 takes the decltype of a generic lambda's parameter for a reference.
+template <class T>
+using Plain = std::decay_t<T>;
 
 // Calls body with a value of the element type.
 template <class Body>

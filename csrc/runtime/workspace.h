@@ -1,6 +1,8 @@
 // Carves the caller's workspace into arrays.
 #pragma once
 
+#include <initializer_list>
+
 #include "runtime/portable.h"
 #include "voxel_layer.h"
 
@@ -15,10 +17,13 @@ struct WorkspaceTooSmall {
 class Workspace {
  public:
   explicit Workspace(const mmv_context& context)
-      : base_(reinterpret_cast<uintptr_t>(context.workspace)), bytes_(context.workspace_bytes) {}
+      : base_(reinterpret_cast<uintptr_t>(context.workspace)),
+        bytes_(context.workspace_bytes),
+        arrays_(context.arrays) {}
 
   template <class T>
   T* take(int64_t count) {
+    if (arrays_) return static_cast<T*>(arrays_(taken_++, count * sizeof(T)));
     T* array = reinterpret_cast<T*>(base_ + used_);
     used_ += divide_up(count * sizeof(T), kAlignment) * kAlignment;
     return array;
@@ -33,11 +38,31 @@ class Workspace {
     if (used_ > bytes_) throw WorkspaceTooSmall{used_};
   }
 
+  struct Array {
+    template <class T>
+    Array(T* first, int64_t count)
+        : first(reinterpret_cast<char*>(first)), bytes(count * sizeof(T)) {}
+    char* first;
+    int64_t bytes;
+  };
+
+  // Sets every bit of arrays that were taken one after another, with one launch.
+  template <class Executor>
+  void fill_with_none(Executor& executor, std::initializer_list<Array> arrays) const {
+    if (arrays_) {
+      for (const Array& array : arrays) executor.fill(array.first, 0xff, array.bytes);
+    } else {
+      const Array &first = *arrays.begin(), &last = arrays.end()[-1];
+      executor.fill(first.first, 0xff, last.first + last.bytes - first.first);
+    }
+  }
+
  private:
   static constexpr int64_t kAlignment = 256;
   uintptr_t base_;
   int64_t bytes_;
-  int64_t used_ = 0;
+  mmv_array_source arrays_;
+  int64_t used_ = 0, taken_ = 0;
 };
 
 }  // namespace mmvoxel

@@ -29,7 +29,7 @@ void launch_scatter_write(Executor& executor, Workspace workspace, mmv_scatter_a
   executor.for_each(args.rows,
                     WriteGroupCoors{plan.groups.input, segments, args.row_coors, args.counts});
   with_dtype(args.dtype, [&](auto element) {
-    using T = decltype(element);
+    using T = Plain<decltype(element)>;
     const MatrixRows<T> values{static_cast<const T*>(args.values), args.channels};
     const Divisor divisor{args.reduce == MMV_MEAN, nullptr};
     if (args.reduce == MMV_MAX) {
@@ -87,7 +87,7 @@ void launch_max_backward(Executor& executor, Workspace workspace, mmv_max_backwa
   uint32_t* winners = workspace.take<uint32_t>(args.rows * slice);
   workspace.require();
   with_dtype(args.dtype, [&](auto element) {
-    using T = decltype(element);
+    using T = Plain<decltype(element)>;
     executor.fill(args.gradients, 0, args.points * args.channels * sizeof(T));
     for (int64_t first = 0; first < args.channels; first += slice) {
       const MaxGradient<T> job{args, winners, first, lesser(slice, args.channels - first)};

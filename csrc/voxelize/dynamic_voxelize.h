@@ -26,8 +26,8 @@ void launch_dynamic_voxelize(Executor& executor, Workspace workspace,
   workspace.require();
   batch.upload(executor, *args.clouds);
   with_dtype(args.clouds->dtype, [&](auto element) {
-    executor.for_each(point_count(*args.clouds),
-                      WritePointCells<decltype(element)>{Grid(*args.grid), batch, args.coors});
+    executor.for_each(point_count(*args.clouds), WritePointCells<Plain<decltype(element)>>{
+                                                     Grid(*args.grid), batch, args.coors});
   });
 }
 

@@ -178,9 +178,14 @@ template <class Executor>
 void launch_voxelize_plan(Executor& executor, Workspace workspace, mmv_voxelize_args& args) {
   const VoxelPlan plan(executor, workspace, args);
   plan.batch.upload(executor, *args.clouds);
-  executor.fill(plan.first_points, 0xff, (plan.point_rows - plan.first_points) * sizeof(uint32_t));
+  const int64_t points = plan.points, unsorted = plan.sorts ? 0 : points;
+  workspace.fill_with_none(executor, {{plan.first_points, 2 * points},
+                                      {plan.later_counts, 2 * unsorted},
+                                      {plan.begin, plan.most_rows},
+                                      {plan.end, plan.most_rows},
+                                      {plan.members, unsorted}});
   with_dtype(args.clouds->dtype, [&](auto element) {
-    executor.for_each(plan.points, InsertPoints<decltype(element)>{plan});
+    executor.for_each(plan.points, InsertPoints<Plain<decltype(element)>>{plan});
   });
   executor.scan(plan.points, VoxelsOpenedBy{plan}, plan.sums, plan.scratch);
   executor.for_each(1, CapSamples{plan, args.device_count});

@@ -86,7 +86,7 @@ void launch_voxelize_write(Executor& executor, Workspace workspace, mmv_voxelize
   const Segments segments = plan.segments();
   const int64_t channels = plan.batch.channels;
   with_dtype(args.clouds->dtype, [&](auto element) {
-    using T = decltype(element);
+    using T = Plain<decltype(element)>;
     const BatchRows<T> points{plan.batch};
     executor.for_each(args.rows,
                       WriteVoxelCells<T>{plan.grid, plan.batch, segments, args.coors, args.counts});

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from numbers import Real
 from typing import Any, Sequence, Union
 
 import torch
@@ -54,8 +55,9 @@ def check_features(name: str, value: Any) -> None:
 
 def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> None:
     """`None` in the shape stands for any size. `like` has the right device."""
-    if value.dim() != len(shape) or not all(
-        size is None or size == actual for size, actual in zip(shape, value.shape)
+    actual = value.shape
+    if len(actual) != len(shape) or not all(
+        size is None or size == found for size, found in zip(shape, actual)
     ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be ({wanted})")
@@ -74,11 +76,11 @@ def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor)
     return value.int()
 
 
-def as_coors(value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
+def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = "coors") -> Tensor:
     """As int32. Saturating would merge cells, so larger values are refused."""
-    coors = as_indices("coors", value, shape, like)
+    coors = as_indices(name, value, shape, like)
     if value.dtype == torch.int64 and value.numel() and int(value.max()) > LARGEST_INDEX:
-        raise ValueError(f"coors holds {int(value.max()):,}, but cells must fit in int32")
+        raise ValueError(f"{name} holds {int(value.max()):,}, but cells must fit in int32")
     return coors
 
 
@@ -120,12 +122,30 @@ def _check_cloud(name: str, cloud: Any) -> None:
         )
 
 
+def is_whole(value: Any) -> bool:
+    return not isinstance(value, bool) and (isinstance(value, int) or hasattr(value, "__index__"))
+
+
+def as_extents(name: str, value: Any, axes: int, least: int) -> list[int]:
+    """A number for each axis, from one for all or from any sequence, array or tensor of them."""
+    values = value.tolist() if hasattr(value, "tolist") else value
+    values = values if isinstance(values, Sequence) else [values] * axes
+    if (
+        len(values) != axes
+        or not all(isinstance(each, Real) or is_whole(each) for each in values)
+        or not all(least <= each <= 2**30 and each == int(each) for each in values)
+    ):
+        raise ValueError(
+            f"{name} is {value!r}, but it must be {axes} whole numbers from {least} to 2^30"
+        )
+    return [int(each) for each in values]
+
+
 def as_cap(name: str, value: Any, optional: bool = True) -> int:
     """A positive int. Where the cap is optional, None and mmcv's -1 mean that there is none."""
     if optional and (value is None or value == -1):
         return LARGEST_INDEX
-    is_whole = isinstance(value, int) or hasattr(value, "__index__")
-    if not is_whole or isinstance(value, bool) or value < 1:
+    if not is_whole(value) or value < 1:
         raise ValueError(
             f"{name} is {value!r}, but it must be a whole number of at least 1"
             + (", or None for no cap" if optional else "")

@@ -6,7 +6,7 @@ from benchmarks.contenders import MAPTR_ENCODER
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import SparseEncoder, ops, swap_axis_order
-from support import GRID, MAPTR_LIDAR_ENCODER, assert_close, assert_same
+from support import GRID, MAPTR_LIDAR_ENCODER, assert_close, assert_same, trained_looking
 
 XYZ_ENCODER = {
     key: value for key, value in MAPTR_LIDAR_ENCODER["backbone"].items() if key != "type"
@@ -16,13 +16,6 @@ XYZ_ENCODER = {
 def voxels():
     points = WORKLOADS["maptr"].recording.simulate()
     return ops.mean_voxelize([points[:3000], points[9000:10000]], GRID)[:2]
-
-
-def trained_looking(encoder):
-    for name, value in encoder.state_dict().items():
-        if value.dim() == 1:
-            value.uniform_(*((0.5, 1.5) if name.endswith(("weight", "var")) else (-0.1, 0.3)))
-    return encoder.eval()
 
 
 def in_spconv2_layout(weights):

@@ -1,8 +1,7 @@
-import multiprocessing
-
 from torch import distributed as dist
 
 from mmvoxel.maps import distributed
+from support import on_two_ranks
 
 ROUNDS = 100
 
@@ -15,11 +14,4 @@ def _gather_and_stop(rank, folder):
 
 
 def test_stopping_right_after_a_gather_does_not_deadlock(tmp_path):
-    context = multiprocessing.get_context("fork")
-    ranks = [context.Process(target=_gather_and_stop, args=(rank, tmp_path)) for rank in (0, 1)]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join(120)
-        process.kill()
-    assert [process.exitcode for process in ranks] == [0, 0]
+    on_two_ranks(_gather_and_stop, tmp_path)

@@ -2,39 +2,35 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <random>
 #include <thread>
 #include <vector>
 
+#include "block_emulator.h"
 #include "runtime/portable.h"
 #include "voxel_layer.h"
 
 namespace mmvoxel {
 
-inline int device_waits = 0;
+// What CUDA would have been asked for. A launch is a kernel, a memset or a copy on the device.
+inline int64_t device_waits = 0, device_launches = 0;
+inline int device_multiprocessors = 132;  // an H100's
 
 // Each launch visits its indices in a new random order, shared among kThreads threads.
 template <int kThreads>
 class HostExecutor {
  public:
   static constexpr int kLanes = 1;
+  static constexpr bool kRunsBlocks = true;
 
   explicit HostExecutor(const mmv_context&) {}
 
   template <class Kernel>
   void for_each(int64_t count, const Kernel& kernel) {
-    static thread_local std::mt19937 random;
-    std::vector<uint32_t> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    std::shuffle(order.begin(), order.end(), random);
-    const auto run_share = [&](int64_t first) {
-      for (int64_t at = first; at < count; at += kThreads) kernel(order[at]);
-    };
-    std::vector<std::thread> others;
-    for (int first = 1; first < kThreads; ++first) others.emplace_back(run_share, first);
-    run_share(0);
-    for (std::thread& other : others) other.join();
+    device_launches += count > 0;
+    visit_shuffled(count, [&](int, int64_t i) { kernel(i); });
   }
 
   template <class Kernel>
@@ -42,20 +38,41 @@ class HostExecutor {
     for_each(rows * columns, [&](int64_t i) { kernel(i / columns, i % columns); });
   }
 
+  // Shared memory starts as NaN, in an allocation of its own for AddressSanitizer to guard.
+  template <class Kernel>
+  void for_each_block(int64_t blocks, const Kernel& kernel) {
+    static_assert(sizeof(typename Kernel::Shared) <= 48 << 10, "not every GPU has more");
+    device_launches += blocks > 0;
+    visit_shuffled(blocks, [&](int worker, int64_t block) {
+      const auto shared = std::make_unique<typename Kernel::Shared>();
+      memset(shared.get(), 0xff, sizeof *shared);
+      emulator::run_block(worker, Kernel::kThreads, shared.get(), sizeof *shared,
+                          [&] { kernel(uint32_t(block), *shared); });
+    });
+  }
+
+  int multiprocessors() const { return device_multiprocessors; }
+
   void fill(void* pointer, int byte, int64_t bytes) {
+    device_launches += bytes > 0;
     std::fill_n(static_cast<char*>(pointer), bytes, byte);
   }
 
   template <class Term>
   void scan(int64_t count, const Term& term, uint64_t* sums, void* scratch) {
     sums[0] = 0;
-    for_each(count, [&](int64_t i) { sums[i + 1] = term(i); });
+    device_launches += 2;  // CUB sets up its tiles, then scans
+    visit_shuffled(count, [&](int, int64_t i) { sums[i + 1] = term(i); });
     std::partial_sum(sums, sums + count + 1, sums);
-    fill(scratch, 0x5a, scratch_bytes(count));
+    memset(scratch, 0x5a, scratch_bytes(count));
   }
 
   // As CUB does, it ignores the higher bits and spoils the spare buffers.
   void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch) {
+    if (count == 0) return;
+    // CUB's onesweep has two kernels and one a byte, a memset for each, and may end in the spares.
+    const int passes = (bits + 7) / 8;
+    device_launches += 2 * (2 + passes) + passes % 2 * 2;
     std::vector<std::pair<uint32_t, uint32_t>> pairs;
     for (int64_t i = 0; i < count; ++i) pairs.emplace_back(buffers.keys[i], buffers.values[i]);
     const uint64_t mask = (uint64_t(1) << bits) - 1;
@@ -66,7 +83,7 @@ class HostExecutor {
       buffers.values[i] = pairs[i].second;
       buffers.spare_keys[i] = buffers.spare_values[i] = 0x5a5a5a5a;
     }
-    fill(scratch, 0x5a, scratch_bytes(count));
+    memset(scratch, 0x5a, scratch_bytes(count));
   }
 
   static int64_t scratch_bytes(int64_t count) { return count + 64; }
@@ -74,6 +91,22 @@ class HostExecutor {
   void read(void* host, const void* pointer, int64_t bytes) {
     ++device_waits;
     memcpy(host, pointer, bytes);
+  }
+
+ private:
+  template <class Visit>
+  static void visit_shuffled(int64_t count, const Visit& visit) {
+    static thread_local std::mt19937 random;
+    std::vector<uint32_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), random);
+    const auto run_share = [&](int worker) {
+      for (int64_t at = worker; at < count; at += kThreads) visit(worker, order[at]);
+    };
+    std::vector<std::thread> others;
+    for (int worker = 1; worker < kThreads; ++worker) others.emplace_back(run_share, worker);
+    run_share(0);
+    for (std::thread& other : others) other.join();
   }
 };
 

@@ -1,52 +1,13 @@
-// Runs every op on the CPU backend and on the threaded kernels, and compares their bytes. Buffers
-// have their exact size and start as garbage. An argument plants a fault that must be reported.
+// Runs every op on the CPU backend and on the threaded kernels, and compares their bytes.
+// Arguments plant a fault that must be reported.
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
-#include <memory>
 #include <string>
 
 #include "host_executor.h"
-#include "runtime/scalars.h"
+#include "sanitized_sparse.h"
 
 namespace {
-
-using Bytes = std::vector<char>;
-constexpr int kElementBytes[] = {4, 8, 2, 2};
-
-class Run {
- public:
-  Run(int64_t device, int64_t simd) : context_{device, nullptr, 3, simd, nullptr, 0} {}
-
-  template <class T>
-  T* output(int64_t count, int64_t bytes = sizeof(T)) {
-    outputs.emplace_back(count * bytes, garbage());
-    return reinterpret_cast<T*>(outputs.back().data());
-  }
-
-  // A _write call keeps the workspace of its _plan.
-  template <class Args>
-  void call(int (*op)(mmv_context*, Args*), Args& args, bool keep_workspace = false) {
-    if (!keep_workspace) context_.workspace_bytes = 0;
-    int status = op(&context_, &args);
-    if (status == MMV_NEEDS_WORKSPACE && !keep_workspace) {
-      workspace_.reset(std::aligned_alloc(64, context_.workspace_bytes));
-      context_.workspace = memset(workspace_.get(), garbage(), context_.workspace_bytes);
-      status = op(&context_, &args);
-    }
-    if (status != MMV_OK) throw std::runtime_error(mmv_last_error());
-  }
-
-  bool on_cpu() const { return context_.device < 0; }
-
-  std::vector<Bytes> outputs;
-
- private:
-  char garbage() const { return on_cpu() ? 0x3c : 0xc3; }
-
-  mmv_context context_;
-  std::unique_ptr<void, void (*)(void*)> workspace_{nullptr, std::free};
-};
 
 struct Case {
   mmv_grid grid;
@@ -90,24 +51,6 @@ struct Case {
     return {pointers.data(), starts.data(), int64_t(clouds.size()), channels, dtype, 4};
   }
 };
-
-void run_convolutions(Run& run, const int32_t* sites, int64_t inputs) {
-  const mmv_window same{{3, 3, 3}, {1, 1, 1}}, halved{{3, 3, 3}, {2, 2, 2}, {1, 1, 1}, {9, 9, 9}};
-  mmv_neighbours_args near{&same, sites, inputs, inputs, run.output<int32_t>(inputs * 27)};
-  run.call(mmv_submanifold_table, near);
-  mmv_neighbours_args down{&halved, sites, inputs};
-  run.call(mmv_strided_plan, down);
-  down.table = run.output<int32_t>(down.outputs * 27);
-  down.inverse_table = run.output<int32_t>(inputs * 27);
-  down.output_sites = run.output<int32_t>(down.outputs * 4);
-  run.call(mmv_strided_write, down, true);
-  if (!run.on_cpu()) return;
-  std::vector<float> features(inputs * 5, 1), weights(27 * 5 * 48, 1), results(inputs * 48);
-  mmv_convolution_args product{
-      features.data(), near.table, weights.data(), results.data(), inputs, 27, 5, 48};
-  run.call(mmv_convolve, product);
-  run.call(mmv_weight_gradient, product);
-}
 
 // On the first cloud, with its coordinates as features.
 void run_scatters(Run& run, const Case& c, const int32_t* coors) {
@@ -163,7 +106,6 @@ std::vector<Bytes> run_ops(Run run, const Case& c) {
       run.call(mmv_voxelize_write, args, true);
       if (kind != MMV_MEAN_POINT || padded) continue;
       run_interpolation(run, c, args);
-      run_convolutions(run, args.coors, args.rows);
     }
   }
   return std::move(run.outputs);
@@ -182,10 +124,25 @@ void plant(const std::string& fault) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count > 1) return plant(arguments[1]), 0;
+  mmvoxel::emulator::Settings& emulated = mmvoxel::emulator::settings;
+  const std::string fault = count > 1 ? arguments[1] : "";
+  if (fault == "barrier") {
+    emulated.skipped_file = arguments[2];
+    emulated.skipped_line = std::stoi(arguments[3]);
+  } else if (fault == "wait") {
+    emulated.extra_pending_copies = 1;
+  } else if (count > 1) {
+    return plant(fault), 0;
+  }
+  for (int seed = 0; seed < SparseCase::kCount; ++seed) {
+    const SparseCase c(seed);
+    if (run_sparse_ops(Run(-1, seed % 3, true), c) != run_sparse_ops(Run(0, 0, seed % 4 != 3), c)) {
+      return std::printf("the backends differ on sparse case %d\n", seed), 1;
+    }
+  }
   for (int seed = 0; seed < 36; ++seed) {
     const Case c(seed);
-    if (run_ops(Run(-1, seed / 4 % 3), c) != run_ops(Run(0, 0), c)) {
+    if (run_ops(Run(-1, seed / 4 % 3, seed % 7), c) != run_ops(Run(0, 0, seed % 7), c)) {
       return std::printf("the backends differ on seed %d\n", seed), 1;
     }
   }

@@ -39,8 +39,8 @@ def test_python_has_the_enums_of_the_header():
     dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in abi.DTYPES.items()}
     for name, codes in (("dtype", dtypes), ("simd", abi.SIMD), ("reduce", abi.REDUCTIONS)):
         assert codes == {word: code for code, word in enumerate(enums[name])}
-    for name in ("status", "features"):
-        assert [getattr(abi, word.upper()) for word in enums[name]] == [0, 1, 2]
+    for name in ("status", "features", "window_kind"):
+        assert [getattr(abi, word.upper()) for word in enums[name]] == list(range(len(enums[name])))
 
 
 def test_only_the_c_entry_points_are_exported():

@@ -7,7 +7,7 @@ namespace mmvoxel {
 namespace device {
 
 using Executor = HostExecutor<3>;
-MMV_DEVICE_OPS(MMV_LAUNCH_ON_EXECUTOR)
+MMV_OPS(MMV_LAUNCH_ON_EXECUTOR)
 
 int version() { return 0; }
 const char* architectures() { return ""; }

@@ -1,12 +1,9 @@
 // Sparse convolution that multiplies rows where they lie, with no gathered copy.
-#include <cmath>
-
 #include "backends.h"
-#include "runtime/cpu/simd.h"
-#include "runtime/cpu/thread_pool.h"
-#include "runtime/workspace.h"
+#include "convolution/operands.h"
+#include "runtime/cpu/executor.h"
 
-#define MMV_UNROLL _Pragma("GCC unroll 8")
+#define MMV_IN_REGISTERS _Pragma("GCC unroll 8")
 
 namespace mmvoxel {
 namespace cpu {
@@ -15,28 +12,51 @@ namespace {
 constexpr int64_t kTileRows = 256;
 constexpr int64_t kMostSlices = 16;
 
+// Weights are kept as [taps, panels, in_channels, kPanel]: a panel's rows are adjacent cache lines,
+// where those of a wide matrix would compete for a few sets of the cache.
+template <class W>
+constexpr int64_t kPanel = 64 / sizeof(W);
+
+// A task sums this many output channels at a time, on its stack.
+template <class W>
+constexpr int64_t kBand = 8 * kPanel<W>;
+
 // The rows of one tile that one tap connects.
+template <class W>
 struct Pairs {
-  const float* inputs[kTileRows];
-  float* outputs[kTileRows];
+  const W* inputs[kTileRows];
+  W* outputs[kTileRows];
   int count;
 };
 
 struct Sizes {
-  int64_t in_channels, out_channels;
+  int64_t in_channels, columns;
 };
 
 namespace portable {
 #define MMV_TARGET
-constexpr int kWidth = 4, kMostVectors = 2;
-struct Vector {
-  float lanes[kWidth];
-};
-inline Vector load(const float* from) { return {{from[0], from[1], from[2], from[3]}}; }
-inline void save(float* to, Vector value) { memcpy(to, &value, sizeof value); }
-inline Vector repeat(float value) { return {{value, value, value, value}}; }
-inline Vector multiply_add(Vector a, Vector b, Vector c) {
-  for (int i = 0; i < kWidth; ++i) c.lanes[i] = std::fma(a.lanes[i], b.lanes[i], c.lanes[i]);
+constexpr int kVectorBytes = 16, kMostVectors = 2;
+template <class W>
+using Vector = Pack<W, kVectorBytes / sizeof(W)>;
+template <class W>
+Vector<W> load(const W* from) {
+  Vector<W> vector;
+  memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+template <class W>
+void save(W* to, Vector<W> vector) {
+  memcpy(to, &vector, sizeof vector);
+}
+template <class W>
+Vector<W> repeat(W value) {
+  Vector<W> vector;
+  for (W& lane : vector.at) lane = value;
+  return vector;
+}
+template <class W, int kLanes>
+Pack<W, kLanes> multiply_add(Pack<W, kLanes> a, Pack<W, kLanes> b, Pack<W, kLanes> c) {
+  for (int i = 0; i < kLanes; ++i) c.at[i] = std::fma(a.at[i], b.at[i], c.at[i]);
   return c;
 }
 #include "convolution/cpu/convolution_tiles.inc"
@@ -44,92 +64,166 @@ inline Vector multiply_add(Vector a, Vector b, Vector c) {
 }  // namespace portable
 
 #if MMV_X86
+#define MMV_VECTOR_FUNCTIONS(W, Vector, prefix, suffix)                                       \
+  MMV_TARGET inline Vector load(const W* from) { return prefix##_loadu_##suffix(from); }      \
+  MMV_TARGET inline void save(W* to, Vector vector) { prefix##_storeu_##suffix(to, vector); } \
+  MMV_TARGET inline Vector repeat(W value) { return prefix##_set1_##suffix(value); }          \
+  MMV_TARGET inline Vector multiply_add(Vector a, Vector b, Vector c) {                       \
+    return prefix##_fmadd_##suffix(a, b, c);                                                  \
+  }
+
 namespace avx2 {
 #define MMV_TARGET MMV_TARGET_AVX2
-constexpr int kWidth = 8, kMostVectors = 2;
-using Vector = __m256;
-MMV_TARGET inline Vector load(const float* from) { return _mm256_loadu_ps(from); }
-MMV_TARGET inline void save(float* to, Vector value) { _mm256_storeu_ps(to, value); }
-MMV_TARGET inline Vector repeat(float value) { return _mm256_set1_ps(value); }
-MMV_TARGET inline Vector multiply_add(Vector a, Vector b, Vector c) {
-  return _mm256_fmadd_ps(a, b, c);
-}
+constexpr int kVectorBytes = 32, kMostVectors = 2;
+MMV_VECTOR_FUNCTIONS(float, __m256, _mm256, ps)
+MMV_VECTOR_FUNCTIONS(double, __m256d, _mm256, pd)
 #include "convolution/cpu/convolution_tiles.inc"
 #undef MMV_TARGET
 }  // namespace avx2
 
 namespace avx512 {
 #define MMV_TARGET MMV_TARGET_AVX512
-constexpr int kWidth = 16, kMostVectors = 4;
-using Vector = __m512;
-MMV_TARGET inline Vector load(const float* from) { return _mm512_loadu_ps(from); }
-MMV_TARGET inline void save(float* to, Vector value) { _mm512_storeu_ps(to, value); }
-MMV_TARGET inline Vector repeat(float value) { return _mm512_set1_ps(value); }
-MMV_TARGET inline Vector multiply_add(Vector a, Vector b, Vector c) {
-  return _mm512_fmadd_ps(a, b, c);
-}
+constexpr int kVectorBytes = 64, kMostVectors = 4;
+MMV_VECTOR_FUNCTIONS(float, __m512, _mm512, ps)
+MMV_VECTOR_FUNCTIONS(double, __m512d, _mm512, pd)
 #include "convolution/cpu/convolution_tiles.inc"
 #undef MMV_TARGET
 }  // namespace avx512
 #endif
 
-template <bool kGradient>
-void run_tile(int simd, const mmv_convolution_args& args, int64_t tile, float* weights) {
-  auto* run_panels = portable::run_panels<kGradient>;
+template <class W>
+struct Product {
+  const mmv_convolution_args& args;
+  const W* inputs;
+  int simd;
+
+  int64_t padded_columns() const { return divide_up(args.out_channels, kPanel<W>) * kPanel<W>; }
+  int64_t tap_size() const { return args.in_channels * padded_columns(); }
+
+  // Runs every tap on the tile from row `first`, whose rows of `outputs` are `stride` apart.
+  template <bool kGradient>
+  void run_tile(int64_t first, W* outputs, int64_t stride, W* weights, int64_t columns) const {
+    auto* run_panels = portable::run_panels<W, kGradient>;
 #if MMV_X86
-  if (simd == MMV_AVX2) run_panels = avx2::run_panels<kGradient>;
-  if (simd == MMV_AVX512) run_panels = avx512::run_panels<kGradient>;
+    if (simd == MMV_AVX2) run_panels = avx2::run_panels<W, kGradient>;
+    if (simd == MMV_AVX512) run_panels = avx512::run_panels<W, kGradient>;
 #endif
-  const Sizes sizes{args.in_channels, args.out_channels};
-  const int64_t from = tile * kTileRows, to = std::min(args.rows, from + kTileRows);
-  for (int64_t tap = 0; tap < args.taps; ++tap) {
-    Pairs pairs;
-    int count = 0;
-    for (int64_t row = from; row < to; ++row) {
-      const int32_t input = args.table[row * args.taps + tap];
-      pairs.inputs[count] = args.inputs + std::max(input, 0) * sizes.in_channels;
-      pairs.outputs[count] = args.outputs + row * sizes.out_channels;
-      count += input >= 0;
+    const int64_t rows = std::min(kTileRows, args.rows - first), taps = args.taps;
+    const Sizes sizes{args.in_channels, columns};
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int32_t* sources = args.table + first * taps + tap;
+      Pairs<W> pairs;
+      int count = 0;
+      for (int64_t row = 0; row < rows; ++row) {
+        const int32_t input = sources[row * taps];
+        pairs.inputs[count] = inputs + std::max(input, 0) * sizes.in_channels;
+        pairs.outputs[count] = outputs + row * stride;
+        count += input >= 0;
+      }
+      pairs.count = count;
+      if (count) run_panels(pairs, sizes, weights + tap * tap_size(), 0);
     }
-    pairs.count = count;
-    if (count) run_panels(pairs, sizes, weights + tap * sizes.in_channels * sizes.out_channels, 0);
   }
+
+  // Calls visit(offset among the panels, tap, in, out), for the padding too.
+  template <class Visit>
+  void for_each_weight(const mmv_context& context, const Visit& visit) const {
+    parallel_for(context, args.taps, [&](int64_t tap) {
+      int64_t offset = tap * tap_size();
+      for (int64_t first = 0; first < padded_columns(); first += kPanel<W>) {
+        for (int64_t in = 0; in < args.in_channels; ++in) {
+          for (int64_t out = first; out < first + kPanel<W>; ++out) visit(offset++, tap, in, out);
+        }
+      }
+    });
+  }
+};
+
+template <class T, class W = Wide<T>>
+void finish_row(const W* __restrict totals, const W* __restrict scales, const W* __restrict shifts,
+                const T* __restrict residual, bool relu, int64_t count, T* __restrict outputs) {
+  for (int64_t i = 0; i < count; ++i) {
+    store(outputs[i],
+          finish(totals[i], scales[i], shifts[i], residual ? widen(residual[i]) : 0, relu));
+  }
+}
+
+template <class T, class W = Wide<T>>
+void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
+  Workspace workspace(context);
+  Executor executor(context);
+  const PaddedRows<T, W> inputs(workspace, args.inputs, args.input_rows, args.in_channels, 1, 1);
+  const Product<W> product{args, inputs.values, simd_for(context)};
+  W* weights = workspace.take<W>(args.taps * product.tap_size());
+  W *scales = workspace.take<W>(args.out_channels), *shifts = workspace.take<W>(args.out_channels);
+  workspace.require();
+  inputs.fill(executor);
+  product.for_each_weight(context,
+                          [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
+                            weights[offset] = widen(weight_at<T>(args, tap, in, out));
+                          });
+  for (int64_t out = 0; out < args.out_channels; ++out) {
+    const Affine<W> affine = fold_affine<W>(args, out);
+    scales[out] = affine.scale, shifts[out] = affine.shift;
+  }
+  parallel_for(context, divide_up(args.rows, kTileRows), [&](int64_t tile) {
+    const int64_t first = tile * kTileRows, rows = std::min(kTileRows, args.rows - first);
+    alignas(64) W totals[kTileRows * kBand<W>];
+    for (int64_t out = 0; out < args.out_channels; out += kBand<W>) {
+      const int64_t columns = std::min(kBand<W>, product.padded_columns() - out);
+      std::fill_n(totals, rows * columns, 0);
+      product.template run_tile<false>(first, totals, columns, weights + out * args.in_channels,
+                                       columns);
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t at = (first + row) * args.out_channels + out;
+        finish_row(totals + row * columns, scales + out, shifts + out,
+                   args.residual ? static_cast<const T*>(args.residual) + at : nullptr, args.relu,
+                   std::min(columns, args.out_channels - out), static_cast<T*>(args.outputs) + at);
+      }
+    }
+  });
+}
+
+// The slices follow from the rows alone, so the sums do not depend on the thread count.
+template <class T, class W = Wide<T>>
+void weight_gradient_as(const mmv_context& context, const mmv_convolution_args& args) {
+  Workspace workspace(context);
+  Executor executor(context);
+  const PaddedRows<T, W> inputs(workspace, args.inputs, args.input_rows, args.in_channels, 1, 1);
+  const PaddedRows<T, W> gradients(workspace, args.outputs, args.rows, args.out_channels, kPanel<W>,
+                                   1);
+  const Product<W> product{args, inputs.values, simd_for(context)};
+  const int64_t tiles = divide_up(args.rows, kTileRows), size = args.taps * product.tap_size();
+  const int64_t slices = std::min(kMostSlices, 2 * divide_up(tiles, 16)), width = gradients.width;
+  W* slice_totals = workspace.take<W>(slices * size);
+  workspace.require();
+  inputs.fill(executor);
+  gradients.fill(executor);
+  parallel_for(context, slices, [&](int64_t slice) {
+    std::fill_n(slice_totals + slice * size, size, 0);
+    for (int64_t tile = tiles * slice / slices; tile < tiles * (slice + 1) / slices; ++tile) {
+      W* rows = const_cast<W*>(gradients.values) + tile * kTileRows * width;  // only read
+      product.template run_tile<true>(tile * kTileRows, rows, width, slice_totals + slice * size,
+                                      width);
+    }
+  });
+  product.for_each_weight(context, [&](int64_t offset, int64_t tap, int64_t in, int64_t out) {
+    if (out >= args.out_channels) return;
+    W total = 0;
+    for (int64_t slice = 0; slice < slices; ++slice) total += slice_totals[slice * size + offset];
+    store_as(args.weights, args.weight_dtype, weight_offset(args, tap, in, out), total);
+  });
 }
 
 }  // namespace
 
 void convolve(mmv_context& context, mmv_convolution_args& args) {
-  const int simd = simd_for(context);
-  parallel_for(context.threads, divide_up(args.rows, kTileRows), [&](int64_t tile) {
-    const int64_t from = tile * kTileRows, rows = std::min(kTileRows, args.rows - from);
-    std::fill_n(args.outputs + from * args.out_channels, rows * args.out_channels, 0.0f);
-    run_tile<false>(simd, args, tile, args.weights);
-  });
+  with_dtype(args.dtype, [&](auto element) { convolve_as<decltype(element)>(context, args); });
 }
 
-// The slices follow from the rows alone, so the sums do not depend on the thread count.
 void weight_gradient(mmv_context& context, mmv_convolution_args& args) {
-  const int64_t tiles = divide_up(args.rows, kTileRows);
-  const int64_t slices = std::min(kMostSlices, 2 * divide_up(tiles, 16));
-  const int64_t tap_size = args.in_channels * args.out_channels, size = args.taps * tap_size;
-  Workspace workspace(context);
-  float* slice_totals = workspace.take<float>(slices * size);
-  workspace.require();
-  const int simd = simd_for(context);
-  parallel_for(context.threads, slices, [&](int64_t slice) {
-    std::fill_n(slice_totals + slice * size, size, 0.0f);
-    for (int64_t tile = tiles * slice / slices; tile < tiles * (slice + 1) / slices; ++tile) {
-      run_tile<true>(simd, args, tile, slice_totals + slice * size);
-    }
-  });
-  parallel_for(context.threads, args.taps, [&](int64_t tap) {
-    float* totals = args.weights + tap * tap_size;
-    std::fill_n(totals, tap_size, 0.0f);
-    for (int64_t slice = 0; slice < slices; ++slice) {
-      const float* part = slice_totals + slice * size + tap * tap_size;
-      for (int64_t i = 0; i < tap_size; ++i) totals[i] += part[i];
-    }
-  });
+  with_dtype(args.dtype,
+             [&](auto element) { weight_gradient_as<decltype(element)>(context, args); });
 }
 
 }  // namespace cpu

@@ -1,88 +1,105 @@
 // The arithmetic of sparse convolution. convolution.cpp includes this once per instruction set,
-// with MMV_TARGET, Vector, its four functions, kWidth and kMostVectors defined.
+// with MMV_TARGET, the four vector functions, kVectorBytes and kMostVectors defined.
 //
 // Every element is one chain of fused multiply-adds in the same order, so the result does not
 // depend on the vector width or on how rows are grouped.
 
+template <class W>
+constexpr int kWidth = kVectorBytes / sizeof(W);
+
+// Where a column's first weight is. The next input channel's is kPanel further.
+template <class W>
+W* column_of(W* weights, const Sizes& sizes, int64_t column) {
+  return weights + column / kPanel<W> * kPanel<W> * sizes.in_channels + column % kPanel<W>;
+}
+
 // outputs[pair][column...] += inputs[pair] @ weights[:, column...]
-template <int kVectors>
-MMV_TARGET void multiply_pairs(const Pairs& pairs, const Sizes& sizes, const float* weights,
+template <int kVectors, class W>
+MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
                                int64_t column) {
   constexpr int kRows = kVectors == kMostVectors ? 6 : 8;
+  const int64_t in_channels = sizes.in_channels, panel_size = in_channels * kPanel<W>;
+  const W* const corner = column_of(weights, sizes, column);
   for (int first = 0; first < pairs.count; first += kRows) {
-    const float* inputs[kRows];
-    Vector totals[kRows][kVectors];
-    MMV_UNROLL for (int r = 0; r < kRows; ++r) {
+    const W* inputs[kRows];
+    decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
       const int pair = lesser(first + r, pairs.count - 1);  // a short group repeats its last pair
       inputs[r] = pairs.inputs[pair];
-      MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
-        totals[r][v] = load(pairs.outputs[pair] + column + v * kWidth);
+      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+        totals[r][v] = load(pairs.outputs[pair] + column + v * kWidth<W>);
       }
     }
-    const float* weight_row = weights + column;
-    for (int64_t c = 0; c < sizes.in_channels; ++c, weight_row += sizes.out_channels) {
-      Vector factors[kVectors];
-      MMV_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load(weight_row + v * kWidth);
-      MMV_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Vector value = repeat(inputs[r][c]);
-        MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const W* weight_row = corner;
+    for (int64_t c = 0; c < in_channels; ++c, weight_row += kPanel<W>) {
+      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+        factors[v] = load(weight_row + v * (kWidth<W> == kPanel<W> ? panel_size : kWidth<W>));
+      }
+      MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
+        const auto value = repeat(inputs[r][c]);
+        MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
           totals[r][v] = multiply_add(value, factors[v], totals[r][v]);
         }
       }
     }
-    MMV_UNROLL for (int r = 0; r < kRows; ++r) {
-      float* output = pairs.outputs[lesser(first + r, pairs.count - 1)] + column;
-      MMV_UNROLL for (int v = 0; v < kVectors; ++v) save(output + v * kWidth, totals[r][v]);
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
+      W* output = pairs.outputs[lesser(first + r, pairs.count - 1)] + column;
+      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v)
+          save(output + v * kWidth<W>, totals[r][v]);
     }
   }
 }
 
 // weights[c + r][column...] += sum over pairs of inputs[pair][c + r] * outputs[pair][column...]
-template <int kRows, int kVectors>
-MMV_TARGET void add_outer_products(const Pairs& pairs, const Sizes& sizes, float* weights,
-                                   int64_t c, int64_t column) {
-  float* corner = weights + c * sizes.out_channels + column;
-  Vector totals[kRows][kVectors];
-  MMV_UNROLL for (int r = 0; r < kRows; ++r) {
-    MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
-      totals[r][v] = load(corner + r * sizes.out_channels + v * kWidth);
-    }
+template <int kRows, int kVectors, class W>
+MMV_TARGET void add_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t c,
+                                   int64_t column) {
+  decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
+  MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+    const W* corner = column_of(weights, sizes, column + v * kWidth<W>) + c * kPanel<W>;
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) totals[r][v] = load(corner + r * kPanel<W>);
   }
   for (int pair = 0; pair < pairs.count; ++pair) {
-    Vector factors[kVectors];
-    MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
-      factors[v] = load(pairs.outputs[pair] + column + v * kWidth);
+    MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+      factors[v] = load(pairs.outputs[pair] + column + v * kWidth<W>);
     }
-    MMV_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vector value = repeat(pairs.inputs[pair][c + r]);
-      MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
+      const auto value = repeat(pairs.inputs[pair][c + r]);
+      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
         totals[r][v] = multiply_add(value, factors[v], totals[r][v]);
       }
     }
   }
-  MMV_UNROLL for (int r = 0; r < kRows; ++r) {
-    MMV_UNROLL for (int v = 0; v < kVectors; ++v) {
-      save(corner + r * sizes.out_channels + v * kWidth, totals[r][v]);
-    }
+  MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+    W* corner = column_of(weights, sizes, column + v * kWidth<W>) + c * kPanel<W>;
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) save(corner + r * kPanel<W>, totals[r][v]);
   }
 }
 
-// Covers the output channels from `column` on, with the widest panels that fit.
-template <bool kGradient, int kVectors = kMostVectors>
-MMV_TARGET void run_panels(const Pairs& pairs, const Sizes& sizes, float* weights, int64_t column) {
-  for (; column + kVectors * kWidth <= sizes.out_channels; column += kVectors * kWidth) {
+// Covers the input channels from `c` on, as many at a time as the registers hold.
+template <int kRows, int kVectors, class W>
+MMV_TARGET void add_all_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
+                                       int64_t c, int64_t column) {
+  for (; c + kRows <= sizes.in_channels; c += kRows) {
+    add_outer_products<kRows, kVectors>(pairs, sizes, weights, c, column);
+  }
+  if constexpr (kRows > 1) {
+    add_all_outer_products<kRows == 6 ? 4 : kRows / 2, kVectors>(pairs, sizes, weights, c, column);
+  }
+}
+
+// Covers the output channels from `column` on, with as many vectors at a time as fit.
+template <class W, bool kGradient, int kVectors = kMostVectors>
+MMV_TARGET void run_panels(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t column) {
+  for (; column + kVectors * kWidth<W> <= sizes.columns; column += kVectors * kWidth<W>) {
     if constexpr (kGradient) {
-      constexpr int kRows = kVectors == kMostVectors ? 4 : 8;
-      int64_t c = 0;
-      for (; c + kRows <= sizes.in_channels; c += kRows) {
-        add_outer_products<kRows, kVectors>(pairs, sizes, weights, c, column);
-      }
-      for (; c < sizes.in_channels; ++c) {
-        add_outer_products<1, kVectors>(pairs, sizes, weights, c, column);
-      }
+      add_all_outer_products<kVectors == kMostVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,
+                                                                         column);
     } else {
       multiply_pairs<kVectors>(pairs, sizes, weights, column);
     }
   }
-  if constexpr (kVectors > 1) run_panels<kGradient, kVectors / 2>(pairs, sizes, weights, column);
+  if constexpr (kVectors * kWidth<W> > kPanel<W>) {
+    run_panels<W, kGradient, kVectors / 2>(pairs, sizes, weights, column);
+  }
 }

@@ -21,9 +21,10 @@ MMV_TARGET_AVX2 __attribute__((flatten)) void run_avx2(const Body& body, int64_t
 class Executor {
  public:
   static constexpr int kLanes = 64;
+  static constexpr bool kRunsBlocks = false;
 
   explicit Executor(const mmv_context& context)
-      : threads_(context.threads), avx2_(simd_for(context) >= MMV_AVX2) {}
+      : context_(context), avx2_(simd_for(context) >= MMV_AVX2) {}
 
   template <class Kernel>
   void for_each(int64_t count, const Kernel& kernel) {
@@ -68,7 +69,7 @@ class Executor {
  private:
   // Several tasks a thread even out the load; small jobs stay on the caller.
   int64_t grain_for(int64_t count) const {
-    return std::max<int64_t>(256, divide_up(count, 8 * threads_));
+    return std::max<int64_t>(256, divide_up(count, 8 * context_.threads));
   }
 
   template <class Body>
@@ -78,12 +79,12 @@ class Executor {
 
   template <class Body>
   void for_ranges(int64_t count, int64_t grain, const Body& body) const {
-    parallel_for(threads_, divide_up(count, grain), [&](int64_t task) {
+    parallel_for(context_, divide_up(count, grain), [&](int64_t task) {
       run(body, task * grain, std::min(count, (task + 1) * grain));
     });
   }
 
-  int64_t threads_;
+  const mmv_context& context_;
   bool avx2_;
 };
 

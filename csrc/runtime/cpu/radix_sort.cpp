@@ -24,13 +24,13 @@ void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* s
   const int passes = int(divide_up(bits, kMostDigitBits));
   const int digit_bits = int(divide_up(bits, passes));
   const uint32_t digits = 1u << digit_bits;
-  const int64_t parts = std::min(threads_, most_parts(count));
+  const int64_t parts = std::min(context_.threads, most_parts(count));
   uint32_t* const places = static_cast<uint32_t*>(scratch);  // [parts, digits]
   SortBuffers at = buffers;
 
   for (int shift = 0; shift < bits; shift += digit_bits) {
     const auto for_each_key = [&](auto visit) {
-      parallel_for(threads_, parts, [&](int64_t part) {
+      parallel_for(context_, parts, [&](int64_t part) {
         const SortBuffers local = at;
         const uint32_t mask = digits - 1, low_bit = shift;
         uint32_t* own_places = places + part * digits;
@@ -59,7 +59,7 @@ void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* s
     at = {at.spare_keys, at.spare_values, at.keys, at.values};
   }
   if (at.keys == buffers.keys) return;
-  parallel_for(threads_, 2, [&](int64_t half) {
+  parallel_for(context_, 2, [&](int64_t half) {
     std::copy_n(half ? at.values : at.keys, count, half ? buffers.values : buffers.keys);
   });
 }

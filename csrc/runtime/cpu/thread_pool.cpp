@@ -38,7 +38,6 @@ class Pool {
   bool try_run(Job& job) {
     if (taken_.exchange(true)) return false;
     hire(job.helpers);
-    std::fegetenv(&job.float_mode);
     job_ = &job;
     wanted_ = job.helpers;
     ++jobs_posted_;
@@ -105,12 +104,25 @@ Pool* pool = [] {
   return new Pool;
 }();
 
+void work_in_team(void* erased) {
+  Job& job = *static_cast<Job*>(erased);
+  std::fenv_t own_mode;
+  std::fegetenv(&own_mode);
+  std::fesetenv(&job.float_mode);
+  job.work();
+  std::fesetenv(&own_mode);
+}
+
 }  // namespace
 
-void run_tasks(int64_t threads, int64_t tasks, void (*run)(const void*, int64_t),
+void run_tasks(const mmv_context& context, int64_t tasks, void (*run)(const void*, int64_t),
                const void* body) {
-  Job job{run, body, tasks, std::min(threads, tasks) - 1};
-  if (job.helpers < 1 || !pool->try_run(job)) job.work();
+  Job job{run, body, tasks, std::min(context.threads, tasks) - 1};
+  if (job.helpers < 1) return job.work();
+  std::fegetenv(&job.float_mode);
+  // The whole team, even for fewer tasks: GCC's runtime ends the threads that a call leaves out.
+  if (context.team) return context.team(work_in_team, &job, unsigned(context.threads), 0);
+  if (!pool->try_run(job)) job.work();
 }
 
 }  // namespace cpu

@@ -1,19 +1,26 @@
-// The library's own threads. OpenMP would tie it to one torch build, and does not survive fork.
+// Shares tasks among threads.
+//
+// After each of its ops, torch's OpenMP threads spin on every core, and would take half the time
+// of any others. So tasks run on that team where the caller lends it. The library has a pool of its
+// own for where it cannot: OpenMP does not survive fork, and some torch builds lack it.
 #pragma once
 
 #include <cstdint>
 
+#include "voxel_layer.h"
+
 namespace mmvoxel {
 namespace cpu {
 
-void run_tasks(int64_t threads, int64_t tasks, void (*run)(const void*, int64_t), const void* body);
+void run_tasks(const mmv_context& context, int64_t tasks, void (*run)(const void*, int64_t),
+               const void* body);
 
 // Calls body(task) for each task in [0, tasks), on the caller and up to threads - 1 helpers.
 // Tasks start in order. The body must not throw.
 template <class Body>
-void parallel_for(int64_t threads, int64_t tasks, const Body& body) {
+void parallel_for(const mmv_context& context, int64_t tasks, const Body& body) {
   run_tasks(
-      threads, tasks,
+      context, tasks,
       [](const void* erased, int64_t task) { (*static_cast<const Body*>(erased))(task); }, &body);
 }
 

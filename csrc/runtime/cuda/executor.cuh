@@ -10,7 +10,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "runtime/portable.h"
+#include "runtime/block.h"
+#include "runtime/cuda/context_guard.h"
 #include "voxel_layer.h"
 
 namespace mmvoxel {
@@ -22,6 +23,12 @@ template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) run_kernel(int64_t count, const Kernel kernel) {
   const int64_t i = int64_t(blockIdx.x) * kBlockThreads + threadIdx.x;
   if (i < count) kernel(i);
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads) run_block(const Kernel kernel) {
+  __shared__ typename Kernel::Shared shared;
+  kernel(blockIdx.x, shared);
 }
 
 template <class Kernel, class Index>
@@ -50,15 +57,13 @@ inline void check(cudaError_t status) {
 class Executor {
  public:
   static constexpr int kLanes = 1;
+  static constexpr bool kRunsBlocks = true;
 
   explicit Executor(const mmv_context& context)
       : stream_(static_cast<cudaStream_t>(context.stream)), device_(int(context.device)) {
-    check(cudaGetDevice(&callers_device_));
-    if (callers_device_ != device_) check(cudaSetDevice(device_));
-  }
-  Executor(const Executor&) = delete;
-  ~Executor() {
-    if (callers_device_ != device_) cudaSetDevice(callers_device_);
+    int current = 0;
+    check(cudaGetDevice(&current));
+    if (current != device_) check(cudaSetDevice(device_));
   }
 
   template <class Kernel>
@@ -78,6 +83,19 @@ class Executor {
     }
   }
 
+  template <class Kernel>
+  void for_each_block(int64_t blocks, const Kernel& kernel) {
+    if (blocks == 0) return;
+    run_block<<<unsigned(blocks), Kernel::kThreads, 0, stream_>>>(kernel);
+    check(cudaGetLastError());
+  }
+
+  int multiprocessors() const {
+    int count = 0;
+    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device_));
+    return count;
+  }
+
   void fill(void* pointer, int byte, int64_t bytes) {
     if (bytes) check(cudaMemsetAsync(pointer, byte, bytes, stream_));
   }
@@ -90,10 +108,13 @@ class Executor {
     check(cub::DeviceScan::ExclusiveSum(scratch, bytes, terms, sums, int(count + 1), stream_));
   }
 
-  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch) {
+  // A template, so that only the files that sort compile CUB's kernels.
+  template <class Buffers>
+  void sort(const Buffers& buffers, int64_t count, int bits, void* scratch) {
     if (count == 0) return;
     size_t bytes = scratch_bytes(count);
-    cub::DoubleBuffer<uint32_t> keys(buffers.keys, buffers.spare_keys);
+    using Key = std::remove_pointer_t<decltype(buffers.keys)>;
+    cub::DoubleBuffer<Key> keys(buffers.keys, buffers.spare_keys);
     cub::DoubleBuffer<uint32_t> values(buffers.values, buffers.spare_values);
     check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, values, int(count), 0, bits,
                                           stream_));
@@ -116,9 +137,9 @@ class Executor {
     check(cudaMemcpyAsync(to, from, count * sizeof *to, cudaMemcpyDeviceToDevice, stream_));
   }
 
+  ContextGuard callers_context_;
   cudaStream_t stream_;
   int device_;
-  int callers_device_ = 0;
 };
 
 }  // namespace device

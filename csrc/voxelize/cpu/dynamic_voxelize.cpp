@@ -55,7 +55,7 @@ void dynamic_voxelize(mmv_context& context, mmv_dynamic_voxelize_args& args) {
     return clouds.starts[sample + 1] - clouds.starts[sample];
   });
   with_dtype(clouds.dtype, [&](auto element) {
-    parallel_for(context.threads, chunks.size(), [&](int64_t task) {
+    parallel_for(context, chunks.size(), [&](int64_t task) {
       const Chunk chunk = chunks[task];
       const int64_t channels = clouds.channels, count = chunk.to - chunk.from;
       const int columns = int(clouds.coor_columns);

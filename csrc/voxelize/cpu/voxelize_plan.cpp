@@ -107,7 +107,7 @@ void plan_batch(const mmv_context& context, const VoxelPlan& plan, int64_t chann
     if (sample.chunk_count > 2) helpers_wanted = 3;
   }
   const int64_t samples = planners.size();
-  parallel_for(context.threads, samples * (1 + helpers_wanted), [&](int64_t task) {
+  parallel_for(context, samples * (1 + helpers_wanted), [&](int64_t task) {
     if (task < samples) return planners[task].assign_all_rows();
     while (planners[task % samples].list_next_chunk()) {
     }

@@ -88,7 +88,7 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
   const bool avx2 = simd_for(context) >= MMV_AVX2;
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = decltype(element);
-    parallel_for(context.threads, chunks.size(), [&](int64_t task) {
+    parallel_for(context, chunks.size(), [&](int64_t task) {
       write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], avx2, args);
     });
     pad_rows<T>(executor, rows, args);

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from ctypes import Structure, c_double, c_int64
+from ctypes import CFUNCTYPE, Structure, c_double, c_int64, c_void_p
 from typing import Any
 
 import torch
 
-VERSION = 1
+VERSION = 2
+Struct = Any  # the fields are made at run time
 
-OK, NEEDS_WORKSPACE, FAILED = range(3)
+OK, NEEDS_WORKSPACE, FAILED, TOO_LARGE = range(4)
+SUBMANIFOLD, REGULAR, TRANSPOSED = range(3)
 NO_FEATURES, MEMBER_POINTS, MEAN_POINT = range(3)
 HIT_MAX_VOXELS, EMPTY_SAMPLE = 1, 2
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
@@ -17,15 +19,18 @@ SIMD = {"portable": 0, "avx2": 1, "avx512": 2}
 REDUCTIONS = {"sum": 0, "mean": 1, "max": 2}
 
 
-def _struct(name: str, fields: str, **arrays: Any) -> Any:
-    """Pointers and integers are both 8 bytes, so every field but the arrays is an int64."""
-    layout = [(field, arrays.get(field, c_int64)) for field in fields.split()]
+def _struct(name: str, fields: str, **other_types: Any) -> Any:
+    """Pointers and integers are both 8 bytes, so a field is an int64 unless it is named."""
+    layout = [(field, other_types.get(field, c_int64)) for field in fields.split()]
     return type(name, (Structure,), {"_fields_": layout, "__slots__": ()})
 
 
 _Triple = c_int64 * 3
 
-Context = _struct("mmv_context", "device stream threads max_simd workspace workspace_bytes")
+Context = _struct(
+    "mmv_context", "device stream threads max_simd workspace workspace_bytes team arrays"
+)
+ArraySource = CFUNCTYPE(c_void_p, c_int64, c_int64)
 Grid = _struct(
     "mmv_grid", "origin size shape zyx", origin=c_double * 3, size=c_double * 3, shape=_Triple
 )
@@ -51,15 +56,24 @@ RowsArgs = _struct(
 TrilinearArgs = _struct("mmv_trilinear_args", "grid clouds coors rows centred neighbours weights")
 Window = _struct(
     "mmv_window",
-    "kernel stride padding output_shape",
-    kernel=_Triple,
-    stride=_Triple,
-    padding=_Triple,
-    output_shape=_Triple,
+    "kind kernel stride padding dilation output_shape outputs output_indices table order "
+    "inverse_table inverse_order",
+    **dict.fromkeys(("kernel", "stride", "padding", "dilation", "output_shape"), _Triple),
 )
 NeighboursArgs = _struct(
-    "mmv_neighbours_args", "window sites inputs outputs table inverse_table output_sites"
+    "mmv_neighbours_args",
+    "windows indices window_count inputs columns batch_size shape first_outside first_repeated "
+    "first_rows tables table_entries",
+    shape=_Triple,
 )
 ConvolutionArgs = _struct(
-    "mmv_convolution_args", "inputs table weights outputs rows taps in_channels out_channels"
+    "mmv_convolution_args",
+    "inputs table order weights outputs input_rows rows taps in_channels out_channels dtype "
+    "weight_dtype weight_strides allow_tf32 bias residual relu mean variance gamma beta "
+    "norm_dtype epsilon",
+    weight_strides=_Triple,
+    epsilon=c_double,
+)
+PoolArgs = _struct(
+    "mmv_pool_args", "inputs table outputs rows taps channels dtype own_values other_values"
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from ctypes import addressof, byref, c_int64
+from ctypes import addressof, byref, c_int64, c_void_p, cast
 from typing import Any, Sequence
 
 import torch
@@ -12,10 +12,14 @@ from torch import Tensor
 
 from . import abi, loader
 from .pages import prefer_huge_pages
+from .threads import contiguous, team
 
 # Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
 MOST_KEPT_BYTES = 128 << 20
 _kept = threading.local()
+
+# For memory checkers, which cannot see an overrun from one array of a workspace into the next.
+SEPARATE_ARRAYS = os.environ.get("MMVOXEL_SEPARATE_ARRAYS") == "1"
 
 
 def release_workspace() -> None:
@@ -29,6 +33,17 @@ def max_simd() -> int:
     return abi.SIMD[name]
 
 
+def _separate_arrays(device: torch.device) -> Any:
+    arrays: dict[int, Tensor] = {}
+
+    def array(number: int, size: int) -> int:
+        if number not in arrays:
+            arrays[number] = torch.empty(size, dtype=torch.uint8, device=device)
+        return arrays[number].data_ptr()
+
+    return abi.ArraySource(array)
+
+
 class Launcher:
     """One op's calls, which share a workspace."""
 
@@ -38,8 +53,11 @@ class Launcher:
         if device.type == "cuda":
             self.context = abi.Context(device.index, torch.cuda.current_stream(device).cuda_stream)
         else:
-            self.context = abi.Context(-1, 0, torch.get_num_threads(), max_simd())
+            self.context = abi.Context(-1, 0, torch.get_num_threads(), max_simd(), 0, 0, team())
             self._use(getattr(_kept, "workspace", None))
+        if SEPARATE_ARRAYS:
+            self._array_source = _separate_arrays(device)
+            self.context.arrays = cast(self._array_source, c_void_p).value
 
     def _use(self, workspace: Tensor | None) -> None:
         if workspace is not None:
@@ -70,6 +88,8 @@ class Launcher:
         if status == abi.NEEDS_WORKSPACE:
             self._grow()
             status = function(byref(self.context), byref(args))
+        if status == abi.TOO_LARGE:
+            raise ValueError(library.mmv_last_error().decode())
         if status != abi.OK:
             raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode()))
 
@@ -78,7 +98,7 @@ class NativeClouds:
     """An mmv_clouds, and everything that it points to."""
 
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
-        self.tensors = [cloud.contiguous() for cloud in clouds]
+        self.tensors = [contiguous(cloud) for cloud in clouds]
         starts = [0]
         for cloud in clouds:
             starts.append(starts[-1] + cloud.shape[0])

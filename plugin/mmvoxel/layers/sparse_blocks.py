@@ -1,19 +1,34 @@
-"""The blocks of a sparse encoder. Their parameter names are mmdet3d's."""
+"""The blocks of a sparse encoder. Their parameter names and layout are mmdet3d's and mmcv's."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ..sparse.conv import SparseConv3d, SparseTensor, SubMConv3d
+from ..sparse import SparseConv3d, SparseConvTensor, SparseModule, SparseSequential, SubMConv3d
+from ..sparse.conv import SparseConvolution
+from ..sparse.fusion import conv_norm_act
+from ..sparse.norms import SyncBatchNorm
 
-NORM_TYPES = {
-    "BN": nn.BatchNorm1d,
-    "BN1d": nn.BatchNorm1d,
-    "SyncBN": nn.SyncBatchNorm,
-    "naiveSyncBN1d": nn.SyncBatchNorm,
+
+def _group_norm(channels: int, num_groups: int | None = None, **options: Any) -> nn.Module:
+    if num_groups is None or channels % num_groups:
+        raise ValueError(
+            f"norm_cfg has num_groups={num_groups}, but GN needs a number that divides each "
+            f"layer's width, and one has {channels}"
+        )
+    return nn.GroupNorm(num_groups, channels, **options)
+
+
+# By type: the letters that name it in a residual block, and how to make it.
+NORM_TYPES: dict[str, tuple[str, Callable[..., nn.Module]]] = {
+    "BN": ("bn", nn.BatchNorm1d),
+    "BN1d": ("bn", nn.BatchNorm1d),
+    "SyncBN": ("bn", SyncBatchNorm),
+    "naiveSyncBN1d": ("bn", SyncBatchNorm),
+    "GN": ("gn", _group_norm),
+    "LN": ("ln", nn.LayerNorm),
 }
 
 
@@ -22,39 +37,56 @@ def make_norm(norm_cfg: Mapping[str, Any], channels: int) -> nn.Module:
     name, trainable = options.pop("type", None), options.pop("requires_grad", True)
     if name not in NORM_TYPES:
         raise ValueError(f"norm_cfg has type {name!r}, but it must be one of {list(NORM_TYPES)}")
-    return NORM_TYPES[name](channels, **options).requires_grad_(trainable)
+    return NORM_TYPES[name][1](channels, **options).requires_grad_(trainable)
 
 
-def normalize(norm: Any, features: Tensor) -> Tensor:
-    """Batch norm that also takes no site or one, which have no variance of their own."""
-    if isinstance(norm, nn.SyncBatchNorm) and features.is_cuda:
-        return norm(features)  # every rank must take part, even with no site
-    if len(features) > 1:
-        return nn.BatchNorm1d.forward(norm, features)
-    if norm.track_running_stats:
-        features = (features - norm.running_mean) * (norm.running_var + norm.eps).rsqrt()
-    return features * norm.weight + norm.bias if norm.affine else features
+class _InMmcvLayout(SparseConvolution):
+    """The weight is (k, k, k, in, out), as released checkpoints and their optimizers hold it."""
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return (*self.kernel_size, self.in_channels, self.out_channels)
+
+    def _weight_by_tap(self, weight: Tensor) -> Tensor:
+        return weight.flatten(0, 2)
+
+    def _convert_saved(self, saved: Tensor, metadata: dict[str, Any]) -> Tensor:
+        # When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout.
+        is_ours = saved.shape == self.weight.shape and metadata.get("version") != 2
+        fits_moved = (*saved.shape[1:], *saved.shape[:1]) == self.weight.shape
+        return saved.movedim(0, -1) if fits_moved and not is_ours else saved
 
 
-class ConvBlock(nn.Sequential):
-    """A convolution, a norm and a ReLU."""
-
-    def __init__(self, conv: SparseConv3d, norm_cfg: Mapping[str, Any]) -> None:
-        super().__init__(conv, make_norm(norm_cfg, conv.weight.shape[4]))
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        conv, norm = self
-        x = conv(x)
-        return x.with_features(F.relu_(normalize(norm, x.features)))
+class EncoderConv(_InMmcvLayout, SparseConv3d):
+    pass
 
 
-class ResidualBlock(nn.Module):
-    def __init__(self, channels: int, norm_cfg: Mapping[str, Any]) -> None:
+class EncoderSubMConv(_InMmcvLayout, SubMConv3d):
+    pass
+
+
+def submanifold(in_channels: int, out_channels: int, level: int) -> SparseConvolution:
+    return EncoderSubMConv(
+        in_channels, out_channels, 3, padding=1, bias=False, indice_key=f"subm{level}"
+    )
+
+
+def conv_block(conv: SparseConvolution, norm_cfg: Mapping[str, Any]) -> SparseSequential:
+    return SparseSequential(conv, make_norm(norm_cfg, conv.out_channels), nn.ReLU())
+
+
+class ResidualBlock(SparseModule):
+    def __init__(self, channels: int, norm_cfg: Mapping[str, Any], level: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = SubMConv3d(channels, channels), make_norm(norm_cfg, channels)
-        self.conv2, self.bn2 = SubMConv3d(channels, channels), make_norm(norm_cfg, channels)
+        self._norm_names = []
+        for number in (1, 2):
+            conv, norm = submanifold(channels, channels, level), make_norm(norm_cfg, channels)
+            self._norm_names.append(f"{NORM_TYPES[norm_cfg['type']][0]}{number}")
+            self.add_module(f"conv{number}", conv)
+            self.add_module(self._norm_names[-1], norm)
+        self.relu = nn.ReLU()
 
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        hidden = F.relu_(normalize(self.bn1, self.conv1(x).features))
-        change = normalize(self.bn2, self.conv2(x.with_features(hidden)).features)
-        return x.with_features(F.relu_(change.add_(x.features)))
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        parts: Any = self._modules
+        first, second = self._norm_names
+        hidden = conv_norm_act(x, parts["conv1"], parts[first], parts["relu"])
+        return conv_norm_act(hidden, parts["conv2"], parts[second], parts["relu"], x.features)

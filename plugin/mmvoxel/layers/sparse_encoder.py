@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
-from ..checks import as_coors, check_features
+from ..checks import as_coors, as_extents, check_features
 from ..ops.grid import check_coord_order
-from ..sparse.conv import SparseConv3d, SparseTensor, SubMConv3d, as_triple
-from .sparse_blocks import ConvBlock, ResidualBlock
+from ..ops.neighbours import find_neighbours
+from ..sparse import SparseConvTensor, SparseSequential
+from ..sparse.conv import SparseConvolution
+from ..sparse.tensor import to_dense
+from .sparse_blocks import EncoderConv, ResidualBlock, conv_block, submanifold
 
 DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
+
+
+class _Stage(SparseConvTensor):
+    """Also has the names that `return_middle_feats` gave in 0.1.0."""
+
+    sites = property(lambda self: self.indices)
+    shape = property(lambda self: tuple(self.spatial_shape))
+    with_features = SparseConvTensor.replace_feature
 
 
 class SparseEncoder(nn.Module):
@@ -23,14 +33,14 @@ class SparseEncoder(nn.Module):
         sparse_shape: the grid in `coord_order`, with 1 added to z.
         order: as in mmdet3d, one that does not start with "conv" only leaves the first
             convolution without its norm and activation.
-        norm_cfg: "BN1d" or "SyncBN", with that layer's arguments.
+        norm_cfg: "BN1d", "SyncBN", "GN" or "LN", with that layer's arguments.
         base_channels: the width of the first convolution.
         output_channels: the width of the last.
         encoder_channels: each stage's block widths.
         encoder_paddings: each block's padding, in `coord_order`. Only strided blocks use it.
         block_type: "conv_module" halves the grid at the start of each later stage; "basicblock"
             is residual, and halves it at the end of each stage but the last.
-        return_middle_feats: also return each stage's sparse tensor.
+        return_middle_feats: also return each stage's `SparseConvTensor`.
         coord_order: "zyx" gives (B, C * D, Y, X), as mmdet3d does; "xyz" gives (B, C * D, X, Y),
             as MapTR and BEVFusion do.
     """
@@ -61,21 +71,32 @@ class SparseEncoder(nn.Module):
         if block_type not in ("conv_module", "basicblock"):
             raise ValueError(f"block_type is {block_type!r}; use 'conv_module' or 'basicblock'")
         self.in_channels = in_channels
-        self.sparse_shape = list(as_triple("sparse_shape", sparse_shape, 1))
+        self.sparse_shape = as_extents("sparse_shape", sparse_shape, 3, 1)
         self.output_channels = output_channels
         self.return_middle_feats = return_middle_feats
         self.coord_order = coord_order
         self._z_axis = coord_order.index("z")
 
-        first = SubMConv3d(in_channels, base_channels)
-        self.conv_input = ConvBlock(first, norm_cfg) if order[0] == "conv" else nn.Sequential(first)
+        first = submanifold(in_channels, base_channels, 1)
+        self.conv_input = (
+            conv_block(first, norm_cfg) if order[0] == "conv" else SparseSequential(first)
+        )
         self.encoder_layers = _make_stages(
             base_channels, encoder_channels, encoder_paddings, block_type == "basicblock", norm_cfg
         )
         kernel, stride = [1, 1, 1], [1, 1, 1]
         kernel[self._z_axis], stride[self._z_axis] = 3, 2
-        last = SparseConv3d(encoder_channels[-1][-1], output_channels, kernel, stride)
-        self.conv_out = ConvBlock(last, norm_cfg)
+        last = EncoderConv(
+            encoder_channels[-1][-1],
+            output_channels,
+            kernel,
+            stride,
+            bias=False,
+            indice_key="spconv_down2",
+        )
+        self.conv_out = conv_block(last, norm_cfg)
+        convs = [each for each in self.modules() if isinstance(each, SparseConvolution)]
+        self._windows = {conv.indice_key: conv.window for conv in convs}
 
         shape = self._output_shape(self.sparse_shape)
         if min(shape) < 1:
@@ -83,9 +104,9 @@ class SparseEncoder(nn.Module):
         self.bev_channels = output_channels * shape[self._z_axis]
 
     def _output_shape(self, shape: Sequence[int]) -> Sequence[int]:
-        for conv in self.modules():
-            if isinstance(conv, SparseConv3d) and min(shape) >= 1:
-                shape = conv.output_shape(shape)
+        for window in self._windows.values():
+            if min(shape) >= 1:
+                shape = window.output_shape(shape)
         return shape
 
     def _describe_too_small(self, output_shape: Sequence[int]) -> str:
@@ -111,10 +132,16 @@ class SparseEncoder(nn.Module):
             x = stage(x)
             if self.return_middle_feats:
                 stages.append(x)
-        bev = self.conv_out(x).dense().movedim(2 + self._z_axis, 2).flatten(1, 2).contiguous()
+        x = self.conv_out(x)
+        plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
+        layout = [0, -1, 1 + self._z_axis, *plane]  # B, C, D, then the plane
+        bev = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout).flatten(
+            1, 2
+        )
         return (bev, stages) if self.return_middle_feats else bev
 
-    def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseTensor:
+    def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseConvTensor:
+        """With the tables of all the layers, so that the host waits for the device only once."""
         check_features("voxel_features", features)
         if features.shape[1] != self.in_channels:
             raise ValueError(
@@ -126,24 +153,22 @@ class SparseEncoder(nn.Module):
             raise ValueError(f"the voxels are on {features.device}, but the encoder is on {device}")
         if coors.is_floating_point():  # mmdet3d takes these too
             coors = coors.int()
-        sites = as_coors(coors, (len(features), 4), features).contiguous()
-        outside = ((sites < 0) | (sites >= sites.new_tensor([batch_size, *self.sparse_shape]))).any(
-            1
+        x = _Stage(
+            features, as_coors(coors, (len(features), 4), features), self.sparse_shape, batch_size
         )
-        if outside.any():
+        hint = (
+            f"That is its sparse_shape, and this encoder reads cells as {self.coord_order}; the "
+            "voxelizer needs the same coord_order and grid."
+        )
+        windows = tuple(self._windows.values())
+        found = find_neighbours(x.indices, batch_size, x.spatial_shape, windows, hint)
+        if found[0].first_rows is not None:
+            repeated = x.indices[found[0].first_rows.bincount().argmax()]
             raise ValueError(
-                f"coors holds {tuple(sites[outside][0].tolist())}, which is outside a batch of "
-                f"{batch_size} with sparse_shape {self.sparse_shape}. This encoder reads cells as "
-                f"{self.coord_order}; the voxelizer needs the same coord_order and grid."
+                f"coors holds {tuple(repeated.tolist())} more than once, but a voxel needs one "
+                "row; reduce its points first, for example with dynamic_scatter"
             )
-        x = SparseTensor(features, sites, tuple(self.sparse_shape), batch_size)
-        first_occurrences = x.neighbours((3, 3, 3)).table[:, 13]
-        repeated = first_occurrences != torch.arange(len(sites), device=device)
-        if repeated.any():
-            raise ValueError(
-                f"coors holds {tuple(sites[repeated][0].tolist())} more than once, but a voxel "
-                "needs one row; reduce its points first, for example with dynamic_scatter"
-            )
+        x.indice_dict.update(zip(self._windows, found))
         return x
 
 
@@ -153,7 +178,7 @@ def _make_stages(
     paddings: Sequence[Sequence[Any]],
     residual: bool,
     norm_cfg: Mapping[str, Any],
-) -> nn.Sequential:
+) -> SparseSequential:
     if (
         not channels
         or len(paddings) < len(channels)
@@ -163,23 +188,27 @@ def _make_stages(
             f"encoder_paddings is {paddings!r}, but it needs an entry for each block of "
             f"encoder_channels {channels!r}"
         )
-    stages = nn.Sequential()
+    stages, level = SparseSequential(), 1
     for stage, widths in enumerate(channels):
         halving_block = len(widths) - 1 if residual else 0
         halves = stage < len(channels) - 1 if residual else stage > 0
         blocks: list[nn.Module] = []
         for block, (new_width, padding) in enumerate(zip(widths, paddings[stage])):
             if halves and block == halving_block:
-                blocks.append(ConvBlock(SparseConv3d(width, new_width, 3, 2, padding), norm_cfg))
+                level += 1
+                conv = EncoderConv(
+                    width, new_width, 3, 2, padding, bias=False, indice_key=f"spconv{level}"
+                )
+                blocks.append(conv_block(conv, norm_cfg))
             elif not residual:
-                blocks.append(ConvBlock(SubMConv3d(width, new_width), norm_cfg))
+                blocks.append(conv_block(submanifold(width, new_width, level), norm_cfg))
             elif new_width == width:
-                blocks.append(ResidualBlock(width, norm_cfg))
+                blocks.append(ResidualBlock(width, norm_cfg, level))
             else:
                 raise ValueError(
                     f"encoder_channels[{stage}][{block}] is {new_width}, but a residual block "
                     f"keeps the width that it is given, {width}"
                 )
             width = new_width
-        stages.add_module(f"encoder_layer{stage + 1}", nn.Sequential(*blocks))
+        stages.add_module(f"encoder_layer{stage + 1}", SparseSequential(*blocks))
     return stages

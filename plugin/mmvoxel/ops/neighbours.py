@@ -1,7 +1,8 @@
-"""Which input rows each output of a sparse convolution reads."""
+"""Which input rows each output of a sparse convolution or pool reads."""
 
 from __future__ import annotations
 
+import functools
 import math
 from ctypes import addressof
 from typing import NamedTuple, Sequence
@@ -9,50 +10,170 @@ from typing import NamedTuple, Sequence
 from torch import Tensor
 
 from .._native import abi
-from .._native.launch import Launcher
-from ..checks import check_size
+from .._native.launch import Launcher, address
+from .._native.threads import contiguous
+
+SUBMANIFOLD, REGULAR, TRANSPOSED = abi.SUBMANIFOLD, abi.REGULAR, abi.TRANSPOSED
+MAX_EXTENT = 2**30
+
+
+class Window(NamedTuple):
+    """A layer's geometry, with an entry an axis."""
+
+    kind: int
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def output_shape(self, shape: Sequence[int]) -> list[int]:
+        axes = zip(shape, *self[1:])
+        if self.kind == REGULAR:
+            return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+        if self.kind == TRANSPOSED:  # as in spconv, dilation does not enlarge it
+            return [(n - 1) * s - 2 * p + k for n, k, s, p, _ in axes]
+        return list(shape)
+
+    def __str__(self) -> str:
+        names = ("kernel_size", "dilation") if self.kind == SUBMANIFOLD else self._fields[1:]
+        settings = ", ".join(f"{name}={list(getattr(self, name))}" for name in names)
+        return f"a {('submanifold', 'regular', 'transposed')[self.kind]} layer with {settings}"
+
+
+def submanifold_window(kernel_size: Sequence[int], dilation: Sequence[int]) -> Window:
+    padding = tuple(k // 2 * d for k, d in zip(kernel_size, dilation))
+    return Window(SUBMANIFOLD, tuple(kernel_size), (1,) * len(padding), padding, tuple(dilation))
+
+
+class Tables(NamedTuple):
+    """A neighbour table and its inverse. CUDA visits their rows in the two orders."""
+
+    table: Tensor  # (outputs, taps): the input row, or -1
+    order: Tensor | None
+    inverse: Tensor  # (inputs, taps): the output row, or -1
+    inverse_order: Tensor | None
+    # An odd submanifold kernel's inverse is its own table, read from the last tap to the first.
+    table_is_mirrored: bool = False
+    inverse_is_mirrored: bool = False
+
+    def inverted(self) -> Tables:
+        return Tables(*self[2:4], *self[:2], self.inverse_is_mirrored, self.table_is_mirrored)
 
 
 class Neighbours(NamedTuple):
-    table: Tensor  # (outputs, taps) input rows, -1 where empty
-    inverse: Tensor | None  # (inputs, taps) output rows; None if that is `table` with taps reversed
+    """What an `indice_key` names. The fields that spconv also has go by its names."""
+
+    window: Window
+    indices: Tensor
+    spatial_shape: list[int]
+    out_indices: Tensor
+    out_spatial_shape: list[int]
+    tables: Tables
+    # Only if a cell repeats: the first input row with each row's cell. No other is in the tables.
+    first_rows: Tensor | None
 
 
-def output_shape(
-    shape: Sequence[int], kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-) -> tuple[int, ...]:
-    return tuple((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape, kernel, stride, padding))
+@functools.lru_cache(maxsize=256)
+def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes, list[list[int]]]:
+    """The bytes of the mmv_windows, and the shape before and after each."""
+    shapes, structs = [list(shape)], (abi.Window * len(windows))()
+    flat = 3 - len(shape)
+    for at, window in enumerate(windows):
+        output = window.output_shape(shapes[-1])
+        if not 1 <= min(output) <= max(output) <= MAX_EXTENT:
+            raise ValueError(
+                f"{window} turns spatial_shape {shapes[-1]} into {output}, but each size must be "
+                "from 1 to 2^30; change the shape, the kernel or the padding"
+            )
+        shapes.append(output)
+        kind, kernel, stride, padding, dilation = window
+        ones = (1,) * flat
+        structs[at] = abi.Window(
+            kind,
+            kernel + ones,
+            stride + ones,
+            padding + (0,) * flat,
+            dilation + ones,
+            (*output, *ones),
+        )
+    return bytes(structs), shapes
 
 
-def submanifold_neighbours(sites: Tensor, kernel: tuple[int, ...]) -> Neighbours:
-    """`sites` is (N, 4) contiguous int32, and the kernel is odd."""
-    launcher = Launcher(sites.device)
-    window = abi.Window(kernel, (1, 1, 1))
-    table = launcher.empty(len(sites), math.prod(kernel))
-    args = abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
-    args.table = table.data_ptr()
-    launcher.run("mmv_submanifold_table", args)
-    return Neighbours(table, None)
+def find_neighbours(
+    indices: Tensor,
+    batch_size: int,
+    spatial_shape: Sequence[int],
+    windows: tuple[Window, ...],
+    hint: str = "",
+) -> list[Neighbours]:
+    """The tables of layers that follow one another. It waits for the device once in all.
+
+    `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError.
+    """
+    packed, shapes = _lay_out(tuple(spatial_shape), windows)
+    structs = (abi.Window * len(windows)).from_buffer_copy(packed)
+    rows, columns = indices.shape
+    readable, launcher = contiguous(indices), Launcher(indices.device)
+    args = abi.NeighboursArgs(
+        addressof(structs),
+        readable.data_ptr(),
+        len(windows),
+        rows,
+        columns,
+        batch_size,
+        (*spatial_shape, 1)[:3],
+    )
+    launcher.run("mmv_neighbours_plan", args)
+    if args.first_outside >= 0:
+        raise ValueError(
+            f"row {args.first_outside} has the index {tuple(indices[args.first_outside].tolist())}"
+            f", which is outside a batch of {batch_size} with spatial_shape {shapes[0]}. "
+            + (hint or "An index is the sample, then the cell; drop the rows that are outside.")
+        )
+    first_rows = launcher.empty(rows) if args.first_repeated >= 0 else None
+    args.first_rows = address(first_rows)
+    all_tables = _allocate_tables(launcher, args, windows, structs)
+    found = []
+    for window, struct, tables, shape, out_shape in zip(
+        windows, structs, all_tables, shapes, shapes[1:]
+    ):
+        out_indices = indices
+        if window.kind != SUBMANIFOLD:
+            out_indices = launcher.empty(struct.outputs, columns)
+            struct.output_indices = out_indices.data_ptr()
+        found.append(
+            Neighbours(
+                window, indices, list(shape), out_indices, list(out_shape), tables, first_rows
+            )
+        )
+        if window.kind != SUBMANIFOLD:
+            indices, first_rows = out_indices, None
+    launcher.run("mmv_neighbours_write", args)
+    return found
 
 
-def strided_neighbours(
-    sites: Tensor,
-    shape: Sequence[int],
-    kernel: tuple[int, ...],
-    stride: tuple[int, ...],
-    padding: tuple[int, ...],
-) -> tuple[Neighbours, Tensor]:
-    """Also returns the output sites, sorted."""
-    reach = math.prod(-(-k // s) for k, s in zip(kernel, stride))
-    check_size("pairs of a site and an output", len(sites) * reach)
-    launcher = Launcher(sites.device)
-    window = abi.Window(kernel, stride, padding, output_shape(shape, kernel, stride, padding))
-    args = abi.NeighboursArgs(addressof(window), sites.data_ptr(), len(sites))
-    launcher.run("mmv_strided_plan", args)
-    taps = math.prod(kernel)
-    table, inverse = launcher.empty(args.outputs, taps), launcher.empty(len(sites), taps)
-    output_sites = launcher.empty(args.outputs, 4)
-    args.table, args.inverse_table = table.data_ptr(), inverse.data_ptr()
-    args.output_sites = output_sites.data_ptr()
-    launcher.run("mmv_strided_write", args)
-    return Neighbours(table, inverse), output_sites
+def _allocate_tables(
+    launcher: Launcher, args: abi.Struct, windows: Sequence[Window], structs: Sequence[abi.Struct]
+) -> list[Tables]:
+    """All in one array, so that one launch clears them; likewise the orders."""
+    sizes: list[tuple[int, int]] = []  # the rows and taps of each table
+    symmetric, inputs = [], args.inputs
+    for window, struct in zip(windows, structs):
+        taps = math.prod(window.kernel_size)
+        symmetric.append(window.kind == SUBMANIFOLD and taps % 2 == 1)
+        sizes += [(struct.outputs, taps)] + [(inputs, taps)] * (not symmetric[-1])
+        inputs = struct.outputs
+    entries, lengths = [rows * taps for rows, taps in sizes], [rows for rows, _ in sizes]
+    memory = launcher.empty(sum(entries))
+    args.tables, args.table_entries = memory.data_ptr(), sum(entries)
+    tables = (part.view(size) for part, size in zip(memory.split_with_sizes(entries), sizes))
+    pairs = zip(tables, launcher.empty(sum(lengths)).split_with_sizes(lengths))
+    found = []
+    for struct, is_symmetric in zip(structs, symmetric):
+        forward = inverse = next(pairs)
+        struct.table, struct.order = map(Tensor.data_ptr, forward)
+        if not is_symmetric:
+            inverse = next(pairs)
+            struct.inverse_table, struct.inverse_order = map(Tensor.data_ptr, inverse)
+        found.append(Tables(*forward, *inverse, False, is_symmetric))
+    return found

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import checks
 from .._native import abi, operator
 from .._native.launch import Launcher, NativeClouds
+from .._native.threads import contiguous
 from .grid import VoxelGrid, native_grid, unpack
 from .rows import gather_rows, scatter_rows, wide_dtype
 
@@ -58,7 +59,7 @@ def _weigh(
 ) -> tuple[Tensor, Tensor]:
     batch, grid = NativeClouds(clouds, coors.shape[1] == 4), native_grid(tuple(numbers), zyx)
     neighbours, weights = _empty_weights(clouds)
-    coors = coors.contiguous()
+    coors = contiguous(coors)
     args = abi.TrilinearArgs(
         addressof(grid),
         batch.address,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._native import abi, operator
 from .._native.launch import Launcher, address
+from .._native.threads import contiguous
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -27,7 +28,7 @@ def _run(
 ) -> Tensor:
     launcher = Launcher(values.device)
     output = launcher.empty(output_rows, values.shape[1], dtype=values.dtype)
-    inputs = [None if x is None else x.contiguous() for x in (values, index, weights, counts)]
+    inputs = [None if x is None else contiguous(x) for x in (values, index, weights, counts)]
     args = abi.RowsArgs(
         *map(address, inputs),
         *index.shape,

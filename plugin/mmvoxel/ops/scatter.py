@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .._native import abi, operator
 from .._native.launch import Launcher
+from .._native.threads import contiguous
 from ..checks import as_coors, check_features
-from .rows import gather_rows
+from .rows import gather_rows, scatter_rows
 
 MOST_COOR_COLUMNS = 8
 
@@ -20,7 +22,7 @@ class ScatteredVoxels(NamedTuple):
 
 
 def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
-    feats, coors = feats.contiguous(), coors.contiguous()
+    feats, coors = contiguous(feats), contiguous(coors)
     launcher = Launcher(feats.device)
     point_rows = launcher.empty(len(feats) if with_map else 0)
     args = abi.ScatterArgs(
@@ -53,7 +55,7 @@ def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> 
 def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: Tensor) -> Tensor:
     launcher = Launcher(feats.device)
     by_point = launcher.empty(*feats.shape, dtype=feats.dtype)
-    inputs = [tensor.contiguous() for tensor in (feats, maxima, gradient, point_rows)]
+    inputs = [contiguous(tensor) for tensor in (feats, maxima, gradient, point_rows)]
     args = abi.MaxBackwardArgs(
         *map(Tensor.data_ptr, inputs),
         len(feats),
@@ -65,10 +67,19 @@ def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: T
     return by_point
 
 
-_route_to_maxima = operator.define(
+def _max_backward_backward(ctx: Any, by_point: Tensor) -> tuple[Tensor | None, ...]:
+    feats, maxima, point_rows = ctx.saved_tensors
+    won = _route_to_maxima(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
+    of_winners = by_point.masked_fill(won == 0, 0)
+    return scatter_rows(of_winners, point_rows[:, None], None, None, len(maxima)), None, None, None
+
+
+_route_to_maxima: Any = operator.define(
     "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
     _max_backward,
     lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
+    lambda ctx, inputs, output: ctx.save_for_backward(*inputs[1:]),
+    _max_backward_backward,
 )
 
 
@@ -127,5 +138,6 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> Scatte
 
     Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
     a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
+    "max" passes over NaN, and gives -inf where a voxel holds nothing else.
     """
     return ScatteredVoxels(*scatter(feats, coors, reduce, operator.needs_gradient(feats))[:2])

@@ -1,0 +1,152 @@
+// Sorts and numbers the sites that the plan found, and fills every window's tables.
+#pragma once
+
+#include "neighbours/neighbours_plan.h"
+#include "neighbours/row_order.h"
+
+namespace mmvoxel {
+
+struct TakeHighKeyBits {
+  const uint64_t* keys;
+  SortBuffers sort;
+
+  MMV_HD void operator()(int64_t i) const { sort.keys[i] = uint32_t(keys[sort.values[i]] >> 32); }
+};
+
+struct NumberSites {
+  Level level;
+  const uint32_t* sorted_slots;
+  int32_t* indices;
+  int32_t columns;
+
+  MMV_HD void operator()(int64_t row) const {
+    const Site site = level.site_at(sorted_slots[row]);
+    level.rows[sorted_slots[row]] = uint32_t(row);
+    int32_t* to = indices + row * columns;
+    to[0] = site.sample, to[1] = site.cell[0], to[2] = site.cell[1];
+    if (columns == 4) to[3] = site.cell[2];
+  }
+};
+
+struct FindFirstRows {
+  IndexRows inputs;
+  Level level;
+  int32_t* first_rows;
+
+  MMV_HD void operator()(int64_t row) const {
+    first_rows[row] = level.find(level.key_of(inputs[row]));
+  }
+};
+
+struct Links {
+  IndexRows inputs;
+  const int32_t* first_rows;  // null if no cell repeats
+  Window window;
+  Level outputs;
+  int32_t* table;
+  int32_t* inverse_table;
+
+  MMV_HD bool repeats(int64_t row) const { return first_rows && first_rows[row] != row; }
+};
+
+struct LinkOutputs {
+  Links links;
+
+  MMV_HD void operator()(int64_t input) const {
+    if (links.repeats(input)) return;
+    const int64_t taps = links.window.taps;
+    links.window.for_each_output(links.inputs[input], [&](int tap, const Site& site) {
+      const int32_t output = links.outputs.find(links.outputs.key_of(site));
+      if (output < 0) return;
+      links.table[output * taps + tap] = int32_t(input);
+      links.inverse_table[input * taps + tap] = output;
+    });
+  }
+};
+
+// Under an odd submanifold kernel, being neighbours is mutual. So a site looks up only the taps
+// before the centre, and writes both entries. One call does one line of taps along the last axis.
+struct LinkMutually {
+  Links links;
+
+  static int64_t lines(const Window& window) {
+    return window.axes[0].kernel * window.axes[1].kernel / 2 + 1;
+  }
+
+  MMV_HD void operator()(int64_t row, int64_t line) const {
+    if (links.repeats(row)) return;
+    const WindowAxis* axes = links.window.axes;
+    const int64_t taps = links.window.taps, centre = taps / 2;
+    const Site site = links.inputs[row];
+    Site other = site;
+    other.cell[0] = axes[0].output_of(site.cell[0], uint32_t(line) / axes[1].kernel);
+    other.cell[1] = axes[1].output_of(site.cell[1], uint32_t(line) % axes[1].kernel);
+    if ((other.cell[0] | other.cell[1]) < 0) return;
+    for (int32_t along = 0; along < axes[2].kernel; ++along) {
+      const int64_t tap = line * axes[2].kernel + along;
+      if (tap == centre) {
+        links.table[row * taps + tap] = int32_t(row);
+        return;
+      }
+      if ((other.cell[2] = axes[2].output_of(site.cell[2], along)) < 0) continue;
+      const int32_t output = links.outputs.find(links.outputs.key_of(other));
+      if (output < 0) continue;
+      links.table[output * taps + tap] = int32_t(row);
+      links.table[row * taps + taps - 1 - tap] = output;
+    }
+  }
+};
+
+template <class Executor>
+void sort_new_sites(Executor& executor, const Levels& levels, const mmv_neighbours_args& args) {
+  int64_t sites = 0;
+  for (int64_t i = 0; i < args.window_count; ++i) {
+    if (args.windows[i].kind != MMV_SUBMANIFOLD) sites += args.windows[i].outputs;
+  }
+  const int bits = bits_to_hold(levels.key_count - 1);
+  executor.sort(levels.sort, sites, std::min(bits, 32), levels.scratch);
+  if (bits <= 32) return;
+  executor.for_each(sites, TakeHighKeyBits{levels.all[0].keys, levels.sort});
+  executor.sort(levels.sort, sites, bits - 32, levels.scratch);
+}
+
+template <class Executor>
+void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighbours_args& args) {
+  const Levels levels(executor, workspace, args);
+  sort_new_sites(executor, levels, args);
+  executor.fill(args.tables, 0xff, args.table_entries * sizeof(int32_t));
+  const Level* level = levels.all.data();
+  const uint32_t* sorted_slots = levels.sort.values;
+  const int32_t* first_rows = args.first_repeated < 0 ? nullptr : args.first_rows;
+  IndexRows inputs{args.indices, int32_t(args.columns)};
+  int64_t input_count = args.inputs;
+  if (first_rows) executor.for_each(args.inputs, FindFirstRows{inputs, *level, args.first_rows});
+  std::vector<TableToOrder> tables;
+  for (const mmv_window* window = args.windows; window < args.windows + args.window_count;
+       ++window) {
+    const bool makes_sites = window->kind != MMV_SUBMANIFOLD;
+    if (makes_sites) {
+      executor.for_each(window->outputs, NumberSites{*++level, sorted_slots, window->output_indices,
+                                                     inputs.columns});
+      sorted_slots += window->outputs;
+    }
+    const Links links{inputs, first_rows,    Window(*window),
+                      *level, window->table, window->inverse_table};
+    tables.push_back({window->table, window->order, int32_t(window->outputs), links.window.taps});
+    if (makes_sites || window->inverse_table) {
+      executor.for_each(input_count, LinkOutputs{links});
+      tables.push_back(
+          {window->inverse_table, window->inverse_order, int32_t(input_count), links.window.taps});
+    } else {
+      executor.for_each(input_count, LinkMutually::lines(links.window), LinkMutually{links});
+    }
+    if (makes_sites) {
+      inputs.indices = window->output_indices;
+      input_count = window->outputs;
+      first_rows = nullptr;
+    }
+  }
+  if constexpr (Executor::kRunsBlocks) order_rows(executor, tables);
+}
+
+}  // namespace mmvoxel

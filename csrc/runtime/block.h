@@ -1,0 +1,105 @@
+// What the threads of a block do together: one wrapper for each instruction.
+//
+// A block kernel is a functor with `kThreads`, a `Shared` struct and operator()(block, shared).
+// Outside nvcc the wrappers are only declared, and tests/native/block_emulator.cpp defines them.
+#pragma once
+
+#include "runtime/scalars.h"
+
+#ifdef __CUDACC__
+#define MMV_DEVICE __device__ __forceinline__
+#else
+#define MMV_DEVICE inline
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define MMV_SM80 1  // cp.async, and mma.sync in all of the three types that mma.h has
+#else
+#define MMV_SM80 0
+#endif
+
+namespace mmvoxel {
+
+constexpr int kWarpThreads = 32;
+
+// What one asynchronous copy moves.
+template <class T>
+using Chunk = Pack<T, 16 / sizeof(T)>;
+
+#ifdef __CUDACC__
+
+MMV_DEVICE int thread_index() { return threadIdx.x; }
+MMV_DEVICE void sync_block() { __syncthreads(); }
+MMV_DEVICE uint32_t warp_ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+MMV_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+MMV_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
+
+MMV_DEVICE uint32_t shared_address(const void* pointer) {
+  return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+// Starts copying a chunk, or zeros if it is not wanted. `global` must be valid either way.
+MMV_DEVICE void copy_async(void* shared, const void* global, bool wanted) {
+#if MMV_SM80
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(shared)), "l"(global), "r"(wanted ? 16 : 0)
+               : "memory");
+#else
+  *static_cast<uint4*>(shared) = wanted ? *static_cast<const uint4*>(global) : uint4{};
+#endif
+}
+
+// Closes a group of this thread's copies.
+MMV_DEVICE void commit_copies() {
+#if MMV_SM80
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but this thread's newest kPending groups. Others see them after a barrier.
+template <int kPending>
+MMV_DEVICE void wait_for_copies() {
+#if MMV_SM80
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+#endif
+}
+
+#else
+
+int thread_index();
+void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE());
+uint32_t warp_ballot(bool vote);
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline int lowest_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
+void copy_async(void* shared, const void* global, bool wanted);
+void commit_copies();
+void wait_for_copies(int pending);
+template <int kPending>
+void wait_for_copies() {
+  wait_for_copies(kPending);
+}
+
+#endif
+
+// Runs steps through a ring of stages in shared memory, loading ahead of the one in use. `load`
+// starts one step's copies into a stage, and is called for the steps in order.
+template <int kStages, class Load, class Use>
+MMV_DEVICE void run_pipeline(int steps, const Load& load, const Use& use) {
+  for (int step = 0; step < kStages - 1; ++step) {
+    if (step < steps) load(step);
+    commit_copies();
+  }
+  int stage = 0, free_stage = kStages - 1;
+  for (int step = 0; step < steps; ++step) {
+    wait_for_copies<kStages - 2>();
+    sync_block();  // this stage has arrived, and every warp has left the one before
+    if (step + kStages - 1 < steps) load(free_stage);
+    commit_copies();
+    use(stage);
+    free_stage = stage;
+    stage = stage + 1 < kStages ? stage + 1 : 0;
+  }
+}
+
+}  // namespace mmvoxel

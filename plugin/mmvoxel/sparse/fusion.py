@@ -1,0 +1,75 @@
+"""Runs a convolution, a norm, a residual and a ReLU as one kernel, where no one could tell.
+
+That takes the stock modules, the norm in eval mode, and no hook that would miss its call.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+from ..ops.convolution import FrozenNorm
+from .conv import SparseConvolution
+from .norms import SyncBatchNorm, call_on_rows
+from .tensor import SparseConvTensor
+
+_NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SyncBatchNorm)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CHANGES_TO_A_CALL = (*_HOOKS, "forward", "_compiled_call_impl")
+_GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
+
+
+def _is_unwatched(module: nn.Module) -> bool:
+    return not any(map(vars(module).get, _CHANGES_TO_A_CALL))
+
+
+def _as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
+    if (
+        type(norm) not in _NORMS
+        or norm.training
+        or type(conv).forward is not SparseConvolution.forward
+    ):
+        return None
+    if not (_is_unwatched(conv) and _is_unwatched(norm)) or any(
+        map(vars(torch_module).get, _GLOBAL_HOOKS)
+    ):
+        return None
+    vectors = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    if not isinstance(features, Tensor) or any(each is None for each in vectors):
+        return None
+    wanted = ((conv.out_channels,), (1,), vectors[0].dtype, features.device)
+    if any((each.shape, each.stride(), each.dtype, each.device) != wanted for each in vectors):
+        return None
+    return FrozenNorm(*vectors, norm.eps)
+
+
+def conv_norm_act(
+    x: SparseConvTensor,
+    conv: nn.Module,
+    norm: nn.Module,
+    act: nn.Module | None = None,
+    residual: Tensor | None = None,
+) -> SparseConvTensor:
+    """act(norm(conv(x)) + residual), where `norm` and `act` are modules on features."""
+    frozen = _as_frozen(conv, norm, getattr(x, "features", None))
+    if frozen is None:
+        output = conv(x)
+        features = call_on_rows(norm, output.features)
+        features = features if residual is None else features + residual
+    else:
+        relu = type(act) is nn.ReLU and _is_unwatched(act)
+        output = conv.forward_fused(x, frozen, residual, relu)  # type: ignore[operator]
+        if relu:
+            return output
+        features = output.features
+    return output.replace_feature(features if act is None else act(features))
+
+
+def count_fusable(modules: list[nn.Module], at: int) -> int:
+    """How many modules from `at` are a convolution, a batch norm and perhaps a ReLU; or 0."""
+    conv, norm, act = (*modules[at : at + 3], None, None)[:3]
+    if not isinstance(conv, SparseConvolution) or type(norm) not in _NORMS:
+        return 0
+    return 3 if type(act) is nn.ReLU else 2

@@ -1,0 +1,126 @@
+"""What the sparse layers share: their geometry, and finding their tables by `indice_key`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Hashable, Sequence, Union
+
+import torch
+from torch import Tensor, nn
+
+from ..checks import as_extents
+from ..ops import neighbours
+from ..ops.neighbours import Neighbours, Window
+from .tensor import SparseConvTensor, same_indices
+
+Size = Union[int, Sequence[int]]
+MAX_TAPS = 4096
+_MAX_VOXELS = "max_num_voxels_during_training"  # spconv's name for the buffer
+
+
+class SparseModule(nn.Module):
+    """A module that takes a `SparseConvTensor`. `SparseSequential` gives others the features."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+        self.name = name
+
+
+class WindowLayer(SparseModule):
+    """A layer whose outputs read the inputs under a window."""
+
+    ndim: int
+    subm = transposed = inverse = False
+
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size,
+        padding: Size,
+        dilation: Size,
+        indice_key: Hashable,
+        algo: Any,
+        record_voxel_count: bool,
+        name: str | None,
+    ) -> None:
+        super().__init__(name)
+        self.kernel_size = as_extents("kernel_size", kernel_size, self.ndim, 1)
+        self.stride = as_extents("stride", stride, self.ndim, 1)
+        self.padding = as_extents("padding", padding, self.ndim, 0)
+        self.dilation = as_extents("dilation", dilation, self.ndim, 1)
+        if math.prod(self.kernel_size) > MAX_TAPS:
+            raise ValueError(
+                f"kernel_size {self.kernel_size} has more than the limit of {MAX_TAPS:,} taps"
+            )
+        if max(k * d for k, d in zip(self.kernel_size, self.dilation)) > neighbours.MAX_EXTENT:
+            raise ValueError(f"dilation {self.dilation} spans more than the limit of 2^30 cells")
+        if not isinstance(indice_key, Hashable):
+            raise TypeError(f"indice_key is {indice_key!r}, but it must be a string or None")
+        self.indice_key, self.algo = indice_key, algo
+        self.record_voxel_count = record_voxel_count
+        if record_voxel_count:
+            self.register_buffer(_MAX_VOXELS, torch.zeros(1, dtype=torch.int32))
+
+    @property
+    def window(self) -> Window:
+        """Follows the attributes, which may be assigned to."""
+        if self.subm:
+            return neighbours.submanifold_window(self.kernel_size, self.dilation)
+        kind = neighbours.TRANSPOSED if self.transposed else neighbours.REGULAR
+        return Window(
+            kind, *map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation))
+        )
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        """With `record_voxel_count`, the most output rows so far."""
+        return self._buffers.get(_MAX_VOXELS)
+
+    def _check_input(self, x: SparseConvTensor) -> None:
+        if not isinstance(x, SparseConvTensor):
+            raise TypeError(
+                f"{type(self).__name__} was given a {type(x).__module__}.{type(x).__name__}, but "
+                "it takes a mmvoxel.sparse.SparseConvTensor"
+            )
+        x.validate()
+        if len(x.spatial_shape) != self.ndim:
+            raise ValueError(
+                f"{type(self).__name__} takes {self.ndim} axes, but the input has spatial_shape "
+                f"{x.spatial_shape}"
+            )
+
+    def _find_neighbours(self, x: SparseConvTensor) -> tuple[Neighbours, SparseConvTensor]:
+        """Also returns the output, still with the input's features."""
+        key, window, output = self.indice_key, self.window, x.shadow_copy()
+        found = x.indice_dict.get(key)
+        if found is None:
+            (found,) = neighbours.find_neighbours(
+                x.indices, x.batch_size, x.spatial_shape, (window,)
+            )
+            if key is not None:  # in a copy, so that a key flows downstream only
+                output.indice_dict = {**x.indice_dict, key: found}
+        elif found.window != window:
+            raise ValueError(
+                f"indice_key {key!r} belongs to {found.window}, but this is {window}; give this "
+                "layer a key of its own"
+            )
+        else:
+            self._check_rows(x, found.indices, found.spatial_shape, "read")
+        if not self.subm:
+            output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
+        if self.record_voxel_count:
+            self._buffers[_MAX_VOXELS].clamp_(min=len(output.indices))  # type: ignore[union-attr]
+        return found, output
+
+    def _check_rows(
+        self, x: SparseConvTensor, indices: Tensor, shape: list[int], verb: str
+    ) -> None:
+        if shape != x.spatial_shape or not same_indices(indices, x.indices):
+            raise ValueError(
+                f"the layer that made indice_key {self.indice_key!r} {verb} {len(indices)} rows in "
+                f"spatial_shape {shape}, but this input has other indices: {len(x.indices)} rows "
+                f"in {x.spatial_shape}. Each set of cells needs a key of its own."
+            )
+
+    def extra_repr(self) -> str:
+        names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

@@ -1,0 +1,156 @@
+"""The sparse tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..checks import as_coors, as_extents, check_features, is_whole
+from ..ops.neighbours import Neighbours, find_neighbours, submanifold_window
+from ..ops.rows import scatter_rows
+
+MAX_BATCH_SIZE = 2**30
+
+
+class SparseConvTensor:
+    """Features at some cells of a batch of 2D or 3D grids, as in spconv.
+
+    Args:
+        features: (N, C) floats.
+        indices: (N, 1 + axes) integers, kept as int32: the sample, then the cell. Rows may come in
+            any order. Rows that share a cell add up.
+        spatial_shape: the grid's size along each axis.
+        batch_size: how many samples there are, the empty ones too.
+        grid, voxel_num: kept as attributes and, as in spconv's torch layers, not used.
+        indice_dict: the neighbour tables so far, by `indice_key`.
+        benchmark, enable_timer: spconv's profiling, which is refused; use torch.profiler.
+        permanent_thrust_allocator, force_algo: hints to spconv's kernels, which change no result.
+
+    `features` and `indices` may be assigned to.
+    """
+
+    def __init__(
+        self,
+        features: Tensor,
+        indices: Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        grid: Tensor | None = None,
+        voxel_num: Tensor | None = None,
+        indice_dict: dict[Hashable, Neighbours] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: Any = None,
+    ) -> None:
+        if benchmark or enable_timer:
+            raise ValueError("benchmark and enable_timer are not supported; use torch.profiler")
+        self.features, self.indices = features, indices
+        self.spatial_shape: Any = spatial_shape
+        self.batch_size = batch_size
+        self.grid, self.voxel_num = grid, voxel_num
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        self.benchmark, self.force_algo = benchmark, force_algo
+        self.validate()
+
+    def validate(self) -> None:
+        """Checks and converts the attributes, which may have been assigned. It reads no index."""
+        shape = self.spatial_shape
+        if not hasattr(shape, "__len__") or len(shape) not in (2, 3):
+            raise ValueError(f"spatial_shape is {shape!r}, but it must have 2 or 3 sizes")
+        self.spatial_shape = as_extents("spatial_shape", shape, len(shape), 1)
+        if not is_whole(self.batch_size) or not 0 <= int(self.batch_size) <= MAX_BATCH_SIZE:
+            raise ValueError(
+                f"batch_size is {self.batch_size!r}, but it must be a whole number from 0 to 2^30"
+            )
+        self.batch_size = int(self.batch_size)
+        check_features("features", self.features)
+        wanted = (self.features.shape[0], 1 + len(shape))
+        self.indices = as_coors(self.indices, wanted, self.features, "indices")
+
+    @classmethod
+    def from_dense(cls, x: Tensor) -> SparseConvTensor:
+        """The cells of (B, *spatial_shape, C), channels last, that are not all zero."""
+        present = (x != 0).any(-1)
+        return cls(x[present], present.nonzero().int(), x.shape[1:-1], len(x))
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self.spatial_shape)
+
+    def shadow_copy(self) -> SparseConvTensor:
+        """A new object that shares every attribute."""
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__)
+        return copy
+
+    def replace_feature(self, feature: Tensor) -> SparseConvTensor:
+        """The same cells and tables with other (N, any) features."""
+        copy = self.shadow_copy()
+        copy.features = feature
+        return copy
+
+    def find_indice_pair(self, key: Hashable) -> Neighbours | None:
+        return self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> Tensor:
+        """(batch_size, C, *spatial_shape), or with C last. Cells without a row are 0."""
+        self.validate()
+        ones = (1,) * len(self.spatial_shape)
+        windows = (submanifold_window(ones, ones),)
+        (found,) = find_neighbours(self.indices, self.batch_size, self.spatial_shape, windows)
+        features, indices = self.features, self.indices
+        if found.first_rows is not None:
+            is_first = found.tables.table[:, 0] >= 0
+            features = add_repeated_rows(features, found.first_rows)[is_first]
+            indices = indices[is_first]
+        axes = list(range(1, 1 + len(ones)))
+        layout = [0, -1, *axes] if channels_first else [0, *axes, -1]
+        return to_dense(features, indices, [self.batch_size, *self.spatial_shape], layout)
+
+    def __add__(self, other: SparseConvTensor | Tensor) -> SparseConvTensor:
+        """Adds features row by row, so another sparse tensor must have the same indices."""
+        if isinstance(other, SparseConvTensor):
+            if not same_indices(self.indices, other.indices):
+                raise ValueError(
+                    f"the sparse tensors have different indices ({len(self.indices)} and "
+                    f"{len(other.indices)} rows), but + adds them row by row; use submanifold or "
+                    "inverse layers between them, or add their dense() forms"
+                )
+            other = other.features
+        return self.replace_feature(self.features + other)
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return (
+            f"SparseConvTensor(features={tuple(self.features.shape)}, "
+            f"spatial_shape={self.spatial_shape}, batch_size={self.batch_size})"
+        )
+
+
+def same_indices(a: Tensor, b: Tensor) -> bool:
+    """Layers pass the very tensor on, so this seldom has to wait for the device."""
+    return a is b or (a.shape == b.shape and a.device == b.device and torch.equal(a, b.to(a.dtype)))
+
+
+def add_repeated_rows(features: Tensor, first_rows: Tensor) -> Tensor:
+    """Moves each cell's sum into its first row."""
+    return scatter_rows(features, first_rows[:, None], None, None, len(features))
+
+
+def to_dense(
+    features: Tensor, indices: Tensor, sizes: Sequence[int], layout: Sequence[int]
+) -> Tensor:
+    """A contiguous array, from indices that are known to be distinct and within `sizes`.
+
+    `layout` names its axes in order: a column of `indices`, or -1 for the channels.
+    """
+    all_sizes = [*sizes, features.shape[1]]
+    volume = features.new_zeros([all_sizes[axis] for axis in layout])
+    by_column = volume.permute([layout.index(axis) for axis in (*range(len(sizes)), -1)])
+    by_column[indices.long().unbind(1)] = features
+    return volume
