@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import importlib
 from typing import Any, Callable, Dict, Sequence
@@ -13,9 +15,11 @@ from torch.nn import functional as F
 from mmvoxel import SparseEncoder, ops
 
 from .plain_torch import TorchVoxelizer, scatter_mean
+from .spconv_encoder import in_library
 from .workloads import Workload
 
 OURS, TORCH = "mmvoxel", "torch"
+SPARSE_LIBRARIES = {"spconv": "spconv", "triton": "spconv_triton"}
 SCATTER_CHANNELS = 64
 MAPTR_ENCODER: dict[str, Any] = dict(
     in_channels=5,
@@ -39,6 +43,16 @@ def _find(name: str, *modules: str) -> Any:
     return None
 
 
+def _sparse_libraries(device: torch.device) -> dict[str, str]:
+    """The packages that are installed and run there. spconv has builds without CUDA."""
+    if device.type == "cpu":
+        usable = ["spconv"]
+    else:
+        usable = ["triton"] + ["spconv"] * (not _find("CPU_ONLY_BUILD", "spconv.cppconstants"))
+    packages = {name: SPARSE_LIBRARIES[name] for name in usable}
+    return {name: each for name, each in packages.items() if _find("SubMConv3d", f"{each}.pytorch")}
+
+
 def _mmcv(work: Workload, max_num_points: int) -> Any:
     size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
     return _find("Voxelization", "mmcv.ops")(size, box, max_num_points, work.max_voxels)
@@ -47,7 +61,6 @@ def _mmcv(work: Workload, max_num_points: int) -> Any:
 def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
     size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
     caps: dict[str, Any] = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
-    spconv = _find("PointToVoxel", "spconv.pytorch.utils")
     numba = _find("VoxelGenerator", "mmdet3d.core.voxel", "mmdet3d.models.task_modules.voxel")
 
     def with_numba() -> Any:
@@ -59,10 +72,10 @@ def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
     }
     if _find("Voxelization", "mmcv.ops"):
         peers["mmcv"] = lambda: _mmcv(work, work.max_num_points)
-    if spconv:
-        peers["spconv"] = lambda: spconv(
-            size, box, cloud.shape[1], work.max_voxels, work.max_num_points, cloud.device
-        )
+    for name, package in _sparse_libraries(cloud.device).items():
+        voxelizer = _find("PointToVoxel", f"{package}.pytorch.utils")
+        sizes = cloud.shape[1], work.max_voxels, work.max_num_points
+        peers[name] = functools.partial(voxelizer, size, box, *sizes, cloud.device)
     if numba and not cloud.is_cuda:
         peers["numba"] = with_numba
     return peers
@@ -139,26 +152,51 @@ def scatter(work: Workload, clouds: list[Tensor]) -> Contenders:
     return found
 
 
-def encoder(work: Workload, clouds: list[Tensor]) -> Contenders:
+def encoder(
+    work: Workload, clouds: list[Tensor], half: bool = False, step: bool = False
+) -> Contenders:
+    """The forward pass in eval mode, or with `step`, the forward and backward pass in training.
+
+    With `half`, the first is a float16 model, since spconv ignores autocast in eval mode, and the
+    second runs under autocast.
+    """
     means, coors, _ = ops.mean_voxelize(clouds, work.grid, work.max_num_points, work.max_voxels)
+    dtype = torch.float16 if half and not step else torch.float32
+    means, autocast = means.to(dtype), torch.autocast if half else contextlib.nullcontext
     torch.manual_seed(0)
-    encoders = {OURS: SparseEncoder(**MAPTR_ENCODER)}
-    in_mmdet3d = _find("SparseEncoder", "mmdet3d.models.middle_encoders")
-    if in_mmdet3d and _find("SparseConvTensor", "spconv.pytorch"):
-        encoders["spconv"] = in_mmdet3d(**MAPTR_ENCODER)
-        encoders[OURS].load_state_dict(encoders["spconv"].state_dict())
+    ours = SparseEncoder(**MAPTR_ENCODER)
+    encoders = {OURS: copy.deepcopy(ours)}
+    if means.is_cuda or not step:  # spconv's backward pass needs a GPU
+        for name, package in _sparse_libraries(means.device).items():
+            encoders[name] = in_library(importlib.import_module(f"{package}.pytorch"), ours)
+
+    def run(module: Any) -> list[Tensor]:
+        if not step:
+            return [module(means, coors, len(clouds))]
+        with torch.enable_grad():
+            with autocast(means.device.type):
+                bev = module(means, coors, len(clouds))
+            torch.autograd.grad(bev, list(module.parameters()), bev.detach())
+        return [bev.detach()]
 
     def contender(module: Any) -> Any:
-        module.to(means.device).eval()
-        return lambda: lambda: [module(means, coors, len(clouds))]
+        module.to(means.device, dtype).train(step)
+        return lambda: functools.partial(run, module)
 
     return {name: contender(module) for name, module in encoders.items()}
 
 
+ENCODER_OPS: dict[str, Callable[..., Contenders]] = {
+    "encoder": encoder,
+    "step": functools.partial(encoder, step=True),
+    "encoder16": functools.partial(encoder, half=True),
+    "step16": functools.partial(encoder, half=True, step=True),
+}
+GPU_ONLY_OPS = ("encoder16", "step16")
 OPS: dict[str, Callable[..., Contenders]] = {
     "hard": hard,
     "mean": mean,
     "dynamic": dynamic,
     "scatter": scatter,
-    "encoder": encoder,
+    **ENCODER_OPS,
 }

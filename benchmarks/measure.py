@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import random
 import re
 import statistics
 import time
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from mmvoxel._native import launch
 
-ROUNDS = 5
+LEAST_CALLS = 7
 
 
 def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bool:
@@ -24,7 +25,8 @@ def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bo
     def same(a: Tensor, b: Tensor) -> bool:
         if a.shape != b.shape or exactly or not a.is_floating_point():
             return torch.equal(a, b.to(a.dtype))
-        return bool((a - b).abs().max() <= 1e-4 * b.abs().max())
+        tolerance = 3e-2 if a.dtype == torch.float16 else 1e-4
+        return bool((a - b).abs().max() <= tolerance * b.abs().max())
 
     return all(map(same, ours, theirs))
 
@@ -32,20 +34,28 @@ def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bo
 def median_milliseconds(
     calls: Mapping[str, Callable[[], Any]], device: torch.device, seconds: float
 ) -> dict[str, float]:
-    """The contenders take turns, so that a noisy moment falls on all of them."""
+    """Single calls, each just after a parallel torch op, as in a model.
+
+    The contenders take turns, so that none finds the caches as it left them, and a noisy moment
+    falls on all. Each round has a new order, so that none always follows the same one.
+    """
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            turn_ends = time.perf_counter() + seconds / ROUNDS
-            while True:
-                start = time.perf_counter()
-                call()
-                if device.type == "cuda":
-                    torch.cuda.synchronize(device)
-                end = time.perf_counter()
-                times[name].append(end - start)
-                if end > turn_ends:
-                    break
+    operand, order = torch.ones(1 << 20, device=device), random.Random(0)
+
+    def wait() -> None:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
+    ends, rounds = time.perf_counter() + seconds * len(calls), 0
+    while rounds < LEAST_CALLS or time.perf_counter() < ends:
+        for name in order.sample(list(calls), len(calls)):
+            operand.mul(2)
+            wait()
+            start = time.perf_counter()
+            calls[name]()
+            wait()
+            times[name].append(time.perf_counter() - start)
+        rounds += 1
     return {name: 1e3 * statistics.median(each) for name, each in times.items()}
 
 

@@ -12,10 +12,10 @@ import torch
 from .contenders import OURS, TORCH
 from .suite import Row, Suite
 
-NAMES = (OURS, "mmcv", "spconv", "numba", TORCH)
-COLOURS = ("#d55e00", "#0072b2", "#56b4e9", "#009e73", "#999999")
+NAMES = (OURS, "mmcv", "spconv", "triton", "numba", TORCH)
+COLOURS = ("#d55e00", "#0072b2", "#56b4e9", "#cc79a7", "#009e73", "#999999")
 COLUMNS = ("op", "workload", "cloud", "threads", *NAMES, "speed-up", "MB, ours / peer's")
-WIDTHS = (7, 11, 10, 7, 7, 8, 8, 8, 8, 8, 17)
+WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 17)
 
 
 def describe(suite: Suite) -> str:
@@ -55,7 +55,7 @@ def draw_chart(rows: Sequence[Row], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     threads = max(row.threads for row in rows)
-    rows = [row for row in rows if row.cloud == "as is" and row.threads == threads]
+    rows = [row for row in rows if row.cloud == "as is" and row.threads == threads and row.speedup]
     by_op = {row.op: [each for each in rows if each.op == row.op] for row in rows}
     figure = Figure(figsize=(3.2 * len(by_op), 4.4), layout="constrained")
     bars = {}

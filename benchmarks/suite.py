@@ -12,7 +12,7 @@ from torch import Tensor
 from mmvoxel import ops
 
 from . import contenders, measure
-from .contenders import OURS, TORCH
+from .contenders import ENCODER_OPS, GPU_ONLY_OPS, OURS, TORCH
 from .workloads import WORKLOADS, Workload, variants
 
 
@@ -59,7 +59,9 @@ class Suite:
             torch.set_num_threads(threads)
 
     def _cases(self, op: str, work: Workload, threads: int) -> list[tuple[str, list[Tensor], int]]:
-        if op == "encoder" and work.name != "maptr":
+        if op in ENCODER_OPS and work.name != "maptr":
+            return []
+        if op in GPU_ONLY_OPS and self.device.type != "cuda":
             return []
         points = work.recording.simulate() if self.simulated else work.recording.load()
         cases = [("as is", [points], threads)]
@@ -67,9 +69,11 @@ class Suite:
             return cases
         if threads > 1 and self.device.type == "cpu":
             cases.append(("as is", [points], 1))
-        if op != "encoder":
+        if op in ENCODER_OPS and self.device.type == "cuda":
+            cases.append(("batch of 4", [points.clone() for _ in range(4)], threads))
+        if op not in ENCODER_OPS:
             cases.append(("batch of 8", [points.clone() for _ in range(8)], threads))
-        if op != "encoder" and work.name == "maptr":
+        if op not in ENCODER_OPS and work.name == "maptr":
             cases += [(*variant, threads) for variant in variants(points, work.grid).items()]
         return cases
 
@@ -78,7 +82,7 @@ class Suite:
     ) -> Row:
         makers = contenders.OPS[op](work, [each.to(self.device) for each in clouds])
         calls = {name: make() for name, make in makers.items()}
-        torch.set_num_threads(1 if op == "encoder" else threads)  # spconv's CPU scatter races
+        torch.set_num_threads(1 if op in ENCODER_OPS else threads)  # spconv's CPU scatter races
         ours, exactly = calls[OURS](), op in ("hard", "dynamic")
         differing = [
             name for name, call in calls.items() if not measure.agree(ours, call(), exactly)

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import socket
 import sys
 
@@ -6,9 +7,13 @@ import pytest
 import torch
 
 import native_builds
-from mmvoxel._native import launch, loader
+from mmvoxel._native import launch, loader, operator
 from mmvoxel.hosts import has_mmcv1
+from mmvoxel.maps.devices import make_deterministic
 from support import DATA
+
+# cuBLAS reads this once, so it cannot wait for the first deterministic test.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 
 def _is_present(requirement):
@@ -66,9 +71,46 @@ def device(request, monkeypatch, garbage_buffers):
     return "cuda" if request.param == "cuda" else "cpu"
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture
+def fake_gpu(shuffled_library, monkeypatch):
+    if not operator.HAS_TORCH_LIBRARY:
+        pytest.skip("needs torch 2.4")
+    from fake_gpu import FakeGpu
+
+    with FakeGpu(shuffled_library, monkeypatch) as gpu:
+        yield gpu
+    shuffled_library.mmv_emulate(132, True)
+
+
+@pytest.fixture(params=["fake cuda", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    """Runs a test with "cuda" tensors. It is the FakeGpu, or None on a real one."""
+    return request.getfixturevalue("fake_gpu") if request.param == "fake cuda" else None
+
+
+@pytest.fixture(params=["cpu", "fake cuda", pytest.param("cuda", marks=pytest.mark.gpu)])
 def real_device(request):
-    return request.param
+    """Runs a test on each of the Python branches."""
+    if request.param == "fake cuda":
+        request.getfixturevalue("fake_gpu")
+    return request.param.split()[-1]
+
+
+@pytest.fixture
+def allow_tf32():
+    """Sets torch's switch for one test."""
+    matmul = torch.backends.cuda.matmul
+    before = matmul.allow_tf32
+    yield lambda allowed: setattr(matmul, "allow_tf32", allowed)
+    matmul.allow_tf32 = before
+
+
+@pytest.fixture
+def deterministic(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    make_deterministic()
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture

@@ -21,7 +21,9 @@ def test_every_link_leads_somewhere(page):
 
 
 @pytest.mark.filterwarnings("ignore::mmvoxel.ops.EmptySampleWarning")
-@pytest.mark.parametrize("page, name, columns", [("ops", "means", 5), ("layers", "bev", 38)])
+@pytest.mark.parametrize(
+    "page, name, columns", [("ops", "means", 5), ("layers", "bev", 38), ("sparse", "volume", 8)]
+)
 def test_the_examples_run(page, name, columns):
     (code,) = re.findall(
         r"```python\n(import torch.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S

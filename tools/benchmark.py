@@ -37,7 +37,7 @@ def main() -> None:
         print(report.table_line(row), flush=True)
     if any(row.differing for row in rows):
         print("\n* This peer's result differs from the exact one.")
-    if args.chart and rows:
+    if args.chart and any(row.speedup for row in rows):
         report.draw_chart(rows, report.describe(cases), args.chart)
 
 

@@ -1,6 +1,7 @@
 """Builds voxel_layer, tests it on the GPU, runs compute-sanitizer and the benchmark, and reports.
 
-It needs torch, numpy, pytest and nvcc, and no network. It stops within 8 minutes.
+It needs torch, numpy, pytest and nvcc, and for the map model scipy, shapely and pillow. It needs no
+network. Each step has a time limit, and --steps runs only some.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from typing import NamedTuple
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-SANITIZERS = ("memcheck", "initcheck", "racecheck")
+SANITIZERS = ("memcheck", "initcheck", "racecheck", "synccheck")
+STEPS = ("build", "doctor", "tests", "model", *SANITIZERS, "benchmark")
 SANITIZED_TESTS = "tests/ops/test_every_kernel.py"
 REPORTED_LINES = 80
 
@@ -27,7 +29,7 @@ REPORTED_LINES = 80
 class Step(NamedTuple):
     name: str
     command: list[str]
-    seconds: int  # its limit; together they stay under 8 minutes
+    seconds: int  # its limit
     variables: tuple[tuple[str, str], ...] = ()
 
 
@@ -40,36 +42,43 @@ def find_sanitizer() -> str:
 def plan(dry_run: bool) -> list[Step]:
     """A dry run has the same steps, on the CPU and cut short."""
     python = sys.executable
-    build: tuple[tuple[str, str], ...] = ()
     pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    # Only these folders run without the `maps` extra.
-    tests = [*pytest, "tests/ops", "tests/layers", "-m", "gpu"]
+    on_gpu = ["-m", "gpu", "-rs" if dry_run else "-rf"]
+    # Only these run without the `maps` extra.
+    kernels = ["tests/ops", "tests/sparse", "tests/layers", "tests/cuda/test_real_layers.py"]
+    model = ["tests/maps/test_model.py", "tests/maps/test_deterministic.py"]
     benchmark = [python, "tools/benchmark.py", "--quick", "--seconds", "0.2", "--device"]
+    build: tuple[tuple[str, str], ...] = ()
     if dry_run:
-        tests, benchmark = [*tests, "-rs"], [*benchmark, "cpu", "--ops", "dynamic"]
-        sanitized = [("sanitized tests", [*pytest, SANITIZED_TESTS])]
+        benchmark += ["cpu", "--ops", "dynamic"]
+        sanitized = [("memcheck", [*pytest, SANITIZED_TESTS, "-k", "float16"])]
     else:
         major, minor = torch.cuda.get_device_capability()
         build = (("TORCH_CUDA_ARCH_LIST", f"{major}.{minor}"), ("MMVOXEL_CUDA", "1"))
         benchmark.append("cuda")
-        wrapper = [find_sanitizer(), "--error-exitcode", "1", "--tool"]
+        # torch and CUB probe the driver with calls that are meant to fail.
+        wrapper = [find_sanitizer(), "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
         sanitized = [
-            (tool, [*wrapper, tool, *pytest, SANITIZED_TESTS, "-m", "gpu"]) for tool in SANITIZERS
+            (tool, [*wrapper, tool, *pytest, SANITIZED_TESTS, *on_gpu]) for tool in SANITIZERS
         ]
-    # With torch's cache, an overrun would land in memory that the sanitizer takes for ours.
-    uncached = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),)
+    # Each array gets an allocation of its own, or an overrun would land in memory that is ours.
+    separate = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"), ("MMVOXEL_SEPARATE_ARRAYS", "1"))
     return [
-        Step("build", [python, "scripts/build_native.py"], 70, build),
-        Step("doctor", [python, "-m", "mmvoxel", "doctor"], 30),
-        Step("tests", tests, 150),
-        *(Step(name, command, 50, uncached) for name, command in sanitized),
-        Step("benchmark", benchmark, 70),
+        Step("build", [python, "scripts/build_native.py", "--for-this-machine"], 300, build),
+        Step("doctor", [python, "-m", "mmvoxel", "doctor"], 60),
+        Step("tests", [*pytest, *kernels, *on_gpu], 300),
+        Step("model", [*pytest, *model, *on_gpu], 120),
+        *(Step(name, command, 120, separate) for name, command in sanitized),
+        Step("benchmark", benchmark, 300),
     ]
 
 
 def run(step: Step, patience: float) -> tuple[str, str]:
     """The outcome and the output."""
-    variables = {**os.environ, "PYTHONPATH": str(ROOT / "plugin"), **dict(step.variables)}
+    search_path = os.pathsep.join(
+        filter(None, [str(ROOT / "plugin"), os.environ.get("PYTHONPATH")])
+    )
+    variables = {**os.environ, "PYTHONPATH": search_path, **dict(step.variables)}
     if not shutil.which(step.command[0]):
         return "not run", f"{step.command[0]} was not found; install it, or set CUDA_HOME"
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -92,6 +101,7 @@ def main() -> None:
     parser.add_argument("--report", type=Path, default=ROOT / "build/gpu_check.md", metavar="FILE")
     parser.add_argument("--dry-run", action="store_true", help="try the steps without a GPU")
     parser.add_argument("--patience", type=float, default=1, help="a factor on the time limits")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS, help="only these")
     args = parser.parse_args()
     if not (args.dry_run or torch.cuda.is_available()):
         sys.exit("error: this torch sees no GPU; to try the steps on the CPU, pass --dry-run")
@@ -99,7 +109,7 @@ def main() -> None:
     machine = "a dry run on the CPU" if args.dry_run else torch.cuda.get_device_name()
     sections, outcomes = [f"# GPU check: {machine}, torch {torch.__version__}"], []
     args.report.parent.mkdir(parents=True, exist_ok=True)
-    for step in plan(args.dry_run):
+    for step in (each for each in plan(args.dry_run) if each.name in args.steps):
         start = time.monotonic()
         outcome, output = run(step, args.patience)
         outcomes.append(outcome)

@@ -33,14 +33,16 @@ def main() -> None:
 
     from mmvoxel.data.pictures import draw_scene, file_name_for
     from mmvoxel.hosts.config import build_dataset, build_model, load_map_config
-    from mmvoxel.maps import checkpoints, distributed, evaluation, results
+    from mmvoxel.maps import checkpoints, devices, distributed, evaluation, results
 
     config = load_map_config(args.config, args.cfg_options, args.data_root)
     dataset, model = build_dataset(config, "test"), build_model(config)
     checkpoints.load_weights(model, args.checkpoint)
+    if args.deterministic:
+        devices.make_deterministic()
     model.to(distributed.start(args.launcher, args.gpu_id))
     is_first = distributed.rank() == 0
-    loader = evaluation.evaluation_loader(dataset, config.data.workers_per_gpu)
+    loader = evaluation.evaluation_loader(dataset, config.data.workers_per_gpu, model.device)
     found = evaluation.predict_dataset(model, tqdm(loader, "Predicting", disable=not is_first))
     distributed.stop()
     if not is_first:

@@ -37,6 +37,7 @@ struct ImplicitGemm {
   using W = Wide<T>;
   using Stage = Chunk<T>[V::kRows + V::kColumns][kStageChunks];  // inputs, then weights
   using Totals = W[2][V::kFragments][4];
+  static constexpr int kResidentBlocks = V::kResidentBlocks;
   static constexpr int kThreads = kTileThreads, kWarps = kThreads / kWarpThreads;
   static constexpr int kRowsAPass = kThreads / kStageChunks;
 

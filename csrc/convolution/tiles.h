@@ -17,6 +17,7 @@ struct Tile {
   static constexpr int kRowWarps = kRows / 32;
   static constexpr int kWarpColumns = kColumns * kRowWarps / (kTileThreads / kWarpThreads);
   static constexpr int kFragments = kWarpColumns / 8;
+  static constexpr int kResidentBlocks = kFragments > 4 ? 3 : 4;
 
   static MMV_DEVICE int warp_row(int thread) { return thread / kWarpThreads % kRowWarps * 32; }
   static MMV_DEVICE int warp_column(int thread) {

@@ -17,6 +17,7 @@ struct WeightGradient {
   using T = typename V::Element;
   using W = Wide<T>;
   using Totals = W[2][V::kFragments][4];
+  static constexpr int kResidentBlocks = V::kResidentBlocks;
   static constexpr int kThreads = kTileThreads, kWarps = kThreads / kWarpThreads;
   static constexpr int kDepth = kStageChunks * V::kChunkElements;  // rows a stage
   static constexpr int kListedRows = 1024;

@@ -17,7 +17,7 @@ struct TableToOrder {
 };
 
 struct OrderRows {
-  static constexpr int kThreads = 256, kRunRows = 2048, kMaxTables = 16;
+  static constexpr int kThreads = 256, kResidentBlocks = 2, kRunRows = 2048, kMaxTables = 16;
   struct Shared {
     uint64_t keys[kRunRows];  // the taps that are missing, then the place in the run
   };

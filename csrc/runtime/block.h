@@ -1,6 +1,7 @@
 // What the threads of a block do together: one wrapper for each instruction.
 //
-// A block kernel is a functor with `kThreads`, a `Shared` struct and operator()(block, shared).
+// A block kernel is a functor with a `Shared` struct and operator()(block, shared). It names its
+// `kThreads`, and the `kResidentBlocks` that a multiprocessor's registers should hold.
 // Outside nvcc the wrappers are only declared, and tests/native/block_emulator.cpp defines them.
 #pragma once
 

@@ -1,6 +1,6 @@
 """Fast, exact lidar voxelization for MMCV and MMDetection3D."""
 
-from . import ops, voxel_layer
+from . import ops, sparse, voxel_layer
 from .data.formats import PointLayoutWarning, read_points
 from .hosts.swap import replace_ops
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
@@ -20,6 +20,7 @@ __all__ = [
     "ops",
     "read_points",
     "replace_ops",
+    "sparse",
     "swap_axis_order",
     "voxel_layer",
 ]

@@ -19,7 +19,7 @@ MOST_SAMPLES = 2**16
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
 
-def _check_tensor(name: str, value: Any) -> None:
+def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(
             f"{name} is a {type(value).__name__}, but it must be a torch.Tensor; "
@@ -33,7 +33,7 @@ def _check_tensor(name: str, value: Any) -> None:
 
 
 def check_floats(name: str, value: Any) -> None:
-    _check_tensor(name, value)
+    check_tensor(name, value)
     if value.dtype not in abi.DTYPES:
         raise TypeError(
             f"{name} has dtype {value.dtype}, but it must be float16, bfloat16, float32 or "
@@ -67,7 +67,7 @@ def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Ten
 
 def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
     """As int32. Values beyond that range saturate, so that they stay out of range."""
-    _check_tensor(name, value)
+    check_tensor(name, value)
     if value.dtype not in _INTEGERS:
         raise TypeError(f"{name} has dtype {value.dtype}, but it must hold integers")
     check_shape(name, value, shape, like)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
+import torch
 from torch import Tensor
 
 from . import checks, ops
@@ -35,7 +36,14 @@ def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) ->
 def _fill_first_rows(*outputs: tuple[str, Tensor, Tensor]) -> None:
     """Each is a name, the caller's buffer and its result. Nothing is written unless all fit."""
     for name, buffer, result in outputs:
+        checks.check_tensor(name, buffer)
         checks.check_shape(name, buffer, (None, *result.shape[1:]), result)
+        same_kind = buffer.is_floating_point() == result.is_floating_point()
+        if not same_kind or torch.promote_types(buffer.dtype, result.dtype) != buffer.dtype:
+            raise TypeError(
+                f"{name} has dtype {buffer.dtype}, which would change the {result.dtype} values "
+                f"that it gets; allocate it as {result.dtype}"
+            )
         if len(buffer) < len(result):
             raise ValueError(f"{name} has {len(buffer)} rows, but it needs {len(result)} or more")
     for _, buffer, result in outputs:

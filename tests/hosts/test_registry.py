@@ -56,6 +56,36 @@ def test_the_branch_takes_the_hosts_encoders():
     assert bev.abs().sum(1).nonzero().tolist() == [[0, 100, 50]]
 
 
+@pytest.mark.needs("mmdet3d")
+@pytest.mark.usefixtures("models")
+@pytest.mark.parametrize("backbone", ["PointPillarsScatter", "SparseEncoder"])
+def test_the_hosts_zyx_encoders_are_refused_behind_an_xyz_voxelizer(backbone):
+    grid = dict(voxel_size=[0.5, 0.5, 0.2], point_cloud_range=RANGE)
+    voxelize = dict(max_num_points=5, coord_order="xyz", **grid)
+    shape = dict(output_shape=[120, 60]) if backbone == "PointPillarsScatter" else {}
+    with pytest.raises(ValueError, match=f"'xyz', but {backbone} reads cells as zyx"):
+        mmvoxel.LidarBranch(voxelize, dict(type=f"mmdet3d.{backbone}", in_channels=5, **shape))
+    pillars = dict(type="mmdet3d.PillarFeatureNet", in_channels=5, **grid)
+    with pytest.raises(ValueError, match="'xyz', but PillarFeatureNet reads cells as zyx"):
+        mmvoxel.LidarBranch(voxelize, dict(in_channels=64), pillars)
+
+
+def test_the_sparse_layers_build_by_their_scoped_names(models):
+    conv = dict(type="mmvoxel.SubMConv3d", in_channels=3, out_channels=4, kernel_size=3)
+    assert type(models.build(conv)) is mmvoxel.sparse.SubMConv3d
+    assert models.build(dict(type="mmvoxel.SparseMaxPool2d", kernel_size=2)).stride == [2, 2]
+
+
+@pytest.mark.needs("mmcv")
+def test_mmcv_builds_our_convolutions_and_no_scoped_name_that_we_lack(models):
+    from mmcv.cnn import build_conv_layer
+
+    conv = build_conv_layer(dict(type="mmvoxel.SparseConv3d", indice_key="a"), 3, 4, 3)
+    assert type(conv) is mmvoxel.sparse.SparseConv3d
+    with pytest.raises(KeyError, match=r"mmvoxel\.Conv3d|Cannot find"):
+        build_conv_layer(dict(type="mmvoxel.Conv3d"), 3, 4, 3)
+
+
 @pytest.mark.needs("mmcv1", "mmdet3d")
 @pytest.mark.usefixtures("models")
 def test_mmdet3d_builds_the_dataset(simulated_root):

@@ -120,3 +120,46 @@ def test_the_preprocessor_gives_the_stock_ones_batch(kind, cap):
         for each in (VoxelDataPreprocessor, Det3DDataPreprocessor)
     )
     assert_same([ours[key] for key in theirs], list(theirs.values()))
+    layers = [
+        each(**options).voxel_layer for each in (VoxelDataPreprocessor, Det3DDataPreprocessor)
+    ]
+    assert layers[0].grid_shape == layers[1].grid_shape == [300, 200, 4]
+
+
+@pytest.mark.needs("mmengine")
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(voxel_type="cylindrical"),
+        dict(voxel_type="minkunet"),
+        dict(voxel_type="minkunet", batch_first=False, max_voxels=999),
+    ],
+)
+def test_the_segmentation_voxel_types_give_the_stock_result_on_a_cpu(
+    monkeypatch, options, training
+):
+    from mmdet3d.models import Det3DDataPreprocessor
+    from mmdet3d.structures import Det3DDataSample, PointData
+
+    from mmvoxel.hosts.mmengine.preprocessor import VoxelDataPreprocessor
+
+    layer = dict(
+        voxel_size=[0.5, 0.1, 1], point_cloud_range=[0, -3.2, -4, 50, 3.2, 2], max_num_points=-1
+    )
+    clouds = [sweep()[::9], sweep("kitti/000008.bin")]
+
+    def voxelize(cls):
+        np.random.seed(0)
+        labels = [PointData(pts_semantic_mask=torch.arange(len(each)) % 5) for each in clouds]
+        samples = [Det3DDataSample(gt_pts_seg=each) for each in labels]
+        batch = (
+            cls(voxel=True, voxel_layer=layer, **options).train(training).voxelize(clouds, samples)
+        )
+        masks = [each.voxel_semantic_mask for each in labels if "voxel_semantic_mask" in each]
+        return [*batch.values(), *(each.point2voxel_map for each in samples), *masks]
+
+    ours = voxelize(VoxelDataPreprocessor)
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
+    with mmvoxel.replace_ops("mmcv"):
+        assert_same(ours, voxelize(Det3DDataPreprocessor))

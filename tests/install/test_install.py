@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 
@@ -24,7 +25,7 @@ def source(tmp_path, monkeypatch):
             shutil.copy(ROOT / name, folder)
     (tmp_path / "c++").write_text(QUICK_COMPILER)
     (tmp_path / "c++").chmod(0o755)
-    monkeypatch.setenv("CXX", str(tmp_path / "c++"))
+    monkeypatch.setenv("CXX", f"{tmp_path / 'c++'} -g0")  # flags are allowed
     return folder
 
 
@@ -70,7 +71,9 @@ def test_the_newest_architecture_always_gets_ptx(requested, targets):
 
 
 def test_an_architecture_that_nvcc_lacks_is_named():
-    with pytest.raises(SystemExit, match=r"has '6\.1', but this nvcc builds for 7\.5 8\.0"):
+    with pytest.raises(
+        SystemExit, match=r"has '6\.1', but this nvcc builds for 7\.5 8\.0.*older toolkit"
+    ):
         build_native.cuda_targets("6.1 8.0", [75, 80])
 
 
@@ -81,7 +84,7 @@ def test_a_failing_nvcc_fails_the_build(tmp_path, monkeypatch):
     for name, value in dict(CUDA_HOME=tmp_path, MMVOXEL_CUDA="", TORCH_CUDA_ARCH_LIST="").items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(build_native, "CPU_SOURCES", [])
-    with pytest.raises(SystemExit, match=r"(?s)this command failed.*backend\.cu"):
+    with pytest.raises(SystemExit, match=r"(?s)this command failed.*\.cu .*CXX.*MMVOXEL_CUDA=0"):
         build_native.build(tmp_path / "library.so")
     assert not (tmp_path / "library.so").exists()
 
@@ -93,3 +96,31 @@ def test_a_missing_nvcc_means_no_cuda_unless_that_was_required(monkeypatch):
     monkeypatch.setenv("MMVOXEL_CUDA", "1")
     with pytest.raises(SystemExit, match="nvcc was not found; set CUDA_HOME"):
         build_native.find_nvcc()
+
+
+@pytest.mark.parametrize(
+    "cxx, flags", [("", ""), ("g++ -m64", "-ccbin g++ -Xcompiler=-m64"), ("env g++", "-ccbin g++")]
+)
+def test_nvcc_is_told_the_compiler_only_if_cxx_is_set(monkeypatch, cxx, flags):
+    monkeypatch.setenv("CXX", cxx)
+    assert build_native.host_compiler_for_nvcc() == flags.split()
+
+
+@pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")
+@pytest.mark.parametrize(
+    "listed, targets, warning",
+    [
+        ("", "sm_80 compute_80", ""),
+        ("8.6, 999.1\n9.0, 999.1", "sm_86 sm_90 compute_90", ""),
+        ("8.6, 400.10", "sm_86 compute_86", "needs driver .* has 400.*older toolkit"),
+        ("3.0, 999.1", "sm_80 compute_80", r"cannot build for .* \(3\.0\).*older toolkit"),
+    ],
+)
+def test_make_builds_for_the_gpus_at_hand(tmp_path, monkeypatch, capsys, listed, targets, warning):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    assert build_native.cuda_command(build_native.find_nvcc(), True)[1] == targets.split()
+    said = capsys.readouterr().err
+    assert re.search(warning, said) and bool(said) == bool(warning)

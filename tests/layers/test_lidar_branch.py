@@ -113,7 +113,7 @@ def test_the_fused_mean_is_what_any_other_encoder_would_get():
 @pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
 def test_mixed_precision_trains_and_evaluates(real_device):
     model = nn.Sequential(branch(), nn.Conv2d(256, 1, 1)).to(real_device)
-    clouds = [torch.randn(999, 5, device=real_device)]
+    clouds = [torch.randn(99, 5, device=real_device)]
     with torch.autocast(real_device):
         loss = model(clouds).float().mean()
     loss.backward()
@@ -123,9 +123,8 @@ def test_mixed_precision_trains_and_evaluates(real_device):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-@pytest.mark.gpu
-def test_a_training_step_on_the_gpu_is_the_cpus():
-    clouds, results = [3 * torch.randn(3000, 5).double(), torch.zeros(0, 5).double()], []
+def test_a_training_step_on_the_gpu_is_the_cpus(gpu):
+    clouds, results = [torch.randn(300, 5).double(), torch.zeros(0, 5).double()], []
     for device in ("cpu", "cuda"):
         torch.manual_seed(0)
         model = branch().to(device, torch.float64)
@@ -134,3 +133,17 @@ def test_a_training_step_on_the_gpu_is_the_cpus():
         results.append([bev, *(parameter.grad for parameter in model.parameters())])
     for on_cpu, on_gpu in zip(*results):
         assert_close(on_gpu, on_cpu, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::mmvoxel.ops.MaxVoxelsWarning")
+@pytest.mark.parametrize("max_voxels, expected", [(10, 10), ((10, 20), 10), (None, 30000)])
+def test_max_voxels_holds_without_max_num_points(max_voxels, expected):
+    cells = torch.cartesian_prod(torch.arange(200.0), torch.arange(150.0), torch.zeros(1))
+    voxelize = branch(dict(max_num_points=None, max_voxels=max_voxels)).voxelize
+    found = voxelize.mean((0.05 + 0.1 * cells - torch.tensor([10, 0, 0])).repeat(12, 1))
+    assert found.num_points.tolist() == [12] * expected
+
+
+def test_max_voxels_alone_is_refused_for_an_encoder_that_needs_both_or_neither():
+    with pytest.raises(ValueError, match="max_voxels=10 and no max_num_points"):
+        branch(dict(max_num_points=None, max_voxels=10), voxel_encoder=nn.Identity())

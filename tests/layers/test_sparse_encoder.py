@@ -4,8 +4,10 @@ import pytest
 import torch
 from benchmarks.contenders import MAPTR_ENCODER
 from benchmarks.workloads import WORKLOADS
+from torch import nn
 
 from mmvoxel import SparseEncoder, ops, swap_axis_order
+from mmvoxel._native import operator
 from support import GRID, MAPTR_LIDAR_ENCODER, assert_close, assert_same, trained_looking
 
 XYZ_ENCODER = {
@@ -103,3 +105,87 @@ def test_bad_cells_are_refused(device, coors, message):
     encoder, coors = SparseEncoder(5, [41, 600, 300]).to(device), torch.tensor(coors, device=device)
     with pytest.raises(ValueError, match=message):
         encoder(torch.ones(len(coors), 5, device=device), coors, 1)
+
+
+def small_encoder(**options):
+    stages = dict(encoder_channels=((8, 8), (8,)), encoder_paddings=((1, 1), (1,)))
+    return SparseEncoder(
+        5,
+        [41, 600, 300],
+        base_channels=8,
+        output_channels=8,
+        block_type="basicblock",
+        **stages,
+        **options,
+    )
+
+
+def _norms(encoder):
+    return [name for name, each in encoder.named_modules() if isinstance(each, nn.BatchNorm1d)]
+
+
+@pytest.mark.parametrize("rows", [0, 1, None])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_hook_on_each_norm_fires_and_changes_nothing(training, rows):
+    encoder, fired = trained_looking(small_encoder()).train(training), []
+    inputs = [each[:rows] for each in voxels()]
+    expected = encoder(*inputs, 2)
+    for name in _norms(encoder):
+        encoder.get_submodule(name).register_forward_hook(lambda *_, name=name: fired.append(name))
+    assert_close(encoder(*inputs, 2), expected)
+    assert fired == _norms(encoder) and len(fired) == 7
+
+
+def test_a_norm_may_be_swapped_for_any_module():
+    swapped, neutral = small_encoder().eval(), small_encoder(norm_cfg=dict(type="BN1d", eps=1e-12))
+    neutral.load_state_dict(swapped.state_dict())
+    for name in _norms(swapped):
+        parent, _, child = name.rpartition(".")
+        setattr(swapped.get_submodule(parent), child, nn.Identity())
+    assert_close(swapped(*voxels(), 2), neutral.eval()(*voxels(), 2))
+
+
+@pytest.mark.parametrize("rows", [0, 1, None])
+@pytest.mark.parametrize(
+    "norm_cfg, name",
+    [(dict(type="GN", num_groups=2), "gn"), (dict(type="LN"), "ln"), (dict(type="SyncBN"), "bn")],
+)
+def test_the_other_norms_train(real_device, norm_cfg, name, rows):
+    encoder = small_encoder(norm_cfg=norm_cfg).to(real_device)
+    bev = encoder(*(each[:300][:rows].to(real_device) for each in voxels()), 2)
+    bev.square().sum().backward()
+    assert f"encoder_layers.encoder_layer1.0.{name}2.weight" in encoder.state_dict()
+    assert all(parameter.grad.isfinite().all() for parameter in encoder.parameters())
+    assert bool(bev.any()) == (rows != 0)
+
+
+def test_the_stages_have_spconvs_attributes_and_the_released_ones():
+    features, coors = voxels()
+    _, (first, second) = SparseEncoder(
+        5, [41, 600, 300], encoder_channels=((16,), (32,)), return_middle_feats=True
+    )(features, coors, 2)
+    assert_same(first.indices, coors)
+    assert (second.spatial_shape, second.batch_size) == ([21, 300, 150], 2)
+    assert second.sites is second.indices and second.shape == (21, 300, 150)
+    assert second.with_features(second.features[:, :1]).dense().shape == (2, 1, 21, 300, 150)
+
+
+def test_it_saves_the_released_layout():
+    assert small_encoder().state_dict()["conv_input.0.weight"].shape == (3, 3, 3, 5, 8)
+
+
+def test_inference_mode():
+    encoder = trained_looking(small_encoder())
+    expected = encoder(*voxels(), 2)
+    with torch.inference_mode():
+        assert_same(encoder(*voxels(), 2), expected)
+
+
+@pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
+def test_torch_compile_gives_the_eager_result_and_gradients():
+    encoder, results = small_encoder(), []
+    for run in (encoder, torch.compile(encoder, backend="aot_eager")):
+        bev = run(*voxels(), 2)
+        results.append([bev, *torch.autograd.grad(bev.square().sum(), list(encoder.parameters()))])
+    for eager, compiled in zip(*results):
+        assert_close(compiled, eager, 1e-3)

@@ -1,5 +1,6 @@
 import ctypes
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -72,6 +73,15 @@ def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path
 )
 def test_a_cuda_failure_comes_with_its_remedy(cause, remedy):
     assert re.match(f"{cause}.*{remedy}", loader.explain_failure(cause))
+
+
+def test_a_gpu_or_a_driver_too_old_for_cuda_13_is_sent_to_an_older_toolkit(monkeypatch):
+    built = SimpleNamespace(mmv_cuda_version=lambda: 13000, mmv_cuda_architectures=lambda: b"sm_80")
+    monkeypatch.setattr(loader, "library", lambda: built)
+    for_v100, for_t4 = (loader.explain_failure("no kernel image", gpu) for gpu in [(7, 0), (7, 5)])
+    assert "older toolkit, such as CUDA 12" in for_v100 and "ARCH_LIST" not in for_v100
+    assert "older toolkit" not in for_t4 and "ARCH_LIST" in for_t4
+    assert "needs driver 580" in loader.explain_failure("driver version is insufficient")
 
 
 def test_a_cuda_call_without_cuda_says_how_to_get_it(cuda_kernels_on_host):

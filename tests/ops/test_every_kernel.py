@@ -3,35 +3,59 @@
 import pytest
 import torch
 
-from mmvoxel import SparseEncoder, VoxelGrid, ops
-from support import assert_close
+from mmvoxel import VoxelGrid, ops, sparse
+from support import DTYPES, assert_close
 
 GRID = VoxelGrid([0.25] * 3, [-2, -2, -2, 2, 2, 2])
 
 
-def _through_every_op(points, encoder):
+def _through_the_point_ops(points):
     points = points.detach().requires_grad_()
     clouds = [points, points[:0], points[:99]]
     index, coors, counts = ops.assign_voxels(points, GRID)
     cells, spread = ops.dynamic_voxelize(clouds, GRID), ops.trilinear_weights(points, GRID, coors)
-    means, sites, _ = ops.mean_voxelize(clouds, GRID)
     outputs = [
         ops.hard_voxelize(clouds, GRID, 3, None).voxels,
         ops.hard_voxelize_padded(clouds, GRID, 70, 50).voxels,
         ops.mean_voxelize_padded(points, GRID, 5, 5000).means,
-        *(ops.dynamic_scatter(torch.cat(clouds), cells, how).feats for how in ("mean", "max")),
+        ops.dynamic_scatter(torch.cat(clouds), cells, "mean").feats,
+        ops.dynamic_scatter(torch.cat(clouds), cells * 2**20, "max").feats,  # takes several sorts
         ops.spdevoxelize(ops.spvoxelize(points, index, counts), *spread),
-        encoder.to(points.device)(means.double(), sites, 3),
     ]
-    return [*outputs, *torch.autograd.grad(sum(each.mean() for each in outputs), points)]
+    return [*outputs, *torch.autograd.grad(sum(each.double().sum() for each in outputs), points)]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_forward_and_backward_agree_with_the_cpu(real_device, dtype, threads):
+def _through_the_sparse_layers(features, indices):
+    torch.manual_seed(0)
+    net = sparse.SparseSequential(
+        sparse.SubMConv3d(5, 16, 3),
+        torch.nn.BatchNorm1d(16).eval(),
+        sparse.SparseConv3d(16, 30, 3, 2, 1, indice_key="down"),
+        sparse.SubMConv3d(30, 64, (2, 1, 1)),
+        sparse.SparseInverseConv3d(64, 72, 3, "down"),
+    ).to(features.device, features.dtype)
+    x = sparse.SparseConvTensor(features.detach().requires_grad_(), indices, [2**12] * 3, 2)
+    outputs = [net(x).features, sparse.SparseMaxPool3d(2)(x).features]
+    loss = sum(each.double().square().sum() for each in outputs)
+    return [*outputs, *torch.autograd.grad(loss, [x.features, *net.parameters()])]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_the_point_ops_agree_with_the_cpu(real_device, dtype, threads):
     points = torch.cat([torch.randn(2000, 4), torch.rand(700, 4) / 5]).to(dtype)
-    stages = dict(encoder_channels=((4,), (4,)), encoder_paddings=((1,), (1,)))
-    encoder = SparseEncoder(4, [17, 16, 16], base_channels=4, output_channels=4, **stages).double()
-    expected = _through_every_op(points, encoder)
+    expected = _through_the_point_ops(points)
     threads(3)
-    for ours, theirs in zip(_through_every_op(points.to(real_device), encoder), expected):
-        assert_close(ours, theirs)
+    for ours, theirs in zip(_through_the_point_ops(points.to(real_device)), expected):
+        assert_close(ours, theirs, 2 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "dtype, tf32", [*((each, False) for each in DTYPES), (torch.float32, True)], ids=str
+)
+def test_the_sparse_layers_agree_with_the_cpu(gpu, dtype, tf32, allow_tf32):
+    features, indices = torch.randn(300, 5).to(dtype), torch.randint(8, (300, 4)).int()
+    indices[:, 0] %= 2
+    expected = _through_the_sparse_layers(features, indices)
+    allow_tf32(tf32)
+    for ours, theirs in zip(_through_the_sparse_layers(features.cuda(), indices.cuda()), expected):
+        assert_close(ours, theirs, 5e-3 if tf32 else max(8 * torch.finfo(dtype).eps, 1e-5))

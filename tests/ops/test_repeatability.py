@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 from mmvoxel import VoxelGrid, ops
 from mmvoxel._native import launch
-from support import GRID, assert_same
+from support import GRID, assert_same, python
 
 POINTS = WORKLOADS["maptr"].recording.simulate()[::3].contiguous()
 COARSE = VoxelGrid([4, 4, 8], GRID.point_cloud_range)
@@ -63,6 +63,47 @@ def test_a_forked_worker_after_the_parent_has_used_threads(threads):
     options = dict(num_workers=2, multiprocessing_context="fork", timeout=60)
     for found in DataLoader([POINTS] * 4, collate_fn=_voxelize_on_threads, **options):
         assert_same(list(map(torch.from_numpy, found)), expected)
+
+
+FORK_SCRIPT = """
+import os, signal, sys, torch
+{before}
+torch.set_num_threads(3)
+points = torch.rand(99999, 5).mul(2)  # starts torch's threads, which a child lacks
+if os.fork() == 0:
+    signal.alarm(60)
+    from mmvoxel import VoxelGrid, ops
+    grid = VoxelGrid([1, 1, 1], [0, 0, 0, 2, 2, 2])
+    os._exit(len(ops.hard_voxelize(points[:, :4], grid, 5, None).coors))
+print("voxels:", os.WEXITSTATUS(os.wait()[1]))
+"""
+USED_BEFORE = (
+    "import mmvoxel; mmvoxel.ops.dynamic_scatter(torch.ones(9, 1), torch.ones(9, 1).int())"
+)
+
+
+@pytest.mark.parametrize("before", ["", USED_BEFORE], ids=["imported after", "used before"])
+def test_a_forked_child_takes_strided_points_without_torchs_threads(before):
+    assert python("-c", FORK_SCRIPT.format(before=before)).endswith("voxels: 8\n")
+
+
+def test_the_kernels_run_on_torchs_threads_and_start_none():
+    code = """
+import os, torch
+from mmvoxel import VoxelGrid, ops
+torch.set_num_threads(3)
+points = torch.rand(999999, 3).mul(2)
+before = os.listdir("/proc/self/task")
+ops.hard_voxelize(points, VoxelGrid([0.1] * 3, [0, 0, 0, 2, 2, 2]), 5, None)
+print("new threads:", len({*os.listdir("/proc/self/task")} - {*before}))
+"""
+    assert python("-c", code).endswith("new threads: 0\n")
+
+
+def test_the_librarys_own_threads(expected, threads, monkeypatch):
+    threads(3)
+    monkeypatch.setattr(launch, "team", lambda: 0)
+    assert_same(every_op(POINTS), expected)
 
 
 @pytest.mark.parametrize("kernels", ["cpu", "cuda"])

@@ -62,3 +62,18 @@ def test_the_gradient_of_max_is_whole_when_taken_in_slices(real_device):
     coors = torch.arange(3000, device=real_device)[:, None]
     (ops.dynamic_scatter(feats, coors, "max").feats * feats.detach()).sum().backward()
     assert torch.equal(feats.grad, feats)
+
+
+def test_max_passes_over_nan(device):
+    nan, coors = float("nan"), torch.tensor([[0], [0], [0], [1]], device=device)
+    feats = torch.tensor([[nan], [2], [nan], [nan]], device=device, requires_grad=True)
+    maxima = ops.dynamic_scatter(feats, coors, "max").feats
+    assert maxima.flatten().tolist() == [2, float("-inf")]
+    assert torch.autograd.grad(maxima.sum(), feats)[0].flatten().tolist() == [0, 1, 0, 0]
+
+
+def test_the_second_derivative_of_max(device):
+    feats = torch.tensor([[1.0], [3]], device=device, requires_grad=True)
+    maxima = ops.dynamic_scatter(feats, torch.zeros(2, 3, device=device).int(), "max").feats
+    (slope,) = torch.autograd.grad(maxima.square().sum(), feats, create_graph=True)
+    assert torch.autograd.grad(slope.square().sum(), feats)[0].flatten().tolist() == [0, 24]

@@ -59,3 +59,22 @@ def test_an_empty_sample_warns_once_of_the_batch_size_fault(monkeypatch, recwarn
     (warning,) = recwarn
     assert "1 point came in, lying in x 20 to 20" in str(warning.message)
     assert BATCH_SIZE_HINT in str(warning.message)
+
+
+@pytest.mark.parametrize(
+    "at, dtype",
+    [(0, torch.int32), (0, torch.float16), (1, torch.uint8), (1, torch.float32), (2, torch.int16)],
+)
+def test_a_buffer_whose_dtype_would_change_the_values_is_refused(at, dtype):
+    outputs = list(buffers())
+    outputs[at] = outputs[at].to(dtype)
+    with pytest.raises(TypeError, match=f"has dtype {dtype}, which would change"):
+        voxel_layer.hard_voxelize(cloud(A), *outputs, SIZE, RANGE, 10, 4)
+    assert not any(each.any() for each in outputs)
+
+
+def test_wider_buffers_are_filled():
+    voxels, coors, counts = buffers()
+    coors = coors.long()
+    voxel_layer.hard_voxelize(cloud(A), voxels.double(), coors, counts, SIZE, RANGE, 10, 4)
+    assert coors[0].tolist() == [25, 300, 150]

@@ -1,6 +1,12 @@
+import functools
+import sys
+
 import pytest
 import torch
-from benchmarks import contenders, report, suite
+from benchmarks import contenders, measure, report, suite
+from benchmarks.workloads import WORKLOADS
+
+from mmvoxel import sparse
 
 
 def _rows(*ops):
@@ -20,3 +26,34 @@ def test_the_benchmark_times_no_wrong_result(monkeypatch):
     monkeypatch.setattr(contenders.ops, "dynamic_voxelize", lambda *given: right(*given).flip(1))
     with pytest.raises(AssertionError, match="disagree"):
         _rows("dynamic")
+
+
+@pytest.mark.needs("spconv")
+def test_the_peers_encoder_is_ours_and_only_ours_takes_a_step_on_a_cpu(threads):
+    work = WORKLOADS["maptr"]
+    clouds = [work.recording.simulate()[:999]]
+    threads(1)  # spconv's CPU scatter races
+    with torch.no_grad():
+        ours, theirs = (make()() for make in contenders.encoder(work, clouds).values())
+    assert ours[0].any() and measure.agree(ours, theirs, exactly=False)
+    assert list(contenders.encoder(work, clouds, step=True)) == ["mmvoxel"]
+
+
+@pytest.mark.parametrize("op", contenders.ENCODER_OPS)
+def test_the_encoders_cases_run_on_a_gpu_beside_a_library(gpu, monkeypatch, op):
+    monkeypatch.setitem(sys.modules, "twin.pytorch", sparse)
+    monkeypatch.setattr(contenders, "_sparse_libraries", lambda device: {"triton": "twin"})
+    work = WORKLOADS["maptr"]
+    with torch.no_grad():
+        makers = contenders.OPS[op](work, [work.recording.simulate()[:60].cuda()])
+        ours, theirs = (make()() for make in makers.values())
+    assert ours[0].dtype == (torch.float16 if "16" in op else torch.float32)
+    assert ours[0].any() and measure.agree(ours, theirs, exactly=False)
+
+
+def test_each_timed_call_is_alone_after_a_torch_op(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch.Tensor, "mul", lambda *_: events.append("op"))
+    calls = {name: functools.partial(events.append, name) for name in "ab"}
+    measure.median_milliseconds(calls, torch.device("cpu"), 0)
+    assert set(events[::2]) == {"op"} and sorted(events[1::2]) == ["a"] * 7 + ["b"] * 7

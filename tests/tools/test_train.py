@@ -115,3 +115,53 @@ def test_the_overfit_config_learns_from_real_sweeps(av2_root, tmp_path):
     said = tool("train.py", ROOT / "configs/mmcv1/maptrv2_lidar_overfit_av2.py", *flags, *options)
     first, _, last = map(float, re.findall(r" loss: ([\d.]+)", said))
     assert last < first and "\nmAP: 0." in said and (tmp_path / "epoch_1.pth").exists()
+
+
+def test_a_deterministic_run_with_synchronized_norms_on_two_processes(
+    simulated_root, tmp_path, free_port
+):
+    watcher = "from torch import are_deterministic_algorithms_enabled as is_strict\n"
+    watcher += "import atexit\natexit.register(lambda: print(f'strict: {is_strict()}'))"
+    (tmp_path / "watcher.py").write_text(watcher)
+    flags = (
+        "--data-root",
+        simulated_root,
+        "--work-dir",
+        tmp_path,
+        "--deterministic",
+        "--no-validate",
+    )
+    options = (
+        "sync_bn=torch",
+        "find_unused_parameters=True",
+        "custom_imports.imports=[mmvoxel.registry,watcher]",
+    )
+    said = run(
+        "bash",
+        ROOT / "tools/dist_train.sh",
+        tiny_config(tmp_path, batch=1),
+        2,
+        *flags,
+        "--cfg-options",
+        *options,
+        env={"PORT": free_port, "OMP_NUM_THREADS": 1},
+        paths=[tmp_path],
+    )
+    assert said.count("strict: True") == 2
+    assert all(each.isfinite().all() for each in weights(tmp_path / "epoch_2.pth").values())
+
+
+@pytest.mark.needs("mmengine")
+def test_mmengine_resumes_on_the_cpu_and_pins_memory_for_a_gpu(trained, monkeypatch):
+    from mmvoxel.hosts.config import load_map_config
+    from mmvoxel.hosts.mmengine import runner
+
+    asked = {}
+    monkeypatch.setattr(
+        runner.Runner, "resume", lambda self, filename, **options: asked.update(options)
+    )
+    object.__new__(runner._Runner).resume("epoch_1.pth")
+    assert asked == {"map_location": "cpu"}
+    config = load_map_config(str(trained.config))
+    for config.device, pins in (("cpu", False), ("cuda:1", True)):
+        assert runner._loader(config, "train")["pin_memory"] == pins

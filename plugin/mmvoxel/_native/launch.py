@@ -91,7 +91,12 @@ class Launcher:
         if status == abi.TOO_LARGE:
             raise ValueError(library.mmv_last_error().decode())
         if status != abi.OK:
-            raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode()))
+            gpu = (
+                torch.cuda.get_device_capability(self.device)
+                if self.device.type == "cuda"
+                else None
+            )
+            raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode(), gpu))
 
 
 class NativeClouds:

@@ -10,6 +10,8 @@ from . import abi
 
 PATH = Path(__file__).with_name("libvoxel_layer.so")
 REBUILD = "in the mmvoxel checkout, run: pip install --force-reinstall --no-deps ."
+# By CUDA's major version: the oldest GPU that it builds for, and the oldest driver that it runs on.
+TOOLKIT_NEEDS = {11: ((3, 5), 450), 12: ((5, 0), 525), 13: ((7, 5), 580)}
 
 
 def rebuild_advice() -> str:
@@ -40,13 +42,23 @@ def library() -> ctypes.CDLL:
     return open_library(PATH)
 
 
-def explain_failure(message: str) -> str:
+def explain_failure(message: str, capability: tuple[int, int] | None = None) -> str:
+    """`capability` is that of the GPU, if there is one."""
     if message == "built without CUDA":
         return (
             "mmvoxel was built without CUDA, because nvcc was not found or MMVOXEL_CUDA was 0. "
             f"Put nvcc on PATH or set CUDA_HOME; then, {rebuild_advice()}"
         )
-    if "no kernel image" in message or "PTX" in message:
+    toolkit = library().mmv_cuda_version() // 1000
+    oldest_gpu, least_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
+    older = f"point CUDA_HOME at an older toolkit, such as CUDA {toolkit - 1}"
+    lacks_code = "no kernel image" in message or "PTX" in message
+    if lacks_code and capability is not None and capability < oldest_gpu:
+        return (
+            f"{message}. mmvoxel was built with CUDA {toolkit}, which cannot build for this GPU "
+            f"({capability[0]}.{capability[1]}). So {older}; then, {rebuild_advice()}"
+        )
+    if lacks_code:
         built_for = library().mmv_cuda_architectures().decode()
         return (
             f"{message}. mmvoxel was built for {built_for}. Add this GPU to TORCH_CUDA_ARCH_LIST; "
@@ -54,7 +66,7 @@ def explain_failure(message: str) -> str:
         )
     if "driver version is insufficient" in message:
         return (
-            f"{message}. mmvoxel was built with CUDA {library().mmv_cuda_version() // 1000}. "
-            f"Update the driver, or point CUDA_HOME at an older toolkit; then, {rebuild_advice()}"
+            f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {least_driver} "
+            f"or later. Update the driver, or {older}; then, {rebuild_advice()}"
         )
     return f"voxel_layer failed: {message}"

@@ -78,4 +78,8 @@ def add_process_options(parser: argparse.ArgumentParser) -> None:
         help="the GPU to use, if there is any",
     )
     parser.add_argument("--seed", type=int, help="the random seed (default: the config's, or 0)")
-    parser.add_argument("--deterministic", action="store_true", help="make cuDNN deterministic")
+    parser.add_argument(
+        "--deterministic",
+        action="store_true",
+        help="give the same result on every run on a GPU too",
+    )

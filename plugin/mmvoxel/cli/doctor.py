@@ -68,7 +68,9 @@ def _gpus(built: Sequence[str]) -> Iterator[Line]:
             yield Line(f"GPU {index}", f"{card} takes {code}")
         else:
             cause = "no kernel image" if built else "built without CUDA"
-            yield Line(f"GPU {index}", f"{card}: {loader.explain_failure(cause)}", True)
+            yield Line(
+                f"GPU {index}", f"{card}: {loader.explain_failure(cause, (major, minor))}", True
+            )
         if code:
             yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
 

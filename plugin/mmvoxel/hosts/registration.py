@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from .. import layers
+from .. import layers, sparse
 from ..layers.building import SCOPE, host_builders
 from . import is_installed
 
@@ -23,20 +23,25 @@ def deferred(module: str, name: str) -> type:
     return type(name, (), {"__new__": build})
 
 
-def child_of(parent: Any, *classes: type) -> Any:
+def sparse_layers() -> list[type]:
+    return [getattr(sparse, name) for name in sparse.__all__ if name[-2:] in ("2d", "3d")]
+
+
+def child_of(parent: Any, *classes: type, registry_class: type | None = None) -> Any:
     """Our registry under a host's, made if need be, with these classes in it."""
     registry = parent.children.get(SCOPE)
     if registry is None:
-        registry = type(parent)(parent.name, parent=parent, scope=SCOPE)
+        registry = (registry_class or type(parent))(parent.name, parent=parent, scope=SCOPE)
     for each in classes:
         if each.__name__ not in registry.module_dict:
             registry.register_module(module=each)
     return registry
 
 
-def register_layers(models: Any) -> None:
+def register_layers(models: Any, registry_class: type | None = None) -> None:
     """Puts the layers under a root registry, and lets `LidarBranch` build that host's modules."""
-    child_of(models, *(getattr(layers, name) for name in layers.__all__))
+    classes = [*(getattr(layers, name) for name in layers.__all__), *sparse_layers()]
+    child_of(models, *classes, registry_class=registry_class)
 
     def build_from_host(config: dict[str, Any]) -> Any:
         if not isinstance(config["type"], str):

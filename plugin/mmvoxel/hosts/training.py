@@ -16,6 +16,7 @@ from torch import Tensor
 from ..data.inspection import spread_positions
 from ..maps import distributed
 from ..maps.checkpoints import latest_checkpoint, read_checkpoint
+from ..maps.devices import make_deterministic
 from . import has_mmcv1, is_installed
 from .subjects import map_subject
 
@@ -114,5 +115,8 @@ def train(config: Any, run: Run) -> None:
         run.seed = read_checkpoint(run.resume).get("meta", {}).get("seed", run.seed)
     if run.seed is None:
         run.seed = config.get("randomness", config).get("seed") or 0
+    if run.deterministic or config.get("randomness", {}).get("deterministic"):
+        run.deterministic = True
+        make_deterministic()
     check_before_training(config)
     importlib.import_module(f".{host}.runner", __package__).train(config, run)

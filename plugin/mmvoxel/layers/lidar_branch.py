@@ -7,10 +7,11 @@ from typing import Any, Mapping, Sequence, Union
 import torch
 from torch import Tensor, nn
 
-from ..checks import as_clouds
+from ..checks import LARGEST_INDEX, as_clouds
 from ..ops import VoxelGrid
 from ..ops.grid import COORD_ORDERS
 from .building import build, names_own_class
+from .host_orders import order_read_by
 from .sparse_encoder import SparseEncoder
 from .voxel_encoders import MeanVoxelEncoder
 from .voxelization import Voxelization
@@ -22,7 +23,8 @@ class LidarBranch(nn.Module):
     """Voxelizer, voxel encoder and middle encoder, checked against each other.
 
     Args:
-        voxelize: `Voxelization`, or its arguments.
+        voxelize: `Voxelization`, or its arguments. A cap that is left out does not apply, except
+            that `max_num_points` brings `Voxelization`'s default for `max_voxels`.
         backbone: a middle encoder, or its config; by default our `SparseEncoder`. Its
             `sparse_shape` may be left out.
         voxel_encoder: a voxel encoder, or its config; by default the mean, fused into the
@@ -42,9 +44,17 @@ class LidarBranch(nn.Module):
         super().__init__()
         if not voxelize_reduce and voxel_encoder is None:
             raise ValueError("voxelize_reduce is False, so a voxel_encoder must reduce the points")
-        self.voxelize: Voxelization = _build_voxelizer(voxelize, backbone)
-        self.voxel_encoder = build({} if voxel_encoder is None else voxel_encoder, MeanVoxelEncoder)
+        reducer = build({} if voxel_encoder is None else voxel_encoder, MeanVoxelEncoder)
+        self.voxelize: Voxelization = _build_voxelizer(voxelize, backbone, reducer)
+        self.voxel_encoder = reducer
         self.backbone = _build_backbone(backbone, self.voxelize.grid)
+        order = self.voxelize.coord_order
+        for part in (self.voxel_encoder, self.backbone):
+            if order_read_by(part) not in (None, order):
+                raise ValueError(
+                    f"the voxelizer has coord_order={order!r}, but {type(part).__name__} reads "
+                    f"cells as {order_read_by(part)}; give the voxelizer that order"
+                )
 
     def forward(self, points: Sequence[Tensor]) -> Tensor:
         """A list of (N, C) clouds gives (len(points), channels, Y, X), whatever the axis order."""
@@ -74,12 +84,31 @@ def _sparse_shape(grid: VoxelGrid, coord_order: str) -> list[int]:
     return [z + 1, y, x] if coord_order == "zyx" else [x, y, z + 1]
 
 
-def _build_voxelizer(voxelize: Part, backbone: Part) -> Voxelization:
+def _default_max_num_points(max_voxels: Any, reducer: nn.Module) -> int:
+    """No cap. That is usually -1, but -1 would switch `max_voxels` off too."""
+    if max_voxels is None or set(
+        max_voxels if isinstance(max_voxels, Sequence) else [max_voxels]
+    ) <= {-1, None}:
+        return -1
+    if type(reducer) is not MeanVoxelEncoder:
+        raise ValueError(
+            f"voxelize has max_voxels={max_voxels} and no max_num_points. For "
+            f"{type(reducer).__name__}, set both, or leave both out for dynamic voxelization."
+        )
+    return LARGEST_INDEX
+
+
+def _build_voxelizer(voxelize: Part, backbone: Part, reducer: nn.Module) -> Voxelization:
     order = _option(voxelize, "coord_order") or _option(backbone, "coord_order")
     if not isinstance(voxelize, nn.Module) and names_own_class(voxelize, Voxelization):
         grid = VoxelGrid(_option(voxelize, "voxel_size"), _option(voxelize, "point_cloud_range"))
         order = order or _infer_order(grid, _option(backbone, "sparse_shape"))
-        voxelize = build({**voxelize, "coord_order": order}, Voxelization, max_num_points=-1)
+        settings = {**voxelize, "coord_order": order}
+        if "max_num_points" not in settings:
+            settings["max_num_points"] = _default_max_num_points(
+                settings.get("max_voxels"), reducer
+            )
+        voxelize = build(settings, Voxelization)
     if not isinstance(voxelize, Voxelization):
         raise TypeError(f"voxelize is {voxelize!r}; use mmvoxel.Voxelization, or its arguments")
     return voxelize

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .devices import to_device
+from .sampling import sample
+
 
 class SelfAttention(nn.Module):
     """Attention along the third axis."""
@@ -32,7 +35,9 @@ class SelfAttention(nn.Module):
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         dropout = self.dropout if self.training else 0.0
-        if hasattr(F, "scaled_dot_product_attention"):
+        # On CUDA, the fused forms' gradients vary from run to run in some versions of torch.
+        repeatable = torch.are_deterministic_algorithms_enabled()
+        if hasattr(F, "scaled_dot_product_attention") and not repeatable:
             return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
         weights = (query @ key.transpose(2, 3) / math.sqrt(query.shape[3])).softmax(3)
         return F.dropout(weights, dropout) @ value
@@ -63,13 +68,11 @@ class DeformableAttention(nn.Module):
         batch, width, rows, columns = bev.shape
         flat = queries.flatten(1, 2)
         offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
-        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / offsets.new_tensor(
-            [columns, rows]
-        )
-        sampled = F.grid_sample(
+        cells = to_device(torch.tensor([columns, rows], dtype=torch.float32), bev.device)
+        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / cells
+        sampled = sample(
             self.value(bev).float().reshape(batch * self.heads, -1, rows, columns),
-            (2 * spots - 1).permute(0, 2, 3, 1, 4).flatten(0, 1),
-            align_corners=False,
+            spots.permute(0, 2, 3, 1, 4).flatten(0, 1),
         )  # (batch * heads, width / heads, samples, queries)
         weights = self.weights(flat).view(batch, -1, self.heads, self.samples).permute(0, 2, 3, 1)
         mixed = (sampled * weights.flatten(0, 1).softmax(1)[:, None]).sum(2)

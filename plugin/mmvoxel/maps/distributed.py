@@ -91,9 +91,9 @@ def mean_over_ranks(values: torch.Tensor) -> torch.Tensor:
     return totals / world_size()
 
 
-def wrap(model: Any, wrapper: type) -> Any:
+def wrap(model: Any, wrapper: type, **options: Any) -> Any:
     """The model itself, or a DistributedDataParallel of the given class around it."""
     if not is_distributed():
         return model
     device_ids = [model.device.index] if model.device.type == "cuda" else None
-    return wrapper(model, device_ids=device_ids, broadcast_buffers=False)
+    return wrapper(model, device_ids=device_ids, **{"broadcast_buffers": False, **options})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
+import torch
 from torch.utils.data import DataLoader
 
 from ..data.dataset import MapDataset, collate
@@ -38,9 +39,15 @@ def collect(results: Sequence[SampleResult]) -> list[SampleResult]:
     return [by_position[position] for position in sorted(by_position)]
 
 
-def evaluation_loader(dataset: MapDataset, workers: int) -> DataLoader:
+def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -> DataLoader:
     share = range(distributed.rank(), len(dataset.positions), distributed.world_size())
-    return DataLoader(dataset, sampler=share, num_workers=workers, collate_fn=collate)
+    return DataLoader(
+        dataset,
+        sampler=share,
+        num_workers=workers,
+        collate_fn=collate,
+        pin_memory=device.type == "cuda",
+    )
 
 
 def predict_dataset(model: MapTRv2Lidar, batches: Iterable[Any]) -> list[SampleResult]:

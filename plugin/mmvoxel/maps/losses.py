@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
+from .devices import to_device
 from .distributed import mean_over_ranks
 from .head import HeadOutputs
 from .targets import Targets
@@ -33,8 +34,13 @@ class LossConfig:
     mask_per_class: bool = False
 
 
+class QueryGroup(NamedTuple):
+    instances: slice
+    repeats: int = 1  # how many queries each target gets
+
+
 class Matches(NamedTuple):
-    queries: tuple[Tensor, ...]  # the layer, sample and instance of each match
+    queries: Tensor  # into the group's (layers, samples, instances), flattened
     labels: Tensor
     points: Tensor  # the ordering that won
 
@@ -47,45 +53,75 @@ def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
     return if_right, if_wrong
 
 
-@torch.no_grad()
-def match(
-    outputs: HeadOutputs, targets: Sequence[Targets], config: LossConfig, repeats: int = 1
-) -> Matches:
-    """Gives each target `repeats` queries, in every layer separately."""
+def _pair_costs(
+    outputs: HeadOutputs, targets: Sequence[Targets], config: LossConfig
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """By sample, on the CPU: (layers, instances, targets) costs, and each pair's best ordering."""
     if_right, if_wrong = focal_terms(outputs.logits)
-    class_costs = config.classes * (if_right - if_wrong)
-    found = []
-    for sample, (labels, orderings) in enumerate(targets):
-        predicted = outputs.points[:, sample]
+    class_costs, found = config.classes * (if_right - if_wrong), []
+    for sample, on_cpu in enumerate(targets):
+        labels, orderings = (to_device(each, class_costs.device) for each in on_cpu)
+        predicted = outputs.points[:, sample]  # (layers, instances, points, dims)
         distances = torch.cdist(predicted.flatten(2), orderings.flatten(2).flatten(0, 1), p=1)
         nearest, best = distances.view(*predicted.shape[:2], *orderings.shape[:2]).min(3)
-        costs = (class_costs[:, sample][..., labels] + config.points * nearest).cpu().numpy()
-        # A diverged step must reach the loss scaler rather than stop in the solver.
-        costs = np.tile(np.nan_to_num(costs, nan=1e6, posinf=1e6, neginf=-1e6), repeats)
-        pairs = torch.as_tensor(np.array([linear_sum_assignment(each) for each in costs]))
-        instance, target = pairs.to(labels).transpose(0, 1).flatten(1)
-        layer = torch.arange(len(costs), device=labels.device).repeat_interleave(pairs.shape[2])
-        target = target % max(len(labels), 1)
-        winners = orderings[target, best[layer, instance, target]]
-        found.append((layer, torch.full_like(layer, sample), instance, labels[target], winners))
-    *queries, all_labels, points = (torch.cat(column) for column in zip(*found))
-    return Matches(tuple(queries), all_labels, points)
+        costs = class_costs[:, sample][..., labels] + config.points * nearest
+        found.append(torch.stack([costs, best.to(costs.dtype)]))
+    costs, best = torch.cat(found, 3).cpu()  # the one wait for the device
+    counts = [len(each.labels) for each in targets]
+    return costs.split(counts, 2), best.long().split(counts, 2)
 
 
-def group_losses(
+@torch.no_grad()
+def match(
+    outputs: HeadOutputs,
+    targets: Sequence[Targets],
+    config: LossConfig,
+    groups: Sequence[QueryGroup],
+) -> list[Matches]:
+    """Each group's matches, made in every layer separately. The targets are on the CPU."""
+    by_sample, matches = list(zip(targets, *_pair_costs(outputs, targets, config))), []
+    for instances, repeats in groups:
+        found = []
+        for sample, ((labels, orderings), all_costs, best) in enumerate(by_sample):
+            # A diverged step must reach the loss scaler rather than stop in the solver.
+            costs = np.nan_to_num(all_costs[:, instances].numpy(), nan=1e6, posinf=1e6, neginf=-1e6)
+            solved = [linear_sum_assignment(each) for each in np.tile(costs, repeats)]
+            pairs = torch.as_tensor(np.array(solved)).long()  # (layers, 2, matches)
+            instance, target = pairs.transpose(0, 1).flatten(1)
+            layer = torch.arange(len(costs)).repeat_interleave(pairs.shape[2])
+            target = target % max(len(labels), 1)
+            winners = orderings[target, best[:, instances][layer, instance, target]]
+            query = (layer * len(targets) + sample) * costs.shape[1] + instance
+            found.append((query, labels[target], winners))
+        columns = (to_device(torch.cat(column), outputs.logits.device) for column in zip(*found))
+        matches.append(Matches(*columns))
+    return matches
+
+
+def polyline_losses(
     outputs: HeadOutputs,
     targets: Sequence[Targets],
     extent: Tensor,
     config: LossConfig,
-    repeats: int = 1,
+    groups: Sequence[QueryGroup],
+) -> list[dict[str, Tensor]]:
+    """Each query group's losses, summed over the layers. `extent` is the range in metres."""
+    return [
+        _group_losses(
+            HeadOutputs(*(x[:, :, group.instances] for x in outputs)), matches, extent, config
+        )
+        for group, matches in zip(groups, match(outputs, targets, config, groups))
+    ]
+
+
+def _group_losses(
+    outputs: HeadOutputs, matches: Matches, extent: Tensor, config: LossConfig
 ) -> dict[str, Tensor]:
-    """One query group's losses, summed over the layers. `extent` is the range in metres."""
-    matches = match(outputs, targets, config, repeats)
-    a_layer = extent.new_tensor(len(matches.labels) / len(outputs.logits))
-    a_layer = mean_over_ranks(a_layer).clamp(min=1)
-    is_right = torch.zeros_like(outputs.logits, dtype=torch.bool)
-    is_right[(*matches.queries, matches.labels)] = True
-    points = outputs.points[matches.queries]
+    layers, _, _, classes = outputs.logits.shape
+    a_layer = mean_over_ranks(extent.new_full((), len(matches.labels) / layers)).clamp(min=1)
+    is_right = outputs.logits.new_zeros(outputs.logits.shape, dtype=torch.bool)
+    is_right.view(-1).index_fill_(0, matches.queries * classes + matches.labels, True)
+    points = outputs.points.flatten(0, 2).index_select(0, matches.queries)
     ours, true = ((line[:, 1:] - line[:, :-1]) * extent for line in (points, matches.points))
     sums = {
         "loss_cls": config.classes * torch.where(is_right, *focal_terms(outputs.logits)).sum(),

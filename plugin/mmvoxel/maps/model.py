@@ -12,10 +12,11 @@ from torch.nn import functional as F
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
 from ..layers import LidarBranch
 from ..settings import settings_for
+from .devices import to_device
 from .head import HeadOutputs, MapHead
-from .losses import LossConfig, group_losses
+from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, conv_block
-from .targets import Targets, draw_mask, make_targets
+from .targets import draw_mask, make_targets
 
 
 class MapTRv2Lidar(nn.Module):
@@ -74,10 +75,10 @@ class MapTRv2Lidar(nn.Module):
         return torch.autocast(self.device.type)
 
     def _bev(self, clouds: Sequence[Tensor]) -> Tensor:
-        return self.neck(self.lidar_branch([cloud.to(self.device) for cloud in clouds]))
+        return self.neck(self.lidar_branch([to_device(cloud, self.device) for cloud in clouds]))
 
     def _origin_and_extent(self) -> tuple[Tensor, Tensor]:
-        low, high = torch.tensor(self.point_cloud_range, device=self.device).view(2, 3)
+        low, high = to_device(torch.tensor(self.point_cloud_range), self.device).view(2, 3)
         return low[: self.head.dims], (high - low)[: self.head.dims]
 
     def forward(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
@@ -97,16 +98,14 @@ class MapTRv2Lidar(nn.Module):
     ) -> dict[str, Tensor]:
         head, config = self.head, self.loss_config
         directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
-        targets = []
-        for truth in truths:
-            on_cpu = make_targets(truth, self.point_cloud_range, head.points, head.dims, directed)
-            targets.append(Targets(*(tensor.to(self.device) for tensor in on_cpu)))
+        box = self.point_cloud_range
+        targets = [make_targets(truth, box, head.points, head.dims, directed) for truth in truths]
+        groups = [QueryGroup(slice(head.instances))]
+        if outputs.logits.shape[2] > head.instances:
+            groups.append(QueryGroup(slice(head.instances, None), config.one_to_many_repeats))
         _, extent = self._origin_and_extent()
-        first = HeadOutputs(*(tensor[:, :, : head.instances] for tensor in outputs))
-        extra = HeadOutputs(*(tensor[:, :, head.instances :] for tensor in outputs))
-        losses = group_losses(first, targets, extent, config)
-        if extra.logits.numel():
-            more = group_losses(extra, targets, extent, config, config.one_to_many_repeats)
+        losses, *extra = polyline_losses(outputs, targets, extent, config, groups)
+        for more in extra:
             losses["loss_one2many"] = config.one_to_many * torch.stack(list(more.values())).sum()
         return losses
 
@@ -116,9 +115,11 @@ class MapTRv2Lidar(nn.Module):
             draw_mask(truth, box, self.bev_size, logits.shape[1], config.mask_thickness)
             for truth in truths
         ]
-        positive_weight = logits.new_tensor(config.mask_positive_weight)
+        positive_weight = logits.new_full((), config.mask_positive_weight)
         return config.mask * F.binary_cross_entropy_with_logits(
-            logits, torch.stack(masks).to(logits), pos_weight=positive_weight
+            logits,
+            to_device(torch.stack(masks), self.device).to(logits.dtype),
+            pos_weight=positive_weight,
         )
 
     @torch.no_grad()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Sequence
 
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from .sampling import resize
 
 
 def conv_block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Module:
@@ -14,13 +15,6 @@ def conv_block(in_channels: int, out_channels: int, kernel: int = 3, stride: int
         nn.BatchNorm2d(out_channels),
         nn.ReLU(inplace=True),
     )
-
-
-def resize(features: Tensor, size: Sequence[int]) -> Tensor:
-    if tuple(features.shape[2:]) == tuple(size):
-        return features
-    # Older torch cannot interpolate bfloat16.
-    return F.interpolate(features.float(), size=tuple(size), mode="bilinear", align_corners=False)
 
 
 class BevNeck(nn.Module):

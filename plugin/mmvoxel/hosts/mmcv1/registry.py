@@ -1,11 +1,12 @@
 """Importing this registers mmvoxel's names under mmcv 1.x."""
 
-from mmcv.cnn import MODELS
+from mmcv.cnn import CONV_LAYERS, MODELS
 
 from .. import is_installed
-from ..registration import child_of, deferred, register_layers
+from ..registration import child_of, deferred, register_layers, sparse_layers
 
 register_layers(MODELS)
+child_of(CONV_LAYERS, *(each for each in sparse_layers() if "Conv" in each.__name__))
 child_of(
     MODELS,
     deferred(".hosts.mmcv1.runner", "MapTRv2Lidar"),

@@ -16,6 +16,7 @@ from ...data.dataset import collate
 from ...data.files import replacing
 from ...maps import distributed, evaluation, model
 from ..config import build_dataset, build_model
+from ..parallel import parallelize
 from ..training import Run, forget_foreign_best, seed_epoch, total_loss
 
 
@@ -77,7 +78,7 @@ class _ValidationHook(EvalHook):
             self._save_ckpt(runner, scores.as_dict()[self.key_indicator])
 
 
-def _training_loader(config: Any, seed: int) -> DataLoader:
+def _training_loader(config: Any, seed: int, device: torch.device) -> DataLoader:
     dataset = build_dataset(config, "train")
     return DataLoader(
         dataset,
@@ -87,6 +88,7 @@ def _training_loader(config: Any, seed: int) -> DataLoader:
         ),
         num_workers=config.data.workers_per_gpu,
         collate_fn=collate,
+        pin_memory=device.type == "cuda",
     )
 
 
@@ -107,11 +109,9 @@ def train(config: Any, run: Run) -> None:
         config.optimizer.lr *= batch / config.auto_scale_lr.base_batch_size
     if distributed.rank() == 0:
         config.dump(str(Path(run.work_dir, Path(config.filename).name)))
-    if run.deterministic:
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
     torch.manual_seed(run.seed)
-    network = distributed.wrap(build_model(config, MapTRv2Lidar).to(run.device), _Parallel)
+    network = parallelize(build_model(config, MapTRv2Lidar).to(run.device), config, _Parallel)
     network.output_device = run.device  # where the text logger reads GPU memory
     runner = _Runner(
         network,
@@ -133,7 +133,7 @@ def train(config: Any, run: Run) -> None:
     runner.register_hook(_SeedHook())
     if run.validate:
         loader = evaluation.evaluation_loader(
-            build_dataset(config, "val"), config.data.workers_per_gpu
+            build_dataset(config, "val"), config.data.workers_per_gpu, run.device
         )
         runner.register_hook(_ValidationHook(loader, **config.evaluation), priority="LOW")
     if run.resume:
@@ -141,4 +141,4 @@ def train(config: Any, run: Run) -> None:
         forget_foreign_best(runner.meta.get("hook_msgs", {}), run.work_dir)
     elif config.get("load_from"):
         runner.load_checkpoint(config.load_from)
-    runner.run([_training_loader(config, run.seed)], [("train", 1)])
+    runner.run([_training_loader(config, run.seed, run.device)], [("train", 1)])

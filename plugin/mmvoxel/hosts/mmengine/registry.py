@@ -1,15 +1,30 @@
 """Importing this registers mmvoxel's names under mmengine."""
 
+import functools
+from typing import Any
+
 from mmengine import registry
 
+from ...layers.building import SCOPE
 from ..registration import child_of, deferred, register_layers
 
-register_layers(registry.MODELS)
-child_of(
+
+class _OwnNames(registry.Registry):
+    """mmengine would build the host's class for a name that has our scope but is not ours."""
+
+    def get(self, key: str) -> Any:
+        default = registry.DefaultScope.get_current_instance()
+        may_be_bare = default is not None and default.scope_name == SCOPE
+        return super().get(key) if may_be_bare or "." in key or key in self.module_dict else None
+
+
+_register = functools.partial(child_of, registry_class=_OwnNames)
+register_layers(registry.MODELS, _OwnNames)
+_register(
     registry.MODELS,
     deferred(".hosts.mmengine.runner", "MapTRv2Lidar"),
     deferred(".hosts.mmengine.preprocessor", "VoxelDataPreprocessor"),
 )
-child_of(registry.DATASETS, deferred(".data.dataset", "MapDataset"))
-child_of(registry.METRICS, deferred(".hosts.mmengine.runner", "MapMetric"))
-child_of(registry.FUNCTIONS, deferred(".data.dataset", "collate"))
+_register(registry.DATASETS, deferred(".data.dataset", "MapDataset"))
+_register(registry.METRICS, deferred(".hosts.mmengine.runner", "MapMetric"))
+_register(registry.FUNCTIONS, deferred(".data.dataset", "collate"))

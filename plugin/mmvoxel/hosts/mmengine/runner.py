@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ...data.files import replacing
 from ...maps import distributed, evaluation, model
+from ..parallel import parallelize
 from ..training import Run, forget_foreign_best, seed_epoch, total_loss
 from . import registry  # noqa: F401
 
@@ -86,7 +87,11 @@ class _StateHook(Hook):
 
 class _Runner(Runner):
     def wrap_model(self, model_wrapper_cfg: Any, model: Any) -> Any:
-        return distributed.wrap(model.to(self.cfg.device), _Parallel)
+        return parallelize(model.to(self.cfg.device), self.cfg, _Parallel)
+
+    def resume(self, filename: str, *args: Any, **options: Any) -> None:
+        """mmengine loads onto the GPU, where each of AdamW's step counts costs a wait a step."""
+        super().resume(filename, *args, **{"map_location": "cpu", **options})
 
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **options: Any) -> None:
         """As mmengine's, but a file has its name only once it is whole."""
@@ -102,6 +107,7 @@ def _loader(config: Any, split: str) -> dict[str, Any]:
         "num_workers": config.data.workers_per_gpu,
         "sampler": {"type": "DefaultSampler", "shuffle": split == "train"},
         "collate_fn": {"type": "mmvoxel.collate"},
+        "pin_memory": config.device.startswith("cuda"),
     }
     return {**defaults, **config.get(f"{split}_dataloader", {})}
 
@@ -110,8 +116,11 @@ def train(config: Any, run: Run) -> None:
     config = Config(config._cfg_dict.to_dict(), filename=config.filename)
     config.work_dir, config.device = run.work_dir, str(run.device)
     config.launcher = "pytorch" if distributed.is_distributed() else "none"
-    config.randomness = {"deterministic": run.deterministic, **config.get("randomness", {})}
-    config.randomness["seed"] = run.seed
+    config.randomness = {
+        **config.get("randomness", {}),
+        "seed": run.seed,
+        "deterministic": run.deterministic,
+    }
     config.resume, config.load_from = bool(run.resume), run.resume or config.get("load_from")
     config.auto_scale_lr.enable = run.scale_lr or config.auto_scale_lr.get("enable", False)
     if config.model.get("mixed_precision") and run.device.type == "cuda":

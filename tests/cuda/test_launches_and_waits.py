@@ -1,0 +1,50 @@
+import pytest
+import torch
+from benchmarks.workloads import WORKLOADS
+
+from map_models import scene, tiny_model
+from mmvoxel import LidarBranch
+from mmvoxel.hosts.training import total_loss
+from support import MAPTR_LIDAR_ENCODER
+
+
+def _clouds(count, points):
+    sweeps = WORKLOADS["maptr"].recording.simulate()
+    return [sweeps[at * points :][:points].cuda() for at in range(count)]
+
+
+@pytest.mark.parametrize("with_gradients", [False, True])
+@pytest.mark.parametrize("half", [False, True])
+def test_maptrs_branch_at_batch_4_in_eval_mode(fake_gpu, with_gradients, half):
+    branch, clouds = LidarBranch(**MAPTR_LIDAR_ENCODER).to("cuda").eval(), _clouds(4, 40)
+    fake_gpu.reset()
+    with torch.set_grad_enabled(with_gradients):
+        bev = torch.autocast("cuda")(branch)(clouds) if half else branch(clouds)
+    assert bev.dtype == (torch.float16 if half else torch.float32) and fake_gpu.waits == 2
+    assert fake_gpu.launches <= 90, fake_gpu.torch_launches
+
+
+def test_no_buffer_has_the_size_of_gathered_rows(fake_gpu):
+    stages = dict(encoder_channels=((32,), (32,)), encoder_paddings=((1,), (1,)))
+    branch = LidarBranch(
+        dict(voxel_size=[1, 1, 1], point_cloud_range=[0, 0, 0, 40, 40, 10]),
+        dict(in_channels=3, base_channels=32, output_channels=8, **stages),
+    ).to("cuda")
+    cloud = (torch.rand(20000, 3) * torch.tensor([40, 40, 10])).cuda()
+    rows = len(branch.voxelize.mean(cloud).coors)
+    fake_gpu.reset()
+    branch([cloud]).sum().backward()
+    assert 0 < fake_gpu.largest_buffer < rows * 27 * 32 * 4 / 4
+
+
+@pytest.mark.parametrize("mixed_precision", [False, True])
+def test_the_map_models_step_at_batch_4(fake_gpu, mixed_precision):
+    model = tiny_model(mixed_precision=mixed_precision).to("cuda")
+    optimizer = torch.optim.AdamW(model.parameters())
+    fake_gpu.reset()
+    loss, _ = total_loss(model, [scene(y) for y in range(4)])
+    loss.backward()
+    float(torch.nn.utils.clip_grad_norm_(model.parameters(), 35))  # both runners log it
+    optimizer.step()
+    # The voxels, the encoder's levels, the matching, the losses' log and the gradient's norm.
+    assert fake_gpu.waits == 5, fake_gpu.torch_waits

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from map_models import scene, tiny_model
+from mmvoxel.maps.sampling import resize, sample
+from support import assert_close, assert_same
+
+
+def _with_gradients(function, *inputs):
+    output = function(*inputs)
+    torch.manual_seed(1)
+    return [output, *torch.autograd.grad(output, inputs, torch.randn(output.shape))]
+
+
+@pytest.mark.parametrize(
+    "function, shapes",
+    [
+        (lambda maps, spots: sample(maps, 0.5 + 0.4 * spots), [(3, 4, 5, 7), (3, 2, 30, 2)]),
+        (lambda maps: resize(maps, (11, 4)), [(2, 3, 5, 7)]),
+    ],
+)
+def test_the_deterministic_routes_give_torchs_values_and_gradients(request, function, shapes):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    expected = _with_gradients(function, *inputs)
+    request.getfixturevalue("deterministic")
+    for ours, theirs in zip(_with_gradients(function, *inputs), expected):
+        assert_close(ours, theirs)
+
+
+def test_a_step_runs_in_deterministic_mode_and_repeats(real_device, deterministic):
+    model, gradients = tiny_model().to(real_device), []
+    for _ in range(2):
+        loss = sum(model([scene(0), scene(3)]).values())
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    assert_same(*gradients)
