@@ -81,7 +81,8 @@ typedef struct {
   void* features;        /* [rows, max_points, channels] or [rows, channels] */
   int32_t* coors;        /* [rows, coor_columns] */
   int32_t* counts;       /* [rows] */
-  int32_t* point_slots;  /* optional [points]: which row of channels a point went into, or -1 */
+  int32_t*
+      point_slots; /* optional [points], given to _plan too: a point's row of channels, or -1 */
 } mmv_voxelize_args;
 
 /* Reduces the values that share a row of coors. Rows come sorted, and a point with a negative

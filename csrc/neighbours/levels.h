@@ -1,7 +1,8 @@
 // The levels of a chain of windows: its input, and the outputs of each window that makes new sites.
 //
-// A level is a hash table from a site to its row. Its size is a bound that follows from the number
-// of inputs alone, so every level can be found before the host learns any count.
+// A level is a table from a site to its row: a hash table, or one with a slot for every cell where
+// that is no larger. Its size is a bound that follows from the number of inputs alone, so every
+// level can be found before the host learns any count.
 #pragma once
 
 #include <algorithm>
@@ -21,8 +22,8 @@ constexpr int64_t kMaxSites = int64_t(1) << 30;
 struct Level {
   int32_t shape[3];
   uint64_t first_key;
-  uint32_t capacity, first_slot, slots;
-  uint64_t* keys;  // these two serve all levels, by slot
+  uint32_t capacity, slots;
+  uint64_t* keys;  // by slot; null if every cell has one
   uint32_t* rows;
 
   MMV_HD bool holds(const Site& site) const {
@@ -36,32 +37,42 @@ struct Level {
     return first_key + (plane * shape[1] + site.cell[1]) * shape[2] + site.cell[2];
   }
 
+  MMV_HD uint64_t key_at(uint32_t slot) const { return keys ? keys[slot] : first_key + slot; }
+
   MMV_HD Site site_at(uint32_t slot) const {
-    const uint64_t cell = keys[slot] - first_key, line = cell / shape[2], plane = line / shape[1];
+    const uint64_t cell = key_at(slot) - first_key;
+    return cell <= kNone ? site_of(uint32_t(cell)) : site_of(cell);  // a long division is slow
+  }
+
+  template <class Word>
+  MMV_HD Site site_of(Word cell) const {
+    const Word line = cell / shape[2], plane = line / shape[1];
     return {int32_t(plane / shape[0]),
             {int32_t(plane % shape[0]), int32_t(line % shape[1]), int32_t(cell % shape[2])}};
   }
 
-  struct Insertion {
-    uint32_t slot;
-    bool is_new;
-  };
+  // Four cells in a line stay adjacent, so that a kernel's taps share what they load.
+  MMV_HD uint32_t home_of(uint64_t key) const {
+    return home_slot(scramble(key / 4), slots - 3) + key % 4;
+  }
 
-  MMV_HD Insertion insert(uint64_t key) const {
-    for (uint32_t slot = home_slot(scramble(key), slots);; slot = next_slot(slot, slots)) {
-      uint64_t held = atomic_load(keys + first_slot + slot);
-      if (held == kNoKey) held = atomic_swap_if(keys + first_slot + slot, kNoKey, key);
-      if (held == kNoKey || held == key) return {first_slot + slot, held == kNoKey};
+  // Returns the key's slot.
+  MMV_HD uint32_t insert(uint64_t key) const {
+    if (!keys) return uint32_t(key - first_key);
+    for (uint32_t slot = home_of(key);; slot = next_slot(slot, slots)) {
+      uint64_t held = atomic_load(keys + slot);
+      if (held == kNoKey) held = atomic_swap_if(keys + slot, kNoKey, key);
+      if (held == kNoKey || held == key) return slot;
     }
   }
 
   // The row, or -1.
   MMV_HD int32_t find(uint64_t key) const {
-    for (uint32_t slot = home_slot(scramble(key), slots);; slot = next_slot(slot, slots)) {
-      const uint64_t held = keys[first_slot + slot];
-      if (held == kNoKey) return -1;
-      if (held == key) return int32_t(rows[first_slot + slot]);
-    }
+    if (!keys) return int32_t(rows[key - first_key]);
+    uint32_t slot = home_of(key);
+    // An empty slot's row is -1 too, so the usual look-up takes no branch on what it finds.
+    while ((keys[slot] != key) & (keys[slot] != kNoKey)) slot = next_slot(slot, slots);
+    return int32_t(rows[slot]);
   }
 };
 
@@ -84,15 +95,16 @@ enum Tally { kFirstOutside, kFirstRepeated, kLevelCounts };
 struct Levels {
   std::vector<Level> all;
   uint64_t key_count = 0;
-  int64_t slots = 0, capacity = 0;  // the capacity is that of the later levels
+  int64_t capacity = 0;  // of the later levels
   uint32_t* tallies;
   SortBuffers sort;  // each later site's key, cut to 32 bits, and its slot; level after level
+  std::vector<Workspace::Array> to_clear;
   void* scratch;
 
   template <class Executor>
   Levels(Executor& executor, Workspace workspace, const mmv_neighbours_args& args) {
     // Most look-ups are for empty cells, and a sparse table ends those at the first slot.
-    add(args, args.shape, double(args.inputs), 4);
+    add(workspace, args, args.shape, double(args.inputs), 4);
     AxisReach reach[3];
     for (const mmv_window* window = args.windows; window < args.windows + args.window_count;
          ++window) {
@@ -103,40 +115,47 @@ struct Levels {
         sites *= reach[axis].count;
         cells *= window->output_shape[axis];
       }
-      add(args, window->output_shape, std::min(sites, cells), 1.5);
+      add(workspace, args, window->output_shape, std::min(sites, cells), 1.5);
       capacity += all.back().capacity;
     }
-    uint64_t* keys = workspace.take<uint64_t>(slots);
-    uint32_t* rows = workspace.take<uint32_t>(slots);
-    tallies = workspace.take<uint32_t>(tally_count());
+    tallies = take_to_clear<uint32_t>(workspace, tally_count());
     sort = workspace.take_sort_buffers(capacity);
     scratch = workspace.take<char>(capacity ? executor.scratch_bytes(capacity) : 0);
     workspace.require();
-    for (Level& level : all) level.keys = keys, level.rows = rows;
   }
 
   int64_t tally_count() const { return kLevelCounts + all.size() - 1; }
 
  private:
-  void add(const mmv_neighbours_args& args, const int64_t* shape, double sites,
-           double slots_a_site) {
+  template <class T>
+  T* take_to_clear(Workspace& workspace, int64_t count) {
+    T* array = workspace.take<T>(count);
+    to_clear.emplace_back(array, count);
+    return array;
+  }
+
+  void add(Workspace& workspace, const mmv_neighbours_args& args, const int64_t* shape,
+           double sites, double slots_a_site) {
     const double cells = double(args.batch_size) * shape[0] * shape[1] * shape[2];
     if (key_count + cells > 0x1p62) {
       throw std::length_error(
           "the batch has more than the limit of 2^62 cells; use a smaller spatial_shape");
     }
-    if (capacity + sites > kMaxSites || slots + slots_a_site * sites >= kNone) {
+    if (capacity + sites > kMaxSites) {
       throw std::length_error(std::to_string(args.inputs) +
                               " rows could make more than the limit of 2^30 outputs; use fewer "
                               "rows, or a smaller kernel");
     }
-    all.push_back({{int32_t(shape[0]), int32_t(shape[1]), int32_t(shape[2])},
-                   key_count,
-                   uint32_t(sites),
-                   uint32_t(slots),
-                   uint32_t(slots_a_site * sites) + 1});
+    const double hash_slots = std::min<double>(slots_a_site * sites + 4, kNone);
+    const bool hashed = cells > std::min<double>(3 * hash_slots, kNone);  // 12 bytes a slot, or 4
+    Level level{{int32_t(shape[0]), int32_t(shape[1]), int32_t(shape[2])},
+                key_count,
+                uint32_t(sites),
+                uint32_t(hashed ? hash_slots : cells)};
+    level.keys = hashed ? take_to_clear<uint64_t>(workspace, level.slots) : nullptr;
+    level.rows = take_to_clear<uint32_t>(workspace, level.slots);
+    all.push_back(level);
     key_count += uint64_t(args.batch_size) * shape[0] * shape[1] * shape[2];
-    slots += all.back().slots;
   }
 };
 

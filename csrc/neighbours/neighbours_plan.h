@@ -26,7 +26,7 @@ struct InsertInputs {
       atomic_min(tallies + kFirstOutside, row);
       return;
     }
-    const uint32_t rival = atomic_min(level.rows + level.insert(level.key_of(site)).slot, row);
+    const uint32_t rival = atomic_min(level.rows + level.insert(level.key_of(site)), row);
     if (rival != kNone) atomic_min(tallies + kFirstRepeated, rival > row ? rival : row);
   }
 };
@@ -51,11 +51,11 @@ struct InsertOutputs {
     if (!inputs.is_inside(site, before)) return;
     window.for_each_output(site, [&](int, const Site& output) {
       const uint64_t key = level.key_of(output);
-      const Level::Insertion insertion = level.insert(key);
-      if (!insertion.is_new) return;
+      const uint32_t slot = level.insert(key);
+      if (atomic_min(level.rows + slot, 0) != kNone) return;  // any row marks it as listed
       const uint32_t place = listed + atomic_add(counts + earlier_levels, 1) + 1;
       list.keys[place] = uint32_t(key);
-      list.values[place] = insertion.slot;
+      list.values[place] = slot;
     });
   }
 };
@@ -65,16 +65,18 @@ void launch_neighbours_plan(Executor& executor, Workspace workspace, mmv_neighbo
   const Levels levels(executor, workspace, args);
   const InputSites inputs{{args.indices, int32_t(args.columns)}, uint32_t(args.batch_size)};
   const Level* level = levels.all.data();
-  workspace.fill_with_none(executor, {{level->keys, levels.slots},
-                                      {level->rows, levels.slots},
-                                      {levels.tallies, levels.tally_count()}});
+  workspace.fill_with_none(executor, levels.to_clear);
   executor.for_each(args.inputs, InsertInputs{inputs, *level, levels.tallies});
   mmv_window* const end = args.windows + args.window_count;
   for (const mmv_window* window = args.windows; window < end; ++window) {
     if (window->kind == MMV_SUBMANIFOLD) continue;
-    executor.for_each(level->capacity, InsertOutputs{inputs, level[0], level[1], Window(*window),
-                                                     int32_t(level - levels.all.data()),
-                                                     levels.tallies + kLevelCounts, levels.sort});
+    const int32_t earlier = int32_t(level - levels.all.data());
+    uint32_t* counts = levels.tallies + kLevelCounts;
+    // The CPU can read the count for nothing, and shares out real work more evenly.
+    const bool is_counted = !Executor::kRunsBlocks && earlier > 0;
+    executor.for_each(
+        is_counted ? counts[earlier - 1] + 1 : level->capacity,
+        InsertOutputs{inputs, level[0], level[1], Window(*window), earlier, counts, levels.sort});
     ++level;
   }
   std::vector<uint32_t> tallies(levels.tally_count());

@@ -7,10 +7,12 @@
 namespace mmvoxel {
 
 struct TakeHighKeyBits {
-  const uint64_t* keys;
+  Level level;
   SortBuffers sort;
 
-  MMV_HD void operator()(int64_t i) const { sort.keys[i] = uint32_t(keys[sort.values[i]] >> 32); }
+  MMV_HD void operator()(int64_t i) const {
+    sort.keys[i] = uint32_t(level.key_at(sort.values[i]) >> 32);
+  }
 };
 
 struct NumberSites {
@@ -64,50 +66,46 @@ struct LinkOutputs {
   }
 };
 
-// Under an odd submanifold kernel, being neighbours is mutual. So a site looks up only the taps
-// before the centre, and writes both entries. One call does one line of taps along the last axis.
-struct LinkMutually {
+// An odd submanifold kernel has no inverse table, so each output just looks its inputs up. One call
+// does the taps at one place along the first axis.
+struct FindInputs {
   Links links;
 
-  static int64_t lines(const Window& window) {
-    return window.axes[0].kernel * window.axes[1].kernel / 2 + 1;
-  }
-
-  MMV_HD void operator()(int64_t row, int64_t line) const {
+  MMV_HD void operator()(int64_t row, int64_t t0) const {
     if (links.repeats(row)) return;
     const WindowAxis* axes = links.window.axes;
-    const int64_t taps = links.window.taps, centre = taps / 2;
     const Site site = links.inputs[row];
     Site other = site;
-    other.cell[0] = axes[0].output_of(site.cell[0], uint32_t(line) / axes[1].kernel);
-    other.cell[1] = axes[1].output_of(site.cell[1], uint32_t(line) % axes[1].kernel);
-    if ((other.cell[0] | other.cell[1]) < 0) return;
-    for (int32_t along = 0; along < axes[2].kernel; ++along) {
-      const int64_t tap = line * axes[2].kernel + along;
-      if (tap == centre) {
-        links.table[row * taps + tap] = int32_t(row);
-        return;
+    other.cell[0] += int32_t(t0) * axes[0].dilation - axes[0].padding;
+    int32_t* entry = links.table + (row * axes[0].kernel + t0) * axes[1].kernel * axes[2].kernel;
+    for (int t1 = 0; t1 < axes[1].kernel; ++t1) {
+      other.cell[1] = site.cell[1] - axes[1].padding + t1 * axes[1].dilation;
+      for (int t2 = 0; t2 < axes[2].kernel; ++t2, ++entry) {
+        other.cell[2] = site.cell[2] - axes[2].padding + t2 * axes[2].dilation;
+        if (links.outputs.holds(other)) *entry = links.outputs.find(links.outputs.key_of(other));
       }
-      if ((other.cell[2] = axes[2].output_of(site.cell[2], along)) < 0) continue;
-      const int32_t output = links.outputs.find(links.outputs.key_of(other));
-      if (output < 0) continue;
-      links.table[output * taps + tap] = int32_t(row);
-      links.table[row * taps + taps - 1 - tap] = output;
     }
   }
 };
 
 template <class Executor>
 void sort_new_sites(Executor& executor, const Levels& levels, const mmv_neighbours_args& args) {
-  int64_t sites = 0;
+  std::vector<int64_t> starts{0};
   for (int64_t i = 0; i < args.window_count; ++i) {
-    if (args.windows[i].kind != MMV_SUBMANIFOLD) sites += args.windows[i].outputs;
+    if (args.windows[i].kind != MMV_SUBMANIFOLD)
+      starts.push_back(starts.back() + args.windows[i].outputs);
   }
   const int bits = bits_to_hold(levels.key_count - 1);
-  executor.sort(levels.sort, sites, std::min(bits, 32), levels.scratch);
-  if (bits <= 32) return;
-  executor.for_each(sites, TakeHighKeyBits{levels.all[0].keys, levels.sort});
-  executor.sort(levels.sort, sites, bits - 32, levels.scratch);
+  if (bits <= 32) return executor.sort(levels.sort, starts.back(), bits, levels.scratch);
+  // Longer keys take two sorts. A slot does not tell its level, so the levels stay apart.
+  for (size_t level = 1; level < starts.size(); ++level) {
+    const int64_t first = starts[level - 1], count = starts[level] - first;
+    const SortBuffers part{levels.sort.keys + first, levels.sort.values + first,
+                           levels.sort.spare_keys, levels.sort.spare_values};
+    executor.sort(part, count, 32, levels.scratch);
+    executor.for_each(count, TakeHighKeyBits{levels.all[level], part});
+    executor.sort(part, count, bits - 32, levels.scratch);
+  }
 }
 
 template <class Executor>
@@ -138,7 +136,7 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
       tables.push_back(
           {window->inverse_table, window->inverse_order, int32_t(input_count), links.window.taps});
     } else {
-      executor.for_each(input_count, LinkMutually::lines(links.window), LinkMutually{links});
+      executor.for_each(input_count, window->kernel[0], FindInputs{links});
     }
     if (makes_sites) {
       inputs.indices = window->output_indices;

@@ -1,7 +1,7 @@
 // Carves the caller's workspace into arrays.
 #pragma once
 
-#include <initializer_list>
+#include <vector>
 
 #include "runtime/portable.h"
 #include "voxel_layer.h"
@@ -48,11 +48,11 @@ class Workspace {
 
   // Sets every bit of arrays that were taken one after another, with one launch.
   template <class Executor>
-  void fill_with_none(Executor& executor, std::initializer_list<Array> arrays) const {
+  void fill_with_none(Executor& executor, const std::vector<Array>& arrays) const {
     if (arrays_) {
       for (const Array& array : arrays) executor.fill(array.first, 0xff, array.bytes);
     } else {
-      const Array &first = *arrays.begin(), &last = arrays.end()[-1];
+      const Array &first = arrays.front(), &last = arrays.back();
       executor.fill(first.first, 0xff, last.first + last.bytes - first.first);
     }
   }

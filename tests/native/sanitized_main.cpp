@@ -96,13 +96,13 @@ std::vector<Bytes> run_ops(Run run, const Case& c) {
       mmv_voxelize_args args{&c.grid, &clouds, c.max_points, c.max_voxels, kind};
       if (padded)
         args.device_count = run.output<int32_t>(1), args.rows = c.max_voxels * clouds.samples;
+      if (padded || kind != MMV_MEAN_POINT) args.point_slots = run.output<int32_t>(points);
       run.call(mmv_voxelize_plan, args);
       const int64_t slots = kind == MMV_MEMBER_POINTS ? c.max_points : kind == MMV_MEAN_POINT;
       *run.output<int64_t>(1) = args.notices;
       args.features = run.output<void>(args.rows * slots * c.channels, kElementBytes[c.dtype]);
       args.coors = run.output<int32_t>(args.rows * 4);
       args.counts = run.output<int32_t>(args.rows);
-      args.point_slots = run.output<int32_t>(points);
       run.call(mmv_voxelize_write, args, true);
       if (kind != MMV_MEAN_POINT || padded) continue;
       run_interpolation(run, c, args);

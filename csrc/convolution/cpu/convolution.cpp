@@ -110,15 +110,19 @@ struct Product {
 #endif
     const int64_t rows = std::min(kTileRows, args.rows - first), taps = args.taps;
     const Sizes sizes{args.in_channels, columns};
+    const int32_t* const entries = args.table + first * taps;
     for (int64_t tap = 0; tap < taps; ++tap) {
-      const int32_t* sources = args.table + first * taps + tap;
-      Pairs<W> pairs;
+      uint16_t present[kTileRows];
       int count = 0;
       for (int64_t row = 0; row < rows; ++row) {
-        const int32_t input = sources[row * taps];
-        pairs.inputs[count] = inputs + std::max(input, 0) * sizes.in_channels;
-        pairs.outputs[count] = outputs + row * stride;
-        count += input >= 0;
+        present[count] = uint16_t(row);
+        count += entries[row * taps + tap] >= 0;
+      }
+      Pairs<W> pairs;
+      for (int pair = 0; pair < count; ++pair) {
+        const int64_t row = present[pair];
+        prefetch(pairs.inputs[pair] = inputs + entries[row * taps + tap] * sizes.in_channels);
+        pairs.outputs[pair] = outputs + row * stride;
       }
       pairs.count = count;
       if (count) run_panels(pairs, sizes, weights + tap * tap_size(), 0);
@@ -129,10 +133,11 @@ struct Product {
   template <class Visit>
   void for_each_weight(const mmv_context& context, const Visit& visit) const {
     parallel_for(context, args.taps, [&](int64_t tap) {
+      const Visit local = visit;  // a copy cannot alias what it writes
       int64_t offset = tap * tap_size();
       for (int64_t first = 0; first < padded_columns(); first += kPanel<W>) {
         for (int64_t in = 0; in < args.in_channels; ++in) {
-          for (int64_t out = first; out < first + kPanel<W>; ++out) visit(offset++, tap, in, out);
+          for (int64_t out = first; out < first + kPanel<W>; ++out) local(offset++, tap, in, out);
         }
       }
     });
@@ -158,10 +163,19 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
   W *scales = workspace.take<W>(args.out_channels), *shifts = workspace.take<W>(args.out_channels);
   workspace.require();
   inputs.fill(executor);
-  product.for_each_weight(context,
-                          [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
-                            weights[offset] = widen(weight_at<T>(args, tap, in, out));
-                          });
+  if (args.weight_dtype == args.dtype) {  // spares each weight the test of its type
+    product.for_each_weight(
+        context, [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
+          const T* given = static_cast<const T*>(args.weights);
+          weights[offset] =
+              out < args.out_channels ? widen(given[weight_offset(args, tap, in, out)]) : 0;
+        });
+  } else {
+    product.for_each_weight(context,
+                            [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
+                              weights[offset] = widen(weight_at<T>(args, tap, in, out));
+                            });
+  }
   for (int64_t out = 0; out < args.out_channels; ++out) {
     const Affine<W> affine = fold_affine<W>(args, out);
     scales[out] = affine.scale, shifts[out] = affine.shift;

@@ -31,6 +31,7 @@ MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes& sizes, W* wei
       }
     }
     const W* weight_row = corner;
+#pragma GCC unroll 4
     for (int64_t c = 0; c < in_channels; ++c, weight_row += kPanel<W>) {
       MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
         factors[v] = load(weight_row + v * (kWidth<W> == kPanel<W> ? panel_size : kWidth<W>));

@@ -21,7 +21,7 @@ struct CellKeys {
       : mixed(mixed),
         y_shift(bits_to_hold(grid.shape[0] - 1)),
         z_shift(y_shift + bits_to_hold(grid.shape[1] - 1)),
-        bits(z_shift + bits_to_hold(grid.shape[2] - 1)) {}
+        bits(z_shift + (grid.shape[2] > 1 ? bits_to_hold(grid.shape[2] - 1) : 0)) {}
 
   Key key_of(Cell cell) const {
     const Key packed = Key(cell.x) | Key(cell.y) << y_shift | Key(cell.z) << z_shift;

@@ -111,5 +111,16 @@ void write_means(const RowRange& range, int64_t channels, uint32_t& long_rows, T
   }
 }
 
+inline void divide_early_sums(const RowRange range, int64_t channels, float* means) {
+  with_width(channels, [=, sums = range.plan->row_sums](auto width) {
+    for (uint32_t row = range.from; row < range.to; ++row) {
+      const RowSums own = sums[row];
+      for (int64_t c = 0; c < width; ++c)
+        means[row * int64_t(width) + c] = own.values[c] / own.count;
+      range.counts[row] = int32_t(own.count);
+    }
+  });
+}
+
 }  // namespace cpu
 }  // namespace mmvoxel

@@ -12,12 +12,17 @@ namespace cpu {
 
 constexpr uint32_t kChunkPoints = 2048;
 constexpr int kMostUnhashedBits = 20;    // pillar grids fit, and their table stays in cache
-constexpr int64_t kWidenedChannels = 6;  // 16-bit means are summed this many columns at a time
+constexpr int64_t kWidenedChannels = 5;  // 16-bit means are summed this many columns at a time
 
 // The points in range among kChunkPoints of a sample.
 struct ChunkTally {
   uint32_t listed;
+  uint32_t kept;         // of those, within max_points
   uint32_t rows_so_far;  // no point up to here is in a later row
+};
+
+struct alignas(32) RowSums {
+  float values[7], count;
 };
 
 // Indices are local to the sample.
@@ -30,10 +35,13 @@ struct SamplePlan {
   void* keys;
   uint32_t* listed_points;
   uint32_t* listed_rows;  // most_rows for a point that max_voxels dropped
+  uint32_t* listed_ranks;
   ChunkTally* chunks;
 
   uint32_t* slot_rows;  // the table, which the write reuses
   void* row_keys;
+  uint32_t* row_counts;  // not capped
+  RowSums* row_sums;
   float* widened_sums;
   void* run_totals;
   VoxelTally* tally;
@@ -42,11 +50,22 @@ struct SamplePlan {
 struct VoxelPlan {
   Grid grid;
   int key_bits;
-  bool wide_keys;
+  bool wide_keys, avx2;
+  int64_t channels;
+  uint32_t max_points;
+  bool sums_early;  // whether the plan fills row_sums, in place of row_counts and the ranks
   std::vector<SamplePlan> samples;
 
-  VoxelPlan(Workspace workspace, const mmv_voxelize_args& args)
-      : grid(*args.grid), key_bits(CellKeys<uint64_t>(grid, false).bits), wide_keys(key_bits > 32) {
+  VoxelPlan(const mmv_context& context, const mmv_voxelize_args& args)
+      : grid(*args.grid),
+        key_bits(CellKeys<uint64_t>(grid, false).bits),
+        wide_keys(key_bits > 32 || CellKeys<uint64_t>(grid, false).z_shift > 31),
+        avx2(simd_for(context) >= MMV_AVX2),
+        channels(args.clouds->channels),
+        max_points(uint32_t(args.max_points)),
+        sums_early(avx2 && !wide_keys && args.feature_kind == MMV_MEAN_POINT && !args.point_slots &&
+                   args.clouds->dtype == MMV_FLOAT32 && channels < 8 && max_points <= kRun) {
+    Workspace workspace(context);
     for (int64_t sample = 0; sample < args.clouds->samples; ++sample) {
       samples.push_back(lay_out(workspace, cloud_at(*args.clouds, sample), args));
     }
@@ -72,9 +91,14 @@ struct VoxelPlan {
     // A narrow key is read just before its row is written, so they share memory.
     plan.listed_rows =
         wide_keys ? workspace.take<uint32_t>(points) : static_cast<uint32_t*>(plan.keys);
+    // Wide keys are done with by the time of the ranks.
+    plan.listed_ranks =
+        wide_keys ? static_cast<uint32_t*>(plan.keys) : workspace.take<uint32_t>(points);
     plan.chunks = workspace.take<ChunkTally>(plan.chunk_count);
     plan.slot_rows = workspace.take<uint32_t>(plan.slots);
     plan.row_keys = workspace.take<char>((rows + 1) * key_bytes);
+    plan.row_counts = workspace.take<uint32_t>(sums_early ? 0 : rows + 1);
+    plan.row_sums = workspace.take<RowSums>(sums_early ? rows + 1 : 0);
     plan.widened_sums = workspace.take<float>(widens ? rows * kWidenedChannels : 0);
     plan.run_totals = take_run_totals(workspace, means ? points : 0, args.clouds->channels);
     plan.tally = workspace.take<VoxelTally>(1);

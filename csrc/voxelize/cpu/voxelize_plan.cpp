@@ -1,10 +1,10 @@
-// Gives each point its voxel's row. Only the table's pass is serial within a sample, and
-// other threads list keys ahead of it.
+// Gives each point its voxel's row. The table's pass is serial within a sample. Other threads
+// list keys ahead of it, and one follows it with the pass of ranks.h.
 #include <thread>
 
 #include "backends.h"
 #include "runtime/cpu/thread_pool.h"
-#include "voxelize/cpu/voxel_plan.h"
+#include "voxelize/cpu/ranks.h"
 
 namespace mmvoxel {
 namespace cpu {
@@ -40,9 +40,8 @@ uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_
 template <class T, class Key>
 class SamplePlanner {
  public:
-  SamplePlanner(const SamplePlan& plan, const Grid& grid, int64_t channels, bool avx2)
-      : plan_(plan), grid_(grid), channels_(channels), avx2_(avx2) {
-    std::fill_n(plan.chunks, plan.chunk_count, ChunkTally{kNone, 0});
+  SamplePlanner(const VoxelPlan& batch, const SamplePlan& plan) : batch_(batch), plan_(plan) {
+    std::fill_n(plan.chunks, plan.chunk_count, ChunkTally{kNone, 0, 0});
   }
 
   // Lists the next chunk that no thread has taken. Returns false if there is none.
@@ -52,8 +51,8 @@ class SamplePlanner {
     const uint32_t from = chunk * kChunkPoints, to = lesser(from + kChunkPoints, plan_.point_count);
     const KeyList<Key> list{static_cast<Key*>(plan_.keys) + from, plan_.listed_points + from, 0,
                             plan_.hashed};
-    const uint32_t listed =
-        list_keys(grid_, static_cast<const T*>(plan_.points), channels_, from, to, avx2_, list);
+    const uint32_t listed = list_keys(batch_.grid, static_cast<const T*>(plan_.points),
+                                      batch_.channels, from, to, batch_.avx2, list);
     __atomic_store_n(&plan_.chunks[chunk].listed, listed, __ATOMIC_RELEASE);
     return true;
   }
@@ -61,7 +60,7 @@ class SamplePlanner {
   void assign_all_rows() {
     memset(plan_.slot_rows, 0xff, int64_t(plan_.slots) * sizeof(uint32_t));
     uint32_t rows = 0;
-    bool truncated = false;
+    bool truncated = false, handed_over = false;
     for (uint32_t chunk = 0; chunk < plan_.chunk_count; ++chunk) {
       const uint32_t from = chunk * kChunkPoints, end = from + await_listed(chunk);
       if (rows + (end - from) <= plan_.most_rows) {
@@ -72,8 +71,31 @@ class SamplePlanner {
                     std::count(plan_.listed_rows + from, plan_.listed_rows + end, plan_.most_rows);
       }
       plan_.chunks[chunk].rows_so_far = rows;
+      __atomic_store_n(&assigned_, chunk + 1, __ATOMIC_RELEASE);
+      if (!handed_over && atomic_load(&has_follower_)) {
+        __atomic_store_n(&followers_first_, chunk, __ATOMIC_RELEASE);
+        handed_over = true;
+      }
+      if (!handed_over) follow_chunk(batch_, plan_, chunk);
     }
+    if (!handed_over) __atomic_store_n(&followers_first_, plan_.chunk_count, __ATOMIC_RELEASE);
     *plan_.tally = {rows, uint32_t(truncated ? MMV_HIT_MAX_VOXELS : rows ? 0 : MMV_EMPTY_SAMPLE)};
+  }
+
+  // The first helper to come takes over the following, and lists while it has nothing to follow.
+  void help() {
+    if (atomic_swap_if(&has_follower_, 0, 1) != 0) {
+      while (list_next_chunk()) {
+      }
+      return;
+    }
+    uint32_t chunk;
+    list_until(
+        [&] { return (chunk = __atomic_load_n(&followers_first_, __ATOMIC_ACQUIRE)) != kNone; });
+    for (; chunk < plan_.chunk_count; ++chunk) {
+      list_until([&] { return __atomic_load_n(&assigned_, __ATOMIC_ACQUIRE) > chunk; });
+      follow_chunk(batch_, plan_, chunk);
+    }
   }
 
  private:
@@ -83,45 +105,51 @@ class SamplePlanner {
                         : assign_rows<kMayFill, false, Key>(plan_, from, end, rows);
   }
 
-  uint32_t await_listed(uint32_t chunk) {
-    for (;;) {
-      const uint32_t listed = __atomic_load_n(&plan_.chunks[chunk].listed, __ATOMIC_ACQUIRE);
-      if (listed != kNone) return listed;
-      if (!list_next_chunk()) std::this_thread::yield();
+  template <class Condition>
+  void list_until(const Condition& holds) {
+    while (!holds()) {
+      if (atomic_load(&next_chunk_) >= plan_.chunk_count || !list_next_chunk())
+        std::this_thread::yield();
     }
   }
 
+  uint32_t await_listed(uint32_t chunk) {
+    uint32_t listed;
+    list_until([&] {
+      return (listed = __atomic_load_n(&plan_.chunks[chunk].listed, __ATOMIC_ACQUIRE)) != kNone;
+    });
+    return listed;
+  }
+
+  const VoxelPlan& batch_;
   SamplePlan plan_;
-  Grid grid_;
-  int64_t channels_;
-  bool avx2_;
-  uint32_t next_chunk_ = 0;
+  alignas(64) uint32_t next_chunk_ = 0;
+  uint32_t assigned_ = 0, has_follower_ = 0, followers_first_ = kNone;
 };
 
 template <class T, class Key>
-void plan_batch(const mmv_context& context, const VoxelPlan& plan, int64_t channels) {
+void plan_batch(const mmv_context& context, const VoxelPlan& plan) {
   std::vector<SamplePlanner<T, Key>> planners;
   int64_t helpers_wanted = 0;
   for (const SamplePlan& sample : plan.samples) {
-    planners.emplace_back(sample, plan.grid, channels, simd_for(context) >= MMV_AVX2);
+    planners.emplace_back(plan, sample);
     if (sample.chunk_count > 2) helpers_wanted = 3;
   }
   const int64_t samples = planners.size();
   parallel_for(context, samples * (1 + helpers_wanted), [&](int64_t task) {
     if (task < samples) return planners[task].assign_all_rows();
-    while (planners[task % samples].list_next_chunk()) {
-    }
+    planners[task % samples].help();
   });
 }
 
 }  // namespace
 
 void voxelize_plan(mmv_context& context, mmv_voxelize_args& args) {
-  const VoxelPlan plan(Workspace(context), args);
+  const VoxelPlan plan(context, args);
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = decltype(element);
-    plan.wide_keys ? plan_batch<T, uint64_t>(context, plan, args.clouds->channels)
-                   : plan_batch<T, uint32_t>(context, plan, args.clouds->channels);
+    plan.wide_keys ? plan_batch<T, uint64_t>(context, plan)
+                   : plan_batch<T, uint32_t>(context, plan);
   });
   int64_t rows = 0, notices = 0;
   for (const SamplePlan& sample : plan.samples) {

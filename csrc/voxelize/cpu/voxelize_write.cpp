@@ -29,11 +29,11 @@ struct SampleOutput {
 };
 
 template <class T>
-void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output, bool avx2,
+void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output,
                 const mmv_voxelize_args& args) {
   const int64_t first_row = output.first_row, channels = args.clouds->channels;
   const RowRange range{&plan.samples[rows.sample], rows.from, rows.to,
-                       uint32_t(args.max_points),  avx2,      args.counts + first_row};
+                       uint32_t(args.max_points),  plan.avx2, args.counts + first_row};
   const auto note_slots = [&](const Members& members) {
     if (!args.point_slots) return;
     int32_t* slots = args.point_slots + args.clouds->starts[rows.sample];
@@ -46,6 +46,8 @@ void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output, bool av
   T* features = static_cast<T*>(args.features) + first_row * features_per_row(args);
   if (args.feature_kind == MMV_MEMBER_POINTS) {
     write_member_points(range, channels, features, note_slots);
+  } else if (plan.sums_early) {
+    divide_early_sums(range, channels, reinterpret_cast<float*>(features));
   } else if (args.feature_kind == MMV_MEAN_POINT) {
     write_means(range, channels, output.long_rows, features, note_slots);
   } else {
@@ -69,7 +71,7 @@ void pad_rows(Executor& executor, int64_t from, const mmv_voxelize_args& args) {
 }  // namespace
 
 void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
-  const VoxelPlan plan(Workspace(context), args);
+  const VoxelPlan plan(context, args);
   Executor executor(context);
   std::vector<SampleOutput> outputs;
   int64_t rows = 0;
@@ -85,11 +87,10 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
   const auto chunks =
       cut_into_chunks(outputs.size(), std::max<int64_t>(1024, divide_up(rows, ranges)),
                       [&](int64_t sample) { return plan.samples[sample].tally->rows; });
-  const bool avx2 = simd_for(context) >= MMV_AVX2;
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = decltype(element);
     parallel_for(context, chunks.size(), [&](int64_t task) {
-      write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], avx2, args);
+      write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], args);
     });
     pad_rows<T>(executor, rows, args);
   });

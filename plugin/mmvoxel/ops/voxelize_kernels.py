@@ -39,6 +39,8 @@ def _voxelize(
     batch, grid = NativeClouds(clouds, batched), native_grid(tuple(numbers), zyx)
     launcher = Launcher(clouds[0].device)
     args = abi.VoxelizeArgs(addressof(grid), batch.address, max_points, max_voxels, kind)
+    slots = launcher.empty(batch.points if with_slots else 0)
+    args.point_slots = slots.data_ptr() if with_slots else 0
     if padded:
         scalar = launcher.empty()
         args.device_count, args.rows = scalar.data_ptr(), max_voxels * len(clouds)
@@ -51,9 +53,7 @@ def _voxelize(
     shape = _feature_shape(kind, max_points, batch.channels)
     features = launcher.empty(rows, *shape, dtype=batch.dtype)
     coors, counts = launcher.empty(rows, batch.coor_columns), launcher.empty(rows)
-    slots = launcher.empty(batch.points if with_slots else 0)
     args.features, args.coors, args.counts = map(Tensor.data_ptr, (features, coors, counts))
-    args.point_slots = slots.data_ptr() if with_slots else 0
     launcher.run("mmv_voxelize_write", args)
     return features, coors, counts, slots, scalar
 
