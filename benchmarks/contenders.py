@@ -165,7 +165,7 @@ def encoder(
     means, autocast = means.to(dtype), torch.autocast if half else contextlib.nullcontext
     torch.manual_seed(0)
     ours = SparseEncoder(**MAPTR_ENCODER)
-    encoders = {OURS: copy.deepcopy(ours)}
+    encoders: dict[str, Any] = {OURS: copy.deepcopy(ours)}
     if means.is_cuda or not step:  # spconv's backward pass needs a GPU
         for name, package in _sparse_libraries(means.device).items():
             encoders[name] = in_library(importlib.import_module(f"{package}.pytorch"), ours)

@@ -238,6 +238,7 @@ class FakeGpu(TorchDispatchMode):
             monkeypatch.setattr(torch, name, on_any_device(name, getattr(torch, name)))
         monkeypatch.setattr(torch.nn.Module, "to", move_module)
         monkeypatch.setattr(torch, "autocast", autocast)
+        monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
 
     def _count(self, name, outputs):

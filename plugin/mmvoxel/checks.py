@@ -16,6 +16,7 @@ Points = Union[Tensor, Sequence[Tensor]]
 LARGEST_INDEX = 2**31 - 1
 MOST_POINTS = 2**30
 MOST_SAMPLES = 2**16
+_CPU = torch.device("cpu")
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
 
@@ -25,7 +26,7 @@ def check_tensor(name: str, value: Any) -> None:
             f"{name} is a {type(value).__name__}, but it must be a torch.Tensor; "
             "use torch.as_tensor"
         )
-    if value.device.type not in ("cpu", "cuda") or value.layout != torch.strided:
+    if not (value.is_cuda or value.device == _CPU) or value.layout is not torch.strided:
         raise ValueError(
             f"{name} is a {value.layout} tensor on {value.device}, but mmvoxel takes dense tensors "
             "on the CPU or on CUDA"
@@ -56,8 +57,9 @@ def check_features(name: str, value: Any) -> None:
 def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> None:
     """`None` in the shape stands for any size. `like` has the right device."""
     actual = value.shape
-    if len(actual) != len(shape) or not all(
-        size is None or size == found for size, found in zip(shape, actual)
+    if actual != shape and (
+        len(actual) != len(shape)
+        or not all(size is None or size == found for size, found in zip(shape, actual))
     ):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be ({wanted})")

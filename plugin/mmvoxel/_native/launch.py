@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from ctypes import addressof, byref, c_int64, c_void_p, cast
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import abi, loader
-from .pages import prefer_huge_pages
+from .pages import LEAST_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
 
 # Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
@@ -33,13 +34,19 @@ def max_simd() -> int:
     return abi.SIMD[name]
 
 
+def _current_stream(index: int) -> int:
+    """torch's public call builds an object, which takes longer than a launch."""
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw(index) if raw else torch.cuda.current_stream(index).cuda_stream
+
+
 def _separate_arrays(device: torch.device) -> Any:
-    arrays: dict[int, Tensor] = {}
+    arrays: dict[tuple[int, int], Tensor] = {}
 
     def array(number: int, size: int) -> int:
-        if number not in arrays:
-            arrays[number] = torch.empty(size, dtype=torch.uint8, device=device)
-        return arrays[number].data_ptr()
+        if (number, size) not in arrays:
+            arrays[number, size] = torch.empty(size, dtype=torch.uint8, device=device)
+        return arrays[number, size].data_ptr()
 
     return abi.ArraySource(array)
 
@@ -51,7 +58,7 @@ class Launcher:
         self.device = device
         self.workspace: Tensor | None = None
         if device.type == "cuda":
-            self.context = abi.Context(device.index, torch.cuda.current_stream(device).cuda_stream)
+            self.context = abi.Context(device.index, _current_stream(device.index))
         else:
             self.context = abi.Context(-1, 0, torch.get_num_threads(), max_simd(), 0, 0, team())
             self._use(getattr(_kept, "workspace", None))
@@ -77,7 +84,7 @@ class Launcher:
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
         tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        if self.context.device < 0:
+        if self.context.device < 0 and math.prod(shape) >= LEAST_HUGE_ELEMENTS:
             prefer_huge_pages(tensor)
         return tensor
 

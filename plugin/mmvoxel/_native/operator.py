@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -13,9 +13,16 @@ is_compiling: Callable[[], bool] = (
 )
 
 
-def _is_traced(value: Any) -> bool:
+_USUAL_TYPES = frozenset(
+    {Tensor, torch.nn.Parameter, type(None), bool, int, float, str, list, tuple}
+)
+
+
+def _any_is_traced(values: Sequence[Any]) -> bool:
     """Tracers pass tensors of their own classes, which have no memory for a kernel to read."""
-    return type(value) not in (Tensor, torch.nn.Parameter) and isinstance(value, Tensor)
+    if _USUAL_TYPES.issuperset(map(type, values)):
+        return False
+    return any(type(each) not in _USUAL_TYPES and isinstance(each, Tensor) for each in values)
 
 
 def needs_gradient(*values: Any) -> bool:
@@ -69,7 +76,7 @@ def define(
 
     def call(*inputs: Any) -> Any:
         spread = (*inputs, *inputs[0]) if takes_list else inputs
-        if is_compiling() or (registered and any(map(_is_traced, spread))):
+        if is_compiling() or (registered and _any_is_traced(spread)):
             return registered(*inputs)
         if backward and needs_gradient(*spread):
             return Differentiable.apply(*spread)

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ os.register_at_fork(after_in_child=may_be_forked.cache_clear)
 @functools.lru_cache(maxsize=None)
 def _openmp_entry() -> int:
     """Looked up through torch's own library, so that it is the runtime that torch was built on."""
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    entry: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 

@@ -47,7 +47,7 @@ class _InMmcvLayout(SparseConvolution):
         return (*self.kernel_size, self.in_channels, self.out_channels)
 
     def _weight_by_tap(self, weight: Tensor) -> Tensor:
-        return weight.flatten(0, 2)
+        return weight.reshape(-1, self.in_channels, self.out_channels)
 
     def _convert_saved(self, saved: Tensor, metadata: dict[str, Any]) -> Tensor:
         # When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout.

@@ -12,6 +12,7 @@ from ..ops.neighbours import find_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
 from ..sparse.conv import SparseConvolution
 from ..sparse.tensor import to_dense
+from .frozen_encoder import FrozenEncoder
 from .sparse_blocks import EncoderConv, ResidualBlock, conv_block, submanifold
 
 DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
@@ -97,6 +98,7 @@ class SparseEncoder(nn.Module):
         self.conv_out = conv_block(last, norm_cfg)
         convs = [each for each in self.modules() if isinstance(each, SparseConvolution)]
         self._windows = {conv.indice_key: conv.window for conv in convs}
+        self._frozen = FrozenEncoder(list(self.children()))
 
         shape = self._output_shape(self.sparse_shape)
         if min(shape) < 1:
@@ -126,19 +128,26 @@ class SparseEncoder(nn.Module):
         self, voxel_features: Tensor, coors: Tensor, batch_size: int, sizes: Any = None
     ) -> Any:
         """(M, in_channels) features at (M, 4) coors give the map. MapTR's `sizes` is not used."""
-        x = self.conv_input(self._as_sparse(voxel_features, coors, int(batch_size)))
-        stages = []
-        for stage in self.encoder_layers:
-            x = stage(x)
-            if self.return_middle_feats:
-                stages.append(x)
-        x = self.conv_out(x)
+        x, stages = self._encode(self._as_sparse(voxel_features, coors, int(batch_size)))
         plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
         layout = [0, -1, 1 + self._z_axis, *plane]  # B, C, D, then the plane
         bev = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout).flatten(
             1, 2
         )
         return (bev, stages) if self.return_middle_feats else bev
+
+    def _encode(self, x: SparseConvTensor) -> tuple[SparseConvTensor, list[SparseConvTensor]]:
+        """The last layer's output, and each stage's if they are wanted."""
+        parts, stages = (self.conv_input, self.encoder_layers, self.conv_out), []
+        output = None if self.return_middle_feats else self._frozen.run(parts, x)
+        if output is None:
+            x = self.conv_input(x)
+            for stage in self.encoder_layers:
+                x = stage(x)
+                if self.return_middle_feats:
+                    stages.append(x)
+            output = self.conv_out(x)
+        return output, stages
 
     def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseConvTensor:
         """With the tables of all the layers, so that the host waits for the device only once."""

@@ -52,56 +52,69 @@ def compute_dtype(features: Tensor, weights: Tensor) -> torch.dtype:
     return getattr(torch, "get_autocast_gpu_dtype", lambda: torch.float16)()
 
 
-def _describe(
-    inputs: Tensor, weights: Tensor, outputs: Tensor, table: Tensor, mirrored: bool
-) -> abi.Struct:
-    (taps, in_channels, out_channels), strides = weights.shape, weights.stride()
-    first_weight = weights.data_ptr()
+def _describe(weights: Tensor, mirrored: bool = False) -> abi.Struct:
+    args, strides = abi.ConvolutionArgs(), weights.stride()
+    args.taps, args.in_channels, args.out_channels = weights.shape
+    args.weights, args.weight_dtype = weights.data_ptr(), abi.DTYPES[weights.dtype]
     if mirrored:
-        first_weight += (taps - 1) * strides[0] * weights.element_size()
+        args.weights += (args.taps - 1) * strides[0] * weights.element_size()
         strides = (-strides[0], *strides[1:])
+    args.weight_strides = strides
+    return args
+
+
+def _add_rows(args: abi.Struct, inputs: Tensor, table: Tensor, outputs: Tensor) -> None:
+    args.inputs, args.table, args.outputs = inputs.data_ptr(), table.data_ptr(), outputs.data_ptr()
+    args.input_rows, args.rows = inputs.shape[0], table.shape[0]
     dtype = inputs.dtype
-    return abi.ConvolutionArgs(
-        inputs.data_ptr(),
-        table.data_ptr(),
-        0,
-        first_weight,
-        outputs.data_ptr(),
-        inputs.shape[0],
-        table.shape[0],
-        taps,
-        in_channels,
-        out_channels,
-        abi.DTYPES[dtype],
-        abi.DTYPES[weights.dtype],
-        strides,
-        dtype == torch.float32 and inputs.is_cuda and allows_tf32(),
-    )
+    args.dtype = abi.DTYPES[dtype]
+    args.allow_tf32 = dtype is torch.float32 and inputs.is_cuda and allows_tf32()
+
+
+class PreparedConvolution:
+    """`convolve` for any rows, without gradients. It reads its tensors' values anew each time."""
+
+    def __init__(
+        self,
+        weights: Tensor,
+        bias: Tensor | None,
+        norm: FrozenNorm | None,
+        relu: bool,
+        mirrored: bool = False,
+    ) -> None:
+        self.weights, self._args = weights, _describe(weights, mirrored)
+        self._bias, self._norm = None if bias is None else contiguous(bias), norm  # kept alive
+        args = self._args
+        args.bias, args.relu = address(self._bias), relu
+        if norm is not None:
+            args.mean, args.variance, args.gamma, args.beta = map(Tensor.data_ptr, norm[:4])
+            args.norm_dtype, args.epsilon = abi.DTYPES[norm.mean.dtype], norm.eps
+
+    def __call__(
+        self, launcher: Launcher, features: Tensor, tables: Tables, residual: Tensor | None
+    ) -> Tensor:
+        """`features` and `residual` are contiguous."""
+        args = abi.ConvolutionArgs.from_buffer_copy(self._args)
+        outputs = launcher.empty(tables.table.shape[0], args.out_channels, dtype=features.dtype)
+        _add_rows(args, features, tables.table, outputs)
+        args.order, args.residual = address(tables.order), address(residual)
+        launcher.run("mmv_convolve", args)
+        return outputs
 
 
 def _convolve(features: Tensor, weights: Tensor, *rest: Any) -> Tensor:
-    table, order, _, _, mirrored, _, bias, *norm, eps, residual, relu = rest
-    launcher, features = Launcher(features.device), contiguous(features)
-    outputs = launcher.empty(table.shape[0], weights.shape[2], dtype=features.dtype)
-    args = _describe(features, weights, outputs, table, mirrored)
-    args.order, args.relu = address(order), relu
-    if bias is not None:
-        bias = contiguous(bias)
-        args.bias = bias.data_ptr()
-    if residual is not None:
-        residual = contiguous(residual)
-        args.residual = residual.data_ptr()
-    if norm[0] is not None:
-        args.mean, args.variance, args.gamma, args.beta = map(Tensor.data_ptr, norm)
-        args.norm_dtype, args.epsilon = abi.DTYPES[norm[0].dtype], eps
-    launcher.run("mmv_convolve", args)
-    return outputs
+    tables, (bias, *norm, residual, relu) = Tables(*rest[:6]), rest[6:]
+    frozen = None if norm[0] is None else FrozenNorm(*norm)
+    call = PreparedConvolution(weights, bias, frozen, relu, tables.table_is_mirrored)
+    residual = None if residual is None else contiguous(residual)
+    return call(Launcher(features.device), contiguous(features), tables, residual)
 
 
-def _weight_gradient(features: Tensor, gradient: Tensor, like: Tensor, *tables: Any) -> Tensor:
-    features, gradient, layout = contiguous(features), contiguous(gradient), Tables(*tables)
+def _weight_gradient(features: Tensor, gradient: Tensor, like: Tensor, *rest: Any) -> Tensor:
+    features, gradient, tables = contiguous(features), contiguous(gradient), Tables(*rest)
     total = torch.empty_like(like)  # with its strides, which spares autograd a copy
-    args = _describe(features, total, gradient, layout.table, layout.table_is_mirrored)
+    args = _describe(total, tables.table_is_mirrored)
+    _add_rows(args, features, tables.table, gradient)
     Launcher(features.device).run("mmv_weight_gradient", args)
     return total
 
@@ -118,7 +131,8 @@ def _remember_convolution(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> 
 def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     features, weights, *four, bias, mean, variance, gamma, after_relu = ctx.saved_tensors
     tables, needs = Tables(*four, *ctx.mirrors), ctx.needs_input_grad
-    for_features = for_weights = for_bias = for_gamma = for_beta = None
+    for_bias: Any = None
+    for_features = for_weights = for_gamma = for_beta = None
     if after_relu is not None:
         gradient = gradient.masked_fill(after_relu <= 0, 0)
     if needs[1] or needs[11]:

@@ -34,6 +34,8 @@ class SparseConvolution(WindowLayer):
     `weight` is (out_channels, *kernel_size, in_channels), as in spconv 2. mmcv's layout loads too.
     """
 
+    bias: Tensor | None
+
     def __init__(
         self,
         in_channels: int,

@@ -5,7 +5,7 @@ That takes the stock modules, the norm in eval mode, and no hook that would miss
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
@@ -21,27 +21,33 @@ _CHANGES_TO_A_CALL = (*_HOOKS, "forward", "_compiled_call_impl")
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 
 
-def _is_unwatched(module: nn.Module) -> bool:
-    return not any(map(vars(module).get, _CHANGES_TO_A_CALL))
+def are_unwatched(modules: Iterable[nn.Module]) -> bool:
+    """Whether calling these modules does nothing but run their classes' `forward`."""
+    for attributes in map(vars, modules):
+        if any(map(attributes.get, _CHANGES_TO_A_CALL)):
+            return False
+    return not any(map(vars(torch_module).get, _GLOBAL_HOOKS))
 
 
-def _as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
-    if (
-        type(norm) not in _NORMS
-        or norm.training
-        or type(conv).forward is not SparseConvolution.forward
-    ):
+def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
+    if type(norm) not in _NORMS or norm.training or not isinstance(features, Tensor):
         return None
-    if not (_is_unwatched(conv) and _is_unwatched(norm)) or any(
-        map(vars(torch_module).get, _GLOBAL_HOOKS)
-    ):
+    if type(conv).forward is not SparseConvolution.forward or not are_unwatched((conv, norm)):
         return None
-    vectors = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    if not isinstance(features, Tensor) or any(each is None for each in vectors):
-        return None
-    wanted = ((conv.out_channels,), (1,), vectors[0].dtype, features.device)
-    if any((each.shape, each.stride(), each.dtype, each.device) != wanted for each in vectors):
-        return None
+    # Straight from the dicts, since a module's own look-up takes a microsecond each.
+    buffers, parameters = norm._buffers.get, norm._parameters.get
+    vectors = (
+        buffers("running_mean"),
+        buffers("running_var"),
+        parameters("weight"),
+        parameters("bias"),
+    )
+    shape, device, first = (conv.out_channels,), features.device, vectors[0]
+    for each in vectors:
+        if each is None or each.shape != shape or each.dtype is not first.dtype:
+            return None
+        if each.device != device or not each.is_contiguous():
+            return None
     return FrozenNorm(*vectors, norm.eps)
 
 
@@ -53,13 +59,13 @@ def conv_norm_act(
     residual: Tensor | None = None,
 ) -> SparseConvTensor:
     """act(norm(conv(x)) + residual), where `norm` and `act` are modules on features."""
-    frozen = _as_frozen(conv, norm, getattr(x, "features", None))
+    frozen = as_frozen(conv, norm, getattr(x, "features", None))
     if frozen is None:
         output = conv(x)
         features = call_on_rows(norm, output.features)
         features = features if residual is None else features + residual
     else:
-        relu = type(act) is nn.ReLU and _is_unwatched(act)
+        relu = type(act) is nn.ReLU and are_unwatched([act])
         output = conv.forward_fused(x, frozen, residual, relu)  # type: ignore[operator]
         if relu:
             return output

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, Hashable, Sequence, Union
 
@@ -16,6 +17,25 @@ from .tensor import SparseConvTensor, same_indices
 Size = Union[int, Sequence[int]]
 MAX_TAPS = 4096
 _MAX_VOXELS = "max_num_voxels_during_training"  # spconv's name for the buffer
+
+
+@functools.lru_cache(maxsize=1024)
+def _make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...]) -> Window:
+    """Checks the sizes, since the kernels trust them."""
+    kernel_size, stride, padding, dilation = (
+        tuple(as_extents(name, each, axes, int(name != "padding")))
+        for name, each in zip(Window._fields[1:], sizes)
+    )
+    if math.prod(kernel_size) > MAX_TAPS:
+        raise ValueError(
+            f"kernel_size {list(kernel_size)} has more than the limit of {MAX_TAPS:,} taps"
+        )
+    if max(k * d for k, d in zip(kernel_size, dilation)) > neighbours.MAX_EXTENT:
+        raise ValueError(f"dilation {list(dilation)} spans more than the limit of 2^30 cells")
+    if subm:
+        return neighbours.submanifold_window(kernel_size, dilation)
+    kind = neighbours.TRANSPOSED if transposed else neighbours.REGULAR
+    return Window(kind, kernel_size, stride, padding, dilation)
 
 
 class SparseModule(nn.Module):
@@ -48,12 +68,7 @@ class WindowLayer(SparseModule):
         self.stride = as_extents("stride", stride, self.ndim, 1)
         self.padding = as_extents("padding", padding, self.ndim, 0)
         self.dilation = as_extents("dilation", dilation, self.ndim, 1)
-        if math.prod(self.kernel_size) > MAX_TAPS:
-            raise ValueError(
-                f"kernel_size {self.kernel_size} has more than the limit of {MAX_TAPS:,} taps"
-            )
-        if max(k * d for k, d in zip(self.kernel_size, self.dilation)) > neighbours.MAX_EXTENT:
-            raise ValueError(f"dilation {self.dilation} spans more than the limit of 2^30 cells")
+        _ = self.window  # which checks the limits
         if not isinstance(indice_key, Hashable):
             raise TypeError(f"indice_key is {indice_key!r}, but it must be a string or None")
         self.indice_key, self.algo = indice_key, algo
@@ -64,12 +79,8 @@ class WindowLayer(SparseModule):
     @property
     def window(self) -> Window:
         """Follows the attributes, which may be assigned to."""
-        if self.subm:
-            return neighbours.submanifold_window(self.kernel_size, self.dilation)
-        kind = neighbours.TRANSPOSED if self.transposed else neighbours.REGULAR
-        return Window(
-            kind, *map(tuple, (self.kernel_size, self.stride, self.padding, self.dilation))
-        )
+        sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
+        return _make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
 
     def get_max_num_voxels(self) -> Tensor | None:
         """With `record_voxel_count`, the most output rows so far."""

@@ -31,6 +31,10 @@ class SyncBatchNorm(_BatchNorm):
     not its subclass, because DistributedDataParallel refuses that class on a CPU.
     """
 
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
     def __init__(self, *args: Any, process_group: Any = None, **options: Any) -> None:
         super().__init__(*args, **options)
         self.process_group = process_group
@@ -88,7 +92,7 @@ def synchronize_norms(model: nn.Module) -> None:
     """Makes each of torch's batch norms a `SyncBatchNorm`, in place."""
     for module in model.modules():
         if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):
-            module.process_group = getattr(module, "process_group", None)
+            vars(module).setdefault("process_group", None)
             module.__class__ = SyncBatchNorm
 
 

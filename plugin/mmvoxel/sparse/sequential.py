@@ -32,7 +32,8 @@ class SparseSequential(nn.Sequential, SparseModule):
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        modules, at = list(self), 0
+        modules: list[Any] = list(self)
+        at = 0
         while at < len(modules):
             module, is_sparse = modules[at], isinstance(input, SparseConvTensor)
             group = count_fusable(modules, at)

@@ -8,7 +8,8 @@ from typing import Any, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from ..checks import as_coors, as_extents, check_features, is_whole
+from .._native import abi
+from ..checks import MOST_POINTS, as_coors, as_extents, check_features, is_whole
 from ..ops.neighbours import Neighbours, find_neighbours, submanifold_window
 from ..ops.rows import scatter_rows
 
@@ -54,10 +55,13 @@ class SparseConvTensor:
         self.grid, self.voxel_num = grid, voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.benchmark, self.force_algo = benchmark, force_algo
+        self._valid: tuple[Any, ...] = ()
         self.validate()
 
     def validate(self) -> None:
         """Checks and converts the attributes, which may have been assigned. It reads no index."""
+        if self._is_as_validated():
+            return
         shape = self.spatial_shape
         if not hasattr(shape, "__len__") or len(shape) not in (2, 3):
             raise ValueError(f"spatial_shape is {shape!r}, but it must have 2 or 3 sizes")
@@ -70,6 +74,26 @@ class SparseConvTensor:
         check_features("features", self.features)
         wanted = (self.features.shape[0], 1 + len(shape))
         self.indices = as_coors(self.indices, wanted, self.features, "indices")
+        self._valid = ([*self.spatial_shape], self.batch_size)
+
+    def _is_as_validated(self) -> bool:
+        """The same checks, in the little time that a layer on a GPU has."""
+        features, indices, shape = self.features, self.indices, self.spatial_shape
+        if type(features) is not Tensor or type(indices) is not Tensor or type(shape) is not list:
+            return False
+        size = features.shape
+        return (
+            type(self.batch_size) is int
+            and (shape, self.batch_size) == self._valid
+            and len(size) == 2
+            and indices.shape == (size[0], len(shape) + 1)
+            and size[0] <= MOST_POINTS
+            and indices.dtype is torch.int32
+            and features.dtype in abi.DTYPES
+            and features.layout is indices.layout is torch.strided
+            and features.device == indices.device
+            and (features.is_cuda or features.device.type == "cpu")
+        )
 
     @classmethod
     def from_dense(cls, x: Tensor) -> SparseConvTensor:
@@ -84,7 +108,7 @@ class SparseConvTensor:
     def shadow_copy(self) -> SparseConvTensor:
         """A new object that shares every attribute."""
         copy = object.__new__(type(self))
-        copy.__dict__.update(self.__dict__)
+        copy.__dict__ = self.__dict__.copy()
         return copy
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:

@@ -34,7 +34,7 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
             stock: Any = self.get_submodule("voxel_layer")  # has a size, even for a grid_shape
             arguments = stock.voxel_size, stock.point_cloud_range, stock.max_num_points
             self.voxel_layer = Voxelization(*arguments, stock.max_voxels, coord_order=order)
-            self.voxel_layer.grid_shape = getattr(stock, "grid_shape", layer.get("grid_shape"))
+            self.voxel_layer.grid_shape = layer.get("grid_shape") or stock.grid_shape
             self.voxel_layer._reporter = Reporter(hint=BATCH_SIZE_HINT)
             if self.voxel_layer.is_dynamic != (self.voxel_type == "dynamic"):
                 raise ValueError(

@@ -1,0 +1,110 @@
+"""Inference through a sparse encoder in little enough host time to keep up with a GPU.
+
+Calling its modules one by one takes longer than their kernels do. While they are the ones that it
+was built with, and each convolution would be fused anyway, they run from calls that were prepared
+once. Those hold addresses and no values, and every use checks that the addresses still hold.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .._native.launch import Launcher
+from .._native.operator import is_compiling
+from ..ops.convolution import FrozenNorm, PreparedConvolution, compute_dtype
+from ..sparse import SparseConvTensor, fusion
+from ..sparse.conv import SparseConvolution
+from .sparse_blocks import ResidualBlock
+
+
+class _Step:
+    """A convolution, its norm and a ReLU, which may add the input of the step before."""
+
+    def __init__(self, conv: Any, norm: Any, adds_input: bool = False) -> None:
+        self.conv, self.norm, self.adds_input = conv, norm, adds_input
+        self._weight_shape = conv.weight.shape
+
+    def prepare(self, features: Tensor) -> Any:
+        """Its PreparedConvolution, or None if it cannot have one."""
+        norm, weight = fusion.as_frozen(self.conv, self.norm, features), self.conv.weight
+        if norm is None or self.conv.bias is not None or not weight.is_contiguous():
+            return None
+        as_built = (self._weight_shape, self._weight_shape[-1:], features.device)
+        if (weight.shape, norm.mean.shape, weight.device) != as_built:
+            return None
+        # Detached, they keep their memory even if a parameter's `.data` is replaced.
+        mean, variance, gamma, beta = map(Tensor.detach, norm[:4])
+        norm = FrozenNorm(mean, variance, gamma, beta, norm.eps)
+        return PreparedConvolution(weight.detach().flatten(0, 2), None, norm, relu=True)
+
+
+def _steps(module: Any) -> Iterator[_Step]:
+    parts = list(module.children())
+    if isinstance(module, ResidualBlock):
+        yield from (_Step(parts[0], parts[1]), _Step(parts[2], parts[3], True))
+    elif isinstance(parts[0], SparseConvolution):
+        yield _Step(parts[0], parts[1] if parts[1:] else None)
+    else:
+        yield from (step for part in parts for step in _steps(part))
+
+
+class FrozenEncoder:
+    def __init__(self, parts: Sequence[nn.Module]) -> None:
+        self._steps = [step for part in parts for step in _steps(part)]
+        self._modules = [module for part in parts for module in part.modules()]
+        self._parents = [module for module in self._modules if module._modules]
+        self._as_built = self._structure(parts)
+        self._prepared: tuple[Any, list[PreparedConvolution]] = (None, [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has other addresses."""
+        return {**vars(self), "_prepared": (None, [])}
+
+    def _structure(self, parts: Sequence[nn.Module]) -> list[Any]:
+        children = (list(parent._modules.values()) for parent in self._parents)
+        return [list(parts), list(map(type, self._modules)), *children]
+
+    def _calls(self, parts: Sequence[nn.Module], features: Tensor) -> list[PreparedConvolution]:
+        """Empty if the modules must be called."""
+        if self._structure(parts) != self._as_built or not fusion.are_unwatched(self._modules):
+            return []
+        state: list[Any] = [features.device]
+        for step in self._steps:
+            conv, norm = step.conv, step.norm
+            if norm is None or norm.training:
+                return []
+            tensors = (
+                *conv._parameters.values(),
+                *norm._parameters.values(),
+                *norm._buffers.values(),
+            )
+            state += [norm.eps, *[each is not None and each.data_ptr() for each in tensors]]
+        prepared_for, calls = self._prepared
+        if state != prepared_for:
+            calls = [step.prepare(features) for step in self._steps]
+            if None in calls or len({call.weights.dtype for call in calls}) > 1:
+                calls = []
+            self._prepared = state, calls
+        return calls
+
+    def run(self, parts: Sequence[nn.Module], x: SparseConvTensor) -> SparseConvTensor | None:
+        """What the parts make of x, which holds their tables; or None if they must be called."""
+        if torch.is_grad_enabled() or is_compiling() or type(x.features) is not Tensor:
+            return None
+        calls = self._calls(parts, x.features)
+        if not calls or x.features.shape[1] != calls[0].weights.shape[1]:
+            return None
+        features = before = x.features.to(compute_dtype(x.features, calls[0].weights)).contiguous()
+        launcher = Launcher(features.device)
+        for step, call in zip(self._steps, calls):
+            found = x.indice_dict[step.conv.indice_key]
+            before, features = (
+                features,
+                call(launcher, features, found.tables, before if step.adds_input else None),
+            )
+        output = x.replace_feature(features)
+        output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
+        return output
