@@ -222,12 +222,12 @@ class FakeGpu(TorchDispatchMode):
             return module
 
         @contextlib.contextmanager
-        def autocast(device_type, dtype=None):
+        def autocast(device_type, dtype=None, enabled=True):
             dtype = dtype or (torch.float16 if device_type == "cuda" else torch.bfloat16)
             torch.set_autocast_dtype("cuda", dtype)
-            torch.set_autocast_enabled("cuda", device_type == "cuda")
+            torch.set_autocast_enabled("cuda", enabled and device_type == "cuda")
             try:
-                with real_autocast("cpu", dtype):
+                with real_autocast("cpu", dtype, enabled):
                     yield
             finally:
                 torch.set_autocast_enabled("cuda", False)

@@ -156,7 +156,7 @@ def test_the_other_norms_train(real_device, norm_cfg, name, rows):
     bev.square().sum().backward()
     assert f"encoder_layers.encoder_layer1.0.{name}2.weight" in encoder.state_dict()
     assert all(parameter.grad.isfinite().all() for parameter in encoder.parameters())
-    assert bool(bev.any()) == (rows != 0)
+    assert bool(bev.detach().any()) == (rows != 0)
 
 
 def test_the_stages_have_spconvs_attributes_and_the_released_ones():

@@ -91,6 +91,8 @@ def test_opcheck_the_other_ops(real_device):
 
 
 @needs_library
+# torch.compile does not trace under the fake GPU.
+@pytest.mark.parametrize("real_device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_padded_form_compiles_as_one_graph(real_device):
     def step(first, second):
         means, coors, _, count = ops.mean_voxelize_padded([first, second], GRID, 3, 5)

@@ -59,3 +59,11 @@ def test_the_sparse_layers_agree_with_the_cpu(gpu, dtype, tf32, allow_tf32):
     allow_tf32(tf32)
     for ours, theirs in zip(_through_the_sparse_layers(features.cuda(), indices.cuda()), expected):
         assert_close(ours, theirs, 5e-3 if tf32 else max(8 * torch.finfo(dtype).eps, 1e-5))
+
+
+def test_enough_rows_for_the_widest_tile(gpu):
+    conv, indices = sparse.SubMConv2d(8, 72, (1, 3)).half(), torch.ones(1, 100, 120).nonzero()
+    features = torch.randn(len(indices), 8).half()
+    expected = conv(sparse.SparseConvTensor(features, indices, [100, 120], 1)).features
+    x = sparse.SparseConvTensor(features.cuda(), indices.cuda(), [100, 120], 1)
+    assert_close(conv.to("cuda")(x).features, expected, 2e-3)

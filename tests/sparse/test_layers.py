@@ -56,6 +56,13 @@ def test_a_wrong_key_or_input_is_named(layers, message):
         SparseSequential(*layers)(random_input(layers[0]))
 
 
+def test_a_key_is_refused_once_its_indices_were_cut_in_place():
+    x = subm()(random_input(subm()))
+    x.features, x.indices.data = x.features[:5], x.indices[:5]
+    with pytest.raises(ValueError, match="other indices: 5 rows"):
+        subm()(x)
+
+
 def test_a_key_is_refused_on_as_many_other_rows():
     x = subm()(random_input(subm()))
     x.indices = x.indices.flip(0)

@@ -1,11 +1,12 @@
-import pytest
+import sys
+
 import torch
 from torch import distributed as dist
 from torch import nn
 
 from mmvoxel.maps import distributed
 from mmvoxel.sparse.norms import call_on_rows
-from support import assert_close, on_two_ranks, trained_looking
+from support import ROOT, assert_close, on_two_ranks, python, trained_looking
 
 ROWS_BY_RANK = [(5, 8), (1, 1), (6, 0), (0, 1), (0, 0)]
 
@@ -38,6 +39,11 @@ def _compare_with_one_process(rank, folder):
     distributed.stop()
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_two_ranks_give_one_processs_result_whatever_rows_each_has(tmp_path):
-    on_two_ranks(_compare_with_one_process, tmp_path)
+    # In a new process, since torch 1.9 refuses a backward pass after a fork from one that had one.
+    assert python(__file__, tmp_path, paths=[ROOT, ROOT / "tests"]).endswith("they agree\n")
+
+
+if __name__ == "__main__":
+    on_two_ranks(_compare_with_one_process, sys.argv[1])
+    print("they agree")

@@ -181,7 +181,7 @@ class SparseConvolution(WindowLayer):
                 f"indice_key {key!r} belongs to {found.window}, but this inverse convolution needs "
                 f"one that makes new cells, with kernel_size={self.kernel_size}"
             )
-        self._check_rows(x, found.out_indices, found.out_spatial_shape, "gave")
+        self._check_rows(x, found.out_indices, found.out_spatial_shape, found.tables.table, "gave")
         return found
 
     def extra_repr(self) -> str:

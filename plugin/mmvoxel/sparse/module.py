@@ -115,7 +115,7 @@ class WindowLayer(SparseModule):
                 "layer a key of its own"
             )
         else:
-            self._check_rows(x, found.indices, found.spatial_shape, "read")
+            self._check_rows(x, found.indices, found.spatial_shape, found.tables.inverse, "read")
         if not self.subm:
             output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
         if self.record_voxel_count:
@@ -123,11 +123,14 @@ class WindowLayer(SparseModule):
         return found, output
 
     def _check_rows(
-        self, x: SparseConvTensor, indices: Tensor, shape: list[int], verb: str
+        self, x: SparseConvTensor, indices: Tensor, shape: list[int], table: Tensor, verb: str
     ) -> None:
-        if shape != x.spatial_shape or not same_indices(indices, x.indices):
+        rows = table.shape[0]  # which the indices no longer have if they were resized in place
+        if (shape, rows) != (x.spatial_shape, x.indices.shape[0]) or not same_indices(
+            indices, x.indices
+        ):
             raise ValueError(
-                f"the layer that made indice_key {self.indice_key!r} {verb} {len(indices)} rows in "
+                f"the layer that made indice_key {self.indice_key!r} {verb} {rows} rows in "
                 f"spatial_shape {shape}, but this input has other indices: {len(x.indices)} rows "
                 f"in {x.spatial_shape}. Each set of cells needs a key of its own."
             )
