@@ -138,6 +138,8 @@ typedef struct {
  * swaps the two. A submanifold window's outputs are its inputs. Any other has an output, in sorted
  * order, at each cell of output_shape that is joined to an input. In 2D, the last axis has size 1.
  *
+ * An odd submanifold kernel takes no inverse_table: that is its table with the taps reversed.
+ *
  * An order lists a table's rows so that neighbours in the list have much the same taps. Only CUDA
  * writes and reads them. */
 typedef struct {
@@ -146,8 +148,8 @@ typedef struct {
   int32_t* output_indices; /* [outputs, columns]; not for a submanifold window */
   int32_t* table;          /* [outputs, taps]: the input row under each tap, or -1 */
   int32_t* order;          /* [outputs] */
-  int32_t* inverse_table;  /* [inputs, taps]: the output row; null for an odd submanifold kernel, */
-  int32_t* inverse_order;  /* [inputs]        whose inverse is its table with the taps reversed */
+  int32_t* inverse_table;  /* optional [inputs, taps]: the output row that reads each, or -1 */
+  int32_t* inverse_order;  /* [inputs], with inverse_table */
 } mmv_window;
 
 /* The tables of a chain of windows, each of which reads the outputs of the one before. _plan waits
@@ -159,7 +161,7 @@ typedef struct {
   int64_t window_count, inputs, columns, batch_size, shape[3];
   int64_t first_outside, first_repeated; /* set by _plan: a row, or -1 */
   int32_t* first_rows; /* [inputs], if a cell repeats: the first row that has each row's cell */
-  int32_t* tables;     /* one array, in which every window's table and inverse_table lie */
+  int32_t* tables;     /* one array to clear, with all tables but odd submanifold kernels' */
   int64_t table_entries;
 } mmv_neighbours_args;
 

@@ -66,6 +66,11 @@ struct Level {
     }
   }
 
+  MMV_HD void fetch_ahead(uint64_t key) const {
+    prefetch(keys + home_of(key));
+    prefetch(rows + home_of(key));
+  }
+
   // The row, or -1.
   MMV_HD int32_t find(uint64_t key) const {
     if (!keys) return int32_t(rows[key - first_key]);

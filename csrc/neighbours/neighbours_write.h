@@ -61,28 +61,41 @@ struct LinkOutputs {
       const int32_t output = links.outputs.find(links.outputs.key_of(site));
       if (output < 0) return;
       links.table[output * taps + tap] = int32_t(input);
-      links.inverse_table[input * taps + tap] = output;
+      if (links.inverse_table) links.inverse_table[input * taps + tap] = output;
     });
   }
 };
 
-// An odd submanifold kernel has no inverse table, so each output just looks its inputs up. One call
-// does the taps at one place along the first axis.
+// An odd submanifold kernel has no inverse table, so each output just looks its inputs up, and its
+// table needs no clearing. One call does the taps at one place along the first axis.
+template <bool kFetchAhead>
 struct FindInputs {
   Links links;
+  int64_t rows;
 
   MMV_HD void operator()(int64_t row, int64_t t0) const {
-    if (links.repeats(row)) return;
-    const WindowAxis* axes = links.window.axes;
+    const bool repeats = links.repeats(row);
+    const Level level = links.outputs;
+    const WindowAxis a0 = links.window.axes[0], a1 = links.window.axes[1],
+                     a2 = links.window.axes[2];
     const Site site = links.inputs[row];
-    Site other = site;
-    other.cell[0] += int32_t(t0) * axes[0].dilation - axes[0].padding;
-    int32_t* entry = links.table + (row * axes[0].kernel + t0) * axes[1].kernel * axes[2].kernel;
-    for (int t1 = 0; t1 < axes[1].kernel; ++t1) {
-      other.cell[1] = site.cell[1] - axes[1].padding + t1 * axes[1].dilation;
-      for (int t2 = 0; t2 < axes[2].kernel; ++t2, ++entry) {
-        other.cell[2] = site.cell[2] - axes[2].padding + t2 * axes[2].dilation;
-        if (links.outputs.holds(other)) *entry = links.outputs.find(links.outputs.key_of(other));
+    Site line{site.sample, {site.cell[0] - a0.padding + int32_t(t0) * a0.dilation, 0, 0}};
+    if (kFetchAhead && level.keys) {
+      Site later = links.inputs[lesser(row + 4, rows - 1)];
+      later.cell[0] += line.cell[0] - site.cell[0];
+      later.cell[1] -= a1.padding;
+      for (int t1 = 0; t1 < a1.kernel; ++t1, later.cell[1] += a1.dilation)
+        level.fetch_ahead(level.key_of(later));
+    }
+    for (int t1 = 0; t1 < a1.kernel; ++t1) {
+      line.cell[1] = site.cell[1] - a1.padding + t1 * a1.dilation;
+      const bool has_line = !repeats && level.holds(line);
+      const uint64_t first_key = level.key_of(line);
+      int32_t* entries = links.table + ((row * a0.kernel + t0) * a1.kernel + t1) * a2.kernel;
+      for (int t2 = 0; t2 < a2.kernel; ++t2) {
+        const uint32_t along = site.cell[2] - a2.padding + t2 * a2.dilation;
+        entries[t2] =
+            has_line && along < uint32_t(level.shape[2]) ? level.find(first_key + along) : -1;
       }
     }
   }
@@ -131,12 +144,15 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
     const Links links{inputs, first_rows,    Window(*window),
                       *level, window->table, window->inverse_table};
     tables.push_back({window->table, window->order, int32_t(window->outputs), links.window.taps});
-    if (makes_sites || window->inverse_table) {
-      executor.for_each(input_count, LinkOutputs{links});
+    if (window->inverse_table) {
       tables.push_back(
           {window->inverse_table, window->inverse_order, int32_t(input_count), links.window.taps});
+    }
+    if (makes_sites || links.window.taps % 2 == 0) {
+      executor.for_each(input_count, LinkOutputs{links});
     } else {
-      executor.for_each(input_count, window->kernel[0], FindInputs{links});
+      executor.for_each(input_count, window->kernel[0],
+                        FindInputs<!Executor::kRunsBlocks>{links, input_count});
     }
     if (makes_sites) {
       inputs.indices = window->output_indices;

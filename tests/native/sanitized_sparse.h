@@ -143,7 +143,7 @@ inline std::vector<Bytes> run_sparse_ops(Run run, const SparseCase& c) {
     return window.kind != MMV_SUBMANIFOLD || c.kernel % 2 == 0;
   };
   for (const mmv_window& window : windows) {
-    args.table_entries += (window.outputs + has_inverse(window) * inputs) * taps_of(window);
+    if (has_inverse(window)) args.table_entries += (window.outputs + inputs) * taps_of(window);
     inputs = window.outputs;
   }
   int32_t* next_table = args.tables = run.output<int32_t>(args.table_entries);
@@ -154,9 +154,13 @@ inline std::vector<Bytes> run_sparse_ops(Run run, const SparseCase& c) {
   };
   inputs = c.rows;
   for (mmv_window& window : windows) {
-    place(window.table, window.order, window.outputs, taps_of(window));
-    if (has_inverse(window))
+    if (has_inverse(window)) {
+      place(window.table, window.order, window.outputs, taps_of(window));
       place(window.inverse_table, window.inverse_order, inputs, taps_of(window));
+    } else {
+      window.table = run.output<int32_t>(window.outputs * taps_of(window));
+      window.order = orders.emplace_back(window.outputs, -1).data();
+    }
     if (window.kind != MMV_SUBMANIFOLD)
       window.output_indices = run.output<int32_t>(window.outputs * c.columns);
     inputs = window.outputs;

@@ -111,6 +111,8 @@ struct Product {
     const int64_t rows = std::min(kTileRows, args.rows - first), taps = args.taps;
     const Sizes sizes{args.in_channels, columns};
     const int32_t* const entries = args.table + first * taps;
+    // The passes below stride through these, which the hardware does not fetch ahead for.
+    for (int64_t entry = 0; entry < rows * taps; entry += 16) prefetch(entries + entry);
     for (int64_t tap = 0; tap < taps; ++tap) {
       uint16_t present[kTileRows];
       int count = 0;

@@ -12,15 +12,23 @@
 namespace mmvoxel {
 namespace cpu {
 
-void run_tasks(const mmv_context& context, int64_t tasks, void (*run)(const void*, int64_t),
-               const void* body);
+enum class Schedule {
+  // Each thread starts on its own stretch of the tasks, the same one in every call, and so finds
+  // in its cache the rows that it wrote last. It then helps with the others.
+  kByStretch,
+  kInOrder,  // tasks start in order, so one may wait for an earlier one
+};
 
-// Calls body(task) for each task in [0, tasks), on the caller and up to threads - 1 helpers.
-// Tasks start in order. The body must not throw.
+void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
+               void (*run)(const void*, int64_t), const void* body);
+
+// Calls body(task) for each task in [0, tasks), on the caller and up to threads - 1 helpers. The
+// body must not throw.
 template <class Body>
-void parallel_for(const mmv_context& context, int64_t tasks, const Body& body) {
+void parallel_for(const mmv_context& context, int64_t tasks, const Body& body,
+                  Schedule schedule = Schedule::kByStretch) {
   run_tasks(
-      context, tasks,
+      context, tasks, schedule,
       [](const void* erased, int64_t task) { (*static_cast<const Body*>(erased))(task); }, &body);
 }
 

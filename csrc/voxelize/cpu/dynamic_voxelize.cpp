@@ -26,6 +26,8 @@ MMV_TARGET_AVX2 int64_t write_cells_avx2(const Grid& grid, const float* points, 
   const bool zyx = grid.zyx;
   int64_t i = 0;
   for (; i + 8 < count; i += 8) {
+    for (int64_t line = 0; line < 8 * channels; line += 16)
+      prefetch(points + (i + 64) * channels + line);
     const EightCells cells = wide_grid.cells_of(points + i * channels, channels);
     const __m256 outside = _mm256_xor_ps(cells.inside, none);
     const __m256 x = _mm256_or_ps(_mm256_castsi256_ps(cells.axes[0]), outside);

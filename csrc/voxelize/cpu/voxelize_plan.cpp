@@ -136,10 +136,13 @@ void plan_batch(const mmv_context& context, const VoxelPlan& plan) {
     if (sample.chunk_count > 2) helpers_wanted = 3;
   }
   const int64_t samples = planners.size();
-  parallel_for(context, samples * (1 + helpers_wanted), [&](int64_t task) {
-    if (task < samples) return planners[task].assign_all_rows();
-    planners[task % samples].help();
-  });
+  parallel_for(
+      context, samples * (1 + helpers_wanted),
+      [&](int64_t task) {
+        if (task < samples) return planners[task].assign_all_rows();
+        planners[task % samples].help();
+      },
+      Schedule::kInOrder);
 }
 
 }  // namespace

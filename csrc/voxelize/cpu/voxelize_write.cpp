@@ -89,9 +89,12 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
                       [&](int64_t sample) { return plan.samples[sample].tally->rows; });
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = decltype(element);
-    parallel_for(context, chunks.size(), [&](int64_t task) {
-      write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], args);
-    });
+    parallel_for(
+        context, chunks.size(),
+        [&](int64_t task) {
+          write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], args);
+        },
+        Schedule::kInOrder);  // the first rows hold the most points
     pad_rows<T>(executor, rows, args);
   });
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import threading
@@ -110,17 +111,16 @@ class NativeClouds:
     """An mmv_clouds, and everything that it points to."""
 
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
-        self.tensors = [contiguous(cloud) for cloud in clouds]
-        starts = [0]
-        for cloud in clouds:
-            starts.append(starts[-1] + cloud.shape[0])
-        self.points = starts[-1]
-        self.channels = clouds[0].shape[1]
+        self.tensors = list(map(contiguous, clouds))
+        samples, self.points = len(clouds), 0
+        self._arrays = arrays = _int64_array(2 * samples + 1)()  # the pointers, then the starts
+        for sample, cloud in enumerate(self.tensors):
+            rows, self.channels = cloud.shape
+            self.points += rows
+            arrays[sample], arrays[samples + 1 + sample] = cloud.data_ptr(), self.points
         self.dtype = clouds[0].dtype
         self.coor_columns = 4 if batched else 3
-        samples = len(clouds)
-        self._arrays = (c_int64 * (2 * samples + 1))(*map(Tensor.data_ptr, self.tensors), *starts)
-        pointers = addressof(self._arrays)
+        pointers = addressof(arrays)
         self._struct = abi.Clouds(
             pointers,
             pointers + 8 * samples,
@@ -130,6 +130,12 @@ class NativeClouds:
             self.coor_columns,
         )
         self.address = addressof(self._struct)
+
+
+@functools.lru_cache(maxsize=64)
+def _int64_array(length: int) -> Any:
+    """ctypes keeps an array type only weakly, and makes it anew after each garbage collection."""
+    return c_int64 * length
 
 
 def address(tensor: Tensor | None) -> int:

@@ -67,8 +67,10 @@ class FrozenEncoder:
         children = (list(parent._modules.values()) for parent in self._parents)
         return [list(parts), list(map(type, self._modules)), *children]
 
-    def _calls(self, parts: Sequence[nn.Module], features: Tensor) -> list[PreparedConvolution]:
-        """Empty if the modules must be called."""
+    def calls_for(self, parts: Sequence[nn.Module], features: Tensor) -> list[PreparedConvolution]:
+        """What `run` takes; or nothing, if the modules must be called."""
+        if torch.is_grad_enabled() or is_compiling() or type(features) is not Tensor:
+            return []
         if self._structure(parts) != self._as_built or not fusion.are_unwatched(self._modules):
             return []
         state: list[Any] = [features.device]
@@ -88,15 +90,10 @@ class FrozenEncoder:
             if None in calls or len({call.weights.dtype for call in calls}) > 1:
                 calls = []
             self._prepared = state, calls
-        return calls
+        return calls if calls and features.shape[1] == calls[0].weights.shape[1] else []
 
-    def run(self, parts: Sequence[nn.Module], x: SparseConvTensor) -> SparseConvTensor | None:
-        """What the parts make of x, which holds their tables; or None if they must be called."""
-        if torch.is_grad_enabled() or is_compiling() or type(x.features) is not Tensor:
-            return None
-        calls = self._calls(parts, x.features)
-        if not calls or x.features.shape[1] != calls[0].weights.shape[1]:
-            return None
+    def run(self, calls: list[PreparedConvolution], x: SparseConvTensor) -> SparseConvTensor:
+        """What the parts make of x, which holds their tables."""
         features = before = x.features.to(compute_dtype(x.features, calls[0].weights)).contiguous()
         launcher = Launcher(features.device)
         for step, call in zip(self._steps, calls):

@@ -138,19 +138,20 @@ class SparseEncoder(nn.Module):
 
     def _encode(self, x: SparseConvTensor) -> tuple[SparseConvTensor, list[SparseConvTensor]]:
         """The last layer's output, and each stage's if they are wanted."""
-        parts, stages = (self.conv_input, self.encoder_layers, self.conv_out), []
-        output = None if self.return_middle_feats else self._frozen.run(parts, x)
-        if output is None:
-            x = self.conv_input(x)
-            for stage in self.encoder_layers:
-                x = stage(x)
-                if self.return_middle_feats:
-                    stages.append(x)
-            output = self.conv_out(x)
-        return output, stages
+        parts = self.conv_input, self.encoder_layers, self.conv_out
+        stages: list[SparseConvTensor] = []
+        calls = [] if self.return_middle_feats else self._frozen.calls_for(parts, x.features)
+        self._add_tables(x, with_inverses=not calls)
+        if calls:
+            return self._frozen.run(calls, x), stages
+        x = self.conv_input(x)
+        for stage in self.encoder_layers:
+            x = stage(x)
+            if self.return_middle_feats:
+                stages.append(x)
+        return self.conv_out(x), stages
 
     def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseConvTensor:
-        """With the tables of all the layers, so that the host waits for the device only once."""
         check_features("voxel_features", features)
         if features.shape[1] != self.in_channels:
             raise ValueError(
@@ -162,15 +163,19 @@ class SparseEncoder(nn.Module):
             raise ValueError(f"the voxels are on {features.device}, but the encoder is on {device}")
         if coors.is_floating_point():  # mmdet3d takes these too
             coors = coors.int()
-        x = _Stage(
-            features, as_coors(coors, (len(features), 4), features), self.sparse_shape, batch_size
-        )
+        indices = as_coors(coors, (len(features), 4), features)
+        return _Stage(features, indices, self.sparse_shape, batch_size)
+
+    def _add_tables(self, x: SparseConvTensor, with_inverses: bool) -> None:
+        """Those of all the layers, so that the host waits for the device only once."""
         hint = (
             f"That is its sparse_shape, and this encoder reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
         windows = tuple(self._windows.values())
-        found = find_neighbours(x.indices, batch_size, x.spatial_shape, windows, hint)
+        found = find_neighbours(
+            x.indices, x.batch_size, x.spatial_shape, windows, hint, with_inverses
+        )
         if found[0].first_rows is not None:
             repeated = x.indices[found[0].first_rows.bincount().argmax()]
             raise ValueError(
@@ -178,7 +183,6 @@ class SparseEncoder(nn.Module):
                 "row; reduce its points first, for example with dynamic_scatter"
             )
         x.indice_dict.update(zip(self._windows, found))
-        return x
 
 
 def _make_stages(

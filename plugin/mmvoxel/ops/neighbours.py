@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from ctypes import addressof
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from torch import Tensor
 
@@ -105,10 +105,12 @@ def find_neighbours(
     spatial_shape: Sequence[int],
     windows: tuple[Window, ...],
     hint: str = "",
+    with_inverses: bool = True,
 ) -> list[Neighbours]:
     """The tables of layers that follow one another. It waits for the device once in all.
 
     `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError.
+    Without inverses, the tables serve only a forward pass.
     """
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
     structs = (abi.Window * len(windows)).from_buffer_copy(packed)
@@ -132,7 +134,7 @@ def find_neighbours(
         )
     first_rows = launcher.empty(rows) if args.first_repeated >= 0 else None
     args.first_rows = address(first_rows)
-    all_tables = _allocate_tables(launcher, args, windows, structs)
+    all_tables = _allocate_tables(launcher, args, windows, structs, with_inverses)
     found = []
     for window, struct, tables, shape, out_shape in zip(
         windows, structs, all_tables, shapes, shapes[1:]
@@ -153,27 +155,37 @@ def find_neighbours(
 
 
 def _allocate_tables(
-    launcher: Launcher, args: abi.Struct, windows: Sequence[Window], structs: Sequence[abi.Struct]
+    launcher: Launcher,
+    args: abi.Struct,
+    windows: Sequence[Window],
+    structs: Sequence[abi.Struct],
+    with_inverses: bool,
 ) -> list[Tables]:
-    """All in one array, so that one launch clears them; likewise the orders."""
-    sizes: list[tuple[int, int]] = []  # the rows and taps of each table
-    symmetric, inputs = [], args.inputs
+    """Those that need clearing lie in one array, so that one launch does it."""
+    layouts, inputs = [], args.inputs  # the rows of a window's tables, its taps, and its symmetry
     for window, struct in zip(windows, structs):
         taps = math.prod(window.kernel_size)
-        symmetric.append(window.kind == SUBMANIFOLD and taps % 2 == 1)
-        sizes += [(struct.outputs, taps)] + [(inputs, taps)] * (not symmetric[-1])
+        is_symmetric = window.kind == SUBMANIFOLD and taps % 2 == 1
+        has_inverse = with_inverses and not is_symmetric
+        layouts.append(([struct.outputs] + [inputs] * has_inverse, taps, is_symmetric))
         inputs = struct.outputs
-    entries, lengths = [rows * taps for rows, taps in sizes], [rows for rows, _ in sizes]
+    entries = [n * taps for rows, taps, is_symmetric in layouts if not is_symmetric for n in rows]
     memory = launcher.empty(sum(entries))
     args.tables, args.table_entries = memory.data_ptr(), sum(entries)
-    tables = (part.view(size) for part, size in zip(memory.split_with_sizes(entries), sizes))
-    pairs = zip(tables, launcher.empty(sum(lengths)).split_with_sizes(lengths))
-    found = []
-    for struct, is_symmetric in zip(structs, symmetric):
-        forward = inverse = next(pairs)
-        struct.table, struct.order = map(Tensor.data_ptr, forward)
-        if not is_symmetric:
-            inverse = next(pairs)
-            struct.inverse_table, struct.inverse_order = map(Tensor.data_ptr, inverse)
-        found.append(Tables(*forward, *inverse, False, is_symmetric))
+    cleared, found = iter(memory.split_with_sizes(entries) if entries else ()), []
+    for struct, (rows, taps, is_symmetric) in zip(structs, layouts):
+        pairs: list[Any] = [
+            (
+                launcher.empty(n, taps) if is_symmetric else next(cleared).view(n, taps),
+                launcher.empty(n),
+            )
+            for n in rows
+        ]
+        forward, inverse = pairs[0], pairs[1] if pairs[1:] else (None, None)
+        struct.table, struct.order, struct.inverse_table, struct.inverse_order = map(
+            address, forward + inverse
+        )
+        found.append(
+            Tables._make((*forward, *(forward if is_symmetric else inverse), False, is_symmetric))
+        )
     return found

@@ -118,18 +118,22 @@ def mean_voxelize_padded(
     return PaddedMeanVoxels(*results)
 
 
+def _detached(clouds: list[Tensor]) -> list[Tensor]:
+    return [cloud.detach() if cloud.requires_grad else cloud for cloud in clouds]
+
+
 def dynamic_voxelize(points: Points, grid: VoxelGrid) -> Tensor:
     """Each point's cell, as (N, 3 or 4) int32. Outside the grid, all three are -1."""
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
-    return voxelize_kernels.point_cells([each.detach() for each in clouds], numbers, zyx, batched)
+    return voxelize_kernels.point_cells(_detached(clouds), numbers, zyx, batched)
 
 
 def assign_voxels(points: Points, grid: VoxelGrid) -> VoxelAssignment:
     """Each point's voxel row, or -1, and the voxels in order of first appearance."""
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
-    clouds, no_cap = [cloud.detach() for cloud in clouds], LARGEST_INDEX
+    clouds, no_cap = _detached(clouds), LARGEST_INDEX
     _, coors, counts, rows, _ = voxelize_kernels.voxelize(
         clouds, numbers, zyx, batched, no_cap, no_cap, abi.NO_FEATURES, False, True
     )
