@@ -11,7 +11,8 @@
 #include "sanitized_run.h"
 
 struct SparseCase {
-  // Four widths for each of six ways to multiply, after one case with more rows than a block lists.
+  // Four widths for each of six ways to multiply, the first with more rows than a block lists;
+  // then no rows, and a wide layer.
   static constexpr int kCount = 26;
   int seed;
   int64_t dtype, rows, columns, in_channels, out_channels, kernel, extent, shape;
@@ -25,7 +26,8 @@ struct SparseCase {
     constexpr int64_t kIn[] = {8, 5, 12, 3}, kOut[] = {16, 29, 40, 72};
     dtype = kDtypes[way], tensor_cores = way != 5, allow_tf32 = way == 2;
     in_channels = kIn[(seed + way) % 4], out_channels = kOut[seed % 4];
-    rows = seed == 0 ? 4400 : seed == 25 ? 0 : 70, extent = seed == 0 ? 14 : 5;
+    if (seed == 25) in_channels = out_channels = 64;  // for the CPU's product over nonzeros
+    rows = seed == 0 ? 4400 : seed == 24 ? 0 : 70, extent = seed == 0 ? 14 : 5;
     columns = seed % 3 == 2 ? 3 : 4, kernel = seed % 5 == 1 ? 4 : 3;
     shape = seed % 2 ? 1 << 18 : extent;  // the larger one's keys take two sorts
     std::mt19937 random(seed);
@@ -74,7 +76,7 @@ inline void run_convolution(Run& run, const SparseCase& c, const mmv_window& win
   const int64_t taps = taps_of(window), in = c.in_channels, out = c.out_channels,
                 rows = window.outputs;
   const int64_t weight_dtype = c.seed % 2 ? MMV_FLOAT32 : c.dtype;
-  mmv_convolution_args args{numbers.make(c.rows * in, c.dtype),
+  mmv_convolution_args args{numbers.make(c.rows * in, c.dtype, 0),
                             window.table,
                             window.order,
                             numbers.make(taps * in * out, weight_dtype),

@@ -116,6 +116,21 @@ def test_the_cpu_kernel_gives_one_result_on_any_threads_and_instruction_set(thre
     assert_same(results[0], results[2])
 
 
+@pytest.mark.parametrize("spoiled", [None, "weight", "input"])
+def test_skipping_a_relus_zeros_on_the_cpu_changes_no_bit(monkeypatch, spoiled):
+    conv, results = sparse.SubMConv3d(128, 192, (3, 3, 1)), []
+    x = random_input(conv)
+    x.features = x.features.detach().relu()
+    x.features[:2] = torch.tensor([[0.0], [1]])  # a row with no value, and one with all
+    if spoiled:
+        (conv.weight if spoiled == "weight" else x.features).data.view(-1)[999] = float("nan")
+    for simd in ("portable", "avx2"):
+        monkeypatch.setenv("MMVOXEL_SIMD", simd)
+        results.append(conv(x).features)
+    assert_same(*results)
+    assert bool(results[0].detach().isnan().any()) == bool(spoiled)
+
+
 def test_every_run_gives_the_same_bits(device):
     net = sparse.SparseSequential(*ALL["inverse"](sparse)).to(device)
     x, results = random_input(net[0], 0.6, device=device), []

@@ -1,5 +1,6 @@
 // Sparse convolution that multiplies rows where they lie, with no gathered copy.
 #include "backends.h"
+#include "convolution/cpu/nonzeros.h"
 #include "convolution/operands.h"
 #include "runtime/cpu/executor.h"
 
@@ -96,6 +97,7 @@ struct Product {
   const mmv_convolution_args& args;
   const W* inputs;
   int simd;
+  const NonzeroInputs* nonzeros = nullptr;  // if set, the forward pass reads these
 
   int64_t padded_columns() const { return divide_up(args.out_channels, kPanel<W>) * kPanel<W>; }
   int64_t tap_size() const { return args.in_channels * padded_columns(); }
@@ -121,13 +123,18 @@ struct Product {
         count += entries[row * taps + tap] >= 0;
       }
       Pairs<W> pairs;
+      int32_t sources[kTileRows];
       for (int pair = 0; pair < count; ++pair) {
-        const int64_t row = present[pair];
-        prefetch(pairs.inputs[pair] = inputs + entries[row * taps + tap] * sizes.in_channels);
-        pairs.outputs[pair] = outputs + row * stride;
+        sources[pair] = entries[present[pair] * taps + tap];
+        pairs.outputs[pair] = outputs + present[pair] * stride;
+        if (!nonzeros) prefetch(pairs.inputs[pair] = inputs + sources[pair] * sizes.in_channels);
       }
       pairs.count = count;
-      if (count) run_panels(pairs, sizes, weights + tap * tap_size(), 0);
+      if (nonzeros) {
+        nonzeros->multiply(sources, pairs.outputs, count, weights + tap * tap_size(), columns);
+      } else if (count) {
+        run_panels(pairs, sizes, weights + tap * tap_size(), 0);
+      }
     }
   }
 
@@ -160,7 +167,8 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
   Workspace workspace(context);
   Executor executor(context);
   const PaddedRows<T, W> inputs(workspace, args.inputs, args.input_rows, args.in_channels, 1, 1);
-  const Product<W> product{args, inputs.values, simd_for(context)};
+  Product<W> product{args, inputs.values, simd_for(context)};
+  const NonzeroInputs nonzeros(workspace, args, product.simd);
   W* weights = workspace.take<W>(args.taps * product.tap_size());
   W *scales = workspace.take<W>(args.out_channels), *shifts = workspace.take<W>(args.out_channels);
   workspace.require();
@@ -178,6 +186,8 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
                               weights[offset] = widen(weight_at<T>(args, tap, in, out));
                             });
   }
+  if (nonzeros.list(executor, inputs.values, weights, args.taps * product.tap_size()))
+    product.nonzeros = &nonzeros;
   for (int64_t out = 0; out < args.out_channels; ++out) {
     const Affine<W> affine = fold_affine<W>(args, out);
     scales[out] = affine.scale, shifts[out] = affine.shift;

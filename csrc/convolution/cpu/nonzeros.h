@@ -1,0 +1,126 @@
+// Multiplies by the inputs that are not zero, which after a ReLU is about half of them.
+//
+// With finite weights, leaving a zero's products out changes no bit of a sum. Each product then
+// needs a load of its own, so this pays only for wide layers and enough zeros.
+#pragma once
+
+#include "runtime/cpu/compress_avx2.h"
+#include "runtime/cpu/executor.h"
+#include "runtime/scalars.h"
+#include "runtime/workspace.h"
+
+namespace mmvoxel {
+namespace cpu {
+
+// The weights of a slice of the input channels and as many output channels fit the L1 cache.
+constexpr int64_t kSliceChannels = 64;
+
+struct alignas(64) Nonzeros {
+  uint32_t count;
+  uint8_t channels[kSliceChannels + 8];
+  float values[kSliceChannels + 8];
+};
+
+#if MMV_X86
+MMV_TARGET_AVX2 inline void list_nonzeros(const float* slice, Nonzeros& list) {
+  static constexpr SetBitPositions kSetBits;
+  uint32_t count = 0;
+  for (uint64_t first = 0; first < kSliceChannels; first += 8) {
+    const __m256 values = _mm256_loadu_ps(slice + first);
+    const __m256 wanted = _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_NEQ_UQ);
+    const ChosenLanes lanes(_mm256_castps_si256(wanted));
+    const uint64_t channels = kSetBits.of[_mm256_movemask_ps(wanted)] + first * 0x0101010101010101;
+    memcpy(list.channels + count, &channels, sizeof channels);
+    _mm256_storeu_ps(list.values + count, _mm256_permutevar8x32_ps(values, lanes.positions));
+    count += lanes.count;
+  }
+  list.count = count;
+}
+
+// totals[0:64] += list @ weights, which are four panels of 16 columns, `panel_size` apart.
+MMV_TARGET_AVX2 inline void multiply_nonzeros(const Nonzeros& list, const float* weights,
+                                              int64_t panel_size, float* totals) {
+  __m256 sums[8];
+#pragma GCC unroll 8
+  for (int v = 0; v < 8; ++v) sums[v] = _mm256_loadu_ps(totals + 8 * v);
+  for (uint64_t i = 0, count = list.count; i < count; ++i) {
+    const __m256 value = _mm256_broadcast_ss(list.values + i);
+    const float* row = weights + 16 * uint64_t(list.channels[i]);
+#pragma GCC unroll 8
+    for (int v = 0; v < 8; ++v) {
+      sums[v] =
+          _mm256_fmadd_ps(value, _mm256_load_ps(row + v / 2 * panel_size + v % 2 * 8), sums[v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < 8; ++v) _mm256_storeu_ps(totals + 8 * v, sums[v]);
+}
+
+#else
+inline void list_nonzeros(const float*, Nonzeros&) {}
+inline void multiply_nonzeros(const Nonzeros&, const float*, int64_t, float*) {}
+#endif
+
+// For AVX2 only. AVX-512 keeps the dense product, against which this has not been timed.
+class NonzeroInputs {
+ public:
+  NonzeroInputs(Workspace& workspace, const mmv_convolution_args& args, int simd)
+      : rows_(args.input_rows),
+        channels_(args.in_channels),
+        may_pay_(simd == MMV_AVX2 && args.dtype != MMV_FLOAT64 && args.taps > 3 &&
+                 channels_ % kSliceChannels == 0 && args.out_channels % kSliceChannels == 0),
+        lists_(workspace.take<Nonzeros>(may_pay_ ? rows_ * channels_ / kSliceChannels : 0)) {}
+
+  // Returns false, having listed nothing, where the dense product is the one to use.
+  bool list(Executor& executor, const float* inputs, const float* weights,
+            int64_t weight_count) const {
+    if (!may_pay_ || !has_enough_zeros(inputs)) return false;
+    uint32_t unbounded = 0;
+    for (int64_t i = 0; i < weight_count; ++i) {
+      unbounded |= (same_bits<uint32_t>(weights[i]) & kFloatInfinity) == kFloatInfinity;
+    }
+    if (unbounded) return false;
+    executor.for_each(rows_, channels_ / kSliceChannels, [&](int64_t row, int64_t slice) {
+      list_nonzeros(inputs + row * channels_ + slice * kSliceChannels, lists_[slice * rows_ + row]);
+    });
+    return true;
+  }
+
+  // outputs[pair][:columns] += input row sources[pair] @ one tap's panels
+  MMV_TARGET_AVX2 void multiply(const int32_t* sources, float* const* outputs, int pairs,
+                                const float* weights, int64_t columns) const {
+    const int64_t channels = channels_;
+    const Nonzeros* lists = lists_;
+    for (int64_t first = 0; first < channels; first += kSliceChannels, lists += rows_) {
+      for (int64_t column = 0; column < columns; column += kSliceChannels) {
+        const float* corner = weights + column * channels + first * 16;
+        for (int pair = 0; pair < pairs; ++pair) {
+          const char* later =
+              reinterpret_cast<const char*>(lists + sources[lesser(pair + 2, pairs - 1)]);
+          for (int line = 0; line < 4; ++line) prefetch(later + 64 * line);
+          multiply_nonzeros(lists[sources[pair]], corner, channels * 16, outputs[pair] + column);
+        }
+      }
+    }
+  }
+
+  bool list(Executor&, const double*, const double*, int64_t) const { return false; }
+  void multiply(const int32_t*, double* const*, int, const double*, int64_t) const {}
+
+ private:
+  // The two products take equally long at about a third. This looks at 64 rows.
+  bool has_enough_zeros(const float* inputs) const {
+    int64_t zeros = 0, seen = 0;
+    for (int64_t row = 0; row < rows_; row += rows_ / 64 + 1, seen += channels_) {
+      zeros += std::count(inputs + row * channels_, inputs + (row + 1) * channels_, 0.0f);
+    }
+    return 5 * zeros > 2 * seen;
+  }
+
+  int64_t rows_, channels_;
+  bool may_pay_;
+  Nonzeros* lists_;  // [slices, rows]
+};
+
+}  // namespace cpu
+}  // namespace mmvoxel
