@@ -1,8 +1,8 @@
-"""Inference through a sparse encoder in little enough host time to keep up with a GPU.
+"""Inference through a sparse encoder with little time in Python, which a GPU would wait for.
 
-Calling its modules one by one takes longer than their kernels do. While they are the ones that it
-was built with, and each convolution would be fused anyway, they run from calls that were prepared
-once. Those hold addresses and no values, and every use checks that the addresses still hold.
+While its modules are the ones that it was built with, and each convolution would be fused anyway,
+they run from calls that were prepared once. Those hold addresses and no values, and every use
+checks that the addresses still hold.
 """
 
 from __future__ import annotations
@@ -98,10 +98,8 @@ class FrozenEncoder:
         launcher = Launcher(features.device)
         for step, call in zip(self._steps, calls):
             found = x.indice_dict[step.conv.indice_key]
-            before, features = (
-                features,
-                call(launcher, features, found.tables, before if step.adds_input else None),
-            )
+            residual = before if step.adds_input else None
+            before, features = features, call(launcher, features, found.tables, residual)
         output = x.replace_feature(features)
         output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
         return output
