@@ -1,8 +1,8 @@
 """Fast, exact lidar voxelization for MMCV and MMDetection3D."""
 
 from . import ops, sparse, voxel_layer
-from .data.formats import PointLayoutWarning, read_points
 from .hosts.swap import replace_ops
+from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
 from .ops import VoxelGrid

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from .data.diagnosis import diagnose
-from .data.formats import read_points
 from .data.pictures import draw_scene
 from .data.sweeps import as_features
 from .hosts.config import build_model, load_map_config
+from .io.points import read_points
 from .maps.checkpoints import load_weights
 from .maps.results import as_vectors
 

@@ -12,11 +12,11 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from ..data.formats import find_point_files
 from ..data.index import Sample, Sweep
 from ..data.inspection import Finding, Subject, spread_positions, summarize
 from ..data.polylines import label_lines
 from ..data.sweeps import SweepReader
+from ..io.points import find_point_files
 from ..ops import VoxelGrid
 from .common import add_config_options, add_reader_options, positive, reader_options
 

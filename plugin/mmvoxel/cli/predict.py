@@ -6,8 +6,8 @@ import argparse
 import json
 from pathlib import Path
 
-from ..data.files import replacing
-from ..data.formats import find_point_files
+from ..io.files import replacing
+from ..io.points import find_point_files
 from .common import add_config_options, add_reader_options, reader_options
 
 

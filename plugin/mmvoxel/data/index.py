@@ -10,7 +10,8 @@ from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from .files import replacing
+from ..io.files import replacing
+from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
 FORMAT, VERSION = "mmvoxel-index", 1
 MOST_LINE_BYTES = 64 << 20
@@ -88,37 +89,6 @@ def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
     return record[name]
 
 
-def _finite_matrix(values: Any) -> np.ndarray:
-    """Empty unless the values are rows of finite numbers."""
-    try:
-        matrix = np.array(values, dtype=np.float64) if len(set(map(len, values))) == 1 else None
-    except (TypeError, ValueError, OverflowError):
-        matrix = None
-    is_sound = matrix is not None and matrix.ndim == 2 and np.isfinite(matrix).all()
-    return matrix if is_sound else np.empty((0, 0))  # type: ignore[return-value]
-
-
-def as_pose(values: Any) -> np.ndarray:
-    matrix = _finite_matrix(values)
-    if matrix.shape not in ((3, 4), (4, 4)):
-        raise ValueError(f"the pose {values!r:.60} must be 3 or 4 rows of 4 finite numbers")
-    return np.vstack([matrix[:3], [0, 0, 0, 1]])
-
-
-def as_polyline(values: Any, name: str) -> np.ndarray:
-    line = _finite_matrix(values)
-    if len(line) < 2 or line.shape[1] not in (2, 3):
-        raise ValueError(
-            f"the {name} {values!r:.60} must have 2 or more vertices of 2 or 3 finite numbers"
-        )
-    return line
-
-
-def check_class(name: str, classes: Sequence[str]) -> None:
-    if name not in classes:
-        raise ValueError(f"the class {name!r} is unknown; the classes are {list(classes)}")
-
-
 def _decode_sweep(record: Any) -> Sweep:
     sweep = Sweep(_field(record, "points", str), _field(record, "timestamp", int, 0))
     if record.get("pose") is not None:
@@ -179,7 +149,7 @@ class Index:
         self.classes: list[str] = _field(header, "classes", list)
         self.map_range: list[float] | None = _field(header, "map_range", list, None)
         self.reader: dict[str, Any] = _field(header, "reader", dict, {})
-        if self.map_range is not None and _finite_matrix([self.map_range]).shape != (1, 4):
+        if self.map_range is not None and finite_matrix([self.map_range]).shape != (1, 4):
             raise ValueError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
         if not set(self.reader) <= set(READER_OPTIONS):
             raise ValueError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")

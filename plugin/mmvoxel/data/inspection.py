@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from .. import ops
+from ..io.points.raw import LayoutError, PointLayoutWarning
 from .diagnosis import Problem, diagnose
-from .formats.raw import LayoutError, PointLayoutWarning
 from .index import Sample
 from .sweeps import SweepReader
 

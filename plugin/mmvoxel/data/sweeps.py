@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from .formats import read_points
+from ..io.points import read_points
 from .index import Sample, Sweep
 
 POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")

@@ -9,9 +9,9 @@ from typing import Any, Iterable, Sequence, Tuple
 
 import numpy as np
 
-from ..data.files import read_json, replacing
-from ..data.index import as_polyline
 from ..data.polylines import MAPTR_CLASSES, Polylines
+from ..io.files import read_json, replacing
+from ..io.geometry import as_polyline
 from .metric import MapScores, chamfer_ap
 
 ByToken = Iterable[Tuple[str, Polylines]]

@@ -9,11 +9,12 @@ from typing import Sequence
 
 from pyarrow import ArrowException, feather
 
+from ...io.poses import make_pose
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .av2_map import LogMap
+from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
-from .poses import link_sweeps, make_pose
 
 SPLITS = ("train", "val", "test")
 MAP_RANGE = (-30.0, -15.0, 30.0, 15.0)

@@ -10,13 +10,14 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 from shapely.geometry import LineString
 
-from ..formats import find_point_files, read_points
-from ..formats.raw import likely_layout
+from ...io.map_files import ByClass, read_polylines
+from ...io.points import find_point_files, read_points
+from ...io.points.raw import likely_layout
+from ...io.poses import read_poses
 from ..index import Sample, Sweep, write_index
 from ..polylines import Polylines, clip_all, transform
-from .custom_labels import ByClass, read_polylines, read_poses
+from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
-from .poses import link_sweeps
 from .shapes import Patch, ShapeSet, planar
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)

@@ -7,9 +7,10 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from ..index import Sample, Sweep, as_polyline
-from ..plain_pickle import read_plain_pickle
-from .poses import make_pose
+from ...io.geometry import as_polyline
+from ...io.plain_pickle import read_plain_pickle
+from ...io.poses import make_pose
+from ..index import Sample, Sweep
 
 Info = Mapping[str, Any]
 

@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from ..index import Sample, write_index
 from ..polylines import MAPTR_CLASSES
+from .earlier_sweeps import link_sweeps
 from .infos import read_infos
-from .poses import link_sweeps
 
 # By source: MapTR's range, how many parts of a path lie below the dataset's root, and the reader.
 NUSCENES = ((-15.0, -30.0, 15.0, 30.0), 3, {"load_dim": 5, "dtype": "float32"})

@@ -8,10 +8,10 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from ...io.poses import make_pose
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .parallel import map_jobs
-from .poses import make_pose
 from .shapes import EDGE_MARGIN, Patch, ShapeSet, outline, planar, range_box
 
 try:

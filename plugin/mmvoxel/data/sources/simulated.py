@@ -8,7 +8,7 @@ from typing import Sequence
 
 import numpy as np
 
-from ..files import replacing
+from ...io.files import replacing
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .parallel import map_jobs

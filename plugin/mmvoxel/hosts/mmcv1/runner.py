@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
 from ...data.dataset import collate
-from ...data.files import replacing
+from ...io.files import replacing
 from ...maps import distributed, evaluation, model
 from ..config import build_dataset, build_model
 from ..parallel import parallelize

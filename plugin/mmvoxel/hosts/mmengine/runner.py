@@ -12,7 +12,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch.nn.parallel import DistributedDataParallel
 
-from ...data.files import replacing
+from ...io.files import replacing
 from ...maps import distributed, evaluation, model
 from ..parallel import parallelize
 from ..training import Run, forget_foreign_best, seed_epoch, total_loss

@@ -1,0 +1,1 @@
+"""Point, table, pose and map files. Nothing here knows about datasets."""
