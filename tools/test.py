@@ -31,7 +31,7 @@ def main() -> None:
     args = parse_arguments()
     from tqdm import tqdm
 
-    from mmvoxel.data.pictures import draw_scene, file_name_for
+    from mmvoxel.diagnostics.pictures import draw_scene, file_name_for
     from mmvoxel.hosts.config import build_dataset, build_model, load_map_config
     from mmvoxel.maps import checkpoints, devices, distributed, evaluation, results
 

@@ -10,9 +10,9 @@ from typing import Any, Sequence, Union
 import numpy as np
 import torch
 
-from .data.diagnosis import diagnose
-from .data.pictures import draw_scene
 from .data.sweeps import as_features
+from .diagnostics.diagnosis import diagnose
+from .diagnostics.pictures import draw_scene
 from .hosts.config import build_model, load_map_config
 from .io.points import read_points
 from .maps.checkpoints import load_weights

@@ -5,8 +5,8 @@ import pytest
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import read_points
-from mmvoxel.data.diagnosis import diagnose
 from mmvoxel.data.index import Index
+from mmvoxel.diagnostics.diagnosis import diagnose
 from support import DATA
 
 NUSCENES, KITTI = (WORKLOADS[name].grid.point_cloud_range for name in ("maptr", "second"))

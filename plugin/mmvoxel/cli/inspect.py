@@ -13,9 +13,9 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from ..data.index import Sample, Sweep
-from ..data.inspection import Finding, Subject, spread_positions, summarize
 from ..data.polylines import label_lines
 from ..data.sweeps import SweepReader
+from ..diagnostics.inspection import Finding, Subject, spread_positions, summarize
 from ..io.points import find_point_files
 from ..ops import VoxelGrid
 from .common import add_config_options, add_reader_options, positive, reader_options
@@ -132,7 +132,7 @@ def _print_report(report: dict[str, Any]) -> None:
 
 
 def _draw(path: Path, subject: Subject, position: int, finding: Finding) -> None:
-    from ..data.pictures import draw_scene
+    from ..diagnostics.pictures import draw_scene
 
     sample = subject.samples[position]
     with warnings.catch_warnings():

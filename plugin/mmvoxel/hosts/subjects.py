@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping
 
 from ..data.index import Sample
-from ..data.inspection import Subject
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
+from ..diagnostics.inspection import Subject
 from .config import build_dataset
 
 

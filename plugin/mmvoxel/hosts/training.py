@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.inspection import spread_positions
+from ..diagnostics.inspection import spread_positions
 from ..maps import distributed
 from ..maps.checkpoints import latest_checkpoint, read_checkpoint
 from ..maps.devices import make_deterministic

@@ -10,8 +10,8 @@ from typing import NamedTuple, Sequence
 import numpy as np
 import torch
 
+from ..data.polylines import resample, with_dims
 from ..ops.notices import describe_empty_cloud
-from .polylines import resample, with_dims
 
 SAMPLED_POINTS = 20_000
 LEAST_POINTS = 500  # fewer do not show the shape of a scene

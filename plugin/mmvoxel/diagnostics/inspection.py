@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from .. import ops
+from ..data.index import Sample
+from ..data.sweeps import SweepReader
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .diagnosis import Problem, diagnose
-from .index import Sample
-from .sweeps import SweepReader
 
 SPARE_VOXELS = 1.1
 KEPT_VOXEL_SHARE = 0.95  # of the voxels keep all their points, at the suggested cap

@@ -1,0 +1,1 @@
+"""What is wrong with a cloud or a dataset, and pictures of them."""
