@@ -1,7 +1,7 @@
 """Fast, exact lidar voxelization for MMCV and MMDetection3D."""
 
 from . import ops, sparse, voxel_layer
-from .hosts.swap import replace_ops
+from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order

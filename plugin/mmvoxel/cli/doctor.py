@@ -11,7 +11,7 @@ import torch
 
 from .. import __version__, ops
 from .._native import abi, loader
-from ..hosts.extensions import MMCV, TARGETS, Extension
+from ..hosts.swap.extensions import MMCV, TARGETS, Extension
 
 PACKAGES = (
     "torch",

@@ -7,8 +7,8 @@ import runpy
 import sys
 from pathlib import Path
 
-from ..hosts.extensions import TARGETS
-from ..hosts.swap import replace_ops
+from ..hosts.swap.extensions import TARGETS
+from ..hosts.swap.replacement import replace_ops
 from .common import plain_errors
 
 

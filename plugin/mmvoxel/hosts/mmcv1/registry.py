@@ -10,7 +10,7 @@ child_of(CONV_LAYERS, *(each for each in sparse_layers() if "Conv" in each.__nam
 child_of(
     MODELS,
     deferred(".hosts.mmcv1.runner", "MapTRv2Lidar"),
-    deferred(".hosts.maptr_fusion", "MapTRv2Fusion"),
+    deferred(".hosts.maptr.fusion", "MapTRv2Fusion"),
 )
 
 if is_installed("mmdet"):

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 from torch import Tensor
 
-from .. import voxel_layer
+from ... import voxel_layer
 
 
 def hard_voxelize_forward(

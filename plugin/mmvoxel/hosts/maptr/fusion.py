@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 from mmcv.runner import auto_fp16
 from torch import Tensor
 
-from ..layers import LidarBranch
+from ...layers import LidarBranch
 
 try:
     from projects.mmdet3d_plugin.maptr.detectors.maptrv2 import MapTRv2

@@ -11,10 +11,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable, Dict
 
-from .. import voxel_layer
-from .._native.loader import library
+from ... import voxel_layer
+from ..._native.loader import library
 from .extensions import MMCV, TARGETS, Extension
-from .mmcv_functions import MMCV_FUNCTIONS
+from .mmcv_ext import MMCV_FUNCTIONS
 
 Functions = Dict[str, Callable[..., Any]]
 

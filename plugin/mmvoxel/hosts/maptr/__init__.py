@@ -1,0 +1,1 @@
+"""Classes that extend those of a MapTR checkout."""

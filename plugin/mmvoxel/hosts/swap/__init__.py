@@ -1,0 +1,1 @@
+"""Puts mmvoxel in the place of the hosts' compiled extensions."""
