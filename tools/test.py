@@ -32,8 +32,11 @@ def main() -> None:
     from tqdm import tqdm
 
     from mmvoxel.diagnostics.pictures import draw_scene, file_name_for
-    from mmvoxel.hosts.config import build_dataset, build_model, load_map_config
-    from mmvoxel.maps import checkpoints, devices, distributed, evaluation, results
+    from mmvoxel.engine import checkpoints, distributed
+    from mmvoxel.engine.config import build_dataset, build_model
+    from mmvoxel.engine.evaluation import evaluation_loader, predict_dataset
+    from mmvoxel.hosts.config import load_map_config
+    from mmvoxel.maps import devices, evaluation, results
 
     config = load_map_config(args.config, args.cfg_options, args.data_root)
     dataset, model = build_dataset(config, "test"), build_model(config)
@@ -42,8 +45,8 @@ def main() -> None:
         devices.make_deterministic()
     model.to(distributed.start(args.launcher, args.gpu_id))
     is_first = distributed.rank() == 0
-    loader = evaluation.evaluation_loader(dataset, config.data.workers_per_gpu, model.device)
-    found = evaluation.predict_dataset(model, tqdm(loader, "Predicting", disable=not is_first))
+    loader = evaluation_loader(dataset, config.data.workers_per_gpu, model.device)
+    found = predict_dataset(model, tqdm(loader, "Predicting", disable=not is_first))
     distributed.stop()
     if not is_first:
         return

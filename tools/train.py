@@ -36,9 +36,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    from mmvoxel.engine import distributed
+    from mmvoxel.engine.train import Run
     from mmvoxel.hosts.config import load_map_config
-    from mmvoxel.hosts.training import Run, train
-    from mmvoxel.maps import distributed
+    from mmvoxel.hosts.training import train
 
     config = load_map_config(args.config, args.cfg_options, args.data_root)
     if args.amp:

@@ -13,9 +13,10 @@ import torch
 from .data.sweeps import as_features
 from .diagnostics.diagnosis import diagnose
 from .diagnostics.pictures import draw_scene
-from .hosts.config import build_model, load_map_config
+from .engine.checkpoints import load_weights
+from .engine.config import build_model
+from .hosts.config import load_map_config
 from .io.points import read_points
-from .maps.checkpoints import load_weights
 from .maps.results import as_vectors
 
 __all__ = ["MapPredictor"]

@@ -4,7 +4,7 @@ from benchmarks.workloads import WORKLOADS
 
 from map_models import scene, tiny_model
 from mmvoxel import LidarBranch
-from mmvoxel.hosts.training import total_loss
+from mmvoxel.engine.train import total_loss
 from support import MAPTR_LIDAR_ENCODER
 
 

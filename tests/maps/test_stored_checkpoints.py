@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.maps.checkpoints import load_weights
+from mmvoxel.engine.checkpoints import load_weights
 from mmvoxel.maps.model import MapTRv2Lidar
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
-from mmvoxel.maps import distributed
+from mmvoxel.engine import distributed
 from mmvoxel.sparse.norms import call_on_rows
 from support import ROOT, assert_close, on_two_ranks, python, trained_looking
 

@@ -43,12 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _config_subjects(args: argparse.Namespace) -> Iterator[Subject]:
-    from ..hosts import config, subjects
+    from ..engine import config, subjects
+    from ..hosts.config import load_map_config, read_config
 
-    settings = config.read_config(args.paths[0], args.cfg_options)
+    settings = read_config(args.paths[0], args.cfg_options)
     is_ours = config.is_map_config(settings)
     if is_ours:
-        settings = config.load_map_config(args.paths[0], args.cfg_options, args.data_root)
+        settings = load_map_config(args.paths[0], args.cfg_options, args.data_root)
     for split in [args.split] if args.split else ["train", "val"]:
         if is_ours:
             yield subjects.map_subject(settings, split)

@@ -6,6 +6,7 @@ import os
 
 import torch
 from torch import Tensor
+from torch import distributed as dist
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -20,3 +21,11 @@ def make_deterministic() -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or torch refuses every product
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     torch.use_deterministic_algorithms(True)
+
+
+def mean_over_ranks(values: Tensor) -> Tensor:
+    if not (dist.is_available() and dist.is_initialized()):
+        return values
+    totals = values.detach().clone()
+    dist.all_reduce(totals)
+    return totals / dist.get_world_size()

@@ -13,11 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
 from ...data.dataset import collate
+from ...engine import distributed
+from ...engine.config import build_dataset, build_model
+from ...engine.evaluation import evaluation_loader, predict_dataset
+from ...engine.parallel import parallelize
+from ...engine.train import Run, forget_foreign_best, seed_epoch, total_loss
 from ...io.files import replacing
-from ...maps import distributed, evaluation, model
-from ..config import build_dataset, build_model
-from ..parallel import parallelize
-from ..training import Run, forget_foreign_best, seed_epoch, total_loss
+from ...maps import evaluation, model
 
 
 class _Steps:
@@ -66,7 +68,7 @@ class _ValidationHook(EvalHook):
 
     def _do_evaluate(self, runner: Any) -> None:
         bare = getattr(runner.model, "module", runner.model)
-        results = evaluation.predict_dataset(bare, self.dataloader)
+        results = predict_dataset(bare, self.dataloader)
         if runner.rank > 0:
             return
         scores = evaluation.score(results, bare.classes, bare.head.dims)
@@ -132,7 +134,7 @@ def train(config: Any, run: Run) -> None:
     )
     runner.register_hook(_SeedHook())
     if run.validate:
-        loader = evaluation.evaluation_loader(
+        loader = evaluation_loader(
             build_dataset(config, "val"), config.data.workers_per_gpu, run.device
         )
         runner.register_hook(_ValidationHook(loader, **config.evaluation), priority="LOW")

@@ -12,10 +12,12 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch.nn.parallel import DistributedDataParallel
 
+from ...engine import distributed
+from ...engine.evaluation import collect
+from ...engine.parallel import parallelize
+from ...engine.train import Run, forget_foreign_best, seed_epoch, total_loss
 from ...io.files import replacing
-from ...maps import distributed, evaluation, model
-from ..parallel import parallelize
-from ..training import Run, forget_foreign_best, seed_epoch, total_loss
+from ...maps import evaluation, model
 from . import registry  # noqa: F401
 
 
@@ -58,7 +60,7 @@ class MapMetric(BaseMetric):
         return scores.as_dict()
 
     def evaluate(self, size: int) -> dict[str, float]:
-        results = evaluation.collect(self.results)
+        results = collect(self.results)
         self.results.clear()
         on_first_rank = [self.compute_metrics(results)] if distributed.rank() == 0 else []
         return distributed.gather(on_first_rank)[0]

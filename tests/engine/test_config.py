@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mmvoxel.hosts.config import build_dataset, build_model, load_map_config, parse_options
+from mmvoxel.engine.config import build_dataset, build_model, parse_options
+from mmvoxel.hosts.config import load_map_config
 from support import ROOT
 from training_runs import HOST, tiny_config
 

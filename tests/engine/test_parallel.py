@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmvoxel.hosts import parallel
+from mmvoxel.engine import parallel
 from mmvoxel.hosts.config import read_config
 from mmvoxel.sparse.norms import SyncBatchNorm
 

@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
+from mmvoxel.engine.train import check_before_training, forget_foreign_best
 from mmvoxel.hosts.config import load_map_config
-from mmvoxel.hosts.training import check_before_training, forget_foreign_best
 from training_runs import tiny_config
 
 

@@ -1,6 +1,6 @@
 from torch import distributed as dist
 
-from mmvoxel.maps import distributed
+from mmvoxel.engine import distributed
 from support import on_two_ranks
 
 ROUNDS = 100

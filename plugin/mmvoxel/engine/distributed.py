@@ -83,14 +83,6 @@ def share_buffers(model: nn.Module) -> None:
             dist.broadcast(buffer, 0)
 
 
-def mean_over_ranks(values: torch.Tensor) -> torch.Tensor:
-    if not is_distributed():
-        return values
-    totals = values.detach().clone()
-    dist.all_reduce(totals)
-    return totals / world_size()
-
-
 def wrap(model: Any, wrapper: type, **options: Any) -> Any:
     """The model itself, or a DistributedDataParallel of the given class around it."""
     if not is_distributed():

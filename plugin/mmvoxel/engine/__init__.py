@@ -1,0 +1,1 @@
+"""Configs, checkpoints, training, testing and predicting. It imports no host."""
