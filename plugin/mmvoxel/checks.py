@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ._native import abi
+from .errors import InputError
 
 Points = Union[Tensor, Sequence[Tensor]]
 
@@ -137,7 +138,7 @@ def as_extents(name: str, value: Any, axes: int, least: int) -> list[int]:
         or not all(isinstance(each, Real) or is_whole(each) for each in values)
         or not all(least <= each <= 2**30 and each == int(each) for each in values)
     ):
-        raise ValueError(
+        raise InputError(
             f"{name} is {value!r}, but it must be {axes} whole numbers from {least} to 2^30"
         )
     return [int(each) for each in values]
@@ -148,7 +149,7 @@ def as_cap(name: str, value: Any, optional: bool = True) -> int:
     if optional and (value is None or value == -1):
         return LARGEST_INDEX
     if not is_whole(value) or value < 1:
-        raise ValueError(
+        raise InputError(
             f"{name} is {value!r}, but it must be a whole number of at least 1"
             + (", or None for no cap" if optional else "")
         )

@@ -15,6 +15,7 @@ from .diagnostics.diagnosis import diagnose
 from .diagnostics.pictures import draw_scene
 from .engine.checkpoints import load_weights
 from .engine.config import build_model
+from .errors import InputError
 from .hosts.config import load_map_config
 from .io.points import read_points
 from .maps.results import as_vectors
@@ -66,7 +67,7 @@ class MapPredictor:
         else:
             name, points = "The cloud", np.asarray(cloud, dtype=np.float64)
         if points.ndim != 2 or points.shape[1] < 3:
-            raise ValueError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
+            raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
         model = self._model
         problem = diagnose(points, model.point_cloud_range)
         if problem:

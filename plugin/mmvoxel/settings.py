@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any, Mapping
 
+from .errors import InputError
+
 
 def settings_for(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]:
     """The config as arguments, without its `type`. A key that the class lacks is refused."""
@@ -12,7 +14,7 @@ def settings_for(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]:
     known = list(inspect.signature(cls.__init__).parameters)[1:]  # type: ignore[misc]
     for key in settings:
         if key not in known:
-            raise ValueError(
+            raise InputError(
                 f"{cls.__name__} has the unknown setting {key!r}; it takes {', '.join(known)}"
             )
     return settings

@@ -12,6 +12,7 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from . import abi, loader
 from .pages import LEAST_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
@@ -31,7 +32,7 @@ def release_workspace() -> None:
 def max_simd() -> int:
     name = os.environ.get("MMVOXEL_SIMD") or "avx512"
     if name not in abi.SIMD:
-        raise ValueError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(abi.SIMD)}")
+        raise InputError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(abi.SIMD)}")
     return abi.SIMD[name]
 
 

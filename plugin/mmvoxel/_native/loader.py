@@ -6,6 +6,7 @@ import ctypes
 import functools
 from pathlib import Path
 
+from ..errors import MissingPackageError
 from . import abi
 
 PATH = Path(__file__).with_name("libvoxel_layer.so")
@@ -21,7 +22,9 @@ def rebuild_advice() -> str:
 
 def open_library(path: Path) -> ctypes.CDLL:
     def unusable(cause: str) -> ImportError:
-        return ImportError(f"mmvoxel's voxel_layer {cause}. To compile it, {rebuild_advice()}")
+        return MissingPackageError(
+            f"mmvoxel's voxel_layer {cause}. To compile it, {rebuild_advice()}"
+        )
 
     if not path.exists():
         raise unusable(f"is not built: {path} is missing")

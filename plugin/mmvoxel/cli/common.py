@@ -9,8 +9,23 @@ import sys
 from typing import Any, Callable, Iterator
 
 from ..data.index import READER_OPTIONS
+from ..errors import UserError
 
-EXTRA_PACKAGES = ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely", "tqdm")
+MAPS_EXTRA = ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely")
+OWN_PACKAGES = ("mmengine", "tensorboard", "tqdm")
+
+
+def _one_line(error: Exception) -> str | None:
+    """None for an error that may be a bug, which needs its traceback."""
+    message = str(error).strip()
+    if "DataLoader worker process" in message:  # it holds a traceback, and ends with the cause
+        message = message.splitlines()[-1].partition(": ")[2]
+    if isinstance(error, (UserError, PermissionError)):
+        return message
+    package = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+    if package in MAPS_EXTRA:
+        return f"{message}; install mmvoxel with its `maps` extra: pip install '.[maps]'"
+    return f"{message}; run: pip install {package}" if package in OWN_PACKAGES else None
 
 
 @contextlib.contextmanager
@@ -18,15 +33,10 @@ def plain_errors() -> Iterator[None]:
     """A fault in the user's input ends the process with one line."""
     try:
         yield
-    except (ValueError, OSError, ImportError) as error:
-        if os.environ.get("MMVOXEL_TRACEBACK"):
+    except Exception as error:
+        message = _one_line(error)
+        if message is None or os.environ.get("MMVOXEL_TRACEBACK"):
             raise
-        # A DataLoader worker's message holds its whole traceback, and ends with the cause.
-        message = str(error).strip()
-        if "DataLoader worker process" in message:
-            message = message.splitlines()[-1].partition(": ")[2]
-        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(EXTRA_PACKAGES):
-            message += "; install mmvoxel with its `maps` extra: pip install '.[maps]'"
         sys.exit(f"error: {message}")
 
 

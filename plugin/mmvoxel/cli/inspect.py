@@ -16,6 +16,7 @@ from ..data.index import Sample, Sweep
 from ..data.polylines import label_lines
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Finding, Subject, spread_positions, summarize
+from ..errors import InputError
 from ..io.points import find_point_files
 from ..ops import VoxelGrid
 from .common import add_config_options, add_reader_options, positive, reader_options
@@ -71,9 +72,9 @@ def _subjects(args: argparse.Namespace) -> list[Subject]:
         for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
             setattr(subject, name, getattr(args, name) or getattr(subject, name))
         if subject.voxel_size and not subject.point_cloud_range:
-            raise ValueError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
+            raise InputError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
         if (args.max_voxels or args.max_num_points) and not subject.voxel_size:
-            raise ValueError("--max-voxels and --max-num-points need --voxel-size and --range")
+            raise InputError("--max-voxels and --max-num-points need --voxel-size and --range")
         if subject.point_cloud_range:
             VoxelGrid(subject.voxel_size or [1e-2] * 3, subject.point_cloud_range)
     return found

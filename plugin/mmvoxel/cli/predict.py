@@ -6,6 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
+from ..errors import InputError, OutputError
 from ..io.files import replacing
 from ..io.points import find_point_files
 from .common import add_config_options, add_reader_options, reader_options
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     by_name: dict[str, Path] = {}
     for file in find_point_files(*args.files):
         if by_name.setdefault(file.stem, file) != file:
-            raise ValueError(
+            raise InputError(
                 f"{by_name[file.stem]} and {file} would both be written as {file.stem}.json; "
                 "predict them into different folders"
             )
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     for name, file in by_name.items():
         out = args.out_dir / f"{name}.json"
         if out.exists() and not out.read_bytes().startswith(b'{"sample_token"'):
-            raise FileExistsError(f"{out} is there and is no prediction; choose another --out-dir")
+            raise OutputError(f"{out} is there and is no prediction; choose another --out-dir")
         picture = args.out_dir / f"{name}.png"
         vectors = predictor(file, picture, args.score_thr, **reader_options(args))
         with replacing(out) as partial:

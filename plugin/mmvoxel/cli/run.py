@@ -7,6 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
+from ..errors import MissingFileError
 from ..hosts.swap.extensions import TARGETS
 from ..hosts.swap.replacement import replace_ops
 from .common import plain_errors
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with plain_errors():
         if not args.script.is_file():
-            raise FileNotFoundError(f"there is no script {args.script}")
+            raise MissingFileError(f"there is no script {args.script}")
         sys.path[0] = str(args.script.resolve().parent)  # as `python SCRIPT` would have it
         for target in args.replace:
             replace_ops(target)

@@ -7,6 +7,7 @@ from typing import Sequence
 
 import numpy as np
 
+from ..errors import InputError
 from .polylines import Polylines, is_closed, transform
 
 
@@ -21,7 +22,7 @@ class Augmentation:
         chances_fit = all(0 <= chance <= 1 for chance in (self.flip_x, self.flip_y))
         spans_fit = all(np.shape(span) == (2,) for span in (self.rotate, self.scale))
         if not (chances_fit and spans_fit and min(self.scale) > 0):
-            raise ValueError(
+            raise InputError(
                 f"{self} needs flips between 0 and 1, and (least, most) pairs for rotate and a "
                 "positive scale"
             )

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import Dataset
 
 from ..checks import as_cap
+from ..errors import InputError
 from ..ops import EmptySampleWarning
 from ..ops.notices import describe_empty_cloud
 from ..settings import settings_for
@@ -81,10 +82,10 @@ class MapDataset(Dataset):
     def _check_against_index(self) -> None:
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range
         if not len(self.index):
-            raise ValueError(f"{path} has no samples; make it again with tools/create_data.py")
+            raise InputError(f"{path} has no samples; make it again with tools/create_data.py")
         unknown = [name for name in self.classes if name not in self.index.classes]
         if unknown:
-            raise ValueError(
+            raise InputError(
                 f"{path} has no class {unknown[0]!r}; set map_classes to some of "
                 f"{self.index.classes}"
             )
@@ -92,7 +93,7 @@ class MapDataset(Dataset):
             covered
             and np.subtract(covered[:2] + box[3:5], box[:2] + covered[2:]).max() > RANGE_SLACK
         ):
-            raise ValueError(
+            raise InputError(
                 f"point_cloud_range {box} reaches past the polylines of {path}, which cover x "
                 f"{covered[0]:g} to {covered[2]:g} and y {covered[1]:g} to {covered[3]:g}; shrink "
                 "it, or run tools/create_data.py again with --range"

@@ -10,6 +10,7 @@ from typing import Any, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ..errors import InputError, MissingFileError
 from ..io.files import replacing
 from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
@@ -79,13 +80,13 @@ def write_index(
 
 def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
     if not isinstance(record, dict):
-        raise ValueError(f"expected an object with {name!r}, but found {record!r:.60}")
+        raise InputError(f"expected an object with {name!r}, but found {record!r:.60}")
     if record.get(name) is None:
         if not default:
-            raise ValueError(f"{name!r} is missing")
+            raise InputError(f"{name!r} is missing")
         return default[0]
     if not isinstance(record[name], kind):
-        raise ValueError(f"{name!r} is {record[name]!r:.60}, but it must be a {kind.__name__}")
+        raise InputError(f"{name!r} is {record[name]!r:.60}, but it must be a {kind.__name__}")
     return record[name]
 
 
@@ -103,14 +104,14 @@ class Index:
         self.path = Path(path).absolute()
         if not self.path.is_file():
             present = sorted(each.name for each in self.path.parent.glob("*.jsonl"))
-            raise FileNotFoundError(
+            raise MissingFileError(
                 f"there is no index {self.path}"
                 + (f", only {', '.join(present)}" if present else "")
                 + "; make one with tools/create_data.py, and pass its folder as --data-root"
             )
         self._offsets, self._line_numbers = self._find_lines()
         if not len(self._offsets):
-            raise ValueError(f"{self.path} is empty; make it again with tools/create_data.py")
+            raise InputError(f"{self.path} is empty; make it again with tools/create_data.py")
         self._parse(0, self._read_header)
 
     def _find_lines(self) -> np.ndarray:
@@ -118,7 +119,7 @@ class Index:
         with open(self.path, "rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), b""), 1):
                 if len(line) == MOST_LINE_BYTES:
-                    raise ValueError(f"{self.path}, line {number}: longer than the limit of 64 MiB")
+                    raise InputError(f"{self.path}, line {number}: longer than the limit of 64 MiB")
                 if not line.isspace():
                     found.append((offset, number))
                 offset += len(line)
@@ -134,13 +135,13 @@ class Index:
             cause = f"not valid JSON at column {error.pos + 1} ({error.msg})"
         except (ValueError, RecursionError) as error:
             cause = str(error)
-        raise ValueError(f"{self.path}, line {self._line_numbers[line]}: {cause}")
+        raise InputError(f"{self.path}, line {self._line_numbers[line]}: {cause}")
 
     def _read_header(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise ValueError("this is not an index's header; make one with tools/create_data.py")
+            raise InputError("this is not an index's header; make one with tools/create_data.py")
         if header.get("version") != VERSION:
-            raise ValueError(
+            raise InputError(
                 f"the index has version {header.get('version')!r}, but this mmvoxel reads version "
                 f"{VERSION}; upgrade mmvoxel"
             )
@@ -150,9 +151,9 @@ class Index:
         self.map_range: list[float] | None = _field(header, "map_range", list, None)
         self.reader: dict[str, Any] = _field(header, "reader", dict, {})
         if self.map_range is not None and finite_matrix([self.map_range]).shape != (1, 4):
-            raise ValueError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
+            raise InputError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
         if not set(self.reader) <= set(READER_OPTIONS):
-            raise ValueError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")
+            raise InputError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")
 
     def _decode(self, record: Any) -> Sample:
         by_class, polylines = _field(record, "polylines", dict, {}), {}

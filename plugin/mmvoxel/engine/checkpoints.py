@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..errors import InputError, MissingFileError
+
 
 def latest_checkpoint(work_dir: str) -> str | None:
     """The last epoch's file that was written to its end."""
@@ -25,12 +27,12 @@ def latest_checkpoint(work_dir: str) -> str | None:
 
 def read_checkpoint(path: str) -> Any:
     if not Path(path).is_file():
-        raise FileNotFoundError(f"there is no checkpoint {path}")
+        raise MissingFileError(f"there is no checkpoint {path}")
     try:
         return torch.load(path, map_location="cpu")
     except (RuntimeError, OSError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
         cause = (str(error) or type(error).__name__).splitlines()[0].partition(". ")[0]
-        raise ValueError(
+        raise InputError(
             f"{path} is not a whole checkpoint ({cause}); pass a .pth file that train.py wrote"
         ) from None
 
@@ -42,6 +44,6 @@ def load_weights(model: nn.Module, path: str) -> None:
         model.load_state_dict(checkpoint.get("state_dict", checkpoint))
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()[:300]
-        raise ValueError(
+        raise InputError(
             f"{path} does not fit the config's model; use the config that trained it. {cause}"
         ) from None

@@ -7,6 +7,7 @@ import re
 from typing import Any, Mapping, Sequence
 
 from ..data.dataset import MapDataset
+from ..errors import InputError
 from ..layers.building import names_own_class
 from ..maps.model import MapTRv2Lidar
 from ..settings import settings_for
@@ -36,7 +37,7 @@ def _parse_value(text: str) -> Any:
 def parse_options(options: Sequence[str]) -> dict[str, Any]:
     for option in options:
         if "=" not in option:
-            raise ValueError(f"--cfg-options has {option!r}, but each must be KEY=VALUE")
+            raise InputError(f"--cfg-options has {option!r}, but each must be KEY=VALUE")
     return {key: _parse_value(text) for key, text in (each.split("=", 1) for each in options)}
 
 

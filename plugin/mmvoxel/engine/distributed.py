@@ -10,6 +10,8 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
+from ..errors import InputError
+
 LAUNCHERS = ("none", "pytorch", "slurm", "mpi")
 _LAUNCHER_VARIABLES = {
     "slurm": ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
@@ -45,7 +47,7 @@ def start(launcher: str, gpu: int = 0) -> torch.device:
         _adopt_variables(launcher)
     if launcher != "none":
         if "RANK" not in os.environ:
-            raise ValueError(
+            raise InputError(
                 f"--launcher is {launcher}, but nothing launched this process; use "
                 "tools/dist_train.sh or tools/dist_test.sh, or leave the flag out"
             )

@@ -9,6 +9,7 @@ from ..data.index import Sample
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Subject
+from ..errors import InputError
 from .config import build_dataset
 
 
@@ -77,7 +78,7 @@ def host_subject(config: Any, split: str, data_root: str | None) -> Subject:
     described = config.get(f"{split}_dataloader") or config.get("data", {}).get(split)
     dataset = _first(described, "ann_file", "pipeline")
     if not dataset:
-        raise ValueError(
+        raise InputError(
             f"{config.filename} has no {split} dataset with an ann_file and a pipeline"
         )
     own_root = Path(dataset.get("data_root") or "")

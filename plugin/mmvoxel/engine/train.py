@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..diagnostics.inspection import spread_positions
+from ..errors import InputError
 from ..maps.devices import mean_over_ranks
 from . import distributed
 from .subjects import map_subject
@@ -66,13 +67,13 @@ def check_before_training(config: Any) -> None:
     unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
     advice = "For every sample, run: mmvoxel inspect CONFIG"
     if unreadable:
-        raise ValueError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
+        raise InputError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
     if not any(each.in_range for each in findings):
         # An empty frame does not tell why the others miss the range.
         file, problem = min(
             bad, key=lambda each: each[1].kind == "empty", default=(subject.name, None)
         )
-        raise ValueError(
+        raise InputError(
             f"none of the {len(findings)} samples checked has a point in range. {file}: "
             f"{problem.message if problem else ''} {advice}"
         )

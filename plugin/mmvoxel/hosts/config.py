@@ -8,6 +8,7 @@ from typing import Any, Sequence
 
 from ..data.polylines import MAPTR_CLASSES
 from ..engine.config import SPLITS, is_map_config, parse_options
+from ..errors import InputError, MissingFileError, MissingPackageError
 from ..maps.model import MapTRv2Lidar
 from ..settings import settings_for
 from . import has_mmcv1, is_installed
@@ -16,13 +17,15 @@ from . import has_mmcv1, is_installed
 def read_config(path: str, options: Sequence[str] = ()) -> Any:
     """Any OpenMMLab config, without its `custom_imports`."""
     if not Path(path).is_file():
-        raise FileNotFoundError(f"there is no config file {path}")
+        raise MissingFileError(f"there is no config file {path}")
     if has_mmcv1():
         from mmcv import Config
     elif is_installed("mmengine"):
         from mmengine import Config
     else:
-        raise ImportError("reading a config needs mmengine or mmcv 1.x; run: pip install mmengine")
+        raise MissingPackageError(
+            "reading a config needs mmengine or mmcv 1.x; run: pip install mmengine"
+        )
     config = Config.fromfile(path, import_custom_modules=False)
     config.merge_from_dict(parse_options(options))
     return config
@@ -32,7 +35,7 @@ def load_map_config(path: str, options: Sequence[str] = (), data_root: str | Non
     """A map config, with the settings that are written once copied to where they are used."""
     config = read_config(path, options)
     if not is_map_config(config):
-        raise ValueError(
+        raise InputError(
             f"the model of {path} is not 'mmvoxel.MapTRv2Lidar'; run any other model with its own "
             "project's scripts"
         )

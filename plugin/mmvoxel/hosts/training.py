@@ -7,6 +7,7 @@ from typing import Any
 
 from ..engine.checkpoints import latest_checkpoint, read_checkpoint
 from ..engine.train import Run, check_before_training
+from ..errors import InputError, MissingPackageError
 from ..maps.devices import make_deterministic
 from . import has_mmcv1, is_installed
 
@@ -14,15 +15,17 @@ from . import has_mmcv1, is_installed
 def _host_of(config: Any) -> str:
     if "optim_wrapper" in config:
         if not is_installed("mmengine"):
-            raise ImportError("this config is for mmengine's runner; run: pip install mmengine")
+            raise MissingPackageError(
+                "this config is for mmengine's runner; run: pip install mmengine"
+            )
         return "mmengine"
     if "runner" not in config:
-        raise ValueError(
+        raise InputError(
             "the config has neither mmcv's `runner` nor mmengine's `optim_wrapper`; start from one "
             "in configs/mmcv1/ or configs/mmengine/"
         )
     if not has_mmcv1():
-        raise ImportError(
+        raise MissingPackageError(
             "this config is for the runner of mmcv 1.x, which is not installed; use its twin in "
             "configs/mmengine/"
         )

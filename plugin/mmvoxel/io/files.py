@@ -9,18 +9,20 @@ import os
 from pathlib import Path
 from typing import Any, Iterator
 
+from ..errors import InputError, MissingFileError, OutputError
+
 MOST_FILE_BYTES = 8 << 30
 
 
 def check_file(path: Path) -> int:
     """Returns the file's size."""
     if not path.is_file():
-        raise FileNotFoundError(
+        raise MissingFileError(
             f"{path} is a folder" if path.is_dir() else f"there is no file {path}"
         )
     size = path.stat().st_size
     if size > MOST_FILE_BYTES:
-        raise ValueError(f"{path} has {size:,} bytes, but the limit is 8 GiB; split it")
+        raise InputError(f"{path} has {size:,} bytes, but the limit is 8 GiB; split it")
     return size
 
 
@@ -42,19 +44,31 @@ def read_json(path: Path) -> Any:
         with _without_collection():
             return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Reports a full disk, a folder in the way and the like as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OutputError(f"cannot write {path}: {error.strerror}") from error
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` only if the block completes."""
     final = Path(path)
-    final.parent.mkdir(parents=True, exist_ok=True)
-    partial = final.with_name(f".{final.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        with open(partial, "rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
+    partial = final.parent / f".{final.name}.{os.getpid()}.partial"
+    with writing(final):
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with open(partial, "rb") as written:
+                os.fsync(written.fileno())
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -6,6 +6,8 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from ..errors import InputError
+
 
 def finite_matrix(values: Any) -> np.ndarray:
     """Empty unless the values are rows of finite numbers."""
@@ -20,14 +22,14 @@ def finite_matrix(values: Any) -> np.ndarray:
 def as_pose(values: Any) -> np.ndarray:
     matrix = finite_matrix(values)
     if matrix.shape not in ((3, 4), (4, 4)):
-        raise ValueError(f"the pose {values!r:.60} must be 3 or 4 rows of 4 finite numbers")
+        raise InputError(f"the pose {values!r:.60} must be 3 or 4 rows of 4 finite numbers")
     return np.vstack([matrix[:3], [0, 0, 0, 1]])
 
 
 def as_polyline(values: Any, name: str) -> np.ndarray:
     line = finite_matrix(values)
     if len(line) < 2 or line.shape[1] not in (2, 3):
-        raise ValueError(
+        raise InputError(
             f"the {name} {values!r:.60} must have 2 or more vertices of 2 or 3 finite numbers"
         )
     return line
@@ -35,4 +37,4 @@ def as_polyline(values: Any, name: str) -> np.ndarray:
 
 def check_class(name: str, classes: Sequence[str]) -> None:
     if name not in classes:
-        raise ValueError(f"the class {name!r} is unknown; the classes are {list(classes)}")
+        raise InputError(f"the class {name!r} is unknown; the classes are {list(classes)}")

@@ -7,6 +7,7 @@ from typing import Any, Dict, List, Sequence
 
 import numpy as np
 
+from ..errors import InputError
 from .files import read_json
 from .geometry import as_polyline, check_class
 
@@ -21,7 +22,7 @@ def _lines_of(geometry: Any) -> list[Any]:
     if geometry["type"] == "GeometryCollection":
         return [line for each in geometry["geometries"] for line in _lines_of(each)]
     if geometry["type"] not in LINE_DEPTHS:
-        raise ValueError(f"a {geometry['type']} is not a line or a polygon; remove it")
+        raise InputError(f"a {geometry['type']} is not a line or a polygon; remove it")
     lines = [geometry["coordinates"]]
     for _ in range(LINE_DEPTHS[geometry["type"]]):
         lines = [line for group in lines for line in group]
@@ -33,7 +34,7 @@ def _class_of(feature: Any) -> str:
     for key in CLASS_PROPERTIES:
         if properties.get(key) is not None:
             return str(properties[key])
-    raise ValueError("it has no class; give it a property named 'class'")
+    raise InputError("it has no class; give it a property named 'class'")
 
 
 def read_polylines(path: Path, classes: Sequence[str] | None) -> ByClass:
@@ -50,9 +51,9 @@ def read_polylines(path: Path, classes: Sequence[str] | None) -> ByClass:
             lines = _lines_of(entry["geometry"]) if is_geojson else document[entry]
             found.setdefault(name, []).extend(as_polyline(line, "polyline") for line in lines)
     except ValueError as error:
-        raise ValueError(f"{path}{place}: {error}") from None
+        raise InputError(f"{path}{place}: {error}") from None
     except (AttributeError, KeyError, TypeError):
-        raise ValueError(
+        raise InputError(
             f'{path}{place}: expected GeoJSON features, or {{"class": [[[x, y], ...], ...]}}'
         ) from None
     return found

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from .files import check_file
 
 
@@ -57,6 +58,6 @@ def read_plain_pickle(path: Path) -> Any:
         try:
             return _PlainUnpickler(file).load()
         except Exception as error:  # a corrupt pickle can raise anything
-            raise ValueError(
+            raise InputError(
                 f"{path} is not a whole pickle of plain and numpy values: {error!s:.200}"
             ) from None

@@ -9,6 +9,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from ..errors import InputError
 from .files import read_json
 from .geometry import as_pose
 from .points.columns import find_column
@@ -36,14 +37,14 @@ def make_pose(rotation: Any, translation: Any) -> np.ndarray:
 
 def _table_pose(values: dict[str, float]) -> np.ndarray:
     if not all(map(math.isfinite, values.values())):
-        raise ValueError(f"the pose {values} is not finite")
+        raise InputError(f"the pose {values} is not finite")
     half_yaw = values.get("yaw", 0) / 2
     quaternion = [values[name] for name in QUATERNION if name in values]
     quaternion = quaternion or [math.cos(half_yaw), 0, 0, math.sin(half_yaw)]
     if abs(np.linalg.norm(quaternion) - 1) > 0.01:
-        raise ValueError(f"the quaternion {quaternion} does not have length 1")
+        raise InputError(f"the quaternion {quaternion} does not have length 1")
     if abs(half_yaw) > 2 * math.pi:
-        raise ValueError(f"the yaw is {values['yaw']:g}, but it must be in radians")
+        raise InputError(f"the yaw is {values['yaw']:g}, but it must be in radians")
     return make_pose(quaternion, [values.get(axis, 0.0) for axis in "xyz"])
 
 
@@ -55,7 +56,7 @@ def _poses_of_table(path: Path) -> Iterator[NamedPose]:
     name_at = [columns.pop(name) for name in NAME_COLUMNS if name in columns]
     turn = {"yaw"} if columns.keys().isdisjoint(QUATERNION) else set(QUATERNION)
     if not name_at or not {"x", "y", *turn} <= columns.keys():
-        raise ValueError(
+        raise InputError(
             f"the header is {table.names}, but it needs name, x, y, and yaw or qw, qx, qy, qz"
         )
     for line, cells in table.rows():
@@ -64,21 +65,21 @@ def _poses_of_table(path: Path) -> Iterator[NamedPose]:
             pose = _table_pose(values)
             seconds = values.get("timestamp", 0)
             if abs(seconds) > 1e10:
-                raise ValueError(f"the timestamp is {seconds:g}, but it must be in seconds")
+                raise InputError(f"the timestamp is {seconds:g}, but it must be in seconds")
         except ValueError as error:
-            raise ValueError(f"line {line}: {error}") from None
+            raise InputError(f"line {line}: {error}") from None
         yield NamedPose(cells[name_at[0]], pose, round(seconds * 1e9))
 
 
 def _poses_of_json(document: Any) -> Iterator[NamedPose]:
     if not isinstance(document, dict):
-        raise ValueError("expected an object of frame names and 4 x 4 matrices")
+        raise InputError("expected an object of frame names and 4 x 4 matrices")
     for name, matrix in document.items():
         pose = as_pose(matrix)
         if not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=0.01):
-            raise ValueError(f"the pose of {name!r} is not a rotation and a translation")
+            raise InputError(f"the pose of {name!r} is not a rotation and a translation")
         if np.any(np.array(matrix)[3:, :3]):
-            raise ValueError(f"the pose of {name!r} is transposed; its last row must be 0 0 0 1")
+            raise InputError(f"the pose of {name!r} is transposed; its last row must be 0 0 0 1")
         yield NamedPose(name, pose)
 
 
@@ -89,7 +90,7 @@ def read_poses(path: Path) -> dict[str, NamedPose]:
     try:
         for each in found:
             if poses.setdefault(each.name, each) is not each:
-                raise ValueError(f"{each.name!r} has two poses")
+                raise InputError(f"{each.name!r} has two poses")
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
     return poses

@@ -11,6 +11,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Iterator
 
+from ..errors import InputError
+
 SEPARATORS = (",", ";", "\t", "|", " ")
 # A spreadsheet's error, such as #N/A, starts like a comment but is a damaged value.
 COMMENT = re.compile(r"\s*(#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)|//|%)")
@@ -78,7 +80,7 @@ class TextTable:
         )
         self._first_row = next((at for at, line in sample if self._is_row(line)), math.inf)
         if self._first_row == math.inf and len(plain) > 1:
-            raise ValueError(
+            raise InputError(
                 f"line {sample[1][0]}: {sample[1][1].strip()!r:.60} is not a row of numbers, nor "
                 "is any line near it; separate the values by commas, semicolons, tabs or spaces"
             )
@@ -90,7 +92,7 @@ class TextTable:
             lines = iter(lambda: file.readline(MOST_LINE_CHARACTERS), "")
             for number, line in enumerate(lines, 1):
                 if len(line) == MOST_LINE_CHARACTERS or "\0" in line:
-                    raise ValueError(
+                    raise InputError(
                         f"line {number}: binary data, or over {MOST_LINE_CHARACTERS:,} characters; "
                         "save the file as UTF-8 text, with one row a line"
                     )
@@ -153,7 +155,7 @@ class TextTable:
                 continue
             cells = _split(line, self.separator)
             if len(cells) < self.width or any(cells[self.width :]):
-                raise ValueError(
+                raise InputError(
                     f"line {number}: {line.strip()!r:.60} has {len(cells)} values, but the "
                     f"{'header has' if self.names else 'other rows have'} {self.width}"
                 )
@@ -167,4 +169,4 @@ class TextTable:
         except ValueError:
             if cell.lower() in MISSING:
                 return math.nan
-            raise ValueError(f"line {line}: {cell!r:.40} is not a number") from None
+            raise InputError(f"line {line}: {cell!r:.40} is not a number") from None

@@ -6,6 +6,8 @@ import copy
 import re
 from typing import Any
 
+from ..errors import InputError
+
 _ENCODER_WEIGHT = re.compile(r"(^|\.)(conv_input|encoder_layers|conv_out)\..*weight$")
 _LARGEST_KERNEL = 3
 
@@ -22,7 +24,7 @@ def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, A
         if key.startswith(prefix) and _ENCODER_WEIGHT.search(key) and value.dim() == 5
     }
     if not kernels:
-        raise ValueError(
+        raise InputError(
             f"the state dict has no SparseEncoder weights under the prefix {prefix!r}; for a "
             "checkpoint, pass checkpoint['state_dict']"
         )
@@ -34,7 +36,7 @@ def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, A
     ]
     if len(starts) != 1:
         shapes = sorted({tuple(each.shape) for each in kernels.values()})
-        raise ValueError(
+        raise InputError(
             f"the kernels have shapes {shapes}, which are not plainly all (k, k, k, in, out) or "
             "all (out, k, k, k, in); choose one encoder with `prefix`"
         )

@@ -6,6 +6,7 @@ from typing import Any, Callable, Mapping
 
 from torch import nn
 
+from ..errors import InputError
 from ..settings import settings_for
 
 SCOPE = "mmvoxel"
@@ -30,7 +31,7 @@ def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> 
         module = host_builder(options)
         if module is not None:
             return module
-    raise ValueError(
+    raise InputError(
         f"type is {config['type']!r}, which is neither {own.__name__} nor in a host's registry. "
         "For a host's class, import mmvoxel.registry and add its scope, as in "
         "'mmdet3d.SparseEncoder'."

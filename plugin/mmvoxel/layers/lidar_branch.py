@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import LARGEST_INDEX, as_clouds
+from ..errors import InputError
 from ..ops import VoxelGrid
 from ..ops.grid import COORD_ORDERS
 from .building import build, names_own_class
@@ -43,7 +44,7 @@ class LidarBranch(nn.Module):
     ) -> None:
         super().__init__()
         if not voxelize_reduce and voxel_encoder is None:
-            raise ValueError("voxelize_reduce is False, so a voxel_encoder must reduce the points")
+            raise InputError("voxelize_reduce is False, so a voxel_encoder must reduce the points")
         reducer = build({} if voxel_encoder is None else voxel_encoder, MeanVoxelEncoder)
         self.voxelize: Voxelization = _build_voxelizer(voxelize, backbone, reducer)
         self.voxel_encoder = reducer
@@ -51,7 +52,7 @@ class LidarBranch(nn.Module):
         order = self.voxelize.coord_order
         for part in (self.voxel_encoder, self.backbone):
             if order_read_by(part) not in (None, order):
-                raise ValueError(
+                raise InputError(
                     f"the voxelizer has coord_order={order!r}, but {type(part).__name__} reads "
                     f"cells as {order_read_by(part)}; give the voxelizer that order"
                 )
@@ -91,7 +92,7 @@ def _default_max_num_points(max_voxels: Any, reducer: nn.Module) -> int:
     ) <= {-1, None}:
         return -1
     if type(reducer) is not MeanVoxelEncoder:
-        raise ValueError(
+        raise InputError(
             f"voxelize has max_voxels={max_voxels} and no max_num_points. For "
             f"{type(reducer).__name__}, set both, or leave both out for dynamic voxelization."
         )
@@ -119,12 +120,12 @@ def _infer_order(grid: VoxelGrid, shape: Sequence[int] | None) -> str:
         return "zyx"
     fitting = [order for order in COORD_ORDERS if _sparse_shape(grid, order) == list(shape)]
     if len(fitting) == 2:
-        raise ValueError(
+        raise InputError(
             f"sparse_shape {list(shape)} fits both axis orders; add coord_order='zyx' or 'xyz' "
             "to voxelize"
         )
     if not fitting:
-        raise ValueError(
+        raise InputError(
             f"sparse_shape {list(shape)} does not fit the voxel grid, which needs "
             f"{_sparse_shape(grid, 'zyx')} in zyx order or {_sparse_shape(grid, 'xyz')} in xyz. "
             "Leave sparse_shape out and set coord_order, and it follows the range."
@@ -136,12 +137,12 @@ def _build_backbone(backbone: Part, grid: VoxelGrid) -> nn.Module:
     order, needed = grid.coord_order, _sparse_shape(grid, grid.coord_order)
     shape, own_order = _option(backbone, "sparse_shape"), _option(backbone, "coord_order")
     if shape is not None and list(shape) != needed:
-        raise ValueError(
+        raise InputError(
             f"sparse_shape is {list(shape)}, but the voxelizer, with coord_order={order!r}, needs "
             f"{needed}. Leave sparse_shape out, or correct it or the order."
         )
     if own_order not in (None, order):
-        raise ValueError(
+        raise InputError(
             f"the voxelizer has coord_order={order!r} and the backbone {own_order!r}; use one order"
         )
     if isinstance(backbone, nn.Module):

@@ -6,6 +6,7 @@ from typing import Any, Callable, Mapping
 
 from torch import Tensor, nn
 
+from ..errors import InputError
 from ..sparse import SparseConv3d, SparseConvTensor, SparseModule, SparseSequential, SubMConv3d
 from ..sparse.conv import SparseConvolution
 from ..sparse.fusion import conv_norm_act
@@ -14,7 +15,7 @@ from ..sparse.norms import SyncBatchNorm
 
 def _group_norm(channels: int, num_groups: int | None = None, **options: Any) -> nn.Module:
     if num_groups is None or channels % num_groups:
-        raise ValueError(
+        raise InputError(
             f"norm_cfg has num_groups={num_groups}, but GN needs a number that divides each "
             f"layer's width, and one has {channels}"
         )
@@ -36,7 +37,7 @@ def make_norm(norm_cfg: Mapping[str, Any], channels: int) -> nn.Module:
     options = dict(norm_cfg)
     name, trainable = options.pop("type", None), options.pop("requires_grad", True)
     if name not in NORM_TYPES:
-        raise ValueError(f"norm_cfg has type {name!r}, but it must be one of {list(NORM_TYPES)}")
+        raise InputError(f"norm_cfg has type {name!r}, but it must be one of {list(NORM_TYPES)}")
     return NORM_TYPES[name][1](channels, **options).requires_grad_(trainable)
 
 

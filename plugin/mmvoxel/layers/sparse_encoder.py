@@ -7,6 +7,7 @@ from typing import Any, Mapping, Sequence
 from torch import Tensor, nn
 
 from ..checks import as_coors, as_extents, check_features
+from ..errors import InputError
 from ..ops.grid import check_coord_order
 from ..ops.neighbours import find_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
@@ -68,9 +69,9 @@ class SparseEncoder(nn.Module):
         super().__init__()
         check_coord_order(coord_order)
         if sorted(order) != ["act", "conv", "norm"]:
-            raise ValueError(f"order is {order!r}, but it must hold 'conv', 'norm' and 'act'")
+            raise InputError(f"order is {order!r}, but it must hold 'conv', 'norm' and 'act'")
         if block_type not in ("conv_module", "basicblock"):
-            raise ValueError(f"block_type is {block_type!r}; use 'conv_module' or 'basicblock'")
+            raise InputError(f"block_type is {block_type!r}; use 'conv_module' or 'basicblock'")
         self.in_channels = in_channels
         self.sparse_shape = as_extents("sparse_shape", sparse_shape, 3, 1)
         self.output_channels = output_channels
@@ -102,7 +103,7 @@ class SparseEncoder(nn.Module):
 
         shape = self._output_shape(self.sparse_shape)
         if min(shape) < 1:
-            raise ValueError(self._describe_too_small(shape))
+            raise InputError(self._describe_too_small(shape))
         self.bev_channels = output_channels * shape[self._z_axis]
 
     def _output_shape(self, shape: Sequence[int]) -> Sequence[int]:
@@ -154,7 +155,7 @@ class SparseEncoder(nn.Module):
     def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseConvTensor:
         check_features("voxel_features", features)
         if features.shape[1] != self.in_channels:
-            raise ValueError(
+            raise InputError(
                 f"the voxels have {features.shape[1]} features, but in_channels is "
                 f"{self.in_channels}; make it match the columns that the points are loaded with"
             )
@@ -197,7 +198,7 @@ def _make_stages(
         or len(paddings) < len(channels)
         or not all(0 < len(widths) <= len(pads) for widths, pads in zip(channels, paddings))
     ):
-        raise ValueError(
+        raise InputError(
             f"encoder_paddings is {paddings!r}, but it needs an entry for each block of "
             f"encoder_channels {channels!r}"
         )
@@ -218,7 +219,7 @@ def _make_stages(
             elif new_width == width:
                 blocks.append(ResidualBlock(width, norm_cfg, level))
             else:
-                raise ValueError(
+                raise InputError(
                     f"encoder_channels[{stage}][{block}] is {new_width}, but a residual block "
                     f"keeps the width that it is given, {width}"
                 )

@@ -7,6 +7,7 @@ from typing import Any, Sequence
 from torch import Tensor, nn
 
 from ..checks import as_cap, check_floats
+from ..errors import InputError
 from ..ops import dynamic_scatter
 from ..ops.rows import wide_dtype
 from ..ops.scatter import ScatteredVoxels
@@ -27,7 +28,7 @@ class MeanVoxelEncoder(nn.Module):
 
     def keep_features(self, values: Tensor) -> Tensor:
         if self.num_features is not None and self.num_features > values.shape[-1]:
-            raise ValueError(
+            raise InputError(
                 f"num_features is {self.num_features}, but the points have only "
                 f"{values.shape[-1]} columns; load more columns, or lower num_features"
             )

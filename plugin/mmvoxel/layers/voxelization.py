@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .._native import abi
 from ..checks import Points, as_cap
+from ..errors import InputError
 from ..ops import VoxelGrid, dynamic_voxelize
 from ..ops.notices import Reporter
 from ..ops.voxelize import HardVoxels, MeanVoxels, voxelize
@@ -48,7 +49,7 @@ class Voxelization(nn.Module):
         self.deterministic = deterministic
         self.coord_order = coord_order
         if len(self.max_voxels) != 2:
-            raise ValueError(
+            raise InputError(
                 f"max_voxels is {max_voxels!r}, but it must be a number or a (train, eval) pair"
             )
         as_cap("max_num_points", max_num_points, optional=max_num_points == -1)

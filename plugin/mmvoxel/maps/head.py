@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..errors import InputError
 from .decoder import DecoderLayer
 
 POSITION_OCTAVES = 6
@@ -60,7 +61,7 @@ class MapHead(nn.Module):
     ) -> None:
         super().__init__()
         if dims not in (2, 3) or points < 2 or width % heads:
-            raise ValueError(
+            raise InputError(
                 f"the head has dims={dims}, points={points}, width={width} and heads={heads}, but "
                 "needs dims of 2 or 3, at least 2 points, and a width that its heads divide"
             )

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from shapely.geometry import LineString
 
 from ..data.polylines import Polylines, resample, with_dims
+from ..errors import InputError
 
 THRESHOLDS = (0.5, 1.0, 1.5)
 SAMPLED_POINTS = 100
@@ -146,7 +147,7 @@ def chamfer_ap(
 ) -> MapScores:
     """Scores each sample's predictions against its truth. With `dims` of 3, z counts too."""
     if len(predictions) != len(truths) or not truths:
-        raise ValueError(
+        raise InputError(
             f"there are predictions for {len(predictions)} samples and truths for {len(truths)}, "
             "but scoring needs both for one sample or more"
         )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
+from ..errors import InputError
 from ..layers import LidarBranch
 from ..settings import settings_for
 from .devices import to_device
@@ -142,7 +143,7 @@ def _build_branch(lidar_encoder: Mapping[str, Any], box: list[float]) -> LidarBr
     options["voxelize"] = {"point_cloud_range": box, **options["voxelize"]}
     own_range = list(options["voxelize"]["point_cloud_range"])
     if own_range[:2] + own_range[3:5] != box[:2] + box[3:5]:
-        raise ValueError(
+        raise InputError(
             f"the voxelizer's point_cloud_range {own_range} differs in x or y from the model's "
             f"{box}; leave it out"
         )

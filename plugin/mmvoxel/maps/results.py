@@ -10,6 +10,7 @@ from typing import Any, Iterable, Sequence, Tuple
 import numpy as np
 
 from ..data.polylines import MAPTR_CLASSES, Polylines
+from ..errors import InputError
 from ..io.files import read_json, replacing
 from ..io.geometry import as_polyline
 from .metric import MapScores, chamfer_ap
@@ -52,13 +53,13 @@ def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polyline
     for vector in vectors:
         label, score = vector["type"], float(vector["confidence_level"]) if scored else 0.0
         if not isinstance(label, int) or not 0 <= label < MOST_CLASSES or not math.isfinite(score):
-            raise ValueError(
+            raise InputError(
                 f"a vector has type {label!r} and confidence {score}, but needs a label from 0 to "
                 f"{MOST_CLASSES - 1} and a finite score"
             )
         name = str(vector.get("cls_name", ""))
         if name and names.setdefault(label, name) != name:
-            raise ValueError(f"type {label} is {name!r} here and {names[label]!r} elsewhere")
+            raise InputError(f"type {label} is {name!r} here and {names[label]!r} elsewhere")
         if scored and len(vector["pts"]) < 2:
             continue
         lines.append(as_polyline(vector["pts"], "polyline"))
@@ -69,7 +70,7 @@ def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polyline
 
 def _read(path: Path, document: Any, key: str, names: dict[int, str]) -> dict[str, Polylines]:
     if not isinstance(document, dict) or not isinstance(document.get(key), list):
-        raise ValueError(
+        raise InputError(
             f"{path} has no list {key!r}; pass the results first, then the ground truth"
         )
     samples = {}
@@ -77,11 +78,11 @@ def _read(path: Path, document: Any, key: str, names: dict[int, str]) -> dict[st
         try:
             token = str(entry["sample_token"])
             if token in samples:
-                raise ValueError(f"the token {token!r} occurs twice")
+                raise InputError(f"the token {token!r} occurs twice")
             samples[token] = _read_vectors(entry["vectors"], key == "results", names)
         except (ValueError, KeyError, TypeError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path}, {key}[{number}]: {cause}") from None
+            raise InputError(f"{path}, {key}[{number}]: {cause}") from None
     return samples
 
 
@@ -97,7 +98,7 @@ def score_files(results: Path, truths: Path, dims: int | None = None) -> MapScor
     for ours, other, path in ((true, predicted, results), (predicted, true, truths)):
         missing = [token for token in ours if token not in other]
         if missing:
-            raise ValueError(
+            raise InputError(
                 f"{path} lacks {len(missing)} of the other file's samples, such as {missing[0]!r}; "
                 "both must be of one split"
             )

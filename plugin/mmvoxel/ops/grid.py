@@ -9,6 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from .._native import abi
+from ..errors import InputError
 
 COORD_ORDERS = ("zyx", "xyz")
 MOST_CELLS_AN_AXIS = 2**30
@@ -17,7 +18,7 @@ MOST_CELLS = 2**60
 
 def check_coord_order(coord_order: str) -> None:
     if coord_order not in COORD_ORDERS:
-        raise ValueError(f"coord_order is {coord_order!r}, but it must be 'zyx' or 'xyz'")
+        raise InputError(f"coord_order is {coord_order!r}, but it must be 'zyx' or 'xyz'")
 
 
 def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
@@ -27,7 +28,7 @@ def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
         numbers = ()
     count = len(layout.split())
     if len(numbers) != count or not all(abs(number) < 3e38 for number in numbers):
-        raise ValueError(f"{name} is {values!r}, but it must be {count} finite numbers: {layout}")
+        raise InputError(f"{name} is {values!r}, but it must be {count} finite numbers: {layout}")
     return numbers
 
 
@@ -95,18 +96,18 @@ class VoxelGrid:
 def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
     size, low, high = np.array(numbers, dtype=np.float32).reshape(3, 3)
     if (size <= 0).any():
-        raise ValueError(f"voxel_size is {list(numbers[:3])}, but each size must be above 0")
+        raise InputError(f"voxel_size is {list(numbers[:3])}, but each size must be above 0")
     with np.errstate(over="ignore"):
         quotients = ((high - low) / size).tolist()
     described = f"point_cloud_range {list(numbers[3:])} with voxel_size {list(numbers[:3])}"
     for axis, cells in zip("xyz", quotients):
         if cells < 0.5:
-            raise ValueError(
+            raise InputError(
                 f"{described} has no cell along {axis}; the range is x_min y_min z_min x_max y_max "
                 "z_max, and must span at least one voxel"
             )
     if max(quotients) > MOST_CELLS_AN_AXIS or math.prod(quotients) > MOST_CELLS:
-        raise ValueError(
+        raise InputError(
             f"{described} gives {' x '.join(f'{cells:.3g}' for cells in quotients)} cells, but the "
             "limits are 2^30 an axis and 2^60 in all; use larger voxels or a smaller range"
         )

@@ -9,6 +9,7 @@ from typing import Sequence
 
 from pyarrow import ArrowException, feather
 
+from ...errors import InputError
 from ...io.poses import make_pose
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
@@ -37,7 +38,7 @@ def _read_sweeps(root: Path, log: Path) -> list[Sweep]:
     for path in log.glob("sensors/lidar/[0-9]*.feather"):
         row = rows.get(int(path.stem))
         if row is None:
-            raise ValueError(f"city_SE3_egovehicle.feather has no pose for {path.name}")
+            raise InputError(f"city_SE3_egovehicle.feather has no pose for {path.name}")
         pose = make_pose(
             [table[f"q{axis}"][row] for axis in "wxyz"],
             [table[f"t{axis}_m"][row] for axis in "xyz"],
@@ -50,11 +51,11 @@ def _convert_log(log: Path, root: Path, map_range: Sequence[float], dividers: st
     try:
         archives = sorted(log.glob("map/log_map_archive_*.json"))
         if not archives:
-            raise ValueError("map/log_map_archive_*.json is missing")
+            raise InputError("map/log_map_archive_*.json is missing")
         log_map = LogMap(json.loads(archives[0].read_bytes()), dividers)
         sweeps = _read_sweeps(root, log)
     except (ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"the log {log} cannot be read ({error!r}); download it again") from None
+        raise InputError(f"the log {log} cannot be read ({error!r}); download it again") from None
     samples = [
         Sample(f"{log.name}_{sweep.timestamp}", sweep, log_map.polylines(sweep.pose, map_range))
         for sweep in sweeps
@@ -87,7 +88,7 @@ def convert(
         )
         written.append(path)
     if not written:
-        raise ValueError(
+        raise InputError(
             f"{root} has no Argoverse 2 logs; pass the folder that holds train/, val/ or test/, "
             "each with LOG/sensors/lidar/"
         )

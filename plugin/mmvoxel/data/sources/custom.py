@@ -10,6 +10,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 from shapely.geometry import LineString
 
+from ...errors import InputError, MissingFileError
 from ...io.map_files import ByClass, read_polylines
 from ...io.points import find_point_files, read_points
 from ...io.points.raw import likely_layout
@@ -30,12 +31,12 @@ def _frame_name(path: Path) -> str:
 
 def _find_frames(root: Path) -> dict[str, Path]:
     if not root.is_dir():
-        raise FileNotFoundError(f"there is no folder {root}")
+        raise MissingFileError(f"there is no folder {root}")
     folder = root / "points" if (root / "points").is_dir() else root
     frames: dict[str, Path] = {}
     for path in find_point_files(folder):
         if frames.setdefault(_frame_name(path), path) != path:
-            raise ValueError(f"{frames[_frame_name(path)]} and {path} name one frame; rename one")
+            raise InputError(f"{frames[_frame_name(path)]} and {path} name one frame; rename one")
     return frames
 
 
@@ -44,7 +45,7 @@ def _own_polylines(root: Path, name: str, points: Path, classes: Sequence[str] |
     paths = [folder / f"{name}{suffix}" for folder in folders for suffix in (".json", ".geojson")]
     for path in filter(Path.is_file, paths):
         return read_polylines(path, classes)
-    raise FileNotFoundError(
+    raise MissingFileError(
         f"{points} has no polylines: add {paths[0]} (holding {{}} if there are none), or give the "
         "folder a map.geojson and a poses.csv"
     )
@@ -56,7 +57,7 @@ def _frames_with_poses(root: Path, frames: Mapping[str, Path]) -> dict[str, Swee
     for name, points in frames.items():
         known = poses.get(name) or poses.get(points.name)
         if path and not known:
-            raise ValueError(f"{path} has no pose for {name!r}; add one, or remove {points}")
+            raise InputError(f"{path} has no pose for {name!r}; add one, or remove {points}")
         where = points.relative_to(root).as_posix()
         sweeps[name] = Sweep(where, known.timestamp, known.pose) if known else Sweep(where)
     return sweeps
@@ -64,13 +65,13 @@ def _frames_with_poses(root: Path, frames: Mapping[str, Path]) -> dict[str, Swee
 
 def _read_map(path: Path, classes: Sequence[str] | None) -> dict[str, ShapeSet]:
     if not any((path.parent / name).is_file() for name in POSE_FILES):
-        raise FileNotFoundError(f"{path} needs a poses.csv or poses.json beside it")
+        raise MissingFileError(f"{path} needs a poses.csv or poses.json beside it")
     by_class = read_polylines(path, classes)
     xy = np.concatenate(
         [np.empty((0, 2))] + [line[:, :2] for each in by_class.values() for line in each]
     )
     if len(xy) and np.ptp(xy, axis=0).max() < 1 and np.abs(xy).max() <= 180:
-        raise ValueError(
+        raise InputError(
             f"{path} spans less than 1 around {xy[0].round(4).tolist()}, so it is in degrees; "
             "project it to metres, in the frame of the poses"
         )
@@ -113,7 +114,7 @@ def convert(
 ) -> list[Path]:
     """Writes train.jsonl and val.jsonl. `val` is the last frames, as neighbours look alike."""
     if not 0 <= val_share <= 1:
-        raise ValueError(f"--val-share is {val_share}, but it must be from 0 to 1")
+        raise InputError(f"--val-share is {val_share}, but it must be from 0 to 1")
     frames = _find_frames(root)
     sweeps, reader = _frames_with_poses(root, frames), _reader(frames, **reader_options)
     if (root / "map.geojson").is_file():
@@ -125,7 +126,7 @@ def convert(
     else:
         polylines = [_own_polylines(root, *frame, classes) for frame in frames.items()]
     if not any(lines for each in polylines for lines in each.values()):
-        raise ValueError(
+        raise InputError(
             f"no frame of {root} has a polyline. With a map, the poses must lead from each frame "
             "into the map's own coordinates, in metres."
         )

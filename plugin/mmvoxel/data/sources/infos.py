@@ -7,6 +7,7 @@ from typing import Any, Mapping
 
 import numpy as np
 
+from ...errors import InputError
 from ...io.geometry import as_polyline
 from ...io.plain_pickle import read_plain_pickle
 from ...io.poses import make_pose
@@ -76,12 +77,12 @@ def read_infos(path: Path) -> list[Sample]:
             (infos[key] for key in ("infos", "samples", "data_list") if key in infos), None
         )
     if not isinstance(infos, list):
-        raise ValueError(f"{path} has no list of samples; pass an info file of MapTR or mmdet3d")
+        raise InputError(f"{path} has no list of samples; pass an info file of MapTR or mmdet3d")
     samples = []
     for number, info in enumerate(infos):
         try:
             samples.append(_sample(info))
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path}, sample {number}: {cause}") from None
+            raise InputError(f"{path}, sample {number}: {cause}") from None
     return samples

@@ -9,6 +9,7 @@ from typing import Sequence
 
 from tqdm import tqdm
 
+from ...errors import InputError, MissingFileError
 from ..index import Sample, write_index
 from ..polylines import MAPTR_CLASSES
 from .earlier_sweeps import link_sweeps
@@ -25,11 +26,11 @@ def _files_by_split(root: Path) -> dict[str, Path]:
         named = re.findall(r"train|val|test", path.stem)
         split = named[-1] if named else "train"
         if files.setdefault(split, path) != path:
-            raise ValueError(
+            raise InputError(
                 f"{files[split]} and {path.name} are both of {split}; pass one of them"
             )
     if not files:
-        raise ValueError(f"{root} is not a file, nor a folder with *_map_infos_*.pkl in it")
+        raise InputError(f"{root} is not a file, nor a folder with *_map_infos_*.pkl in it")
     return files
 
 
@@ -41,7 +42,7 @@ def _find_points(info_file: Path, first: str, depth: int, points_root: Path | No
     for folder in folders:
         if (folder / tail).is_file():
             return folder
-    raise FileNotFoundError(
+    raise MissingFileError(
         f"{info_file} names {tail}, which is not in {' or '.join(map(str, folders))}; pass the "
         "dataset's folder as --points-root"
     )
@@ -65,7 +66,7 @@ def convert(
     for split, path in _files_by_split(root).items():
         samples = sorted(read_infos(path), key=lambda sample: sample.frame.timestamp)
         if not any(sample.polylines for sample in samples):
-            raise ValueError(
+            raise InputError(
                 f"{path} has no `annotation`, so it is not one of MapTRv2's map info files; "
                 "convert the dataset itself, with `create_data.py nuscenes` or `av2`"
             )

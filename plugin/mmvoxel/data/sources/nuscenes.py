@@ -8,6 +8,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from ...errors import InputError, MissingFileError, MissingPackageError
 from ...io.poses import make_pose
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
@@ -19,7 +20,7 @@ try:
     from nuscenes.map_expansion.map_api import NuScenesMap
     from nuscenes.utils.splits import create_splits_scenes
 except ModuleNotFoundError as error:
-    raise ImportError(
+    raise MissingPackageError(
         f"converting nuScenes needs its devkit ({error}); run: pip install nuscenes-devkit. It "
         "may have its own environment, as it pins numpy."
     ) from None
@@ -41,7 +42,7 @@ class CityMap:
     def __init__(self, root: Path, location: str) -> None:
         path = root / "maps/expansion" / f"{location}.json"
         if not path.is_file():
-            raise FileNotFoundError(f"there is no {path}; unpack the map expansion into maps/")
+            raise MissingFileError(f"there is no {path}; unpack the map expansion into maps/")
         source = NuScenesMap(str(root), location)
 
         def polygons(records: Sequence[Any]) -> ShapeSet:
@@ -115,11 +116,11 @@ def convert(
     map_range, versions = map_range or MAP_RANGE, [version] if version else list(SPLITS)
     present = [each for each in versions if (root / each).is_dir()]
     if not present:
-        raise ValueError(f"{root} has no {' or '.join(versions)}; pass the folder that holds it")
+        raise InputError(f"{root} has no {' or '.join(versions)}; pass the folder that holds it")
     try:
         database = NuScenes(present[0], str(root), verbose=False)
     except (AssertionError, KeyError, ValueError) as error:
-        raise ValueError(f"the devkit cannot read {root / present[0]}: {error!r}") from None
+        raise InputError(f"the devkit cannot read {root / present[0]}: {error!r}") from None
     written = []
     for split, name in SPLITS[present[0]].items():
         frames = _key_frames(database, root, set(create_splits_scenes()[name]))
@@ -140,7 +141,7 @@ def convert(
             reader=READER,
         )
     if not written:
-        raise ValueError(
+        raise InputError(
             f"{root} has no lidar files of {present[0]}; unpack samples/LIDAR_TOP there"
         )
     return written

@@ -7,6 +7,7 @@ from typing import Any, Mapping, Sequence
 from mmcv.runner import auto_fp16
 from torch import Tensor
 
+from ...errors import InputError, MissingPackageError
 from ...layers import LidarBranch
 
 try:
@@ -14,7 +15,7 @@ try:
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith("projects"):
         raise
-    raise ImportError(
+    raise MissingPackageError(
         "mmvoxel.MapTRv2Fusion extends MapTR's own detector, which Python cannot find. Run from a "
         "checkout of MapTR's `maptrv2` branch, with its root on PYTHONPATH."
     ) from error
@@ -27,7 +28,7 @@ class MapTRv2Fusion(MapTRv2):
         self, *args: Any, lidar_encoder: Mapping[str, Any], modality: str = "fusion", **options: Any
     ) -> None:
         if modality != "fusion":
-            raise ValueError(f"modality is {modality!r}; use 'fusion', or type='MapTRv2'")
+            raise InputError(f"modality is {modality!r}; use 'fusion', or type='MapTRv2'")
         super().__init__(*args, modality=modality, lidar_encoder=None, **options)
         order = lidar_encoder["backbone"].get("coord_order", "xyz")
         voxelize = {"coord_order": order, **lidar_encoder["voxelize"]}

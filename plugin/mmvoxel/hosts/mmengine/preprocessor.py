@@ -10,6 +10,7 @@ from mmdet3d.models import Det3DDataPreprocessor
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...errors import InputError
 from ...layers import Voxelization
 from ...layers.building import names_own_class
 from ...ops.notices import BATCH_SIZE_HINT, Reporter
@@ -26,7 +27,7 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
     def __init__(self, voxel_layer: Mapping[str, Any] | None = None, **options: Any) -> None:
         layer = dict(voxel_layer or {})
         if not names_own_class(layer, Voxelization):
-            raise ValueError(f"voxel_layer has type {layer['type']!r}; use 'mmvoxel.Voxelization'")
+            raise InputError(f"voxel_layer has type {layer['type']!r}; use 'mmvoxel.Voxelization'")
         layer.pop("type", None)
         order = layer.pop("coord_order", "zyx")
         super().__init__(voxel_layer=layer, **options)
@@ -37,7 +38,7 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
             self.voxel_layer.grid_shape = layer.get("grid_shape") or stock.grid_shape
             self.voxel_layer._reporter = Reporter(hint=BATCH_SIZE_HINT)
             if self.voxel_layer.is_dynamic != (self.voxel_type == "dynamic"):
-                raise ValueError(
+                raise InputError(
                     f"voxel_type is {self.voxel_type!r} with "
                     f"max_num_points={stock.max_num_points}; -1 goes with 'dynamic', and a cap "
                     "with 'hard'"

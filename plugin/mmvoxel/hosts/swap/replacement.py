@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict
 
 from ... import voxel_layer
 from ..._native.loader import library
+from ...errors import InputError, MissingPackageError
 from .extensions import MMCV, TARGETS, Extension
 from .mmcv_ext import MMCV_FUNCTIONS
 
@@ -70,7 +71,7 @@ class _Swap(MetaPathFinder, Loader):
         _rebind(self.ours, {**absent, **self.theirs})
 
     def _refuse(self, *args: Any, **kwargs: Any) -> None:
-        raise ImportError(
+        raise MissingPackageError(
             f"{self.extension.name} is not compiled, and its replacement was undone; call "
             "mmvoxel.replace_ops again"
         )
@@ -101,7 +102,7 @@ def _find_extensions(target: str) -> list[Extension]:
     if not found:
         packages = " or ".join(name.rpartition(".")[0] for name in names)
         hint = "" if target == "mmcv" else " For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
-        raise ImportError(
+        raise MissingPackageError(
             f"The target {target!r} is not here: Python cannot find {packages}. Install that "
             f"project, or put its folder on PYTHONPATH.{hint}"
         )
@@ -109,7 +110,7 @@ def _find_extensions(target: str) -> list[Extension]:
         # Its one extension holds all of its ops, so it has to be the real one.
         module = importlib.import_module(MMCV) if found[0].is_built else None
         if not all(hasattr(module, name) for name in MMCV_FUNCTIONS):
-            raise ImportError(
+            raise MissingPackageError(
                 f"The mmcv in {found[0].folder} has no compiled voxel ops to replace. Install it "
                 "with its ops, or use mmvoxel.Voxelization, which needs none."
             )
@@ -127,7 +128,7 @@ def _check_order(extension: Extension, target: str) -> str:
             for name, (own, names) in TARGETS.items()
             if own == order and extension.name in names
         ]
-        raise ValueError(
+        raise InputError(
             f"The target {target!r} has {wanted} order, but {extension.name} has {order}, going by "
             f"{evidence}. Replacing it would flip the axes; use "
             + (" or ".join(map(repr, fitting)) or f"mmvoxel.Voxelization(coord_order={order!r})")
@@ -144,7 +145,7 @@ def replace_ops(target: str) -> Replacement:
         target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr" or "bevfusion".
     """
     if not isinstance(target, str) or target not in TARGETS:
-        raise ValueError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")
+        raise InputError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")
     library()  # a missing build should fail now, and not in the first step
     order = TARGETS[target][0]
     evidence = {each: _check_order(each, target) for each in _find_extensions(target)}

@@ -10,6 +10,7 @@ from typing import Callable, Sequence
 
 import numpy as np
 
+from ...errors import InputError, MissingPackageError
 from ..files import check_file
 from . import libraries, pcd, ply, raw, text
 from .columns import Chooser, choose_columns
@@ -51,7 +52,7 @@ def find_point_files(*paths: Path) -> list[Path]:
             and not NOT_POINTS.fullmatch(each.stem)
         ]
         if path.is_dir() and not inside:
-            raise ValueError(f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}")
+            raise InputError(f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}")
         files += sorted(inside, key=_natural_order) or [path]
     return files
 
@@ -86,17 +87,17 @@ def read_points(
     suffix = path.suffix.lower()
     check_file(path)
     if suffix not in SUFFIXES:
-        raise ValueError(
+        raise InputError(
             f"{path} has the suffix {suffix!r}, but mmvoxel reads {' '.join(SUFFIXES)}"
         )
     read = _READERS.get(suffix) or functools.partial(raw.read, load_dim=load_dim, dtype=dtype)
     try:
         return _as_floats(read(path, functools.partial(choose_columns, columns)))
     except ValueError as error:
-        kind = raw.LayoutError if isinstance(error, raw.LayoutError) else ValueError
+        kind = raw.LayoutError if isinstance(error, raw.LayoutError) else InputError
         raise kind(f"{path}: {error}") from None
     except ModuleNotFoundError as error:
-        raise ImportError(
+        raise MissingPackageError(
             f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "
             "extra: pip install '.[formats]'"
         ) from None

@@ -7,6 +7,8 @@ from typing import Callable, List, Optional, Sequence
 
 import numpy as np
 
+from ...errors import InputError
+
 MOST_POINTS = 250_000_000
 MOST_COLUMNS = 1024
 
@@ -44,7 +46,7 @@ def _position_of(wanted: str | int, names: Sequence[str | None]) -> int:
         have = (
             f"the columns are {list(names)!s:.300}" if any(names) else "the columns have no names"
         )
-        raise ValueError(
+        raise InputError(
             f"there is no column {wanted!r}: {have}. Choose x, y, z and intensity with --columns "
             f"(`columns` in Python), by name or by position from 0 to {len(names) - 1}"
         )
@@ -53,7 +55,7 @@ def _position_of(wanted: str | int, names: Sequence[str | None]) -> int:
 
 def choose_columns(wanted: Sequence[str | int] | None, names: Sequence[str | None]) -> list[int]:
     if not 3 <= len(names) <= MOST_COLUMNS:
-        raise ValueError(
+        raise InputError(
             f"a point has {len(names):,} columns, but needs 3 to {MOST_COLUMNS:,}; save one point "
             "a row, with x, y and z"
         )
@@ -62,13 +64,13 @@ def choose_columns(wanted: Sequence[str | int] | None, names: Sequence[str | Non
             return list(range(len(names)))
         wanted = ["x", "y", "z"] + ["intensity"] * (find_column("intensity", names) is not None)
     if isinstance(wanted, str) or len(wanted) < 3:
-        raise ValueError(f"columns is {wanted!r}, but it must list x, y and z, then any others")
+        raise InputError(f"columns is {wanted!r}, but it must list x, y and z, then any others")
     return [_position_of(each, names) for each in wanted]
 
 
 def check_point_count(count: int) -> None:
     if not 0 <= count <= MOST_POINTS:
-        raise ValueError(
+        raise InputError(
             f"it declares {count:,} points, but the limit is {MOST_POINTS:,}; split it"
         )
 
@@ -76,7 +78,7 @@ def check_point_count(count: int) -> None:
 def check_room(count: int, point_bytes: int, available: int) -> None:
     """Call this before allocating for `count` points."""
     if count * point_bytes > available:
-        raise ValueError(
+        raise InputError(
             f"the header claims {count:,} points, but the data ends after "
             f"{max(available, 0) // point_bytes:,}; the file is truncated, so copy it again"
         )
@@ -86,6 +88,6 @@ def check_room(count: int, point_bytes: int, available: int) -> None:
 def stack(columns: Sequence[np.ndarray]) -> np.ndarray:
     for column in columns:
         if column.dtype.kind not in "biuf" or column.ndim != 1:
-            raise ValueError(f"a chosen column holds {column.dtype}, and not one number a point")
+            raise InputError(f"a chosen column holds {column.dtype}, and not one number a point")
     with np.errstate(invalid="ignore"):
         return np.column_stack(columns)

@@ -8,6 +8,7 @@ from typing import BinaryIO, Iterator, Sequence
 
 import numpy as np
 
+from ...errors import InputError
 from .columns import check_point_count, check_room, stack
 
 MOST_LINE_BYTES = 1 << 20
@@ -22,7 +23,7 @@ def words_by_line(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and words, without blank lines. It reads no further than it has yielded."""
     for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), b""), 1):
         if len(line) == MOST_LINE_BYTES:
-            raise ValueError(f"line {number}: longer than the limit of 1 MiB; the file is corrupt")
+            raise InputError(f"line {number}: longer than the limit of 1 MiB; the file is corrupt")
         words = line.decode("utf-8", "replace").lstrip("\ufeff").split()
         if words:
             yield number, words
@@ -30,7 +31,7 @@ def words_by_line(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
 
 def whole_number(text: str, name: str) -> int:
     if not text.isdecimal() or len(text) > 20:
-        raise ValueError(f"the header's {name} is {text!r:.40}, but it must be a whole number")
+        raise InputError(f"the header's {name} is {text!r:.40}, but it must be a whole number")
     return int(text)
 
 
@@ -41,13 +42,13 @@ def read_text_rows(
     values = array("d")
     for _, (number, words) in zip(range(count), lines):
         if len(words) != len(dtypes):
-            raise ValueError(
+            raise InputError(
                 f"line {number}: {len(words)} values, but the header declares {len(dtypes)}"
             )
         try:
             values.extend([float(words[at]) for at in chosen])
         except ValueError as error:
-            raise ValueError(f"line {number}: {error!s:.100}") from None
+            raise InputError(f"line {number}: {error!s:.100}") from None
     check_room(count, len(chosen), len(values))
     return np.array(values).reshape(count, len(chosen))
 

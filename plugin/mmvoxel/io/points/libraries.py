@@ -8,6 +8,7 @@ from typing import Iterator
 
 import numpy as np
 
+from ...errors import InputError
 from .columns import Chooser, check_point_count, check_room, stack
 
 LAS_CHUNK_POINTS = 1 << 20
@@ -22,7 +23,7 @@ def _parsing(kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error) or type(error).__name__).splitlines()[0][:200]
-        raise ValueError(f"it is truncated, corrupt or not {kind} file ({cause})") from None
+        raise InputError(f"it is truncated, corrupt or not {kind} file ({cause})") from None
 
 
 def read_npy(path: Path, choose: Chooser) -> np.ndarray:
@@ -33,7 +34,7 @@ def read_npy(path: Path, choose: Chooser) -> np.ndarray:
             shape, _, dtype = read_header(file)
         is_table = dtype.kind in "iuf" and len(shape) >= 2
         if dtype.hasobject or not dtype.itemsize or not (is_table or dtype.names):
-            raise ValueError(
+            raise InputError(
                 f"it holds {dtype} of shape {shape}, but points are numbers of shape (N, 3 or "
                 "more), or records with x, y and z"
             )

@@ -9,6 +9,7 @@ from typing import BinaryIO, Iterator, NamedTuple
 
 import numpy as np
 
+from ...errors import InputError
 from . import headers
 from .columns import MOST_COLUMNS, Chooser, check_room, stack
 
@@ -42,11 +43,11 @@ def _read_header(lines: Iterator[tuple[int, list[str]]]) -> dict[str, list[str]]
         if key.startswith("#"):
             continue
         if key.upper() not in KEYS or not values:
-            raise ValueError(f"line {number}: {key!r:.40} is not an entry of a PCD header")
+            raise InputError(f"line {number}: {key!r:.40} is not an entry of a PCD header")
         header[key.upper()] = values
         if "DATA" in header:
             return header
-    raise ValueError(
+    raise InputError(
         "the header ends before its DATA line; the file is truncated or not a PCD file"
     )
 
@@ -59,16 +60,16 @@ def _fields(header: dict[str, list[str]]) -> list[Field]:
         header.get("COUNT", ["1"] * len(names)),
     ]
     if any(len(column) != len(names) for column in columns):
-        raise ValueError("the header's FIELDS, SIZE, TYPE and COUNT differ in length")
+        raise InputError("the header's FIELDS, SIZE, TYPE and COUNT differ in length")
     fields = []
     for name, kind, size, repeats in zip(names, *columns):
         if (kind.upper(), size) not in DTYPES:
-            raise ValueError(f"the field {name!r} has TYPE {kind} and SIZE {size}, which PCD lacks")
+            raise InputError(f"the field {name!r} has TYPE {kind} and SIZE {size}, which PCD lacks")
         fields.append(
             Field(name, DTYPES[kind.upper(), size], headers.whole_number(repeats, "COUNT"))
         )
     if sum(field.repeats for field in fields) > MOST_COLUMNS:
-        raise ValueError(f"the header's COUNT adds up to more than the limit of {MOST_COLUMNS:,}")
+        raise InputError(f"the header's COUNT adds up to more than the limit of {MOST_COLUMNS:,}")
     return fields
 
 
@@ -76,7 +77,7 @@ def _point_count(header: dict[str, list[str]]) -> int:
     keys = ("POINTS", "WIDTH", "HEIGHT")
     sizes = {key: headers.whole_number(header[key][0], key) for key in keys if key in header}
     if not sizes.keys() & keys[:2]:
-        raise ValueError("the header has neither POINTS nor WIDTH")
+        raise InputError("the header has neither POINTS nor WIDTH")
     return sizes["POINTS"] if "POINTS" in sizes else sizes["WIDTH"] * sizes.get("HEIGHT", 1)
 
 
@@ -95,10 +96,10 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
     import lzf
 
     if headers.bytes_left(file) < 8:
-        raise ValueError("it ends before its compressed data; the file is truncated")
+        raise InputError("it ends before its compressed data; the file is truncated")
     packed_bytes, size = struct.unpack("<II", file.read(8))
     if packed_bytes > headers.bytes_left(file):
-        raise ValueError(
+        raise InputError(
             f"it holds {headers.bytes_left(file):,} of its {packed_bytes:,} compressed bytes; the "
             "file is truncated, so copy it again"
         )
@@ -113,7 +114,7 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
         except ValueError:
             data = None
     if data is None or len(data) != size:
-        raise ValueError(f"its compressed data is corrupt, or is not {count:,} points")
+        raise InputError(f"its compressed data is corrupt, or is not {count:,} points")
     columns: list[np.ndarray] = []
     for field, width, end in zip(fields, field_bytes, itertools.accumulate(field_bytes)):
         block = (
@@ -136,10 +137,10 @@ def read(path: Path, choose: Chooser) -> np.ndarray:
             points = headers.read_text_rows(lines, count, dtypes, chosen)
             extra = next(lines, None)
             if extra:
-                raise ValueError(f"line {extra[0]}: more points than the header's {count:,}")
+                raise InputError(f"line {extra[0]}: more points than the header's {count:,}")
             return points
         if encoding not in ("binary", "binary_compressed"):
-            raise ValueError(f"DATA is {encoding!r:.40}, not ascii, binary or binary_compressed")
+            raise InputError(f"DATA is {encoding!r:.40}, not ascii, binary or binary_compressed")
         if encoding == "binary" or not count:
             return headers.read_binary_rows(file, count, dtypes, chosen)
         columns = _decompress(file, count, fields)

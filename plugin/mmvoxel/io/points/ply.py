@@ -9,6 +9,7 @@ from typing import Iterator
 
 import numpy as np
 
+from ...errors import InputError
 from . import headers
 from .columns import Chooser
 
@@ -40,7 +41,7 @@ class Element:
 
 def _read_header(lines: Iterator[tuple[int, list[str]]]) -> tuple[str, list[Element]]:
     if next(lines, (0, []))[1] != ["ply"]:
-        raise ValueError("line 1: a PLY file starts with the word 'ply'")
+        raise InputError("line 1: a PLY file starts with the word 'ply'")
     encoding = ""
     elements: list[Element] = []
     for number, (key, *words) in itertools.islice(lines, headers.MOST_HEADER_LINES):
@@ -56,10 +57,10 @@ def _read_header(lines: Iterator[tuple[int, list[str]]]) -> tuple[str, list[Elem
             elements[-1].dtypes.append(DTYPES[words[0]])
             elements[-1].names.append(words[1])
         elif key not in ("comment", "obj_info"):
-            raise ValueError(
+            raise InputError(
                 f"line {number}: {' '.join([key, *words])!r:.60} is not a PLY header line"
             )
-    raise ValueError("the header has no end_header; the file is truncated or corrupt")
+    raise InputError("the header has no end_header; the file is truncated or corrupt")
 
 
 def read(path: Path, choose: Chooser) -> np.ndarray:
@@ -68,10 +69,10 @@ def read(path: Path, choose: Chooser) -> np.ndarray:
         encoding, elements = _read_header(lines)
         earlier = list(itertools.takewhile(lambda each: each.name != "vertex", elements))
         if len(earlier) == len(elements):
-            raise ValueError("the header has no 'element vertex', so the file holds no points")
+            raise InputError("the header has no 'element vertex', so the file holds no points")
         vertices = elements[len(earlier)]
         if any(each.has_lists and each.count for each in (*earlier, vertices)):
-            raise ValueError(
+            raise InputError(
                 "it has lists in or before its vertices; save it as a plain point cloud"
             )
         chosen = choose(vertices.names)

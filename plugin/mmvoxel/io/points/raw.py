@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...checks import as_cap
+from ...errors import InputError
 from .columns import MOST_COLUMNS, Chooser, check_point_count
 
 DTYPES = ("float32", "float64", "float16")  # in the order in which they are tried
@@ -21,7 +22,7 @@ class PointLayoutWarning(UserWarning):
     """A .bin file's values do not look like points of the given width or type."""
 
 
-class LayoutError(ValueError):
+class LayoutError(InputError):
     """A .bin file does not fit the given width, or shows none."""
 
 
@@ -103,7 +104,7 @@ def _misfit(size: int, layout: Layout, likely: Layout | None) -> ValueError:
     for guess in guesses:
         if size % guess.point_bytes == 0:
             return LayoutError(f"{fault}. It probably has {guess}; use {guess.flags(layout)}")
-    return ValueError(
+    return InputError(
         f"{fault}. It ends in the middle of point {size // guesses[0].point_bytes + 1:,} of "
         f"{guesses[0]}, so it is truncated; copy it again"
     )
@@ -113,11 +114,11 @@ def read(path: Path, choose: Chooser, load_dim: int | None, dtype: str | None) -
     if dtype is not None:
         dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         if dtype not in DTYPES:
-            raise ValueError(
+            raise InputError(
                 f"dtype is {dtype!r}, but it must be one of {', '.join(sorted(DTYPES))}"
             )
     if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MOST_COLUMNS:
-        raise ValueError(f"load_dim is {load_dim}, but a point needs 3 to {MOST_COLUMNS:,} columns")
+        raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MOST_COLUMNS:,} columns")
     size = path.stat().st_size
     data = np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8)
     likely = likely_layout(data)
