@@ -19,6 +19,7 @@ from ..diagnostics.inspection import Finding, Subject, spread_positions, summari
 from ..errors import InputError
 from ..io.points import find_point_files
 from ..ops import VoxelGrid
+from ..progress import progress
 from .common import add_config_options, add_reader_options, positive, reader_options
 
 LISTED_SAMPLES = 20
@@ -78,16 +79,6 @@ def _subjects(args: argparse.Namespace) -> list[Subject]:
         if subject.point_cloud_range:
             VoxelGrid(subject.voxel_size or [1e-2] * 3, subject.point_cloud_range)
     return found
-
-
-def _inspect(subject: Subject, positions: list[int]) -> list[Finding]:
-    findings = []
-    for position in positions:
-        findings.append(subject.inspect(position))
-        if sys.stderr.isatty():
-            end = "\r" if len(findings) < len(positions) else "\r\033[K"
-            print(f"{len(findings):,} of {len(positions):,}", end=end, file=sys.stderr)
-    return findings
 
 
 def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -151,7 +142,7 @@ def run(args: argparse.Namespace) -> int:
     reports, drawable = [], []
     for subject in _subjects(args):
         positions = spread_positions(len(subject.samples), args.limit)
-        findings = _inspect(subject, positions)
+        findings = [subject.inspect(at) for at in progress(positions, "Inspecting")]
         reports.append(summarize(subject, findings))
         drawable += [(subject, at, each) for at, each in zip(positions, findings) if each.points]
     is_sound = not any(report["bad_samples"] for report in reports)

@@ -10,6 +10,7 @@ from shapely.geometry import LineString
 
 from ..data.polylines import Polylines, resample, with_dims
 from ..errors import InputError
+from ..progress import progress
 
 THRESHOLDS = (0.5, 1.0, 1.5)
 SAMPLED_POINTS = 100
@@ -151,7 +152,8 @@ def chamfer_ap(
             f"there are predictions for {len(predictions)} samples and truths for {len(truths)}, "
             "but scoring needs both for one sample or more"
         )
-    scored = [_score_sample(*pair, dims) for pair in zip(predictions, truths)]
+    pairs = progress(zip(predictions, truths), "Scoring", len(truths))
+    scored = [_score_sample(*pair, dims) for pair in pairs]
     hits, scores, labels = (np.concatenate(column) for column in zip(*scored))
     true_labels = np.concatenate([truth.labels for truth in truths])
     ours = [labels == label for label in range(len(classes))]

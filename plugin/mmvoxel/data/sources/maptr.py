@@ -7,9 +7,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Sequence
 
-from tqdm import tqdm
-
 from ...errors import InputError, MissingFileError
+from ...progress import progress
 from ..index import Sample, write_index
 from ..polylines import MAPTR_CLASSES
 from .earlier_sweeps import link_sweeps
@@ -83,7 +82,7 @@ def convert(
         written.append(out / f"{split}.jsonl")
         write_index(
             written[-1],
-            tqdm(samples, split),
+            progress(samples, split),
             source="maptr",
             root=folder,
             classes=list(dict.fromkeys([*MAPTR_CLASSES, *names])),

@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from typing import Callable, Sequence, TypeVar
 
-from tqdm import tqdm
+from ...progress import progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -18,7 +18,7 @@ def map_jobs(
     """Results come in the jobs' order. No `workers` means one a core, up to 16."""
     workers = min(workers or min(os.cpu_count() or 1, 16), len(jobs))
     if workers <= 1:
-        return list(tqdm(map(work, jobs), desc=label, total=len(jobs)))
+        return list(progress(map(work, jobs), label, len(jobs)))
     with ProcessPoolExecutor(workers) as pool:
         results = pool.map(work, jobs, chunksize=1 + len(jobs) // (64 * workers))
-        return list(tqdm(results, desc=label, total=len(jobs)))
+        return list(progress(results, label, len(jobs)))
