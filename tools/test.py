@@ -65,7 +65,7 @@ def main() -> None:
             model.classes,
             truth=each.truth,
             predicted=each.predicted,
-            least_score=args.score_thr,
+            score_thr=args.score_thr,
             title=each.token,
         )
     if not args.format_only:

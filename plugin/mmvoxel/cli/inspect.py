@@ -15,7 +15,7 @@ import numpy as np
 from ..data.index import Sample, Sweep
 from ..data.polylines import label_lines
 from ..data.sweeps import SweepReader
-from ..diagnostics.inspection import Finding, Subject, spread_positions, summarize
+from ..diagnostics.inspection import Finding, Inspector, spread_positions, summarize
 from ..errors import InputError
 from ..io.points import find_point_files
 from ..ops import VoxelGrid
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def _config_subjects(args: argparse.Namespace) -> Iterator[Subject]:
-    from ..engine import config, subjects
+def _config_inspectors(args: argparse.Namespace) -> Iterator[Inspector]:
+    from ..engine import config, inspectors
     from ..hosts.config import load_map_config, read_config
 
     settings = read_config(args.paths[0], args.cfg_options)
@@ -54,30 +54,30 @@ def _config_subjects(args: argparse.Namespace) -> Iterator[Subject]:
         settings = load_map_config(args.paths[0], args.cfg_options, args.data_root)
     for split in [args.split] if args.split else ["train", "val"]:
         if is_ours:
-            yield subjects.map_subject(settings, split)
+            yield inspectors.map_inspector(settings, split)
         else:
-            yield subjects.host_subject(settings, split, args.data_root)
+            yield inspectors.host_inspector(settings, split, args.data_root)
 
 
-def _file_subject(paths: Sequence[str]) -> Subject:
+def _file_inspector(paths: Sequence[str]) -> Inspector:
     files = find_point_files(*map(Path, paths))
     samples = [Sample(file.name, Sweep(str(file)), {}) for file in files]
-    return Subject(paths[0] if len(paths) == 1 else f"{len(files)} files", samples, SweepReader())
+    return Inspector(paths[0] if len(paths) == 1 else f"{len(files)} files", samples, SweepReader())
 
 
-def _subjects(args: argparse.Namespace) -> list[Subject]:
+def _inspectors(args: argparse.Namespace) -> list[Inspector]:
     is_config = len(args.paths) == 1 and args.paths[0].endswith(".py")
-    found = list(_config_subjects(args)) if is_config else [_file_subject(args.paths)]
-    for subject in found:
-        subject.reader.options = {**subject.reader.options, **reader_options(args)}
+    found = list(_config_inspectors(args)) if is_config else [_file_inspector(args.paths)]
+    for inspector in found:
+        inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
         for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
-            setattr(subject, name, getattr(args, name) or getattr(subject, name))
-        if subject.voxel_size and not subject.point_cloud_range:
+            setattr(inspector, name, getattr(args, name) or getattr(inspector, name))
+        if inspector.voxel_size and not inspector.point_cloud_range:
             raise InputError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
-        if (args.max_voxels or args.max_num_points) and not subject.voxel_size:
+        if (args.max_voxels or args.max_num_points) and not inspector.voxel_size:
             raise InputError("--max-voxels and --max-num-points need --voxel-size and --range")
-        if subject.point_cloud_range:
-            VoxelGrid(subject.voxel_size or [1e-2] * 3, subject.point_cloud_range)
+        if inspector.point_cloud_range:
+            VoxelGrid(inspector.voxel_size or [1e-2] * 3, inspector.point_cloud_range)
     return found
 
 
@@ -124,27 +124,27 @@ def _print_report(report: dict[str, Any]) -> None:
         print(f"  and {len(bad) - LISTED_SAMPLES:,} more, which --json lists")
 
 
-def _draw(path: Path, subject: Subject, position: int, finding: Finding) -> None:
+def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> None:
     from ..diagnostics.pictures import draw_scene
 
-    sample = subject.samples[position]
+    sample = inspector.samples[position]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the report has them
-        points: np.ndarray = subject.reader.read(sample.frame)
-    truth = label_lines(sample.polylines, subject.classes) if subject.classes else None
-    title, box = Path(finding.file).name, subject.point_cloud_range
+        points: np.ndarray = inspector.reader.read(sample.frame)
+    truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
+    title, box = Path(finding.file).name, inspector.point_cloud_range
     draw_scene(
-        path, points, box, subject.classes, truth, title=title, show_all=bool(finding.problem)
+        path, points, box, inspector.classes, truth, title=title, show_all=bool(finding.problem)
     )
 
 
 def run(args: argparse.Namespace) -> int:
     reports, drawable = [], []
-    for subject in _subjects(args):
-        positions = spread_positions(len(subject.samples), args.limit)
-        findings = [subject.inspect(at) for at in progress(positions, "Inspecting")]
-        reports.append(summarize(subject, findings))
-        drawable += [(subject, at, each) for at, each in zip(positions, findings) if each.points]
+    for inspector in _inspectors(args):
+        positions = spread_positions(len(inspector.samples), args.limit)
+        findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
+        reports.append(summarize(inspector, findings))
+        drawable += [(inspector, at, each) for at, each in zip(positions, findings) if each.points]
     is_sound = not any(report["bad_samples"] for report in reports)
     if args.json:
         print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))

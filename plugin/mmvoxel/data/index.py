@@ -15,7 +15,7 @@ from ..io.files import replacing
 from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
 FORMAT, VERSION = "mmvoxel-index", 1
-MOST_LINE_BYTES = 64 << 20
+MAX_LINE_BYTES = 64 << 20
 READER_OPTIONS = ("load_dim", "dtype", "columns")
 
 
@@ -117,8 +117,8 @@ class Index:
     def _find_lines(self) -> np.ndarray:
         found, offset = [], 0
         with open(self.path, "rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), b""), 1):
-                if len(line) == MOST_LINE_BYTES:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+                if len(line) == MAX_LINE_BYTES:
                     raise InputError(f"{self.path}, line {number}: longer than the limit of 64 MiB")
                 if not line.isspace():
                     found.append((offset, number))

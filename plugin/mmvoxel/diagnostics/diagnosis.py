@@ -14,7 +14,7 @@ from ..data.polylines import resample, with_dims
 from ..ops.notices import describe_empty_cloud
 
 SAMPLED_POINTS = 20_000
-LEAST_POINTS = 500  # fewer do not show the shape of a scene
+MIN_POINTS = 500  # fewer do not show the shape of a scene
 USUAL_REACH = (2.0, 300.0)  # in metres, of the nearest nine tenths of the points
 UNITS = {"centimetres": 0.01, "millimetres": 0.001, "kilometres": 1000.0}
 FOOT = 0.3048
@@ -175,7 +175,7 @@ def diagnose(
         )
     scene = _Scene(xyz, box)
     is_outside = scene.box is not None and not scene.share_of(xyz)
-    if len(xyz) >= LEAST_POINTS or is_outside:
+    if len(xyz) >= MIN_POINTS or is_outside:
         for check in (_wrong_units, _wrong_vertical, _offset, _wrong_heading):
             problem = check(scene)
             if problem:
@@ -184,5 +184,5 @@ def diagnose(
         description = describe_empty_cloud(torch.from_numpy(points), box)
         return Problem("range", f"No point is in range: {description}. Make the range cover them.")
     return (
-        _missed_polylines(scene, polylines) if len(polylines) and len(xyz) >= LEAST_POINTS else None
+        _missed_polylines(scene, polylines) if len(polylines) and len(xyz) >= MIN_POINTS else None
     )

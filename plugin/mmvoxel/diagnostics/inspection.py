@@ -41,8 +41,8 @@ class Finding:
 
 
 @dataclass
-class Subject:
-    """Samples, and how they are to be read and voxelized."""
+class Inspector:
+    """Reads, voxelizes and diagnoses the samples of one dataset."""
 
     name: str
     samples: Any  # a sequence of Sample, which may fail on access
@@ -107,7 +107,7 @@ def _describe_values(finding: Finding, points: np.ndarray) -> None:
         finding.intensity = low[3:] + high[3:] or None
 
 
-def summarize(subject: Subject, findings: Sequence[Finding]) -> dict[str, Any]:
+def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, Any]:
     """Totals over the samples, and the settings that would fit them."""
 
     def known(name: str) -> list[Any]:
@@ -138,11 +138,11 @@ def summarize(subject: Subject, findings: Sequence[Finding]) -> dict[str, Any]:
         )
         suggested["intensity_scale"] = 1 / summary["intensity_full_scale"]
     return {
-        "name": subject.name,
+        "name": inspector.name,
         "samples": len(findings),
-        "point_cloud_range": subject.point_cloud_range and list(subject.point_cloud_range),
-        "max_voxels": subject.max_voxels,
-        "max_num_points": subject.max_num_points,
+        "point_cloud_range": inspector.point_cloud_range and list(inspector.point_cloud_range),
+        "max_voxels": inspector.max_voxels,
+        "max_num_points": inspector.max_num_points,
         **summary,
         "most_voxels": max(known("voxels"), default=None),
         "suggested": suggested,

@@ -16,7 +16,7 @@ from ..data.polylines import Polylines
 from ..io.files import replacing
 
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
-MOST_POINTS_DRAWN = 150_000
+MAX_POINTS_DRAWN = 150_000
 TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
 PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
 
@@ -35,7 +35,7 @@ def _plain(text: str) -> str:
 
 def _draw_points(axes: Any, points: np.ndarray) -> None:
     points = points[np.isfinite(points[:, :4]).all(1)]
-    points = points[:: 1 + len(points) // MOST_POINTS_DRAWN]
+    points = points[:: 1 + len(points) // MAX_POINTS_DRAWN]
     if len(points):
         has_intensity = points.shape[1] > 3 and np.ptp(points[:, 3]) > 0
         shade = points[:, 3 if has_intensity else 2]
@@ -46,9 +46,9 @@ def _draw_points(axes: Any, points: np.ndarray) -> None:
         )
 
 
-def _draw_lines(axes: Any, polylines: Polylines, least_score: float, style: dict[str, Any]) -> None:
+def _draw_lines(axes: Any, polylines: Polylines, score_thr: float, style: dict[str, Any]) -> None:
     for at, (line, label) in enumerate(zip(polylines.lines, polylines.labels)):
-        if polylines.scores is None or polylines.scores[at] >= least_score:
+        if polylines.scores is None or polylines.scores[at] >= score_thr:
             axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
 
 
@@ -59,7 +59,7 @@ def draw_scene(
     classes: Sequence[str] = (),
     truth: Polylines | None = None,
     predicted: Polylines | None = None,
-    least_score: float = 0.0,
+    score_thr: float = 0.0,
     title: str = "",
     show_all: bool = False,
 ) -> None:
@@ -76,7 +76,7 @@ def draw_scene(
         (predicted, "predicted", PREDICTED_STYLE),
     ):
         if polylines is not None:
-            _draw_lines(axes, polylines, least_score, style)
+            _draw_lines(axes, polylines, score_thr, style)
             legend.append((Line2D([], [], color="black", **style), name))
     if point_cloud_range is not None:
         x_min, y_min, _, x_max, y_max, _ = point_cloud_range

@@ -16,7 +16,7 @@ from ..diagnostics.inspection import spread_positions
 from ..errors import InputError
 from ..maps.devices import mean_over_ranks
 from . import distributed
-from .subjects import map_subject
+from .inspectors import map_inspector
 
 CHECKED_SAMPLES = 8
 
@@ -59,9 +59,9 @@ def total_loss(model: Any, samples: Sequence[Any]) -> tuple[Tensor, dict[str, fl
 
 def check_before_training(config: Any) -> None:
     """Stops if none of a few samples has a point in range, and warns of their other faults."""
-    subject = map_subject(config, "train")
+    inspector = map_inspector(config, "train")
     findings = [
-        subject.inspect(at) for at in spread_positions(len(subject.samples), CHECKED_SAMPLES)
+        inspector.inspect(at) for at in spread_positions(len(inspector.samples), CHECKED_SAMPLES)
     ]
     bad = [(each.file, each.problem) for each in findings if each.problem]
     unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
@@ -71,7 +71,7 @@ def check_before_training(config: Any) -> None:
     if not any(each.in_range for each in findings):
         # An empty frame does not tell why the others miss the range.
         file, problem = min(
-            bad, key=lambda each: each[1].kind == "empty", default=(subject.name, None)
+            bad, key=lambda each: each[1].kind == "empty", default=(inspector.name, None)
         )
         raise InputError(
             f"none of the {len(findings)} samples checked has a point in range. {file}: "

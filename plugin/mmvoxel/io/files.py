@@ -11,7 +11,7 @@ from typing import Any, Iterator
 
 from ..errors import InputError, MissingFileError, OutputError
 
-MOST_FILE_BYTES = 8 << 30
+MAX_FILE_BYTES = 8 << 30
 
 
 def check_file(path: Path) -> int:
@@ -21,7 +21,7 @@ def check_file(path: Path) -> int:
             f"{path} is a folder" if path.is_dir() else f"there is no file {path}"
         )
     size = path.stat().st_size
-    if size > MOST_FILE_BYTES:
+    if size > MAX_FILE_BYTES:
         raise InputError(f"{path} has {size:,} bytes, but the limit is 8 GiB; split it")
     return size
 

@@ -18,7 +18,7 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 COMMENT = re.compile(r"\s*(#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)|//|%)")
 MISSING = ("", "na", "n/a", "null", "none")
 SAMPLED_LINES = 200
-MOST_LINE_CHARACTERS = 100_000
+MAX_LINE_CHARACTERS = 100_000
 
 
 def _encoding(path: Path) -> str:
@@ -89,11 +89,11 @@ class TextTable:
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         with open(self.path, encoding=_encoding(self.path), errors="replace") as file:
-            lines = iter(lambda: file.readline(MOST_LINE_CHARACTERS), "")
+            lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
             for number, line in enumerate(lines, 1):
-                if len(line) == MOST_LINE_CHARACTERS or "\0" in line:
+                if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
                     raise InputError(
-                        f"line {number}: binary data, or over {MOST_LINE_CHARACTERS:,} characters; "
+                        f"line {number}: binary data, or over {MAX_LINE_CHARACTERS:,} characters; "
                         "save the file as UTF-8 text, with one row a line"
                     )
                 if line.strip(' \t\n,;|"\x1a\xa0'):

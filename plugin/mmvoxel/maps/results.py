@@ -16,7 +16,7 @@ from ..io.geometry import as_polyline
 from .metric import MapScores, chamfer_ap
 
 ByToken = Iterable[Tuple[str, Polylines]]
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, Any]]:
@@ -52,10 +52,10 @@ def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polyline
     lines, labels, scores = [], [], []
     for vector in vectors:
         label, score = vector["type"], float(vector["confidence_level"]) if scored else 0.0
-        if not isinstance(label, int) or not 0 <= label < MOST_CLASSES or not math.isfinite(score):
+        if not isinstance(label, int) or not 0 <= label < MAX_CLASSES or not math.isfinite(score):
             raise InputError(
                 f"a vector has type {label!r} and confidence {score}, but needs a label from 0 to "
-                f"{MOST_CLASSES - 1} and a finite score"
+                f"{MAX_CLASSES - 1} and a finite score"
             )
         name = str(vector.get("cls_name", ""))
         if name and names.setdefault(label, name) != name:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...errors import InputError
 
-MOST_POINTS = 250_000_000
-MOST_COLUMNS = 1024
+MAX_POINTS = 250_000_000
+MAX_COLUMNS = 1024
 
 # Takes a file's column names, each None if it has none, and returns the positions to read.
 Chooser = Callable[[Sequence[Optional[str]]], List[int]]
@@ -54,9 +54,9 @@ def _position_of(wanted: str | int, names: Sequence[str | None]) -> int:
 
 
 def choose_columns(wanted: Sequence[str | int] | None, names: Sequence[str | None]) -> list[int]:
-    if not 3 <= len(names) <= MOST_COLUMNS:
+    if not 3 <= len(names) <= MAX_COLUMNS:
         raise InputError(
-            f"a point has {len(names):,} columns, but needs 3 to {MOST_COLUMNS:,}; save one point "
+            f"a point has {len(names):,} columns, but needs 3 to {MAX_COLUMNS:,}; save one point "
             "a row, with x, y and z"
         )
     if wanted is None:
@@ -69,10 +69,8 @@ def choose_columns(wanted: Sequence[str | int] | None, names: Sequence[str | Non
 
 
 def check_point_count(count: int) -> None:
-    if not 0 <= count <= MOST_POINTS:
-        raise InputError(
-            f"it declares {count:,} points, but the limit is {MOST_POINTS:,}; split it"
-        )
+    if not 0 <= count <= MAX_POINTS:
+        raise InputError(f"it declares {count:,} points, but the limit is {MAX_POINTS:,}; split it")
 
 
 def check_room(count: int, point_bytes: int, available: int) -> None:

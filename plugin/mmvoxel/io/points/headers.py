@@ -11,8 +11,8 @@ import numpy as np
 from ...errors import InputError
 from .columns import check_point_count, check_room, stack
 
-MOST_LINE_BYTES = 1 << 20
-MOST_HEADER_LINES = 10_000
+MAX_LINE_BYTES = 1 << 20
+MAX_HEADER_LINES = 10_000
 
 
 def bytes_left(file: BinaryIO) -> int:
@@ -21,8 +21,8 @@ def bytes_left(file: BinaryIO) -> int:
 
 def words_by_line(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and words, without blank lines. It reads no further than it has yielded."""
-    for number, line in enumerate(iter(lambda: file.readline(MOST_LINE_BYTES), b""), 1):
-        if len(line) == MOST_LINE_BYTES:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+        if len(line) == MAX_LINE_BYTES:
             raise InputError(f"line {number}: longer than the limit of 1 MiB; the file is corrupt")
         words = line.decode("utf-8", "replace").lstrip("\ufeff").split()
         if words:

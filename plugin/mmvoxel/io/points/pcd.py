@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import InputError
 from . import headers
-from .columns import MOST_COLUMNS, Chooser, check_room, stack
+from .columns import MAX_COLUMNS, Chooser, check_room, stack
 
 KEYS = (
     "VERSION",
@@ -39,7 +39,7 @@ class Field(NamedTuple):
 
 def _read_header(lines: Iterator[tuple[int, list[str]]]) -> dict[str, list[str]]:
     header = {}
-    for number, (key, *values) in itertools.islice(lines, headers.MOST_HEADER_LINES):
+    for number, (key, *values) in itertools.islice(lines, headers.MAX_HEADER_LINES):
         if key.startswith("#"):
             continue
         if key.upper() not in KEYS or not values:
@@ -68,8 +68,8 @@ def _fields(header: dict[str, list[str]]) -> list[Field]:
         fields.append(
             Field(name, DTYPES[kind.upper(), size], headers.whole_number(repeats, "COUNT"))
         )
-    if sum(field.repeats for field in fields) > MOST_COLUMNS:
-        raise InputError(f"the header's COUNT adds up to more than the limit of {MOST_COLUMNS:,}")
+    if sum(field.repeats for field in fields) > MAX_COLUMNS:
+        raise InputError(f"the header's COUNT adds up to more than the limit of {MAX_COLUMNS:,}")
     return fields
 
 

@@ -44,7 +44,7 @@ def _read_header(lines: Iterator[tuple[int, list[str]]]) -> tuple[str, list[Elem
         raise InputError("line 1: a PLY file starts with the word 'ply'")
     encoding = ""
     elements: list[Element] = []
-    for number, (key, *words) in itertools.islice(lines, headers.MOST_HEADER_LINES):
+    for number, (key, *words) in itertools.islice(lines, headers.MAX_HEADER_LINES):
         if key == "end_header" and encoding:
             return encoding, elements
         if key == "format" and words and words[0] in BYTE_ORDERS:

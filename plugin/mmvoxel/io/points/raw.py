@@ -10,7 +10,7 @@ import numpy as np
 
 from ...checks import as_cap
 from ...errors import InputError
-from .columns import MOST_COLUMNS, Chooser, check_point_count
+from .columns import MAX_COLUMNS, Chooser, check_point_count
 
 DTYPES = ("float32", "float64", "float16")  # in the order in which they are tried
 USUAL_WIDTHS = (4, 5, 3, 6)
@@ -117,8 +117,8 @@ def read(path: Path, choose: Chooser, load_dim: int | None, dtype: str | None) -
             raise InputError(
                 f"dtype is {dtype!r}, but it must be one of {', '.join(sorted(DTYPES))}"
             )
-    if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MOST_COLUMNS:
-        raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MOST_COLUMNS:,} columns")
+    if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MAX_COLUMNS:
+        raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MAX_COLUMNS:,} columns")
     size = path.stat().st_size
     data = np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8)
     likely = likely_layout(data)

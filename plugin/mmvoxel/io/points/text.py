@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..tables import TextTable
-from .columns import MOST_POINTS, Chooser, check_point_count
+from .columns import MAX_POINTS, Chooser, check_point_count
 
 
 def read(path: Path, choose: Chooser) -> np.ndarray:
@@ -16,7 +16,7 @@ def read(path: Path, choose: Chooser) -> np.ndarray:
     chosen = choose(table.names) if table.names else choose([None] * (table.width or 3))
     values = array("d")
     for count, (line, cells) in enumerate(table.rows(), 1):
-        if count > MOST_POINTS:
+        if count > MAX_POINTS:
             check_point_count(count)
         values.extend([table.number(cells[at], line) for at in chosen])
     return np.array(values).reshape(-1, len(chosen))

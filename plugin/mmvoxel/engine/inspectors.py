@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping
 from ..data.index import Sample
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
-from ..diagnostics.inspection import Subject
+from ..diagnostics.inspection import Inspector
 from ..errors import InputError
 from .config import build_dataset
 
@@ -46,11 +46,11 @@ def _voxel_settings(config: Any, split: str) -> dict[str, Any]:
     }
 
 
-def map_subject(config: Any, split: str) -> Subject:
+def map_inspector(config: Any, split: str) -> Inspector:
     """For a config that `load_map_config` has read."""
     dataset = build_dataset(config, split)
     settings = _voxel_settings(config, split)
-    return Subject(
+    return Inspector(
         str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
     )
 
@@ -71,7 +71,7 @@ def _locate(sample: Sample, dataset: Mapping[str, Any], root: Path) -> None:
         sweep.points = str(next((path for path in choices if path.is_file()), choices[0]))
 
 
-def host_subject(config: Any, split: str, data_root: str | None) -> Subject:
+def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     """For a config of MapTR or mmdet3d, from its info file and its pipeline."""
     from ..data.sources.infos import read_infos
 
@@ -99,6 +99,6 @@ def host_subject(config: Any, split: str, data_root: str | None) -> Subject:
     )
     classes = list(dataset.get("map_classes", MAPTR_CLASSES))
     has_map = any(sample.polylines for sample in samples)
-    return Subject(
+    return Inspector(
         str(listed), samples, reader, classes=classes * has_map, **_voxel_settings(config, split)
     )
