@@ -1,17 +1,21 @@
-"""Compiles voxel_layer into the package. The metadata is in pyproject.toml."""
+"""Puts voxel_layer and the configs into the package. The metadata is in pyproject.toml."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "scripts"))
 import build_native
+
+ROOT = Path(__file__).resolve().parent
 
 
 class BuildVoxelLayer(build_ext):
@@ -20,6 +24,16 @@ class BuildVoxelLayer(build_ext):
 
     def build_extension(self, extension: Extension) -> None:
         build_native.build(Path(self.get_ext_fullpath(extension.name)))
+
+
+class BuildWithConfigs(build_py):
+    """configs/ stays at the top of the checkout, and ships as mmvoxel/configs."""
+
+    def run(self) -> None:
+        super().run()
+        target = Path(self.build_lib, "mmvoxel/configs")
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(ROOT / "configs", target, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 class WheelForAnyPython(bdist_wheel):
@@ -31,5 +45,9 @@ class WheelForAnyPython(bdist_wheel):
 
 setup(
     ext_modules=[Extension("mmvoxel._native.libvoxel_layer", sources=[])],
-    cmdclass={"build_ext": BuildVoxelLayer, "bdist_wheel": WheelForAnyPython},
+    cmdclass={
+        "build_ext": BuildVoxelLayer,
+        "build_py": BuildWithConfigs,
+        "bdist_wheel": WheelForAnyPython,
+    },
 )

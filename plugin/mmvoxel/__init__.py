@@ -1,10 +1,14 @@
 """Fast, exact lidar voxelization for MMCV and MMDetection3D."""
 
+from typing import Any
+
 from . import ops, sparse, voxel_layer
+from .data.dataset import MapDataset
 from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
+from .maps.model import MapTRv2Lidar
 from .ops import VoxelGrid
 
 __version__ = "0.1.0"
@@ -12,6 +16,8 @@ __version__ = "0.1.0"
 __all__ = [
     "DynamicScatter",
     "LidarBranch",
+    "MapDataset",
+    "MapTRv2Lidar",
     "MeanVoxelEncoder",
     "PointLayoutWarning",
     "SparseEncoder",
@@ -24,3 +30,16 @@ __all__ = [
     "swap_axis_order",
     "voxel_layer",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The classes that extend a host's, and so import that host."""
+    if name == "MapTRv2Fusion":
+        from .hosts.maptr.fusion import MapTRv2Fusion
+
+        return MapTRv2Fusion
+    if name == "VoxelDataPreprocessor":
+        from .hosts.mmengine.preprocessor import VoxelDataPreprocessor
+
+        return VoxelDataPreprocessor
+    raise AttributeError(f"module 'mmvoxel' has no attribute {name!r}")

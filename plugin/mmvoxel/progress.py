@@ -19,3 +19,10 @@ def progress(
     names = () if sys.stderr.isatty() else ("delay", "mininterval", "maxinterval")
     pace = dict.fromkeys(names, LOG_SECONDS)
     return tqdm(items, label, total, leave=False, disable=not shown, **pace)
+
+
+def say(line: str) -> None:
+    """Prints a line without breaking a bar."""
+    from tqdm import tqdm
+
+    tqdm.write(line)

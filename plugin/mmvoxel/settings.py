@@ -1,20 +1,59 @@
-"""Checks a config's keys against the class that they are for."""
+"""A config's settings, and the classes that they are for."""
 
 from __future__ import annotations
 
 import inspect
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 from .errors import InputError
+
+
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """The constructor's named parameters, and its bases' if it takes **kwargs for them."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in (each for each in cls.__mro__[:-1] if "__init__" in vars(each)):
+        _, *own = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        for each in own:
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                found.setdefault(each.name, each)
+        if all(each.kind != each.VAR_KEYWORD for each in own):
+            break
+    return found
 
 
 def settings_for(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]:
     """The config as arguments, without its `type`. A key that the class lacks is refused."""
     settings = {key: value for key, value in (config or {}).items() if key != "type"}
-    known = list(inspect.signature(cls.__init__).parameters)[1:]  # type: ignore[misc]
+    known = _parameters(cls)
     for key in settings:
         if key not in known:
             raise InputError(
                 f"{cls.__name__} has the unknown setting {key!r}; it takes {', '.join(known)}"
             )
     return settings
+
+
+def with_defaults(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`settings_for`, and the default of each argument that the config leaves out."""
+    parameters = _parameters(cls).values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    return {**defaults, **settings_for(cls, config)}
+
+
+def prefixed(prefix: str, settings: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
+    """The settings under the names `PREFIX.NAME`."""
+    return {f"{prefix}.{key}": value for key, value in settings.items() if key not in left_out}
+
+
+def dicts_in(value: Any) -> Iterator[Any]:
+    """Every dict in a config, at any depth, outer ones first."""
+    if isinstance(value, Mapping):
+        yield value
+        value = list(value.values())
+    for each in value if isinstance(value, (list, tuple)) else ():
+        yield from dicts_in(each)
+
+
+def first_with(value: Any, *keys: str) -> Mapping[str, Any]:
+    """The first dict in a config that has all of these keys, or an empty one."""
+    return next((each for each in dicts_in(value) if all(key in each for key in keys)), {})

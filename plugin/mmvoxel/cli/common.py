@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import sys
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from ..data.index import READER_OPTIONS
 from ..errors import UserError
@@ -24,7 +25,7 @@ def _one_line(error: Exception) -> str | None:
         return message
     package = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
     if package in MAPS_EXTRA:
-        return f"{message}; install mmvoxel with its `maps` extra: pip install '.[maps]'"
+        return f"{message}; install mmvoxel with its `maps` extra: pip install 'mmvoxel[maps]'"
     return f"{message}; run: pip install {package}" if package in OWN_PACKAGES else None
 
 
@@ -38,11 +39,6 @@ def plain_errors() -> Iterator[None]:
         if message is None or os.environ.get("MMVOXEL_TRACEBACK"):
             raise
         sys.exit(f"error: {message}")
-
-
-def run_command(command: Callable[[], int | None]) -> None:
-    with plain_errors():
-        sys.exit(command())
 
 
 def positive(text: str) -> int:
@@ -62,22 +58,34 @@ def reader_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in READER_OPTIONS if getattr(args, name)}
 
 
-def add_config_options(parser: argparse.ArgumentParser, data_root: bool = True) -> None:
-    if data_root:
-        parser.add_argument("--data-root", metavar="DIR", help="the dataset's folder")
+def add_settings(parser: Any, flags: str, about: str) -> None:
+    """Adds a flag that takes KEY=VALUE words, and may be repeated."""
     parser.add_argument(
-        "--cfg-options",
-        "--options",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override settings of the config, as in data.samples_per_gpu=2",
+        *flags.split(), nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=about
     )
 
 
+def add_config_options(
+    parser: argparse.ArgumentParser, data_root: bool = True, alias: bool = True
+) -> None:
+    if data_root:
+        parser.add_argument("--data-root", metavar="DIR", help="the dataset's folder")
+    about = "override settings of the config, as in data.samples_per_gpu=2"
+    add_settings(parser, "--cfg-options --options" if alias else "--cfg-options", about)
+
+
+def flags_from(args: argparse.Namespace, flags_class: Any) -> Any:
+    """A dataclass, filled from the arguments of the same names."""
+    return flags_class(*(getattr(args, each.name) for each in dataclasses.fields(flags_class)))
+
+
 def add_process_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
+    parser.add_argument(
+        "--launcher",
+        choices=("none", "pytorch", "slurm", "mpi"),
+        help="default: pytorch under torchrun, or else none",
+    )
+    parser.add_argument("--ceph", action="store_true", help="read from Ceph, as mmdet3d 1.1 does")
     parser.add_argument(
         "--gpu-id",
         "--gpu-ids",

@@ -45,13 +45,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _config_inspectors(args: argparse.Namespace) -> Iterator[Inspector]:
-    from ..engine import config, inspectors
-    from ..hosts.config import load_map_config, read_config
+    from ..engine import inspectors
+    from ..engine.config import parse_options
+    from ..engine.map_config import is_map_config
+    from ..hosts.config import apply_flags, override, read_config
 
-    settings = read_config(args.paths[0], args.cfg_options)
-    is_ours = config.is_map_config(settings)
+    settings = read_config(args.paths[0])
+    is_ours = is_map_config(settings)
     if is_ours:
-        settings = load_map_config(args.paths[0], args.cfg_options, args.data_root)
+        apply_flags(settings, args.cfg_options, args.data_root)
+    else:  # without importing its host
+        override(settings, parse_options(args.cfg_options))
     for split in [args.split] if args.split else ["train", "val"]:
         if is_ours:
             yield inspectors.map_inspector(settings, split)

@@ -3,36 +3,56 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 
 from .. import __version__
-from . import doctor, evaluate, inspect, predict, run
-from .common import run_command
+from . import create_data, doctor, evaluate, inspect, predict, run, test, train
+from .common import plain_errors
 
 COMMANDS = {
     "doctor": doctor,
     "inspect": inspect,
-    "run": run,
+    "create-data": create_data,
+    "train": train,
+    "test": test,
     "predict": predict,
     "evaluate": evaluate,
+    "run": run,
 }
 
 
-def main() -> None:
+def _about(command: str) -> str:
+    return str(COMMANDS[command].__doc__).partition(": ")[2]
+
+
+def build_parser(command: str | None = None) -> argparse.ArgumentParser:
+    """Of `mmvoxel`, or of a script that is one of its commands."""
+    if command:
+        parser = argparse.ArgumentParser(description=_about(command))
+        COMMANDS[command].add_arguments(parser)
+        parser.set_defaults(command=command)
+        return parser
     parser = argparse.ArgumentParser("mmvoxel", description="Fast, exact lidar voxelization.")
     parser.add_argument("--version", action="version", version=f"mmvoxel {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
-        about = str(module.__doc__).partition(": ")[2]
-        module.add_arguments(commands.add_parser(name, help=about, description=about))
+        module.add_arguments(commands.add_parser(name, help=_about(name), description=_about(name)))
+    return parser
+
+
+def main(command: str | None = None) -> None:
     words = sys.argv[1:]
-    # torch.distributed.launch puts this first, and means it for the script.
-    rank_flags = (
-        words[:1] if words and words[0].startswith(("--local_rank=", "--local-rank=")) else []
-    )
-    args = parser.parse_args(words[len(rank_flags) :])
+    # torch.distributed.launch puts this first, before the command.
+    rank_flags = [x for x in words[:1] if x.startswith(("--local_rank=", "--local-rank="))]
+    args = build_parser(command).parse_args(words[len(rank_flags) :])
     if args.command == "run":  # the script's errors keep their tracebacks
         args.arguments = rank_flags + args.arguments
         run.run(args)
-    else:
-        run_command(lambda: COMMANDS[args.command].run(args))
+        return
+    if rank_flags and "gpu_id" in args:
+        args.gpu_id = int(rank_flags[0].partition("=")[2])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with plain_errors():
+        sys.exit(COMMANDS[args.command].run(args))

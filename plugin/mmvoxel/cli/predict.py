@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import json
+import functools
 from pathlib import Path
 
-from ..errors import InputError, OutputError
-from ..io.files import replacing
 from ..io.points import find_point_files
 from .common import add_config_options, add_reader_options, reader_options
 
@@ -27,22 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..engine.predict import name_outputs, write_predictions
     from ..predict import MapPredictor
 
-    by_name: dict[str, Path] = {}
-    for file in find_point_files(*args.files):
-        if by_name.setdefault(file.stem, file) != file:
-            raise InputError(
-                f"{by_name[file.stem]} and {file} would both be written as {file.stem}.json; "
-                "predict them into different folders"
-            )
+    by_name = name_outputs(find_point_files(*args.files), args.out_dir)
     predictor = MapPredictor(args.config, args.checkpoint, options=args.cfg_options)
-    for name, file in by_name.items():
-        out = args.out_dir / f"{name}.json"
-        if out.exists() and not out.read_bytes().startswith(b'{"sample_token"'):
-            raise OutputError(f"{out} is there and is no prediction; choose another --out-dir")
-        picture = args.out_dir / f"{name}.png"
-        vectors = predictor(file, picture, args.score_thr, **reader_options(args))
-        with replacing(out) as partial:
-            partial.write_text(json.dumps({"sample_token": name, "vectors": vectors}))
-        print(f"{file}: {len(vectors)} polylines; wrote {out} and {picture.name}")
+    predict = functools.partial(predictor, score_thr=args.score_thr, **reader_options(args))
+    write_predictions(predict, by_name, args.out_dir)

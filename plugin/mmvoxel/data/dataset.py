@@ -82,7 +82,7 @@ class MapDataset(Dataset):
     def _check_against_index(self) -> None:
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range
         if not len(self.index):
-            raise InputError(f"{path} has no samples; make it again with tools/create_data.py")
+            raise InputError(f"{path} has no samples; make it again with `mmvoxel create-data`")
         unknown = [name for name in self.classes if name not in self.index.classes]
         if unknown:
             raise InputError(
@@ -96,7 +96,7 @@ class MapDataset(Dataset):
             raise InputError(
                 f"point_cloud_range {box} reaches past the polylines of {path}, which cover x "
                 f"{covered[0]:g} to {covered[2]:g} and y {covered[1]:g} to {covered[3]:g}; shrink "
-                "it, or run tools/create_data.py again with --range"
+                "it, or run `mmvoxel create-data` again with --range"
             )
 
     def __len__(self) -> int:

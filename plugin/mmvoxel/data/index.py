@@ -11,7 +11,7 @@ from typing import Any, Iterable, Mapping, Sequence
 import numpy as np
 
 from ..errors import InputError, MissingFileError
-from ..io.files import replacing
+from ..io.files import check_replaceable, replacing
 from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
 FORMAT, VERSION = "mmvoxel-index", 1
@@ -60,6 +60,7 @@ def write_index(
     reader: Mapping[str, Any] | None = None,
 ) -> None:
     """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
+    check_replaceable(path, f'{{"format": "{FORMAT}"'.encode(), "choose another --out")
     folder, root = path.resolve().parent, root.resolve()
     # A folder that holds both the index and its points can then be moved whole.
     travels_along = root == folder or folder in root.parents or root in folder.parents
@@ -107,11 +108,11 @@ class Index:
             raise MissingFileError(
                 f"there is no index {self.path}"
                 + (f", only {', '.join(present)}" if present else "")
-                + "; make one with tools/create_data.py, and pass its folder as --data-root"
+                + "; make one with `mmvoxel create-data`, and pass its folder as --data-root"
             )
         self._offsets, self._line_numbers = self._find_lines()
         if not len(self._offsets):
-            raise InputError(f"{self.path} is empty; make it again with tools/create_data.py")
+            raise InputError(f"{self.path} is empty; make it again with `mmvoxel create-data`")
         self._parse(0, self._read_header)
 
     def _find_lines(self) -> np.ndarray:
@@ -139,7 +140,7 @@ class Index:
 
     def _read_header(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise InputError("this is not an index's header; make one with tools/create_data.py")
+            raise InputError("this is not an index's header; make one with `mmvoxel create-data`")
         if header.get("version") != VERSION:
             raise InputError(
                 f"the index has version {header.get('version')!r}, but this mmvoxel reads version "

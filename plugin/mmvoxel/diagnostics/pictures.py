@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
 from pathlib import Path
@@ -11,11 +12,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from PIL import Image, UnidentifiedImageError
 
 from ..data.polylines import Polylines
+from ..errors import OutputError
 from ..io.files import replacing
 
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
+SOFTWARE, DPI = "mmvoxel", 110
 MAX_POINTS_DRAWN = 150_000
 TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
 PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
@@ -29,8 +33,21 @@ def file_name_for(name: str, suffix: str) -> str:
     return safe + suffix
 
 
+def check_picture_path(path: Path, remedy: str) -> None:
+    """Refuses a file that `draw_scene` did not write. A camera image often has its cloud's name."""
+    if not path.is_file():
+        return
+    with contextlib.suppress(UnidentifiedImageError), Image.open(path) as picture:
+        software, dpi = picture.info.get("Software", ""), picture.info.get("dpi", [0])[0]
+        # 0.1.0 left no mark of its own.
+        if software == SOFTWARE or (software.startswith("Matplotlib") and round(dpi) == DPI):
+            return
+    raise OutputError(f"{path} is there, and mmvoxel did not draw it; {remedy}")
+
+
 def _plain(text: str) -> str:
-    return text.replace("$", r"\$")  # or matplotlib reads it as a formula
+    """Matplotlib reads $ as a formula, and fails on the stray bytes of a file name."""
+    return text.encode(errors="replace").decode().replace("$", r"\$")
 
 
 def _draw_points(axes: Any, points: np.ndarray) -> None:
@@ -89,4 +106,6 @@ def draw_scene(
     if legend:
         axes.legend(*zip(*legend), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     with replacing(path) as partial:
-        figure.savefig(partial, format="png", dpi=110, bbox_inches="tight")
+        figure.savefig(
+            partial, format="png", dpi=DPI, metadata={"Software": SOFTWARE}, bbox_inches="tight"
+        )

@@ -1,18 +1,49 @@
-"""Reads a config of either generation, and builds its map model and datasets."""
+"""What holds for any config: where it is, its overrides, its imports and its saved form."""
 
 from __future__ import annotations
 
 import ast
+import difflib
+import importlib
+import importlib.util
+import os
+import pprint
 import re
-from typing import Any, Mapping, Sequence
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+from typing import Any, Iterable, Sequence
 
-from ..data.dataset import MapDataset
-from ..errors import InputError
-from ..layers.building import names_own_class
-from ..maps.model import MapTRv2Lidar
-from ..settings import settings_for
+from ..errors import InputError, MissingFileError, MissingPackageError
+from ..settings import dicts_in
 
-SPLITS = ("train", "val", "test")
+SAVED_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
+
+
+def _config_folder(package: str) -> Path | None:
+    if package == "mmvoxel":
+        here = Path(__file__).resolve().parents[1]
+        in_wheel, in_checkout = here / "configs", here.parents[1] / "configs"
+        return in_wheel if in_wheel.is_dir() else in_checkout
+    spec = importlib.util.find_spec(package) if package == "mmdet3d" else None
+    return Path(spec.origin).parent / ".mim/configs" if spec and spec.origin else None
+
+
+def locate(name: str) -> str:
+    """The file behind `mmvoxel::PATH` or `mmdet3d::PATH`. Any other name stays as it is."""
+    package, is_packaged, inside = name.partition("::")
+    package = os.path.basename(package)  # mmcv 1.x puts the folder in front of a `_base_`
+    folder = _config_folder(package) if is_packaged else None
+    if folder is None:
+        return name
+    if not (folder / inside).is_file():
+        present = [each.relative_to(folder).as_posix() for each in folder.rglob("*.py")]
+        nearest = difflib.get_close_matches(inside, present, cutoff=0)
+        raise MissingFileError(
+            f"there is no config {package}::{inside}; the nearest are {', '.join(nearest)}"
+        )
+    return str(folder / inside)
 
 
 def _parse_value(text: str) -> Any:
@@ -41,14 +72,95 @@ def parse_options(options: Sequence[str]) -> dict[str, Any]:
     return {key: _parse_value(text) for key, text in (each.split("=", 1) for each in options)}
 
 
-def is_map_config(config: Any) -> bool:
-    model = config.get("model")
-    return isinstance(model, Mapping) and "type" in model and names_own_class(model, MapTRv2Lidar)
+def check_names(where: str, names: Iterable[str], known: Iterable[str]) -> None:
+    """Refuses a setting that nothing would read."""
+    known = sorted(set(known))
+    for name in (each for each in names if each not in known):
+        close = difflib.get_close_matches(name, known, 1, cutoff=0.8)
+        remedy = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
+        raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
 
 
-def build_model(config: Any, model_class: type = MapTRv2Lidar) -> Any:
-    return model_class(**settings_for(model_class, config.model))
+def import_custom_modules(config: Any) -> None:
+    """Imports `custom_imports`, which may lie in the current folder, as under `python -m`."""
+    settings = config.get("custom_imports") or {}
+    modules = settings.get("imports") or []
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    for module in [modules] if isinstance(modules, str) else modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            if settings.get("allow_failed_imports"):
+                warnings.warn(f"custom_imports: {module} is left out: {error}", stacklevel=2)
+            elif isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
+                f"{error.name}."
+            ):
+                raise MissingPackageError(
+                    f"custom_imports has {module!r}, which Python cannot find; install it, or put "
+                    "its folder on PYTHONPATH"
+                ) from None
+            else:
+                raise
 
 
-def build_dataset(config: Any, split: str) -> MapDataset:
-    return MapDataset(**settings_for(MapDataset, config.data[split]))
+def move_data_root(config: Any, new: str) -> None:
+    """Rewrites each path under `data_root`, which mmdet3d's configs copy into many settings."""
+    start = os.path.join(os.path.normpath(config.get("data_root") or "."), "")
+    if start == "./":
+        raise InputError(
+            f"{config.filename} has no data_root folder to replace; set its paths by --cfg-options"
+        )
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(moved, value))
+        if isinstance(value, str) and f"{os.path.normpath(value)}/".startswith(start):
+            inside = os.path.relpath(value, start)
+            return os.path.join(new, "" if inside == "." else inside)
+        return value
+
+    for settings in dicts_in(config._cfg_dict):
+        for key, value in settings.items():
+            if re.search("root|file|path|prefix|dir|idxs", str(key)):
+                settings[key] = moved(value)
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    """A host's `Config` as plain dicts."""
+    return config._cfg_dict.to_dict()
+
+
+def as_text(config: Any) -> str:
+    """A config file that needs no `_base_`. mmcv 1.x's own writer does not escape quotes."""
+    lines = []
+    for key, value in as_dict(config).items():
+        text = pprint.pformat(value, width=96, compact=True, sort_dicts=False)
+        is_long = "\n" in text
+        lines.append(
+            f"{key} = (\n{textwrap.indent(text, '    ')}\n)" if is_long else f"{key} = {text}"
+        )
+    return SAVED_HEADER + "\n".join(lines) + "\n"
+
+
+def _value_of(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "dict":
+        unnamed = dict(*map(_value_of, node.args))
+        return {**unnamed, **{each.arg: _value_of(each.value) for each in node.keywords}}
+    if isinstance(node, ast.Dict):
+        return {_value_of(k): _value_of(v) for k, v in zip(node.keys, node.values) if k}
+    if isinstance(node, (ast.List, ast.Tuple)):
+        return [_value_of(each) for each in node.elts]
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return None
+
+
+def parse_saved(text: str) -> dict[str, Any]:
+    """The literal settings in a config that a checkpoint holds. The text is never executed."""
+    return {
+        getattr(node.targets[0], "id", ""): _value_of(node.value)
+        for node in ast.parse(text).body
+        if isinstance(node, ast.Assign)
+    }

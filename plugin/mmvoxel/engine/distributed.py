@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import subprocess
-from typing import Any, Sequence
+from datetime import timedelta
+from typing import Any, Callable, Mapping, Sequence, TypeVar
 
 import torch
 from torch import distributed as dist
 from torch import nn
 
-from ..errors import InputError
+from ..errors import InputError, UserError
 
-LAUNCHERS = ("none", "pytorch", "slurm", "mpi")
+Result = TypeVar("Result")
+
 _LAUNCHER_VARIABLES = {
     "slurm": ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
     "mpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
@@ -31,32 +33,50 @@ def world_size() -> int:
     return dist.get_world_size() if is_distributed() else 1
 
 
-def _adopt_variables(launcher: str) -> None:
+def own_share(count: int) -> range:
+    """The positions that this rank evaluates."""
+    return range(rank(), count, world_size())
+
+
+def _adopt_variables(launcher: str, port: int) -> None:
     for ours, theirs in zip(("RANK", "WORLD_SIZE", "LOCAL_RANK"), _LAUNCHER_VARIABLES[launcher]):
         if theirs in os.environ:
             os.environ[ours] = os.environ[theirs]
-    os.environ.setdefault("MASTER_PORT", "29500")
+    os.environ.setdefault("MASTER_PORT", str(port))
     if "MASTER_ADDR" not in os.environ and "SLURM_NODELIST" in os.environ:
         command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
         os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
 
 
-def start(launcher: str, gpu: int = 0) -> torch.device:
-    """Joins the launcher's group, if any, and returns this process's device."""
+def is_launched() -> bool:
+    """Whether torchrun or torch.distributed.launch started this process."""
+    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
+
+
+def start(launcher: str | None, gpu: int, settings: Mapping[str, Any]) -> torch.device:
+    """Joins the launcher's group, if any, and returns this process's device.
+
+    `settings` is the config's `backend`, `timeout` in seconds, and `port`.
+    """
+    launcher = launcher or ("pytorch" if is_launched() else "none")
     if launcher in _LAUNCHER_VARIABLES:
-        _adopt_variables(launcher)
+        _adopt_variables(launcher, settings.get("port") or 29500)
     if launcher != "none":
         if "RANK" not in os.environ:
             raise InputError(
-                f"--launcher is {launcher}, but nothing launched this process; use "
-                "tools/dist_train.sh or tools/dist_test.sh, or leave the flag out"
+                f"--launcher is {launcher}, but nothing launched this process; start it with "
+                "`torchrun --nproc_per_node N -m mmvoxel`, or leave the flag out"
             )
         gpu = int(os.environ.setdefault("LOCAL_RANK", str(gpu)))
     device = torch.device("cuda", gpu) if torch.cuda.is_available() else torch.device("cpu")
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if launcher != "none":
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        backend = settings.get("backend", "nccl") if device.type == "cuda" else "gloo"
+        options = (
+            {"timeout": timedelta(seconds=settings["timeout"])} if "timeout" in settings else {}
+        )
+        dist.init_process_group(backend, **options)  # type: ignore[arg-type]
     return device
 
 
@@ -78,6 +98,20 @@ def gather(items: Sequence[Any]) -> list[Any]:
     return [item for part in by_rank for item in part]
 
 
+def on_first_rank(work: Callable[[], Result]) -> Result:
+    """Rank 0 does the work. Every rank gets its result or its error, so none is left waiting."""
+    outcomes: list[Any] = []
+    if rank() == 0:
+        try:
+            outcomes.append(work())
+        except UserError as error:
+            outcomes.append(error)
+    (outcome,) = gather(outcomes)
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome
+
+
 def share_buffers(model: nn.Module) -> None:
     """Gives every rank the batch-norm statistics of rank 0, which are the ones in a checkpoint."""
     if is_distributed():
@@ -89,5 +123,6 @@ def wrap(model: Any, wrapper: type, **options: Any) -> Any:
     """The model itself, or a DistributedDataParallel of the given class around it."""
     if not is_distributed():
         return model
-    device_ids = [model.device.index] if model.device.type == "cuda" else None
+    device = next(model.parameters()).device
+    device_ids = [device.index] if device.type == "cuda" else None
     return wrapper(model, device_ids=device_ids, **{"broadcast_buffers": False, **options})

@@ -1,15 +1,16 @@
-"""Runs a model over a dataset, on one process or many."""
+"""Runs a model over a dataset, on one process or many, and scores it."""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Sequence
+from typing import Any, Sequence
 
 import torch
 from torch.utils.data import DataLoader
 
 from ..data.dataset import MapDataset, collate
-from ..maps.evaluation import SampleResult, predict_samples
-from ..maps.model import MapTRv2Lidar
+from ..maps.base import MapModel, SampleResult
+from ..maps.metric import MapScores, chamfer_ap
+from ..progress import progress
 from . import distributed
 
 
@@ -20,17 +21,22 @@ def collect(results: Sequence[SampleResult]) -> list[SampleResult]:
 
 
 def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -> DataLoader:
-    share = range(distributed.rank(), len(dataset.positions), distributed.world_size())
     return DataLoader(
         dataset,
-        sampler=share,
+        sampler=distributed.own_share(len(dataset.positions)),
         num_workers=workers,
         collate_fn=collate,
         pin_memory=device.type == "cuda",
     )
 
 
-def predict_dataset(model: MapTRv2Lidar, batches: Iterable[Any]) -> list[SampleResult]:
+def predict_dataset(model: MapModel, loader: Any) -> list[SampleResult]:
     distributed.share_buffers(model)
     model.eval()
-    return collect([result for batch in batches for result in predict_samples(model, batch)])
+    batches = progress(loader, "Predicting", shown=distributed.rank() == 0)
+    return collect([result for batch in batches for result in model.val_step(batch)])
+
+
+def score(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> MapScores:
+    predictions = [result.predicted for result in results]
+    return chamfer_ap(predictions, [result.truth for result in results], classes, dims)

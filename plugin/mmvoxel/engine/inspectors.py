@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Mapping
 
 from ..data.index import Sample
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
-from ..diagnostics.inspection import Inspector
+from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
-from .config import build_dataset
+from ..settings import dicts_in, first_with
+from . import distributed
+from .map_config import build_dataset
+
+CHECKED_SAMPLES = 8
 
 
-def _dicts_in(value: Any) -> Iterator[Mapping[str, Any]]:
-    if isinstance(value, Mapping):
-        yield value
-        value = list(value.values())
-    for each in value if isinstance(value, (list, tuple)) else ():
-        yield from _dicts_in(each)
-
-
-def _first(value: Any, *keys: str) -> Mapping[str, Any]:
-    return next((each for each in _dicts_in(value) if all(key in each for key in keys)), {})
-
-
-def _step(pipeline: Any, name: str) -> Mapping[str, Any]:
-    return next((each for each in _dicts_in(pipeline) if name in str(each.get("type"))), {})
+def pipeline_step(pipeline: Any, name: str) -> Mapping[str, Any]:
+    return next((each for each in dicts_in(pipeline) if name in str(each.get("type"))), {})
 
 
 def _voxel_settings(config: Any, split: str) -> dict[str, Any]:
-    layer = _first(config.get("model"), "voxel_size", "max_num_points")
-    layer = layer or _first(config.get("model"), "voxelize").get("voxelize", {})
+    layer = first_with(config.get("model"), "voxel_size", "max_num_points")
+    layer = layer or first_with(config.get("model"), "voxelize").get("voxelize", {})
     cap = layer.get("max_voxels", 20000 if layer else None)
     caps = (
         layer.get("max_num_points"),
@@ -47,9 +40,9 @@ def _voxel_settings(config: Any, split: str) -> dict[str, Any]:
 
 
 def map_inspector(config: Any, split: str) -> Inspector:
-    """For a config that `load_map_config` has read."""
     dataset = build_dataset(config, split)
     settings = _voxel_settings(config, split)
+    settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
     return Inspector(
         str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
     )
@@ -76,7 +69,7 @@ def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     from ..data.sources.infos import read_infos
 
     described = config.get(f"{split}_dataloader") or config.get("data", {}).get(split)
-    dataset = _first(described, "ann_file", "pipeline")
+    dataset = first_with(described, "ann_file", "pipeline")
     if not dataset:
         raise InputError(
             f"{config.filename} has no {split} dataset with an ann_file and a pipeline"
@@ -90,7 +83,7 @@ def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     for sample in samples:
         _locate(sample, dataset, root)
     loading, merging = (
-        _step(dataset["pipeline"], name) for name in ("LoadPointsFromFile", "MultiSweeps")
+        pipeline_step(dataset["pipeline"], name) for name in ("LoadPointsFromFile", "MultiSweeps")
     )
     reader = SweepReader(
         options={"load_dim": loading.get("load_dim", 6), "dtype": "float32"} if loading else {},
@@ -102,3 +95,29 @@ def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     return Inspector(
         str(listed), samples, reader, classes=classes * has_map, **_voxel_settings(config, split)
     )
+
+
+def check_before_training(config: Any) -> None:
+    """Stops if none of a few samples has a point in range, and warns of their other faults."""
+    inspector = map_inspector(config, "train")
+    findings = [
+        inspector.inspect(at) for at in spread_positions(len(inspector.samples), CHECKED_SAMPLES)
+    ]
+    bad = [(each.file, each.problem) for each in findings if each.problem]
+    unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
+    advice = "For every sample, run: mmvoxel inspect CONFIG"
+    if unreadable:
+        raise InputError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
+    if not any(each.in_range for each in findings):
+        # An empty frame does not tell why the others miss the range.
+        file, problem = min(
+            bad, key=lambda each: each[1].kind == "empty", default=(inspector.name, None)
+        )
+        raise InputError(
+            f"none of the {len(findings)} samples checked has a point in range. {file}: "
+            f"{problem.message if problem else ''} {advice}"
+        )
+    # The dataset itself warns of each empty frame.
+    faults = [(file, problem) for file, problem in bad if problem.kind not in ("empty", "range")]
+    if faults and distributed.rank() == 0:
+        warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import InputError
+from ..maps.base import RunnerSteps
 from ..sparse.norms import synchronize_norms
 from . import distributed
 
@@ -16,12 +17,16 @@ _WRAPPERS = ("MMDistributedDataParallel", "DistributedDataParallel")
 _SET_BY_THE_LAUNCHER = {"self", "module", "device_ids", "output_device", "process_group"}
 
 
+class ParallelMapModel(RunnerSteps, DistributedDataParallel):
+    """Both hosts' own wrappers assume CUDA, and a batch that is not a list."""
+
+
 def _wrapper_options(config: Any) -> dict[str, Any]:
     options = dict(config.get("model_wrapper_cfg") or {})
     wrapper = options.pop("type", _WRAPPERS[0])
     if wrapper not in _WRAPPERS:
         raise InputError(
-            f"model_wrapper_cfg has type {wrapper!r}, but the map model trains only under "
+            f"model_wrapper_cfg has type {wrapper!r}, but mmvoxel trains only under "
             f"{' or '.join(_WRAPPERS)}"
         )
     known = {*inspect.signature(DistributedDataParallel.__init__).parameters} - _SET_BY_THE_LAUNCHER

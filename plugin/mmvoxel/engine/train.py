@@ -1,83 +1,165 @@
-"""What training is like on either runner."""
+"""What training is like on either runner, for a map model or a detector."""
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import random
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
-from ..diagnostics.inspection import spread_positions
 from ..errors import InputError
-from ..maps.devices import mean_over_ranks
+from ..maps.devices import make_deterministic
 from . import distributed
-from .inspectors import map_inspector
-
-CHECKED_SAMPLES = 8
+from .bad_steps import DivergedError
+from .checkpoints import Checkpoint, record_of
+from .inspectors import check_before_training
+from .map_config import is_map_config
+from .resume import check_resumable
+from .weights import first_diverged_weight, load_fitting_weights, unwrapped
+from .work_dir import WorkDir
 
 
 @dataclass
-class Run:
+class TrainFlags:
     """The command line's choices. Where one is None or False, the config decides."""
 
-    work_dir: str
-    device: torch.device
+    work_dir: str | None = None
     resume: str | None = None  # a checkpoint, or "auto" for the latest
-    validate: bool = True
+    load_from: str | None = None
+    no_validate: bool = False
     seed: int | None = None
     deterministic: bool = False
-    scale_lr: bool = False
+    amp: bool = False
+    auto_scale_lr: bool = False
+    sync_bn: str | None = None
+    ceph: bool = False
 
 
-def seed_epoch(seed: int, epoch: int) -> None:
-    """Neither runner saves its random state, so each epoch starts from one that can be remade."""
-    state = int(np.random.SeedSequence([seed, epoch, distributed.rank()]).generate_state(1)[0])
-    random.seed(state)
-    np.random.seed(state)
-    torch.manual_seed(state)
+class Training:
+    """One run: where it starts from, and what its runner calls on the way.
+
+    `read` opens a checkpoint by its path or URL.
+    """
+
+    def __init__(
+        self,
+        config: Any,
+        flags: TrainFlags,
+        device: torch.device,
+        generation: str,
+        read: Callable[[str], Checkpoint],
+    ) -> None:
+        self.config, self.flags, self.device = config, flags, device
+        _write_flags(config, flags)
+        hook = config.get("checkpoint_config") or config.get("default_hooks", {}).get("checkpoint")
+        self.work_dir = WorkDir(config.work_dir, hook or {})
+        resume_from, load_from = self._sources()
+        self.resumed = read(resume_from) if resume_from else None
+        self._initial = read(load_from) if load_from and not resume_from else None
+        if self.resumed:
+            check_resumable(self.resumed, config, generation)
+        randomness = config.get("randomness") or {}
+        earlier = self.resumed.meta.get("seed") if self.resumed else None
+        seeds = (flags.seed, earlier, config.pop("seed", None), randomness.get("seed"), 0)
+        self.seed: int = next(seed for seed in seeds if seed is not None)
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
+            raise InputError(f"the seed is {self.seed!r}, but it must be from 0 to 2^32 - 1")
+        self.deterministic = bool(flags.deterministic or randomness.get("deterministic"))
+        config.randomness = {**randomness, "seed": self.seed, "deterministic": self.deterministic}
+        self.meta = {"seed": self.seed, **record_of(config)}
+
+    def _sources(self) -> tuple[str | None, str | None]:
+        """The checkpoint to resume from, and the one to take first weights from."""
+        config, resume, load_from = self.config, self.flags.resume, self.config.get("load_from")
+        if resume not in (None, "auto") and self.flags.load_from:
+            raise InputError("--resume CHECKPOINT and --load-from both give the weights; keep one")
+        if resume is None and not self.flags.load_from:
+            # mmengine's `resume` takes its file from `load_from`.
+            named = config.get("resume_from") or (config.get("resume") and load_from)
+            resume = named or (
+                "auto" if config.get("resume") or config.get("auto_resume") else None
+            )
+        self._found_nothing = False
+        if resume == "auto":
+            resume = distributed.on_first_rank(self.work_dir.latest_checkpoint)
+            self._found_nothing = resume is None
+        return resume, load_from
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if self.deterministic:
+            make_deterministic()
+        if is_map_config(self.config):
+            check_before_training(self.config)
+        with contextlib.ExitStack() as held:
+            distributed.on_first_rank(lambda: held.enter_context(self.work_dir.locked()))
+            yield
+
+    def load_first_weights(self, model: nn.Module, logger: logging.Logger) -> None:
+        if self._found_nothing:
+            logger.warning("%s has no checkpoint to resume, so the run starts.", self.work_dir.path)
+        if self._initial:
+            logger.info("%s", load_fitting_weights(model, self._initial, self.config))
+            self._initial = None
+
+    def claim_work_dir(self, logger: logging.Logger) -> tuple[dict[str, Any], int]:
+        """Call it once nothing can refuse the run. Returns the hooks' notes and the best's step."""
+
+        def claim() -> tuple[dict[str, Any], int]:
+            aside = self.work_dir.claim(self.config, self.resumed.name if self.resumed else None)
+            if aside:
+                logger.warning("Files that are not this run's were moved to %s", aside)
+            return self.work_dir.best_notes()
+
+        distributed.gather([])  # every rank has read its checkpoint
+        best, best_step = distributed.on_first_rank(claim)
+        notes = self.resumed.notes if self.resumed else {}
+        kept = {
+            key: value
+            for key, value in notes.items()
+            if not key.startswith(("best_ckpt", "best_score"))
+        }
+        return {**kept, **best}, best_step
+
+    def seed_epoch(self, epoch: int) -> None:
+        """Neither runner saves its random state, so each epoch starts from a known one."""
+        entropy = np.random.SeedSequence([self.seed, epoch, distributed.rank()])
+        seed_everything(int(entropy.generate_state(1)[0]))
 
 
-def forget_foreign_best(notes: dict[str, Any], work_dir: str) -> None:
-    """Both runners delete the best checkpoint on beating it, even when it is another run's."""
-    if Path(work_dir).resolve() not in Path(notes.get("best_ckpt", work_dir)).resolve().parents:
-        for name in ("best_ckpt", "best_score"):
-            notes.pop(name, None)
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
-def total_loss(model: Any, samples: Sequence[Any]) -> tuple[Tensor, dict[str, float]]:
-    """The loss to step on, and its parts over all ranks, for the log."""
-    losses = model(samples)
-    losses = {"loss": torch.stack(list(losses.values())).sum(), **losses}
-    means = mean_over_ranks(torch.stack(list(losses.values())).detach())
-    return losses["loss"], dict(zip(losses, means.tolist()))
-
-
-def check_before_training(config: Any) -> None:
-    """Stops if none of a few samples has a point in range, and warns of their other faults."""
-    inspector = map_inspector(config, "train")
-    findings = [
-        inspector.inspect(at) for at in spread_positions(len(inspector.samples), CHECKED_SAMPLES)
-    ]
-    bad = [(each.file, each.problem) for each in findings if each.problem]
-    unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
-    advice = "For every sample, run: mmvoxel inspect CONFIG"
-    if unreadable:
-        raise InputError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
-    if not any(each.in_range for each in findings):
-        # An empty frame does not tell why the others miss the range.
-        file, problem = min(
-            bad, key=lambda each: each[1].kind == "empty", default=(inspector.name, None)
+def check_before_saving(model: nn.Module) -> None:
+    diverged = first_diverged_weight(unwrapped(model))
+    if diverged:
+        raise DivergedError(
+            f"training diverged: {diverged} is not finite, so no checkpoint is saved. Lower the "
+            "learning rate; the earlier checkpoints are sound."
         )
-        raise InputError(
-            f"none of the {len(findings)} samples checked has a point in range. {file}: "
-            f"{problem.message if problem else ''} {advice}"
-        )
-    # The dataset itself warns of each empty frame.
-    faults = [(file, problem) for file, problem in bad if problem.kind not in ("empty", "range")]
-    if faults and distributed.rank() == 0:
-        warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)
+
+
+def _write_flags(config: Any, flags: TrainFlags) -> None:
+    """Those that mean the same on both runners. The run's saved config then repeats the run."""
+    config.work_dir = flags.work_dir or config.get("work_dir") or default_work_dir(config)
+    if flags.load_from:
+        config.load_from, config.resume, config.resume_from = flags.load_from, False, None
+    if flags.sync_bn:
+        config.sync_bn = None if flags.sync_bn == "none" else flags.sync_bn
+    if flags.auto_scale_lr:
+        config.auto_scale_lr = {**config.get("auto_scale_lr", {}), "enable": True}
+    if is_map_config(config) and (flags.amp or config.get("fp16") is not None):
+        config.model.mixed_precision = True
+
+
+def default_work_dir(config: Any) -> str:
+    return f"work_dirs/{Path(config.filename).stem}"

@@ -6,28 +6,47 @@ import importlib
 from typing import Any
 
 from .. import layers, sparse
+from ..engine.map_config import MAP_MODELS, host_class_finders
 from ..layers.building import SCOPE, host_builders
 from . import is_installed
 
 
+class _Deferred(type):
+    """The class of a stand-in. Building, subclassing or testing against one uses the real class."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, members)
+        real = tuple(each.resolve() if isinstance(each, cls) else each for each in bases)
+        return type(name, real, members)
+
+    def resolve(cls) -> type:
+        return getattr(importlib.import_module(cls.__module__), cls.__name__)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.resolve()(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.resolve())
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return subclass is cls or issubclass(subclass, cls.resolve())
+
+
 def deferred(module: str, name: str) -> type:
-    """A stand-in that imports the class when it is built.
+    """A stand-in for a class whose module is imported only when the class is first used.
 
-    Registering then needs neither the `maps` extra nor the host's own models, which may be in the
-    middle of their import. It is a class because mmcv 1.4 registers nothing else.
+    Such a module needs the `maps` extra or the host's own models, which may be in the middle of
+    their import. The stand-in is a class because mmcv 1.4 registers nothing else.
     """
-
-    def build(cls: type, *args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module(module, SCOPE), name)(*args, **kwargs)
-
-    return type(name, (), {"__new__": build})
+    return _Deferred(name, (), {"__module__": SCOPE + module})
 
 
 def sparse_layers() -> list[type]:
     return [getattr(sparse, name) for name in sparse.__all__ if name[-2:] in ("2d", "3d")]
 
 
-def child_of(parent: Any, *classes: type, registry_class: type | None = None) -> Any:
+def child_of(parent: Any, *classes: Any, registry_class: type | None = None) -> Any:
     """Our registry under a host's, made if need be, with these classes in it."""
     registry = parent.children.get(SCOPE)
     if registry is None:
@@ -38,10 +57,10 @@ def child_of(parent: Any, *classes: type, registry_class: type | None = None) ->
     return registry
 
 
-def register_layers(models: Any, registry_class: type | None = None) -> None:
-    """Puts the layers under a root registry, and lets `LidarBranch` build that host's modules."""
-    classes = [*(getattr(layers, name) for name in layers.__all__), *sparse_layers()]
-    child_of(models, *classes, registry_class=registry_class)
+def register_models(models: Any, registry_class: type | None = None) -> None:
+    """Puts our modules under a root registry, and lets our own builders find the host's."""
+    classes = [getattr(layers, name) for name in layers.__all__]
+    child_of(models, *classes, *sparse_layers(), *MAP_MODELS, registry_class=registry_class)
 
     def build_from_host(config: dict[str, Any]) -> Any:
         if not isinstance(config["type"], str):
@@ -53,4 +72,11 @@ def register_layers(models: Any, registry_class: type | None = None) -> None:
         found = models.children[scope].get(name) if scope in models.children else None
         return None if found is None else models.build({**config, "type": found})
 
+    def find_class(name: str) -> Any:
+        registries = (models, *models.children.values())
+        scope, _, bare = name.rpartition(".")
+        classes = (each.module_dict.get(bare) for each in registries if scope in ("", each.scope))
+        return next(filter(None, classes), None)
+
     host_builders.append(build_from_host)
+    host_class_finders.append(find_class)

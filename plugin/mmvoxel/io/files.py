@@ -47,6 +47,14 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
+def check_replaceable(path: Path, start: bytes, remedy: str) -> None:
+    """Refuses a file that is there, unless it starts as those that we write there do."""
+    if path.is_file():
+        with open(path, "rb") as file:
+            if file.read(len(start)) not in (start, b""):
+                raise OutputError(f"{path} is there, and mmvoxel did not write it; {remedy}")
+
+
 @contextlib.contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     """Reports a full disk, a folder in the way and the like as a failure to write `path`."""

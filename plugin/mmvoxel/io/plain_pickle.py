@@ -28,7 +28,7 @@ def _scalar(dtype: np.dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype)[0].item() if data else ""
 
 
-_ALLOWED: dict[str, Any] = {
+PLAIN_NAMES: dict[str, Any] = {
     "_codecs.encode": lambda text, encoding: text.encode("latin1"),
     "builtins.bytes": lambda: b"",
     "builtins.frozenset": frozenset,
@@ -42,21 +42,27 @@ _ALLOWED: dict[str, Any] = {
 }
 
 
-class _PlainUnpickler(pickle.Unpickler):
+class RefusedName(pickle.UnpicklingError):
+    """The pickle names a function or a class that is not allowed."""
+
+
+class PlainUnpickler(pickle.Unpickler):
+    allowed = PLAIN_NAMES
+
     def find_class(self, module: str, name: str) -> Any:
         key = f"{module}.{name}".replace("numpy._core", "numpy.core").replace(
             "__builtin__", "builtins"
         )
-        if key not in _ALLOWED:
-            raise pickle.UnpicklingError(f"it names {module}.{name}")
-        return _ALLOWED[key]
+        if key not in self.allowed:
+            raise RefusedName(f"it names {module}.{name}")
+        return self.allowed[key]
 
 
 def read_plain_pickle(path: Path) -> Any:
     check_file(path)
     with open(path, "rb") as file:
         try:
-            return _PlainUnpickler(file).load()
+            return PlainUnpickler(file).load()
         except Exception as error:  # a corrupt pickle can raise anything
             raise InputError(
                 f"{path} is not a whole pickle of plain and numpy values: {error!s:.200}"

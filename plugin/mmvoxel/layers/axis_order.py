@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import re
-from typing import Any
+from typing import Any, Mapping
 
 from ..errors import InputError
+from .host_orders import ORDER_BY_LAST_KERNEL
 
 _ENCODER_WEIGHT = re.compile(r"(^|\.)(conv_input|encoder_layers|conv_out)\..*weight$")
 _LARGEST_KERNEL = 3
@@ -44,3 +45,12 @@ def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, A
     for key, kernel in kernels.items():
         swapped[key] = kernel.transpose(starts[0], starts[0] + 2).contiguous()
     return swapped
+
+
+def order_of_weights(state_dict: Mapping[str, Any]) -> str | None:
+    """The axis order of a sparse encoder's weights, told by its last kernel, which runs along z."""
+    for key, weight in state_dict.items():
+        if key.endswith("conv_out.0.weight") and weight.dim() == 5:
+            shape = tuple(weight.shape)
+            return ORDER_BY_LAST_KERNEL.get(shape[:3]) or ORDER_BY_LAST_KERNEL.get(shape[1:4])
+    return None

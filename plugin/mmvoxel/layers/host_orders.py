@@ -7,7 +7,7 @@ from torch import nn
 # By where they are defined, since MIT's BEVFusion has xyz classes of the same names elsewhere.
 _ZYX_MODULES = ("mmdet3d.models.voxel_encoders.", "mmdet3d.models.middle_encoders.pillar_scatter")
 _OF_EITHER_ORDER = ("HardSimpleVFE", "DynamicSimpleVFE")
-_ORDER_BY_LAST_KERNEL: dict[tuple[int, ...], str] = {(3, 1, 1): "zyx", (1, 1, 3): "xyz"}
+ORDER_BY_LAST_KERNEL: dict[tuple[int, ...], str] = {(3, 1, 1): "zyx", (1, 1, 3): "xyz"}
 
 
 def order_read_by(part: nn.Module) -> str | None:
@@ -18,4 +18,4 @@ def order_read_by(part: nn.Module) -> str | None:
     # The forks changed SparseEncoder's order in place. Its last convolution runs along z.
     last = getattr(part, "conv_out", None)
     first_child = next(last.children(), None) if isinstance(last, nn.Module) else None
-    return _ORDER_BY_LAST_KERNEL.get(tuple(getattr(first_child, "kernel_size", ())))
+    return ORDER_BY_LAST_KERNEL.get(tuple(getattr(first_child, "kernel_size", ())))

@@ -99,12 +99,16 @@ def _default_max_num_points(max_voxels: Any, reducer: nn.Module) -> int:
     return LARGEST_INDEX
 
 
+def coord_order_of(voxelize: Part, backbone: Part) -> str:
+    """The order that either part names, or else the one that `sparse_shape` fits."""
+    named = _option(voxelize, "coord_order") or _option(backbone, "coord_order")
+    grid = VoxelGrid(_option(voxelize, "voxel_size"), _option(voxelize, "point_cloud_range"))
+    return named or _infer_order(grid, _option(backbone, "sparse_shape"))
+
+
 def _build_voxelizer(voxelize: Part, backbone: Part, reducer: nn.Module) -> Voxelization:
-    order = _option(voxelize, "coord_order") or _option(backbone, "coord_order")
     if not isinstance(voxelize, nn.Module) and names_own_class(voxelize, Voxelization):
-        grid = VoxelGrid(_option(voxelize, "voxel_size"), _option(voxelize, "point_cloud_range"))
-        order = order or _infer_order(grid, _option(backbone, "sparse_shape"))
-        settings = {**voxelize, "coord_order": order}
+        settings = {**voxelize, "coord_order": coord_order_of(voxelize, backbone)}
         if "max_num_points" not in settings:
             settings["max_num_points"] = _default_max_num_points(
                 settings.get("max_voxels"), reducer

@@ -26,6 +26,7 @@ class SelfAttention(nn.Module):
     def forward(self, content: Tensor, position: Tensor, groups: Sequence[int]) -> Tensor:
         """The axis is cut into groups of these sizes, which do not see each other."""
         projected = (*self.query_key(content + position).chunk(2, dim=-1), self.value(content))
+        # each (batch * second axis, heads, third axis, width / heads)
         by_head = [
             x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected
         ]
@@ -66,15 +67,16 @@ class DeformableAttention(nn.Module):
     def forward(self, queries: Tensor, references: Tensor, bev: Tensor) -> Tensor:
         """`references` holds x and y from 0 to 1, and `bev` is (batch, width, Y, X)."""
         batch, width, rows, columns = bev.shape
-        flat = queries.flatten(1, 2)
+        flat = queries.flatten(1, 2)  # (batch, queries, width)
         offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
         cells = to_device(torch.tensor([columns, rows], dtype=torch.float32), bev.device)
-        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / cells
+        spots = references.reshape(batch, -1, 1, 1, 2) + offsets / cells  # shaped like offsets
         sampled = sample(
             self.value(bev).float().reshape(batch * self.heads, -1, rows, columns),
             spots.permute(0, 2, 3, 1, 4).flatten(0, 1),
         )  # (batch * heads, width / heads, samples, queries)
         weights = self.weights(flat).view(batch, -1, self.heads, self.samples).permute(0, 2, 3, 1)
+        # (batch * heads, width / heads, queries)
         mixed = (sampled * weights.flatten(0, 1).softmax(1)[:, None]).sum(2)
         return self.output(mixed.view(batch, width, -1).transpose(1, 2)).view(queries.shape)
 

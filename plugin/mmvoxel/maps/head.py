@@ -92,8 +92,9 @@ class MapHead(nn.Module):
             groups.append(self.extra_instances)
         shape = (len(bev), sum(groups), -1, -1)
         queries = self.instance_embedding[: sum(groups)] + self.point_embedding
-        x, identity = queries.expand(shape).chunk(2, dim=-1)
-        references = self.first_references[: sum(groups)].expand(shape)  # before the sigmoid
+        x, identity = queries.expand(shape).chunk(2, dim=-1)  # (batch, instances, points, width)
+        # (batch, instances, points, dims), before the sigmoid
+        references = self.first_references[: sum(groups)].expand(shape)
         logits, points = [], []
         for layer, classify, refine in zip(self.layers, self.classify, self.refine):
             xy = references[..., :2].sigmoid()
@@ -106,5 +107,5 @@ class MapHead(nn.Module):
 
     def _encode(self, xy: Tensor) -> Tensor:
         frequencies = math.pi * 2.0 ** torch.arange(POSITION_OCTAVES, device=xy.device)
-        phases = (xy[..., None] * frequencies).flatten(-2)
+        phases = (xy[..., None] * frequencies).flatten(-2)  # (..., 2 * octaves)
         return self.encode_position(torch.cat([phases.sin(), phases.cos()], dim=-1))

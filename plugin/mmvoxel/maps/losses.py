@@ -7,7 +7,6 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -39,9 +38,9 @@ class QueryGroup(NamedTuple):
 
 
 class Matches(NamedTuple):
-    queries: Tensor  # into the group's (layers, samples, instances), flattened
-    labels: Tensor
-    points: Tensor  # the ordering that won
+    queries: Tensor  # (matches,) into the group's (layers, batch, instances), flattened
+    labels: Tensor  # (matches,)
+    points: Tensor  # (matches, points, dims): the target, in its nearest ordering
 
 
 def focal_terms(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,17 +56,34 @@ def _pair_costs(
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """By sample, on the CPU: (layers, instances, targets) costs, and each pair's best ordering."""
     if_right, if_wrong = focal_terms(outputs.logits)
-    class_costs, found = config.classes * (if_right - if_wrong), []
+    class_costs = config.classes * (if_right - if_wrong)  # (layers, batch, instances, classes)
+    found = []
     for sample, on_cpu in enumerate(targets):
         labels, orderings = (to_device(each, class_costs.device) for each in on_cpu)
-        predicted = outputs.points[:, sample]  # (layers, instances, points, dims)
-        distances = torch.cdist(predicted.flatten(2), orderings.flatten(2).flatten(0, 1), p=1)
-        nearest, best = distances.view(*predicted.shape[:2], *orderings.shape[:2]).min(3)
+        predicted = outputs.points[:, sample].flatten(2)  # (layers, instances, points * dims)
+        candidates = orderings.flatten(2).flatten(0, 1)  # (targets * orderings, points * dims)
+        distances = torch.cdist(predicted, candidates, p=1)
+        distances = distances.view(*predicted.shape[:2], *orderings.shape[:2])
+        nearest, best = distances.min(3)  # (layers, instances, targets)
         costs = class_costs[:, sample][..., labels] + config.points * nearest
         found.append(torch.stack([costs, best.to(costs.dtype)]))
     costs, best = torch.cat(found, 3).cpu()  # the one wait for the device
     counts = [len(each.labels) for each in targets]
     return costs.split(counts, 2), best.long().split(counts, 2)
+
+
+def _assign(costs: Tensor, repeats: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The layer, instance and target of each match, from (layers, instances, targets) costs."""
+    from scipy.optimize import linear_sum_assignment  # here, so that registering needs no extra
+
+    # A diverged step must go on to be skipped, and not stop in the solver.
+    finite = np.nan_to_num(costs.numpy(), nan=1e6, posinf=1e6, neginf=-1e6)
+    repeated = np.tile(finite, repeats)  # (layers, instances, targets * repeats)
+    solved = [linear_sum_assignment(each) for each in repeated]
+    pairs = torch.as_tensor(np.array(solved)).long()  # (layers, 2, matches)
+    instance, target = pairs.transpose(0, 1).flatten(1)  # (layers * matches,)
+    layer = torch.arange(len(costs)).repeat_interleave(pairs.shape[2])
+    return layer, instance, target % max(costs.shape[2], 1)
 
 
 @torch.no_grad()
@@ -81,15 +97,10 @@ def match(
     by_sample, matches = list(zip(targets, *_pair_costs(outputs, targets, config))), []
     for instances, repeats in groups:
         found = []
-        for sample, ((labels, orderings), all_costs, best) in enumerate(by_sample):
-            # A diverged step must reach the loss scaler rather than stop in the solver.
-            costs = np.nan_to_num(all_costs[:, instances].numpy(), nan=1e6, posinf=1e6, neginf=-1e6)
-            solved = [linear_sum_assignment(each) for each in np.tile(costs, repeats)]
-            pairs = torch.as_tensor(np.array(solved)).long()  # (layers, 2, matches)
-            instance, target = pairs.transpose(0, 1).flatten(1)
-            layer = torch.arange(len(costs)).repeat_interleave(pairs.shape[2])
-            target = target % max(len(labels), 1)
-            winners = orderings[target, best[:, instances][layer, instance, target]]
+        for sample, ((labels, orderings), all_costs, all_best) in enumerate(by_sample):
+            costs, best = all_costs[:, instances], all_best[:, instances]
+            layer, instance, target = _assign(costs, repeats)  # each (matches,)
+            winners = orderings[target, best[layer, instance, target]]  # (matches, points, dims)
             query = (layer * len(targets) + sample) * costs.shape[1] + instance
             found.append((query, labels[target], winners))
         columns = (to_device(torch.cat(column), outputs.logits.device) for column in zip(*found))
@@ -117,14 +128,19 @@ def _group_losses(
     outputs: HeadOutputs, matches: Matches, extent: Tensor, config: LossConfig
 ) -> dict[str, Tensor]:
     layers, _, _, classes = outputs.logits.shape
-    a_layer = mean_over_ranks(extent.new_full((), len(matches.labels) / layers)).clamp(min=1)
+    matches_per_layer = extent.new_full((), len(matches.labels) / layers)
+    normalizer = mean_over_ranks(matches_per_layer).clamp(min=1)
+    # (layers, batch, instances, classes): true at each matched query's own class
     is_right = outputs.logits.new_zeros(outputs.logits.shape, dtype=torch.bool)
     is_right.view(-1).index_fill_(0, matches.queries * classes + matches.labels, True)
-    points = outputs.points.flatten(0, 2).index_select(0, matches.queries)
+    points = outputs.points.flatten(0, 2).index_select(
+        0, matches.queries
+    )  # (matches, points, dims)
+    # (matches, points - 1, dims): the segments, in metres
     ours, true = ((line[:, 1:] - line[:, :-1]) * extent for line in (points, matches.points))
     sums = {
         "loss_cls": config.classes * torch.where(is_right, *focal_terms(outputs.logits)).sum(),
         "loss_pts": config.points * (points - matches.points).abs().sum(),
         "loss_dir": config.directions * (1 - F.cosine_similarity(ours, true, 2, 1e-4)).sum(),
     }
-    return {name: total / a_layer for name, total in sums.items()}
+    return {name: total / normalizer for name, total in sums.items()}

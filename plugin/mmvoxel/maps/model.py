@@ -12,7 +12,9 @@ from torch.nn import functional as F
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
 from ..errors import InputError
 from ..layers import LidarBranch
-from ..settings import settings_for
+from ..layers.branch_meaning import branch_meaning
+from ..settings import prefixed, settings_for, with_defaults
+from .base import MapModel, Samples
 from .devices import to_device
 from .head import HeadOutputs, MapHead
 from .losses import LossConfig, QueryGroup, polyline_losses
@@ -20,8 +22,11 @@ from .neck import BevNeck, conv_block
 from .targets import draw_mask, make_targets
 
 
-class MapTRv2Lidar(nn.Module):
+class MapTRv2Lidar(MapModel):
     """A lidar-only MapTRv2. The voxel grid, the BEV grid and the head follow from the range.
+
+    Calling it on a list of `MapDataset` items gives a dict of losses. `predict` gives polylines.
+    It needs the `maps` extra. A subclass that is registered with a host trains like this class.
 
     Args:
         point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
@@ -32,7 +37,22 @@ class MapTRv2Lidar(nn.Module):
         head: `MapHead`'s arguments.
         loss: the fields of `LossConfig`.
         mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
+
+    Example:
+        >>> import torch
+        >>> model = MapTRv2Lidar(
+        ...     point_cloud_range=[-8, -8, -5, 8, 8, 3],
+        ...     lidar_encoder=dict(
+        ...         voxelize=dict(voxel_size=[0.2, 0.2, 0.2]), backbone=dict(in_channels=5)
+        ...     ),
+        ...     head=dict(instances=4, points=10, layers=1),
+        ... )
+        >>> (found,) = model.predict([torch.randn(100, 5)])
+        >>> len(found.lines), found.lines[0].shape
+        (4, (10, 2))
     """
+
+    sensors = ("lidar",)
 
     def __init__(
         self,
@@ -50,9 +70,10 @@ class MapTRv2Lidar(nn.Module):
         self.classes = list(classes)
         self.mixed_precision = mixed_precision
         self.loss_config = LossConfig(**settings_for(LossConfig, loss))
-        self.lidar_branch = _build_branch(lidar_encoder, box)
+        self.lidar_branch = LidarBranch(**_branch_settings(lidar_encoder, box))
         self.bev_size = [max(1, round((box[3 + i] - box[i]) / bev_resolution)) for i in (1, 0)]
         self.head = MapHead(len(self.classes), **settings_for(MapHead, head))
+        self.dims = self.head.dims
         width, neck = self.head.width, settings_for(BevNeck, neck)
         if "in_channels" not in neck:
             neck["in_channels"] = self.lidar_branch.backbone.bev_channels
@@ -64,16 +85,28 @@ class MapTRv2Lidar(nn.Module):
             else None
         )
 
-    @property
-    def device(self) -> torch.device:
-        return self.head.point_embedding.device
+    @classmethod
+    def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Of these arguments, those that trained weights depend on. A checkpoint records them."""
+        settings = with_defaults(cls, settings)
+        box = list(settings["point_cloud_range"])
+        return {
+            "map_classes": settings["classes"],
+            "point_cloud_range": box,
+            "bev_resolution": settings["bev_resolution"],
+            **branch_meaning(_branch_settings(settings["lidar_encoder"], box)),
+            **prefixed("neck", with_defaults(BevNeck, settings["neck"])),
+            **prefixed("head", with_defaults(MapHead, settings["head"]), "dropout"),
+        }
 
     def _precision(self) -> ContextManager[Any]:
         if not self.mixed_precision:
             return contextlib.nullcontext()
-        if self.device.type == "cuda" and not hasattr(torch, "autocast"):
-            return torch.cuda.amp.autocast()
-        return torch.autocast(self.device.type)
+        if hasattr(torch, "autocast"):
+            return torch.autocast(self.device.type)
+        if self.device.type != "cuda":
+            raise InputError("mixed_precision on a CPU needs torch 1.10; leave it and --amp out")
+        return torch.cuda.amp.autocast()
 
     def _bev(self, clouds: Sequence[Tensor]) -> Tensor:
         return self.neck(self.lidar_branch([to_device(cloud, self.device) for cloud in clouds]))
@@ -82,7 +115,7 @@ class MapTRv2Lidar(nn.Module):
         low, high = to_device(torch.tensor(self.point_cloud_range), self.device).view(2, 3)
         return low[: self.head.dims], (high - low)[: self.head.dims]
 
-    def forward(self, samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+    def forward(self, samples: Samples) -> dict[str, Tensor]:
         """The losses on a batch of `MapDataset` items."""
         with self._precision():
             bev = self._bev([sample["points"] for sample in samples])
@@ -123,22 +156,36 @@ class MapTRv2Lidar(nn.Module):
             pos_weight=positive_weight,
         )
 
+    def predict_samples(self, samples: Samples) -> list[Polylines]:
+        """`predict` on a batch of `MapDataset` items."""
+        return self.predict([sample["points"] for sample in samples])
+
     @torch.no_grad()
     def predict(self, clouds: Sequence[Tensor]) -> list[Polylines]:
-        """For each cloud, the best pairs of an instance and a class, by falling score."""
-        with self._precision():
+        """Predicts in eval mode, whatever mode the model is in.
+
+        Args:
+            clouds: (N, 5) tensors of x, y, z, scaled intensity and time lag.
+
+        Returns:
+            For each cloud, the best `head.instances` pairs of an instance and a class, by falling
+            score: `lines`, each (points, dims) in metres, and their `labels` and `scores`.
+        """
+        with self.evaluating(), self._precision():
             outputs = self.head(self._bev(clouds))
         origin, extent = self._origin_and_extent()
         count, classes = self.head.instances, len(self.classes)
-        scores, pairs = outputs.logits[-1, :, :count].sigmoid().flatten(1).topk(count)
-        arrays = (x.cpu().numpy() for x in (outputs.points[-1] * extent + origin, pairs, scores))
+        chances = outputs.logits[-1].sigmoid()  # (batch, instances, classes)
+        scores, pairs = chances.flatten(1).topk(count)  # (batch, instances)
+        in_metres = outputs.points[-1] * extent + origin  # (batch, instances, points, dims)
+        arrays = (each.cpu().numpy() for each in (in_metres, pairs, scores))
         return [
             Polylines(list(lines[best // classes]), best % classes, confidence)
             for lines, best, confidence in zip(*arrays)
         ]
 
 
-def _build_branch(lidar_encoder: Mapping[str, Any], box: list[float]) -> LidarBranch:
+def _branch_settings(lidar_encoder: Mapping[str, Any], box: list[float]) -> dict[str, Any]:
     options = settings_for(LidarBranch, lidar_encoder)
     options["voxelize"] = {"point_cloud_range": box, **options["voxelize"]}
     own_range = list(options["voxelize"]["point_cloud_range"])
@@ -147,4 +194,4 @@ def _build_branch(lidar_encoder: Mapping[str, Any], box: list[float]) -> LidarBr
             f"the voxelizer's point_cloud_range {own_range} differs in x or y from the model's "
             f"{box}; leave it out"
         )
-    return LidarBranch(**options)
+    return options

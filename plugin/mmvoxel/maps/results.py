@@ -20,6 +20,13 @@ MAX_CLASSES = 1000
 
 
 def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, Any]]:
+    if polylines.scores is not None and not all(
+        np.isfinite(each).all() for each in (polylines.scores, *polylines.lines)
+    ):
+        raise InputError(
+            "the model predicts values that are not finite, so its training diverged; use an "
+            "earlier checkpoint, or train again with a lower learning rate"
+        )
     vectors = [
         {"pts": line.tolist(), "pts_num": len(line), "cls_name": classes[label], "type": int(label)}
         for line, label in zip(polylines.lines, polylines.labels)
@@ -39,9 +46,11 @@ def _write(
         partial.write_text(json.dumps({**top, key: entries}), encoding="utf-8")
 
 
-def write_results(path: Path, samples: ByToken, classes: Sequence[str]) -> None:
-    meta = {"use_lidar": True, "use_camera": False, "classes": list(classes)}
-    _write(path, {"meta": meta}, "results", samples, classes)
+def write_results(
+    path: Path, samples: ByToken, classes: Sequence[str], sensors: Sequence[str]
+) -> None:
+    used = {f"use_{sensor}": sensor in sensors for sensor in ("lidar", "camera")}
+    _write(path, {"meta": {**used, "classes": list(classes)}}, "results", samples, classes)
 
 
 def write_truths(path: Path, samples: ByToken, classes: Sequence[str]) -> None:

@@ -6,7 +6,6 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
 from torch import Tensor
 
 from ..data.polylines import Polylines, is_closed, resample, with_dims
@@ -17,14 +16,16 @@ class Targets(NamedTuple):
     orderings: Tensor  # (instances, orderings, points, dims), from 0 to 1 across the range
 
 
-def equivalent_lines(line: np.ndarray, directed: bool, most: int) -> list[np.ndarray]:
+def equivalent_lines(line: np.ndarray, directed: bool, max_starts: int) -> list[np.ndarray]:
     """The ways to walk a line: both directions if open, and from each vertex if closed."""
     if directed:
         return [line]
     if not is_closed(line):
         return [line, line[::-1]]
     corners = len(line) - 1
-    starts = range(corners) if corners <= most else torch.randperm(corners)[:most].tolist()
+    starts = (
+        range(corners) if corners <= max_starts else torch.randperm(corners)[:max_starts].tolist()
+    )
     return [np.concatenate([line[start:-1], line[: start + 1]]) for start in starts]
 
 
@@ -39,7 +40,7 @@ def make_targets(
         for line, label in zip(polylines.lines, polylines.labels)
     ]
     counts = np.array([len(each) for each in walks])
-    sampled = resample([walk for each in walks for walk in each], points)
+    sampled = resample([walk for each in walks for walk in each], points)  # (walks, points, dims)
     # An instance with fewer orderings than others repeats its own.
     rows = (counts.cumsum() - counts)[:, None] + np.arange(counts.max()) % counts[:, None]
     low, high = np.array(box[:dims]), np.array(box[3 : 3 + dims])
@@ -51,6 +52,8 @@ def draw_mask(
     polylines: Polylines, box: Sequence[float], size: Sequence[int], planes: int, thickness: int
 ) -> Tensor:
     """(planes, Y, X): the lines on the BEV grid, all in one plane or a class in each."""
+    from PIL import Image, ImageDraw  # here, so that registering needs no extra
+
     rows, columns = size
     pictures = [Image.new("L", (columns, rows)) for _ in range(planes)]
     low, extent = np.array(box[:2]), np.subtract(box[3:5], box[:2])

@@ -67,7 +67,7 @@ def convert(
         if not any(sample.polylines for sample in samples):
             raise InputError(
                 f"{path} has no `annotation`, so it is not one of MapTRv2's map info files; "
-                "convert the dataset itself, with `create_data.py nuscenes` or `av2`"
+                "convert the dataset itself, with `mmvoxel create-data nuscenes` or `av2`"
             )
         first = samples[0].frame.points
         is_av2 = first.endswith(".feather")

@@ -2,19 +2,16 @@
 
 from mmcv.cnn import CONV_LAYERS, MODELS
 
+from ...data.dataset import MapDataset
 from .. import is_installed
-from ..registration import child_of, deferred, register_layers, sparse_layers
+from ..registration import child_of, deferred, register_models, sparse_layers
 
-register_layers(MODELS)
+register_models(MODELS)
 child_of(CONV_LAYERS, *(each for each in sparse_layers() if "Conv" in each.__name__))
-child_of(
-    MODELS,
-    deferred(".hosts.mmcv1.runner", "MapTRv2Lidar"),
-    deferred(".hosts.maptr.fusion", "MapTRv2Fusion"),
-)
+child_of(MODELS, deferred(".hosts.maptr.fusion", "MapTRv2Fusion"))
 
 if is_installed("mmdet"):
     # mmdet3d's own registry has no parent, and looks scoped names up in mmdet's.
     from mmdet.datasets import DATASETS
 
-    child_of(DATASETS, deferred(".data.dataset", "MapDataset"))
+    child_of(DATASETS, MapDataset)

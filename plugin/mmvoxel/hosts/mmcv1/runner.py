@@ -1,53 +1,53 @@
-"""Trains the map model with mmcv's epoch runner and hooks, on CPUs as on GPUs."""
+"""The runner of mmcv 1.x, on CPUs as on GPUs, with the safeguards of engine/."""
 
 from __future__ import annotations
 
+import logging
+import multiprocessing
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, Mapping, Sequence
 
+import cv2
 import torch
-from mmcv.runner import EpochBasedRunner, EvalHook, Fp16OptimizerHook, Hook, build_optimizer
+from mmcv.runner import (
+    RUNNERS,
+    EpochBasedRunner,
+    EvalHook,
+    Fp16OptimizerHook,
+    Hook,
+    build_optimizer,
+)
 from mmcv.utils import get_logger
-from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler
 
-from ...data.dataset import collate
 from ...engine import distributed
-from ...engine.config import build_dataset, build_model
-from ...engine.evaluation import evaluation_loader, predict_dataset
-from ...engine.parallel import parallelize
-from ...engine.train import Run, forget_foreign_best, seed_epoch, total_loss
+from ...engine.bad_steps import BadStepGuard
+from ...engine.config import as_dict, as_text
+from ...engine.resume import optimizer_state, position
+from ...engine.train import Training, check_before_saving
+from ...engine.weights import load_all_weights
+from ...errors import InputError
 from ...io.files import replacing
-from ...maps import evaluation, model
+
+BETWEEN_OPTIMIZER_AND_CHECKPOINT = 45  # a priority
 
 
-class _Steps:
-    def train_step(self, samples: list[Any], optimizer: Any = None) -> dict[str, Any]:
-        loss, log_vars = total_loss(self, samples)
-        return {"loss": loss, "log_vars": log_vars, "num_samples": len(samples)}
-
-
-class MapTRv2Lidar(_Steps, model.MapTRv2Lidar):
-    pass
-
-
-class _Parallel(_Steps, DistributedDataParallel):
-    """mmcv's own wrapper assumes CUDA."""
-
-
-class _Runner(EpochBasedRunner):
+class _SavingWhole:
     def save_checkpoint(
-        self,
+        self: Any,
         out_dir: str,
-        filename_tmpl: str = "epoch_{}.pth",
+        filename_tmpl: str | None = None,
         create_symlink: bool = True,
         **options: Any,
     ) -> None:
         """As mmcv's, but a file has its name only once it is whole."""
-        path = Path(out_dir, filename_tmpl.format(self.epoch + 1))
+        check_before_saving(self.model)
+        unit, done = (
+            ("epoch", self.epoch) if isinstance(self, EpochBasedRunner) else ("iter", self.iter)
+        )
+        path = Path(out_dir, (filename_tmpl or f"{unit}_{{}}.pth").format(done + 1))
         with replacing(path) as partial:
-            super().save_checkpoint(out_dir, partial.name, create_symlink=False, **options)
+            super().save_checkpoint(str(path.parent), partial.name, create_symlink=False, **options)  # type: ignore[misc]
         if create_symlink:
             with replacing(path.with_name("latest.pth")) as link:
                 try:
@@ -56,91 +56,178 @@ class _Runner(EpochBasedRunner):
                     link.write_bytes(path.read_bytes())
 
 
-class _SeedHook(Hook):
-    def before_train_epoch(self, runner: Any) -> None:
-        seed_epoch(runner.meta["seed"], runner.epoch)
-        runner.data_loader.sampler.set_epoch(runner.epoch)
+class ValidationHook(EvalHook):
+    """`score` takes the runner and the metric's options. It gives the scores on rank 0."""
 
+    def __init__(
+        self, loader: Any, score: Callable[..., Mapping[str, float] | None], **settings: Any
+    ) -> None:
+        super().__init__(loader, **settings)
+        self._score = score
 
-class _ValidationHook(EvalHook):
     def _should_evaluate(self, runner: Any) -> bool:
-        return super()._should_evaluate(runner) or self.is_last_epoch(runner)
+        is_last = self.is_last_epoch(runner) if self.by_epoch else self.is_last_iter(runner)
+        return super()._should_evaluate(runner) or is_last
 
     def _do_evaluate(self, runner: Any) -> None:
-        bare = getattr(runner.model, "module", runner.model)
-        results = predict_dataset(bare, self.dataloader)
-        if runner.rank > 0:
+        scores = self._score(runner, **self.eval_kwargs)
+        if not scores:
             return
-        scores = evaluation.score(results, bare.classes, bare.head.dims)
-        runner.logger.info("Validation:\n%s", scores.table())
         runner.log_buffer.clear()
-        runner.log_buffer.output.update(scores.as_dict(), eval_iter_num=len(self.dataloader))
+        runner.log_buffer.output.update(scores, eval_iter_num=len(self.dataloader))
         runner.log_buffer.ready = True
         if self.save_best:
-            self._save_ckpt(runner, scores.as_dict()[self.key_indicator])
+            if self.key_indicator == "auto":
+                self._init_rule(self.rule, next(iter(scores)))
+            self._save_best(runner, float(scores[self.key_indicator]))
+
+    def _save_best(self, runner: Any, score: float) -> None:
+        """mmcv removes the beaten file before it saves the new one."""
+        beaten, self.best_ckpt_path = self.best_ckpt_path, None  # type: ignore[has-type]
+        self._save_ckpt(runner, score)
+        self.best_ckpt_path = self.best_ckpt_path or beaten
+        if beaten and beaten != self.best_ckpt_path:
+            Path(beaten).unlink(missing_ok=True)
 
 
-def _training_loader(config: Any, seed: int, device: torch.device) -> DataLoader:
-    dataset = build_dataset(config, "train")
-    return DataLoader(
-        dataset,
-        batch_size=config.data.samples_per_gpu,
-        sampler=DistributedSampler(
-            dataset, distributed.world_size(), distributed.rank(), seed=seed
-        ),
-        num_workers=config.data.workers_per_gpu,
-        collate_fn=collate,
-        pin_memory=device.type == "cuda",
-    )
+class _StateHook(Hook):
+    """It runs last, so that the other hooks have made their own state before it is filled."""
+
+    def __init__(
+        self, training: Training, validation: ValidationHook | None, best_step: int
+    ) -> None:
+        self._training, self._validation, self._best_step = training, validation, best_step
+
+    def before_run(self, runner: Any) -> None:
+        training, validation = self._training, self._validation
+        if training.resumed:
+            load_all_weights(runner.model, training.resumed, training.config)  # with an EMAHook's
+            # A checkpoint is saved before its epoch is validated, and a kill may fall in between.
+            if validation and validation.by_epoch and runner.epoch > self._best_step:
+                runner._epoch -= 1
+                validation.after_train_epoch(runner)
+                runner._epoch += 1
+        training.seed_epoch(runner.epoch)
+
+    def before_train_epoch(self, runner: Any) -> None:
+        self._training.seed_epoch(runner.epoch)
+        loader = runner.data_loader
+        for sampler in (loader.sampler, getattr(loader.batch_sampler, "sampler", None)):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(runner.epoch)  # type: ignore[union-attr]
 
 
-def _optimizer_hook(config: Any, run: Run) -> Any:
-    if config.model.get("mixed_precision") and run.device.type == "cuda":
-        return Fp16OptimizerHook(**config.optimizer_config, loss_scale="dynamic", distributed=False)
-    return config.optimizer_config
+class _GuardHook(Hook):
+    def before_run(self, runner: Any) -> None:
+        self._guard = BadStepGuard(runner.model, runner.optimizer, runner.logger)
+        self._interval = max(getattr(hook, "cumulative_iters", 1) for hook in runner.hooks)
+
+    def after_train_iter(self, runner: Any) -> None:
+        if self.every_n_iters(runner, self._interval) or self.is_last_iter(runner):
+            self._guard.end_step(runner.iter + 1)
+
+    def after_run(self, runner: Any) -> None:
+        self._guard.end_run()
 
 
-def train(config: Any, run: Run) -> None:
-    assert run.seed is not None
+def set_up_process(config: Any) -> None:
+    if config.get("mp_start_method"):
+        multiprocessing.set_start_method(config.mp_start_method, force=True)
+    if "opencv_num_threads" in config:
+        cv2.setNumThreads(config.opencv_num_threads)
+    if config.get("cudnn_benchmark") and not torch.are_deterministic_algorithms_enabled():
+        torch.backends.cudnn.benchmark = True
+
+
+def start_log(training: Training, name: str) -> tuple[logging.Logger, str]:
+    """The logger, and the time stamp that names its files."""
     timestamp = time.strftime("%Y%m%d_%H%M%S")
-    Path(run.work_dir).mkdir(parents=True, exist_ok=True)
-    logger = get_logger("mmvoxel.train", str(Path(run.work_dir, f"{timestamp}.log")))
+    level = logging.getLevelName(training.config.get("log_level", "INFO"))
+    logger = get_logger(name, str(training.work_dir.path / f"{timestamp}.log"), level)
     logger.propagate = False
-    if run.scale_lr or config.auto_scale_lr.get("enable"):
-        batch = config.data.samples_per_gpu * distributed.world_size()
-        config.optimizer.lr *= batch / config.auto_scale_lr.base_batch_size
-    if distributed.rank() == 0:
-        config.dump(str(Path(run.work_dir, Path(config.filename).name)))
+    return logger, timestamp
 
-    torch.manual_seed(run.seed)
-    network = parallelize(build_model(config, MapTRv2Lidar).to(run.device), config, _Parallel)
-    network.output_device = run.device  # where the text logger reads GPU memory
-    runner = _Runner(
-        network,
-        optimizer=build_optimizer(network, config.optimizer),
-        work_dir=run.work_dir,
+
+def _optimizer(config: Any, model: Any, batch_size: int) -> Any:
+    settings, scaling = as_dict(config)["optimizer"], config.get("auto_scale_lr") or {}
+    if "type" not in settings:
+        raise InputError("optimizer has no type, but mmvoxel trains with one optimizer")
+    if scaling.get("enable"):
+        # mmdet3d 1.0's configs name no total batch, and are written for 8 GPUs.
+        base = scaling.get("base_batch_size") or 8 * batch_size
+        settings["lr"] *= batch_size * distributed.world_size() / base
+    return build_optimizer(model, settings)
+
+
+def _optimizer_hook(settings: Mapping[str, Any], fp16: Mapping[str, Any] | None) -> Any:
+    hook = settings.get("optimizer_config") or {}
+    if fp16 is None:
+        return hook
+    if "type" in hook:
+        raise InputError(f"mixed precision needs mmcv's own optimizer hook, and not {hook['type']}")
+    return Fp16OptimizerHook(**hook, **fp16, distributed=distributed.is_distributed())
+
+
+def _resume(runner: Any, training: Training, loader: Any) -> None:
+    """mmcv's own would keep the old rates, and execute the config that the checkpoint holds."""
+    checkpoint = training.resumed
+    assert checkpoint
+    load_all_weights(runner.model, checkpoint, training.config)
+    epoch_steps = len(loader) if isinstance(runner, EpochBasedRunner) else None
+    runner._epoch, runner._iter = position(checkpoint, epoch_steps, runner.logger)
+    fresh = runner.optimizer.state_dict()
+    runner.optimizer.load_state_dict(optimizer_state(checkpoint, fresh, runner.logger))
+    if "fp16" in checkpoint.meta:
+        runner.meta["fp16"] = checkpoint.meta["fp16"]
+
+
+def fit(
+    training: Training,
+    model: Any,
+    loaders: Sequence[Any],
+    *,
+    batch_size: int,
+    log: tuple[logging.Logger, str],
+    validation: ValidationHook | None,
+    fp16: Mapping[str, Any] | None,
+    meta: Mapping[str, Any] | None = None,
+) -> None:
+    """Trains a model that is already on its device and wrapped. A loader is a workflow's step."""
+    config, (logger, timestamp) = training.config, log
+    settings = as_dict(config)  # a copy, as mmcv changes the hooks' settings
+    options = settings.get("runner") or {"max_epochs": settings["total_epochs"]}
+    name = options.pop("type", "EpochBasedRunner")
+    if name not in RUNNERS:
+        raise InputError(f"runner.type is {name!r}; use one of {', '.join(RUNNERS.module_dict)}")
+    model.output_device = training.device  # where the text logger reads GPU memory
+    runner = type(name, (_SavingWhole, RUNNERS.get(name)), {})(
+        model,
+        optimizer=_optimizer(config, model, batch_size),
+        work_dir=str(training.work_dir.path),
         logger=logger,
-        meta={"seed": run.seed},
-        max_epochs=config.runner.max_epochs,
+        meta={**(meta or {}), **training.meta, "config": as_text(config)},
+        **options,
     )
     runner.timestamp = timestamp
     runner.register_training_hooks(
-        config.lr_config,
-        _optimizer_hook(config, run),
-        config.checkpoint_config,
-        config.log_config,
-        config.get("momentum_config"),
-        custom_hooks_config=config.get("custom_hooks"),
+        settings.get("lr_config"),
+        _optimizer_hook(settings, fp16),
+        settings.get("checkpoint_config"),
+        settings.get("log_config"),
+        settings.get("momentum_config"),
+        custom_hooks_config=settings.get("custom_hooks"),
     )
-    runner.register_hook(_SeedHook())
-    if run.validate:
-        loader = evaluation_loader(
-            build_dataset(config, "val"), config.data.workers_per_gpu, run.device
-        )
-        runner.register_hook(_ValidationHook(loader, **config.evaluation), priority="LOW")
-    if run.resume:
-        runner.resume(run.resume, map_location="cpu")
-        forget_foreign_best(runner.meta.get("hook_msgs", {}), run.work_dir)
-    elif config.get("load_from"):
-        runner.load_checkpoint(config.load_from)
-    runner.run([_training_loader(config, run.seed, run.device)], [("train", 1)])
+    training.load_first_weights(model, logger)
+    if training.resumed:
+        _resume(runner, training, loaders[0])
+    runner.meta["hook_msgs"], best_step = training.claim_work_dir(logger)
+    runner.register_hook(_GuardHook(), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
+    if validation:
+        runner.register_hook(validation, priority="LOW")
+    runner.register_hook(_StateHook(training, validation, best_step), priority="LOWEST")
+    runner.run(list(loaders), list(map(tuple, settings.get("workflow") or [("train", 1)])))
+
+
+def evaluation_settings(config: Any) -> dict[str, Any]:
+    by_epoch = config.get("runner", {}).get("type") != "IterBasedRunner"
+    return {"by_epoch": by_epoch, **(as_dict(config).get("evaluation") or {})}

@@ -5,8 +5,9 @@ from typing import Any
 
 from mmengine import registry
 
+from ...data.dataset import MapDataset, collate
 from ...layers.building import SCOPE
-from ..registration import child_of, deferred, register_layers
+from ..registration import child_of, deferred, register_models
 
 
 class _OwnNames(registry.Registry):
@@ -19,12 +20,8 @@ class _OwnNames(registry.Registry):
 
 
 _register = functools.partial(child_of, registry_class=_OwnNames)
-register_layers(registry.MODELS, _OwnNames)
-_register(
-    registry.MODELS,
-    deferred(".hosts.mmengine.runner", "MapTRv2Lidar"),
-    deferred(".hosts.mmengine.preprocessor", "VoxelDataPreprocessor"),
-)
-_register(registry.DATASETS, deferred(".data.dataset", "MapDataset"))
-_register(registry.METRICS, deferred(".hosts.mmengine.runner", "MapMetric"))
-_register(registry.FUNCTIONS, deferred(".data.dataset", "collate"))
+register_models(registry.MODELS, _OwnNames)
+_register(registry.MODELS, deferred(".hosts.mmengine.preprocessor", "VoxelDataPreprocessor"))
+_register(registry.DATASETS, MapDataset)
+_register(registry.METRICS, deferred(".hosts.mmengine.maps", "MapMetric"))
+_register(registry.FUNCTIONS, collate)

@@ -1,79 +1,147 @@
-"""Trains the map model with mmengine's runner. It needs neither mmcv nor mmdet3d."""
+"""mmengine's runner, on CPUs as on GPUs, with the safeguards of engine/."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable
 
 import numpy as np
-from mmengine import Config, MMLogger
-from mmengine.evaluator import BaseMetric
-from mmengine.hooks import Hook
-from mmengine.runner import Runner
-from torch.nn.parallel import DistributedDataParallel
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.optim import OptimWrapperDict
+from mmengine.registry import RUNNERS
+from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ...engine import distributed
-from ...engine.evaluation import collect
-from ...engine.parallel import parallelize
-from ...engine.train import Run, forget_foreign_best, seed_epoch, total_loss
+from ...engine.bad_steps import BadStepGuard
+from ...engine.train import Training, check_before_saving
+from ...engine.weights import load_all_weights
+from ...errors import InputError, MissingFileError
 from ...io.files import replacing
-from ...maps import evaluation, model
-from . import registry  # noqa: F401
+from .resume import restore
 
 
-class _Steps:
-    def train_step(self, samples: list[Any], optim_wrapper: Any) -> dict[str, float]:
-        with optim_wrapper.optim_context(self):
-            loss, log_vars = total_loss(self, samples)
-        optim_wrapper.update_params(loss)
-        return log_vars
+class DeviceRunner(Runner):
+    """The caller places and wraps the model, and loads its weights."""
 
-    def val_step(self: Any, samples: list[Any]) -> list[evaluation.SampleResult]:
-        return evaluation.predict_samples(getattr(self, "module", self), samples)
+    wrap: Callable[[Any], Any]
+    load: Callable[[Any], None]
 
-    test_step = val_step
+    def wrap_model(self, model_wrapper_cfg: Any, model: Any) -> Any:
+        return self.wrap(model)
+
+    def load_or_resume(self) -> None:
+        self.load(self)
+
+    def dump_config(self) -> None:
+        """The work folder saves the config as the user wrote it."""
+
+    @staticmethod
+    def build_dataloader(*args: Any, **options: Any) -> Any:
+        try:
+            return Runner.build_dataloader(*args, **options)
+        except FileNotFoundError as error:
+            raise MissingFileError(f"{error}; pass the dataset's folder as --data-root") from error
+
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **options: Any) -> None:
+        """A file has its name only once it is whole, and only then are older ones removed."""
+        if self.rank > 0:
+            return
+        check_before_saving(self.model)
+        path = Path(out_dir, filename)
+        with replacing(path) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **options)
+        for hook in self.hooks:
+            if isinstance(getattr(hook, "file_backend", None), _RemovingLater):
+                hook.file_backend.remove_now(keep=path)
 
 
-class MapTRv2Lidar(_Steps, model.MapTRv2Lidar):
-    pass
+def build_runner(settings: Any, **methods: Any) -> Any:
+    """Of the config's `runner_type`, with `wrap`, `load` and any other methods put in."""
+    name = settings.get("runner_type", Runner)
+    base = RUNNERS.get(name) if isinstance(name, str) else name
+    if not (isinstance(base, type) and issubclass(base, Runner)):
+        raise InputError(f"runner_type is {name!r}, but it must be a subclass of mmengine's Runner")
+    settings.launcher = "pytorch" if distributed.is_distributed() else "none"
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    bases = (DeviceRunner,) if base is Runner else (DeviceRunner, base)
+    return type(base.__name__, bases, members).from_cfg(settings)  # type: ignore[attr-defined]
 
 
-class _Parallel(_Steps, DistributedDataParallel):
-    """mmengine passes its own wrapper a CUDA device, even on a CPU."""
+class _RemovingLater:
+    """`CheckpointHook` removes before it saves, so a kill in between could leave no checkpoint."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        self._pending: list[Path] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def remove(self, path: str) -> None:
+        self._pending.append(Path(path))
+
+    def remove_now(self, keep: Path) -> None:
+        for path in set(self._pending) - {keep}:
+            path.unlink(missing_ok=True)
+        self._pending.clear()
 
 
-class MapMetric(BaseMetric):
-    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
+class _GuardHook(Hook):
+    priority = "HIGHEST"
 
-    default_prefix = ""
+    def before_train(self, runner: Any) -> None:
+        self._guard = BadStepGuard(runner.model, runner.optim_wrapper.optimizer, runner.logger)
 
-    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
-        super().__init__(prefix="")
-        self.classes, self.dims = classes, dims
+    def after_train_iter(self, runner: Any, **unused: Any) -> None:
+        if runner.optim_wrapper.should_update():
+            self._guard.end_step(runner.iter + 1)
 
-    def process(self, data_batch: Any, data_samples: Sequence[evaluation.SampleResult]) -> None:
-        self.results.extend(data_samples)
-
-    def compute_metrics(self, results: Sequence[evaluation.SampleResult]) -> dict[str, float]:
-        scores = evaluation.score(results, self.classes, self.dims)
-        MMLogger.get_current_instance().info("Validation:\n%s", scores.table())
-        return scores.as_dict()
-
-    def evaluate(self, size: int) -> dict[str, float]:
-        results = collect(self.results)
-        self.results.clear()
-        on_first_rank = [self.compute_metrics(results)] if distributed.rank() == 0 else []
-        return distributed.gather(on_first_rank)[0]
+    def after_train(self, runner: Any) -> None:
+        self._guard.end_run()
 
 
 class _StateHook(Hook):
+    priority = "LOWEST"
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._best_step = training, -1
+
+    def load(self, runner: Any) -> None:
+        training, resumed = self._training, self._training.resumed
+        if isinstance(runner.optim_wrapper, OptimWrapperDict):
+            raise InputError("optim_wrapper has several optimizers, but mmvoxel trains with one")
+        training.load_first_weights(runner.model, runner.logger)
+        if resumed:
+            runner.call_hook("after_load_checkpoint", checkpoint=resumed.content)
+            load_all_weights(runner.model, resumed, training.config)
+            restore(runner, resumed)
+        notes, self._best_step = training.claim_work_dir(runner.logger)
+        hub = runner.message_hub
+        hub.update_info_dict({key: x for key, x in notes.items() if key not in hub.runtime_info})
+
+    def before_train(self, runner: Any) -> None:
+        for hook in runner.hooks:
+            if isinstance(hook, CheckpointHook):
+                hook.file_backend = _RemovingLater(hook.file_backend)
+        if self._training.resumed and self._lacks_validation(runner):
+            runner.val_loop.run()
+
+    def _lacks_validation(self, runner: Any) -> bool:
+        """A checkpoint is saved before its epoch is validated, and a kill may fall in between."""
+        loop, epoch = runner.train_loop, runner.epoch
+        if runner.val_loop is None or not isinstance(loop, EpochBasedTrainLoop):
+            return False
+        is_due = epoch % loop.val_interval == 0 or epoch == loop.max_epochs
+        return is_due and epoch >= loop.val_begin and epoch > self._best_step
+
     def before_train_epoch(self, runner: Any) -> None:
-        seed_epoch(runner.seed, runner.epoch)
+        self._training.seed_epoch(runner.epoch)
 
     def before_val_epoch(self, runner: Any) -> None:
         distributed.share_buffers(runner.model)
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"].update(self._training.meta)
         # torch.load(weights_only=True) refuses the log's history, and numpy's scalars.
         hub = checkpoint["message_hub"]
         hub["log_scalars"] = {}
@@ -81,60 +149,24 @@ class _StateHook(Hook):
             if isinstance(value, np.generic):
                 hub["runtime_info"][name] = value.item()
 
-    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
-        forget_foreign_best(
-            checkpoint.get("message_hub", {}).get("runtime_info", {}), runner.work_dir
-        )
 
-
-class _Runner(Runner):
-    def wrap_model(self, model_wrapper_cfg: Any, model: Any) -> Any:
-        return parallelize(model.to(self.cfg.device), self.cfg, _Parallel)
-
-    def resume(self, filename: str, *args: Any, **options: Any) -> None:
-        """mmengine loads onto the GPU, where each of AdamW's step counts costs a wait a step."""
-        super().resume(filename, *args, **{"map_location": "cpu", **options})
-
-    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **options: Any) -> None:
-        """As mmengine's, but a file has its name only once it is whole."""
-        if self.rank == 0:
-            with replacing(Path(out_dir, filename)) as partial:
-                super().save_checkpoint(out_dir, partial.name, *args, **options)
-
-
-def _loader(config: Any, split: str) -> dict[str, Any]:
-    defaults = {
-        "dataset": config.data[split],
-        "batch_size": config.data.samples_per_gpu if split == "train" else 1,
-        "num_workers": config.data.workers_per_gpu,
-        "sampler": {"type": "DefaultSampler", "shuffle": split == "train"},
-        "collate_fn": {"type": "mmvoxel.collate"},
-        "pin_memory": config.device.startswith("cuda"),
-    }
-    return {**defaults, **config.get(f"{split}_dataloader", {})}
-
-
-def train(config: Any, run: Run) -> None:
-    config = Config(config._cfg_dict.to_dict(), filename=config.filename)
-    config.work_dir, config.device = run.work_dir, str(run.device)
-    config.launcher = "pytorch" if distributed.is_distributed() else "none"
-    config.randomness = {
-        **config.get("randomness", {}),
-        "seed": run.seed,
-        "deterministic": run.deterministic,
-    }
-    config.resume, config.load_from = bool(run.resume), run.resume or config.get("load_from")
-    config.auto_scale_lr.enable = run.scale_lr or config.auto_scale_lr.get("enable", False)
-    if config.model.get("mixed_precision") and run.device.type == "cuda":
-        config.optim_wrapper.type = "AmpOptimWrapper"
-    config.train_dataloader = _loader(config, "train")
-    if run.validate:
-        config.val_dataloader, config.val_cfg = _loader(config, "val"), {}
-        config.val_evaluator = {
-            "type": "mmvoxel.MapMetric",
-            "classes": config.model.classes,
-            "dims": config.model.get("head", {}).get("dims", 2),
-        }
-    runner = _Runner.from_cfg(config)
-    runner.register_hook(_StateHook())
+def fit(training: Training, settings: Any, **methods: Any) -> None:
+    """Trains. `settings` is the config as mmengine's runner takes it, and is changed."""
+    scaling = settings.get("auto_scale_lr") or {}
+    if scaling.get("enable") and not scaling.get("base_batch_size"):
+        raise InputError("to scale the learning rate, set auto_scale_lr.base_batch_size")
+    if training.flags.no_validate:
+        settings.val_dataloader = settings.val_evaluator = settings.val_cfg = None
+    settings.resume = bool(training.resumed)  # which EMAHook reads
+    state = _StateHook(training)
+    runner = build_runner(settings, load=state.load, **methods)
+    runner.register_custom_hooks([_GuardHook(), state])
     runner.train()
+
+
+def use_amp(settings: Any) -> None:
+    wrapper = settings.optim_wrapper.get("type", "OptimWrapper")
+    name = str(getattr(wrapper, "__name__", wrapper)).rpartition(".")[2]
+    if name not in ("OptimWrapper", "AmpOptimWrapper"):
+        raise InputError(f"mixed precision needs OptimWrapper, but optim_wrapper.type is {name}")
+    settings.optim_wrapper.type = "AmpOptimWrapper"

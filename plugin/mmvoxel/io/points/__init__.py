@@ -99,5 +99,5 @@ def read_points(
     except ModuleNotFoundError as error:
         raise MissingPackageError(
             f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "
-            "extra: pip install '.[formats]'"
+            "extra: pip install 'mmvoxel[formats]'"
         ) from None

@@ -1,0 +1,76 @@
+"""`mmvoxel create-data`: turns a dataset into an index, one SPLIT.jsonl in --out for each split."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import math
+import os
+from pathlib import Path
+
+from ..engine.distributed import is_launched
+from ..errors import InputError
+from .common import add_reader_options, positive
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources = parser.add_subparsers(dest="source", required=True)
+
+    def source(name: str, about: str, root: str = "") -> argparse.ArgumentParser:
+        each = sources.add_parser(name, help=about, description=about)
+        if root:
+            each.add_argument("root", type=Path, help=root)
+        each.add_argument("--out", type=Path, required=True, metavar="DIR")
+        if name != "maptr":
+            each.add_argument("--workers", type=positive, help="processes (default: one a core)")
+        each.add_argument(
+            "--range",
+            dest="map_range",
+            type=float,
+            nargs=4,
+            metavar=("X_MIN", "Y_MIN", "X_MAX", "Y_MAX"),
+            help="the area of the polylines around the sensor, in metres",
+        )
+        return each
+
+    av2 = source("av2", "Argoverse 2", "the folder that holds train/, val/ or test/")
+    av2.add_argument(
+        "--dividers",
+        choices=("maptr", "paint"),
+        default="maptr",
+        help="lines between neighbouring lanes, as MapTRv2 has it, or the painted ones",
+    )
+
+    nuscenes = source("nuscenes", "nuScenes", "the folder that holds v1.0-* and maps/expansion")
+    nuscenes.add_argument(
+        "--version",
+        choices=("v1.0-trainval", "v1.0-mini", "v1.0-test"),
+        help="default: the first of these that is there",
+    )
+
+    maptr = source("maptr", "MapTRv2's info pickles", "one *_map_infos_*.pkl, or their folder")
+    maptr.add_argument(
+        "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
+    )
+
+    custom = source("custom", "your own point files and polylines", "see docs/own-data.md")
+    custom.add_argument("--classes", nargs="+", help="in label order (default: all, sorted)")
+    custom.add_argument("--val-share", type=float, default=0.2, help="of the frames (default: 0.2)")
+    add_reader_options(custom)
+
+    simulated = source("simulated", "simulated streets and lidar")
+    simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")
+    simulated.add_argument("--val", type=positive, default=200, help="scenes (default: 200)")
+    simulated.add_argument("--seed", type=int, default=0)
+
+
+def run(args: argparse.Namespace) -> None:
+    box = args.map_range
+    if box and not (box[0] < box[2] and box[1] < box[3] and all(map(math.isfinite, box))):
+        raise InputError(f"--range is {box}, but it must be X_MIN Y_MIN X_MAX Y_MAX")
+    if is_launched() and os.environ["RANK"] != "0":  # the first rank has workers of its own
+        return
+    options = {name: value for name, value in vars(args).items() if name != "command"}
+    source = importlib.import_module(f"..data.sources.{options.pop('source')}", __package__)
+    for path in source.convert(**options):
+        print(f"Wrote {path}")

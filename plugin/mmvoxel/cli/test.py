@@ -1,0 +1,52 @@
+"""`mmvoxel test`: scores a checkpoint on the config's test split, and writes its predictions."""
+
+from __future__ import annotations
+
+import argparse
+
+from .common import add_config_options, add_process_options, add_settings, flags_from, positive
+
+TASKS = ("lidar_det", "lidar_seg", "mono_det", "multi-view_det", "multi-modality_det")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a file, mmvoxel::PATH or mmdet3d::PATH")
+    parser.add_argument("checkpoint")
+    add_config_options(parser, alias=False)
+    add_settings(parser, "--options", "--cfg-options; for mmdet3d 1.0, --eval-options")
+    parser.add_argument("--work-dir", help="for the results (default: the checkpoint's folder)")
+    parser.add_argument("--out", metavar="FILE", help="the results: .json for maps, else .pkl")
+    parser.add_argument("--format-only", action="store_true", help="write results, do not score")
+    parser.add_argument("--eval", nargs="+", metavar="METRIC", help="default: the config's")
+    parser.add_argument("--show-dir", metavar="DIR", help="draw samples into DIR")
+    parser.add_argument("--show-count", type=positive, help="how many maps (default: 50)")
+    parser.add_argument("--score-thr", type=float, help="the least score to draw (default: 0.3)")
+    add_process_options(parser)
+    parser.add_argument("--gpu-collect", action="store_true", help="no effect")
+    parser.add_argument("--tmpdir", help="no effect: results travel through torch.distributed")
+
+    mmdet3d = parser.add_argument_group("for mmdet3d's models, as in its own test.py")
+    add_settings(mmdet3d, "--eval-options", "options of the metric")
+    mmdet3d.add_argument("--fuse-conv-bn", action="store_true", help="fold norms into convolutions")
+    mmdet3d.add_argument("--show", action="store_true", help="draw in a window")
+    mmdet3d.add_argument("--task", choices=TASKS, help="what to draw, from mmdet3d 1.1")
+    mmdet3d.add_argument("--wait-time", type=float, help="the seconds that --show waits")
+    mmdet3d.add_argument("--tta", action="store_true", help="use the config's tta_model")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..engine.config import parse_options
+    from ..engine.map_config import is_map_config
+    from ..engine.test import TestFlags
+    from ..hosts import commands
+    from ..hosts.config import apply_flags, read_config
+    from ..hosts.generations import generation_of
+
+    config = read_config(args.config)
+    is_mmdet3d_1_0 = generation_of(config) == "mmcv1" and not is_map_config(config)
+    (args.eval_options if is_mmdet3d_1_0 else args.cfg_options).extend(args.options)
+    args.eval_options = parse_options(args.eval_options)
+    apply_flags(config, args.cfg_options, args.data_root)
+    device = commands.start_processes(config, args.launcher, args.gpu_id)
+    flags = flags_from(args, TestFlags)
+    commands.test(config, args.checkpoint, flags, device, args.seed, args.deterministic)

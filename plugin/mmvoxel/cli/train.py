@@ -1,0 +1,52 @@
+"""`mmvoxel train`: trains a map model or any config of mmdet3d, on the runner that it is for."""
+
+from __future__ import annotations
+
+import argparse
+
+from .common import add_config_options, add_process_options, flags_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a file, mmvoxel::PATH or mmdet3d::PATH")
+    add_config_options(parser)
+    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
+    parser.add_argument(
+        "--resume",
+        "--resume-from",
+        "--auto-resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="go on from a checkpoint; by default, the last whole one in the work folder",
+    )
+    parser.add_argument(
+        "--load-from", metavar="CHECKPOINT", help="start a new run from the weights that fit"
+    )
+    parser.add_argument("--no-validate", action="store_true", help="do not score between epochs")
+    parser.add_argument("--amp", action="store_true", help="train in mixed precision")
+    parser.add_argument(
+        "--auto-scale-lr",
+        "--autoscale-lr",
+        action="store_true",
+        help="scale the learning rate by the total batch size",
+    )
+    parser.add_argument(
+        "--sync-bn",
+        "--sync_bn",
+        choices=("none", "torch", "mmcv"),
+        help="share batch-norm statistics between the processes",
+    )
+    add_process_options(parser)
+    parser.add_argument("--diff-seed", action="store_true", help="no effect: ranks always differ")
+    parser.add_argument("--gpus", type=int, choices=[1], help="for more, use torchrun")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..engine.train import TrainFlags
+    from ..hosts import commands
+    from ..hosts.config import apply_flags, read_config
+
+    config = apply_flags(read_config(args.config), args.cfg_options, args.data_root)
+    device = commands.start_processes(config, args.launcher, args.gpu_id)
+    commands.train(config, flags_from(args, TrainFlags), device)

@@ -1,0 +1,122 @@
+"""Skips a training step that is not finite, on every rank, and stops a run of such steps."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import Any, Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..maps.devices import mean_over_ranks
+from .weights import first_not_finite, norm_statistics, unwrapped
+
+MAX_BAD_STEPS = 25  # more than the 16 halvings that can bring a loss scale down to 1
+_OVERFLOW = "the float16 gradients overflowed"
+
+
+class DivergedError(UserError, FloatingPointError):
+    """Training cannot go on."""
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([each.detach().reshape(-1).float() for each in tensors])
+
+
+class BadStepGuard:
+    """Watches a model's losses, gradients and norm statistics, and holds its optimizer back.
+
+    It works inside `optimizer.step`, which both runners call last, after any clipping. The runner
+    calls `end_step` after each iteration on which it meant to update, and `end_run` at the end.
+    """
+
+    def __init__(self, model: nn.Module, optimizer: Any, logger: logging.Logger) -> None:
+        self._model, self._optimizer, self._logger = unwrapped(model), optimizer, logger
+        self._statistics: dict[str, Tensor] = {}
+        self._saved_statistics: Tensor | None = None
+        self._losses: list[tuple[str, Tensor]] = []
+        self._has_updated = False
+        self._cause: str | None = None  # of this step's fault
+        self._causes: list[str] = []  # of the bad steps since the last good one
+        self._model.register_forward_pre_hook(self._save_statistics)
+        self._model.register_forward_hook(self._keep_losses)
+        update = optimizer.step
+
+        @functools.wraps(update)
+        def guarded(*args: Any, **options: Any) -> Any:
+            self._has_updated = self._is_finite()
+            return update(*args, **options) if self._has_updated else None
+
+        optimizer.step = guarded
+
+    def _save_statistics(self, model: nn.Module, inputs: Any) -> None:
+        if model.training and self._saved_statistics is None:
+            self._statistics = norm_statistics(model)
+            if self._statistics:
+                self._saved_statistics = _flat(self._statistics.values())
+
+    def _restore_statistics(self) -> None:
+        """A forward pass has already changed them."""
+        if self._saved_statistics is not None:
+            current = list(norm_statistics(self._model).values())
+            saved = self._saved_statistics.split([each.numel() for each in current])
+            for tensor, values in zip(current, saved):
+                tensor.copy_(values.view_as(tensor))
+
+    def _keep_losses(self, model: nn.Module, inputs: Any, losses: Any) -> None:
+        for name, value in losses.items() if model.training and isinstance(losses, Mapping) else ():
+            parts = value if isinstance(value, (list, tuple)) else [value]
+            if "loss" in name:
+                self._losses += [
+                    (name, each.detach()) for each in parts if isinstance(each, Tensor)
+                ]
+
+    def _is_finite(self) -> bool:
+        """On every rank. It waits for the device once."""
+        weights = (each for group in self._optimizer.param_groups for each in group["params"])
+        gradients = [each.grad for each in weights if each.grad is not None]
+        values = _flat(
+            [*(loss for _, loss in self._losses), *self._statistics.values(), *gradients]
+        )
+        if not mean_over_ranks((~values.isfinite().all()).float()).item():
+            return True
+        self._cause = self._find_cause() or "a value is not finite on another rank"
+        return False
+
+    def _find_cause(self) -> str | None:
+        gradients = [
+            (f"the gradient of {name}", each.grad) for name, each in self._model.named_parameters()
+        ]
+        name = first_not_finite([*self._losses, *self._statistics.items(), *gradients])
+        return name and f"{name} is not finite"
+
+    def end_step(self, step: int) -> None:
+        """`step` counts from 1."""
+        if self._has_updated:
+            self._causes.clear()
+        else:
+            # With no cause yet, it was the loss scaler that skipped the update.
+            loss = first_not_finite(self._losses)
+            cause = self._cause or (f"{loss} is not finite" if loss else _OVERFLOW)
+            self._causes.append(cause)
+            self._restore_statistics()
+            if cause != _OVERFLOW:
+                self._logger.warning("Step %d is skipped: %s", step, cause)
+        self._has_updated, self._cause, self._saved_statistics, self._losses = False, None, None, []
+        if len(self._causes) >= MAX_BAD_STEPS:
+            raise self._diverged()
+
+    def end_run(self) -> None:
+        """A short run can end before it reaches the limit."""
+        if sum(cause != _OVERFLOW for cause in self._causes) >= 2:
+            raise self._diverged()
+
+    def _diverged(self) -> DivergedError:
+        rate = max(group["lr"] for group in self._optimizer.param_groups)
+        return DivergedError(
+            f"training diverged: the last {len(self._causes)} steps were skipped, as "
+            f"{self._causes[-1]}. The learning rate is {rate:g}; lower it, or check the data with "
+            "`mmvoxel inspect`. No checkpoint holds a value that is not finite."
+        )

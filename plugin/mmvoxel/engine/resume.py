@@ -1,0 +1,76 @@
+"""Takes a run up again. The state comes from its checkpoint, and the settings from the config."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from ..errors import InputError
+from ..settings import first_with
+from .checkpoints import Checkpoint
+from .weights import first_not_finite
+
+_FINE_TUNE = "To start from its weights, use --load-from."
+
+
+def check_resumable(checkpoint: Checkpoint, config: Any, generation: str) -> None:
+    def refuse(cause: str) -> InputError:
+        return InputError(f"cannot resume from {checkpoint.name}: {cause}. {_FINE_TUNE}")
+
+    if not {"epoch", "iter"} <= checkpoint.meta.keys():
+        raise refuse("it does not say which epoch it is from")
+    stored = checkpoint.content.get("optimizer")
+    if not (isinstance(stored, dict) and {"state", "param_groups"} <= stored.keys()):
+        raise refuse("it holds no optimizer state, as each epoch_N.pth does")
+    saved_by = "mmengine" if "message_hub" in checkpoint.content else "mmcv1"
+    if saved_by != generation:
+        raise refuse(
+            f"it is from the {saved_by} runner, and the config is for the {generation} one"
+        )
+    before, now = (_optimizer_type(each) for each in (checkpoint.config(), config))
+    if before and before != now:
+        raise refuse(f"its optimizer was {before} and is now {now}")
+    states = (each.items() for each in stored["state"].values())
+    if first_not_finite(item for each in states for item in each):
+        raise refuse("its optimizer state is not finite")
+
+
+def _optimizer_type(config: Any) -> str:
+    optimizer = (config.get("optim_wrapper") or config).get("optimizer")
+    name = first_with(optimizer, "type").get("type") or ""
+    return (name if isinstance(name, str) else name.__name__).rpartition(".")[2]
+
+
+def position(
+    checkpoint: Checkpoint, epoch_steps: int | None, logger: logging.Logger
+) -> tuple[int, int]:
+    """The epochs and steps that are done. `epoch_steps` is None for a run by iterations."""
+    epochs, stored = checkpoint.meta["epoch"], checkpoint.meta["iter"]
+    steps = stored if epoch_steps is None else epochs * epoch_steps
+    if steps != stored:
+        logger.warning(
+            "%d epochs of %d steps are not the checkpoint's %d steps, so the batch, the processes "
+            "or the data have changed. The schedule goes on from step %d.",
+            *(epochs, epoch_steps, stored, steps),
+        )
+    logger.info("Resuming from %s, after epoch %d and step %d", checkpoint.name, epochs, steps)
+    return epochs, steps
+
+
+def optimizer_state(
+    checkpoint: Checkpoint, fresh: dict[str, Any], logger: logging.Logger
+) -> dict[str, Any]:
+    """`fresh`, a state dict with the config's rates, and with the checkpoint's moments put in."""
+    stored = checkpoint.content["optimizer"]
+    before, now = (each["param_groups"] for each in (stored, fresh))
+    if [group["params"] for group in before] != [group["params"] for group in now]:
+        raise InputError(
+            f"cannot resume from {checkpoint.name}: its optimizer has other groups of weights than "
+            f"the config's; set paramwise_cfg as it was. {_FINE_TUNE}"
+        )
+    for name in ("lr", "weight_decay"):
+        old, new = (x[0].get(f"initial_{name}", x[0].get(name)) for x in (before, now))
+        if old != new:
+            logger.warning("The run had %s=%s, and goes on with the config's %s.", name, old, new)
+    kept = {key: stored[key] for key in ("state", "loss_scaler") if key in stored and key in fresh}
+    return {**fresh, **kept}

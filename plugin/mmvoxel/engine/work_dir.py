@@ -1,0 +1,154 @@
+"""A run's folder. It holds one run's checkpoints at a time, and no run's files are lost."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import itertools
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any, Iterator, Mapping, NamedTuple
+
+from ..errors import InputError, OutputError
+from ..io.files import replacing, writing
+from .checkpoints import Checkpoint
+from .config import SAVED_HEADER, as_text
+
+# These point at a checkpoint, or were made from one.
+_POINTERS = ("latest.pth", "last_checkpoint")
+_RESULTS = ("results.json", "results_gt.json", "tf_logs")
+
+
+class _Saved(NamedTuple):
+    step: int  # an epoch or an iteration
+    path: Path
+    best_by: str | None  # the metric, for a best checkpoint
+
+
+class WorkDir:
+    """`hook` is the settings of the runner's checkpoint hook."""
+
+    def __init__(self, path: str, hook: Mapping[str, Any]) -> None:
+        self.path = Path(os.path.abspath(path))
+        out_dir = Path(os.path.abspath(hook.get("out_dir") or path))
+        self._checkpoints = self.path if out_dir == self.path else out_dir / self.path.name
+        templates = filter(None, ("epoch_{}.pth", "iter_{}.pth", hook.get("filename_tmpl")))
+        names = (r"(\d+)".join(map(re.escape, re.split("{.*?}", each))) for each in templates)
+        self._name = re.compile(f"(?:best_(.+?)_)?(?:{'|'.join(names)})")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when this process ends, however it ends."""
+        path = self.path / ".lock"
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        with open(path, "w") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # any other is from a file system without locks
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    raise OutputError(
+                        f"another run is training in {self.path}; stop it, or change --work-dir"
+                    ) from None
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+
+    def _saved(self) -> list[_Saved]:
+        """Oldest first."""
+        matches = ((path, self._name.fullmatch(path.name)) for path in self._checkpoints.glob("*"))
+        return sorted(
+            _Saved(int(match[match.lastindex or 0]), path, match[1])
+            for path, match in matches
+            if match
+        )
+
+    def latest_checkpoint(self) -> str | None:
+        """The last one that was written to its end. A best one may lack the optimizer's state."""
+        regular = (each.path for each in reversed(self._saved()) if not each.best_by)
+        return next((str(path) for path in regular if zipfile.is_zipfile(path)), None)
+
+    def _left_behind(self, resumed: _Saved, is_latest: bool) -> list[Path]:
+        """Checkpoints past the resumed one, and best ones that were beaten."""
+        saved = self._saved()
+        past = [x for x in saved if x.step > resumed.step and not (is_latest and x.best_by)]
+        best = {
+            x.best_by: x
+            for x in saved
+            if x.best_by and x not in past and zipfile.is_zipfile(x.path)
+        }
+        beaten = [x for x in saved if x.best_by and x not in (*past, *best.values(), resumed)]
+        pointers = [x / name for x in {self.path, self._checkpoints} for name in _POINTERS if past]
+        return [*(each.path for each in sorted(past + beaten)), *pointers]
+
+    def _earlier_run(self) -> list[Path]:
+        saved = [each.path for each in self._saved()]
+        if not saved:
+            return []
+        others = [
+            x / name for x in {self.path, self._checkpoints} for name in (*_POINTERS, *_RESULTS)
+        ]
+        return [*saved, *others, *filter(_is_saved_config, self.path.glob("*.py"))]
+
+    def claim(self, config: Any, resumed: str | None) -> Path | None:
+        """Moves aside what is not this run's, and saves its config. Returns where that went."""
+        for folder, suffix in itertools.product({self.path, self._checkpoints}, ("pth", "py")):
+            for partial in folder.glob(f".*.{suffix}.*.partial"):
+                partial.unlink()
+        own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
+        is_latest = bool(own) and _is_same(self.latest_checkpoint(), resumed)
+        moved = self._left_behind(own, is_latest) if own else self._earlier_run()
+        saved_config = self.path / f"{Path(config.filename).stem}.py"
+        is_source = _is_same(saved_config, config.filename)
+        if not (is_source or _is_saved_config(saved_config)):
+            moved.append(saved_config)
+        aside = self._set_aside([x for x in moved if os.path.lexists(x)], config.filename)
+        if not is_source:
+            with replacing(saved_config) as partial:
+                partial.write_text(as_text(config), encoding="utf-8")
+        return aside
+
+    def _set_aside(self, paths: list[Path], in_use: str) -> Path | None:
+        """Oldest first, so that a kill in between leaves the earlier run able to resume."""
+        if not paths:
+            return None
+        folders = (self._checkpoints / f"earlier_run_{number}" for number in itertools.count(1))
+        folder = next(each for each in folders if not each.exists())
+        with writing(folder):
+            folder.mkdir(parents=True)
+            for path in paths:
+                (shutil.copy if _is_same(path, in_use) else shutil.move)(
+                    str(path), folder / path.name
+                )
+        return folder
+
+    def best_notes(self) -> tuple[dict[str, Any], int]:
+        """The hooks' notes on the best checkpoints that are here, and the step of the newest.
+
+        Those in the resumed checkpoint may be older, or name another run's file, which a runner
+        would delete on beating it.
+        """
+        notes: dict[str, Any] = {}
+        best = [each for each in self._saved() if each.best_by]
+        for each in best:
+            with contextlib.suppress(InputError):
+                stored = Checkpoint.read(each.path).notes
+                for key in (key for key in stored if key.startswith("best_ckpt")):
+                    if Path(stored[key]).name == each.path.name:
+                        score = key.replace("best_ckpt", "best_score")
+                        notes.update({key: str(each.path), score: stored[score]})
+        return notes, best[-1].step if best else -1
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return bool(first and second) and os.path.realpath(first) == os.path.realpath(second)
+
+
+def _is_saved_config(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(SAVED_HEADER.encode())

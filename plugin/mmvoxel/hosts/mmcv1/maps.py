@@ -1,0 +1,76 @@
+"""Trains a map model with the runner of mmcv 1.x. It needs neither mmcv's ops nor mmdet3d."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+from ...data.dataset import collate
+from ...engine import distributed, evaluation
+from ...engine.config import check_names
+from ...engine.map_config import build_dataset, build_model, loader_sizes
+from ...engine.parallel import ParallelMapModel, parallelize
+from ...engine.train import Training
+from ...engine.weights import unwrapped
+from ...errors import InputError
+from .runner import ValidationHook, evaluation_settings, fit, set_up_process, start_log
+
+
+def _training_loader(training: Training) -> DataLoader:
+    dataset, (batch_size, workers) = (
+        build_dataset(training.config, "train"),
+        loader_sizes(training.config),
+    )
+    ranks = distributed.world_size(), distributed.rank()
+    return DataLoader(
+        dataset,
+        batch_size=batch_size,
+        sampler=DistributedSampler(dataset, *ranks, seed=training.seed),
+        num_workers=workers,
+        collate_fn=collate,
+        pin_memory=training.device.type == "cuda",
+    )
+
+
+def _validation(training: Training) -> ValidationHook:
+    config = training.config
+    dataset, (_, workers) = build_dataset(config, "val"), loader_sizes(config)
+    loader = evaluation.evaluation_loader(dataset, workers, training.device)
+
+    def score(runner: Any, metric: Any = None) -> dict[str, float] | None:
+        model = unwrapped(runner.model)
+        results = evaluation.predict_dataset(model, loader)
+        if runner.rank > 0:
+            return None
+        scores = evaluation.score(results, model.classes, model.dims)
+        runner.logger.info("Validation:\n%s", scores.table())
+        return scores.as_dict()
+
+    hook = ValidationHook(loader, score, **evaluation_settings(config))
+    check_names(
+        "evaluation", hook.eval_kwargs, ("interval", "metric", "rule", "save_best", "start")
+    )
+    if hook.eval_kwargs.get("metric", "chamfer") not in ("chamfer", "mAP", ["chamfer"], ["mAP"]):
+        raise InputError("evaluation.metric must be 'chamfer', a map model's only metric")
+    return hook
+
+
+def train(training: Training) -> None:
+    config, device = training.config, training.device
+    if [step[0] for step in config.get("workflow") or [("train", 1)]] != ["train"]:
+        raise InputError(f"workflow is {config.workflow}; a map model validates by `evaluation`")
+    set_up_process(config)
+    torch.manual_seed(training.seed)
+    model = parallelize(build_model(config).to(device), config, ParallelMapModel)
+    scales_loss = config.model.get("mixed_precision") and device.type == "cuda"
+    fit(
+        training,
+        model,
+        [_training_loader(training)],
+        batch_size=loader_sizes(config)[0],
+        log=start_log(training, "mmvoxel.train"),
+        validation=None if training.flags.no_validate else _validation(training),
+        fp16={"loss_scale": "dynamic", **(config.get("fp16") or {})} if scales_loss else None,
+    )

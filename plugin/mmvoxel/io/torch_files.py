@@ -1,0 +1,99 @@
+"""Opens what `torch.save` wrote without running any code of the file's, on every torch.
+
+`weights_only` cannot serve: torch 1.9 lacks it, and before 2.6 a file can get round it.
+"""
+
+from __future__ import annotations
+
+import collections
+from types import SimpleNamespace
+from typing import IO, Any
+
+import torch
+
+from ..errors import InputError
+from .plain_pickle import PLAIN_NAMES, PlainUnpickler, RefusedName
+
+_OLD_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # the format before 1.6
+_torch_load = torch.load  # hosts/ puts our reader in its place while a host loads a file
+
+
+class _LogHistory:
+    """Stands in for mmengine's `HistoryBuffer`, which nothing here reads."""
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _method_of_history(owner: Any, name: str) -> None:
+    if owner is not _LogHistory:
+        raise RefusedName("it names builtins.getattr")
+
+
+def _is_type_name(name: str, value: Any) -> bool:
+    return isinstance(value, torch.dtype) or (isinstance(value, type) and name.endswith("Storage"))
+
+
+class _TensorUnpickler(PlainUnpickler):
+    allowed = {  # noqa: RUF012
+        **PLAIN_NAMES,
+        **{
+            f"torch.{name}": each for name, each in vars(torch).items() if _is_type_name(name, each)
+        },
+        **{
+            f"torch.cuda.{name}": each
+            for name, each in vars(torch).items()
+            if name.endswith("Storage")
+        },
+        "torch.Size": torch.Size,
+        "torch.device": torch.device,
+        "torch._utils._rebuild_parameter": torch._utils._rebuild_parameter,
+        "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+        "builtins.dict": dict,
+        "builtins.list": list,
+        "builtins.range": range,
+        "builtins.xrange": range,
+        "builtins.getattr": _method_of_history,
+        "collections.Counter": collections.Counter,
+        "collections.defaultdict": collections.defaultdict,
+        "mmcv.utils.config.ConfigDict": collections.OrderedDict,
+        "mmengine.config.config.ConfigDict": collections.OrderedDict,
+        "mmengine.logging.history_buffer.HistoryBuffer": _LogHistory,
+    }
+
+
+_PICKLE_MODULE = SimpleNamespace(
+    __name__=__name__,
+    Unpickler=_TensorUnpickler,
+    load=lambda file, **options: _TensorUnpickler(file, **options).load(),
+)
+
+
+def _refuse_programs(file: IO[bytes]) -> None:
+    """torch.load would run a TorchScript archive."""
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(b"PK\x03\x04"):
+        records = torch._C.PyTorchFileReader(file).get_all_records()
+        file.seek(0)
+        if "constants.pkl" in records:
+            raise RefusedName("it is a TorchScript program")
+    elif not start.startswith(b"\x80") or _OLD_MAGIC not in start:
+        raise ValueError("it does not start like a file of torch.save")
+
+
+def read_torch_file(file: IO[bytes], name: str) -> Any:
+    """Tensors, on the CPU, and plain and numpy values. A file with anything else is refused."""
+    try:
+        _refuse_programs(file)
+        return _torch_load(file, map_location="cpu", pickle_module=_PICKLE_MODULE)
+    except RefusedName as error:
+        raise InputError(
+            f"{name} is refused, since opening it could run code: {error}. If you trust it, open "
+            "it with torch.load and save only its state_dict."
+        ) from None
+    except Exception as error:  # a corrupt pickle can raise anything
+        cause = (str(error) or type(error).__name__).splitlines()[0].partition(". ")[0]
+        raise InputError(
+            f"{name} is not a whole checkpoint ({cause:.200}); pass a .pth file that training wrote"
+        ) from None
