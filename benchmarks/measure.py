@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mmvoxel._native import launch
 
-LEAST_CALLS = 7
+MIN_CALLS = 7
 
 
 def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bool:
@@ -47,7 +47,7 @@ def median_milliseconds(
             torch.cuda.synchronize(device)
 
     ends, rounds = time.perf_counter() + seconds * len(calls), 0
-    while rounds < LEAST_CALLS or time.perf_counter() < ends:
+    while rounds < MIN_CALLS or time.perf_counter() < ends:
         for name in order.sample(list(calls), len(calls)):
             operand.mul(2)
             wait()

@@ -54,7 +54,7 @@ class Suite:
                 for op in self.ops:
                     for work in map(WORKLOADS.__getitem__, self.workloads):
                         for case in self._cases(op, work, threads):
-                            yield self._measure(op, work, *case, weigh=case[2] == threads)
+                            yield self._measure(op, work, *case, with_memory=case[2] == threads)
         finally:
             torch.set_num_threads(threads)
 
@@ -78,7 +78,13 @@ class Suite:
         return cases
 
     def _measure(
-        self, op: str, work: Workload, cloud: str, clouds: list[Tensor], threads: int, weigh: bool
+        self,
+        op: str,
+        work: Workload,
+        cloud: str,
+        clouds: list[Tensor],
+        threads: int,
+        with_memory: bool,
     ) -> Row:
         makers = contenders.OPS[op](work, [each.to(self.device) for each in clouds])
         calls = {name: make() for name, make in makers.items()}
@@ -94,6 +100,6 @@ class Suite:
         torch.set_num_threads(threads)
         milliseconds = measure.median_milliseconds(calls, self.device, self.seconds)
         row = Row(op, work.name, cloud, threads, milliseconds, {}, differing)
-        for name in filter(None, (OURS, row.fastest_peer)) if weigh else ():
+        for name in filter(None, (OURS, row.fastest_peer)) if with_memory else ():
             row.megabytes[name] = measure.working_megabytes(makers[name], self.device)
         return row

@@ -34,7 +34,7 @@ COMMON_FLAGS = ["-std=c++17", "-O3", f"-I{CSRC}"]
 
 # The oldest with the instructions of csrc/runtime/mma.h. Older PTX would hide them on any GPU.
 FIRST_WITH_TENSOR_CORES = 80
-LEAST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
+MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 OLDER_TOOLKIT = "point CUDA_HOME at an older toolkit, such as CUDA 12, or set MMVOXEL_CUDA=0"
 
 NAMED_ARCHITECTURES = {
@@ -92,10 +92,9 @@ def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) ->
         faults.append(
             f"CUDA {major} cannot build for this machine's GPU ({min(gpus).capability / 10:.1f})"
         )
-    if gpus and gpus[0].driver < LEAST_DRIVERS.get(major, 0):
+    if gpus and gpus[0].driver < MIN_DRIVERS.get(major, 0):
         faults.append(
-            f"CUDA {major} needs driver {LEAST_DRIVERS[major]}, and this machine has "
-            f"{gpus[0].driver}"
+            f"CUDA {major} needs driver {MIN_DRIVERS[major]}, and this machine has {gpus[0].driver}"
         )
     return faults
 

@@ -235,16 +235,16 @@ template <class V, class Executor>
 void launch_sliced_gradient(Executor& executor, Workspace workspace,
                             const mmv_convolution_args& args) {
   using T = typename V::Element;
-  constexpr int64_t kLeastSliceRows = 256;
+  constexpr int64_t kMinSliceRows = 256;
   const PaddedRows<T, T> inputs(workspace, args.inputs, args.input_rows, args.in_channels,
                                 V::kChunkElements, sizeof(Chunk<T>));
   const PaddedRows<T, T> gradients(workspace, args.outputs, args.rows, args.out_channels,
                                    V::kChunkElements, sizeof(Chunk<T>));
   const int64_t height = args.taps * inputs.width, tiles = V::count(height, args.out_channels);
   // One wave of blocks: a few more would run alone, and double the time.
-  const int64_t most_slices =
+  const int64_t max_slices =
       std::max<int64_t>(1, V::kResidentBlocks * executor.multiprocessors() / tiles);
-  const int64_t slice_rows = std::max(kLeastSliceRows, divide_up(args.rows, most_slices));
+  const int64_t slice_rows = std::max(kMinSliceRows, divide_up(args.rows, max_slices));
   const int64_t slices = divide_up(args.rows, slice_rows);
   Wide<T>* slice_totals = workspace.take<Wide<T>>(slices * height * args.out_channels);
   workspace.require();

@@ -1,6 +1,6 @@
-// The levels of a chain of windows: its input, and the outputs of each window that makes new sites.
+// The levels of a chain of windows: its input, and the outputs of each window that makes new cells.
 //
-// A level is a table from a site to its row: a hash table, or one with a slot for every cell where
+// A level is a table from a coord to its row: a hash table, or one with a slot for every cell where
 // that is no larger. Its size is a bound that follows from the number of inputs alone, so every
 // level can be found before the host learns any count.
 #pragma once
@@ -16,9 +16,9 @@
 namespace mmvoxel {
 
 constexpr uint64_t kNoKey = ~uint64_t(0);
-constexpr int64_t kMaxSites = int64_t(1) << 30;
+constexpr int64_t kMaxOutputs = int64_t(1) << 30;
 
-// Keys ascend by level, sample and cell, so that one sort orders the sites of all levels.
+// Keys ascend by level, sample and cell, so that one sort orders the cells of all levels.
 struct Level {
   int32_t shape[3];
   uint64_t first_key;
@@ -26,26 +26,26 @@ struct Level {
   uint64_t* keys;  // by slot; null if every cell has one
   uint32_t* rows;
 
-  MMV_HD bool holds(const Site& site) const {
-    return (uint32_t(site.cell[0]) < uint32_t(shape[0])) &
-           (uint32_t(site.cell[1]) < uint32_t(shape[1])) &
-           (uint32_t(site.cell[2]) < uint32_t(shape[2]));
+  MMV_HD bool holds(const Coord& coord) const {
+    return (uint32_t(coord.cell[0]) < uint32_t(shape[0])) &
+           (uint32_t(coord.cell[1]) < uint32_t(shape[1])) &
+           (uint32_t(coord.cell[2]) < uint32_t(shape[2]));
   }
 
-  MMV_HD uint64_t key_of(const Site& site) const {
-    const uint64_t plane = uint64_t(site.sample) * shape[0] + site.cell[0];
-    return first_key + (plane * shape[1] + site.cell[1]) * shape[2] + site.cell[2];
+  MMV_HD uint64_t key_of(const Coord& coord) const {
+    const uint64_t plane = uint64_t(coord.sample) * shape[0] + coord.cell[0];
+    return first_key + (plane * shape[1] + coord.cell[1]) * shape[2] + coord.cell[2];
   }
 
   MMV_HD uint64_t key_at(uint32_t slot) const { return keys ? keys[slot] : first_key + slot; }
 
-  MMV_HD Site site_at(uint32_t slot) const {
+  MMV_HD Coord coord_at(uint32_t slot) const {
     const uint64_t cell = key_at(slot) - first_key;
-    return cell <= kNone ? site_of(uint32_t(cell)) : site_of(cell);  // a long division is slow
+    return cell <= kNone ? coord_of(uint32_t(cell)) : coord_of(cell);  // a long division is slow
   }
 
   template <class Word>
-  MMV_HD Site site_of(Word cell) const {
+  MMV_HD Coord coord_of(Word cell) const {
     const Word line = cell / shape[2], plane = line / shape[1];
     return {int32_t(plane / shape[0]),
             {int32_t(plane % shape[0]), int32_t(line % shape[1]), int32_t(cell % shape[2])}};
@@ -102,7 +102,7 @@ struct Levels {
   uint64_t key_count = 0;
   int64_t capacity = 0;  // of the later levels
   uint32_t* tallies;
-  SortBuffers sort;  // each later site's key, cut to 32 bits, and its slot; level after level
+  SortBuffers sort;  // each later coord's key, cut to 32 bits, and its slot; level after level
   std::vector<Workspace::Array> to_clear;
   void* scratch;
 
@@ -114,13 +114,13 @@ struct Levels {
     for (const mmv_window* window = args.windows; window < args.windows + args.window_count;
          ++window) {
       if (window->kind == MMV_SUBMANIFOLD) continue;
-      double sites = double(args.inputs), cells = double(args.batch_size);
+      double max_rows = double(args.inputs), cells = double(args.batch_size);
       for (int axis = 0; axis < 3; ++axis) {
         reach[axis].pass_through(Window(*window).axes[axis]);
-        sites *= reach[axis].count;
+        max_rows *= reach[axis].count;
         cells *= window->output_shape[axis];
       }
-      add(workspace, args, window->output_shape, std::min(sites, cells), 1.5);
+      add(workspace, args, window->output_shape, std::min(max_rows, cells), 1.5);
       capacity += all.back().capacity;
     }
     tallies = take_to_clear<uint32_t>(workspace, tally_count());
@@ -140,22 +140,22 @@ struct Levels {
   }
 
   void add(Workspace& workspace, const mmv_neighbours_args& args, const int64_t* shape,
-           double sites, double slots_a_site) {
+           double max_rows, double slots_per_row) {
     const double cells = double(args.batch_size) * shape[0] * shape[1] * shape[2];
     if (key_count + cells > 0x1p62) {
       throw std::length_error(
           "the batch has more than the limit of 2^62 cells; use a smaller spatial_shape");
     }
-    if (capacity + sites > kMaxSites) {
+    if (capacity + max_rows > kMaxOutputs) {
       throw std::length_error(std::to_string(args.inputs) +
                               " rows could make more than the limit of 2^30 outputs; use fewer "
                               "rows, or a smaller kernel");
     }
-    const double hash_slots = std::min<double>(slots_a_site * sites + 4, kNone);
+    const double hash_slots = std::min<double>(slots_per_row * max_rows + 4, kNone);
     const bool hashed = cells > std::min<double>(3 * hash_slots, kNone);  // 12 bytes a slot, or 4
     Level level{{int32_t(shape[0]), int32_t(shape[1]), int32_t(shape[2])},
                 key_count,
-                uint32_t(sites),
+                uint32_t(max_rows),
                 uint32_t(hashed ? hash_slots : cells)};
     level.keys = hashed ? take_to_clear<uint64_t>(workspace, level.slots) : nullptr;
     level.rows = take_to_clear<uint32_t>(workspace, level.slots);

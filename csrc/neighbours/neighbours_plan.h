@@ -1,40 +1,40 @@
-// Checks the input sites and counts the sites of every later level, with one wait.
+// Checks the input indices and counts the rows of every later level, with one wait.
 #pragma once
 
 #include "neighbours/levels.h"
 
 namespace mmvoxel {
 
-struct InputSites {
+struct InputIndices {
   IndexRows indices;
   uint32_t batch_size;
 
-  MMV_HD bool is_inside(const Site& site, const Level& level) const {
-    return uint32_t(site.sample) < batch_size && level.holds(site);
+  MMV_HD bool is_inside(const Coord& coord, const Level& level) const {
+    return uint32_t(coord.sample) < batch_size && level.holds(coord);
   }
 };
 
 struct InsertInputs {
-  InputSites inputs;
+  InputIndices inputs;
   Level level;
   uint32_t* tallies;
 
   MMV_HD void operator()(int64_t i) const {
     const uint32_t row = uint32_t(i);
-    const Site site = inputs.indices[row];
-    if (!inputs.is_inside(site, level)) {
+    const Coord coord = inputs.indices[row];
+    if (!inputs.is_inside(coord, level)) {
       atomic_min(tallies + kFirstOutside, row);
       return;
     }
-    const uint32_t rival = atomic_min(level.rows + level.insert(level.key_of(site)), row);
+    const uint32_t rival = atomic_min(level.rows + level.insert(level.key_of(coord)), row);
     if (rival != kNone) atomic_min(tallies + kFirstRepeated, rival > row ? rival : row);
   }
 };
 
-// Runs once for each site that the level before could have. The order in which new sites are
+// Runs once for each row that the level before could have. The order in which new cells are
 // listed depends on the schedule, and the sort undoes that.
 struct InsertOutputs {
-  InputSites inputs;
+  InputIndices inputs;
   Level before, level;
   Window window;
   int32_t earlier_levels;  // not counting the input
@@ -46,10 +46,10 @@ struct InsertOutputs {
     if (i >= count_before) return;
     uint32_t listed = 0;
     for (int earlier = 0; earlier < earlier_levels; ++earlier) listed += counts[earlier] + 1;
-    const Site site =
-        earlier_levels ? before.site_at(list.values[listed - count_before + i]) : inputs.indices[i];
-    if (!inputs.is_inside(site, before)) return;
-    window.for_each_output(site, [&](int, const Site& output) {
+    const Coord coord = earlier_levels ? before.coord_at(list.values[listed - count_before + i])
+                                       : inputs.indices[i];
+    if (!inputs.is_inside(coord, before)) return;
+    window.for_each_output(coord, [&](int, const Coord& output) {
       const uint64_t key = level.key_of(output);
       const uint32_t slot = level.insert(key);
       if (atomic_min(level.rows + slot, 0) != kNone) return;  // any row marks it as listed
@@ -63,7 +63,7 @@ struct InsertOutputs {
 template <class Executor>
 void launch_neighbours_plan(Executor& executor, Workspace workspace, mmv_neighbours_args& args) {
   const Levels levels(executor, workspace, args);
-  const InputSites inputs{{args.indices, int32_t(args.columns)}, uint32_t(args.batch_size)};
+  const InputIndices inputs{{args.indices, int32_t(args.columns)}, uint32_t(args.batch_size)};
   const Level* level = levels.all.data();
   workspace.fill_with_none(executor, levels.to_clear);
   executor.for_each(args.inputs, InsertInputs{inputs, *level, levels.tallies});

@@ -1,4 +1,4 @@
-// Sorts and numbers the sites that the plan found, and fills every window's tables.
+// Sorts and numbers the output cells that the plan found, and fills every window's tables.
 #pragma once
 
 #include "neighbours/neighbours_plan.h"
@@ -15,18 +15,18 @@ struct TakeHighKeyBits {
   }
 };
 
-struct NumberSites {
+struct NumberOutputs {
   Level level;
   const uint32_t* sorted_slots;
   int32_t* indices;
   int32_t columns;
 
   MMV_HD void operator()(int64_t row) const {
-    const Site site = level.site_at(sorted_slots[row]);
+    const Coord coord = level.coord_at(sorted_slots[row]);
     level.rows[sorted_slots[row]] = uint32_t(row);
     int32_t* to = indices + row * columns;
-    to[0] = site.sample, to[1] = site.cell[0], to[2] = site.cell[1];
-    if (columns == 4) to[3] = site.cell[2];
+    to[0] = coord.sample, to[1] = coord.cell[0], to[2] = coord.cell[1];
+    if (columns == 4) to[3] = coord.cell[2];
   }
 };
 
@@ -57,8 +57,8 @@ struct LinkOutputs {
   MMV_HD void operator()(int64_t input) const {
     if (links.repeats(input)) return;
     const int64_t taps = links.window.taps;
-    links.window.for_each_output(links.inputs[input], [&](int tap, const Site& site) {
-      const int32_t output = links.outputs.find(links.outputs.key_of(site));
+    links.window.for_each_output(links.inputs[input], [&](int tap, const Coord& coord) {
+      const int32_t output = links.outputs.find(links.outputs.key_of(coord));
       if (output < 0) return;
       links.table[output * taps + tap] = int32_t(input);
       if (links.inverse_table) links.inverse_table[input * taps + tap] = output;
@@ -78,22 +78,22 @@ struct FindInputs {
     const Level level = links.outputs;
     const WindowAxis a0 = links.window.axes[0], a1 = links.window.axes[1],
                      a2 = links.window.axes[2];
-    const Site site = links.inputs[row];
-    Site line{site.sample, {site.cell[0] - a0.padding + int32_t(t0) * a0.dilation, 0, 0}};
+    const Coord coord = links.inputs[row];
+    Coord line{coord.sample, {coord.cell[0] - a0.padding + int32_t(t0) * a0.dilation, 0, 0}};
     if (kFetchAhead && level.keys) {
-      Site later = links.inputs[lesser(row + 4, rows - 1)];
-      later.cell[0] += line.cell[0] - site.cell[0];
+      Coord later = links.inputs[lesser(row + 4, rows - 1)];
+      later.cell[0] += line.cell[0] - coord.cell[0];
       later.cell[1] -= a1.padding;
       for (int t1 = 0; t1 < a1.kernel; ++t1, later.cell[1] += a1.dilation)
         level.fetch_ahead(level.key_of(later));
     }
     for (int t1 = 0; t1 < a1.kernel; ++t1) {
-      line.cell[1] = site.cell[1] - a1.padding + t1 * a1.dilation;
+      line.cell[1] = coord.cell[1] - a1.padding + t1 * a1.dilation;
       const bool has_line = !repeats && level.holds(line);
       const uint64_t first_key = level.key_of(line);
       int32_t* entries = links.table + ((row * a0.kernel + t0) * a1.kernel + t1) * a2.kernel;
       for (int t2 = 0; t2 < a2.kernel; ++t2) {
-        const uint32_t along = site.cell[2] - a2.padding + t2 * a2.dilation;
+        const uint32_t along = coord.cell[2] - a2.padding + t2 * a2.dilation;
         entries[t2] =
             has_line && along < uint32_t(level.shape[2]) ? level.find(first_key + along) : -1;
       }
@@ -102,7 +102,7 @@ struct FindInputs {
 };
 
 template <class Executor>
-void sort_new_sites(Executor& executor, const Levels& levels, const mmv_neighbours_args& args) {
+void sort_outputs(Executor& executor, const Levels& levels, const mmv_neighbours_args& args) {
   std::vector<int64_t> starts{0};
   for (int64_t i = 0; i < args.window_count; ++i) {
     if (args.windows[i].kind != MMV_SUBMANIFOLD)
@@ -124,7 +124,7 @@ void sort_new_sites(Executor& executor, const Levels& levels, const mmv_neighbou
 template <class Executor>
 void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighbours_args& args) {
   const Levels levels(executor, workspace, args);
-  sort_new_sites(executor, levels, args);
+  sort_outputs(executor, levels, args);
   executor.fill(args.tables, 0xff, args.table_entries * sizeof(int32_t));
   const Level* level = levels.all.data();
   const uint32_t* sorted_slots = levels.sort.values;
@@ -135,10 +135,10 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
   std::vector<TableToOrder> tables;
   for (const mmv_window* window = args.windows; window < args.windows + args.window_count;
        ++window) {
-    const bool makes_sites = window->kind != MMV_SUBMANIFOLD;
-    if (makes_sites) {
-      executor.for_each(window->outputs, NumberSites{*++level, sorted_slots, window->output_indices,
-                                                     inputs.columns});
+    const bool makes_indices = window->kind != MMV_SUBMANIFOLD;
+    if (makes_indices) {
+      executor.for_each(window->outputs, NumberOutputs{*++level, sorted_slots,
+                                                       window->output_indices, inputs.columns});
       sorted_slots += window->outputs;
     }
     const Links links{inputs, first_rows,    Window(*window),
@@ -148,13 +148,13 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
       tables.push_back(
           {window->inverse_table, window->inverse_order, int32_t(input_count), links.window.taps});
     }
-    if (makes_sites || links.window.taps % 2 == 0) {
+    if (makes_indices || links.window.taps % 2 == 0) {
       executor.for_each(input_count, LinkOutputs{links});
     } else {
       executor.for_each(input_count, window->kernel[0],
                         FindInputs<!Executor::kRunsBlocks>{links, input_count});
     }
-    if (makes_sites) {
+    if (makes_indices) {
       inputs.indices = window->output_indices;
       input_count = window->outputs;
       first_rows = nullptr;

@@ -7,7 +7,7 @@
 namespace mmvoxel {
 
 // A row of `indices`. In 2D, the last coordinate is 0.
-struct Site {
+struct Coord {
   int32_t sample, cell[3];
 };
 
@@ -15,7 +15,7 @@ struct IndexRows {
   const int32_t* indices;
   int32_t columns;
 
-  MMV_HD Site operator[](int64_t row) const {
+  MMV_HD Coord operator[](int64_t row) const {
     const int32_t* at = indices + row * columns;
     return {at[0], {at[1], at[2], columns == 4 ? at[3] : 0}};
   }
@@ -52,10 +52,10 @@ struct Window {
     }
   }
 
-  // Calls visit(tap, output) for each output site that is joined to the input.
+  // Calls visit(tap, output) for each output coord that is joined to the input.
   template <class Visit>
-  MMV_HD void for_each_output(const Site& input, const Visit& visit) const {
-    Site output = input;
+  MMV_HD void for_each_output(const Coord& input, const Visit& visit) const {
+    Coord output = input;
     for (int t0 = 0; t0 < axes[0].kernel; ++t0) {
       if ((output.cell[0] = axes[0].output_of(input.cell[0], t0)) < 0) continue;
       for (int t1 = 0; t1 < axes[1].kernel; ++t1) {

@@ -61,7 +61,7 @@ struct WeightedTaps {
   uint32_t taps;
 
   MMV_HD const T* row(uint32_t tap) const { return points.row(tap / taps); }
-  MMV_HD Wide<T> weigh(uint32_t tap, Wide<T> value) const {
+  MMV_HD Wide<T> apply_weight(uint32_t tap, Wide<T> value) const {
     return (weights ? weights[tap] : 1) * value;
   }
 };

@@ -1,18 +1,18 @@
 // The eight voxels around each point, and their interpolation weights.
 #pragma once
 
-#include "point_voxel/site_table.h"
+#include "point_voxel/coord_table.h"
 #include "voxelize/batch.h"
 #include "voxelize/grid.h"
 
 namespace mmvoxel {
 
 template <class T>
-struct WeighNeighbours {
+struct TrilinearWeights {
   using W = Wide<T>;
   Grid grid;
   Batch batch;
-  SiteTable voxels;
+  CoordTable voxels;
   bool centred;
   int32_t* neighbours;
   W* weights;
@@ -32,9 +32,9 @@ struct WeighNeighbours {
     for (int tap = 0; tap < 8; ++tap) {
       const int dx = tap >> 2, dy = tap >> 1 & 1, dz = tap & 1;
       const Cell cell{low[0] + dx, low[1] + dy, low[2] + dz};
-      int32_t site[4];
-      grid.write_coors(site, batch.coor_columns, cloud.sample, cell);
-      const int32_t row = dropped || (cell.x | cell.y | cell.z) < 0 ? -1 : voxels.find(site);
+      int32_t coord[4];
+      grid.write_coors(coord, batch.coor_columns, cloud.sample, cell);
+      const int32_t row = dropped || (cell.x | cell.y | cell.z) < 0 ? -1 : voxels.find(coord);
       neighbours[i * 8 + tap] = row;
       shares[tap] = row < 0 ? 0
                             : (dx ? upper_share[0] : 1 - upper_share[0]) *
@@ -49,15 +49,15 @@ struct WeighNeighbours {
 template <class Executor>
 void launch_trilinear_weights(Executor& executor, Workspace workspace, mmv_trilinear_args& args) {
   const Batch batch(*args.clouds, workspace);
-  const SiteTable voxels(workspace, CoorRows{args.coors, batch.coor_columns}, args.rows);
+  const CoordTable voxels(workspace, CoorRows{args.coors, batch.coor_columns}, args.rows);
   workspace.require();
   batch.upload(executor, *args.clouds);
-  build_site_table(executor, voxels);
+  build_coord_table(executor, voxels);
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = Plain<decltype(element)>;
     executor.for_each(point_count(*args.clouds),
-                      WeighNeighbours<T>{Grid(*args.grid), batch, voxels, args.centred != 0,
-                                         args.neighbours, static_cast<Wide<T>*>(args.weights)});
+                      TrilinearWeights<T>{Grid(*args.grid), batch, voxels, args.centred != 0,
+                                          args.neighbours, static_cast<Wide<T>*>(args.weights)});
   });
 }
 

@@ -5,7 +5,7 @@
 
 namespace mmvoxel {
 
-constexpr int kMostCoorColumns = 8;
+constexpr int kMaxCoorColumns = 8;
 
 struct CoorRows {
   const int32_t* coors;
@@ -30,7 +30,7 @@ struct FindExtents {
 
   MMV_HD void operator()(int64_t block) const {
     const int64_t from = block * kPointsPerCall, to = lesser(from + kPointsPerCall, points);
-    int32_t largest[kMostCoorColumns] = {};
+    int32_t largest[kMaxCoorColumns] = {};
     for (int64_t i = from; i < to; ++i) {
       for (int column = 0; column < columns; ++column) {
         largest[column] = Max::combine(largest[column], coors[i * columns + column]);
@@ -44,7 +44,7 @@ struct FindExtents {
 
 // Some adjacent columns as one number. Dropped points get a key above all others.
 struct SortKey {
-  uint32_t factors[kMostCoorColumns];  // 0 for the other columns
+  uint32_t factors[kMaxCoorColumns];  // 0 for the other columns
   uint32_t dropped;
 };
 
@@ -154,7 +154,7 @@ struct Groups {
         sort(workspace.take_sort_buffers(points)),
         sums(workspace.take<uint64_t>(points + 1)),
         begin(workspace.take<uint32_t>(points + 1)),
-        complements(workspace.take<uint32_t>(kMostCoorColumns)),
+        complements(workspace.take<uint32_t>(kMaxCoorColumns)),
         scratch(workspace.take<char>(executor.scratch_bytes(points))) {}
 
   Segments segments(int64_t rows) const {
@@ -180,7 +180,7 @@ struct Groups {
   template <class Executor, class Columns>
   void sort_points(Executor& executor, Columns columns, OpensGroup& opens) const {
     constexpr int kPointsPerCall = Executor::kLanes > 1 ? 128 : 16;
-    uint32_t extents[kMostCoorColumns];
+    uint32_t extents[kMaxCoorColumns];
     executor.fill(complements, 0xff, sizeof extents);
     executor.for_each(
         divide_up(points, kPointsPerCall),

@@ -47,7 +47,7 @@ struct MatrixRows {
   int64_t channels;
 
   MMV_HD const T* row(uint32_t member) const { return values + member * channels; }
-  MMV_HD Wide<T> weigh(uint32_t, Wide<T> value) const { return value; }
+  MMV_HD Wide<T> apply_weight(uint32_t, Wide<T> value) const { return value; }
 };
 
 struct Sum {
@@ -91,7 +91,7 @@ struct Reduction {
       const uint32_t member = segments.members[position];
       const T* values = source.row(member) + channel;
       for (int lane = 0; lane < lanes; ++lane) {
-        totals[lane] = Op::combine(totals[lane], source.weigh(member, widen(values[lane])));
+        totals[lane] = Op::combine(totals[lane], source.apply_weight(member, widen(values[lane])));
       }
     }
   }

@@ -9,12 +9,12 @@
 namespace mmvoxel {
 
 // Up to this many members a voxel are chosen with atomics; more are sorted, at a flat cost.
-constexpr int64_t kMostMembersWithoutSort = 64;
+constexpr int64_t kMaxMembersWithoutSort = 64;
 
 struct VoxelPlan {
   Grid grid;
   Batch batch;
-  uint32_t points, max_points, max_voxels, most_rows;
+  uint32_t points, max_points, max_voxels, max_rows;
   bool sorts;
 
   // These are adjacent, so that one fill sets them all to kNone.
@@ -39,12 +39,12 @@ struct VoxelPlan {
     points = uint32_t(n);
     max_points = uint32_t(args.max_points);
     max_voxels = uint32_t(args.max_voxels);
-    most_rows = uint32_t(lesser(n, args.max_voxels * batch.samples));
-    sorts = args.max_points > kMostMembersWithoutSort;
+    max_rows = uint32_t(lesser(n, args.max_voxels * batch.samples));
+    sorts = args.max_points > kMaxMembersWithoutSort;
     first_points = workspace.take<uint32_t>(2 * n);
     later_counts = workspace.take<uint32_t>(sorts ? 0 : 2 * n);
-    begin = workspace.take<uint32_t>(most_rows);
-    end = workspace.take<uint32_t>(most_rows);
+    begin = workspace.take<uint32_t>(max_rows);
+    end = workspace.take<uint32_t>(max_rows);
     members = workspace.take<uint32_t>(sorts ? 0 : n);
     point_rows = workspace.take<uint32_t>(n);
     sums = workspace.take<uint64_t>(n + 1);
@@ -67,7 +67,7 @@ struct VoxelPlan {
             begin,
             end,
             points,
-            most_rows,
+            max_rows,
             max_points};
   }
 };
@@ -141,7 +141,7 @@ struct JoinRows {
     const uint32_t row = slot == kNone ? kNone : row_of(plan.first_points[slot]);
     plan.point_rows[i] = row;
     if (plan.sorts) {
-      plan.sort.keys[i] = lesser(row, plan.most_rows);
+      plan.sort.keys[i] = lesser(row, plan.max_rows);
       plan.sort.values[i] = i;
     } else if (row != kNone) {
       enlist(i, slot, row);
@@ -181,8 +181,8 @@ void launch_voxelize_plan(Executor& executor, Workspace workspace, mmv_voxelize_
   const int64_t points = plan.points, unsorted = plan.sorts ? 0 : points;
   workspace.fill_with_none(executor, {{plan.first_points, 2 * points},
                                       {plan.later_counts, 2 * unsorted},
-                                      {plan.begin, plan.most_rows},
-                                      {plan.end, plan.most_rows},
+                                      {plan.begin, plan.max_rows},
+                                      {plan.end, plan.max_rows},
                                       {plan.members, unsorted}});
   with_dtype(args.clouds->dtype, [&](auto element) {
     executor.for_each(plan.points, InsertPoints<Plain<decltype(element)>>{plan});
@@ -191,9 +191,9 @@ void launch_voxelize_plan(Executor& executor, Workspace workspace, mmv_voxelize_
   executor.for_each(1, CapSamples{plan, args.device_count});
   executor.for_each(plan.points, JoinRows{plan});
   if (plan.sorts) {
-    executor.sort(plan.sort, plan.points, bits_to_hold(plan.most_rows), plan.scratch);
+    executor.sort(plan.sort, plan.points, bits_to_hold(plan.max_rows), plan.scratch);
     executor.for_each(plan.points, MarkSegments{plan.sort.keys, plan.begin, plan.end, plan.points,
-                                                plan.most_rows});
+                                                plan.max_rows});
   }
   if (args.device_count) return;
   VoxelTally tally;

@@ -11,7 +11,7 @@ struct BatchRows {
   Batch batch;
 
   MMV_HD const T* row(uint32_t point) const { return batch.point<T>(batch.cloud_of(point), point); }
-  MMV_HD Wide<T> weigh(uint32_t, Wide<T> value) const { return value; }
+  MMV_HD Wide<T> apply_weight(uint32_t, Wide<T> value) const { return value; }
 };
 
 template <class T>

@@ -15,8 +15,8 @@ from .errors import InputError
 Points = Union[Tensor, Sequence[Tensor]]
 
 LARGEST_INDEX = 2**31 - 1
-MOST_POINTS = 2**30
-MOST_SAMPLES = 2**16
+MAX_POINTS = 2**30
+MAX_SAMPLES = 2**16
 _CPU = torch.device("cpu")
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
@@ -43,9 +43,9 @@ def check_floats(name: str, value: Any) -> None:
         )
 
 
-def check_size(name: str, count: int, most: int = MOST_POINTS) -> None:
-    if count > most:
-        raise ValueError(f"{count:,} {name} are more than the limit of {most:,} a call; use fewer")
+def check_size(name: str, count: int, limit: int = MAX_POINTS) -> None:
+    if count > limit:
+        raise ValueError(f"{count:,} {name} are more than the limit of {limit:,} a call; use fewer")
 
 
 def check_features(name: str, value: Any) -> None:
@@ -95,7 +95,7 @@ def as_clouds(points: Points) -> tuple[list[Tensor], bool]:
         return [points], False  # type: ignore[list-item]
     if not points:
         raise ValueError("points is an empty list, but a batch needs a cloud; one may be (0, C)")
-    check_size("clouds", len(points), MOST_SAMPLES)
+    check_size("clouds", len(points), MAX_SAMPLES)
     first = points[0]
     for sample, cloud in enumerate(points):
         _check_cloud(f"points[{sample}]", cloud)
@@ -129,17 +129,17 @@ def is_whole(value: Any) -> bool:
     return not isinstance(value, bool) and (isinstance(value, int) or hasattr(value, "__index__"))
 
 
-def as_extents(name: str, value: Any, axes: int, least: int) -> list[int]:
+def as_extents(name: str, value: Any, axes: int, minimum: int) -> list[int]:
     """A number for each axis, from one for all or from any sequence, array or tensor of them."""
     values = value.tolist() if hasattr(value, "tolist") else value
     values = values if isinstance(values, Sequence) else [values] * axes
     if (
         len(values) != axes
         or not all(isinstance(each, Real) or is_whole(each) for each in values)
-        or not all(least <= each <= 2**30 and each == int(each) for each in values)
+        or not all(minimum <= each <= 2**30 and each == int(each) for each in values)
     ):
         raise InputError(
-            f"{name} is {value!r}, but it must be {axes} whole numbers from {least} to 2^30"
+            f"{name} is {value!r}, but it must be {axes} whole numbers from {minimum} to 2^30"
         )
     return [int(each) for each in values]
 

@@ -54,10 +54,10 @@ class SmallNumbers {
  public:
   explicit SmallNumbers(int seed) : random_(seed) {}
 
-  void* make(int64_t count, int64_t dtype, int least = -1, int most = 1) {
+  void* make(int64_t count, int64_t dtype, int low = -1, int high = 1) {
     void* array = arrays_.emplace_back(count * kElementBytes[dtype]).data();
     for (int64_t i = 0; i < count; ++i) {
-      mmvoxel::store_as(array, dtype, i, float(least + int(random_() % (most - least + 1))));
+      mmvoxel::store_as(array, dtype, i, float(low + int(random_() % (high - low + 1))));
     }
     return array;
   }

@@ -11,7 +11,7 @@ namespace cpu {
 namespace {
 
 constexpr int64_t kTileRows = 256;
-constexpr int64_t kMostSlices = 16;
+constexpr int64_t kMaxSlices = 16;
 
 // Weights are kept as [taps, panels, in_channels, kPanel]: a panel's rows are adjacent cache lines,
 // where those of a wide matrix would compete for a few sets of the cache.
@@ -36,7 +36,7 @@ struct Sizes {
 
 namespace portable {
 #define MMV_TARGET
-constexpr int kVectorBytes = 16, kMostVectors = 2;
+constexpr int kVectorBytes = 16, kMaxVectors = 2;
 template <class W>
 using Vector = Pack<W, kVectorBytes / sizeof(W)>;
 template <class W>
@@ -75,7 +75,7 @@ Pack<W, kLanes> multiply_add(Pack<W, kLanes> a, Pack<W, kLanes> b, Pack<W, kLane
 
 namespace avx2 {
 #define MMV_TARGET MMV_TARGET_AVX2
-constexpr int kVectorBytes = 32, kMostVectors = 2;
+constexpr int kVectorBytes = 32, kMaxVectors = 2;
 MMV_VECTOR_FUNCTIONS(float, __m256, _mm256, ps)
 MMV_VECTOR_FUNCTIONS(double, __m256d, _mm256, pd)
 #include "convolution/cpu/convolution_tiles.inc"
@@ -84,7 +84,7 @@ MMV_VECTOR_FUNCTIONS(double, __m256d, _mm256, pd)
 
 namespace avx512 {
 #define MMV_TARGET MMV_TARGET_AVX512
-constexpr int kVectorBytes = 64, kMostVectors = 4;
+constexpr int kVectorBytes = 64, kMaxVectors = 4;
 MMV_VECTOR_FUNCTIONS(float, __m512, _mm512, ps)
 MMV_VECTOR_FUNCTIONS(double, __m512d, _mm512, pd)
 #include "convolution/cpu/convolution_tiles.inc"
@@ -220,7 +220,7 @@ void weight_gradient_as(const mmv_context& context, const mmv_convolution_args& 
                                    1);
   const Product<W> product{args, inputs.values, simd_for(context)};
   const int64_t tiles = divide_up(args.rows, kTileRows), size = args.taps * product.tap_size();
-  const int64_t slices = std::min(kMostSlices, 2 * divide_up(tiles, 16)), width = gradients.width;
+  const int64_t slices = std::min(kMaxSlices, 2 * divide_up(tiles, 16)), width = gradients.width;
   W* slice_totals = workspace.take<W>(slices * size);
   workspace.require();
   inputs.fill(executor);

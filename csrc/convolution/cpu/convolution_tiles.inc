@@ -1,5 +1,5 @@
 // The arithmetic of sparse convolution. convolution.cpp includes this once per instruction set,
-// with MMV_TARGET, the four vector functions, kVectorBytes and kMostVectors defined.
+// with MMV_TARGET, the four vector functions, kVectorBytes and kMaxVectors defined.
 //
 // Every element is one chain of fused multiply-adds in the same order, so the result does not
 // depend on the vector width or on how rows are grouped.
@@ -17,7 +17,7 @@ W* column_of(W* weights, const Sizes& sizes, int64_t column) {
 template <int kVectors, class W>
 MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
                                int64_t column) {
-  constexpr int kRows = kVectors == kMostVectors ? 6 : 8;
+  constexpr int kRows = kVectors == kMaxVectors ? 6 : 8;
   const int64_t in_channels = sizes.in_channels, panel_size = in_channels * kPanel<W>;
   const W* const corner = column_of(weights, sizes, column);
   for (int first = 0; first < pairs.count; first += kRows) {
@@ -90,12 +90,12 @@ MMV_TARGET void add_all_outer_products(const Pairs<W>& pairs, const Sizes& sizes
 }
 
 // Covers the output channels from `column` on, with as many vectors at a time as fit.
-template <class W, bool kGradient, int kVectors = kMostVectors>
+template <class W, bool kGradient, int kVectors = kMaxVectors>
 MMV_TARGET void run_panels(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t column) {
   for (; column + kVectors * kWidth<W> <= sizes.columns; column += kVectors * kWidth<W>) {
     if constexpr (kGradient) {
-      add_all_outer_products<kVectors == kMostVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,
-                                                                         column);
+      add_all_outer_products<kVectors == kMaxVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,
+                                                                        column);
     } else {
       multiply_pairs<kVectors>(pairs, sizes, weights, column);
     }

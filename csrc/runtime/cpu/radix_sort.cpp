@@ -7,24 +7,24 @@ namespace mmvoxel {
 namespace cpu {
 namespace {
 
-constexpr int kMostDigitBits = 10;
-constexpr int64_t kMostParts = 16;
-constexpr int64_t kLeastPartSize = 16384;
+constexpr int kMaxDigitBits = 10;
+constexpr int64_t kMaxParts = 16;
+constexpr int64_t kMinPartSize = 16384;
 
-int64_t most_parts(int64_t count) { return std::min(kMostParts, count / kLeastPartSize + 1); }
+int64_t max_parts(int64_t count) { return std::min(kMaxParts, count / kMinPartSize + 1); }
 
 }  // namespace
 
 int64_t Executor::scratch_bytes(int64_t count) {
-  return most_parts(count) * sizeof(uint32_t) << kMostDigitBits;
+  return max_parts(count) * sizeof(uint32_t) << kMaxDigitBits;
 }
 
 void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch) {
   if (count == 0) return;
-  const int passes = int(divide_up(bits, kMostDigitBits));
+  const int passes = int(divide_up(bits, kMaxDigitBits));
   const int digit_bits = int(divide_up(bits, passes));
   const uint32_t digits = 1u << digit_bits;
-  const int64_t parts = std::min(context_.threads, most_parts(count));
+  const int64_t parts = std::min(context_.threads, max_parts(count));
   uint32_t* const places = static_cast<uint32_t*>(scratch);  // [parts, digits]
   SortBuffers at = buffers;
 

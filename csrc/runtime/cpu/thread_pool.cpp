@@ -18,27 +18,28 @@ namespace {
 // Long enough to bridge the serial steps of one op, since waking a thread costs as much as a step.
 constexpr std::chrono::microseconds kSpinTime(600);
 
-constexpr int64_t kMostStretches = 16;
+constexpr int64_t kMaxPartitions = 16;
 
 struct Job {
   void (*run)(const void*, int64_t);
   const void* body;
-  int64_t tasks, helpers, stretches;
+  int64_t tasks, helpers, partitions;
   std::fenv_t float_mode{};  // the caller may flush denormals, and every thread must agree
   std::thread::id caller = std::this_thread::get_id();
   struct alignas(64) {
     std::atomic<int64_t> started{0};
-  } progress[kMostStretches]{};
+  } progress[kMaxPartitions]{};
 
   void work() {
     static std::atomic<int64_t> helpers_seen{0};
     static thread_local const int64_t own_number = helpers_seen++;
-    const bool is_first = stretches == 1 || std::this_thread::get_id() == caller;
-    const int64_t own = is_first ? 0 : 1 + own_number % (stretches - 1);
-    for (int64_t visited = 0; visited < stretches; ++visited) {
-      const int64_t stretch = (own + visited) % stretches;
-      const int64_t first = tasks * stretch / stretches, end = tasks * (stretch + 1) / stretches;
-      for (int64_t task; (task = first + progress[stretch].started.fetch_add(
+    const bool is_first = partitions == 1 || std::this_thread::get_id() == caller;
+    const int64_t own = is_first ? 0 : 1 + own_number % (partitions - 1);
+    for (int64_t visited = 0; visited < partitions; ++visited) {
+      const int64_t partition = (own + visited) % partitions;
+      const int64_t first = tasks * partition / partitions,
+                    end = tasks * (partition + 1) / partitions;
+      for (int64_t task; (task = first + progress[partition].started.fetch_add(
                                              1, std::memory_order_relaxed)) < end;) {
         run(body, task);
       }
@@ -133,7 +134,7 @@ void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
                void (*run)(const void*, int64_t), const void* body) {
   const int64_t threads = std::max<int64_t>(1, std::min(context.threads, tasks));
   Job job{run, body, tasks, threads - 1,
-          schedule == Schedule::kInOrder ? 1 : std::min(threads, kMostStretches)};
+          schedule == Schedule::kInOrder ? 1 : std::min(threads, kMaxPartitions)};
   if (job.helpers < 1) return job.work();
   std::fegetenv(&job.float_mode);
   // The whole team, even for fewer tasks: GCC's runtime ends the threads that a call leaves out.

@@ -13,9 +13,9 @@ namespace mmvoxel {
 namespace cpu {
 
 enum class Schedule {
-  // Each thread starts on its own stretch of the tasks, the same one in every call, and so finds
+  // Each thread starts on its own partition of the tasks, the same one in every call, and so finds
   // in its cache the rows that it wrote last. It then helps with the others.
-  kByStretch,
+  kPartitioned,
   kInOrder,  // tasks start in order, so one may wait for an earlier one
 };
 
@@ -26,7 +26,7 @@ void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
 // body must not throw.
 template <class Body>
 void parallel_for(const mmv_context& context, int64_t tasks, const Body& body,
-                  Schedule schedule = Schedule::kByStretch) {
+                  Schedule schedule = Schedule::kPartitioned) {
   run_tasks(
       context, tasks, schedule,
       [](const void* erased, int64_t task) { (*static_cast<const Body*>(erased))(task); }, &body);

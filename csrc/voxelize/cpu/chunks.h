@@ -15,12 +15,12 @@ struct Chunk {
 };
 
 template <class SizeOf>
-std::vector<Chunk> cut_into_chunks(int64_t samples, int64_t most, const SizeOf& size_of) {
+std::vector<Chunk> cut_into_chunks(int64_t samples, int64_t max_size, const SizeOf& size_of) {
   std::vector<Chunk> chunks;
   for (int64_t sample = 0; sample < samples; ++sample) {
     const int64_t size = size_of(sample);
-    for (int64_t from = 0; from < size; from += most) {
-      chunks.push_back({sample, uint32_t(from), uint32_t(std::min(size, from + most))});
+    for (int64_t from = 0; from < size; from += max_size) {
+      chunks.push_back({sample, uint32_t(from), uint32_t(std::min(size, from + max_size))});
     }
   }
   return chunks;

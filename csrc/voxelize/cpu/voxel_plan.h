@@ -11,7 +11,7 @@ namespace mmvoxel {
 namespace cpu {
 
 constexpr uint32_t kChunkPoints = 2048;
-constexpr int kMostUnhashedBits = 20;    // pillar grids fit, and their table stays in cache
+constexpr int kMaxUnhashedBits = 20;     // pillar grids fit, and their table stays in cache
 constexpr int64_t kWidenedChannels = 5;  // 16-bit means are summed this many columns at a time
 
 // The points in range among kChunkPoints of a sample.
@@ -28,13 +28,13 @@ struct alignas(32) RowSums {
 // Indices are local to the sample.
 struct SamplePlan {
   const void* points;
-  uint32_t point_count, chunk_count, most_rows, slots;
+  uint32_t point_count, chunk_count, max_rows, slots;
   bool hashed;  // or else the table has a slot for every cell
 
   // By point in range. A chunk's entries start at the index of its first point.
   void* keys;
   uint32_t* listed_points;
-  uint32_t* listed_rows;  // most_rows for a point that max_voxels dropped
+  uint32_t* listed_rows;  // max_rows for a point that max_voxels dropped
   uint32_t* listed_ranks;
   ChunkTally* chunks;
 
@@ -83,8 +83,8 @@ struct VoxelPlan {
     plan.points = cloud.points;
     plan.point_count = uint32_t(points);
     plan.chunk_count = uint32_t(divide_up(points, kChunkPoints));
-    plan.most_rows = uint32_t(rows);
-    plan.hashed = key_bits > kMostUnhashedBits || (int64_t(1) << key_bits) > 4 * points;
+    plan.max_rows = uint32_t(rows);
+    plan.hashed = key_bits > kMaxUnhashedBits || (int64_t(1) << key_bits) > 4 * points;
     plan.slots = plan.hashed ? uint32_t(3 * rows + 1) : 1u << key_bits;
     plan.keys = workspace.take<char>(points * key_bytes);
     plan.listed_points = workspace.take<uint32_t>(points);

@@ -14,7 +14,7 @@ constexpr uint32_t kKeysAhead = 48;  // how far ahead of its key a hash slot is 
 
 // Whether a point opens a voxel is a coin toss to the branch predictor, so nothing branches on
 // it: the key is written as the next row's, and an empty slot reads as that row. A full sample
-// stays at most_rows, and a slot that holds most_rows still reads as empty.
+// stays at max_rows, and a slot that holds max_rows still reads as empty.
 template <bool kMayFill, bool kHashed, class Key>
 uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_t rows) {
   const Key* keys = static_cast<const Key*>(plan.keys);
@@ -32,7 +32,7 @@ uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_
     }
     plan.slot_rows[slot] = plan.listed_rows[i] = lesser(held, rows);
     rows += held == kNone;
-    if (kMayFill) rows = lesser(rows, plan.most_rows);
+    if (kMayFill) rows = lesser(rows, plan.max_rows);
   }
   return rows;
 }
@@ -63,12 +63,12 @@ class SamplePlanner {
     bool truncated = false, handed_over = false;
     for (uint32_t chunk = 0; chunk < plan_.chunk_count; ++chunk) {
       const uint32_t from = chunk * kChunkPoints, end = from + await_listed(chunk);
-      if (rows + (end - from) <= plan_.most_rows) {
+      if (rows + (end - from) <= plan_.max_rows) {
         rows = assign<false>(from, end, rows);
       } else {
         rows = assign<true>(from, end, rows);
         truncated = truncated ||
-                    std::count(plan_.listed_rows + from, plan_.listed_rows + end, plan_.most_rows);
+                    std::count(plan_.listed_rows + from, plan_.listed_rows + end, plan_.max_rows);
       }
       plan_.chunks[chunk].rows_so_far = rows;
       __atomic_store_n(&assigned_, chunk + 1, __ATOMIC_RELEASE);

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ..errors import InputError
 from . import abi, loader
-from .pages import LEAST_HUGE_ELEMENTS, prefer_huge_pages
+from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
 
 # Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
-MOST_KEPT_BYTES = 128 << 20
+MAX_KEPT_BYTES = 128 << 20
 _kept = threading.local()
 
 # For memory checkers, which cannot see an overrun from one array of a workspace into the next.
@@ -76,7 +76,7 @@ class Launcher:
 
     def _grow(self) -> None:
         size = self.context.workspace_bytes
-        keep = self.device.type == "cpu" and size <= MOST_KEPT_BYTES
+        keep = self.device.type == "cpu" and size <= MAX_KEPT_BYTES
         if keep:
             self.workspace = None
             release_workspace()
@@ -86,7 +86,7 @@ class Launcher:
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
         tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        if self.context.device < 0 and math.prod(shape) >= LEAST_HUGE_ELEMENTS:
+        if self.context.device < 0 and math.prod(shape) >= MIN_HUGE_ELEMENTS:
             prefer_huge_pages(tensor)
         return tensor
 

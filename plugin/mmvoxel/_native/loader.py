@@ -53,7 +53,7 @@ def explain_failure(message: str, capability: tuple[int, int] | None = None) -> 
             f"Put nvcc on PATH or set CUDA_HOME; then, {rebuild_advice()}"
         )
     toolkit = library().mmv_cuda_version() // 1000
-    oldest_gpu, least_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
+    oldest_gpu, min_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
     older = f"point CUDA_HOME at an older toolkit, such as CUDA {toolkit - 1}"
     lacks_code = "no kernel image" in message or "PTX" in message
     if lacks_code and capability is not None and capability < oldest_gpu:
@@ -69,7 +69,7 @@ def explain_failure(message: str, capability: tuple[int, int] | None = None) -> 
         )
     if "driver version is insufficient" in message:
         return (
-            f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {least_driver} "
+            f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {min_driver} "
             f"or later. Update the driver, or {older}; then, {rebuild_advice()}"
         )
     return f"voxel_layer failed: {message}"

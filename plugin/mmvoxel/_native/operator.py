@@ -35,12 +35,12 @@ def define(
     schema: str,
     kernel: Callable[..., Any],
     fake: Callable[..., Any],
-    remember: Callable[..., None] | None = None,
+    setup_context: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """Returns a function with the schema's positional arguments.
 
-    `remember` and `backward` are as in torch.library.register_autograd. Only the first argument
+    `setup_context` and `backward` are as in torch.library.register_autograd. Only the first argument
     may be a list of tensors. Eager calls go round the dispatcher, which costs more than a small op.
     """
     name, signature = schema.split("(", 1)
@@ -54,7 +54,7 @@ def define(
             torch.library.impl(qualified, ("cpu", "cuda"), kernel)
             torch.library.register_fake(qualified, fake)
             if backward:
-                torch.library.register_autograd(qualified, backward, setup_context=remember)
+                torch.library.register_autograd(qualified, backward, setup_context=setup_context)
         registered = getattr(torch.ops.mmvoxel, name).default
 
     class Differentiable(torch.autograd.Function):
@@ -62,10 +62,10 @@ def define(
 
         @staticmethod
         def forward(ctx: Any, *spread: Any) -> Any:
-            assert remember
+            assert setup_context
             inputs = spread[: -len(spread[0])] if takes_list else spread
             output = kernel(*inputs)
-            remember(ctx, inputs, output)
+            setup_context(ctx, inputs, output)
             return output
 
         @staticmethod

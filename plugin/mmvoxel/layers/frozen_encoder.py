@@ -71,7 +71,7 @@ class FrozenEncoder:
         """What `run` takes; or nothing, if the modules must be called."""
         if torch.is_grad_enabled() or is_compiling() or type(features) is not Tensor:
             return []
-        if self._structure(parts) != self._as_built or not fusion.are_unwatched(self._modules):
+        if self._structure(parts) != self._as_built or not fusion.have_no_hooks(self._modules):
             return []
         state: list[Any] = [features.device]
         for step in self._steps:

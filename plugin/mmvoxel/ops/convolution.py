@@ -123,7 +123,7 @@ def _product(features: Tensor, weights: Tensor, tables: Tables) -> Tensor:
     return _convolve_op(features, weights, *tables, None, *_NO_NORM, None, False)
 
 
-def _remember_convolution(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_convolution_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.mirrors, ctx.eps, relu = inputs[6:8], inputs[13], inputs[15]
     ctx.save_for_backward(*inputs[:6], *inputs[8:12], output if relu else None)
 
@@ -163,7 +163,7 @@ def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ..
     return tuple(found.get(at) if needed else None for at, needed in enumerate(needs))
 
 
-def _remember_weight_gradient(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_weight_gradient_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.mirrors = inputs[7:]
     ctx.save_for_backward(*inputs[:2], *inputs[3:7])
 
@@ -181,14 +181,14 @@ _convolve_op = operator.define(
     " -> Tensor",
     _convolve,
     lambda features, weights, table, *rest: features.new_empty(table.shape[0], weights.shape[2]),
-    _remember_convolution,
+    _setup_convolution_context,
     _convolution_backward,
 )
 _weight_gradient_op = operator.define(
     f"weight_gradient(Tensor features, Tensor gradient, Tensor like, {_TABLES}) -> Tensor",
     _weight_gradient,
     lambda features, gradient, like, *tables: torch.empty_like(like),
-    _remember_weight_gradient,
+    _setup_weight_gradient_context,
     _weight_gradient_backward,
 )
 

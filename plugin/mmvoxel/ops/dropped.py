@@ -28,12 +28,12 @@ def count_dropped(
 ) -> DroppedPoints:
     """Counts, over all samples, the points that voxelizing with these caps keeps and drops."""
     clouds, _ = as_clouds(points)
-    max_points = as_cap("max_num_points", max_num_points)
-    most_rows = as_cap("max_voxels", max_voxels)
+    point_cap = as_cap("max_num_points", max_num_points)
+    voxel_cap = as_cap("max_voxels", max_voxels)
     counts = [assign_voxels(cloud, grid).counts.cpu() for cloud in clouds]
     in_range = sum(int(each.sum()) for each in counts)
-    in_kept_voxels = sum(int(each[:most_rows].sum()) for each in counts)
-    kept = sum(int(each[:most_rows].clamp(max=max_points).sum()) for each in counts)
+    in_kept_voxels = sum(int(each[:voxel_cap].sum()) for each in counts)
+    kept = sum(int(each[:voxel_cap].clamp(max=point_cap).sum()) for each in counts)
     return DroppedPoints(
         kept=kept,
         out_of_range=sum(map(len, clouds)) - in_range,

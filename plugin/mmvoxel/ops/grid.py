@@ -12,8 +12,8 @@ from .._native import abi
 from ..errors import InputError
 
 COORD_ORDERS = ("zyx", "xyz")
-MOST_CELLS_AN_AXIS = 2**30
-MOST_CELLS = 2**60
+MAX_CELLS_PER_AXIS = 2**30
+MAX_CELLS = 2**60
 
 
 def check_coord_order(coord_order: str) -> None:
@@ -106,7 +106,7 @@ def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
                 f"{described} has no cell along {axis}; the range is x_min y_min z_min x_max y_max "
                 "z_max, and must span at least one voxel"
             )
-    if max(quotients) > MOST_CELLS_AN_AXIS or math.prod(quotients) > MOST_CELLS:
+    if max(quotients) > MAX_CELLS_PER_AXIS or math.prod(quotients) > MAX_CELLS:
         raise InputError(
             f"{described} gives {' x '.join(f'{cells:.3g}' for cells in quotients)} cells, but the "
             "limits are 2^30 an axis and 2^60 in all; use larger voxels or a smaller range"

@@ -54,7 +54,7 @@ def _empty_weights(clouds: Sequence[Tensor], *unused: Any) -> tuple[Tensor, Tens
     )
 
 
-def _weigh(
+def _trilinear_weights(
     clouds: Sequence[Tensor], numbers: Sequence[float], zyx: bool, coors: Tensor, centred: bool
 ) -> tuple[Tensor, Tensor]:
     batch, grid = NativeClouds(clouds, coors.shape[1] == 4), native_grid(tuple(numbers), zyx)
@@ -73,10 +73,10 @@ def _weigh(
     return neighbours, weights
 
 
-_weigh_op = operator.define(
+_trilinear_weights_op = operator.define(
     "trilinear_weights(Tensor[] clouds, float[] grid, bool zyx, Tensor coors, bool centred)"
     " -> (Tensor, Tensor)",
-    _weigh,
+    _trilinear_weights,
     _empty_weights,
 )
 
@@ -96,4 +96,4 @@ def trilinear_weights(
     checks.check_size("voxels", coors.shape[0])
     numbers, zyx = unpack(grid)
     clouds = [cloud.detach() for cloud in clouds]
-    return TrilinearWeights(*_weigh_op(clouds, numbers, zyx, coors, align == "center"))
+    return TrilinearWeights(*_trilinear_weights_op(clouds, numbers, zyx, coors, align == "center"))

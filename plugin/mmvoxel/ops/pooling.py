@@ -30,26 +30,32 @@ def _fake(inputs: Tensor, table: Tensor, *unused: Tensor) -> Tensor:
     return inputs.new_empty(table.shape[0], inputs.shape[1])
 
 
-def _remember_routes(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+def _setup_backward_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     _, table, inverse, own_values, other_values = inputs
     ctx.save_for_backward(inverse, table, other_values, own_values)
 
 
 # Sums the rows that a table names, where the values at both ends are equal. With the ends swapped,
 # it is its own gradient.
-_route: Any = operator.define(
+_max_pool_backward_op: Any = operator.define(
     "max_pool_backward(Tensor gradient, Tensor table, Tensor inverse, Tensor own_values,"
     " Tensor other_values) -> Tensor",
     lambda gradient, table, inverse, *values: _run(
         "mmv_max_pool_backward", gradient, table, *values
     ),
     _fake,
-    _remember_routes,
-    lambda ctx, gradient: (_route(gradient, *ctx.saved_tensors), None, None, None, None),
+    _setup_backward_context,
+    lambda ctx, gradient: (
+        _max_pool_backward_op(gradient, *ctx.saved_tensors),
+        None,
+        None,
+        None,
+        None,
+    ),
 )
 
 
-def _remember_maxima(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     features, table, inverse = inputs
     ctx.save_for_backward(inverse, table, features, output)
 
@@ -58,6 +64,10 @@ max_pool = operator.define(
     "max_pool(Tensor features, Tensor table, Tensor inverse) -> Tensor",
     lambda features, table, inverse: _run("mmv_max_pool", features, table),
     _fake,
-    _remember_maxima,
-    lambda ctx, gradient: (_route(gradient, *map(Tensor.detach, ctx.saved_tensors)), None, None),
+    _setup_context,
+    lambda ctx, gradient: (
+        _max_pool_backward_op(gradient, *map(Tensor.detach, ctx.saved_tensors)),
+        None,
+        None,
+    ),
 )

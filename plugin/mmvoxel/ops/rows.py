@@ -51,7 +51,7 @@ def _scatter(
     return _run("mmv_scatter_rows", values, index, weights, counts, rows, rows)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     values, index, weights, counts = inputs[:4]
     ctx.value_rows = values.shape[0]
     ctx.save_for_backward(values if ctx.needs_input_grad[2] else None, index, weights, counts)
@@ -83,7 +83,7 @@ gather_rows = operator.define(
     "gather_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts) -> Tensor",
     _gather,
     lambda values, index, weights, counts: values.new_empty(index.shape[0], values.shape[1]),
-    _remember,
+    _setup_context,
     _gather_backward,
 )
 scatter_rows = operator.define(
@@ -91,6 +91,6 @@ scatter_rows = operator.define(
     " -> Tensor",
     _scatter,
     lambda values, index, weights, counts, rows: values.new_empty(rows, values.shape[1]),
-    _remember,
+    _setup_context,
     _scatter_backward,
 )

@@ -13,7 +13,7 @@ from .._native.threads import contiguous
 from ..checks import as_coors, check_features
 from .rows import gather_rows, scatter_rows
 
-MOST_COOR_COLUMNS = 8
+MAX_COOR_COLUMNS = 8
 
 
 class ScatteredVoxels(NamedTuple):
@@ -69,12 +69,12 @@ def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: T
 
 def _max_backward_backward(ctx: Any, by_point: Tensor) -> tuple[Tensor | None, ...]:
     feats, maxima, point_rows = ctx.saved_tensors
-    won = _route_to_maxima(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
+    won = _max_backward_op(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
     of_winners = by_point.masked_fill(won == 0, 0)
     return scatter_rows(of_winners, point_rows[:, None], None, None, len(maxima)), None, None, None
 
 
-_route_to_maxima: Any = operator.define(
+_max_backward_op: Any = operator.define(
     "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
     _max_backward,
     lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
@@ -88,11 +88,11 @@ def scatter_gradient(
 ) -> Tensor:
     """`feats` and `reduced` are read for "max" only."""
     if reduce == "max":
-        return _route_to_maxima(gradient, feats, reduced, point_rows)
+        return _max_backward_op(gradient, feats, reduced, point_rows)
     return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     feats, _, ctx.reduce, _ = inputs
     reduced, _, point_rows, counts = output
     extremes = (feats, reduced) if ctx.reduce == "max" else (None, None)
@@ -110,7 +110,7 @@ _scatter_op = operator.define(
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _scatter,
     _fake_scatter,
-    _remember,
+    _setup_context,
     _backward,
 )
 
@@ -125,9 +125,9 @@ def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[
     check_reduce(reduce)
     check_features("feats", feats)
     cells = as_coors(coors, (feats.shape[0], None), feats)
-    if not 1 <= cells.shape[1] <= MOST_COOR_COLUMNS:
+    if not 1 <= cells.shape[1] <= MAX_COOR_COLUMNS:
         raise ValueError(
-            f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MOST_COOR_COLUMNS} columns"
+            f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MAX_COOR_COLUMNS} columns"
         )
     reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce, with_map)
     return reduced, row_coors.to(coors.dtype), point_rows, counts

@@ -61,14 +61,14 @@ def voxelize(
     """Features, coors, counts, and the voxel count if padded, which no reporter stands for."""
     clouds, batched = as_clouds(points)
     padded = reporter is None
-    max_points = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
-    most_rows = as_cap("max_voxels", max_voxels, optional=not padded)
+    point_cap = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
+    voxel_cap = as_cap("max_voxels", max_voxels, optional=not padded)
     numbers, zyx = unpack(grid)
     features, coors, counts, _, scalar = voxelize_kernels.voxelize(
-        clouds, numbers, zyx, batched, max_points, most_rows, kind, padded, needs_gradient(*clouds)
+        clouds, numbers, zyx, batched, point_cap, voxel_cap, kind, padded, needs_gradient(*clouds)
     )
     if reporter is not None and not is_compiling():
-        reporter.report(int(scalar), clouds, grid, most_rows)
+        reporter.report(int(scalar), clouds, grid, voxel_cap)
     return features, coors, counts, scalar
 
 

@@ -48,8 +48,8 @@ def _voxelize(
     if not padded:
         scalar = torch.scalar_tensor(args.notices, dtype=torch.int32, device="cpu")
     rows = args.rows
-    slots_a_row = max_points if kind == abi.MEMBER_POINTS else 1
-    check_size("point slots (voxels x max_num_points)", rows * slots_a_row, LARGEST_INDEX)
+    slots_per_row = max_points if kind == abi.MEMBER_POINTS else 1
+    check_size("point slots (voxels x max_num_points)", rows * slots_per_row, LARGEST_INDEX)
     shape = _feature_shape(kind, max_points, batch.channels)
     features = launcher.empty(rows, *shape, dtype=batch.dtype)
     coors, counts = launcher.empty(rows, batch.coor_columns), launcher.empty(rows)
@@ -72,7 +72,7 @@ def _fake_voxelize(clouds: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...
     )
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     features, _, counts, slots, _ = output
     ctx.sizes = [cloud.shape[0] for cloud in inputs[0]]
     ctx.save_for_backward(slots, counts if features.dim() == 2 else None)
@@ -91,7 +91,7 @@ voxelize = operator.define(
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _voxelize,
     _fake_voxelize,
-    _remember,
+    _setup_context,
     _backward,
 )
 

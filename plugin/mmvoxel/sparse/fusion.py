@@ -21,7 +21,7 @@ _CHANGES_TO_A_CALL = (*_HOOKS, "forward", "_compiled_call_impl")
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 
 
-def are_unwatched(modules: Iterable[nn.Module]) -> bool:
+def have_no_hooks(modules: Iterable[nn.Module]) -> bool:
     """Whether calling these modules does nothing but run their classes' `forward`."""
     for attributes in map(vars, modules):
         if any(map(attributes.get, _CHANGES_TO_A_CALL)):
@@ -32,7 +32,7 @@ def are_unwatched(modules: Iterable[nn.Module]) -> bool:
 def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
     if type(norm) not in _NORMS or norm.training or not isinstance(features, Tensor):
         return None
-    if type(conv).forward is not SparseConvolution.forward or not are_unwatched((conv, norm)):
+    if type(conv).forward is not SparseConvolution.forward or not have_no_hooks((conv, norm)):
         return None
     # Straight from the dicts, since a module's own look-up takes a microsecond each.
     buffers, parameters = norm._buffers.get, norm._parameters.get
@@ -65,7 +65,7 @@ def conv_norm_act(
         features = call_on_rows(norm, output.features)
         features = features if residual is None else features + residual
     else:
-        relu = type(act) is nn.ReLU and are_unwatched([act])
+        relu = type(act) is nn.ReLU and have_no_hooks([act])
         output = conv.forward_fused(x, frozen, residual, relu)  # type: ignore[operator]
         if relu:
             return output

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._native import abi
-from ..checks import MOST_POINTS, as_coors, as_extents, check_features, is_whole
+from ..checks import MAX_POINTS, as_coors, as_extents, check_features, is_whole
 from ..ops.neighbours import Neighbours, find_neighbours, submanifold_window
 from ..ops.rows import scatter_rows
 
@@ -87,7 +87,7 @@ class SparseConvTensor:
             and (shape, self.batch_size) == self._valid
             and len(size) == 2
             and indices.shape == (size[0], len(shape) + 1)
-            and size[0] <= MOST_POINTS
+            and size[0] <= MAX_POINTS
             and indices.dtype is torch.int32
             and features.dtype in abi.DTYPES
             and features.layout is indices.layout is torch.strided

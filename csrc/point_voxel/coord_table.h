@@ -5,43 +5,43 @@
 
 namespace mmvoxel {
 
-struct SiteTable {
-  CoorRows sites;
+struct CoordTable {
+  CoorRows coors;
   uint32_t count, slots;
   uint32_t* holders;
 
   // Most look-ups are for empty cells, and a sparse table ends those at the first slot.
-  SiteTable(Workspace& workspace, CoorRows sites, int64_t count)
-      : sites(sites),
+  CoordTable(Workspace& workspace, CoorRows coors, int64_t count)
+      : coors(coors),
         count(uint32_t(count)),
         slots(uint32_t(lesser<int64_t>(8 * count + 1, kNone))),
         holders(workspace.take<uint32_t>(slots)) {}
 
-  MMV_HD uint32_t home_of(const int32_t* site) const {
+  MMV_HD uint32_t home_of(const int32_t* coord) const {
     uint64_t key = 0;
-    for (int column = 0; column < sites.columns; ++column) {
-      key = key * 0x2545f4914f6cdd1dull + uint32_t(site[column]);
+    for (int column = 0; column < coors.columns; ++column) {
+      key = key * 0x2545f4914f6cdd1dull + uint32_t(coord[column]);
     }
     return home_slot(scramble(key), slots);
   }
 
-  MMV_HD int32_t find(const int32_t* site) const {
-    for (uint32_t slot = home_of(site);; slot = next_slot(slot, slots)) {
+  MMV_HD int32_t find(const int32_t* coord) const {
+    for (uint32_t slot = home_of(coord);; slot = next_slot(slot, slots)) {
       const uint32_t holder = holders[slot];
-      if (holder == kNone || sites.equal(holder, site)) return int32_t(holder);
+      if (holder == kNone || coors.equal(holder, coord)) return int32_t(holder);
     }
   }
 };
 
-struct InsertSites {
-  SiteTable table;
+struct InsertCoords {
+  CoordTable table;
 
   MMV_HD void operator()(int64_t i) const {
-    const int32_t* site = table.sites.row(i);
-    for (uint32_t slot = table.home_of(site);; slot = next_slot(slot, table.slots)) {
+    const int32_t* coord = table.coors.row(i);
+    for (uint32_t slot = table.home_of(coord);; slot = next_slot(slot, table.slots)) {
       const uint32_t holder = atomic_swap_if(table.holders + slot, kNone, i);
       if (holder == kNone) return;
-      if (table.sites.equal(holder, site)) {
+      if (table.coors.equal(holder, coord)) {
         atomic_min(table.holders + slot, i);
         return;
       }
@@ -50,9 +50,9 @@ struct InsertSites {
 };
 
 template <class Executor>
-void build_site_table(Executor& executor, const SiteTable& table) {
+void build_coord_table(Executor& executor, const CoordTable& table) {
   executor.fill(table.holders, 0xff, int64_t(table.slots) * sizeof(uint32_t));
-  executor.for_each(table.count, InsertSites{table});
+  executor.for_each(table.count, InsertCoords{table});
 }
 
 }  // namespace mmvoxel
