@@ -1,5 +1,5 @@
-// The device backend: launch sequences on the CUDA executor. Convolution's two take as long to
-// compile as all the rest, so they have files of their own.
+// The device backend: launch sequences on the CUDA executor. The two convolution ops take as long
+// to compile as all the rest, so they have files of their own.
 #include "backends.h"
 #include "launches.h"
 #include "runtime/cuda/executor.cuh"

@@ -11,7 +11,7 @@
 #include "voxelize/dynamic_voxelize.h"
 #include "voxelize/voxelize_write.h"
 
-// The ops that the CPU runs by their launch sequence too.
+// The ops for which the CPU runs the same launch sequence as CUDA.
 #define MMV_SHARED_OPS(X)                  \
   X(scatter_plan, mmv_scatter_args)        \
   X(scatter_write, mmv_scatter_args)       \

@@ -140,8 +140,8 @@ typedef struct {
  *
  * An odd submanifold kernel takes no inverse_table: that is its table with the taps reversed.
  *
- * An order lists a table's rows so that neighbours in the list have much the same taps. Only CUDA
- * writes and reads them. */
+ * An order lists a table's rows so that adjacent rows have mostly the same taps. Only the CUDA path
+ * writes and reads the orders. */
 typedef struct {
   int64_t kind, kernel[3], stride[3], padding[3], dilation[3], output_shape[3];
   int64_t outputs;         /* set by _plan */

@@ -156,7 +156,7 @@ struct ImplicitGemm {
     }
   }
 
-  // A thread computes the totals that tensor cores would leave with it.
+  // Each thread computes the same output elements that it would hold with tensor cores.
   static MMV_DEVICE void multiply_plainly(const Stage& stage, Totals& totals, int row, int column) {
     MMV_ROLLED for (int chunk = 0; chunk < kStageChunks; ++chunk) {
       W a[4][V::kChunkElements];
@@ -177,7 +177,7 @@ struct ImplicitGemm {
     }
   }
 
-  // Through shared memory, so that a warp writes whole rows.
+  // The totals pass through shared memory, so that a warp writes whole rows.
   static MMV_DEVICE void share_totals(const Totals& totals, Shared& shared) {
     const int thread = thread_index(), lane = thread % kWarpThreads;
     MMV_UNROLL for (int m = 0; m < 4; ++m) {

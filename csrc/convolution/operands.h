@@ -70,7 +70,7 @@ struct PaddedRows {
   PaddedRows(Workspace& workspace, const void* from, int64_t rows, int64_t channels,
              int64_t multiple, uintptr_t alignment)
       : values(static_cast<const To*>(from)), width(divide_up(channels, multiple) * multiple) {
-    // Even no rows need an address, for the copies that read nothing.
+    // An empty input still needs a valid address, because zero-filling copies take one.
     if (std::is_same<From, To>::value && width == channels && rows > 0 &&
         reinterpret_cast<uintptr_t>(from) % alignment == 0) {
       return;

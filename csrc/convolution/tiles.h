@@ -34,7 +34,7 @@ using NarrowTile = Tile<128, 32, 3>;
 using SquareTile = Tile<64, 64, 4>;
 using WideTile = Tile<64, 128, 3>;
 
-// With kTensorCores, a GPU that lacks them still takes the plain path.
+// Even with kTensorCores, a GPU without tensor cores uses plain multiply-adds.
 template <class T, bool kUseTensorCores, class TileShape>
 struct Variant : TileShape {
   using Element = T;

@@ -19,7 +19,7 @@ struct WeightGradient {
   using Totals = W[2][V::kFragments][4];
   static constexpr int kResidentBlocks = V::kResidentBlocks;
   static constexpr int kThreads = kTileThreads, kWarps = kThreads / kWarpThreads;
-  static constexpr int kDepth = kStageChunks * V::kChunkElements;  // rows a stage
+  static constexpr int kDepth = kStageChunks * V::kChunkElements;  // rows per stage
   static constexpr int kListedRows = 1024;
   static constexpr int kInputChunks = V::kRows / V::kChunkElements;
   static constexpr int kInputPasses = kDepth * kInputChunks / kThreads;
@@ -241,7 +241,7 @@ void launch_sliced_gradient(Executor& executor, Workspace workspace,
   const PaddedRows<T, T> gradients(workspace, args.outputs, args.rows, args.out_channels,
                                    V::kChunkElements, sizeof(Chunk<T>));
   const int64_t height = args.taps * inputs.width, tiles = V::count(height, args.out_channels);
-  // One wave of blocks: a few more would run alone, and double the time.
+  // Launch at most one wave of blocks: a few more would run in a second wave and double the time.
   const int64_t max_slices =
       std::max<int64_t>(1, V::kResidentBlocks * executor.multiprocessors() / tiles);
   const int64_t slice_rows = std::max(kMinSliceRows, divide_up(args.rows, max_slices));

@@ -1,8 +1,8 @@
 // The levels of a chain of windows: its input, and the outputs of each window that makes new cells.
 //
-// A level is a table from a coord to its row: a hash table, or one with a slot for every cell where
-// that is no larger. Its size is a bound that follows from the number of inputs alone, so every
-// level can be found before the host learns any count.
+// A level maps a Coord to its row. It is a hash table, or a dense array with a slot for every cell
+// if that is no larger. Its capacity is a bound that depends only on the number of inputs, so every
+// level can be built before the host reads any count.
 #pragma once
 
 #include <algorithm>
@@ -51,7 +51,7 @@ struct Level {
             {int32_t(plane % shape[0]), int32_t(line % shape[1]), int32_t(cell % shape[2])}};
   }
 
-  // Four cells in a line stay adjacent, so that a kernel's taps share what they load.
+  // Four consecutive cells get adjacent slots, so that a kernel's taps share cache lines.
   MMV_HD uint32_t home_of(uint64_t key) const {
     return home_slot(scramble(key / 4), slots - 3) + key % 4;
   }
@@ -94,7 +94,8 @@ struct AxisReach {
   }
 };
 
-// What the host reads. All start as kNone, so each later level's count is kept less one.
+// The values that the host reads back. All start as kNone (-1), so each later level's count is
+// stored minus one.
 enum Tally { kFirstOutside, kFirstRepeated, kLevelCounts };
 
 struct Levels {
@@ -108,7 +109,7 @@ struct Levels {
 
   template <class Executor>
   Levels(Executor& executor, Workspace workspace, const mmv_neighbours_args& args) {
-    // Most look-ups are for empty cells, and a sparse table ends those at the first slot.
+    // Most look-ups are for empty cells. A low load factor ends those at the first slot.
     add(workspace, args, args.shape, double(args.inputs), 4);
     AxisReach reach[3];
     for (const mmv_window* window = args.windows; window < args.windows + args.window_count;

@@ -72,7 +72,7 @@ void launch_neighbours_plan(Executor& executor, Workspace workspace, mmv_neighbo
     if (window->kind == MMV_SUBMANIFOLD) continue;
     const int32_t earlier = int32_t(level - levels.all.data());
     uint32_t* counts = levels.tallies + kLevelCounts;
-    // The CPU can read the count for nothing, and shares out real work more evenly.
+    // On the CPU the true count is free to read, and using it balances the threads better.
     const bool is_counted = !Executor::kRunsBlocks && earlier > 0;
     executor.for_each(
         is_counted ? counts[earlier - 1] + 1 : level->capacity,

@@ -1,4 +1,4 @@
-// Orders a table's rows by the taps that they have, so that a tile of rows lacks many taps.
+// Sorts a table's rows by which taps they have, so that a tile of rows can skip many taps.
 //
 // Each block sorts a run of rows on its own. One launch then serves every table, and a tile's rows
 // stay near each other, so that their neighbours share the cache.
@@ -57,7 +57,7 @@ struct OrderRows {
     }
   }
 
-  // Of the first 32.
+  // A bit mask over the first 32 taps.
   static MMV_DEVICE uint32_t missing_taps(const TableToOrder& job, int64_t row) {
     uint32_t missing = 0;
     for (int tap = 0; tap < lesser(job.taps, 32); ++tap) {

@@ -10,7 +10,7 @@ struct CoordTable {
   uint32_t count, slots;
   uint32_t* holders;
 
-  // Most look-ups are for empty cells, and a sparse table ends those at the first slot.
+  // Most look-ups are for empty cells. A low load factor ends those at the first slot.
   CoordTable(Workspace& workspace, CoorRows coors, int64_t count)
       : coors(coors),
         count(uint32_t(count)),

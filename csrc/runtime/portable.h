@@ -72,7 +72,7 @@ MMV_HD void prefetch(const void* address) {
 #endif
 }
 
-// Without a branch on the host, where a wrong guess costs more than a spare store.
+// Branch-free on the host, where a mispredicted branch costs more than an extra store.
 MMV_HD void store_if(bool wanted, uint32_t* address, uint32_t value) {
 #ifdef __CUDA_ARCH__
   if (wanted) *address = value;
@@ -140,7 +140,7 @@ MMV_HD uint64_t atomic_swap_if(uint64_t* address, uint64_t expected, uint64_t va
 #endif
 }
 
-// Reads first, so that a crowd of losers does not queue on one address.
+// Reads first, so that threads that would not change the value skip the contended atomic.
 MMV_HD uint32_t atomic_min(uint32_t* address, uint32_t value) {
   uint32_t found = atomic_load(address);
 #ifdef __CUDA_ARCH__

@@ -84,7 +84,7 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   T at[kCount];
 };
 
-// nvcc 11.2 takes the decltype of a generic lambda's parameter for a reference.
+// nvcc 11.2 treats the decltype of a generic lambda's parameter as a reference.
 template <class T>
 using Plain = std::decay_t<T>;
 

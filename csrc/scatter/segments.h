@@ -23,7 +23,7 @@ struct Segments {
   }
 };
 
-// Finds the segments in sorted rows. Rows that never occur keep their begin and end.
+// Finds the segments in sorted rows. For a row that never occurs, begin and end are not written.
 struct MarkSegments {
   const uint32_t* member_rows;
   uint32_t* begin;

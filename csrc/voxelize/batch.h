@@ -32,7 +32,7 @@ struct StoreClouds {
 };
 
 struct Batch {
-  Cloud first;  // spares a lone cloud the table
+  Cloud first;  // so that a single cloud needs no table
   Cloud* table;
   int32_t samples, channels, coor_columns;
 

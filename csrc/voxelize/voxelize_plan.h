@@ -8,7 +8,8 @@
 
 namespace mmvoxel {
 
-// Up to this many members a voxel are chosen with atomics; more are sorted, at a flat cost.
+// Up to this max_points, a voxel's members are chosen with atomics. Above it they are sorted, which
+// costs the same for any max_points.
 constexpr int64_t kMaxMembersWithoutSort = 64;
 
 struct VoxelPlan {
@@ -18,7 +19,7 @@ struct VoxelPlan {
   bool sorts;
 
   // These are adjacent, so that one fill sets them all to kNone.
-  uint32_t* first_points;  // a hash table with two slots a point; each cloud has its own part
+  uint32_t* first_points;  // a hash table with two slots per point; each cloud has its own part
   uint32_t* later_counts;  // by slot: the voxel's points less one, counted up to max_points
   uint32_t* begin;
   uint32_t* end;
@@ -72,7 +73,8 @@ struct VoxelPlan {
   }
 };
 
-// A slot holds a point and not a key. Any point of a cell names it, so the holder may change.
+// A slot holds a point index, not a key. Any point in a cell identifies that cell, so one may
+// replace another.
 template <class T>
 struct InsertPoints {
   VoxelPlan plan;

@@ -1,4 +1,4 @@
-// A stack to switch to, which ThreadSanitizer takes for a thread of its own.
+// A stack to switch to, which ThreadSanitizer treats as a separate thread.
 #pragma once
 
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-// Runs the CUDA kernels and launch sequences on the host, in a schedule as unkind as a GPU's.
+// Runs the CUDA kernels and launch sequences on the host, in an order as arbitrary as a GPU's.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Sparse convolution that multiplies rows where they lie, with no gathered copy.
+// Sparse convolution that reads the input rows in place, with no gathered copy.
 #include "backends.h"
 #include "convolution/cpu/nonzeros.h"
 #include "convolution/operands.h"
@@ -113,7 +113,7 @@ struct Product {
     const int64_t rows = std::min(kTileRows, args.rows - first), taps = args.taps;
     const Sizes sizes{args.in_channels, columns};
     const int32_t* const entries = args.table + first * taps;
-    // The passes below stride through these, which the hardware does not fetch ahead for.
+    // The passes below read these with a stride, which the hardware prefetcher does not follow.
     for (int64_t entry = 0; entry < rows * taps; entry += 16) prefetch(entries + entry);
     for (int64_t tap = 0; tap < taps; ++tap) {
       uint16_t present[kTileRows];
@@ -173,7 +173,7 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
   W *scales = workspace.take<W>(args.out_channels), *shifts = workspace.take<W>(args.out_channels);
   workspace.require();
   inputs.fill(executor);
-  if (args.weight_dtype == args.dtype) {  // spares each weight the test of its type
+  if (args.weight_dtype == args.dtype) {  // avoids a dtype test for each weight
     product.for_each_weight(
         context, [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
           const T* given = static_cast<const T*>(args.weights);

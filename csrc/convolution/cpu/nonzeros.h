@@ -71,7 +71,7 @@ class NonzeroInputs {
                  channels_ % kSliceChannels == 0 && args.out_channels % kSliceChannels == 0),
         lists_(workspace.take<Nonzeros>(may_pay_ ? rows_ * channels_ / kSliceChannels : 0)) {}
 
-  // Returns false, having listed nothing, where the dense product is the one to use.
+  // Returns false and lists nothing if the dense product should be used.
   bool list(Executor& executor, const float* inputs, const float* weights,
             int64_t weight_count) const {
     if (!may_pay_ || !has_enough_zeros(inputs)) return false;
@@ -108,7 +108,7 @@ class NonzeroInputs {
   void multiply(const int32_t*, double* const*, int, const double*, int64_t) const {}
 
  private:
-  // The two products take equally long at about a third. This looks at 64 rows.
+  // Skipping zeros breaks even when about a third of the inputs are zero. This samples 64 rows.
   bool has_enough_zeros(const float* inputs) const {
     int64_t zeros = 0, seen = 0;
     for (int64_t row = 0; row < rows_; row += rows_ / 64 + 1, seen += channels_) {

@@ -67,7 +67,7 @@ class Executor {
   void read(void* host, const void* pointer, int64_t bytes) { memcpy(host, pointer, bytes); }
 
  private:
-  // Several tasks a thread even out the load; small jobs stay on the caller.
+  // Several tasks per thread balance the load. Small jobs run on the calling thread.
   int64_t grain_for(int64_t count) const {
     return std::max<int64_t>(256, divide_up(count, 8 * context_.threads));
   }

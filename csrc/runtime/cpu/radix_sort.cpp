@@ -50,7 +50,7 @@ void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* s
     }
     for_each_key([](const SortBuffers& pairs, int64_t i, uint32_t& place) {
       const uint32_t to = place++;
-      // The hardware cannot follow this many streams.
+      // The hardware prefetcher cannot follow this many streams.
       prefetch(pairs.spare_keys + to + 16);
       prefetch(pairs.spare_values + to + 16);
       pairs.spare_keys[to] = pairs.keys[i];

@@ -49,7 +49,7 @@ struct Job {
 
 class Pool {
  public:
-  // Returns false, having done nothing, if another caller has the pool.
+  // Returns false and does nothing if another caller is using the pool.
   bool try_run(Job& job) {
     if (taken_.exchange(true)) return false;
     hire(job.helpers);
@@ -73,7 +73,7 @@ class Pool {
     try {
       for (; hired_ < helpers; ++hired_) std::thread(&Pool::help, this, hired_).detach();
     } catch (const std::system_error&) {
-      // Out of threads: those that exist do all the tasks.
+      // No more threads can be started, so the existing ones do all the tasks.
     }
   }
 

@@ -1,8 +1,8 @@
 // Shares tasks among threads.
 //
-// After each of its ops, torch's OpenMP threads spin on every core, and would take half the time
-// of any others. So tasks run on that team where the caller lends it. The library has a pool of its
-// own for where it cannot: OpenMP does not survive fork, and some torch builds lack it.
+// After each torch op, its OpenMP threads spin on every core, and would take half the CPU time from
+// any other threads. So tasks run on that team when the caller passes it. Otherwise they run on the
+// library's own pool: OpenMP does not survive fork, and some torch builds lack it.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@ namespace mmvoxel {
 namespace cpu {
 
 enum class Schedule {
-  // Each thread starts on its own partition of the tasks, the same one in every call, and so finds
-  // in its cache the rows that it wrote last. It then helps with the others.
+  // Each thread starts on its own partition of the tasks, the same one in every call, so the rows
+  // that it wrote last are still in its cache. It then takes tasks from the other partitions.
   kPartitioned,
   kInOrder,  // tasks start in order, so one may wait for an earlier one
 };

@@ -22,7 +22,7 @@ class ContextGuard {
     int (*get_current)(void**) = nullptr;
     int (*set_current)(void*) = nullptr;
 
-    // Without a driver, the runtime's next call says so.
+    // If there is no driver, the next CUDA runtime call reports the error.
     Driver() {
       void* library = dlopen("libcuda.so.1", RTLD_LAZY);
       if (!library) return;

@@ -25,7 +25,8 @@ __global__ void __launch_bounds__(kBlockThreads) run_kernel(int64_t count, const
   if (i < count) kernel(i);
 }
 
-// Without a least number of blocks, ptxas may spill to fit one more than shared memory allows.
+// Without a minimum block count, ptxas may spill registers to fit one more block than shared memory
+// allows.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResidentBlocks)
     run_block(const Kernel kernel) {

@@ -55,7 +55,7 @@ struct KeyList {
   bool mixed;
 };
 
-// Returns the first point that it left undone.
+// Returns the index of the first point that it did not process.
 template <class T, class Key>
 uint32_t list_keys_avx2(const Grid&, const T*, int64_t, uint32_t from, uint32_t, KeyList<Key>&) {
   return from;

@@ -91,7 +91,7 @@ void average_columns(const RowRange& range, int64_t channels, int64_t first, Wid
       for (int64_t c = 0; c < width; ++c) sum[c] = earlier_runs(row)[c] + sum[c];
     }
     T* mean = means + row * channels + first;
-    if constexpr (std::is_same<T, W>::value) mean = sum;  // as it is, but now the compiler knows
+    if constexpr (std::is_same<T, W>::value) mean = sum;  // already equal; this tells the compiler
     for (int64_t c = 0; c < width; ++c) store(mean[c], sum[c] / W(int32_t(count)));
   }
 }

@@ -91,7 +91,7 @@ struct VoxelPlan {
     // A narrow key is read just before its row is written, so they share memory.
     plan.listed_rows =
         wide_keys ? workspace.take<uint32_t>(points) : static_cast<uint32_t*>(plan.keys);
-    // Wide keys are done with by the time of the ranks.
+    // Wide keys are no longer needed when the ranks are written, so they share memory.
     plan.listed_ranks =
         wide_keys ? static_cast<uint32_t*>(plan.keys) : workspace.take<uint32_t>(points);
     plan.chunks = workspace.take<ChunkTally>(plan.chunk_count);

@@ -1,5 +1,5 @@
-// Gives each point its voxel's row. The table's pass is serial within a sample. Other threads
-// list keys ahead of it, and one follows it with the pass of ranks.h.
+// Gives each point its voxel's row. Inserting into the table is serial within a sample. Other
+// threads compute keys ahead of the insertion, and one runs the pass of ranks.h behind it.
 #include <thread>
 
 #include "backends.h"
@@ -82,7 +82,8 @@ class SamplePlanner {
     *plan_.tally = {rows, uint32_t(truncated ? MMV_HIT_MAX_VOXELS : rows ? 0 : MMV_EMPTY_SAMPLE)};
   }
 
-  // The first helper to come takes over the following, and lists while it has nothing to follow.
+  // The first helper to arrive runs the pass of ranks.h, and lists keys while it waits for a chunk.
+  // The other helpers only list keys.
   void help() {
     if (atomic_swap_if(&has_follower_, 0, 1) != 0) {
       while (list_next_chunk()) {
