@@ -1,7 +1,9 @@
 """The four functions of the classic `voxel_layer` extension, with its signatures.
 
-The caller allocates the outputs. Each also takes `coord_order`: "zyx" as in mmdet3d and mmcv, or
-"xyz" as in MapTR and BEVFusion. New code is better served by `mmvoxel.ops`.
+They take one cloud at a time and record no gradients. The caller allocates the outputs, on the
+inputs' device and in a dtype that holds the results unchanged. Each function also takes
+`coord_order`: "zyx" as in mmdet3d and mmcv, or "xyz" as in MapTR and BEVFusion. For new code,
+prefer `mmvoxel.ops`, which allocates its outputs and takes batches.
 """
 
 from __future__ import annotations
@@ -34,7 +36,10 @@ def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) ->
 
 
 def _fill_first_rows(*outputs: tuple[str, Tensor, Tensor]) -> None:
-    """Each is a name, the caller's buffer and its result. Nothing is written unless all fit."""
+    """Copies results into the caller's buffers, after checking that all of them fit.
+
+    Each output is a (name, buffer, result) tuple.
+    """
     for name, buffer, result in outputs:
         checks.check_tensor(name, buffer)
         checks.check_shape(name, buffer, (None, *result.shape[1:]), result)
@@ -64,13 +69,40 @@ def hard_voxelize(
     *,
     coord_order: str = "zyx",
 ) -> int:
-    """Groups (N, C) points into voxels, fills the outputs' first rows, and returns how many.
+    """Groups points into voxels, and writes them to the first M rows of the three outputs.
 
-    Voxels come in order of first appearance, and each keeps its first `max_points` points. The
-    result is deterministic whatever `deterministic` says.
+    A point p lies in the cell floor((p - range_min) / voxel_size), and is dropped outside the
+    range. Voxels come in the order in which their first points appear. Rows from M on are left
+    unchanged. `MaxVoxelsWarning` and `EmptySampleWarning` are each given once per process.
 
     The kernels are csrc/voxelize/voxelize_plan.h and voxelize_write.h for CUDA, and
     csrc/voxelize/cpu/voxelize_plan.cpp and voxelize_write.cpp for the CPU.
+
+    Args:
+        points: (N, C) floats with x, y, z first.
+        voxels: output, (M or more, max_points, C): each voxel's points, followed by zeros.
+        coors: output, (M or more, 3) int32 or int64: each voxel's cell.
+        num_points_per_voxel: output, (M or more,) int32 or int64: how many points each voxel kept.
+        voxel_size: a voxel's size along x, y and z.
+        coors_range: x_min, y_min, z_min, x_max, y_max, z_max.
+        max_points: each voxel keeps its first `max_points` points.
+        max_voxels: only the first `max_voxels` voxels are kept. -1 means no cap.
+        NDim: must be 3.
+        deterministic: ignored, because the result is always deterministic.
+        coord_order: the column order of `coors`: "zyx" or "xyz".
+
+    Returns:
+        M, the number of voxels.
+
+    Example:
+        >>> from mmvoxel import voxel_layer
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0]])
+        >>> voxels, coors, num = torch.zeros(3, 5, 3), torch.zeros(3, 3).int(), torch.zeros(3).int()
+        >>> size, box = [1, 1, 1], [0, 0, 0, 4, 4, 4]
+        >>> voxel_layer.hard_voxelize(points, voxels, coors, num, size, box, 5, 3)
+        2
+        >>> coors[:2].tolist(), num[:2].tolist()
+        ([[0, 0, 2], [0, 1, 0]], [2, 1])
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     checks.check_floats("points", points)
@@ -94,7 +126,23 @@ def dynamic_voxelize(
     *,
     coord_order: str = "zyx",
 ) -> None:
-    """Writes each point's cell to (N, 3) `coors`; outside the range, all three are -1."""
+    """Writes each point's cell, floor((p - range_min) / voxel_size), to `coors`.
+
+    Args:
+        points: (N, C) floats with x, y, z first.
+        coors: output, (N, 3) int32 or int64. A point outside the range gets -1, -1, -1.
+        voxel_size: a voxel's size along x, y and z.
+        coors_range: x_min, y_min, z_min, x_max, y_max, z_max.
+        NDim: must be 3.
+        coord_order: the column order of `coors`: "zyx" or "xyz".
+
+    Example:
+        >>> from mmvoxel import voxel_layer
+        >>> points, coors = torch.tensor([[2.5, 1, 0], [9, 0, 0]]), torch.zeros(2, 3).int()
+        >>> voxel_layer.dynamic_voxelize(points, coors, [1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> coors.tolist()
+        [[0, 1, 2], [-1, -1, -1]]
+    """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     _fill_first_rows(("coors", coors, ops.dynamic_voxelize(points, grid)))
     if not len(points):
@@ -104,7 +152,26 @@ def dynamic_voxelize(
 def dynamic_point_to_voxel_forward(
     feats: Tensor, coors: Tensor, reduce_type: str, *, coord_order: str = "zyx"
 ) -> list[Tensor]:
-    """[voxel_feats, voxel_coors, point2voxel_map, counts]. Both orders give the same result."""
+    """Reduces the features of the points that share a cell, like `mmvoxel.ops.dynamic_scatter`.
+
+    Args:
+        feats: (N, C) floats.
+        coors: (N, D) integer cells. Points with a negative coordinate are dropped.
+        reduce_type: "max", "mean" or "sum".
+        coord_order: "zyx" or "xyz". Both give the same result.
+
+    Returns:
+        A list of voxel_feats (M, C); voxel_coors (M, D), sorted; point2voxel_map (N,) int32, each
+        point's voxel row, or -1 if it was dropped; and counts (M,) int32, the points per voxel.
+
+    Example:
+        >>> from mmvoxel import voxel_layer
+        >>> feats = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> coors = torch.tensor([[0, 0, 2], [0, 0, 1], [0, 0, 2]])
+        >>> results = voxel_layer.dynamic_point_to_voxel_forward(feats, coors, "mean")
+        >>> [each.tolist() for each in results]
+        [[[2.0], [2.5]], [[0, 0, 1], [0, 0, 2]], [1, 0, 1], [1, 2]]
+    """
     check_coord_order(coord_order)
     checks.check_floats("feats", feats)
     return list(scatter.scatter(feats.detach(), coors, reduce_type, with_map=True))
@@ -121,7 +188,30 @@ def dynamic_point_to_voxel_backward(
     *,
     coord_order: str = "zyx",
 ) -> None:
-    """Writes the gradient of `dynamic_point_to_voxel_forward`'s features to `grad_feats`."""
+    """Writes the gradient of `dynamic_point_to_voxel_forward` to `grad_feats`.
+
+    Each point gets its voxel's gradient for "sum", and that gradient divided by the voxel's count
+    for "mean". For "max", only the first point that equals the maximum gets it.
+
+    Args:
+        grad_feats: output, (N, C). Dropped points get 0.
+        grad_voxel_feats: (M, C): the gradient of `voxel_feats`.
+        feats: (N, C): the input of the forward call.
+        voxel_feats, point2voxel_map, counts: its (M, C), (N,) and (M,) results.
+        reduce_type: "max", "mean" or "sum", as in the forward call.
+        coord_order: "zyx" or "xyz". Both give the same result.
+
+    Example:
+        >>> from mmvoxel import voxel_layer
+        >>> feats, coors = torch.tensor([[1.0], [4.0]]), torch.zeros(2, 3).int()
+        >>> out, _, rows, counts = voxel_layer.dynamic_point_to_voxel_forward(feats, coors, "max")
+        >>> grad = torch.empty(2, 1)
+        >>> voxel_layer.dynamic_point_to_voxel_backward(
+        ...     grad, torch.ones(1, 1), feats, out, rows, counts, "max"
+        ... )
+        >>> grad.tolist()
+        [[0.0], [1.0]]
+    """
     check_coord_order(coord_order)
     scatter.check_reduce(reduce_type)
     checks.check_features("feats", feats)

@@ -38,10 +38,11 @@ def define(
     setup_context: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Returns a function with the schema's positional arguments.
+    """Defines an op, and returns a function that takes the schema's arguments by position.
 
-    `setup_context` and `backward` are as in torch.library.register_autograd. Only the first argument
-    may be a list of tensors. Eager calls go round the dispatcher, which costs more than a small op.
+    `setup_context` and `backward` are as in torch.library.register_autograd. Only the first
+    argument may be a list of tensors. Eager calls bypass the dispatcher, because it takes longer
+    than a small op.
     """
     name, signature = schema.split("(", 1)
     takes_list = signature.startswith("Tensor[]")

@@ -13,10 +13,25 @@ _LARGEST_KERNEL = 3
 
 
 def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A copy of `state_dict` for a `SparseEncoder` of the other `coord_order`, either way round.
+    """Converts a `SparseEncoder`'s weights from "zyx" to "xyz" order, or back.
 
-    Only the encoder's kernels change, and they keep their layout. With several encoders, `prefix`
-    chooses one. In the config, also reverse `sparse_shape` and each padding that is a triple.
+    It swaps the first and last spatial axes of each kernel. In the config, also reverse
+    `sparse_shape` and each padding that is a triple.
+
+    Args:
+        state_dict: the state dict of an encoder, or of a model that contains one. Its kernels may
+            be (k, k, k, in, out) or (out, k, k, k, in), and they keep that layout.
+        prefix: only keys that start with this are converted. Use it to choose among encoders.
+
+    Returns:
+        A shallow copy of `state_dict` in which only the encoder's kernels are replaced.
+
+    Example:
+        >>> from mmvoxel import SparseEncoder, swap_axis_order
+        >>> zyx = SparseEncoder(4, [41, 32, 16]).state_dict()
+        >>> xyz = swap_axis_order(zyx)
+        >>> tuple(zyx["conv_out.0.weight"].shape), tuple(xyz["conv_out.0.weight"].shape)
+        ((3, 1, 1, 64, 128), (1, 1, 3, 64, 128))
     """
     kernels = {
         key: value

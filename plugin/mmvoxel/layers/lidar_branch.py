@@ -1,4 +1,4 @@
-"""Clouds in, a bird's-eye-view map out."""
+"""The lidar branch: from point clouds to a bird's-eye-view map."""
 
 from __future__ import annotations
 
@@ -21,18 +21,29 @@ Part = Union[Mapping[str, Any], nn.Module]
 
 
 class LidarBranch(nn.Module):
-    """Voxelizer, voxel encoder and middle encoder, checked against each other.
+    """Turns point clouds into a bird's-eye-view map: voxelizer, voxel encoder, middle encoder.
+
+    The constructor checks that the three parts agree on the grid and the axis order. If neither
+    `voxelize` nor `backbone` has a `coord_order`, it is the order that `sparse_shape` fits, or
+    "zyx" if there is no `sparse_shape`.
 
     Args:
-        voxelize: `Voxelization`, or its arguments. A cap that is left out does not apply, except
-            that `max_num_points` brings `Voxelization`'s default for `max_voxels`.
-        backbone: a middle encoder, or its config; by default our `SparseEncoder`. Its
-            `sparse_shape` may be left out.
-        voxel_encoder: a voxel encoder, or its config; by default the mean, fused into the
-            voxelizer.
-        voxelize_reduce: MapTR's switch for the mean. False needs a `voxel_encoder`.
+        voxelize: a `Voxelization`, or a dict of its arguments. A cap that is left out does not
+            apply, except that `max_num_points` alone implies the default `max_voxels` of 20,000.
+        backbone: the middle encoder, or its config. The type defaults to mmvoxel's `SparseEncoder`.
+            If `sparse_shape` is left out, it is computed from the grid.
+        voxel_encoder: a voxel encoder, or its config. The default is the mean of each voxel's
+            points, which the voxelizer computes in the same call.
+        voxelize_reduce: MapTR's switch for taking that mean. False requires a `voxel_encoder`.
 
-    If neither config has a `coord_order`, it is the one that `sparse_shape` fits, or else zyx.
+    Example:
+        >>> from mmvoxel import LidarBranch
+        >>> branch = LidarBranch(
+        ...     voxelize=dict(voxel_size=[1, 1, 0.2], point_cloud_range=[0, 0, 0, 16, 32, 8]),
+        ...     backbone=dict(in_channels=4),
+        ... ).eval()
+        >>> tuple(branch([torch.rand(100, 4), torch.rand(50, 4)]).shape)
+        (2, 256, 4, 2)
     """
 
     def __init__(
@@ -58,7 +69,15 @@ class LidarBranch(nn.Module):
                 )
 
     def forward(self, points: Sequence[Tensor]) -> Tensor:
-        """A list of (N, C) clouds gives (len(points), channels, Y, X), whatever the axis order."""
+        """Encodes a batch of clouds.
+
+        Args:
+            points: a list of B float clouds, each (N, C) with x, y, z first. N may differ between
+                clouds, and may be 0.
+
+        Returns:
+            The (B, channels, Y, X) map, whatever the axis order. An empty sample keeps its place.
+        """
         clouds, _ = as_clouds(points)
         features, coors = self._encode_voxels(clouds)
         bev = self.backbone(features, coors, len(clouds))
@@ -86,7 +105,7 @@ def _sparse_shape(grid: VoxelGrid, coord_order: str) -> list[int]:
 
 
 def _default_max_num_points(max_voxels: Any, reducer: nn.Module) -> int:
-    """No cap. That is usually -1, but -1 would switch `max_voxels` off too."""
+    """Returns a value that means no cap. If `max_voxels` is set, -1 would switch that off too."""
     if max_voxels is None or set(
         max_voxels if isinstance(max_voxels, Sequence) else [max_voxels]
     ) <= {-1, None}:

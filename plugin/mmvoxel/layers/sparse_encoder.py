@@ -20,7 +20,7 @@ DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
 
 
 class _Stage(SparseConvTensor):
-    """Also has the names that `return_middle_feats` gave in 0.1.0."""
+    """A stage's output, with the aliases that `return_middle_feats` users of 0.1.0 rely on."""
 
     sites = property(lambda self: self.indices)
     shape = property(lambda self: tuple(self.spatial_shape))
@@ -28,23 +28,35 @@ class _Stage(SparseConvTensor):
 
 
 class SparseEncoder(nn.Module):
-    """mmdet3d's `SparseEncoder`, with its arguments and state-dict keys, on CPU and CUDA.
+    """mmdet3d's `SparseEncoder`, with its arguments and state-dict keys, on the CPU and CUDA.
+
+    Sparse 3D convolutions downsample the voxels in stages, and a last one halves z again. The
+    remaining D cells along z are then folded into the channels, which gives a dense bird's-eye-view
+    map. The attribute `bev_channels` is its channel count, output_channels * D.
 
     Args:
-        in_channels: features a voxel.
-        sparse_shape: the grid in `coord_order`, with 1 added to z.
-        order: as in mmdet3d, one that does not start with "conv" only leaves the first
-            convolution without its norm and activation.
-        norm_cfg: "BN1d", "SyncBN", "GN" or "LN", with that layer's arguments.
-        base_channels: the width of the first convolution.
-        output_channels: the width of the last.
-        encoder_channels: each stage's block widths.
-        encoder_paddings: each block's padding, in `coord_order`. Only strided blocks use it.
-        block_type: "conv_module" halves the grid at the start of each later stage; "basicblock"
-            is residual, and halves it at the end of each stage but the last.
-        return_middle_feats: also return each stage's `SparseConvTensor`.
-        coord_order: "zyx" gives (B, C * D, Y, X), as mmdet3d does; "xyz" gives (B, C * D, X, Y),
+        in_channels: features per voxel.
+        sparse_shape: the grid's size in `coord_order`, with 1 added to z.
+        order: a permutation of "conv", "norm" and "act". As in mmdet3d, if "conv" is not first,
+            the only effect is that the first convolution has no norm and no activation.
+        norm_cfg: a dict whose `type` is "BN1d", "SyncBN", "GN" or "LN", with that norm's arguments.
+        base_channels: the output channels of the first convolution.
+        output_channels: the output channels of the last convolution.
+        encoder_channels: for each stage, the output channels of each block.
+        encoder_paddings: for each stage, the padding of each block: an int, or a triple in
+            `coord_order`. Only strided blocks use it.
+        block_type: "conv_module" halves the grid at the start of every stage but the first.
+            "basicblock" uses residual blocks, and halves it at the end of every stage but the last.
+        return_middle_feats: whether to also return each stage's `SparseConvTensor`.
+        coord_order: "zyx" gives (B, C * D, Y, X), as mmdet3d does. "xyz" gives (B, C * D, X, Y),
             as MapTR and BEVFusion do.
+
+    Example:
+        >>> from mmvoxel import SparseEncoder
+        >>> encoder = SparseEncoder(in_channels=4, sparse_shape=[41, 32, 16]).eval()
+        >>> coors = torch.tensor([[0, 20, 5, 5], [1, 3, 30, 9]])  # sample, z, y, x
+        >>> tuple(encoder(torch.ones(2, 4), coors, batch_size=2).shape)
+        (2, 256, 4, 2)
     """
 
     def __init__(
@@ -128,7 +140,19 @@ class SparseEncoder(nn.Module):
     def forward(
         self, voxel_features: Tensor, coors: Tensor, batch_size: int, sizes: Any = None
     ) -> Any:
-        """(M, in_channels) features at (M, 4) coors give the map. MapTR's `sizes` is not used."""
+        """Encodes a batch of voxels as a bird's-eye-view map.
+
+        Args:
+            voxel_features: (M, in_channels): the voxels of all samples, concatenated.
+            coors: (M, 4): the sample index, then the cell in `coord_order`. No row may repeat.
+            batch_size: the number of samples B, including empty ones.
+            sizes: ignored. MapTR passes it.
+
+        Returns:
+            The map: (B, bev_channels, Y, X) for "zyx", or (B, bev_channels, X, Y) for "xyz", where
+            Y and X are the downsampled sizes. With `return_middle_feats`, a pair of the map and a
+            list of each stage's `SparseConvTensor`.
+        """
         x, stages = self._encode(self._as_sparse(voxel_features, coors, int(batch_size)))
         plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
         layout = [0, -1, 1 + self._z_axis, *plane]  # B, C, D, then the plane
@@ -168,7 +192,7 @@ class SparseEncoder(nn.Module):
         return _Stage(features, indices, self.sparse_shape, batch_size)
 
     def _add_tables(self, x: SparseConvTensor, with_inverses: bool) -> None:
-        """Those of all the layers, so that the host waits for the device only once."""
+        """Builds all layers' neighbour tables together, so that the host waits only once."""
         hint = (
             f"That is its sparse_shape, and this encoder reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."

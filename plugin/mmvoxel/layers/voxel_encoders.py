@@ -16,8 +16,16 @@ from ..ops.scatter import ScatteredVoxels
 class MeanVoxelEncoder(nn.Module):
     """The mean of each voxel's points, like mmdet3d's `HardSimpleVFE`.
 
+        out[m] = voxels[m, :, :num_features].sum(0) / max(num_points[m], 1)
+
     Args:
-        num_features: how many leading columns to keep; None keeps all.
+        num_features: how many leading columns to keep. None keeps all.
+
+    Example:
+        >>> from mmvoxel import MeanVoxelEncoder
+        >>> voxels = torch.tensor([[[1.0, 2, 3], [3, 4, 5], [0, 0, 0]]])  # two points, then padding
+        >>> MeanVoxelEncoder(num_features=2)(voxels, torch.tensor([2])).tolist()
+        [[2.0, 3.0]]
     """
 
     def __init__(self, num_features: int | None = None) -> None:
@@ -27,6 +35,7 @@ class MeanVoxelEncoder(nn.Module):
         self.num_features = num_features
 
     def keep_features(self, values: Tensor) -> Tensor:
+        """Slices (..., C) `values` to (..., num_features)."""
         if self.num_features is not None and self.num_features > values.shape[-1]:
             raise InputError(
                 f"num_features is {self.num_features}, but the points have only "
@@ -37,7 +46,16 @@ class MeanVoxelEncoder(nn.Module):
     def forward(
         self, voxels: Tensor, num_points: Tensor, coors: Any = None, *args: Any, **kwargs: Any
     ) -> Tensor:
-        """(M, K, C) zero-padded voxels and their (M,) counts give (M, num_features)."""
+        """Averages each voxel's points.
+
+        Args:
+            voxels: (M, max_num_points, C), padded with zeros.
+            num_points: (M,): how many points each voxel has.
+            coors, *args, **kwargs: ignored. mmdet3d passes them to every voxel encoder.
+
+        Returns:
+            (M, num_features) means, in the dtype of `voxels`.
+        """
         check_floats("voxels", voxels)
         if voxels.dim() != 3 or num_points.shape != voxels.shape[:1]:
             raise ValueError(
@@ -52,9 +70,19 @@ class MeanVoxelEncoder(nn.Module):
 
 
 class DynamicScatter(nn.Module):
-    """mmcv's `DynamicScatter`: the mean or maximum of the points in each cell.
+    """mmcv's `DynamicScatter`: the mean or maximum of the point features in each cell.
 
-    `voxel_size` and `point_cloud_range` are kept as attributes and, as in mmcv, not used.
+    Args:
+        voxel_size, point_cloud_range: kept as attributes and, as in mmcv, not used.
+        average_points: True takes the mean, and False the maximum.
+
+    Example:
+        >>> from mmvoxel import DynamicScatter
+        >>> layer = DynamicScatter([1, 1, 1], [0, 0, 0, 4, 4, 4], average_points=True)
+        >>> coors = torch.tensor([[0, 0, 2], [0, 0, 1], [0, 0, 2]])
+        >>> feats, cells = layer(torch.tensor([[1.0], [2.0], [4.0]]), coors)
+        >>> feats.tolist(), cells.tolist()
+        ([[2.0], [2.5]], [[0, 0, 1], [0, 0, 2]])
     """
 
     def __init__(
@@ -66,7 +94,16 @@ class DynamicScatter(nn.Module):
         self.average_points = average_points
 
     def forward(self, points: Tensor, coors: Tensor) -> ScatteredVoxels:
-        """`coors` is (N, 3), or (N, 4) with the sample index first."""
+        """Reduces the features of the points that share a cell.
+
+        Args:
+            points: (N, C) point features.
+            coors: (N, 3) integer cells, or (N, 4) with the sample index first for a batch. Points
+                with a negative coordinate are dropped.
+
+        Returns:
+            `ScatteredVoxels`: `feats` (M, C) and `coors` (M, 3 or 4), sorted by `coors`.
+        """
         return dynamic_scatter(points, coors, "mean" if self.average_points else "max")
 
     forward_single = forward

@@ -18,16 +18,29 @@ from ..ops.voxelize import HardVoxels, MeanVoxels, voxelize
 class Voxelization(nn.Module):
     """mmcv's `Voxelization`, for one cloud or a list of them, in either axis order.
 
-    Args:
-        voxel_size: x, y and z.
-        point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
-        max_num_points: the most points that a voxel keeps; -1 selects dynamic voxelization.
-        max_voxels: the most voxels a sample, or a pair for training and evaluation; -1 selects
-            dynamic voxelization.
-        deterministic: accepted for mmcv's sake. The result is always deterministic.
-        coord_order: "zyx" (mmcv) or "xyz" (MapTR, BEVFusion).
+    A point p lies in the cell floor((p - range_min) / voxel_size). Hard voxelization groups the
+    points by cell, with voxels in the order in which their first points appear. Dynamic
+    voxelization only returns each point's cell.
 
-    It warns once if `max_voxels` drops points, and once if a sample has no point in range.
+    When it groups points, the layer warns the first time that `max_voxels` drops some, and the
+    first time that a sample has no point in range.
+
+    Args:
+        voxel_size: a voxel's size along x, y and z.
+        point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
+        max_num_points: each voxel keeps this many first points. -1 selects dynamic voxelization.
+        max_voxels: each sample keeps this many first voxels. A pair gives the caps for training
+            and for eval mode. -1 selects dynamic voxelization.
+        deterministic: accepted for compatibility with mmcv. The result is always deterministic.
+        coord_order: the column order of `coors`: "zyx" (mmcv) or "xyz" (MapTR, BEVFusion).
+
+    Example:
+        >>> from mmvoxel import Voxelization
+        >>> layer = Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], max_num_points=5)
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0]])
+        >>> voxels, coors, num_points = layer(points)
+        >>> tuple(voxels.shape), coors.tolist(), num_points.tolist()
+        ((2, 5, 3), [[0, 0, 2], [0, 1, 0]], [2, 1])
     """
 
     def __init__(
@@ -62,7 +75,7 @@ class Voxelization(nn.Module):
 
     @property
     def grid(self) -> VoxelGrid:
-        """Follows the attributes, which code written for mmcv may assign to."""
+        """The `VoxelGrid` of the current attributes, which code written for mmcv may assign to."""
         return VoxelGrid(self.voxel_size, self.point_cloud_range, self.coord_order)
 
     @property
@@ -71,16 +84,41 @@ class Voxelization(nn.Module):
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether `max_num_points`, or `max_voxels` for the current mode, is -1."""
         return self.max_num_points == -1 or self._voxel_cap == -1
 
     def forward(self, input: Points) -> HardVoxels | Tensor:
-        """(voxels, coors, num_points), or each point's coors when dynamic."""
+        """Voxelizes one cloud or a batch.
+
+        Args:
+            input: one (N, C) float cloud with x, y, z first, or a list of such clouds.
+
+        Returns:
+            `HardVoxels`: `voxels` (M, max_num_points, C), padded with zeros; `coors` (M, 3); and
+            `num_points` (M,). A dynamic layer returns only the points' (N, 3) cells, which are
+            -1, -1, -1 outside the range. For a list, the samples' rows are concatenated, and the
+            cells get the sample index as a first column.
+        """
         if self.is_dynamic:
             return dynamic_voxelize(input, self.grid)
         return HardVoxels(*self._voxelize(input, self.max_num_points, abi.MEMBER_POINTS))
 
     def mean(self, points: Points) -> MeanVoxels:
-        """The mean of each voxel's points, in one fused call. When dynamic, no point is dropped."""
+        """Voxelizes and averages each voxel's points, without building the `voxels` tensor.
+
+        Args:
+            points: one (N, C) float cloud with x, y, z first, or a list of such clouds.
+
+        Returns:
+            `MeanVoxels`: `means` (M, C); `coors` (M, 3), or (M, 4) with the sample index first for
+            a list; and `num_points` (M,). A dynamic layer applies neither cap.
+
+        Example:
+            >>> from mmvoxel import Voxelization
+            >>> layer = Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], max_num_points=5)
+            >>> layer.mean(torch.tensor([[2.5, 0, 0], [2.0, 0, 0]])).means.tolist()
+            [[2.25, 0.0, 0.0]]
+        """
         max_points = None if self.is_dynamic else self.max_num_points
         return MeanVoxels(*self._voxelize(points, max_points, abi.MEAN_POINT))
 

@@ -1,12 +1,45 @@
-"""Voxel ops on tensors. docs/ops.md has the conventions that they share."""
+"""Voxel ops on torch tensors, for the CPU and CUDA.
+
+Points to voxels:
+    hard_voxelize, mean_voxelize: each voxel's points, or their mean.
+    hard_voxelize_padded, mean_voxelize_padded: the same with fixed output shapes.
+    dynamic_voxelize, assign_voxels: each point's cell, or its voxel's row.
+    count_dropped: how many points the range and the caps drop.
+
+Features between points and voxels:
+    dynamic_scatter, spvoxelize: reduce point features to voxel features.
+    trilinear_weights, spdevoxelize: interpolate voxel features at points.
+
+`points` is one (N, C) cloud with x, y, z first, or a list of B clouds with the same C, dtype and
+device. One cloud gives (M, 3) `coors`: the integer cells of its M voxels, as z, y, x by default. A
+list gives (M, 4) `coors` with the sample index first, and the samples' rows are concatenated.
+
+Every op takes float16, bfloat16, float32 and float64 with any strides, ignores autocast, and is
+deterministic. `mmvoxel.ops.reference` has the main ops as short, slow loops.
+
+Example:
+    >>> import torch
+    >>> from mmvoxel import ops
+    >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+    >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0]])
+    >>> ops.mean_voxelize(points, grid).coors.tolist()  # z, y, x
+    [[0, 0, 2], [0, 1, 0]]
+    >>> ops.mean_voxelize([points, points[:1]], grid).coors.tolist()  # sample, z, y, x
+    [[0, 0, 0, 2], [0, 0, 1, 0], [1, 0, 0, 2]]
+"""
 
 from . import reference
-from .dropped import count_dropped
+from .dropped import DroppedPoints, count_dropped
 from .grid import VoxelGrid
 from .notices import EmptySampleWarning, MaxVoxelsWarning
-from .point_voxel import spdevoxelize, spvoxelize, trilinear_weights
-from .scatter import dynamic_scatter
+from .point_voxel import TrilinearWeights, spdevoxelize, spvoxelize, trilinear_weights
+from .scatter import ScatteredVoxels, dynamic_scatter
 from .voxelize import (
+    HardVoxels,
+    MeanVoxels,
+    PaddedHardVoxels,
+    PaddedMeanVoxels,
+    VoxelAssignment,
     assign_voxels,
     dynamic_voxelize,
     hard_voxelize,
@@ -16,8 +49,16 @@ from .voxelize import (
 )
 
 __all__ = [
+    "DroppedPoints",
     "EmptySampleWarning",
+    "HardVoxels",
     "MaxVoxelsWarning",
+    "MeanVoxels",
+    "PaddedHardVoxels",
+    "PaddedMeanVoxels",
+    "ScatteredVoxels",
+    "TrilinearWeights",
+    "VoxelAssignment",
     "VoxelGrid",
     "assign_voxels",
     "count_dropped",

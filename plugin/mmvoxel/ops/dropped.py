@@ -1,4 +1,4 @@
-"""What the range and the caps cost a cloud."""
+"""Counts the points that the range and the caps drop."""
 
 from __future__ import annotations
 
@@ -10,14 +10,23 @@ from .voxelize import assign_voxels
 
 
 class DroppedPoints(NamedTuple):
-    """The first four add up to the points that came in."""
+    """The result of `count_dropped`. All fields are ints, and the first four sum to the input size.
+
+    Attributes:
+        kept: points that voxelization keeps.
+        out_of_range: points outside the grid, or with a non-finite coordinate.
+        over_max_voxels: points whose voxel comes after a sample's first `max_voxels`.
+        over_max_num_points: points that come after a kept voxel's first `max_num_points`.
+        voxels_needed: the smallest `max_voxels` that would drop no point.
+        points_needed: the smallest `max_num_points` that would drop no point.
+    """
 
     kept: int
-    out_of_range: int  # non-finite points too
+    out_of_range: int
     over_max_voxels: int
     over_max_num_points: int
-    voxels_needed: int  # the least max_voxels that drops nothing
-    points_needed: int  # the least max_num_points that drops nothing
+    voxels_needed: int
+    points_needed: int
 
 
 def count_dropped(
@@ -26,7 +35,27 @@ def count_dropped(
     max_num_points: int | None = None,
     max_voxels: int | None = None,
 ) -> DroppedPoints:
-    """Counts, over all samples, the points that voxelizing with these caps keeps and drops."""
+    """Counts the points that voxelization would keep and drop, to help choose the caps.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of such clouds.
+        grid: the `VoxelGrid`.
+        max_num_points: the cap on points per voxel. None or -1 means no cap.
+        max_voxels: the cap on voxels per sample. None or -1 means no cap.
+
+    Returns:
+        `DroppedPoints`: `kept`, `out_of_range`, `over_max_voxels` and `over_max_num_points`,
+        summed over the samples; and `voxels_needed` and `points_needed`, the smallest caps that
+        would drop nothing in any sample.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0], [9.0, 0, 0]])
+        >>> found = ops.count_dropped(points, grid, max_num_points=1)
+        >>> found.kept, found.out_of_range, found.over_max_num_points, found.points_needed
+        (2, 1, 1, 2)
+    """
     clouds, _ = as_clouds(points)
     point_cap = as_cap("max_num_points", max_num_points)
     voxel_cap = as_cap("max_voxels", max_voxels)

@@ -33,13 +33,22 @@ def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
 
 
 class VoxelGrid:
-    """A box of equal voxels.
+    """A box divided into equal voxels. It is immutable and hashable.
+
+    Each axis has (max - min) / size cells, rounded to the nearest integer with halves going up. A
+    point p lies in the cell floor((p - min) / size). Sizes and ranges are rounded to float32 first.
 
     Args:
-        voxel_size: x, y and z, in metres.
+        voxel_size: a voxel's size along x, y and z, in metres.
         point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
-        coord_order: the order of cells in `coors`, "zyx" (mmcv) or "xyz" (MapTR, BEVFusion).
-            Sizes and ranges are x, y, z in both.
+        coord_order: the column order of `coors`: "zyx" (mmcv) or "xyz" (MapTR, BEVFusion). Sizes
+            and ranges are x, y, z in both cases.
+
+    Example:
+        >>> from mmvoxel import VoxelGrid
+        >>> grid = VoxelGrid([0.1, 0.1, 0.2], [-15, -30, -5, 15, 30, 3])
+        >>> grid.grid_size, grid.shape
+        ((300, 600, 40), (40, 600, 300))
     """
 
     def __init__(
@@ -59,24 +68,27 @@ class VoxelGrid:
 
     @property
     def voxel_size(self) -> tuple[float, ...]:
+        """A voxel's size along x, y and z."""
         return self._numbers[:3]
 
     @property
     def point_cloud_range(self) -> tuple[float, ...]:
+        """x_min, y_min, z_min, x_max, y_max, z_max."""
         return self._numbers[3:]
 
     @property
     def coord_order(self) -> str:
+        """The column order of `coors`: "zyx" or "xyz"."""
         return self._coord_order
 
     @property
     def grid_size(self) -> tuple[int, ...]:
-        """Cells along x, y and z."""
+        """The number of cells along x, y and z."""
         return self._grid_size
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Cells along each column of `coors`."""
+        """The number of cells along each axis, in `coord_order`."""
         return self._grid_size[::-1] if self._coord_order == "zyx" else self._grid_size
 
     def __eq__(self, other: object) -> bool:
@@ -122,7 +134,10 @@ def native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
 
 
 def unpack(grid: VoxelGrid) -> tuple[tuple[float, ...], bool]:
-    """The grid as plain values, which is all that a torch operator can take."""
+    """Returns the sizes and range as nine floats, and whether the order is zyx.
+
+    A torch operator can take only such plain values.
+    """
     if not isinstance(grid, VoxelGrid):
         raise TypeError(f"grid is {grid!r}, but it must be a VoxelGrid(voxel_size, range)")
     return grid._numbers, grid._coord_order == "zyx"

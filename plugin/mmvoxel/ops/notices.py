@@ -1,4 +1,4 @@
-"""Warnings about points that went missing."""
+"""Warnings about dropped points and empty samples."""
 
 from __future__ import annotations
 
@@ -20,11 +20,18 @@ BATCH_SIZE_HINT = (
 
 
 class MaxVoxelsWarning(UserWarning):
-    """A sample had more voxels than `max_voxels`."""
+    """A sample had more voxels than `max_voxels`, so the points of its later voxels were dropped.
+
+    `hard_voxelize` and `mean_voxelize` give it on every such call, and a `Voxelization` layer only
+    the first time. `count_dropped` finds the cap that would drop nothing.
+    """
 
 
 class EmptySampleWarning(UserWarning):
-    """A sample had no point in range."""
+    """A sample had no point inside the grid. Often the units, frame or column count are wrong.
+
+    A `Voxelization` layer gives it only the first time. The functions in `mmvoxel.ops` never do.
+    """
 
 
 def _box(low: Sequence[float], high: Sequence[float]) -> str:
@@ -44,7 +51,7 @@ def describe_empty_cloud(cloud: Tensor, point_cloud_range: Sequence[float]) -> s
 
 
 def _warn(message: str, category: type[Warning]) -> None:
-    """Blames the first caller outside mmvoxel and torch."""
+    """Attributes the warning to the first caller outside mmvoxel and torch."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("mmvoxel.", "torch.")):
         level, frame = level + 1, frame.f_back
@@ -52,7 +59,13 @@ def _warn(message: str, category: type[Warning]) -> None:
 
 
 class Reporter:
-    """Turns a voxelization's notices into warnings."""
+    """Turns the status bits of a voxelization (`mmv_notice`) into warnings.
+
+    Args:
+        once: whether to give each kind of warning only the first time.
+        about: the bits to warn about.
+        hint: text to append to an `EmptySampleWarning`.
+    """
 
     def __init__(
         self,

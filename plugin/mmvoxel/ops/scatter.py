@@ -17,8 +17,15 @@ MAX_COOR_COLUMNS = 8
 
 
 class ScatteredVoxels(NamedTuple):
-    feats: Tensor  # (M, C)
-    coors: Tensor  # (M, D), sorted
+    """The result of `dynamic_scatter`, for M distinct cells.
+
+    Attributes:
+        feats: (M, C): each cell's reduced features.
+        coors: (M, D): the cells in lexicographic order, in the dtype of the input `coors`.
+    """
+
+    feats: Tensor
+    coors: Tensor
 
 
 def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
@@ -86,7 +93,7 @@ _max_backward_op: Any = operator.define(
 def scatter_gradient(
     gradient: Tensor, feats: Any, reduced: Any, point_rows: Tensor, counts: Tensor, reduce: str
 ) -> Tensor:
-    """`feats` and `reduced` are read for "max" only."""
+    """The (N, C) gradient of `feats`. Only "max" reads `feats` and `reduced`."""
     if reduce == "max":
         return _max_backward_op(gradient, feats, reduced, point_rows)
     return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
@@ -134,10 +141,28 @@ def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[
 
 
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> ScatteredVoxels:
-    """Reduces (N, C) `feats` over equal rows of (N, D) `coors`, by "sum", "mean" or "max".
+    """Reduces the features of the points that share a cell, as mmcv's op does.
 
-    Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
-    a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
-    "max" passes over NaN, and gives -inf where a voxel holds nothing else.
+        out.feats[m] = reduce(feats[i] for every i with coors[i] == out.coors[m])
+
+    Gradients flow to `feats`. If several points tie for a maximum, the first of them gets its
+    gradient. "max" ignores NaN, and gives -inf if a voxel has only NaN in a channel.
+
+    Args:
+        feats: (N, C) floats.
+        coors: (N, D) integers with 1 to 8 columns, such as the result of `dynamic_voxelize`. For a
+            batch, put the sample index first. Points with a negative coordinate are dropped.
+        reduce: "max", "mean" or "sum".
+
+    Returns:
+        `ScatteredVoxels`: `feats` (M, C) and `coors` (M, D), sorted by `coors`.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> feats = torch.tensor([[1.0], [2.0], [4.0], [8.0]])
+        >>> coors = torch.tensor([[0, 0, 2], [0, 0, 1], [0, 0, 2], [-1, -1, -1]])
+        >>> voxels = ops.dynamic_scatter(feats, coors, "sum")
+        >>> voxels.feats.tolist(), voxels.coors.tolist()
+        ([[2.0], [5.0]], [[0, 0, 1], [0, 0, 2]])
     """
     return ScatteredVoxels(*scatter(feats, coors, reduce, operator.needs_gradient(feats))[:2])

@@ -1,8 +1,4 @@
-"""Points in, voxels out.
-
-`points` is one (N, C) tensor with x, y, z first, which gives (M, 3) `coors`; or a list of them,
-which gives (M, 4) with the sample index first.
-"""
+"""Groups points into voxels."""
 
 from __future__ import annotations
 
@@ -19,25 +15,63 @@ from .notices import Reporter
 
 
 class HardVoxels(NamedTuple):
-    voxels: Tensor  # (M, max_num_points, C), padded with zeros
-    coors: Tensor  # (M, 3 or 4) int32
-    num_points: Tensor  # (M,) int32
+    """The result of `hard_voxelize`, for M voxels.
+
+    Attributes:
+        voxels: (M, max_num_points, C): each voxel's points, followed by zeros.
+        coors: (M, 3) int32 cells in the grid's `coord_order`. For a list of clouds it is (M, 4),
+            with the sample index first.
+        num_points: (M,) int32: how many points each voxel kept.
+    """
+
+    voxels: Tensor
+    coors: Tensor
+    num_points: Tensor
 
 
 class MeanVoxels(NamedTuple):
-    means: Tensor  # (M, C)
+    """The result of `mean_voxelize`, for M voxels.
+
+    Attributes:
+        means: (M, C): the mean of the points that each voxel kept.
+        coors: (M, 3) int32 cells in the grid's `coord_order`. For a list of clouds it is (M, 4),
+            with the sample index first.
+        num_points: (M,) int32: how many points each mean covers.
+    """
+
+    means: Tensor
     coors: Tensor
     num_points: Tensor
 
 
 class PaddedHardVoxels(NamedTuple):
+    """The result of `hard_voxelize_padded`. It has R = samples * max_voxels rows.
+
+    Attributes:
+        voxels: (R, max_num_points, C): each voxel's points, followed by zeros. Padding rows are 0.
+        coors: (R, 3) int32 cells in the grid's `coord_order`, or (R, 4) with the sample index first
+            for a list of clouds. Padding rows are -1.
+        num_points: (R,) int32: how many points each voxel kept. Padding rows are 0.
+        num_voxels: () int32, on the points' device. Rows from this one on are padding.
+    """
+
     voxels: Tensor
     coors: Tensor
     num_points: Tensor
-    num_voxels: Tensor  # () int32, on the points' device
+    num_voxels: Tensor
 
 
 class PaddedMeanVoxels(NamedTuple):
+    """The result of `mean_voxelize_padded`. It has R = samples * max_voxels rows.
+
+    Attributes:
+        means: (R, C): the mean of the points that each voxel kept. Padding rows are 0.
+        coors: (R, 3) int32 cells in the grid's `coord_order`, or (R, 4) with the sample index first
+            for a list of clouds. Padding rows are -1.
+        num_points: (R,) int32: how many points each mean covers. Padding rows are 0.
+        num_voxels: () int32, on the points' device. Rows from this one on are padding.
+    """
+
     means: Tensor
     coors: Tensor
     num_points: Tensor
@@ -45,9 +79,18 @@ class PaddedMeanVoxels(NamedTuple):
 
 
 class VoxelAssignment(NamedTuple):
-    idx_query: Tensor  # (N,) int32
+    """The result of `assign_voxels`, for N points in M voxels.
+
+    Attributes:
+        idx_query: (N,) int32: each point's row of `coors`, or -1 outside the grid.
+        coors: (M, 3) int32 cells in the grid's `coord_order`. For a list of clouds it is (M, 4),
+            with the sample index first.
+        counts: (M,) int32: how many points lie in each voxel.
+    """
+
+    idx_query: Tensor
     coors: Tensor
-    counts: Tensor  # (M,) int32
+    counts: Tensor
 
 
 def voxelize(
@@ -58,7 +101,11 @@ def voxelize(
     kind: int,
     reporter: Reporter | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Features, coors, counts, and the voxel count if padded, which no reporter stands for."""
+    """Checks the arguments, voxelizes, and warns through `reporter`.
+
+    Returns features, coors, counts and a scalar. `reporter=None` selects the padded form, which
+    cannot warn because it never waits for the device. The scalar is then the voxel count.
+    """
     clouds, batched = as_clouds(points)
     padded = reporter is None
     point_cap = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
@@ -81,8 +128,31 @@ def hard_voxelize(
 ) -> HardVoxels:
     """Groups points into voxels, exactly as mmcv's deterministic op does.
 
-    Voxels come in order of first appearance, and each keeps its first `max_num_points` points.
-    Once a sample has `max_voxels` voxels, later points still join those.
+    A point p lies in the cell floor((p - range_min) / voxel_size). Voxels come in the order in
+    which their first points appear. Gradients flow from `voxels` to `points`.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
+            differ. Points outside the grid, or with a non-finite coordinate, are dropped.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of `coors`.
+        max_num_points: each voxel keeps its first `max_num_points` points.
+        max_voxels: each sample keeps its first `max_voxels` voxels, and later points still join
+            those. Dropping a voxel gives a `MaxVoxelsWarning`. None or -1 means no cap.
+
+    Returns:
+        `HardVoxels`: `voxels` (M, max_num_points, C), padded with zeros; `coors` (M, 3) int32; and
+        `num_points` (M,) int32. For a list, the samples' voxels are concatenated, and `coors` is
+        (M, 4) with the sample index first.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0]])
+        >>> voxels, coors, num_points = ops.hard_voxelize(points, grid, 2, max_voxels=100)
+        >>> voxels.tolist()
+        [[[2.5, 0.0, 0.0], [2.0, 0.0, 0.0]], [[0.5, 1.0, 0.0], [0.0, 0.0, 0.0]]]
+        >>> coors.tolist(), num_points.tolist()  # cells are z, y, x
+        ([[0, 0, 2], [0, 1, 0]], [2, 1])
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, _EVERY_CALL)
     return HardVoxels(*results[:3])
@@ -94,7 +164,31 @@ def mean_voxelize(
     max_num_points: int | None = None,
     max_voxels: int | None = None,
 ) -> MeanVoxels:
-    """The mean of the points that `hard_voxelize` keeps in each voxel, without storing them."""
+    """Averages the points in each voxel, without building the (M, max_num_points, C) tensor.
+
+    In terms of `hard_voxelize`, means[m] = voxels[m].sum(0) / num_points[m]. Voxels come in the
+    order in which their first points appear. Gradients flow from `means` to `points`.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
+            differ. Points outside the grid, or with a non-finite coordinate, are dropped.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of `coors`.
+        max_num_points: averages only this many first points of a voxel. None or -1 means all.
+        max_voxels: each sample keeps its first `max_voxels` voxels. Dropping a voxel gives a
+            `MaxVoxelsWarning`. None or -1 means no cap.
+
+    Returns:
+        `MeanVoxels`: `means` (M, C), `coors` (M, 3) int32 and `num_points` (M,) int32. For a list,
+        the samples' voxels are concatenated, and `coors` is (M, 4) with the sample index first.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0]])
+        >>> means, coors, num_points = ops.mean_voxelize(points, grid)
+        >>> means.tolist(), num_points.tolist()
+        ([[2.25, 0.0, 0.0], [0.5, 1.0, 0.0]], [2, 1])
+    """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, _EVERY_CALL)
     return MeanVoxels(*results[:3])
 
@@ -102,9 +196,33 @@ def mean_voxelize(
 def hard_voxelize_padded(
     points: Points, grid: VoxelGrid, max_num_points: int, max_voxels: int
 ) -> PaddedHardVoxels:
-    """`hard_voxelize` with `max_voxels` rows a sample, so that it never waits for the device.
+    """`hard_voxelize` with fixed output shapes, for CUDA graphs and torch.compile.
 
-    The voxels of all samples come first. Rows from `num_voxels` on are zero, with coors of -1.
+    It never waits for the device, so it cannot warn when `max_voxels` drops points.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
+            differ. Points outside the grid, or with a non-finite coordinate, are dropped.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of `coors`.
+        max_num_points: each voxel keeps its first `max_num_points` points.
+        max_voxels: each sample keeps its first `max_voxels` voxels. The outputs have
+            R = B * max_voxels rows, where B is 1 for a single cloud.
+
+    Returns:
+        `PaddedHardVoxels`: `voxels` (R, max_num_points, C); `coors` (R, 3), or (R, 4) with the
+        sample index first for a list; `num_points` (R,); and `num_voxels`, a scalar on the device.
+        The voxels of all samples fill the first `num_voxels` rows. The remaining rows are 0, with
+        `coors` of -1.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> cloud = torch.tensor([[2.5, 0, 0]])
+        >>> padded = ops.hard_voxelize_padded([cloud, cloud], grid, 5, max_voxels=2)
+        >>> tuple(padded.voxels.shape), int(padded.num_voxels)
+        ((4, 5, 3), 2)
+        >>> padded.coors.tolist()
+        [[0, 0, 0, 2], [1, 0, 0, 2], [-1, -1, -1, -1], [-1, -1, -1, -1]]
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, None)
     return PaddedHardVoxels(*results)
@@ -113,7 +231,31 @@ def hard_voxelize_padded(
 def mean_voxelize_padded(
     points: Points, grid: VoxelGrid, max_num_points: int | None, max_voxels: int
 ) -> PaddedMeanVoxels:
-    """`mean_voxelize` in the form of `hard_voxelize_padded`."""
+    """`mean_voxelize` with fixed output shapes, for CUDA graphs and torch.compile.
+
+    It never waits for the device, so it cannot warn when `max_voxels` drops points.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
+            differ. Points outside the grid, or with a non-finite coordinate, are dropped.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of `coors`.
+        max_num_points: averages only this many first points of a voxel. None or -1 means all.
+        max_voxels: each sample keeps its first `max_voxels` voxels. The outputs have
+            R = B * max_voxels rows, where B is 1 for a single cloud.
+
+    Returns:
+        `PaddedMeanVoxels`: `means` (R, C); `coors` (R, 3), or (R, 4) with the sample index first
+        for a list; `num_points` (R,); and `num_voxels`, a scalar on the device. The voxels of all
+        samples fill the first `num_voxels` rows. The remaining rows are 0, with `coors` of -1.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 0, 0], [2.0, 0, 0]])
+        >>> padded = ops.mean_voxelize_padded(points, grid, None, max_voxels=2)
+        >>> padded.means.tolist(), padded.num_points.tolist(), int(padded.num_voxels)
+        ([[2.25, 0.0, 0.0], [0.0, 0.0, 0.0]], [2, 0], 1)
+    """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, None)
     return PaddedMeanVoxels(*results)
 
@@ -123,14 +265,52 @@ def _detached(clouds: list[Tensor]) -> list[Tensor]:
 
 
 def dynamic_voxelize(points: Points, grid: VoxelGrid) -> Tensor:
-    """Each point's cell, as (N, 3 or 4) int32. Outside the grid, all three are -1."""
+    """Finds each point's cell, floor((p - range_min) / voxel_size), without grouping the points.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of such clouds.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of the result.
+
+    Returns:
+        (N, 3) int32 cells. A point that is outside the grid, or not finite, gets -1, -1, -1. For a
+        list, the clouds are concatenated, and the result is (N, 4) with the sample index first.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 1, 0], [9.0, 0, 0]])
+        >>> ops.dynamic_voxelize(points, grid).tolist()  # z, y, x
+        [[0, 1, 2], [-1, -1, -1]]
+        >>> ops.dynamic_voxelize([points[:1], points[1:]], grid).tolist()
+        [[0, 0, 1, 2], [1, -1, -1, -1]]
+    """
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
     return voxelize_kernels.point_cells(_detached(clouds), numbers, zyx, batched)
 
 
 def assign_voxels(points: Points, grid: VoxelGrid) -> VoxelAssignment:
-    """Each point's voxel row, or -1, and the voxels in order of first appearance."""
+    """Finds the occupied voxels and each point's voxel, as `spvoxelize` takes them.
+
+    There are no caps. Voxels come in the order in which their first points appear.
+
+    Args:
+        points: one (N, C) float cloud with x, y, z first, or a list of such clouds.
+        grid: the `VoxelGrid`. Its `coord_order` sets the column order of `coors`.
+
+    Returns:
+        `VoxelAssignment`: `idx_query` (N,), each point's row of `coors`, or -1 outside the grid;
+        `coors` (M, 3); and `counts` (M,). All are int32. For a list, both points and voxels are
+        concatenated, and `coors` is (M, 4) with the sample index first.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
+        >>> points = torch.tensor([[2.5, 0, 0], [0.5, 1, 0], [2.0, 0, 0], [9.0, 0, 0]])
+        >>> idx_query, coors, counts = ops.assign_voxels(points, grid)
+        >>> idx_query.tolist(), coors.tolist(), counts.tolist()
+        ([0, 1, 0, -1], [[0, 0, 2], [0, 1, 0]], [2, 1])
+    """
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
     clouds, no_cap = _detached(clouds), LARGEST_INDEX

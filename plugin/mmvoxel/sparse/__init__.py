@@ -1,14 +1,27 @@
 """Sparse tensors and their layers, on the CPU and CUDA, with spconv 2's arguments and weights.
 
->>> import torch
->>> from mmvoxel import sparse
->>> indices = torch.tensor([[0, 1, 2, 3], [0, 1, 2, 4]])  # sample, then cell
->>> x = sparse.SparseConvTensor(torch.ones(2, 4), indices, [8, 8, 8], batch_size=1)
->>> net = sparse.SparseSequential(
-...     sparse.SubMConv3d(4, 16, 3), torch.nn.ReLU(), sparse.SparseConv3d(16, 32, 2, stride=2)
-... )
->>> net(x).dense().shape
-torch.Size([1, 32, 4, 4, 4])
+A `SparseConvTensor` holds a whole batch: (N, C) `features`, and (N, 1 + axes) `indices` that give
+each row's sample and cell. Samples may have different numbers of rows, so nothing is padded.
+
+Layers, each also in 2d:
+    SubMConv3d: a convolution that keeps the input's cells.
+    SparseConv3d: a convolution with an output wherever its window covers an input.
+    SparseConvTranspose3d: a transposed convolution.
+    SparseInverseConv3d: a transposed convolution back onto an earlier layer's input cells.
+    SparseMaxPool3d: max pooling.
+
+`SparseSequential` chains them with ordinary torch modules. Derive your own from `SparseModule`.
+
+Example:
+    >>> import torch
+    >>> from mmvoxel import sparse
+    >>> indices = torch.tensor([[0, 1, 2, 3], [0, 1, 2, 4]])  # sample, then cell
+    >>> x = sparse.SparseConvTensor(torch.ones(2, 4), indices, [8, 8, 8], batch_size=1)
+    >>> net = sparse.SparseSequential(
+    ...     sparse.SubMConv3d(4, 16, 3), torch.nn.ReLU(), sparse.SparseConv3d(16, 32, 2, stride=2)
+    ... )
+    >>> tuple(net(x).dense().shape)
+    (1, 32, 4, 4, 4)
 """
 
 from .conv import (

@@ -12,6 +12,7 @@ from ..checks import as_cap, check_shape, check_size
 from ..ops.convolution import FrozenNorm, compute_dtype, convolve
 from ..ops.neighbours import SUBMANIFOLD, Neighbours, Tables
 from ..ops.rows import gather_rows
+from .docstrings import layer_docstring
 from .module import Size, WindowLayer
 from .tensor import SparseConvTensor, add_repeated_rows
 
@@ -19,19 +20,10 @@ MAX_CHANNELS = 2**16
 
 
 class SparseConvolution(WindowLayer):
-    """Cross-correlation, as in torch's convolutions, on the cells that have a row.
+    """The base of the sparse convolutions: cross-correlation, as in torch, over the occupied cells.
 
-    Args:
-        in_channels, out_channels: any number of each.
-        kernel_size, stride, padding, dilation: a number, or one an axis.
-        groups: must be 1.
-        bias: whether to add a learned vector to each output row.
-        indice_key: keeps the neighbour table under this name, for later layers.
-        algo, fp32_accum, large_kernel_fast_algo: hints to spconv's kernels. Here there is one
-            algorithm, and it always sums in at least float32.
-        record_voxel_count: keeps the most output rows so far, for `get_max_num_voxels`.
-
-    `weight` is (out_channels, *kernel_size, in_channels), as in spconv 2. mmcv's layout loads too.
+    Subclasses set `ndim`, and at most one of `subm`, `transposed` and `inverse`. Their docstrings
+    describe the arguments.
     """
 
     bias: Tensor | None
@@ -72,6 +64,7 @@ class SparseConvolution(WindowLayer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weight and bias uniformly from within 1 / sqrt(taps * in_channels) of 0."""
         bound = 1 / math.sqrt(math.prod(self.kernel_size) * self.in_channels)
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
@@ -80,7 +73,7 @@ class SparseConvolution(WindowLayer):
         return (self.out_channels, *self.kernel_size, self.in_channels)
 
     def _weight_by_tap(self, weight: Tensor) -> Tensor:
-        """As (taps, in, out)."""
+        """Returns the weight as (taps, in_channels, out_channels)."""
         if self.conv1x1:  # spconv reads this memory as (in, out), whatever the shape says
             return weight.reshape(1, self.in_channels, self.out_channels)
         return weight.reshape(self.out_channels, -1, self.in_channels).permute(1, 2, 0)
@@ -102,7 +95,16 @@ class SparseConvolution(WindowLayer):
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
-        """`add_input`, which has the output's indices, is added to it."""
+        """Convolves a sparse tensor.
+
+        Args:
+            input: a `SparseConvTensor` with (N, in_channels) features.
+            add_input: a `SparseConvTensor` to add to the output. It must have the output's indices.
+
+        Returns:
+            A `SparseConvTensor` with (M, out_channels) features. Their dtype is the weight's, or
+            autocast's on CUDA.
+        """
         output = self.forward_fused(input)
         return output if add_input is None else output + add_input
 
@@ -113,7 +115,17 @@ class SparseConvolution(WindowLayer):
         residual: Tensor | None = None,
         relu: bool = False,
     ) -> SparseConvTensor:
-        """relu(norm(self(x)) + residual), in one kernel where it can be."""
+        """Computes relu(norm(self(x)) + residual), in one kernel where possible. It calls no hooks.
+
+        Args:
+            x: a `SparseConvTensor` with (N, in_channels) features.
+            norm: the statistics and parameters of a batch norm in eval mode, or None.
+            residual: (M, out_channels) features to add after the norm, or None.
+            relu: whether to apply a ReLU last.
+
+        Returns:
+            A `SparseConvTensor` with (M, out_channels) features.
+        """
         self._check_input(x)
         features, (weight, bias) = x.features, self._checked_parameters(x.features)
         dtype = compute_dtype(features, weight)
@@ -142,7 +154,7 @@ class SparseConvolution(WindowLayer):
         return output
 
     def _checked_parameters(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The kernel trusts these, and anyone can assign to them."""
+        """Checked on every call, because users can assign to them and the kernel trusts them."""
         weight, bias = self.weight, self.bias
         if features.shape[1] != self.in_channels:
             raise ValueError(
@@ -156,6 +168,7 @@ class SparseConvolution(WindowLayer):
         return weight, bias.to(weight.dtype)
 
     def _tables_for(self, x: SparseConvTensor) -> tuple[Tables, SparseConvTensor, Tensor | None]:
+        """Returns the tables, the output without its new features, and `Neighbours.first_rows`."""
         if self.conv1x1 and not (self.inverse and self.indice_key in x.indice_dict):
             own_rows = torch.arange(len(x.indices), dtype=torch.int32, device=x.indices.device)[
                 :, None
@@ -245,72 +258,183 @@ class _Inverse(SparseConvolution):
             raise ValueError("indice_key is None, but it must name the layer that this one undoes")
 
 
+_regular_docstring = layer_docstring(
+    """
+    There is an output at every cell whose window covers an input, and the output rows are sorted
+    by sample and cell. For a cell o, summing over the kernel's taps t, with empty cells as 0:
+
+        out[o] = bias + sum(weight[:, t] @ input[o * stride - padding + t * dilation])
+
+    An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+    """
+)
+_submanifold_docstring = layer_docstring(
+    """
+    The output has the input's rows, in the same order (M = N), and the same spatial shape. For a
+    cell o, summing over the kernel's taps t, with empty cells as 0:
+
+        out[o] = bias + sum(weight[:, t] @ input[o + (t - kernel_size // 2) * dilation])
+    """,
+    stride="ignored, as in spconv. The layer acts as if it were 1.",
+    padding="ignored, as in spconv. The kernel is centred on each cell.",
+    indice_key="stores the neighbour table under this name. Later submanifold layers with the same "
+    "key, rows, kernel size and dilation reuse it.",
+)
+_transposed_docstring = layer_docstring(
+    """
+    There is an output at every cell that an input writes to, and the output rows are sorted by
+    sample and cell. Outputs start from the bias. For each input cell i and each kernel tap t:
+
+        out[i * stride - padding + t * dilation] += weight[:, t] @ input[i]
+
+    As in spconv, an axis of size n becomes (n - 1) * stride - 2 * padding + kernel_size, whatever
+    the dilation.
+    """,
+    padding="cells removed from both sides of the output: an int, or one per axis.",
+)
+_inverse_docstring = layer_docstring(
+    """
+    It is a transposed convolution whose output has the input rows and spatial shape of an earlier
+    convolution or pool, with the rows in their original order. It restores the cells, not the
+    features. Outputs start from the bias. Wherever tap t of the earlier layer read cell i for its
+    output cell o:
+
+        out[i] += weight[:, t] @ input[o]
+
+    A kernel of size 1 restores the cells too, if the input has a table under `indice_key`.
+    """,
+    kernel_size="must equal the earlier layer's kernel size.",
+    indice_key="the earlier layer's key. The input must have that layer's output cells.",
+)
+
+
+@_regular_docstring
 class SparseConv3d(SparseConvolution):
-    """A convolution with an output wherever its window covers an input. Output rows are sorted.
+    """A sparse 3D convolution.
 
-    Args:
-        in_channels, out_channels, kernel_size, stride, padding, dilation, bias: as in torch.
-        indice_key: a name by which a `SparseInverseConv3d` can undo this layer.
-
-    The other arguments, and the weight's (out, k, k, k, in) layout, are spconv 2's.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
+        >>> y = sparse.SparseConv3d(4, 16, kernel_size=2, stride=2)(x)
+        >>> tuple(y.features.shape), y.indices.tolist(), y.spatial_shape
+        ((2, 16), [[0, 0, 0, 0], [0, 0, 0, 2]], [4, 4, 4])
     """
 
     ndim = 3
 
 
+@_submanifold_docstring
 class SubMConv3d(_Submanifold):
-    """A submanifold convolution: its output has the input's rows.
+    """A submanifold 3D convolution, which computes outputs only at the input's cells.
 
-    Args:
-        in_channels, out_channels, kernel_size, dilation, bias: as in torch.
-        stride, padding: not used, as in spconv, whose callers pass any value. The kernel is
-            centred; an even one reaches further back than ahead.
-        indice_key: layers on the same rows with the same key and kernel share one table.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
+        >>> conv = sparse.SubMConv3d(4, 1, kernel_size=3, bias=False)
+        >>> _ = torch.nn.init.ones_(conv.weight)
+        >>> conv(x).features.tolist()  # the first two cells are neighbours
+        [[8.0], [8.0], [4.0]]
     """
 
     ndim = 3
 
 
+@_transposed_docstring
 class SparseConvTranspose3d(SparseConvolution):
-    """A transposed convolution: input i writes to cell i * stride - padding + tap * dilation.
+    """A sparse transposed 3D convolution.
 
-    The arguments are those of `SparseConv3d`. As in spconv, the output's size is
-    (n - 1) * stride - 2 * padding + kernel_size, whatever the dilation.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(1, 4), indices, [8, 8, 8], batch_size=1)
+        >>> y = sparse.SparseConvTranspose3d(4, 16, kernel_size=2, stride=2)(x)
+        >>> tuple(y.features.shape), y.indices[:2].tolist(), y.spatial_shape
+        ((8, 16), [[0, 0, 0, 10], [0, 0, 0, 11]], [16, 16, 16])
     """
 
     ndim, transposed = 3, True
 
 
+@_inverse_docstring
 class SparseInverseConv3d(_Inverse):
-    """A transposed convolution back onto the input rows of an earlier layer, in their order.
+    """A sparse 3D convolution back onto the cells that an earlier layer read.
 
-    Args:
-        in_channels, out_channels, bias: as in torch.
-        kernel_size, indice_key: those of the earlier convolution or pool.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0, 5], [0, 0, 0, 0], [0, 0, 0, 1]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
+        >>> down = sparse.SparseConv3d(4, 16, kernel_size=2, stride=2, indice_key="down")
+        >>> y = sparse.SparseInverseConv3d(16, 4, kernel_size=2, indice_key="down")(down(x))
+        >>> y.indices.tolist(), y.spatial_shape
+        ([[0, 0, 0, 5], [0, 0, 0, 0], [0, 0, 0, 1]], [8, 8, 8])
     """
 
     ndim = 3
 
 
+@_regular_docstring
 class SparseConv2d(SparseConvolution):
-    """`SparseConv3d` on two axes."""
+    """A sparse 2D convolution.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
+        >>> y = sparse.SparseConv2d(4, 16, kernel_size=2, stride=2)(x)
+        >>> tuple(y.features.shape), y.indices.tolist(), y.spatial_shape
+        ((2, 16), [[0, 0, 0], [0, 0, 2]], [4, 4])
+    """
 
     ndim = 2
 
 
+@_submanifold_docstring
 class SubMConv2d(_Submanifold):
-    """`SubMConv3d` on two axes."""
+    """A submanifold 2D convolution, which computes outputs only at the input's cells.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
+        >>> conv = sparse.SubMConv2d(4, 1, kernel_size=3, bias=False)
+        >>> _ = torch.nn.init.ones_(conv.weight)
+        >>> conv(x).features.tolist()  # the first two cells are neighbours
+        [[8.0], [8.0], [4.0]]
+    """
 
     ndim = 2
 
 
+@_transposed_docstring
 class SparseConvTranspose2d(SparseConvolution):
-    """`SparseConvTranspose3d` on two axes."""
+    """A sparse transposed 2D convolution.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 5]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(1, 4), indices, [8, 8], batch_size=1)
+        >>> y = sparse.SparseConvTranspose2d(4, 16, kernel_size=2, stride=2)(x)
+        >>> tuple(y.features.shape), y.indices[:2].tolist(), y.spatial_shape
+        ((4, 16), [[0, 0, 10], [0, 0, 11]], [16, 16])
+    """
 
     ndim, transposed = 2, True
 
 
+@_inverse_docstring
 class SparseInverseConv2d(_Inverse):
-    """`SparseInverseConv3d` on two axes."""
+    """A sparse 2D convolution back onto the cells that an earlier layer read.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 5], [0, 0, 0], [0, 0, 1]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
+        >>> down = sparse.SparseConv2d(4, 16, kernel_size=2, stride=2, indice_key="down")
+        >>> y = sparse.SparseInverseConv2d(16, 4, kernel_size=2, indice_key="down")(down(x))
+        >>> y.indices.tolist(), y.spatial_shape
+        ([[0, 0, 5], [0, 0, 0], [0, 0, 1]], [8, 8])
+    """
 
     ndim = 2

@@ -39,7 +39,22 @@ def _make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...
 
 
 class SparseModule(nn.Module):
-    """A module that takes a `SparseConvTensor`. `SparseSequential` gives others the features."""
+    """The base class for modules that take a whole `SparseConvTensor`.
+
+    `SparseSequential` passes the sparse tensor to these, and only its features to other modules.
+
+    Args:
+        name: a label, kept as the attribute `name`.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> x = sparse.SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 1, 0]]), [2, 2], 1)
+        >>> class Double(sparse.SparseModule):
+        ...     def forward(self, x):
+        ...         return x.replace_feature(2 * x.features)
+        >>> sparse.SparseSequential(Double())(x).features.tolist()
+        [[2.0]]
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -78,12 +93,12 @@ class WindowLayer(SparseModule):
 
     @property
     def window(self) -> Window:
-        """Follows the attributes, which may be assigned to."""
+        """The layer's geometry, read from the current `kernel_size`, `stride` and so on."""
         sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
         return _make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
 
     def get_max_num_voxels(self) -> Tensor | None:
-        """With `record_voxel_count`, the most output rows so far."""
+        """The largest output row count so far, as (1,) int32. None without `record_voxel_count`."""
         return self._buffers.get(_MAX_VOXELS)
 
     def _check_input(self, x: SparseConvTensor) -> None:
@@ -100,7 +115,7 @@ class WindowLayer(SparseModule):
             )
 
     def _find_neighbours(self, x: SparseConvTensor) -> tuple[Neighbours, SparseConvTensor]:
-        """Also returns the output, still with the input's features."""
+        """Returns the neighbour tables, and an output that still has the input's features."""
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
         if found is None:

@@ -7,11 +7,14 @@ from typing import Any, Hashable
 from ..ops import dynamic_scatter
 from ..ops.pooling import max_pool
 from ..ops.rows import scatter_rows
+from .docstrings import layer_docstring
 from .module import Size, WindowLayer
 from .tensor import SparseConvTensor
 
 
 class SparseMaxPool(WindowLayer):
+    """The base of the sparse max pools. Subclasses set `ndim`."""
+
     def __init__(
         self,
         kernel_size: Size,
@@ -29,6 +32,14 @@ class SparseMaxPool(WindowLayer):
         )
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        """Pools a sparse tensor.
+
+        Args:
+            input: a `SparseConvTensor` with (N, C) features.
+
+        Returns:
+            A `SparseConvTensor` with (M, C) features.
+        """
         self._check_input(input)
         found, output = self._find_neighbours(input)
         features = input.features
@@ -39,20 +50,48 @@ class SparseMaxPool(WindowLayer):
         return output
 
 
+_pool_docstring = layer_docstring(
+    """
+    There is an output at every cell whose window covers an input, and the output rows are sorted
+    by sample and cell. For a cell o and each channel, over the kernel's taps t:
+
+        out[o] = max(0, max(input[o * stride - padding + t * dilation]))
+
+    An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+    As in spconv, no output is below 0, NaN is ignored, and every input that equals an output gets
+    that output's whole gradient.
+    """,
+    stride="the window's step: an int, or one per axis. None means `kernel_size`.",
+)
+
+
+@_pool_docstring
 class SparseMaxPool3d(SparseMaxPool):
-    """The largest of 0 and the inputs under each window, at the cells of a `SparseConv3d`.
+    """Sparse 3D max pooling.
 
-    Args:
-        kernel_size, stride, padding, dilation: as in torch; the stride defaults to the kernel.
-        indice_key: a name by which a `SparseInverseConv3d` can undo this layer.
-
-    As in spconv, no output is below 0, and every input that equals an output gets its gradient.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
+        >>> features = torch.tensor([[1.0], [3.0], [-2.0]])
+        >>> y = sparse.SparseMaxPool3d(2)(sparse.SparseConvTensor(features, indices, [8, 8, 8], 1))
+        >>> y.features.tolist(), y.indices.tolist()
+        ([[3.0], [0.0]], [[0, 0, 0, 0], [0, 0, 0, 2]])
     """
 
     ndim = 3
 
 
+@_pool_docstring
 class SparseMaxPool2d(SparseMaxPool):
-    """`SparseMaxPool3d` on two axes."""
+    """Sparse 2D max pooling.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
+        >>> features = torch.tensor([[1.0], [3.0], [-2.0]])
+        >>> y = sparse.SparseMaxPool2d(2)(sparse.SparseConvTensor(features, indices, [8, 8], 1))
+        >>> y.features.tolist(), y.indices.tolist()
+        ([[3.0], [0.0]], [[0, 0, 0], [0, 0, 2]])
+    """
 
     ndim = 2

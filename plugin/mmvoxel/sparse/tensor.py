@@ -17,20 +17,29 @@ MAX_BATCH_SIZE = 2**30
 
 
 class SparseConvTensor:
-    """Features at some cells of a batch of 2D or 3D grids, as in spconv.
+    """Features at the occupied cells of a batch of 2D or 3D grids, as in spconv.
+
+    The rows of all samples are stored together, without padding. `features` and `indices` may be
+    assigned to. `a + b` adds features row by row, so both must have the same indices.
 
     Args:
         features: (N, C) floats.
-        indices: (N, 1 + axes) integers, kept as int32: the sample, then the cell. Rows may come in
-            any order. Rows that share a cell add up.
-        spatial_shape: the grid's size along each axis.
-        batch_size: how many samples there are, the empty ones too.
+        indices: (N, 1 + axes) integers, stored as int32: the sample index, then the cell. Rows may
+            come in any order. Rows that share a cell add up.
+        spatial_shape: the grid's size along each of the 2 or 3 axes.
+        batch_size: the number of samples, including empty ones.
         grid, voxel_num: kept as attributes and, as in spconv's torch layers, not used.
-        indice_dict: the neighbour tables so far, by `indice_key`.
-        benchmark, enable_timer: spconv's profiling, which is refused; use torch.profiler.
-        permanent_thrust_allocator, force_algo: hints to spconv's kernels, which change no result.
+        indice_dict: the neighbour tables that earlier layers stored, by `indice_key`.
+        benchmark, enable_timer: spconv's profiling switches. They must be False; use
+            torch.profiler instead.
+        permanent_thrust_allocator, force_algo: accepted for compatibility with spconv, and ignored.
 
-    `features` and `indices` may be assigned to.
+    Example:
+        >>> from mmvoxel import sparse
+        >>> indices = torch.tensor([[0, 0, 1], [1, 1, 0]])  # sample, then cell
+        >>> x = sparse.SparseConvTensor(torch.tensor([[5.0], [7.0]]), indices, [2, 2], batch_size=2)
+        >>> x.dense().tolist()
+        [[[[0.0, 5.0], [0.0, 0.0]]], [[[0.0, 0.0], [7.0, 0.0]]]]
     """
 
     def __init__(
@@ -59,7 +68,11 @@ class SparseConvTensor:
         self.validate()
 
     def validate(self) -> None:
-        """Checks and converts the attributes, which may have been assigned. It reads no index."""
+        """Checks the attributes' types and shapes, and converts `indices` to int32.
+
+        Layers call it, because attributes may have been assigned. It does not check that the
+        indices lie inside the grid; building a neighbour table does.
+        """
         if self._is_as_validated():
             return
         shape = self.spatial_shape
@@ -77,7 +90,7 @@ class SparseConvTensor:
         self._valid = ([*self.spatial_shape], self.batch_size)
 
     def _is_as_validated(self) -> bool:
-        """The same checks, in the little time that a layer on a GPU has."""
+        """A fast form of `validate` for the usual case, since every layer calls it."""
         features, indices, shape = self.features, self.indices, self.spatial_shape
         if type(features) is not Tensor or type(indices) is not Tensor or type(shape) is not list:
             return False
@@ -97,31 +110,69 @@ class SparseConvTensor:
 
     @classmethod
     def from_dense(cls, x: Tensor) -> SparseConvTensor:
-        """The cells of (B, *spatial_shape, C), channels last, that are not all zero."""
+        """Makes a sparse tensor from the cells that have a nonzero channel.
+
+        Args:
+            x: (B, *spatial_shape, C) floats, with the channels last.
+
+        Returns:
+            A `SparseConvTensor` whose rows are sorted by sample and cell.
+
+        Example:
+            >>> from mmvoxel import sparse
+            >>> x = sparse.SparseConvTensor.from_dense(torch.tensor([[[[0.0], [5.0]]]]))
+            >>> x.features.tolist(), x.indices.tolist(), x.spatial_shape
+            ([[5.0]], [[0, 0, 1]], [1, 2])
+        """
         present = (x != 0).any(-1)
         return cls(x[present], present.nonzero().int(), x.shape[1:-1], len(x))
 
     @property
     def spatial_size(self) -> int:
+        """The number of cells in one sample's grid."""
         return math.prod(self.spatial_shape)
 
     def shadow_copy(self) -> SparseConvTensor:
-        """A new object that shares every attribute."""
+        """Returns a shallow copy, which shares this one's tensors and `indice_dict`."""
         copy = object.__new__(type(self))
         copy.__dict__ = self.__dict__.copy()
         return copy
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
-        """The same cells and tables with other (N, any) features."""
+        """Returns a sparse tensor with the same cells and neighbour tables, but new features.
+
+        Args:
+            feature: (N, D) floats, with a row for each row of `indices`. D may differ from C.
+
+        Example:
+            >>> from mmvoxel import sparse
+            >>> x = sparse.SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 1, 0]]), [2, 2], 1)
+            >>> x.replace_feature(x.features * 3).features.tolist(), x.features.tolist()
+            ([[3.0]], [[1.0]])
+        """
         copy = self.shadow_copy()
         copy.features = feature
         return copy
 
     def find_indice_pair(self, key: Hashable) -> Neighbours | None:
+        """Returns the neighbour tables that a layer stored under `key`, or None."""
         return self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        """(batch_size, C, *spatial_shape), or with C last. Cells without a row are 0."""
+        """Converts to a dense tensor. Empty cells are 0, and rows that share a cell add up.
+
+        Args:
+            channels_first: whether the channel axis comes before the spatial axes, or after them.
+
+        Returns:
+            (batch_size, C, *spatial_shape), or (batch_size, *spatial_shape, C).
+
+        Example:
+            >>> from mmvoxel import sparse
+            >>> x = sparse.SparseConvTensor(torch.ones(1, 5), torch.tensor([[0, 1, 0]]), [2, 3], 1)
+            >>> tuple(x.dense().shape), tuple(x.dense(channels_first=False).shape)
+            ((1, 5, 2, 3), (1, 2, 3, 5))
+        """
         self.validate()
         ones = (1,) * len(self.spatial_shape)
         windows = (submanifold_window(ones, ones),)
@@ -157,7 +208,7 @@ class SparseConvTensor:
 
 
 def same_indices(a: Tensor, b: Tensor) -> bool:
-    """Layers pass the very tensor on, so this seldom has to wait for the device."""
+    """Layers pass on the same tensor object, so this seldom has to wait for the device."""
     return a is b or (a.shape == b.shape and a.device == b.device and torch.equal(a, b.to(a.dtype)))
 
 
