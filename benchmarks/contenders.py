@@ -157,8 +157,8 @@ def encoder(
 ) -> Contenders:
     """The forward pass in eval mode, or with `step`, the forward and backward pass in training.
 
-    With `half`, the first is a float16 model, since spconv ignores autocast in eval mode, and the
-    second runs under autocast.
+    With `half`, eval mode uses a float16 model, because spconv ignores autocast there, and training
+    runs under autocast.
     """
     means, coors, _ = ops.mean_voxelize(clouds, work.grid, work.max_num_points, work.max_voxels)
     dtype = torch.float16 if half and not step else torch.float32

@@ -1,4 +1,4 @@
-"""Checks, times and weighs the contenders of one case."""
+"""Compares the contenders' results, and measures their time and memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which cases run."""
+"""Chooses the benchmark's cases and runs them."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ class Recording:
     path: str
     dtype: str
     columns: int
-    # What the simulated stand-in is like.
+    # The size of the simulated cloud that replaces a missing recording.
     sweeps: int
     rings: int
     steps: int
@@ -75,7 +75,7 @@ WORKLOADS = {
 
 
 def variants(points: Tensor, grid: VoxelGrid) -> dict[str, list[Tensor]]:
-    """Batches made from one cloud, to find what the real one does not show."""
+    """Stress cases made from one cloud: other point orders, densities and sizes."""
     generator = torch.Generator().manual_seed(0)
     low, high = torch.tensor(grid.point_cloud_range).view(2, 3)
     uniform, crowded = points.clone(), points.clone()

@@ -32,7 +32,8 @@ CUDA_SOURCES = [*sorted(CSRC.glob("*/*.cu")), CSRC / "backend.cu"]
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-pthread"]
 COMMON_FLAGS = ["-std=c++17", "-O3", f"-I{CSRC}"]
 
-# The oldest with the instructions of csrc/runtime/mma.h. Older PTX would hide them on any GPU.
+# The oldest architecture with the instructions of csrc/runtime/mma.h. Code built for an older one
+# lacks them even on a newer GPU.
 FIRST_WITH_TENSOR_CORES = 80
 MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 OLDER_TOOLKIT = "point CUDA_HOME at an older toolkit, such as CUDA 12, or set MMVOXEL_CUDA=0"
@@ -62,7 +63,7 @@ def cxx() -> list[str]:
 
 
 def host_compiler_for_nvcc() -> list[str]:
-    """Unless CXX is set, nvcc chooses: a distribution's knows which compiler it can take."""
+    """Unless CXX is set, nvcc chooses, because a distribution's nvcc knows a compatible one."""
     if not os.environ.get("CXX"):
         return []
     words = cxx()
@@ -86,7 +87,7 @@ def local_gpus() -> list[Gpu]:
 
 
 def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) -> list[str]:
-    """Why code from this toolkit would not run here. It may yet be meant for another machine."""
+    """Why this toolkit's code would not run here. The build may target another machine."""
     faults = []
     if gpus and min(gpus).capability < min(supported):
         faults.append(
@@ -100,7 +101,7 @@ def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) ->
 
 
 def architectures_for(gpus: Sequence[Gpu], supported: Sequence[int]) -> str:
-    """For each GPU, the newest that it can run; with none, one that has the tensor-core code."""
+    """The newest architecture that each GPU can run. With no GPU, the first with our MMA code."""
     usable = ([n for n in supported if n <= gpu.capability] for gpu in gpus)
     numbers = {max(each) for each in usable if each} or {FIRST_WITH_TENSOR_CORES}
     return " ".join(f"{number / 10:.1f}" for number in sorted(numbers))
@@ -145,7 +146,7 @@ def cuda_targets(requested: str, supported: Sequence[int]) -> list[str]:
             if suffix:
                 with_ptx.add(number)
     if not numbers:
-        # Code for the first of a family runs on the rest of it.
+        # Code built for x.0 also runs on the later GPUs of major version x.
         numbers = {min(n for n in supported if n // 10 == each // 10) for each in supported}
     with_ptx.add(max(numbers))
     return [f"sm_{n}" for n in sorted(numbers)] + [f"compute_{n}" for n in sorted(with_ptx)]

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 
 def never_run(reports: Sequence[str]) -> dict[str, str]:
-    """By test, the reason that it gave."""
+    """Maps each test that ran on no stack to its skip reason."""
     ran, skipped = set(), {}
     for report in reports:
         for case in ElementTree.parse(report).iter("testcase"):

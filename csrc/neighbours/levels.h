@@ -103,7 +103,7 @@ struct Levels {
   uint64_t key_count = 0;
   int64_t capacity = 0;  // of the later levels
   uint32_t* tallies;
-  SortBuffers sort;  // each later coord's key, cut to 32 bits, and its slot; level after level
+  SortBuffers sort;  // each output cell's key, cut to 32 bits, and its slot; level after level
   std::vector<Workspace::Array> to_clear;
   void* scratch;
 

@@ -1,4 +1,4 @@
-"""Checks on arguments. Native code trusts whatever passes these."""
+"""Argument checks. The native code does not repeat them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,9 @@ def check_floats(name: str, value: Any) -> None:
 
 def check_size(name: str, count: int, limit: int = MAX_POINTS) -> None:
     if count > limit:
-        raise ValueError(f"{count:,} {name} are more than the limit of {limit:,} a call; use fewer")
+        raise ValueError(
+            f"{count:,} {name} are more than the limit of {limit:,} per call; use fewer"
+        )
 
 
 def check_features(name: str, value: Any) -> None:
@@ -56,7 +58,7 @@ def check_features(name: str, value: Any) -> None:
 
 
 def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> None:
-    """`None` in the shape stands for any size. `like` has the right device."""
+    """Checks the shape, where None means any size, and that `value` is on the device of `like`."""
     actual = value.shape
     if actual != shape and (
         len(actual) != len(shape)
@@ -69,7 +71,7 @@ def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Ten
 
 
 def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
-    """As int32. Values beyond that range saturate, so that they stay out of range."""
+    """Checks and converts to int32. Larger values are clamped, so that they stay out of range."""
     check_tensor(name, value)
     if value.dtype not in _INTEGERS:
         raise TypeError(f"{name} has dtype {value.dtype}, but it must hold integers")
@@ -80,7 +82,7 @@ def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor)
 
 
 def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = "coors") -> Tensor:
-    """As int32. Saturating would merge cells, so larger values are refused."""
+    """Checks and converts to int32. Larger values are refused, since clamping would merge cells."""
     coors = as_indices(name, value, shape, like)
     if value.dtype == torch.int64 and value.numel() and int(value.max()) > LARGEST_INDEX:
         raise ValueError(f"{name} holds {int(value.max()):,}, but cells must fit in int32")
@@ -88,13 +90,15 @@ def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = 
 
 
 def as_clouds(points: Points) -> tuple[list[Tensor], bool]:
-    """The clouds, and whether they came as a batch."""
+    """Checks `points`. Returns a list of clouds, and whether they were given as a list."""
     if not isinstance(points, (list, tuple)):
         _check_cloud("points", points)
         check_size("points", points.shape[0])  # type: ignore[union-attr]
         return [points], False  # type: ignore[list-item]
     if not points:
-        raise ValueError("points is an empty list, but a batch needs a cloud; one may be (0, C)")
+        raise ValueError(
+            "points is an empty list, but a batch needs a cloud; an empty cloud is (0, C)"
+        )
     check_size("clouds", len(points), MAX_SAMPLES)
     first = points[0]
     for sample, cloud in enumerate(points):
@@ -130,7 +134,7 @@ def is_whole(value: Any) -> bool:
 
 
 def as_extents(name: str, value: Any, axes: int, minimum: int) -> list[int]:
-    """A number for each axis, from one for all or from any sequence, array or tensor of them."""
+    """Returns one int per axis, from a single number or from a sequence, array or tensor."""
     values = value.tolist() if hasattr(value, "tolist") else value
     values = values if isinstance(values, Sequence) else [values] * axes
     if (
@@ -145,7 +149,7 @@ def as_extents(name: str, value: Any, axes: int, minimum: int) -> list[int]:
 
 
 def as_cap(name: str, value: Any, optional: bool = True) -> int:
-    """A positive int. Where the cap is optional, None and mmcv's -1 mean that there is none."""
+    """Returns a positive int. If `optional`, None and mmcv's -1 give the largest int32: no cap."""
     if optional and (value is None or value == -1):
         return LARGEST_INDEX
     if not is_whole(value) or value < 1:

@@ -1,1 +1,1 @@
-"""The bridge to voxel_layer: its interface, loading it, calling it, and defining ops on it."""
+"""The bridge to the native library: its C interface, loading it, calling it and defining ops."""

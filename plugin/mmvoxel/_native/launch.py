@@ -17,7 +17,8 @@ from . import abi, loader
 from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
 
-# Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
+# Faulting in new CPU pages is slower than the ops, so each thread keeps a workspace up to this
+# size.
 MAX_KEPT_BYTES = 128 << 20
 _kept = threading.local()
 
@@ -37,7 +38,7 @@ def max_simd() -> int:
 
 
 def _current_stream(index: int) -> int:
-    """torch's public call builds an object, which takes longer than a launch."""
+    """Prefers torch's private call, because the public one takes longer than a launch."""
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return raw(index) if raw else torch.cuda.current_stream(index).cuda_stream
 
@@ -54,7 +55,7 @@ def _separate_arrays(device: torch.device) -> Any:
 
 
 class Launcher:
-    """One op's calls, which share a workspace."""
+    """Runs the native calls of one op, which share a workspace."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -109,7 +110,7 @@ class Launcher:
 
 
 class NativeClouds:
-    """An mmv_clouds, and everything that it points to."""
+    """An `mmv_clouds` struct. This object keeps alive everything that the struct points to."""
 
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
         self.tensors = list(map(contiguous, clouds))
@@ -135,7 +136,7 @@ class NativeClouds:
 
 @functools.lru_cache(maxsize=64)
 def _int64_array(length: int) -> Any:
-    """ctypes keeps an array type only weakly, and makes it anew after each garbage collection."""
+    """Cached, because ctypes would rebuild the array type after each garbage collection."""
     return c_int64 * length
 
 

@@ -1,4 +1,4 @@
-"""Loads voxel_layer at first use, and explains how to mend it when that fails."""
+"""Loads the native library at first use, and explains how to fix a failure."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def library() -> ctypes.CDLL:
 
 
 def explain_failure(message: str, capability: tuple[int, int] | None = None) -> str:
-    """`capability` is that of the GPU, if there is one."""
+    """Adds the remedy to a native error message. `capability` is the GPU's, if there is one."""
     if message == "built without CUDA":
         return (
             "mmvoxel was built without CUDA, because nvcc was not found or MMVOXEL_CUDA was 0. "

@@ -59,7 +59,7 @@ def define(
         registered = getattr(torch.ops.mmvoxel, name).default
 
     class Differentiable(torch.autograd.Function):
-        """Autograd sees only top-level tensors, so a list comes again, spread out, at the end."""
+        """Autograd sees only top-level tensors, so a list's items are also passed at the end."""
 
         @staticmethod
         def forward(ctx: Any, *spread: Any) -> Any:

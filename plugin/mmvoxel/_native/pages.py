@@ -12,7 +12,7 @@ import os
 from torch import Tensor
 
 HUGE_PAGE_BYTES = 2 << 20
-MIN_HUGE_ELEMENTS = 2 * HUGE_PAGE_BYTES // 8  # no smaller tensor of any type gets them
+MIN_HUGE_ELEMENTS = 2 * HUGE_PAGE_BYTES // 8  # fewer are below 4 MiB in every dtype
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)

@@ -1,7 +1,7 @@
-"""Which threads the CPU kernels may use.
+"""Chooses the threads that the CPU kernels run on.
 
-torch's OpenMP threads spin after each of its ops, so the kernels run on those and not beside them.
-That team does not survive fork: in a child, using it hangs, be it through torch or through us.
+torch's OpenMP threads keep spinning after each torch op, so the kernels use those threads instead
+of competing with them. They do not survive a fork: in a child process, any use of them hangs.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @functools.lru_cache(maxsize=None)
 def may_be_forked() -> bool:
-    """Asks the kernel, since the fork may have come before mmvoxel was imported."""
+    """Asks Linux, because the fork may have happened before mmvoxel was imported."""
     try:
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
     except OSError:
@@ -34,7 +34,7 @@ os.register_at_fork(after_in_child=may_be_forked.cache_clear)
 
 @functools.lru_cache(maxsize=None)
 def _openmp_entry() -> int:
-    """Looked up through torch's own library, so that it is the runtime that torch was built on."""
+    """The address of GOMP_parallel in the OpenMP runtime that torch itself uses, or 0."""
     entry: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
@@ -45,7 +45,7 @@ def team() -> int:
 
 
 def contiguous(tensor: Tensor) -> Tensor:
-    """For a kernel to read. In a forked child, the copy does not use torch's threads."""
+    """Like `tensor.contiguous()`, but in a forked child it copies without torch's threads."""
     if tensor.is_contiguous():
         return tensor
     if tensor.is_cuda or not may_be_forked():

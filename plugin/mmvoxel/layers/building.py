@@ -11,17 +11,17 @@ from ..settings import settings_for
 
 SCOPE = "mmvoxel"
 
-# mmvoxel.registry adds a builder for each host that it finds. One returns None for a foreign type.
+# mmvoxel.registry adds a builder for each installed host. It returns None for an unknown type.
 host_builders: list[Callable[[dict[str, Any]], nn.Module | None]] = []
 
 
 def names_own_class(config: Mapping[str, Any], own: type) -> bool:
-    """A missing or bare type means ours; a host's class needs its scope."""
+    """Whether the config asks for `own`. A missing or unscoped type means mmvoxel's class."""
     return config.get("type") in (None, own, own.__name__, f"{SCOPE}.{own.__name__}")
 
 
 def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> Any:
-    """`own`, or whatever else the config names in a host's registry. A module passes through."""
+    """Builds `own`, or the host's class that the config names. A module is returned as it is."""
     if isinstance(config, nn.Module):
         return config
     options = {**defaults, **config}

@@ -1,8 +1,8 @@
-"""Inference through a sparse encoder with little time in Python, which a GPU would wait for.
+"""A fast path for inference through a sparse encoder, so that the GPU does not wait for Python.
 
-While its modules are the ones that it was built with, and each convolution would be fused anyway,
-they run from calls that were prepared once. Those hold addresses and no values, and every use
-checks that the addresses still hold.
+It applies while the encoder still has the modules that it was built with, and every convolution
+can be fused with its norm. The native calls are then prepared once. They hold tensor addresses, not
+values, and each forward pass checks that those addresses are unchanged.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from .sparse_blocks import ResidualBlock
 
 
 class _Step:
-    """A convolution, its norm and a ReLU, which may add the input of the step before."""
+    """A convolution, its norm and a ReLU. `adds_input` adds the previous step's input as well."""
 
     def __init__(self, conv: Any, norm: Any, adds_input: bool = False) -> None:
         self.conv, self.norm, self.adds_input = conv, norm, adds_input
@@ -35,9 +35,10 @@ class _Step:
         as_built = (self._weight_shape, self._weight_shape[-1:], features.device)
         if (weight.shape, norm.mean.shape, weight.device) != as_built:
             return None
-        # Detached, they keep their memory even if a parameter's `.data` is replaced.
+        # Detached views keep the memory alive even if a parameter's `.data` is replaced.
         mean, variance, gamma, beta = map(Tensor.detach, norm[:4])
         norm = FrozenNorm(mean, variance, gamma, beta, norm.eps)
+        # (k, k, k, in, out) -> (taps, in, out)
         return PreparedConvolution(weight.detach().flatten(0, 2), None, norm, relu=True)
 
 
@@ -60,7 +61,7 @@ class FrozenEncoder:
         self._prepared: tuple[Any, list[PreparedConvolution]] = (None, [])
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has other addresses."""
+        """Drops the prepared calls, because a copy's tensors have other addresses."""
         return {**vars(self), "_prepared": (None, [])}
 
     def _structure(self, parts: Sequence[nn.Module]) -> list[Any]:
@@ -68,7 +69,7 @@ class FrozenEncoder:
         return [list(parts), list(map(type, self._modules)), *children]
 
     def calls_for(self, parts: Sequence[nn.Module], features: Tensor) -> list[PreparedConvolution]:
-        """What `run` takes; or nothing, if the modules must be called."""
+        """The prepared calls for `run`, or an empty list if the modules must be called normally."""
         if torch.is_grad_enabled() or is_compiling() or type(features) is not Tensor:
             return []
         if self._structure(parts) != self._as_built or not fusion.have_no_hooks(self._modules):
@@ -93,7 +94,7 @@ class FrozenEncoder:
         return calls if calls and features.shape[1] == calls[0].weights.shape[1] else []
 
     def run(self, calls: list[PreparedConvolution], x: SparseConvTensor) -> SparseConvTensor:
-        """What the parts make of x, which holds their tables."""
+        """Runs the encoder on `x`, whose `indice_dict` must already hold every layer's tables."""
         features = before = x.features.to(compute_dtype(x.features, calls[0].weights)).contiguous()
         launcher = Launcher(features.device)
         for step, call in zip(self._steps, calls):

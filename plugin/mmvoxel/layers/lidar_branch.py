@@ -79,8 +79,8 @@ class LidarBranch(nn.Module):
             The (B, channels, Y, X) map, whatever the axis order. An empty sample keeps its place.
         """
         clouds, _ = as_clouds(points)
-        features, coors = self._encode_voxels(clouds)
-        bev = self.backbone(features, coors, len(clouds))
+        features, coors = self._encode_voxels(clouds)  # (M, C), (M, 4)
+        bev = self.backbone(features, coors, len(clouds))  # (B, C', Y, X), or X, Y in xyz order
         if isinstance(bev, tuple):  # with return_middle_feats
             bev = bev[0]
         return bev.transpose(2, 3).contiguous() if self.voxelize.coord_order == "xyz" else bev

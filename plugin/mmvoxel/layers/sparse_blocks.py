@@ -22,7 +22,7 @@ def _group_norm(channels: int, num_groups: int | None = None, **options: Any) ->
     return nn.GroupNorm(num_groups, channels, **options)
 
 
-# By type: the letters that name it in a residual block, and how to make it.
+# For each type: its attribute prefix in a residual block (bn1, bn2), and its constructor.
 NORM_TYPES: dict[str, tuple[str, Callable[..., nn.Module]]] = {
     "BN": ("bn", nn.BatchNorm1d),
     "BN1d": ("bn", nn.BatchNorm1d),

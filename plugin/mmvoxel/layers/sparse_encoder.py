@@ -155,10 +155,9 @@ class SparseEncoder(nn.Module):
         """
         x, stages = self._encode(self._as_sparse(voxel_features, coors, int(batch_size)))
         plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
-        layout = [0, -1, 1 + self._z_axis, *plane]  # B, C, D, then the plane
-        bev = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout).flatten(
-            1, 2
-        )
+        layout = [0, -1, 1 + self._z_axis, *plane]  # (B, C, D, Y, X), or (B, C, D, X, Y)
+        volume = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout)
+        bev = volume.flatten(1, 2)  # (B, C * D, Y, X), or (B, C * D, X, Y)
         return (bev, stages) if self.return_middle_feats else bev
 
     def _encode(self, x: SparseConvTensor) -> tuple[SparseConvTensor, list[SparseConvTensor]]:
@@ -194,7 +193,7 @@ class SparseEncoder(nn.Module):
     def _add_tables(self, x: SparseConvTensor, with_inverses: bool) -> None:
         """Builds all layers' neighbour tables together, so that the host waits only once."""
         hint = (
-            f"That is its sparse_shape, and this encoder reads cells as {self.coord_order}; the "
+            f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
         windows = tuple(self._windows.values())

@@ -62,7 +62,7 @@ class MeanVoxelEncoder(nn.Module):
                 f"voxels has shape {tuple(voxels.shape)} and num_points {tuple(num_points.shape)}, "
                 "but they must be (M, max_num_points, C) and (M,)"
             )
-        totals = self.keep_features(voxels).sum(1, dtype=wide_dtype(voxels.dtype))
+        totals = self.keep_features(voxels).sum(1, dtype=wide_dtype(voxels.dtype))  # (M, C)
         return (totals / num_points.clamp(min=1)[:, None]).to(voxels.dtype).contiguous()
 
     def extra_repr(self) -> str:

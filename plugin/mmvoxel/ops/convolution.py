@@ -1,7 +1,7 @@
 """Sparse convolution over a neighbour table.
 
-The convolution, its input gradient and its weight gradient are the three faces of one product, so
-each one's gradients are the other two. All of them only gather, and none needs atomics.
+The output, the input gradient and the weight gradient are three contractions of the same trilinear
+form, so the gradients of each are the other two. All three only gather, so none needs atomics.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _NO_NORM = (None, None, None, None, 0.0)
 
 
 def allows_tf32() -> bool:
-    """torch's setting for matrix products. From 2.9, the old name may refuse to be read."""
+    """Reads torch's TF32 setting for matmul. From torch 2.9, reading the old name may raise."""
     matmul = torch.backends.cuda.matmul
     precision = getattr(matmul, "fp32_precision", None)
     return matmul.allow_tf32 if precision is None else precision == "tf32"
@@ -72,7 +72,10 @@ def _add_rows(args: abi.Struct, inputs: Tensor, table: Tensor, outputs: Tensor) 
 
 
 class PreparedConvolution:
-    """`convolve` for any rows, without gradients. It reads its tensors' values anew each time."""
+    """A `convolve` call without gradients, with its arguments packed once for reuse.
+
+    It holds the addresses of its tensors, so it sees later changes to their values.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ def _convolve(features: Tensor, weights: Tensor, *rest: Any) -> Tensor:
 
 def _weight_gradient(features: Tensor, gradient: Tensor, like: Tensor, *rest: Any) -> Tensor:
     features, gradient, tables = contiguous(features), contiguous(gradient), Tables(*rest)
-    total = torch.empty_like(like)  # with its strides, which spares autograd a copy
+    total = torch.empty_like(like)  # same strides as the weight, so autograd need not copy it
     args = _describe(total, tables.table_is_mirrored)
     _add_rows(args, features, tables.table, gradient)
     Launcher(features.device).run("mmv_weight_gradient", args)
@@ -133,26 +136,28 @@ def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ..
     tables, needs = Tables(*four, *ctx.mirrors), ctx.needs_input_grad
     for_bias: Any = None
     for_features = for_weights = for_gamma = for_beta = None
+    # features is (inputs, C), weights (taps, C, D) and gradient (outputs, D).
     if after_relu is not None:
         gradient = gradient.masked_fill(after_relu <= 0, 0)
     if needs[1] or needs[11]:
         for_weights = _weight_gradient_op(features, gradient, weights.detach(), *tables)
     if needs[8] or needs[11] or needs[12]:
-        for_bias = for_beta = gradient.sum(0, dtype=wide_dtype(gradient.dtype))
+        for_bias = for_beta = gradient.sum(0, dtype=wide_dtype(gradient.dtype))  # (D,)
     if mean is not None:
         inverse_deviation = (variance + ctx.eps).rsqrt()
         if needs[11]:
-            # Summed over rows, gradient * product is the weights times their own gradient.
-            moment = (weights.to(for_bias.dtype) * for_weights).sum((0, 1))
+            # The sum over rows of gradient * convolution output equals the sum over taps and input
+            # channels of weights * their gradient, so that output need not be saved.
+            moment = (weights.to(for_bias.dtype) * for_weights).sum((0, 1))  # (D,)
             centre = -mean if bias is None else bias - mean
             for_gamma = (moment + centre * for_bias) * inverse_deviation
-        scale = gamma * inverse_deviation
+        scale = gamma * inverse_deviation  # (D,)
         weights, for_weights, for_bias = (
             None if each is None else each * scale for each in (weights, for_weights, for_bias)
         )
     if needs[0]:
         for_features = _product(gradient, weights.transpose(1, 2), tables.inverted())
-    found = {
+    found = {  # by position in the op's schema
         0: for_features,
         1: for_weights,
         8: for_bias,

@@ -59,7 +59,7 @@ def count_dropped(
     clouds, _ = as_clouds(points)
     point_cap = as_cap("max_num_points", max_num_points)
     voxel_cap = as_cap("max_voxels", max_voxels)
-    counts = [assign_voxels(cloud, grid).counts.cpu() for cloud in clouds]
+    counts = [assign_voxels(cloud, grid).counts.cpu() for cloud in clouds]  # each (M,)
     in_range = sum(int(each.sum()) for each in counts)
     in_kept_voxels = sum(int(each[:voxel_cap].sum()) for each in counts)
     kept = sum(int(each[:voxel_cap].clamp(max=point_cap).sum()) for each in counts)

@@ -18,7 +18,7 @@ MAX_EXTENT = 2**30
 
 
 class Window(NamedTuple):
-    """A layer's geometry, with an entry an axis."""
+    """A layer's geometry. Each tuple has one entry per axis."""
 
     kind: int
     kernel_size: tuple[int, ...]
@@ -46,7 +46,7 @@ def submanifold_window(kernel_size: Sequence[int], dilation: Sequence[int]) -> W
 
 
 class Tables(NamedTuple):
-    """A neighbour table and its inverse. CUDA visits their rows in the two orders."""
+    """A neighbour table and its inverse, each with the order in which CUDA visits its rows."""
 
     table: Tensor  # (outputs, taps): the input row, or -1
     order: Tensor | None
@@ -61,7 +61,7 @@ class Tables(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """What an `indice_key` names. The fields that spconv also has go by its names."""
+    """What a layer stores under its `indice_key`. Fields that spconv also has use its names."""
 
     window: Window
     indices: Tensor
@@ -69,13 +69,14 @@ class Neighbours(NamedTuple):
     out_indices: Tensor
     out_spatial_shape: list[int]
     tables: Tables
-    # Only if a cell repeats: the first input row with each row's cell. No other is in the tables.
+    # (inputs,): for each row, the first row with the same cell. None unless a cell repeats. Only
+    # those first rows appear in the tables.
     first_rows: Tensor | None
 
 
 @functools.lru_cache(maxsize=256)
 def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes, list[list[int]]]:
-    """The bytes of the mmv_windows, and the shape before and after each."""
+    """Returns the packed `mmv_window` structs, and the input's shape followed by each output's."""
     shapes, structs = [list(shape)], (abi.Window * len(windows))()
     flat = 3 - len(shape)
     for at, window in enumerate(windows):
@@ -107,10 +108,10 @@ def find_neighbours(
     hint: str = "",
     with_inverses: bool = True,
 ) -> list[Neighbours]:
-    """The tables of layers that follow one another. It waits for the device once in all.
+    """Builds the neighbour tables of consecutive layers, waiting for the device only once.
 
-    `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError.
-    Without inverses, the tables serve only a forward pass.
+    `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError, whose
+    message ends with `hint`. With `with_inverses=False`, the tables serve only a forward pass.
     """
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
     structs = (abi.Window * len(windows)).from_buffer_copy(packed)
@@ -161,7 +162,7 @@ def _allocate_tables(
     structs: Sequence[abi.Struct],
     with_inverses: bool,
 ) -> list[Tables]:
-    """Those that need clearing lie in one array, so that one launch does it."""
+    """Tables that must be cleared share one array, so that a single launch clears them all."""
     layouts, inputs = [], args.inputs  # the rows of a window's tables, its taps, and its symmetry
     for window, struct in zip(windows, structs):
         taps = math.prod(window.kernel_size)

@@ -84,8 +84,8 @@ class Reporter:
         if notices & abi.HIT_MAX_VOXELS:
             _warn(
                 f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later "
-                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped says by how "
-                "much.",
+                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped gives the "
+                "value that is needed.",
                 MaxVoxelsWarning,
             )
         if notices & abi.EMPTY_SAMPLE:
@@ -98,7 +98,7 @@ class Reporter:
             if (voxelize_kernels.point_cells([cloud], *unpack(grid), False) < 0).all()
         ]
         subject = f"Sample {empty[0]} of {len(clouds)}" if len(clouds) > 1 else "A cloud"
-        others = f" Nor do samples {empty[1:]}." if empty[1:] else ""
+        others = f" Samples {empty[1:]} have none either." if empty[1:] else ""
         return (
             f"{subject} has no point in range: "
             f"{describe_empty_cloud(clouds[empty[0]], grid.point_cloud_range)}.{others} "

@@ -35,8 +35,8 @@ def _setup_backward_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor
     ctx.save_for_backward(inverse, table, other_values, own_values)
 
 
-# Sums the rows that a table names, where the values at both ends are equal. With the ends swapped,
-# it is its own gradient.
+# Sums the gradient rows that `table` lists, wherever `own_values` equals `other_values`. Its own
+# gradient is the same op with the two tables swapped and the two value tensors swapped.
 _max_pool_backward_op: Any = operator.define(
     "max_pool_backward(Tensor gradient, Tensor table, Tensor inverse, Tensor own_values,"
     " Tensor other_values) -> Tensor",

@@ -72,8 +72,8 @@ def dynamic_voxelize(points: Tensor, grid: VoxelGrid) -> Tensor:
         >>> reference.dynamic_voxelize(torch.tensor([[2.5, 1, 0], [9, 0, 0]]), grid).tolist()
         [[0, 1, 2], [-1, -1, -1]]
     """
-    cells = _positions(points, grid).floor()
-    inside = ((cells >= 0) & (cells < torch.tensor(grid.grid_size))).all(1)
+    cells = _positions(points, grid).floor()  # (N, 3) as x, y, z
+    inside = ((cells >= 0) & (cells < torch.tensor(grid.grid_size))).all(1)  # (N,)
     cells[~inside] = -1
     return (cells.flip(1) if grid.coord_order == "zyx" else cells).int()
 
@@ -160,7 +160,7 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str) -> tuple[Tensor, 
     cells = sorted(members)
     reduced = feats.new_zeros(len(cells), feats.shape[1])
     for row, cell in enumerate(cells):
-        values = _widen(feats[members[cell]])
+        values = _widen(feats[members[cell]])  # (points in the cell, C)
         if reduce == "max":
             reduced[row] = values.masked_fill(values.isnan(), -math.inf).amax(0)
         else:
@@ -237,12 +237,12 @@ def trilinear_weights(
         [[0.75, 0.0, 0.0, 0.0, 0.25, 0.0, 0.0, 0.0]]
     """
     rows = _members_by_cell(coors.flip(1) if grid.coord_order == "zyx" else coors)
-    positions = _positions(points, grid) - (0.5 if align == "center" else 0)
+    positions = _positions(points, grid) - (0.5 if align == "center" else 0)  # (N, 3)
     neighbours = torch.full((len(points), 8), -1, dtype=torch.int32)
     weights = positions.new_zeros(len(points), 8)
     for point in (dynamic_voxelize(points, grid)[:, 0] >= 0).nonzero().flatten().tolist():
         position = positions[point].tolist()
-        around = [(math.floor(along), math.floor(along) + 1) for along in position]
+        around = [(math.floor(along), math.floor(along) + 1) for along in position]  # 2 per axis
         for tap, cell in enumerate(itertools.product(*around)):
             if cell in rows:
                 neighbours[point, tap] = rows[cell][0]

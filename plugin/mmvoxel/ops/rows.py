@@ -60,10 +60,13 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _weight_gradient(
     by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None
 ) -> Tensor:
+    """The dot product of each of the (N, C) points with each of the (M, C) rows that it indexes."""
     wide = wide_dtype(by_point.dtype)
     by_point, by_row = by_point.to(wide), by_row.to(wide)
-    taps = [gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)]
-    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)
+    taps = [
+        gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)
+    ]  # each (N, C)
+    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)  # (N, taps)
 
 
 def _gather_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

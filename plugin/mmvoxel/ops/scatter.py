@@ -77,7 +77,7 @@ def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: T
 def _max_backward_backward(ctx: Any, by_point: Tensor) -> tuple[Tensor | None, ...]:
     feats, maxima, point_rows = ctx.saved_tensors
     won = _max_backward_op(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
-    of_winners = by_point.masked_fill(won == 0, 0)
+    of_winners = by_point.masked_fill(won == 0, 0)  # (N, C), nonzero only at each maximum's point
     return scatter_rows(of_winners, point_rows[:, None], None, None, len(maxima)), None, None, None
 
 

@@ -119,7 +119,7 @@ def voxelize(
     return features, coors, counts, scalar
 
 
-# Python itself shows a repeated warning once.
+# The ops warn on every call. Python's default filter hides the repeats.
 _EVERY_CALL = Reporter(once=False, about=abi.HIT_MAX_VOXELS)
 
 

@@ -34,7 +34,8 @@ def _voxelize(
 ) -> tuple[Tensor, ...]:
     """Returns features, coors, counts, each point's slot, and a scalar.
 
-    The scalar is the voxel count on the device if padded, and otherwise the notices on the CPU.
+    A slot is the point's row in the features, viewed as (rows, C), or -1. If `padded`, the scalar
+    is the voxel count, on the device. Otherwise it holds the `mmv_notice` bits, on the CPU.
     """
     batch, grid = NativeClouds(clouds, batched), native_grid(tuple(numbers), zyx)
     launcher = Launcher(clouds[0].device)
@@ -80,8 +81,9 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]
 
 def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
     slots, counts = ctx.saved_tensors
-    by_slot = gradient.reshape(-1, gradient.shape[-1])  # AOT autograd cannot trace flatten here
-    by_point = gather_rows(by_slot, slots[:, None], None, counts)
+    # AOT autograd cannot trace flatten here.
+    by_slot = gradient.reshape(-1, gradient.shape[-1])  # (M * max_points, C), or (M, C) for means
+    by_point = gather_rows(by_slot, slots[:, None], None, counts)  # (N, C)
     return (list(by_point.split(ctx.sizes)), *[None] * 8)
 
 

@@ -134,7 +134,8 @@ class SparseConvolution(WindowLayer):
         tables, output, first_rows = self._tables_for(x)
         if first_rows is not None and not self.inverse:
             features = add_repeated_rows(features, first_rows)
-        # These outputs repeat cells, and each gets the result of its cell's first row.
+        # These layers keep repeated cells as separate output rows, and each gets a copy of the
+        # result in its cell's first row.
         spreads = first_rows is not None and (self.subm or self.inverse)
         shape = (tables.table.shape[0], self.out_channels)
         fits = residual is None or (residual.dtype, residual.shape, residual.device) == (
@@ -142,11 +143,11 @@ class SparseConvolution(WindowLayer):
             shape,
             features.device,
         )
-        weights = self._weight_by_tap(weight)
+        weights = self._weight_by_tap(weight)  # (taps, in, out)
         if fits and not spreads:
             output.features = convolve(features, weights, tables, bias, norm, residual, relu)
             return output
-        features = convolve(features, weights, tables, bias, norm)
+        features = convolve(features, weights, tables, bias, norm)  # (M, out)
         if spreads:
             features = gather_rows(features, first_rows[:, None], None, None)  # type: ignore[index]
         features = features if residual is None else features + residual
@@ -170,9 +171,8 @@ class SparseConvolution(WindowLayer):
     def _tables_for(self, x: SparseConvTensor) -> tuple[Tables, SparseConvTensor, Tensor | None]:
         """Returns the tables, the output without its new features, and `Neighbours.first_rows`."""
         if self.conv1x1 and not (self.inverse and self.indice_key in x.indice_dict):
-            own_rows = torch.arange(len(x.indices), dtype=torch.int32, device=x.indices.device)[
-                :, None
-            ]
+            rows = torch.arange(len(x.indices), dtype=torch.int32, device=x.indices.device)
+            own_rows = rows[:, None]  # (N, 1): each output reads only its own row
             return Tables(own_rows, None, own_rows, None), x.shadow_copy(), None
         if not self.inverse:
             found, output = self._find_neighbours(x)
@@ -301,7 +301,8 @@ _inverse_docstring = layer_docstring(
 
         out[i] += weight[:, t] @ input[o]
 
-    A kernel of size 1 restores the cells too, if the input has a table under `indice_key`.
+    Unlike the other convolutions (see below), it changes the rows even with a kernel of size 1, if
+    the input has a table under `indice_key`.
     """,
     kernel_size="must equal the earlier layer's kernel size.",
     indice_key="the earlier layer's key. The input must have that layer's output cells.",

@@ -34,7 +34,8 @@ _CONVOLUTION_SHAPES = """Shape:
         (*kernel_size, in_channels, out_channels) layout also load.
 
 As in spconv, a kernel of size 1 with stride 1 and no padding is a linear layer on each row: it
-keeps the input's row order, and reads the weight's memory as (in_channels, out_channels)."""
+keeps the input's rows in order, stores no neighbour table, and reads the weight's memory as
+(in_channels, out_channels)."""
 _POOL_SHAPES = """Shape:
     Input: a `SparseConvTensor` with features (N, C) and indices (N, {columns}).
     Output: a `SparseConvTensor` with features (M, C) and indices (M, {columns})."""

@@ -1,6 +1,7 @@
-"""Runs a convolution, a norm, a residual and a ReLU as one kernel, where no one could tell.
+"""Runs a convolution, a norm, a residual and a ReLU as one kernel, when that changes no behaviour.
 
-That takes the stock modules, the norm in eval mode, and no hook that would miss its call.
+The modules must be the standard classes, the norm must be in eval mode, and none may have a hook,
+because a fused call would skip it.
 """
 
 from __future__ import annotations
@@ -30,11 +31,12 @@ def have_no_hooks(modules: Iterable[nn.Module]) -> bool:
 
 
 def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
+    """The norm's tensors if it can be fused into the convolution, and otherwise None."""
     if type(norm) not in _NORMS or norm.training or not isinstance(features, Tensor):
         return None
     if type(conv).forward is not SparseConvolution.forward or not have_no_hooks((conv, norm)):
         return None
-    # Straight from the dicts, since a module's own look-up takes a microsecond each.
+    # Read from the dicts directly, because nn.Module.__getattr__ takes a microsecond per call.
     buffers, parameters = norm._buffers.get, norm._parameters.get
     vectors = (
         buffers("running_mean"),
@@ -74,7 +76,7 @@ def conv_norm_act(
 
 
 def count_fusable(modules: list[nn.Module], at: int) -> int:
-    """How many modules from `at` are a convolution, a batch norm and perhaps a ReLU; or 0."""
+    """3 if a convolution, batch norm and ReLU start at index `at`; 2 without the ReLU; else 0."""
     conv, norm, act = (*modules[at : at + 3], None, None)[:3]
     if not isinstance(conv, SparseConvolution) or type(norm) not in _NORMS:
         return 0

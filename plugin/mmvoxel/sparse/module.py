@@ -83,7 +83,7 @@ class WindowLayer(SparseModule):
         self.stride = as_extents("stride", stride, self.ndim, 1)
         self.padding = as_extents("padding", padding, self.ndim, 0)
         self.dilation = as_extents("dilation", dilation, self.ndim, 1)
-        _ = self.window  # which checks the limits
+        _ = self.window  # building it checks the limits
         if not isinstance(indice_key, Hashable):
             raise TypeError(f"indice_key is {indice_key!r}, but it must be a string or None")
         self.indice_key, self.algo = indice_key, algo
@@ -122,7 +122,7 @@ class WindowLayer(SparseModule):
             (found,) = neighbours.find_neighbours(
                 x.indices, x.batch_size, x.spatial_shape, (window,)
             )
-            if key is not None:  # in a copy, so that a key flows downstream only
+            if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
         elif found.window != window:
             raise ValueError(
@@ -140,7 +140,7 @@ class WindowLayer(SparseModule):
     def _check_rows(
         self, x: SparseConvTensor, indices: Tensor, shape: list[int], table: Tensor, verb: str
     ) -> None:
-        rows = table.shape[0]  # which the indices no longer have if they were resized in place
+        rows = table.shape[0]  # not len(indices), which may have been resized in place
         if (shape, rows) != (x.spatial_shape, x.indices.shape[0]) or not same_indices(
             indices, x.indices
         ):

@@ -1,4 +1,4 @@
-"""Batch norm on sparse features, of which a sample or a whole rank may have one row or none."""
+"""Batch norm on sparse features, where a batch or a whole rank may have one row or none."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class SyncBatchNorm(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not self.synchronizes:
             return super().forward(input)
-        values = input.to(wide_dtype(input.dtype)).movedim(1, -1)
+        values = input.to(wide_dtype(input.dtype)).movedim(1, -1)  # (N, ..., C)
         count, mean, variance = self._global_moments(values.flatten(0, -2))
         if self.track_running_stats:
             mean, variance = self._track(count, mean, variance)
@@ -61,10 +61,14 @@ class SyncBatchNorm(_BatchNorm):
         return values.movedim(-1, 1).to(input.dtype)
 
     def _global_moments(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """In float64, where the mean of squares does not swallow a small variance."""
+        """The (C,) count, mean and variance over all ranks, from this rank's (N, C) rows.
+
+        They are summed in float64, because E[x^2] - E[x]^2 would lose a small variance in float32.
+        """
         # An empty rank stays in the graph, so that it joins the backward pass's sum too.
         moments = torch.var_mean(rows, 0, unbiased=False) if len(rows) else [rows.sum(0)] * 2
         variance, mean = (each.double() for each in moments)
+        # (3, C): this rank's count, sum and sum of squares
         own = len(rows) * torch.stack([torch.ones_like(mean), mean, variance + mean * mean])
         count, total, squares = _SumOverRanks.apply(own, self.process_group)  # each (C,)
         count = count.detach()
@@ -72,7 +76,10 @@ class SyncBatchNorm(_BatchNorm):
         return count, mean, (squares / count.clamp(min=1) - mean * mean).clamp(min=0)
 
     def _track(self, count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """Updates the running statistics. With one row in all, they are the ones to use."""
+        """Updates the running statistics, and returns the mean and variance to normalize with.
+
+        If all ranks together have fewer than two rows, it returns the running ones unchanged.
+        """
         enough, unbiased = count > 1, variance * count / (count - 1).clamp(min=1)
         self.num_batches_tracked.add_(enough[0])
         momentum = (
@@ -97,7 +104,7 @@ def synchronize_norms(model: nn.Module) -> None:
 
 
 def call_on_rows(module: Any, features: Tensor) -> Tensor:
-    """module(features), where a batch norm also takes one row or none, which have no variance."""
+    """Returns module(features). A batch norm also accepts input with fewer than two rows."""
     if type(module) is nn.SyncBatchNorm:  # as convert_sync_batchnorm leaves them
         synchronize_norms(module)
     is_local = type(module) is nn.BatchNorm1d or (

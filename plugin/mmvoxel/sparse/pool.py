@@ -43,7 +43,7 @@ class SparseMaxPool(WindowLayer):
         self._check_input(input)
         found, output = self._find_neighbours(input)
         features = input.features
-        if found.first_rows is not None:
+        if found.first_rows is not None:  # put each repeated cell's maximum in its first row
             maxima, rows = dynamic_scatter(features, found.first_rows[:, None], "max")
             features = scatter_rows(maxima, rows, None, None, len(features))
         output.features = max_pool(features, found.tables.table, found.tables.inverse)

@@ -124,7 +124,7 @@ class SparseConvTensor:
             >>> x.features.tolist(), x.indices.tolist(), x.spatial_shape
             ([[5.0]], [[0, 0, 1]], [1, 2])
         """
-        present = (x != 0).any(-1)
+        present = (x != 0).any(-1)  # (B, *spatial_shape)
         return cls(x[present], present.nonzero().int(), x.shape[1:-1], len(x))
 
     @property
@@ -179,8 +179,8 @@ class SparseConvTensor:
         (found,) = find_neighbours(self.indices, self.batch_size, self.spatial_shape, windows)
         features, indices = self.features, self.indices
         if found.first_rows is not None:
-            is_first = found.tables.table[:, 0] >= 0
-            features = add_repeated_rows(features, found.first_rows)[is_first]
+            is_first = found.tables.table[:, 0] >= 0  # (N,)
+            features = add_repeated_rows(features, found.first_rows)[is_first]  # (cells, C)
             indices = indices[is_first]
         axes = list(range(1, 1 + len(ones)))
         layout = [0, -1, *axes] if channels_first else [0, *axes, -1]
@@ -226,6 +226,7 @@ def to_dense(
     """
     all_sizes = [*sizes, features.shape[1]]
     volume = features.new_zeros([all_sizes[axis] for axis in layout])
+    # A (*sizes, C) view of the volume, so that the columns of `indices` index it in order.
     by_column = volume.permute([layout.index(axis) for axis in (*range(len(sizes)), -1)])
     by_column[indices.long().unbind(1)] = features
     return volume
