@@ -1,8 +1,8 @@
 // Shares tasks among threads.
 //
-// After each of its ops, torch's OpenMP threads spin on every core, and would take half the time
-// of any others. So tasks run on that team where the caller lends it. The library has a pool of its
-// own for where it cannot: OpenMP does not survive fork, and some torch builds lack it.
+// After each torch op, its OpenMP threads spin on every core, and would take half the CPU time from
+// any other threads. So tasks run on that team when the caller passes it. Otherwise they run on the
+// library's own pool: OpenMP does not survive fork, and some torch builds lack it.
 #pragma once
 
 #include <cstdint>
@@ -13,9 +13,9 @@ namespace mmvoxel {
 namespace cpu {
 
 enum class Schedule {
-  // Each thread starts on its own stretch of the tasks, the same one in every call, and so finds
-  // in its cache the rows that it wrote last. It then helps with the others.
-  kByStretch,
+  // Each thread starts on its own partition of the tasks, the same one in every call, so the rows
+  // that it wrote last are still in its cache. It then takes tasks from the other partitions.
+  kPartitioned,
   kInOrder,  // tasks start in order, so one may wait for an earlier one
 };
 
@@ -26,7 +26,7 @@ void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
 // body must not throw.
 template <class Body>
 void parallel_for(const mmv_context& context, int64_t tasks, const Body& body,
-                  Schedule schedule = Schedule::kByStretch) {
+                  Schedule schedule = Schedule::kPartitioned) {
   run_tasks(
       context, tasks, schedule,
       [](const void* erased, int64_t task) { (*static_cast<const Body*>(erased))(task); }, &body);

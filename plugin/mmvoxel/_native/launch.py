@@ -14,11 +14,12 @@ from torch import Tensor
 
 from ..errors import InputError
 from . import abi, loader
-from .pages import LEAST_HUGE_ELEMENTS, prefer_huge_pages
+from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
 
-# Fresh CPU pages cost more than the ops do, so each thread keeps its last workspace up to this.
-MOST_KEPT_BYTES = 128 << 20
+# Faulting in new CPU pages is slower than the ops, so each thread keeps a workspace up to this
+# size.
+MAX_KEPT_BYTES = 128 << 20
 _kept = threading.local()
 
 # For memory checkers, which cannot see an overrun from one array of a workspace into the next.
@@ -37,7 +38,7 @@ def max_simd() -> int:
 
 
 def _current_stream(index: int) -> int:
-    """torch's public call builds an object, which takes longer than a launch."""
+    """Prefers torch's private call, because the public one takes longer than a launch."""
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return raw(index) if raw else torch.cuda.current_stream(index).cuda_stream
 
@@ -54,7 +55,7 @@ def _separate_arrays(device: torch.device) -> Any:
 
 
 class Launcher:
-    """One op's calls, which share a workspace."""
+    """Runs the native calls of one op, which share a workspace."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -76,7 +77,7 @@ class Launcher:
 
     def _grow(self) -> None:
         size = self.context.workspace_bytes
-        keep = self.device.type == "cpu" and size <= MOST_KEPT_BYTES
+        keep = self.device.type == "cpu" and size <= MAX_KEPT_BYTES
         if keep:
             self.workspace = None
             release_workspace()
@@ -86,7 +87,7 @@ class Launcher:
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
         tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        if self.context.device < 0 and math.prod(shape) >= LEAST_HUGE_ELEMENTS:
+        if self.context.device < 0 and math.prod(shape) >= MIN_HUGE_ELEMENTS:
             prefer_huge_pages(tensor)
         return tensor
 
@@ -109,7 +110,7 @@ class Launcher:
 
 
 class NativeClouds:
-    """An mmv_clouds, and everything that it points to."""
+    """An `mmv_clouds` struct. This object keeps alive everything that the struct points to."""
 
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
         self.tensors = list(map(contiguous, clouds))
@@ -135,7 +136,7 @@ class NativeClouds:
 
 @functools.lru_cache(maxsize=64)
 def _int64_array(length: int) -> Any:
-    """ctypes keeps an array type only weakly, and makes it anew after each garbage collection."""
+    """Cached, because ctypes would rebuild the array type after each garbage collection."""
     return c_int64 * length
 
 

@@ -1,4 +1,4 @@
-"""Loads voxel_layer at first use, and explains how to mend it when that fails."""
+"""Loads the native library at first use, and explains how to fix a failure."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ def library() -> ctypes.CDLL:
 
 
 def explain_failure(message: str, capability: tuple[int, int] | None = None) -> str:
-    """`capability` is that of the GPU, if there is one."""
+    """Adds the remedy to a native error message. `capability` is the GPU's, if there is one."""
     if message == "built without CUDA":
         return (
             "mmvoxel was built without CUDA, because nvcc was not found or MMVOXEL_CUDA was 0. "
             f"Put nvcc on PATH or set CUDA_HOME; then, {rebuild_advice()}"
         )
     toolkit = library().mmv_cuda_version() // 1000
-    oldest_gpu, least_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
+    oldest_gpu, min_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
     older = f"point CUDA_HOME at an older toolkit, such as CUDA {toolkit - 1}"
     lacks_code = "no kernel image" in message or "PTX" in message
     if lacks_code and capability is not None and capability < oldest_gpu:
@@ -69,7 +69,7 @@ def explain_failure(message: str, capability: tuple[int, int] | None = None) -> 
         )
     if "driver version is insufficient" in message:
         return (
-            f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {least_driver} "
+            f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {min_driver} "
             f"or later. Update the driver, or {older}; then, {rebuild_advice()}"
         )
     return f"voxel_layer failed: {message}"

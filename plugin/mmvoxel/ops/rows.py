@@ -51,7 +51,7 @@ def _scatter(
     return _run("mmv_scatter_rows", values, index, weights, counts, rows, rows)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     values, index, weights, counts = inputs[:4]
     ctx.value_rows = values.shape[0]
     ctx.save_for_backward(values if ctx.needs_input_grad[2] else None, index, weights, counts)
@@ -60,10 +60,13 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _weight_gradient(
     by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None
 ) -> Tensor:
+    """The dot product of each of the (N, C) points with each of the (M, C) rows that it indexes."""
     wide = wide_dtype(by_point.dtype)
     by_point, by_row = by_point.to(wide), by_row.to(wide)
-    taps = [gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)]
-    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)
+    taps = [
+        gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)
+    ]  # each (N, C)
+    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)  # (N, taps)
 
 
 def _gather_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -83,7 +86,7 @@ gather_rows = operator.define(
     "gather_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts) -> Tensor",
     _gather,
     lambda values, index, weights, counts: values.new_empty(index.shape[0], values.shape[1]),
-    _remember,
+    _setup_context,
     _gather_backward,
 )
 scatter_rows = operator.define(
@@ -91,6 +94,6 @@ scatter_rows = operator.define(
     " -> Tensor",
     _scatter,
     lambda values, index, weights, counts, rows: values.new_empty(rows, values.shape[1]),
-    _remember,
+    _setup_context,
     _scatter_backward,
 )

@@ -13,12 +13,19 @@ from .._native.threads import contiguous
 from ..checks import as_coors, check_features
 from .rows import gather_rows, scatter_rows
 
-MOST_COOR_COLUMNS = 8
+MAX_COOR_COLUMNS = 8
 
 
 class ScatteredVoxels(NamedTuple):
-    feats: Tensor  # (M, C)
-    coors: Tensor  # (M, D), sorted
+    """The result of `dynamic_scatter`, for M distinct cells.
+
+    Attributes:
+        feats: (M, C): each cell's reduced features.
+        coors: (M, D): the cells in lexicographic order, in the dtype of the input `coors`.
+    """
+
+    feats: Tensor
+    coors: Tensor
 
 
 def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
@@ -69,12 +76,12 @@ def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: T
 
 def _max_backward_backward(ctx: Any, by_point: Tensor) -> tuple[Tensor | None, ...]:
     feats, maxima, point_rows = ctx.saved_tensors
-    won = _route_to_maxima(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
-    of_winners = by_point.masked_fill(won == 0, 0)
+    won = _max_backward_op(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
+    of_winners = by_point.masked_fill(won == 0, 0)  # (N, C), nonzero only at each maximum's point
     return scatter_rows(of_winners, point_rows[:, None], None, None, len(maxima)), None, None, None
 
 
-_route_to_maxima: Any = operator.define(
+_max_backward_op: Any = operator.define(
     "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
     _max_backward,
     lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
@@ -86,13 +93,13 @@ _route_to_maxima: Any = operator.define(
 def scatter_gradient(
     gradient: Tensor, feats: Any, reduced: Any, point_rows: Tensor, counts: Tensor, reduce: str
 ) -> Tensor:
-    """`feats` and `reduced` are read for "max" only."""
+    """The (N, C) gradient of `feats`. Only "max" reads `feats` and `reduced`."""
     if reduce == "max":
-        return _route_to_maxima(gradient, feats, reduced, point_rows)
+        return _max_backward_op(gradient, feats, reduced, point_rows)
     return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     feats, _, ctx.reduce, _ = inputs
     reduced, _, point_rows, counts = output
     extremes = (feats, reduced) if ctx.reduce == "max" else (None, None)
@@ -110,7 +117,7 @@ _scatter_op = operator.define(
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _scatter,
     _fake_scatter,
-    _remember,
+    _setup_context,
     _backward,
 )
 
@@ -125,19 +132,37 @@ def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[
     check_reduce(reduce)
     check_features("feats", feats)
     cells = as_coors(coors, (feats.shape[0], None), feats)
-    if not 1 <= cells.shape[1] <= MOST_COOR_COLUMNS:
+    if not 1 <= cells.shape[1] <= MAX_COOR_COLUMNS:
         raise ValueError(
-            f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MOST_COOR_COLUMNS} columns"
+            f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MAX_COOR_COLUMNS} columns"
         )
     reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce, with_map)
     return reduced, row_coors.to(coors.dtype), point_rows, counts
 
 
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> ScatteredVoxels:
-    """Reduces (N, C) `feats` over equal rows of (N, D) `coors`, by "sum", "mean" or "max".
+    """Reduces the features of the points that share a cell, as mmcv's op does.
 
-    Rows come in sorted order, and points with a negative coordinate are dropped, as in mmcv. For
-    a batch, put the sample index first. The gradient of "max" goes to the lowest tied point.
-    "max" passes over NaN, and gives -inf where a voxel holds nothing else.
+        out.feats[m] = reduce(feats[i] for every i with coors[i] == out.coors[m])
+
+    Gradients flow to `feats`. If several points tie for a maximum, the first of them gets its
+    gradient. "max" ignores NaN, and gives -inf if a voxel has only NaN in a channel.
+
+    Args:
+        feats: (N, C) floats.
+        coors: (N, D) integers with 1 to 8 columns, such as the result of `dynamic_voxelize`. For a
+            batch, put the sample index first. Points with a negative coordinate are dropped.
+        reduce: "max", "mean" or "sum".
+
+    Returns:
+        `ScatteredVoxels`: `feats` (M, C) and `coors` (M, D), sorted by `coors`.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> feats = torch.tensor([[1.0], [2.0], [4.0], [8.0]])
+        >>> coors = torch.tensor([[0, 0, 2], [0, 0, 1], [0, 0, 2], [-1, -1, -1]])
+        >>> voxels = ops.dynamic_scatter(feats, coors, "sum")
+        >>> voxels.feats.tolist(), voxels.coors.tolist()
+        ([[2.0], [5.0]], [[0, 0, 1], [0, 0, 2]])
     """
     return ScatteredVoxels(*scatter(feats, coors, reduce, operator.needs_gradient(feats))[:2])

@@ -34,7 +34,8 @@ def _voxelize(
 ) -> tuple[Tensor, ...]:
     """Returns features, coors, counts, each point's slot, and a scalar.
 
-    The scalar is the voxel count on the device if padded, and otherwise the notices on the CPU.
+    A slot is the point's row in the features, viewed as (rows, C), or -1. If `padded`, the scalar
+    is the voxel count, on the device. Otherwise it holds the `mmv_notice` bits, on the CPU.
     """
     batch, grid = NativeClouds(clouds, batched), native_grid(tuple(numbers), zyx)
     launcher = Launcher(clouds[0].device)
@@ -48,8 +49,8 @@ def _voxelize(
     if not padded:
         scalar = torch.scalar_tensor(args.notices, dtype=torch.int32, device="cpu")
     rows = args.rows
-    slots_a_row = max_points if kind == abi.MEMBER_POINTS else 1
-    check_size("point slots (voxels x max_num_points)", rows * slots_a_row, LARGEST_INDEX)
+    slots_per_row = max_points if kind == abi.MEMBER_POINTS else 1
+    check_size("point slots (voxels x max_num_points)", rows * slots_per_row, LARGEST_INDEX)
     shape = _feature_shape(kind, max_points, batch.channels)
     features = launcher.empty(rows, *shape, dtype=batch.dtype)
     coors, counts = launcher.empty(rows, batch.coor_columns), launcher.empty(rows)
@@ -72,7 +73,7 @@ def _fake_voxelize(clouds: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...
     )
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     features, _, counts, slots, _ = output
     ctx.sizes = [cloud.shape[0] for cloud in inputs[0]]
     ctx.save_for_backward(slots, counts if features.dim() == 2 else None)
@@ -80,8 +81,9 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
     slots, counts = ctx.saved_tensors
-    by_slot = gradient.reshape(-1, gradient.shape[-1])  # AOT autograd cannot trace flatten here
-    by_point = gather_rows(by_slot, slots[:, None], None, counts)
+    # AOT autograd cannot trace flatten here.
+    by_slot = gradient.reshape(-1, gradient.shape[-1])  # (M * max_points, C), or (M, C) for means
+    by_point = gather_rows(by_slot, slots[:, None], None, counts)  # (N, C)
     return (list(by_point.split(ctx.sizes)), *[None] * 8)
 
 
@@ -91,7 +93,7 @@ voxelize = operator.define(
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _voxelize,
     _fake_voxelize,
-    _remember,
+    _setup_context,
     _backward,
 )
 

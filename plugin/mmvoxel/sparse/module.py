@@ -39,7 +39,22 @@ def _make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...
 
 
 class SparseModule(nn.Module):
-    """A module that takes a `SparseConvTensor`. `SparseSequential` gives others the features."""
+    """The base class for modules that take a whole `SparseConvTensor`.
+
+    `SparseSequential` passes the sparse tensor to these, and only its features to other modules.
+
+    Args:
+        name: a label, kept as the attribute `name`.
+
+    Example:
+        >>> from mmvoxel import sparse
+        >>> x = sparse.SparseConvTensor(torch.ones(1, 1), torch.tensor([[0, 1, 0]]), [2, 2], 1)
+        >>> class Double(sparse.SparseModule):
+        ...     def forward(self, x):
+        ...         return x.replace_feature(2 * x.features)
+        >>> sparse.SparseSequential(Double())(x).features.tolist()
+        [[2.0]]
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -68,7 +83,7 @@ class WindowLayer(SparseModule):
         self.stride = as_extents("stride", stride, self.ndim, 1)
         self.padding = as_extents("padding", padding, self.ndim, 0)
         self.dilation = as_extents("dilation", dilation, self.ndim, 1)
-        _ = self.window  # which checks the limits
+        _ = self.window  # building it checks the limits
         if not isinstance(indice_key, Hashable):
             raise TypeError(f"indice_key is {indice_key!r}, but it must be a string or None")
         self.indice_key, self.algo = indice_key, algo
@@ -78,12 +93,12 @@ class WindowLayer(SparseModule):
 
     @property
     def window(self) -> Window:
-        """Follows the attributes, which may be assigned to."""
+        """The layer's geometry, read from the current `kernel_size`, `stride` and so on."""
         sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
         return _make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
 
     def get_max_num_voxels(self) -> Tensor | None:
-        """With `record_voxel_count`, the most output rows so far."""
+        """The largest output row count so far, as (1,) int32. None without `record_voxel_count`."""
         return self._buffers.get(_MAX_VOXELS)
 
     def _check_input(self, x: SparseConvTensor) -> None:
@@ -100,14 +115,14 @@ class WindowLayer(SparseModule):
             )
 
     def _find_neighbours(self, x: SparseConvTensor) -> tuple[Neighbours, SparseConvTensor]:
-        """Also returns the output, still with the input's features."""
+        """Returns the neighbour tables, and an output that still has the input's features."""
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
         if found is None:
             (found,) = neighbours.find_neighbours(
                 x.indices, x.batch_size, x.spatial_shape, (window,)
             )
-            if key is not None:  # in a copy, so that a key flows downstream only
+            if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
         elif found.window != window:
             raise ValueError(
@@ -125,7 +140,7 @@ class WindowLayer(SparseModule):
     def _check_rows(
         self, x: SparseConvTensor, indices: Tensor, shape: list[int], table: Tensor, verb: str
     ) -> None:
-        rows = table.shape[0]  # which the indices no longer have if they were resized in place
+        rows = table.shape[0]  # not len(indices), which may have been resized in place
         if (shape, rows) != (x.spatial_shape, x.indices.shape[0]) or not same_indices(
             indices, x.indices
         ):
