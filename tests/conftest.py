@@ -2,6 +2,7 @@ import importlib.util
 import os
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -143,6 +144,17 @@ def simulated_root(tmp_path_factory):
     root = tmp_path_factory.mktemp("simulated")
     simulated.convert(root, train=4, val=3, workers=1)
     return root
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, simulated_root):
+    """A finished run of two epochs, of two steps each. Tests only read it."""
+    from training_runs import tiny_config, train
+
+    folder = tmp_path_factory.mktemp("run")
+    config, work = tiny_config(folder, simulated_root), folder / "work"
+    said = train(config, work)
+    return SimpleNamespace(config=config, work=work, checkpoint=work / "epoch_2.pth", said=said)
 
 
 @pytest.fixture(scope="session")

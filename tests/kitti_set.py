@@ -35,7 +35,10 @@ def _write_frame(folder, number):
     Image.new("RGB", (1242, 375)).save(path("image_2", "png"))
     path("calib", "txt").write_text("".join(f"{k}: {v}\n" for k, v in CALIBRATION.items()))
     path("planes", "txt").write_text("# Plane\nWidth 4\nHeight 1\n0 -1 0 1.7\n")
-    rows = [f"{name} 0 0 0 500 100 700 250 {' '.join(map(str, box))} 0.3\n" for name, box in BOXES.items()]
+    rows = [
+        f"{name} 0 0 0 500 100 700 250 {' '.join(map(str, box))} 0.3\n"
+        for name, box in BOXES.items()
+    ]
     path("label_2", "txt").write_text("".join(rows))
 
 

@@ -11,6 +11,7 @@ BOX = [0, -4, -1, 16, 8, 3]
 
 def tiny_model(dims=2, **options):
     stages = dict(encoder_channels=((8,), (8,)), encoder_paddings=((1,), (1,)))
+    stages["norm_cfg"] = dict(type="BN1d", eps=1e-3, momentum=0.1)  # settles in a short test
     return MapTRv2Lidar(
         BOX,
         dict(

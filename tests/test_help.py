@@ -10,6 +10,7 @@ import torch
 
 import mmvoxel
 from mmvoxel import layers, ops, sparse, voxel_layer
+from mmvoxel.predict import MapPredictor
 
 MODULES = [ops, ops.reference, sparse, voxel_layer, layers]
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
@@ -19,7 +20,10 @@ PUBLIC = [
     *(each for each in EXPORTED if not inspect.ismodule(each)),
     ops,
     sparse,
-    mmvoxel.swap_axis_order,
+    *(getattr(mmvoxel, name) for name in ("swap_axis_order", "read_points", "replace_ops")),
+    mmvoxel.MapDataset,
+    mmvoxel.MapTRv2Lidar,
+    MapPredictor,
 ]
 
 
@@ -119,3 +123,9 @@ def test_gaps_and_a_wrong_example_are_found():
     assert gaps(Scale) == ["shift", "an example", "a docstring for reset", "forward(values)"]
     assert gaps(Pair) == ["first"]
     assert "Got:\n    [1.0]" in example_failures(Scale)
+
+
+def test_no_public_name_is_left_out():
+    exported = [getattr(mmvoxel, name) for name in mmvoxel.__all__]
+    listed = [*PUBLIC, *MODULES, mmvoxel.PointLayoutWarning]
+    assert [each for each in exported if each not in listed] == []

@@ -1,13 +1,25 @@
-"""Short runs of the scripts in tools/, on whichever runner this stack has."""
+"""Short runs of the commands, on whichever runner this stack has."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
 
 import torch
 
 from mmvoxel.hosts import has_mmcv1
-from support import ROOT, python
+from support import ROOT, assert_same, python
 
 HOST = "mmcv1" if has_mmcv1() else "mmengine"
 TINY = """
-_base_ = [{model!r}, {dataset!r}, {runner!r}]
+_base_ = [
+    "mmvoxel::_base_/models/maptrv2_lidar_small.py",
+    "mmvoxel::_base_/datasets/simulated.py",
+    "mmvoxel::_base_/runners/{host}.py",
+]
+data_root = {data_root!r}
 model = dict(
     lidar_encoder=dict(voxelize=dict(voxel_size=[0.5, 0.5, 0.5])),
     neck=dict(channels=(16, 16), convs=1),
@@ -15,24 +27,95 @@ model = dict(
 )
 data = dict(samples_per_gpu={batch}, train=dict(augment=dict(rotate=(-0.1, 0.1))))
 """
+# Without TensorBoard, which takes seconds to import.
 TWO_EPOCHS = {
-    "mmcv1": "runner = dict(max_epochs=2)\nevaluation = dict(interval=1)\n"
-    "log_config = dict(interval=1)",
-    "mmengine": "train_cfg = dict(max_epochs=2, val_interval=1)\n"
-    "default_hooks = dict(logger=dict(interval=1))",
+    "mmcv1": """
+runner = dict(max_epochs=2)
+evaluation = dict(interval=1)
+lr_config = dict(warmup_iters=3)
+log_config = dict(interval=1, hooks=[dict(type="TextLoggerHook")])
+""",
+    "mmengine": """
+train_cfg = dict(max_epochs=2, val_interval=1)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=3),
+    dict(type="CosineAnnealingLR", eta_min_ratio=1e-3, by_epoch=False),
+]
+default_hooks = dict(logger=dict(interval=1))
+visualizer = dict(vis_backends=[dict(type="LocalVisBackend")])
+""",
 }
+# Where each runner keeps a setting.
+EPOCHS, OPTIMIZER, CHECKPOINTS = {
+    "mmcv1": ("runner.max_epochs", "optimizer", "checkpoint_config"),
+    "mmengine": ("train_cfg.max_epochs", "optim_wrapper.optimizer", "default_hooks.checkpoint"),
+}[HOST]
+FAULTS = "custom_imports.imports=[mmvoxel.registry,training_faults]"
+
+# Its children are new processes that can be killed, and yet need not import torch again.
+_SERVER = multiprocessing.get_context("forkserver")
+_RUNNER = "mmcv.runner" if HOST == "mmcv1" else "mmengine.runner"
+_SERVER.set_forkserver_preload(
+    ["torch._dynamo", _RUNNER, "scipy.optimize", "matplotlib.figure", "pytest"]
+)
 
 
-def tiny_config(folder, batch=2):
-    base = ROOT / "configs/_base_"
-    text = TINY.format(
-        model=f"{base}/models/maptrv2_lidar_small.py",
-        dataset=f"{base}/datasets/simulated.py",
-        runner=f"{base}/runners/{HOST}.py",
-        batch=batch,
-    )
+def tiny_config(folder, data_root="data", batch=2):
+    text = TINY.format(host=HOST, data_root=str(data_root), batch=batch)
     (folder / "tiny.py").write_text(text + TWO_EPOCHS[HOST])
     return folder / "tiny.py"
+
+
+def _run_command(words, log, variables):
+    from mmvoxel.cli.main import main
+
+    output = os.open(log, os.O_WRONLY | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(output, stream)
+    os.environ.update(variables)
+    torch.set_num_threads(1)
+    time.sleep = lambda seconds: None  # mmcv's runner rests for two before each epoch
+    sys.argv = ["mmvoxel", *words]
+    main()
+
+
+class Command:
+    """`mmvoxel WORDS`, in a process of its own."""
+
+    def __init__(self, *words, env=None):
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        arguments = list(map(str, words)), self._log.name, variables
+        self.process = _SERVER.Process(target=_run_command, args=arguments)
+        self.process.start()
+
+    @property
+    def said(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def wait(self, status=0):
+        self.process.join(300)
+        self.process.kill()
+        assert self.process.exitcode == status, self.said
+        return self.said
+
+
+def train(config, work_dir, *words, status=0, env=None):
+    return Command("train", config, "--work-dir", work_dir, *words, env=env).wait(status)
+
+
+def refusal(*words):
+    """The one line that a command ends with."""
+    said = Command(*words).wait(1)
+    assert "Traceback" not in said and said.splitlines()[-1].startswith("error: "), said
+    return said.splitlines()[-1]
+
+
+def on_ranks(port, *words, status=0):
+    """Runs a command as torchrun would on two ranks, and returns what each said."""
+    group = {"WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    ranks = [Command(*words, env={**group, "RANK": rank, "LOCAL_RANK": rank}) for rank in (0, 1)]
+    return [each.wait(status) for each in ranks]
 
 
 def tool(name, *words, **options):
@@ -41,3 +124,11 @@ def tool(name, *words, **options):
 
 def weights(path):
     return torch.load(path)["state_dict"]
+
+
+def assert_same_weights(first, second):
+    assert_same(list(weights(first).values()), list(weights(second).values()))
+
+
+def names_in(folder, pattern="*.pth"):
+    return sorted(path.name for path in folder.glob(pattern) if path.name != "latest.pth")

@@ -1,5 +1,4 @@
 import pytest
-import torch
 from torch import nn
 
 from mmvoxel.engine import parallel
@@ -11,7 +10,6 @@ def _parallelize(tmp_path, monkeypatch, text):
     (tmp_path / "config.py").write_text(text)
     monkeypatch.setattr(parallel.distributed, "is_distributed", lambda: True)
     model = nn.Sequential(nn.BatchNorm2d(3))
-    model.device = torch.device("cpu")
     config = read_config(str(tmp_path / "config.py"))
     return model, parallel.parallelize(model, config, lambda _, **options: options)
 

@@ -5,6 +5,7 @@ import torch
 
 import mmvoxel
 from mmvoxel.hosts import has_mmcv1
+from mmvoxel.hosts.registration import deferred
 from support import OFF_CENTRE, RANGE, SIZE, cloud, python
 
 
@@ -94,3 +95,27 @@ def test_mmdet3d_builds_the_dataset(simulated_root):
     where = dict(data_root=str(simulated_root), ann_file="val.jsonl")
     box = [-9, -9, -1, 9, 9, 3]
     assert len(build_dataset(dict(type="mmvoxel.MapDataset", point_cloud_range=box, **where))) == 3
+
+
+def test_the_registry_holds_the_map_model_itself(models):
+    assert models.get("mmvoxel.MapTRv2Lidar") is mmvoxel.MapTRv2Lidar
+
+
+def test_a_stand_in_is_subclassed_as_its_real_class():
+    stand_in = deferred(".ops.grid", "VoxelGrid")
+
+    class Pillars(stand_in):
+        def __init__(self):
+            super().__init__([1, 1, 8], RANGE)
+
+    assert type(Pillars()) is Pillars and Pillars.__bases__ == (mmvoxel.VoxelGrid,)
+    assert isinstance(Pillars(), stand_in) and issubclass(Pillars, stand_in)
+    assert type(stand_in(SIZE, RANGE)) is mmvoxel.VoxelGrid and not isinstance(1, stand_in)
+
+
+@pytest.mark.needs("mmengine", "mmdet3d")
+def test_the_preprocessor_is_importable_and_can_be_subclassed(models):
+    class Mine(models.get("mmvoxel.VoxelDataPreprocessor")):
+        pass
+
+    assert type(Mine()) is Mine and issubclass(Mine, mmvoxel.VoxelDataPreprocessor)

@@ -8,7 +8,7 @@ import build_native
 from support import ROOT, python, run
 
 pytestmark = pytest.mark.any_stack
-PACKAGED = "LICENSE MANIFEST.in README.md pyproject.toml setup.py csrc plugin scripts"
+PACKAGED = "LICENSE MANIFEST.in README.md pyproject.toml setup.py configs csrc plugin scripts"
 # With no optimization, this builds in a fraction of the time.
 QUICK_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0\n'
 
@@ -30,13 +30,40 @@ def source(tmp_path, monkeypatch):
 
 
 def install_and_examine(what, tmp_path, **variables):
-    """What pip said, and then `mmvoxel doctor`, with the checkout out of reach."""
+    """What pip and `mmvoxel doctor` said. The checkout is out of reach throughout."""
     site = tmp_path / "site"
     options = dict(cwd=tmp_path, env={"PYTHONPATH": site, **variables})
     built = python("-m", "pip", "install", "-v", "--no-deps", "--target", site, what, **options)
     said = run(sys.executable, site / "bin/mmvoxel", "doctor", **options)
     assert f"{site}/mmvoxel/_native/libvoxel_layer.so" in said and "passed on cpu" in said
+    use_the_commands(site, tmp_path / "empty")
     return built, said
+
+
+def use_the_commands(site, folder):
+    """From data to predictions, in a folder that has nothing but a config."""
+    folder.mkdir()
+    (folder / "mine.py").write_text('_base_ = ["mmvoxel::mmengine/maptrv2_lidar_demo.py"]')
+
+    def mmvoxel(words):
+        return run(
+            sys.executable,
+            site / "bin/mmvoxel",
+            *words.split(),
+            cwd=folder,
+            env={"PYTHONPATH": site},
+        )
+
+    mmvoxel("create-data simulated --out data/simulated --train 2 --val 1")
+    mmvoxel("train mine.py")
+    assert "\nmAP: 0." in mmvoxel("test mine.py work_dirs/mine/epoch_2.pth")
+    mmvoxel("predict mine.py work_dirs/mine/epoch_2.pth data/simulated/points/val_000000.npy")
+    assert (folder / "predictions/val_000000.png").is_file()
+    shipped, listed = (
+        sorted(x.relative_to(root) for x in root.rglob("*.py"))
+        for root in (site / "mmvoxel/configs", ROOT / "configs")
+    )
+    assert shipped == listed
 
 
 @pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from map_models import scene, tiny_model
 from mmvoxel.data.polylines import Polylines
+from support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.EmptySampleWarning")
 NO_LINES = Polylines([], np.zeros(0, int))
@@ -47,3 +50,13 @@ def test_mixed_precision_trains_and_predicts(real_device):
 def test_every_grid_follows_the_range():
     model = tiny_model()
     assert (model.lidar_branch.backbone.sparse_shape, model.bev_size) == ([9, 24, 32], [12, 16])
+
+
+def test_predicting_in_train_mode_changes_nothing():
+    model, points = tiny_model(), scene(1)["points"]
+    model.neck.eval()  # as a frozen part is
+    modes, before = [each.training for each in model.modules()], copy.deepcopy(model.state_dict())
+    (found,) = model.predict([points])
+    assert [each.training for each in model.modules()] == modes
+    assert_same(list(model.state_dict().values()), list(before.values()))
+    assert found.scores.tolist() == model.eval().predict([points])[0].scores.tolist()

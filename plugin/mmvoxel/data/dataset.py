@@ -52,6 +52,12 @@ class MapDataset(Dataset):
         augment: `flip_x` and `flip_y` as chances, `rotate` and `scale` as (least, most).
         load_interval: keep every so-many-th sample.
         repeat: go through the samples this many times an epoch.
+
+    Example:
+        >>> box = [-24, -12, -1, 24, 12, 3]
+        >>> dataset = MapDataset("data/simulated", "val.jsonl", box)  # doctest: +SKIP
+        >>> dataset[0]["points"].shape[1], dataset[0]["token"]  # doctest: +SKIP
+        (5, 'val_000000')
     """
 
     def __init__(
@@ -103,9 +109,11 @@ class MapDataset(Dataset):
         return len(self.positions) * self.repeat
 
     def sample(self, item: int) -> Sample:
+        """What the index holds for an `item`: its files, its poses and its whole polylines."""
         return self.index[self.positions[range(len(self))[item] % len(self.positions)]]
 
     def points_of(self, sample: Sample) -> np.ndarray:
+        """The (N, 5) points of a `sample` and of its earlier sweeps, not augmented."""
         return self.reader.merge(sample, self.reader.read(sample.frame))
 
     def __getitem__(self, item: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..engine import distributed
@@ -32,6 +33,8 @@ def _adapter(config: Any) -> Any:
     from .kitti_metric import let_it_run_without_cuda
 
     replace_ops("mmcv")
+    for alias, meant in {"long": np.int64, "int": int, "float": float, "bool": bool}.items():
+        vars(np).setdefault(alias, meant)  # numpy 1.24 dropped these, and mmdet3d still uses them
     let_it_run_without_cuda()
     return importlib.import_module(f".{generation}.detectors", __package__)
 

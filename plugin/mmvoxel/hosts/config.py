@@ -66,6 +66,7 @@ def _require_inherited_host(file: str) -> None:
 
 def read_config(path: str) -> Any:
     """Any OpenMMLab config as it is written. Its `custom_imports` are not imported."""
+    path = os.fspath(path)
     if path.startswith("mmdet3d::") and not is_installed("mmdet3d"):
         require_mmdet3d("mmcv1" if has_mmcv1() else "mmengine")
     files_read = [locate(path)]

@@ -27,7 +27,11 @@ class RunnerSteps:
     def train_step(
         self: Any, samples: Samples, optimizer: Any = None, optim_wrapper: Any = None
     ) -> dict[str, Any]:
-        """mmengine passes a wrapper to update with. mmcv takes the loss, and updates by itself."""
+        """One step on `samples`.
+
+        mmengine passes an `optim_wrapper`, which is updated, and gets the logged values. mmcv
+        passes its `optimizer`, and gets the loss to update with.
+        """
         wrapper = optim_wrapper or optimizer
         updates = hasattr(wrapper, "update_params")
         with wrapper.optim_context(self) if updates else contextlib.nullcontext():
@@ -41,7 +45,7 @@ class RunnerSteps:
         return log_vars
 
     def val_step(self: Any, samples: Samples) -> list[SampleResult]:
-        """One sample at a time, so that no result depends on the batch or on the ranks."""
+        """Predicts `samples` one at a time, so that no result depends on the batch."""
         predict = getattr(self, "module", self).predict_samples
         return [
             SampleResult(each["position"], each["token"], predict([each])[0], each["polylines"])
@@ -61,6 +65,7 @@ class MapModel(RunnerSteps, nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return next(self.parameters()).device
 
     def predict_samples(self, samples: Samples) -> list[Polylines]:

@@ -39,7 +39,7 @@ class MapTRv2Lidar(MapModel):
         mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
 
     Example:
-        >>> import torch
+        >>> from mmvoxel import MapTRv2Lidar
         >>> model = MapTRv2Lidar(
         ...     point_cloud_range=[-8, -8, -5, 8, 8, 3],
         ...     lidar_encoder=dict(
@@ -87,7 +87,7 @@ class MapTRv2Lidar(MapModel):
 
     @classmethod
     def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Of these arguments, those that trained weights depend on. A checkpoint records them."""
+        """Of the arguments in `settings`, those that trained weights depend on."""
         settings = with_defaults(cls, settings)
         box = list(settings["point_cloud_range"])
         return {
@@ -116,7 +116,7 @@ class MapTRv2Lidar(MapModel):
         return low[: self.head.dims], (high - low)[: self.head.dims]
 
     def forward(self, samples: Samples) -> dict[str, Tensor]:
-        """The losses on a batch of `MapDataset` items."""
+        """The losses by name, each a scalar, on `samples`, a list of `MapDataset` items."""
         with self._precision():
             bev = self._bev([sample["points"] for sample in samples])
             outputs = self.head(bev)
@@ -157,7 +157,7 @@ class MapTRv2Lidar(MapModel):
         )
 
     def predict_samples(self, samples: Samples) -> list[Polylines]:
-        """`predict` on a batch of `MapDataset` items."""
+        """`predict` on `samples`, a list of `MapDataset` items."""
         return self.predict([sample["points"] for sample in samples])
 
     @torch.no_grad()

@@ -143,6 +143,13 @@ def replace_ops(target: str) -> Replacement:
 
     Args:
         target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr" or "bevfusion".
+
+    Returns:
+        A handle whose `undo()` gives the project its own ops back. It is also a context manager.
+
+    Example:
+        >>> with replace_ops("mmcv"):  # doctest: +SKIP
+        ...     voxels, coors, num_points = mmcv_voxelization(points)
     """
     if not isinstance(target, str) or target not in TARGETS:
         raise InputError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")

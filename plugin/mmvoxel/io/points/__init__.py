@@ -82,6 +82,13 @@ def read_points(
             any intensity; or every column, if the file names none.
         load_dim: the values a point in a .bin file; by default, told from the values.
         dtype: "float16", "float32" or "float64" for a .bin file; by default, told from the values.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from mmvoxel import read_points
+        >>> _ = Path("scan.csv").write_text("intensity,x,y,z\\n9,1,2,3")
+        >>> read_points("scan.csv").tolist()
+        [[1.0, 2.0, 3.0, 9.0]]
     """
     path = Path(path)
     suffix = path.suffix.lower()

@@ -1,0 +1,104 @@
+import logging
+import math
+import re
+
+import pytest
+import torch
+from torch import nn
+
+from mmvoxel.engine.bad_steps import MAX_BAD_STEPS, BadStepGuard, DivergedError
+from mmvoxel.engine.train import check_before_saving
+from training_runs import (
+    EPOCHS,
+    FAULTS,
+    OPTIMIZER,
+    names_in,
+    on_ranks,
+    refusal,
+    tiny_config,
+    train,
+    weights,
+)
+
+
+def faulty(fault, steps, rank=0):
+    settings = f"model.type=Faulty model.fault={fault} model.steps={steps} model.rank={rank}"
+    return "--no-validate", "--cfg-options", FAULTS, *settings.split()
+
+
+def states(said):
+    """Before each step: the sum of the state dict, and of the parameters alone."""
+    return re.findall(r"step \d+: (\S+) (\S+)\n", said)
+
+
+@pytest.mark.parametrize(
+    "fault, cause",
+    [("points", "loss_cls"), ("loss", "loss_pts"), ("gradient", r"the gradient of \S+")],
+)
+def test_a_bad_step_changes_no_weight_and_no_statistic(trained, tmp_path, fault, cause):
+    said = train(trained.config, tmp_path, *faulty(fault, "[2]"))
+    first, second, third, fourth = states(said)
+    assert first != second == third != fourth
+    assert re.findall(f"Step (.) is skipped: {cause} is not finite", said) == ["2"]
+    assert all(each.isfinite().all() for each in weights(tmp_path / "epoch_2.pth").values())
+
+
+@pytest.mark.parametrize("fault", ["points", "loss"])
+def test_a_nan_on_one_rank_is_skipped_by_both(simulated_root, tmp_path, free_port, fault):
+    config = tiny_config(tmp_path, simulated_root, batch=1)
+    words = "train", config, "--work-dir", tmp_path, *faulty(fault, "[2]", rank=1)
+    by_rank = list(map(states, on_ranks(free_port, *words)))
+    for first, second, third, fourth in by_rank:
+        assert first != second == third != fourth
+    assert [each[1] for each in by_rank[0]] == [each[1] for each in by_rank[1]]
+
+
+def test_both_ranks_stop_after_a_run_of_bad_steps(simulated_root, tmp_path, free_port):
+    config = tiny_config(tmp_path, simulated_root, batch=1)
+    options = *faulty("loss", str(list(range(3, 99))).replace(" ", ""), rank=1), f"{EPOCHS}=50"
+    both = on_ranks(free_port, "train", config, "--work-dir", tmp_path, *options, status=1)
+    for said, cause in zip(both, ("on another rank", "loss_pts is not finite")):
+        assert len(states(said)) == 2 + MAX_BAD_STEPS <= 52 and cause in said.splitlines()[-1]
+
+
+@pytest.mark.parametrize("epochs, skipped", [(50, MAX_BAD_STEPS), (2, 3)])
+def test_a_huge_rate_stops_the_run_and_saves_nothing_that_is_not_finite(
+    trained, tmp_path, epochs, skipped
+):
+    options = "--cfg-options", f"{OPTIMIZER}.lr=1e9", f"{EPOCHS}={epochs}"
+    said = refusal("train", trained.config, "--work-dir", tmp_path, *options)
+    assert re.search(rf"diverged: the last {skipped} steps .* not finite.* rate is .*e\+0", said)
+    assert names_in(tmp_path)
+    for name in names_in(tmp_path):
+        assert all(each.isfinite().all() for each in weights(tmp_path / name).values())
+    assert "not finite" in refusal("test", trained.config, tmp_path / names_in(tmp_path)[-1])
+
+
+def test_a_bug_keeps_its_traceback(trained, tmp_path):
+    said = train(trained.config, tmp_path, *faulty("bug", "[1]"), status=1)
+    assert "Traceback" in said and "training_faults.py" in said
+
+
+def test_weights_that_are_not_finite_are_not_saved():
+    model = nn.BatchNorm1d(2)
+    check_before_saving(model)
+    model.running_var[0] = math.inf
+    with pytest.raises(DivergedError, match="running_var is not finite"):
+        check_before_saving(model)
+
+
+def test_a_loss_scaler_may_skip_steps_while_it_settles_but_not_for_ever(caplog):
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    guard = BadStepGuard(model, optimizer, logging.getLogger("guard"))
+    for _ in range(2):
+        for step in range(16):  # on which the scaler does not call the optimizer
+            guard.end_step(step)
+        guard.end_run()
+        model(torch.ones(1)).backward()
+        optimizer.step()
+        guard.end_step(17)
+    assert not caplog.records
+    with pytest.raises(DivergedError, match="float16 gradients overflowed"):
+        for step in range(MAX_BAD_STEPS):
+            guard.end_step(step)

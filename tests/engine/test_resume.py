@@ -1,0 +1,200 @@
+import random
+import re
+import shutil
+import signal
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from training_runs import (
+    CHECKPOINTS,
+    EPOCHS,
+    FAULTS,
+    HOST,
+    OPTIMIZER,
+    Command,
+    assert_same_weights,
+    names_in,
+    on_ranks,
+    refusal,
+    tiny_config,
+    train,
+)
+
+KILLED = -signal.SIGKILL
+# Long enough for a kill to land in the middle, and with no spare checkpoint.
+LONGER = ("--cfg-options", f"{EPOCHS}=4", "data.train.repeat=2", f"{CHECKPOINTS}.max_keep_ckpts=1")
+
+
+def killed_at(step):
+    return FAULTS, "model.type=Faulty", "model.fault=kill", f"model.steps=[{step}]"
+
+
+def rates(said):
+    return [float(each) for each in re.findall(r"lr: (\S+?),?\s+eta", said)]
+
+
+@pytest.fixture(scope="module")
+def unbroken(trained, tmp_path_factory):
+    work = tmp_path_factory.mktemp("unbroken")
+    return SimpleNamespace(work=work, said=train(trained.config, work, *LONGER))
+
+
+@pytest.fixture
+def work(trained, tmp_path):
+    return shutil.copytree(trained.work, tmp_path / "work", symlinks=True)
+
+
+def assert_as_unbroken(work, unbroken):
+    assert names_in(work) == names_in(unbroken.work) and not names_in(work, ".*")
+    for name in names_in(work):
+        assert_same_weights(work / name, unbroken.work / name)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_run_killed_at_a_random_moment_resumes_to_the_same_bits(
+    trained, unbroken, tmp_path, seed
+):
+    draw = random.Random(seed)
+    step, delay = draw.randint(2, 12), draw.uniform(0, 0.1)
+    run = Command("train", trained.config, "--work-dir", tmp_path, *LONGER)
+    while len(rates(run.said)) < step and run.process.is_alive():
+        time.sleep(0.005)
+    time.sleep(delay)
+    run.process.kill()
+    run.wait(KILLED)
+    train(trained.config, tmp_path, "--resume", *LONGER)
+    assert_as_unbroken(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("file", ["epoch_3.pth", "best_mAP"])
+def test_a_run_killed_while_saving_resumes_to_the_same_bits(trained, unbroken, tmp_path, file):
+    train(trained.config, tmp_path, *LONGER, FAULTS, env={"KILL_SAVING": file}, status=KILLED)
+    assert names_in(tmp_path, f".{file}*.partial")
+    assert "Resuming from" in train(trained.config, tmp_path, "--resume", *LONGER)
+    assert_as_unbroken(tmp_path, unbroken)
+
+
+def test_two_ranks_resume_to_the_same_bits(simulated_root, tmp_path, free_port):
+    config = tiny_config(tmp_path, simulated_root, batch=1)
+    on_ranks(free_port, "train", config, "--work-dir", tmp_path / "a")
+    first = tmp_path / "a/epoch_1.pth"
+    on_ranks(free_port, "train", config, "--work-dir", tmp_path / "b", "--resume", first)
+    assert_same_weights(tmp_path / "a/epoch_2.pth", tmp_path / "b/epoch_2.pth")
+    assert names_in(tmp_path / "a", "best*")  # which the second run must not take for its own
+
+
+def test_a_file_cut_short_and_a_second_best_are_cleared(trained, work):
+    (best,) = work.glob("best*")
+    shutil.copy(best, work / "best_mAP_epoch_0.pth")
+    (work / "epoch_2.pth").write_bytes(trained.checkpoint.read_bytes()[:9999])
+    train(trained.config, work, "--resume")
+    assert names_in(work) == names_in(trained.work)
+    assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
+
+
+def test_a_second_run_in_a_used_folder_never_resumes_the_first(trained, work, tmp_path):
+    (work / "pretrained.pth").write_text("the user's")
+    train(trained.config, work, "--seed", 1, "--cfg-options", *killed_at(2), status=KILLED)
+    assert "no checkpoint to resume" in train(trained.config, work, "--seed", 1, "--resume")
+    train(trained.config, tmp_path / "alone", "--seed", 1)
+    assert_same_weights(work / "epoch_2.pth", tmp_path / "alone/epoch_2.pth")
+    for name in (*names_in(trained.work), "tiny.py"):
+        assert (work / "earlier_run_1" / name).read_bytes() == (trained.work / name).read_bytes()
+    assert (work / "pretrained.pth").exists()
+
+
+def test_going_back_to_an_earlier_epoch_sets_the_later_ones_aside(trained, work):
+    words = "--resume", work / "epoch_1.pth", "--cfg-options", *killed_at(1)
+    train(trained.config, work, *words, status=KILLED)
+    assert names_in(work, "epoch*") == ["epoch_1.pth"]
+    assert_same_weights(work / "earlier_run_1/epoch_2.pth", trained.checkpoint)
+
+
+def test_a_folder_in_use_is_refused(trained, tmp_path):
+    running = Command(
+        "train", trained.config, "--work-dir", tmp_path, "--cfg-options", f"{EPOCHS}=9999"
+    )
+    try:
+        while not rates(running.said) and running.process.is_alive():
+            time.sleep(0.01)
+        assert "another run is training" in refusal("train", trained.config, "--work-dir", tmp_path)
+    finally:
+        running.process.kill()
+
+
+def test_a_config_in_the_work_folder_is_not_overwritten(simulated_root, tmp_path):
+    config = tiny_config(tmp_path, simulated_root)
+    text = config.read_text()
+    train(config, tmp_path, "--no-validate")
+    assert config.read_text() == text
+
+
+@pytest.mark.parametrize(
+    "changed", [f"{EPOCHS}=4", f"{OPTIMIZER}.lr=0.01", "data.samples_per_gpu=1"]
+)
+def test_the_schedule_follows_the_config(trained, work, tmp_path, changed):
+    options = "--no-validate", "--cfg-options", f"{EPOCHS}=3", changed
+    resumed = rates(train(trained.config, work, "--resume", *options))
+    whole = rates(train(trained.config, tmp_path / "whole", *options))
+    assert len(set(resumed)) >= 2 and resumed == whole[-len(resumed) :]
+
+
+def test_a_best_checkpoint_resumes_only_if_it_has_the_optimizer(trained, tmp_path):
+    (best,) = trained.work.glob("best*")
+    words = "train", trained.config, "--work-dir", tmp_path, "--resume", best
+    if HOST == "mmengine":
+        assert re.search("no optimizer state.*--load-from", refusal(*words))
+    else:
+        Command(*words).wait()
+        assert_same_weights(tmp_path / "epoch_2.pth", trained.checkpoint)
+
+
+@pytest.mark.parametrize(
+    "option, message",
+    [
+        ("model.head.width=32", "head.width was 16 and is now 32"),
+        ("map_classes=[boundary,divider,ped_crossing]", "map_classes was"),
+        (f"{OPTIMIZER}.type=SGD", "its optimizer was AdamW and is now SGD"),
+    ],
+)
+def test_what_differs_is_named_and_the_folder_is_left_alone(trained, work, option, message):
+    words = "--work-dir", work, "--resume", work / "epoch_1.pth", "--cfg-options", option
+    assert message in refusal("train", trained.config, *words)
+    assert names_in(work) == names_in(trained.work)
+    assert (work / "tiny.py").read_text() == (trained.work / "tiny.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [({"weight": torch.ones(1)}, "which epoch"), ([1, 2], "holds no state_dict")],
+)
+def test_a_foreign_file_is_named(trained, tmp_path, content, message):
+    torch.save(content, tmp_path / "foreign.pth")
+    words = "--work-dir", tmp_path, "--resume", tmp_path / "foreign.pth"
+    assert message in refusal("train", trained.config, *words)
+
+
+@pytest.mark.needs("mmengine")
+def test_a_schedule_that_reacts_to_scores_resumes_unchanged_or_not_at_all(trained, tmp_path):
+    plateau = "dict(type='ReduceOnPlateauLR', monitor='mAP', rule='greater', patience=0)"
+    config = tmp_path / "plateau.py"
+    config.write_text(f"_base_ = [{str(trained.config)!r}]\nparam_scheduler = [{plateau}]")
+    options = "--cfg-options", f"{EPOCHS}=4", f"{CHECKPOINTS}.max_keep_ckpts=9"
+    assert len(set(rates(train(config, tmp_path / "a", *options)))) > 1
+    resume = "--resume", tmp_path / "a/epoch_3.pth", *options
+    train(config, tmp_path / "b", *resume)
+    assert_same_weights(tmp_path / "a/epoch_4.pth", tmp_path / "b/epoch_4.pth")
+    words = "train", config, "--work-dir", tmp_path / "c", *resume, f"{OPTIMIZER}.lr=1"
+    assert "with another optim_wrapper" in refusal(*words)
+
+
+def test_a_run_with_averaged_weights_resumes_to_the_same_bits(trained, tmp_path):
+    config = tmp_path / "ema.py"
+    config.write_text(f"_base_ = [{str(trained.config)!r}]\ncustom_hooks = [dict(type='EMAHook')]")
+    train(config, tmp_path / "a")
+    train(config, tmp_path / "b", "--resume", tmp_path / "a/epoch_1.pth")
+    assert_same_weights(tmp_path / "a/epoch_2.pth", tmp_path / "b/epoch_2.pth")
+    assert "mAP: " in Command("test", config, tmp_path / "b/epoch_2.pth").wait()
