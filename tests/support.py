@@ -15,6 +15,9 @@ from mmvoxel import VoxelGrid
 __all__ = ["DATA"]
 
 ROOT = Path(__file__).resolve().parents[1]
+# Its processes are new, have imported no host and can be killed, yet need not import torch again.
+FRESH = multiprocessing.get_context("forkserver")
+FRESH.set_forkserver_preload(["torch._dynamo", "scipy.optimize", "matplotlib.figure", "pytest"])
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 # MapTR's grid, of 300 x 600 x 40 cells, and some points with their xyz cells in it.

@@ -1,6 +1,5 @@
 """Short runs of the commands, on whichever runner this stack has."""
 
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 import torch
 
 from mmvoxel.hosts import has_mmcv1
-from support import ROOT, assert_same, python
+from support import FRESH, ROOT, assert_same, python
 
 HOST = "mmcv1" if has_mmcv1() else "mmengine"
 TINY = """
@@ -52,13 +51,6 @@ EPOCHS, OPTIMIZER, CHECKPOINTS = {
 }[HOST]
 FAULTS = "custom_imports.imports=[mmvoxel.registry,training_faults]"
 
-# Its children are new processes that can be killed, and yet need not import torch again.
-_SERVER = multiprocessing.get_context("forkserver")
-_RUNNER = "mmcv.runner" if HOST == "mmcv1" else "mmengine.runner"
-_SERVER.set_forkserver_preload(
-    ["torch._dynamo", _RUNNER, "scipy.optimize", "matplotlib.figure", "pytest"]
-)
-
 
 def tiny_config(folder, data_root="data", batch=2):
     text = TINY.format(host=HOST, data_root=str(data_root), batch=batch)
@@ -84,9 +76,9 @@ class Command:
 
     def __init__(self, *words, env=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        variables = {name: str(value) for name, value in (env or {}).items()}
+        variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items()}
         arguments = list(map(str, words)), self._log.name, variables
-        self.process = _SERVER.Process(target=_run_command, args=arguments)
+        self.process = FRESH.Process(target=_run_command, args=arguments)
         self.process.start()
 
     @property

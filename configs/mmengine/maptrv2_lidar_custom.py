@@ -1,5 +1,5 @@
 # A start for your own data: see docs/own-data.md. This is the small model, which a CPU can train;
-# with a GPU, inherit maptrv2_lidar.py in its place.
+# with a GPU, inherit mmvoxel::_base_/models/maptrv2_lidar.py in its place.
 _base_ = ["../_base_/models/maptrv2_lidar_small.py", "../_base_/runners/mmengine.py"]
 
 point_cloud_range = [-30.0, -30.0, -3.0, 30.0, 30.0, 3.0]

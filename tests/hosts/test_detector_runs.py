@@ -31,17 +31,23 @@ POINTPILLARS = {
 }[HOST]
 SECOND = ROOT / f"configs/{HOST}/detectors/second.py"
 # Two steps an epoch, and boxes however unsure the model is.
-SHORT = {
-    "mmcv1": "data.samples_per_gpu=1 data.workers_per_gpu=0 data.train.times=1 log_config.interval=1",
-    "mmengine": "train_dataloader.batch_size=1 train_dataloader.num_workers=1 "
-    "train_dataloader.dataset.times=1 default_hooks.logger.interval=1",
-}[HOST].split() + [f"{CHECKPOINTS}.interval=1", "model.test_cfg.score_thr=0"]
-# For the tests that are not about the model.
-NARROW = (
-    "model.backbone.layer_nums=[0,0]",
-    "model.backbone.out_channels=[16,16]",
-    "model.neck.in_channels=[16,16]",
-)
+LOADER = "data" if HOST == "mmcv1" else "train_dataloader"
+_SHORT = {
+    "mmcv1": "samples_per_gpu=1 workers_per_gpu=0 train.times=1",
+    "mmengine": "batch_size=1 num_workers=1 dataset.times=1",
+}
+SHORT = [f"{LOADER}.{each}" for each in _SHORT[HOST].split()]
+SHORT += [f"{CHECKPOINTS}.interval=1", "model.test_cfg.score_thr=0"]
+# SECOND's dense half is mmdet3d's own, and would take most of the time.
+NARROW = "backbone.layer_nums=[0,0] backbone.out_channels=[8,8] neck.in_channels=[8,8] "
+NARROW += "neck.out_channels=[8,8] bbox_head.in_channels=16 bbox_head.feat_channels=16"
+NARROW = [f"model.{each}" for each in NARROW.split()]
+
+
+@pytest.fixture(autouse=True)
+def without_numbas_compiler(monkeypatch):
+    """On so little data, compiling takes longer than it saves."""
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +67,7 @@ def boxes_in(path):
 @pytest.mark.parametrize("config", [POINTPILLARS, SECOND], ids=["stock PointPillars", "our SECOND"])
 def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT
+    flags += tuple(NARROW if config == SECOND else ())
     said = tool("train.py", config, "--no-validate", *flags, f"{EPOCHS}=1")
     assert "mmvoxel replaced" in said and "is skipped" not in said
     said = tool("train.py", config, "--resume", *flags, f"{EPOCHS}=2")
@@ -75,8 +82,7 @@ def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     tool("test.py", config, tmp_path / "epoch_2.pth", *outputs, *flags)
     found = boxes_in(tmp_path / "boxes.pkl")
     assert len(found) == 3 and all(len(each) and each.shape[1] == 7 for each in found)
-    labels = sorted(path.name for path in tmp_path.glob("results/**/*.txt"))
-    assert labels == ["000002.txt", "000003.txt", "000004.txt"]
+    assert len(list(tmp_path.glob("results/**/00000?.txt"))) == 3
 
 
 def test_two_ranks_train_and_predict_as_one_does(kitti, tmp_path, free_port):

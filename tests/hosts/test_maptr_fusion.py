@@ -24,7 +24,7 @@ def build():
     importlib.import_module("mmvoxel.registry")
     models = importlib.import_module("mmcv.cnn").MODELS
     yield lambda encoder: models.build(dict(type=OVERLAY["type"], lidar_encoder=encoder))
-    sys.modules.pop("mmvoxel.hosts.maptr_fusion", None)
+    sys.modules.pop("mmvoxel.hosts.maptr.fusion", None)
 
 
 @pytest.mark.parametrize("encoder", [OVERLAY["lidar_encoder"], MAPTR_LIDAR_ENCODER])

@@ -1,12 +1,10 @@
-import multiprocessing
-import os
 
 import pytest
 
 import fork_cases
 import mmvoxel
 from forks import FORK, PROJECT, make_fork
-from support import ROOT, python
+from support import FRESH, python
 
 SCRIPT = """
 import sys, torch, beside
@@ -17,14 +15,9 @@ if __name__ == "__main__":
 
 
 @pytest.fixture
-def in_a_fresh_process(tmp_path, monkeypatch):
-    """Each is forked from a server that has imported torch, once, and no host."""
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "plugin"), str(ROOT / "tests")]))
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fork_cases"])
-
+def in_a_fresh_process(tmp_path):
     def run(*case):
-        process = context.Process(target=fork_cases.run, args=(tmp_path, *case))
+        process = FRESH.Process(target=fork_cases.run, args=(tmp_path, *case))
         process.start()
         process.join()
         assert process.exitcode == 0

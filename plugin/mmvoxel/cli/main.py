@@ -55,4 +55,4 @@ def main(command: str | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
     with plain_errors():
-        sys.exit(COMMANDS[args.command].run(args))
+        sys.exit(COMMANDS[args.command].run(args) or 0)

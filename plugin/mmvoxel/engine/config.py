@@ -85,9 +85,9 @@ def import_custom_modules(config: Any) -> None:
     """Imports `custom_imports`, which may lie in the current folder, as under `python -m`."""
     settings = config.get("custom_imports") or {}
     modules = settings.get("imports") or []
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     for module in [modules] if isinstance(modules, str) else modules:
+        if not importlib.util.find_spec(module.partition(".")[0]):
+            sys.path.append(os.getcwd())
         try:
             importlib.import_module(module)
         except ImportError as error:

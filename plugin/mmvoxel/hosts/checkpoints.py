@@ -34,7 +34,11 @@ def safe_host_loading() -> Iterator[None]:
 
     def load_safely(*args: Any, **options: Any) -> Any:
         with patched(torch, "load", _safe_torch_load):
-            return load(*args, **options)
+            content = load(*args, **options)
+        meta = content.get("meta") if isinstance(content, dict) else None
+        if isinstance(meta, dict) and "config" in meta:  # which a host's `resume` would execute
+            meta["cfg"] = meta.pop("config")
+        return content
 
     with patched(loader_class, "load_checkpoint", staticmethod(load_safely)):
         yield

@@ -6,6 +6,8 @@ import contextlib
 import importlib
 import os
 import re
+import sys
+import traceback
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
@@ -77,6 +79,9 @@ def read_config(path: str) -> Any:
         with _finding_packaged_bases(config_class, files_read):
             return config_class.fromfile(files_read[0], import_custom_modules=False)
     except Exception as error:  # a config is a program, and can raise anything
+        # mmcv 1.x leaves a temporary file in those frames, which complains when it is freed.
+        with patched(sys, "unraisablehook", lambda unraisable: None):
+            traceback.clear_frames(error.__traceback__)
         for file in files_read:
             _require_inherited_host(file)
         if isinstance(error, UserError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import multiprocessing
 import time
@@ -12,6 +13,8 @@ import cv2
 import torch
 from mmcv.runner import (
     RUNNERS,
+    CheckpointHook,
+    EMAHook,
     EpochBasedRunner,
     EvalHook,
     Fp16OptimizerHook,
@@ -90,6 +93,13 @@ class ValidationHook(EvalHook):
             Path(beaten).unlink(missing_ok=True)
 
 
+def _catch_up_on_averaging(runner: Any) -> None:
+    """An `EMAHook` swaps the weights after each epoch, by default only once they are saved."""
+    after_saving = itertools.dropwhile(lambda x: not isinstance(x, CheckpointHook), runner.hooks)
+    for hook in (each for each in after_saving if isinstance(each, EMAHook)):
+        hook.after_train_epoch(runner)
+
+
 class _StateHook(Hook):
     """It runs last, so that the other hooks have made their own state before it is filled."""
 
@@ -102,6 +112,7 @@ class _StateHook(Hook):
         training, validation = self._training, self._validation
         if training.resumed:
             load_all_weights(runner.model, training.resumed, training.config)  # with an EMAHook's
+            _catch_up_on_averaging(runner)
             # A checkpoint is saved before its epoch is validated, and a kill may fall in between.
             if validation and validation.by_epoch and runner.epoch > self._best_step:
                 runner._epoch -= 1

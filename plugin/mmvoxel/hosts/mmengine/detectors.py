@@ -102,5 +102,6 @@ def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.de
 
     runner = build_runner(settings, wrap=functools.partial(_wrap, config, device), load=load)
     if flags.out:
-        runner.test_evaluator.metrics.append(DumpResults(flags.out))
+        # First, since KITTI's metric changes the boxes in place.
+        runner.test_evaluator.metrics.insert(0, DumpResults(flags.out))
     runner.test()
