@@ -1,6 +1,8 @@
 // Every launch sequence.
 #pragma once
 
+#include "boxes/box_overlaps.h"
+#include "boxes/nms.h"
 #include "convolution/implicit_gemm.h"
 #include "convolution/weight_gradient.h"
 #include "neighbours/neighbours_write.h"
@@ -22,4 +24,6 @@
   X(neighbours_plan, mmv_neighbours_args)  \
   X(neighbours_write, mmv_neighbours_args) \
   X(max_pool, mmv_pool_args)               \
-  X(max_pool_backward, mmv_pool_args)
+  X(max_pool_backward, mmv_pool_args)      \
+  X(box_overlaps, mmv_box_overlaps_args)   \
+  X(nms, mmv_nms_args)

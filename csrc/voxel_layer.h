@@ -3,15 +3,15 @@
  * The caller owns all memory. Arrays are contiguous, row-major and on the context's device unless
  * marked "host". Indices and cells are int32. Every struct field is 8 bytes wide, so a binding
  * needs only the field names in order. Results do not depend on the thread count or the
- * instruction set, nor, convolution aside, on the device. Sums run in at least float32: members in
- * input order in runs of 256, then the runs in order.
+ * instruction set, nor, convolution and rotated boxes aside, on the device. Sums run in at least
+ * float32: members in input order in runs of 256, then the runs in order.
  */
 #ifndef MMVOXEL_VOXEL_LAYER_H
 #define MMVOXEL_VOXEL_LAYER_H
 
 #include <stdint.h>
 
-#define MMV_ABI_VERSION 2
+#define MMV_ABI_VERSION 3
 #define MMV_EXPORT __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -30,6 +30,7 @@ enum mmv_reduce { MMV_SUM, MMV_MEAN, MMV_MAX };
 enum mmv_features { MMV_NO_FEATURES, MMV_MEMBER_POINTS, MMV_MEAN_POINT };
 enum mmv_notice { MMV_HIT_MAX_VOXELS = 1, MMV_EMPTY_SAMPLE = 2 };
 enum mmv_window_kind { MMV_SUBMANIFOLD, MMV_REGULAR, MMV_TRANSPOSED };
+enum mmv_overlap { MMV_IOU, MMV_IOF, MMV_INTERSECTION };
 
 /* GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all export. */
 typedef void (*mmv_team)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
@@ -201,6 +202,31 @@ typedef struct {
   const void* other_values; /* as inputs */
 } mmv_pool_args;
 
+/* A rotated box is x, y, width, height, and the angle in radians that turns +x towards +y. One
+ * with an area under 1e-14, or with a value that is not finite, overlaps nothing. */
+typedef struct {
+  const void* first;  /* [first_count, 5] */
+  const void* second; /* [second_count, 5] */
+  int64_t first_count, second_count;
+  int64_t dtype;   /* float32 or float64 */
+  int64_t aligned; /* whether to pair only boxes of the same row */
+  int64_t measure; /* the shared area over the union's, over the first box's, or alone */
+  void* overlaps;  /* [first_count, second_count], or [first_count] if aligned */
+} mmv_box_overlaps_args;
+
+/* Keeps each box, in order, unless its IoU with a kept one is above the threshold. It waits for
+ * the device once. */
+typedef struct {
+  const void* boxes; /* [count, 5] if rotated; else [count, 4] of x1, y1, x2, y2 */
+  int64_t count, rotated;
+  int64_t dtype;     /* float32 or float64 */
+  int64_t inclusive; /* whether an IoU at the threshold suppresses too */
+  double threshold;
+  double offset;      /* added to the lengths of an upright box's sides */
+  int32_t* kept;      /* [count]; the first kept_count are written */
+  int64_t kept_count; /* set by the call */
+} mmv_nms_args;
+
 /* Each X(name, args) below is: int mmv_<name>(mmv_context*, args*), returning an mmv_status. */
 #define MMV_OPS(X)                               \
   X(dynamic_voxelize, mmv_dynamic_voxelize_args) \
@@ -217,7 +243,9 @@ typedef struct {
   X(convolve, mmv_convolution_args)              \
   X(weight_gradient, mmv_convolution_args)       \
   X(max_pool, mmv_pool_args)                     \
-  X(max_pool_backward, mmv_pool_args)
+  X(max_pool_backward, mmv_pool_args)            \
+  X(box_overlaps, mmv_box_overlaps_args)         \
+  X(nms, mmv_nms_args)
 
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
 MMV_OPS(MMV_DECLARE_OP)

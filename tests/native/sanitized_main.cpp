@@ -111,6 +111,29 @@ std::vector<Bytes> run_ops(Run run, const Case& c) {
   return std::move(run.outputs);
 }
 
+// One box in fifty is not finite.
+template <class W>
+std::vector<Bytes> run_boxes(Run run, int64_t count) {
+  std::mt19937 random(count);
+  std::vector<W> boxes(5 * count);
+  for (W& value : boxes) value = random() % 250 ? W(random() % 4000) / 200 : NAN;
+  const int64_t dtype = sizeof(W) == 4 ? MMV_FLOAT32 : MMV_FLOAT64, few = count / 9;
+  for (int64_t aligned : {0, 1}) {
+    const int64_t others = aligned ? count : few;
+    mmv_box_overlaps_args args{boxes.data(), boxes.data(), count, others, dtype, aligned, aligned};
+    args.overlaps = run.output<W>(aligned ? count : count * few);
+    run.call(mmv_box_overlaps, args);
+  }
+  for (int64_t rotated : {0, 1}) {
+    std::vector<W> exact(boxes.begin(), boxes.begin() + (4 + rotated) * count);
+    std::vector<int32_t> kept(count);
+    mmv_nms_args args{exact.data(), count, rotated, dtype, rotated, 0.4, 1, kept.data()};
+    run.call(mmv_nms, args);
+    std::copy_n(kept.begin(), args.kept_count, run.output<int32_t>(args.kept_count));
+  }
+  return std::move(run.outputs);
+}
+
 void plant(const std::string& fault) {
   std::vector<int> values(64, 1 << 30);
   int* data = values.data();
@@ -144,6 +167,12 @@ int main(int count, char** arguments) {
     const Case c(seed);
     if (run_ops(Run(-1, seed / 4 % 3, seed % 7), c) != run_ops(Run(0, 0, seed % 7), c)) {
       return std::printf("the backends differ on seed %d\n", seed), 1;
+    }
+  }
+  for (int64_t count : {0, 1, 256, 700}) {
+    if (run_boxes<float>(Run(-1, 1, true), count) != run_boxes<float>(Run(0, 0, true), count) ||
+        run_boxes<double>(Run(-1, 0, true), count) != run_boxes<double>(Run(0, 0, false), count)) {
+      return std::printf("the backends differ on %d boxes\n", int(count)), 1;
     }
   }
   std::puts("the backends agree");

@@ -40,7 +40,7 @@ def test_python_has_the_enums_of_the_header():
     dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in abi.DTYPES.items()}
     for name, codes in (("dtype", dtypes), ("simd", abi.SIMD), ("reduce", abi.REDUCTIONS)):
         assert codes == {word: code for code, word in enumerate(enums[name])}
-    for name in ("status", "features", "window_kind"):
+    for name in ("status", "features", "window_kind", "overlap"):
         assert [getattr(abi, word.upper()) for word in enums[name]] == list(range(len(enums[name])))
 
 

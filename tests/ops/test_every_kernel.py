@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from box_cases import random_boxes
 from mmvoxel import VoxelGrid, ops, sparse
 from support import DTYPES, assert_close
 
@@ -67,3 +68,23 @@ def test_enough_rows_for_the_widest_tile(gpu):
     expected = conv(sparse.SparseConvTensor(features, indices, [100, 120], 1)).features
     x = sparse.SparseConvTensor(features.cuda(), indices.cuda(), [100, 120], 1)
     assert_close(conv.to("cuda")(x).features, expected, 2e-3)
+
+
+def _through_the_detector_ops(boxes):
+    scores, coords = boxes[:, 4], boxes[:, :4].long()
+    return [
+        ops.box_iou_rotated(boxes, boxes[:40]),
+        ops.box_iou_rotated(boxes, boxes.flip(0), "iof", aligned=True),
+        ops.nms_rotated(boxes, scores, 0.3),
+        ops.nms(torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]], 1), scores, 0.3),
+        ops.bev_pool(boxes, coords, 3, 4, 9, 9),
+    ]
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_the_detector_ops_agree_with_the_cpu(gpu, dtype):
+    boxes = random_boxes(700, spread=20).to(dtype)
+    for ours, theirs in zip(
+        _through_the_detector_ops(boxes.cuda()), _through_the_detector_ops(boxes)
+    ):
+        assert_close(ours, theirs, 1e-5)

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-VERSION = 2
+VERSION = 3
 Struct = Any  # the fields are made at run time
 
 OK, NEEDS_WORKSPACE, FAILED, TOO_LARGE = range(4)
 SUBMANIFOLD, REGULAR, TRANSPOSED = range(3)
 NO_FEATURES, MEMBER_POINTS, MEAN_POINT = range(3)
+IOU, IOF, INTERSECTION = range(3)
 HIT_MAX_VOXELS, EMPTY_SAMPLE = 1, 2
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
 SIMD = {"portable": 0, "avx2": 1, "avx512": 2}
@@ -76,4 +77,13 @@ ConvolutionArgs = _struct(
 )
 PoolArgs = _struct(
     "mmv_pool_args", "inputs table outputs rows taps channels dtype own_values other_values"
+)
+BoxOverlapsArgs = _struct(
+    "mmv_box_overlaps_args", "first second first_count second_count dtype aligned measure overlaps"
+)
+NmsArgs = _struct(
+    "mmv_nms_args",
+    "boxes count rotated dtype inclusive threshold offset kept kept_count",
+    threshold=c_double,
+    offset=c_double,
 )

@@ -10,6 +10,11 @@ Features between points and voxels:
     dynamic_scatter, spvoxelize: reduce point features to voxel features.
     trilinear_weights, spdevoxelize: interpolate voxel features at points.
 
+For detectors:
+    bev_pool: sums features into a bird's-eye-view grid.
+    box_iou_rotated, boxes_iou3d: how much boxes overlap.
+    nms, nms_rotated, nms3d: non-maximum suppression.
+
 `points` is one (N, C) cloud with x, y, z first, or a list of B clouds with the same C, dtype and
 device. One cloud gives (M, 3) `coors`: the integer cells of its M voxels, as z, y, x by default. A
 list gives (M, 4) `coors` with the sample index first, and the samples' rows are concatenated.
@@ -29,11 +34,14 @@ Example:
 """
 
 from . import reference
+from .bev import bev_pool
+from .boxes import box_iou_rotated, boxes_iou3d
 from .dropped import DroppedPoints, count_dropped
 from .grid import VoxelGrid
 from .notices import EmptySampleWarning, MaxVoxelsWarning
 from .point_voxel import TrilinearWeights, spdevoxelize, spvoxelize, trilinear_weights
 from .scatter import ScatteredVoxels, dynamic_scatter
+from .suppression import nms, nms3d, nms_rotated
 from .voxelize import (
     HardVoxels,
     MeanVoxels,
@@ -61,6 +69,9 @@ __all__ = [
     "VoxelAssignment",
     "VoxelGrid",
     "assign_voxels",
+    "bev_pool",
+    "box_iou_rotated",
+    "boxes_iou3d",
     "count_dropped",
     "dynamic_scatter",
     "dynamic_voxelize",
@@ -68,6 +79,9 @@ __all__ = [
     "hard_voxelize_padded",
     "mean_voxelize",
     "mean_voxelize_padded",
+    "nms",
+    "nms3d",
+    "nms_rotated",
     "reference",
     "spdevoxelize",
     "spvoxelize",

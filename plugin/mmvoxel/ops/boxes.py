@@ -1,0 +1,139 @@
+"""The overlaps of rotated and 3D boxes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._native import abi, operator
+from .._native.launch import Launcher
+from .._native.threads import contiguous
+from ..checks import check_floats, check_shape, check_size
+from .rows import wide_dtype
+
+MAX_PAIRS = 2**32
+
+
+def as_boxes(name: str, boxes: Any, columns: int, like: Tensor | None = None) -> Tensor:
+    """Checks them, and gives them detached, in the dtype that `like` is computed in."""
+    check_floats(name, boxes)
+    like = boxes if like is None else like
+    check_shape(name, boxes, (None, columns), like)
+    check_size(name, boxes.shape[0])
+    return boxes.detach().to(wide_dtype(like.dtype))
+
+
+def turned(boxes: Tensor, clockwise: bool) -> Tensor:
+    """(N, 5) boxes with angles that turn +x towards +y, which mmcv calls clockwise."""
+    return boxes if clockwise else torch.cat([boxes[:, :4], -boxes[:, 4:]], 1)
+
+
+def footprints(boxes: Tensor) -> Tensor:
+    """The (N, 5) rotated boxes under (N, 7) boxes."""
+    return torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
+
+
+def _empty_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
+    return first.new_empty(first.shape[:1] if aligned else (first.shape[0], second.shape[0]))
+
+
+def _measure(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
+    first, second = contiguous(first), contiguous(second)
+    overlaps = _empty_overlaps(first, second, measure, aligned)
+    args = abi.BoxOverlapsArgs(
+        first.data_ptr(),
+        second.data_ptr(),
+        len(first),
+        len(second),
+        abi.DTYPES[first.dtype],
+        aligned,
+        measure,
+        overlaps.data_ptr(),
+    )
+    Launcher(first.device).run("mmv_box_overlaps", args)
+    return overlaps
+
+
+_overlaps_op = operator.define(
+    "box_overlaps(Tensor first, Tensor second, int measure, bool aligned) -> Tensor",
+    _measure,
+    _empty_overlaps,
+)
+
+
+def box_overlaps(first: Any, second: Any, measure: int, aligned: bool = False) -> Tensor:
+    """Of (N, 5) and (M, 5) rotated boxes, by abi.IOU, IOF or INTERSECTION, in float32 or 64."""
+    first = as_boxes("the first boxes", first, 5)
+    second = as_boxes("the second boxes", second, 5, first)
+    if aligned:
+        check_shape("the second boxes", second, first.shape, first)
+    else:
+        check_size("pairs of boxes", first.shape[0] * second.shape[0], MAX_PAIRS)
+    return _overlaps_op(first, second, measure, aligned)
+
+
+def box_iou_rotated(
+    bboxes1: Tensor,
+    bboxes2: Tensor,
+    mode: str = "iou",
+    aligned: bool = False,
+    clockwise: bool = True,
+) -> Tensor:
+    """How much rotated boxes overlap, as mmcv's op of this name gives it. It has no gradient.
+
+    A box with no area, or with a value that is not finite, overlaps nothing.
+
+    Args:
+        bboxes1: (N, 5) of x, y, width, height, and an angle in radians.
+        bboxes2: (M, 5), likewise.
+        mode: "iou" divides the shared area by the union's, and "iof" by the first box's.
+        aligned: whether to pair only boxes of the same row, so that M must be N.
+        clockwise: True if a positive angle turns +x towards +y, as a lidar box's yaw does. That is
+            clockwise in an image, where y points down.
+
+    Returns:
+        (N, M), or (N,) if aligned, in the dtype of `bboxes1`.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 2, 2, 0], [9, 9, 1, 1, 0.5]])
+        >>> ops.box_iou_rotated(boxes[:1], boxes).tolist()
+        [[1.0, 0.5, 0.0]]
+    """
+    if mode not in ("iou", "iof"):
+        raise ValueError(f"mode is {mode!r}, but it must be 'iou' or 'iof'")
+    first = as_boxes("bboxes1", bboxes1, 5)
+    second = as_boxes("bboxes2", bboxes2, 5, first)
+    measure = abi.IOU if mode == "iou" else abi.IOF
+    found = box_overlaps(turned(first, clockwise), turned(second, clockwise), measure, aligned)
+    return found.to(bboxes1.dtype)
+
+
+def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """The IoU of boxes that turn only about z, as mmcv's op of this name. It has no gradient.
+
+    Args:
+        boxes_a: (N, 7) of x, y and z of the centre, the sizes along them, and the yaw in radians.
+            mmdet3d's lidar boxes hold the z of the bottom, so add half of their height first.
+        boxes_b: (M, 7), likewise.
+
+    Returns:
+        (N, M): the shared volume over the union's, in the dtype of `boxes_a`.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0], [0, 0, 0.5, 4, 2, 1, 0]])
+        >>> ops.boxes_iou3d(boxes[:1], boxes).tolist()
+        [[1.0, 0.5]]
+    """
+    a = as_boxes("boxes_a", boxes_a, 7)
+    b = as_boxes("boxes_b", boxes_b, 7, a)
+    areas = box_overlaps(footprints(a), footprints(b), abi.INTERSECTION)  # (N, M)
+    a, b = a[:, None], b[None]  # (N, 1, 7) and (1, M, 7)
+    top = torch.min(a[..., 2] + a[..., 5] / 2, b[..., 2] + b[..., 5] / 2)
+    bottom = torch.max(a[..., 2] - a[..., 5] / 2, b[..., 2] - b[..., 5] / 2)
+    shared = areas * (top - bottom).clamp(min=0)
+    union = a[..., 3:6].prod(2) + b[..., 3:6].prod(2) - shared
+    return torch.where(shared > 0, shared / union, torch.zeros_like(shared)).to(boxes_a.dtype)
