@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import mmvoxel
 import native_builds
 from mmvoxel._native import launch, loader, operator
 from mmvoxel.hosts import has_mmcv1
@@ -95,6 +96,12 @@ def real_device(request):
     if request.param == "fake cuda":
         request.getfixturevalue("fake_gpu")
     return request.param.split()[-1]
+
+
+@pytest.fixture
+def mmcv_replaced():
+    with mmvoxel.replace_ops("mmcv"):
+        yield
 
 
 @pytest.fixture

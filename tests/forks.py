@@ -36,3 +36,29 @@ def make_fork(root, order, built, with_source=True, package=FORK):
         (folder / "src").mkdir()
         source = f"// {STORES[order[::-1]]}\n{STORES[order]}\n"
         (folder / "src/voxelization_cuda.cu").write_text(source)
+
+
+POOLING = """
+from . import bev_pool_ext
+from .ball_query_ext import ball_query_wrapper
+
+def pool(feats, coords):
+    return bev_pool_ext.bev_pool_forward(feats, coords, None, None, 1, 1, 1, 1)
+"""
+# With a factor of 0, it is a build for another GPU, whose launch fails unnoticed.
+COMPILED_POOLING = """
+calls = []
+
+def bev_pool_forward(feats, *rest):
+    calls.append(feats)
+    return feats.view(1, 1, 1, 1, -1) * {factor}
+"""
+
+
+def add_other_ops(root, works=None):
+    """bev_pool_ext, which is built unless `works` is None, and an unbuilt ball_query_ext."""
+    folder = root / "mmdet3d/ops/others"
+    folder.mkdir()
+    (folder / "__init__.py").write_text(POOLING)
+    if works is not None:
+        (folder / "bev_pool_ext.py").write_text(COMPILED_POOLING.format(factor=int(works)))

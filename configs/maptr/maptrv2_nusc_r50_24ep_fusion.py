@@ -34,7 +34,8 @@ model = dict(
     ),
 )
 
-# A list cannot be extended by a config, so both pipelines are given whole.
+# A list cannot be extended by a config, so both pipelines are given whole. They do not crop the
+# points: the voxelizer does, and so can say where they lay if none is in range.
 load_images = [
     dict(type="LoadMultiViewImageFromFiles", to_float32=True),
     dict(type="RandomScaleImageMultiViewImage", scales=[0.5]),
@@ -54,7 +55,6 @@ add_sweeps = dict(
     pad_empty_sweeps=True,
     remove_close=True,
 )
-crop_points = dict(type="CustomPointsRangeFilter", point_cloud_range=lidar_range)
 bundle = dict(
     type="DefaultFormatBundle3D",
     with_gt=False,
@@ -73,7 +73,6 @@ train_pipeline = [
     ),
     dict(type="PadMultiViewImageDepth", size_divisor=32),
     add_sweeps,
-    crop_points,
     bundle,
     dict(type="CustomCollect3D", keys=["img", "gt_depth", "points"]),
 ]
@@ -82,7 +81,6 @@ test_pipeline = [
     normalize,
     load_points,
     dict(add_sweeps, test_mode=True),  # the newest nine, and not nine at random
-    crop_points,
     dict(
         type="MultiScaleFlipAug3D",
         img_scale=(1600, 900),

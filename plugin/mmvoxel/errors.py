@@ -19,3 +19,7 @@ class OutputError(UserError, OSError):
 
 class MissingPackageError(UserError, ImportError):
     """A package is not installed, or not built."""
+
+
+class MissingOpError(UserError, NotImplementedError):
+    """A host called a compiled op that is not there, and that mmvoxel lacks too."""

@@ -1,14 +1,23 @@
+import importlib.util
+import re
+
 import pytest
 
-from forks import make_fork
+from forks import add_other_ops, make_fork
 from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
+from mmvoxel.hosts import is_installed
 from support import python
 
 
-def test_a_sound_install_passes(command):
+def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
     status, said = command("doctor")
-    assert status == 0 and "passed on cpu" in said and said.endswith("No problem found.\n")
+    assert "passed on cpu" in said
+    if is_installed("mmdet3d") and not importlib.util.find_spec("mmcv._ext"):
+        assert status == 1 and "PROBLEM: mmcv._ext is not built, so mmdet3d's models" in said
+        assert "mmvoxel run --replace mmcv tools/train.py CONFIG" in said
+    else:
+        assert status == 0 and said.endswith("No problem found.\n")
 
 
 def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
@@ -17,12 +26,19 @@ def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
     assert status == 1 and "is not built" in said and "build_native.py" in said
 
 
-def test_a_forks_order_and_its_other_unbuilt_extensions(tmp_path):
-    make_fork(tmp_path, "xyz", built=False)
-    (tmp_path / "mmdet3d/ops/ball_query.py").write_text("from . import ball_query_ext")
-    said = python("-m", "mmvoxel", "doctor", paths=[tmp_path], succeeds=False)
-    assert "voxel_layer is not built; xyz order" in said and "--replace maptr|bevfusion" in said
-    assert "not replaced by mmvoxel: ball_query_ext" in said
+@pytest.mark.skipif(is_installed("mmdet3d"), reason="needs a stack without mmdet3d")
+def test_an_unbuilt_maptr_checkout_gets_a_command_that_works(tmp_path):
+    (tmp_path / "mmdetection3d").mkdir()
+    make_fork(tmp_path / "mmdetection3d", "xyz", built=False)
+    add_other_ops(tmp_path / "mmdetection3d")
+    said = python("-m", "mmvoxel", "doctor", cwd=tmp_path, succeeds=False)
+    assert "voxel_layer is not built; xyz order" in said
+    assert "replaces: voxel_layer (voxelization), bev_pool_ext (bev_pool)\n" in said
+    assert "needs it built: ball_query_ext, GeometricKernelAttention\n" in said
+    paths, flags = re.search(r"PYTHONPATH=(\S+) mmvoxel (.*) CONFIG", said).groups()
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/train.py").write_text("import mmdet3d.ops.others, GeometricKernelAttention")
+    python("-m", "mmvoxel", *flags.split(), paths=paths.split(":"), cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

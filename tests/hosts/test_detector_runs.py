@@ -10,7 +10,7 @@ import torch
 
 import kitti_set
 from mmvoxel.hosts.config import apply_flags, read_config
-from mmvoxel.hosts.kitti_metric import rotated_overlaps
+from mmvoxel.hosts.repairs import kitti_overlaps
 from mmvoxel.settings import dicts_in
 from support import ROOT, python
 from training_runs import (
@@ -138,6 +138,6 @@ boxes = np.load("boxes.npy")
 np.save("found.npy", [overlaps(boxes[:5], boxes[5:], criterion) for criterion in (-1, 0, 1, 2)])
 """
     python("-c", code, env={"NUMBA_ENABLE_CUDASIM": 1}, cwd=tmp_path)
-    ours = [rotated_overlaps(boxes[:5], boxes[5:], criterion) for criterion in (-1, 0, 1, 2)]
+    ours = [kitti_overlaps(boxes[:5], boxes[5:], criterion) for criterion in (-1, 0, 1, 2)]
     assert np.count_nonzero(ours[0]) > 10
     np.testing.assert_allclose(ours, np.load(tmp_path / "found.npy"), atol=1e-4)

@@ -1,9 +1,9 @@
-
 import pytest
 
 import fork_cases
 import mmvoxel
-from forks import FORK, PROJECT, make_fork
+from forks import FORK, PROJECT, add_other_ops, make_fork
+from mmvoxel._native import operator
 from support import FRESH, python
 
 SCRIPT = """
@@ -11,6 +11,14 @@ import sys, torch, beside
 from mmdet3d.ops.voxel import Voxelization
 if __name__ == "__main__":
     print(Voxelization()(torch.tensor([[0.5, 1.5, 2.5]])), sys.argv[1:])
+"""
+WITH_A_WORKER = """
+import torch
+from mmdet3d.ops.voxel import Voxelization
+if __name__ == "__main__":
+    options = dict(num_workers=1, batch_size=None, multiprocessing_context={method!r})
+    points = [torch.tensor([[0.5, 1.5, 2.5]])]
+    print(*torch.utils.data.DataLoader(points, collate_fn=Voxelization(), **options))
 """
 
 
@@ -59,6 +67,21 @@ def test_a_target_that_is_not_there(in_a_fresh_process):
         mmvoxel.replace_ops("MapTR")
 
 
+def test_other_unbuilt_extensions_import_and_run_or_refuse(in_a_fresh_process, tmp_path):
+    make_fork(tmp_path, "xyz", built=False)
+    add_other_ops(tmp_path)
+    in_a_fresh_process("stand_in_for_the_rest")
+
+
+@pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
+@pytest.mark.usefixtures("shuffled_library")
+@pytest.mark.parametrize("works, everything", [(True, False), (False, False), (True, True)])
+def test_a_built_extension_is_kept_where_it_runs(in_a_fresh_process, tmp_path, works, everything):
+    make_fork(tmp_path, "xyz", built=True)
+    add_other_ops(tmp_path, works)
+    in_a_fresh_process("choose_by_device", works, everything)
+
+
 @pytest.fixture
 def script(tmp_path):
     make_fork(tmp_path, "xyz", built=False)
@@ -77,6 +100,13 @@ def test_mmvoxel_run(script, tmp_path, launcher, free_port):
     said = python(*launch, *words, paths=[tmp_path]).replace("local-rank", "local_rank")
     rank = ["--local_rank=0"] * (launcher == "launch")
     assert f"[[0, 1, 2]] {[*rank, 'a b', '--replace', '$x']}" in said
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_spawned_workers_get_the_swap(script, tmp_path, method):
+    script.write_text(WITH_A_WORKER.format(method=method))
+    said = python("-m", "mmvoxel", "run", "--replace", "maptr", script, cwd=tmp_path)
+    assert "[[0, 1, 2]]" in said and said.count("mmvoxel replaced") == 1
 
 
 def test_custom_imports(script, tmp_path):

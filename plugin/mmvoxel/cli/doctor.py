@@ -11,7 +11,7 @@ import torch
 
 from .. import __version__, ops
 from .._native import abi, loader
-from ..hosts.swap.extensions import MMCV, TARGETS, Extension
+from ..hosts.survey import survey_hosts
 
 PACKAGES = (
     "torch",
@@ -116,42 +116,12 @@ def _native() -> Iterator[Line]:
     yield from _gpus(built)
 
 
-def _describe_host(extension: Extension) -> Iterator[Line]:
-    name, loads = extension.name, extension.load() is not None
-    order, evidence = extension.read_order() or (None, None)
-    targets = [
-        target for target, (own, names) in TARGETS.items() if name in names and order in (own, None)
-    ]
-    state = "built" if loads else "built, but does not load" if extension.is_built else "not built"
-    told = f"{order} order, going by {evidence}" if order else "its order cannot be read"
-    if name == MMCV and not loads:
-        yield Line(
-            "host", f"{name} is {state}; use mmvoxel's own classes, or install mmcv with ops"
-        )
-        return
-    remedy = f"; to replace it: mmvoxel run --replace {'|'.join(targets)} SCRIPT" if targets else ""
-    yield Line("host", f"{name} is {state}; {told}{remedy}")
-    others = extension.other_unbuilt()
-    if others:
-        yield Line(
-            "host",
-            f"not built, and not replaced by mmvoxel: {', '.join(others)}. Build them with the "
-            f"project's own setup.py, or remove their imports from {extension.folder.parent}",
-            True,
-        )
-
-
-def _hosts() -> Iterator[Line]:
-    names = dict.fromkeys(name for _, each in TARGETS.values() for name in each)
-    extensions = [each for each in map(Extension.find, names) if each]
-    if not extensions:
-        yield Line("host", "none with voxel ops of its own")
-    for extension in extensions:
-        yield from _describe_host(extension)
-
-
 def run(args: argparse.Namespace) -> int:
-    lines = [Line("versions", ", ".join(_versions())), *_native(), *_hosts()]
+    lines = [
+        Line("versions", ", ".join(_versions())),
+        *_native(),
+        *(Line("host", *each) for each in survey_hosts()),
+    ]
     for line in lines:
         print(f"{line.topic:<13}{'PROBLEM: ' * line.is_problem}{line.text}")
     problems = sum(line.is_problem for line in lines)

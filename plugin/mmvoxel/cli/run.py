@@ -1,20 +1,30 @@
-"""`mmvoxel run`: runs a project's script with its voxel ops replaced."""
+"""`mmvoxel run`: runs a project's script with its compiled ops replaced."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import runpy
 import sys
 from pathlib import Path
 
 from ..errors import MissingFileError
-from ..hosts.swap.extensions import TARGETS
+from ..hosts.checkpoints import host_loading_on_new_torch
+from ..hosts.repairs import replace_kitti_overlaps, restore_numba_errors, restore_numpy_aliases
+from ..hosts.swap.extensions import FORK
 from ..hosts.swap.replacement import replace_ops
+from ..hosts.swap.targets import TARGETS
 from .common import plain_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--replace", required=True, action="append", choices=list(TARGETS))
+    parser.add_argument(
+        "--replace", required=True, action="append", choices=list(TARGETS), help="may be repeated"
+    )
+    parser.add_argument(
+        "--everything", action="store_true", help="also the ops that the project could run itself"
+    )
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
 
@@ -24,7 +34,14 @@ def run(args: argparse.Namespace) -> None:
         if not args.script.is_file():
             raise MissingFileError(f"there is no script {args.script}")
         sys.path[0] = str(args.script.resolve().parent)  # as `python SCRIPT` would have it
+        sys.path.append(os.getcwd())  # a checkout that cannot be built is not installed either
         for target in args.replace:
-            replace_ops(target)
+            replace_ops(target, args.everything)
+    restore_numpy_aliases()
+    replace_kitti_overlaps()
+    if any(FORK in TARGETS[target][1] for target in args.replace):
+        restore_numba_errors()
     sys.argv = [str(args.script), *args.arguments]
-    runpy.run_path(str(args.script), run_name="__main__")
+    is_openmmlab = set(args.replace) != {"spconv"}
+    with host_loading_on_new_torch() if is_openmmlab else contextlib.nullcontext():
+        runpy.run_path(str(args.script), run_name="__main__")

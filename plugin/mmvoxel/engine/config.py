@@ -81,17 +81,21 @@ def check_names(where: str, names: Iterable[str], known: Iterable[str]) -> None:
         raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
 
 
+def custom_modules(config: Any) -> list[str]:
+    """Those of `custom_imports`. They may lie in the current folder, as under `python -m`."""
+    named = (config.get("custom_imports") or {}).get("imports") or []
+    modules = [named] if isinstance(named, str) else list(named)
+    if not all(importlib.util.find_spec(each.partition(".")[0]) for each in modules):
+        sys.path.append(os.getcwd())
+    return modules
+
+
 def import_custom_modules(config: Any) -> None:
-    """Imports `custom_imports`, which may lie in the current folder, as under `python -m`."""
-    settings = config.get("custom_imports") or {}
-    modules = settings.get("imports") or []
-    for module in [modules] if isinstance(modules, str) else modules:
-        if not importlib.util.find_spec(module.partition(".")[0]):
-            sys.path.append(os.getcwd())
+    for module in custom_modules(config):
         try:
             importlib.import_module(module)
         except ImportError as error:
-            if settings.get("allow_failed_imports"):
+            if config.custom_imports.get("allow_failed_imports"):
                 warnings.warn(f"custom_imports: {module} is left out: {error}", stacklevel=2)
             elif isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
                 f"{error.name}."

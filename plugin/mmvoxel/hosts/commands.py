@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..engine import distributed
@@ -16,7 +15,6 @@ from ..errors import InputError
 from ..maps.devices import make_deterministic
 from .checkpoints import read_checkpoint, safe_host_loading
 from .generations import generation_of, require_runner
-from .swap.replacement import replace_ops
 
 
 def start_processes(config: Any, launcher: str | None, gpu: int) -> torch.device:
@@ -28,15 +26,8 @@ def _adapter(config: Any) -> Any:
     """The module that runs this kind of model on this config's host."""
     generation = generation_of(config)
     require_runner(generation)
-    if is_map_config(config):
-        return importlib.import_module(f".{generation}.maps", __package__)
-    from .kitti_metric import let_it_run_without_cuda
-
-    replace_ops("mmcv")
-    for alias, meant in {"long": np.int64, "int": int, "float": float, "bool": bool}.items():
-        vars(np).setdefault(alias, meant)  # numpy 1.24 dropped these, and mmdet3d still uses them
-    let_it_run_without_cuda()
-    return importlib.import_module(f".{generation}.detectors", __package__)
+    kind = "maps" if is_map_config(config) else "detectors"
+    return importlib.import_module(f".{generation}.{kind}", __package__)
 
 
 def train(config: Any, flags: TrainFlags, device: torch.device) -> None:

@@ -14,14 +14,19 @@ from typing import Any, Iterator, Sequence
 from ..engine import map_config
 from ..engine.config import (
     check_names,
+    custom_modules,
     import_custom_modules,
     locate,
     move_data_root,
     parse_options,
 )
 from ..errors import InputError, MissingFileError, MissingPackageError, UserError
+from ..settings import first_with
 from . import has_mmcv1, is_installed, patched
 from .generations import OPTIONAL_SETTINGS, generation_of, require_mmdet3d
+from .repairs import replace_kitti_overlaps, restore_numpy_aliases
+from .swap.extensions import MMCV, Extension
+from .swap.replacement import replace_ops
 
 
 def _config_class() -> Any:
@@ -100,6 +105,26 @@ def override(config: Any, overrides: dict[str, Any]) -> None:
         raise InputError(f"--cfg-options does not fit the config: {error}") from error
 
 
+def _supply_ops(config: Any, is_map: bool) -> None:
+    """Before anything imports mmdet, which fails without mmcv's ops."""
+    if is_map:
+        mmcv = Extension.find(MMCV) if is_installed("mmdet") else None
+        if mmcv and not mmcv.load():
+            replace_ops("mmcv")
+        return
+    replace_ops("mmcv")
+    restore_numpy_aliases()
+    replace_kitti_overlaps()
+    if any(name.startswith("projects.BEVFusion") for name in custom_modules(config)):
+        replace_ops("bevfusion")
+    # MinkUNet's config asks for it by name.
+    asks_for_spconv = (
+        first_with(config.get("model"), "sparseconv_backend").get("sparseconv_backend") == "spconv"
+    )
+    if asks_for_spconv and not is_installed("spconv"):
+        replace_ops("spconv")
+
+
 def apply_flags(config: Any, options: Sequence[str] = (), data_root: str | None = None) -> Any:
     """Applies --cfg-options and --data-root, and imports what the config names."""
     overrides, is_map = parse_options(options), map_config.is_map_config(config)
@@ -111,6 +136,7 @@ def apply_flags(config: Any, options: Sequence[str] = (), data_root: str | None 
         if data_root or root_option:  # first, so that a path among the overrides stays as given
             move_data_root(config, str(data_root or root_option))
     override(config, overrides)
+    _supply_ops(config, is_map)
     importlib.import_module("..registry", __package__)
     import_custom_modules(config)
     if is_map:

@@ -11,9 +11,9 @@ from . import has_mmcv1, is_installed
 MMDET3D = {
     "mmcv1": (
         "mmdet3d 1.0",
-        "pip install mmcv-full==1.7.0 'mmdet<3' 'mmsegmentation<1' mmdet3d==1.0.0rc6",
+        "pip install mmcv==1.7.0 'mmdet<3' 'mmsegmentation<1' mmdet3d==1.0.0rc6",
     ),
-    "mmengine": ("mmdet3d 1.1 or later", "pip install mmengine 'mmcv<2.2' mmdet 'mmdet3d>=1.1'"),
+    "mmengine": ("mmdet3d 1.1 or later", "pip install 'mmcv-lite<2.2' mmdet 'mmdet3d>=1.1'"),
 }
 
 # The top-level settings that are read, but that a config need not have.

@@ -140,7 +140,7 @@ def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ..
     if after_relu is not None:
         gradient = gradient.masked_fill(after_relu <= 0, 0)
     if needs[1] or needs[11]:
-        for_weights = _weight_gradient_op(features, gradient, weights.detach(), *tables)
+        for_weights = weight_gradient(features, gradient, weights, tables)
     if needs[8] or needs[11] or needs[12]:
         for_bias = for_beta = gradient.sum(0, dtype=wide_dtype(gradient.dtype))  # (D,)
     if mean is not None:
@@ -196,6 +196,11 @@ _weight_gradient_op = operator.define(
     _setup_weight_gradient_context,
     _weight_gradient_backward,
 )
+
+
+def weight_gradient(features: Tensor, gradient: Tensor, weights: Tensor, tables: Tables) -> Tensor:
+    """(taps, C, D), like `weights`, from (inputs, C) features and the (outputs, D) gradient."""
+    return _weight_gradient_op(features, gradient, weights.detach(), *tables)
 
 
 def convolve(

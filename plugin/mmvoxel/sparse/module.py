@@ -20,7 +20,7 @@ _MAX_VOXELS = "max_num_voxels_during_training"  # spconv's name for the buffer
 
 
 @functools.lru_cache(maxsize=1024)
-def _make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...]) -> Window:
+def make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...]) -> Window:
     """Checks the sizes, since the kernels trust them."""
     kernel_size, stride, padding, dilation = (
         tuple(as_extents(name, each, axes, int(name != "padding")))
@@ -95,7 +95,7 @@ class WindowLayer(SparseModule):
     def window(self) -> Window:
         """The layer's geometry, read from the current `kernel_size`, `stride` and so on."""
         sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
-        return _make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
+        return make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
 
     def get_max_num_voxels(self) -> Tensor | None:
         """The largest output row count so far, as (1,) int32. None without `record_voxel_count`."""

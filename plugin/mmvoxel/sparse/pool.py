@@ -4,12 +4,22 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
+from torch import Tensor
+
 from ..ops import dynamic_scatter
+from ..ops.neighbours import Tables
 from ..ops.pooling import max_pool
 from ..ops.rows import scatter_rows
 from .docstrings import layer_docstring
 from .module import Size, WindowLayer
 from .tensor import SparseConvTensor
+
+
+def pool_rows(features: Tensor, tables: Tables, first_rows: Tensor | None) -> Tensor:
+    if first_rows is not None:  # put each repeated cell's maximum in its first row
+        maxima, rows = dynamic_scatter(features, first_rows[:, None], "max")
+        features = scatter_rows(maxima, rows, None, None, len(features))
+    return max_pool(features, tables.table, tables.inverse)
 
 
 class SparseMaxPool(WindowLayer):
@@ -42,11 +52,7 @@ class SparseMaxPool(WindowLayer):
         """
         self._check_input(input)
         found, output = self._find_neighbours(input)
-        features = input.features
-        if found.first_rows is not None:  # put each repeated cell's maximum in its first row
-            maxima, rows = dynamic_scatter(features, found.first_rows[:, None], "max")
-            features = scatter_rows(maxima, rows, None, None, len(features))
-        output.features = max_pool(features, found.tables.table, found.tables.inverse)
+        output.features = pool_rows(input.features, found.tables, found.first_rows)
         return output
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
+import torch
 from mmcv.runner import auto_fp16
 from torch import Tensor
 
@@ -33,9 +34,22 @@ class MapTRv2Fusion(MapTRv2):
         order = lidar_encoder["backbone"].get("coord_order", "xyz")
         voxelize = {"coord_order": order, **lidar_encoder["voxelize"]}
         self.lidar_modal_extractor = LidarBranch(**{**lidar_encoder, "voxelize": voxelize})
+        ours, heads = list(voxelize["point_cloud_range"]), list(self.pts_bbox_head.pc_range)
+        if ours[:2] + ours[3:5] != heads[:2] + heads[3:5]:
+            raise InputError(
+                f"the lidar's point_cloud_range {ours} differs in x or y from the head's {heads}, "
+                "so its map would be stretched; give both the same"
+            )
 
-    # As in MapTR, whose fp16 checkpoints were trained on points rounded this way.
-    @auto_fp16(apply_to=("points",), out_fp32=True)
+    @auto_fp16(apply_to=(), out_fp32=True)
     def extract_lidar_feat(self, points: Sequence[Tensor]) -> Tensor:
         """(B, C, X, Y), since MapTR's transformer transposes it."""
+        if self.fp16_enabled:
+            points = list(map(_rounded, points))
         return self.lidar_modal_extractor(points).transpose(2, 3)
+
+
+def _rounded(points: Tensor) -> Tensor:
+    """To float16, as MapTR's checkpoints were trained. A value too large stays, for the warning."""
+    rounded = points.half().to(points.dtype)
+    return torch.where(rounded.isinf(), points, rounded)

@@ -1,4 +1,4 @@
-"""Finds a host's voxel extension, and learns its axis order, without importing the host."""
+"""Finds a host's compiled extensions, and learns its axis order, without importing the host."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import importlib.util
 import re
 import sys
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any, Callable
 
 import torch
 
@@ -17,13 +18,7 @@ MMCV = "mmcv._ext"
 FORK = "mmdet3d.ops.voxel.voxel_layer"
 BEVFUSION_PROJECT = "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"
 
-# By target: its axis order, and where its extension may be.
-TARGETS = {
-    "mmcv": ("zyx", (MMCV,)),
-    "mmdet3d0": ("zyx", (FORK,)),
-    "maptr": ("xyz", (FORK,)),
-    "bevfusion": ("xyz", (FORK, BEVFUSION_PROJECT)),
-}
+MAPTR_ATTENTION = "GeometricKernelAttention"
 
 # The CUDA source comes first, because it is what trained the user's checkpoints.
 _ORDER_IN_SOURCE = (
@@ -34,7 +29,7 @@ _ORDER_IN_SOURCE = (
 )
 
 
-def _package_folder(package: str) -> Path | None:
+def package_folder(package: str) -> Path | None:
     top, *rest = package.split(".")
     roots = getattr(sys.modules.get(top), "__path__", None)
     if roots is None:
@@ -50,8 +45,17 @@ def _code_of(path: Path) -> str:
     return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
 
 
-def _is_present(name: str, folder: Path) -> bool:
-    return PathFinder.find_spec(name, [str(folder)]) is not None
+class StandIn(ModuleType):
+    """An extension that did not load. It has every name, since mmcv asserts that on import."""
+
+    def __init__(self, name: str, entry: Callable[[str], Any]) -> None:
+        super().__init__(name)
+        self._entry = entry
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._entry(name)
 
 
 @dataclass(frozen=True)
@@ -59,22 +63,30 @@ class Extension:
     """A native module, which need not have been compiled."""
 
     name: str
-    folder: Path
+    folder: Path | None  # None for a top-level module
 
     @staticmethod
     def find(name: str) -> Extension | None:
-        folder = _package_folder(name.rpartition(".")[0])
+        folder = package_folder(name.rpartition(".")[0])
         return Extension(name, folder) if folder and any(folder.glob("*.py*")) else None
 
     @property
+    def short_name(self) -> str:
+        return self.name if self.name == MMCV else self.name.rpartition(".")[2]
+
+    def _spec(self) -> ModuleSpec | None:
+        return PathFinder.find_spec(self.name, [str(self.folder)] if self.folder else None)
+
+    @property
     def is_built(self) -> bool:
-        return _is_present(self.name, self.folder)
+        return self._spec() is not None
 
     def load(self) -> ModuleType | None:
         """The compiled module, if it loads. Its package is not imported."""
-        if sys.modules.get(self.name):
-            return sys.modules[self.name]
-        spec = PathFinder.find_spec(self.name, [str(self.folder)])
+        imported = sys.modules.get(self.name)
+        if imported is not None:
+            return None if isinstance(imported, StandIn) else imported
+        spec = self._spec()
         if spec is None or spec.loader is None:
             return None
         try:
@@ -89,7 +101,7 @@ class Extension:
     def read_order(self) -> tuple[str, str] | None:
         """The axis order and what showed it, or None if nothing does."""
         for file, order, pattern in _ORDER_IN_SOURCE:
-            if re.search(pattern, _code_of(self.folder / file)):
+            if self.folder and re.search(pattern, _code_of(self.folder / file)):
                 return order, str(self.folder / file)
         probed = self._probe_order()
         return (probed, "its compiled op") if probed else None
@@ -110,17 +122,19 @@ class Extension:
             return None
         return {(0, 1, 2): "xyz", (2, 1, 0): "zyx"}.get(tuple(coors[0].tolist()))
 
-    def other_unbuilt(self) -> list[str]:
-        """The extensions that a fork's other ops import, and that are not there."""
-        missing: set[str] = set()
-        for path in () if self.name == MMCV else self.folder.parent.rglob("*.py"):
-            try:
-                nodes = ast.walk(ast.parse(path.read_bytes()))
-            except (SyntaxError, ValueError):
-                continue
-            for node in nodes:
-                if isinstance(node, ast.ImportFrom) and node.level == 1:
-                    names = [node.module] if node.module else [each.name for each in node.names]
-                    native = (name for name in names if name.endswith(("_ext", "_cuda")))
-                    missing.update(name for name in native if not _is_present(name, path.parent))
-        return sorted(missing)
+
+def extensions_under(package: str) -> list[Extension]:
+    """Those that the Python files of a project's `ops` package import, voxel_layer aside."""
+    root, found = package_folder(package), {}
+    for path in sorted(root.rglob("*.py")) if root else ():
+        try:
+            nodes = ast.walk(ast.parse(path.read_bytes()))
+        except (SyntaxError, ValueError):
+            continue
+        owner = ".".join([package, *path.parent.relative_to(root or "").parts])
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and node.level == 1:
+                names = [node.module] if node.module else [each.name for each in node.names]
+                for name in (each for each in names if each.endswith(("_ext", "_cuda"))):
+                    found[f"{owner}.{name}"] = path.parent
+    return [Extension(*each) for each in found.items()]

@@ -1,0 +1,117 @@
+"""Puts our functions into one extension, or stands in for it if it does not load."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from ...errors import MissingOpError, MissingPackageError
+from .extensions import MMCV, Extension, StandIn
+from .offer import Functions, Offer
+from .serving import ModuleServer
+
+logger = logging.getLogger("mmvoxel")
+
+
+def _rebind(old: Functions, new: Functions, compiled: ModuleType) -> None:
+    """In every module, since `from .voxel_layer import hard_voxelize` copies the name."""
+    successors = {id(old[name]): new[name] for name in old.keys() & new.keys()}
+    for module in [compiled, *sys.modules.values()]:
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # without waking a lazy module
+            for name, value in list(names.items()):
+                if id(value) in successors:
+                    names[name] = successors[id(value)]
+
+
+def runs_on(offer: Offer, theirs: Functions, device: torch.device) -> bool:
+    """Whether a compiled extension has kernels for this GPU."""
+    if offer.probe is None:
+        return True
+    try:
+        found = offer.probe(theirs, device).float().cpu()
+    except (RuntimeError, KeyError, TypeError):
+        return False
+    expected = offer.probe(offer.functions, device).float().cpu()
+    return found.shape == expected.shape and torch.allclose(found, expected, atol=0.01)
+
+
+class ExtensionSwap:
+    """It outlives an undo, since modules keep the functions and the stand-in that it gave them."""
+
+    def __init__(self, extension: Extension) -> None:
+        self.extension, self.compiled = extension, extension.load()
+        self.is_active = self.everything = False
+        self._offer = Offer("", {})
+        self._entries: Functions = {}
+        self._theirs: Functions = {}
+        self._runs_on_gpu: dict[torch.device, bool] = {}
+        self._stand_in = StandIn(extension.name, self._entry)
+
+    def _entry(self, name: str) -> Callable[..., Any]:
+        if name not in self._entries:
+            self._entries[name] = functools.partial(self._call, name)
+        return self._entries[name]
+
+    def _host_runs(self, name: str, arguments: tuple[Any, ...]) -> bool:
+        device = next((x.device for x in arguments if isinstance(x, Tensor)), torch.device("cpu"))
+        if device.type != "cuda":  # another accelerator's op is the host's, as we have none
+            return device.type != "cpu" or name in self._offer.host_has_on_cpu
+        if device not in self._runs_on_gpu:
+            self._runs_on_gpu[device] = runs_on(self._offer, self._theirs, device)
+            if not self._runs_on_gpu[device]:
+                logger.warning(
+                    "%s has no kernels for %s, so mmvoxel's run", self.extension.name, device
+                )
+        return self._runs_on_gpu[device]
+
+    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        ours = self._offer.functions.get(name) if self.is_active else None
+        theirs = self._theirs.get(name)
+        if ours and theirs and not (self.everything or name in self._offer.always):
+            ours = None if self._host_runs(name, args) else ours
+        function = ours or theirs
+        if function is None:
+            raise self._refusal(name)
+        return function(*args, **options)
+
+    def _refusal(self, name: str) -> Exception:
+        extension = self.extension.name
+        if not self.is_active:
+            return MissingPackageError(
+                f"{extension} is not compiled, and its replacement was undone; call "
+                "mmvoxel.replace_ops again"
+            )
+        remedy = (
+            "install an mmcv with ops"
+            if extension == MMCV
+            else "build it with its project's setup.py"
+        )
+        return MissingOpError(
+            f"{name} of {extension} is not compiled, and mmvoxel has no op in its place; {remedy}, "
+            "or use a model that does not call it"
+        )
+
+    def start(self, offer: Offer) -> None:
+        self._offer, self.is_active = offer, True
+        self.compiled = sys.modules.get(self.extension.name) or self.compiled
+        self._server = ModuleServer({self.extension.name: self.compiled or self._stand_in})
+        self._server.start()
+        if self.compiled:
+            self._theirs = dict(vars(self.compiled))
+            entries = {name: self._entry(name) for name in offer.functions}
+            _rebind(self._theirs, entries, self.compiled)
+
+    def undo(self) -> None:
+        self.is_active = self.everything = False
+        self._server.stop()
+        if self.compiled:
+            _rebind(self._entries, self._theirs, self.compiled)
+        else:
+            self._server.withdraw()
