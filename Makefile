@@ -1,4 +1,4 @@
-# STACK is torch, mmcv1, mmcv2 or maptr; docs/development.md has what each holds.
+# STACK is torch, lite, mmcv1, mmcv2 or maptr; docs/development.md has what each holds.
 STACK ?= torch
 PYTEST_ARGS ?=
 DEMO_CONFIG ?= configs/mmengine/maptrv2_lidar_demo.py
@@ -8,7 +8,6 @@ DEMO_DIR ?= work_dirs/$(basename $(notdir $(DEMO_CONFIG)))
 export MMVOXEL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mmvoxel
 export PYTHONPATH := $(CURDIR)/plugin
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
-MARKS = $(if $(filter torch,$(STACK)),,-m "not any_stack")
 
 .PHONY: env native test lint demo
 
@@ -20,7 +19,7 @@ native: env
 	"$(BIN)/python" scripts/build_native.py --for-this-machine
 
 test: native
-	"$(BIN)/python" -m pytest -q $(MARKS) $(PYTEST_ARGS)
+	"$(BIN)/python" -m pytest -q --stack $(STACK) $(PYTEST_ARGS)
 
 lint: override STACK = torch
 lint: env

@@ -12,8 +12,9 @@ case $stack in
   torch) versions="3.11 3.12 3.13" mmcv="" lists+=(requirements/lint.txt) ;;
   mmcv1) versions="3.11 3.10" mmcv=mmcv-full==1.7.0 ;;
   mmcv2) versions="3.11 3.10" mmcv=mmcv==2.1.0 ;;
+  lite) versions="3.11" mmcv="" ;;
   maptr) versions="3.8" mmcv=mmcv==1.4.0 ;;
-  *) echo "STACK is '$stack', but it must be torch, mmcv1, mmcv2 or maptr" >&2; exit 2 ;;
+  *) echo "STACK is '$stack', but it must be torch, lite, mmcv1, mmcv2 or maptr" >&2; exit 2 ;;
 esac
 
 find_python() {

@@ -9,8 +9,10 @@ import torch
 
 import mmvoxel
 import native_builds
+import stacks
 from mmvoxel._native import launch, loader, operator
 from mmvoxel.hosts import has_mmcv1
+from mmvoxel.hosts.swap.extensions import MMCV, Extension
 from mmvoxel.maps.devices import make_deterministic
 from support import DATA
 
@@ -26,6 +28,18 @@ def _is_present(requirement):
     return all(importlib.util.find_spec(name) for name in (requirement.split(".")[0], requirement))
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stack", choices=stacks.STACKS, default="torch", help="leave out what it cannot change"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = {item: stacks.runs_on(config.getoption("stack"), item) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not chosen[item]])
+    items[:] = filter(chosen.get, items)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
@@ -38,6 +52,17 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def importable_mmdet3d(request):
+    """Without mmcv's ops, it imports only once they are replaced. No swap outlives its test."""
+    needs = {name for mark in request.node.iter_markers("needs") for name in mark.args}
+    if "mmdet3d" in needs and not Extension.find(MMCV).is_built:
+        mmvoxel.replace_ops("mmcv")
+    yield
+    if "mmdet3d" in needs:
+        mmvoxel.replace_ops("mmcv").undo()
 
 
 @pytest.fixture(scope="session")

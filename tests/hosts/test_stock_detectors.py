@@ -77,6 +77,7 @@ def loss(model, points):
     return sum(map(sum, losses.values()))
 
 
+@pytest.mark.needs("mmcv._ext")
 def test_pointpillars_gives_identical_features():
     model = build(stock("pointpillars"))
     before = features(model, sweep())

@@ -1,0 +1,29 @@
+"""Which tests run on which stack, so that CI repeats only what a stack can change."""
+
+# These depend on the version of torch or of a host, though they run without one.
+_ON_EVERY_STACK = (
+    "tests/cli/test_doctor.py",
+    "tests/hosts/",
+    "tests/io/test_torch_files.py",
+    "tests/ops/test_autograd.py",
+    "tests/ops/test_every_kernel.py",
+    "tests/released/",
+    "tests/tools/test_benchmark.py",
+)
+_ALSO = {
+    "maptr": ("tests/",),  # the oldest Python, torch and runner
+    "mmcv1": ("tests/engine/", "tests/tools/test_train.py"),  # the last runner of mmcv 1.x
+    "mmcv2": (),
+    "lite": (),
+}
+_HOSTS = {"mmcv", "mmcv._ext", "mmcv1", "mmdet3d", "nuscenes", "spconv"}
+STACKS = ("torch", *_ALSO)
+
+
+def runs_on(stack, test):
+    if stack == "torch":
+        return True
+    if test.get_closest_marker("any_stack"):
+        return False
+    needs = {name for mark in test.iter_markers("needs") for name in mark.args}
+    return bool(needs & _HOSTS) or test.nodeid.startswith(_ON_EVERY_STACK + _ALSO[stack])
