@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import importlib
-from typing import Any, Callable, Dict, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -14,11 +14,12 @@ from torch.nn import functional as F
 
 from mmvoxel import SparseEncoder, ops
 
+from .detector_ops import DETECTOR_OPS
+from .peers import OURS, TORCH, Contenders, find
 from .plain_torch import TorchVoxelizer, scatter_mean
 from .spconv_encoder import in_library
 from .workloads import Workload
 
-OURS, TORCH = "mmvoxel", "torch"
 SPARSE_LIBRARIES = {"spconv": "spconv", "triton": "spconv_triton"}
 SCATTER_CHANNELS = 64
 MAPTR_ENCODER: dict[str, Any] = dict(
@@ -29,39 +30,26 @@ MAPTR_ENCODER: dict[str, Any] = dict(
     encoder_paddings=((0, 0, 1), (0, 0, 1), (0, 0, (0, 1, 1)), (0, 0)),
 )
 
-# By name, a function that does the set-up and returns the call to time.
-Contenders = Dict[str, Callable[[], Callable[[], Any]]]
-
-
-@functools.lru_cache(maxsize=None)
-def _find(name: str, *modules: str) -> Any:
-    for module in modules:
-        try:
-            return getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError):
-            continue
-    return None
-
 
 def _sparse_libraries(device: torch.device) -> dict[str, str]:
     """The packages that are installed and run there. spconv has builds without CUDA."""
     if device.type == "cpu":
         usable = ["spconv"]
     else:
-        usable = ["triton"] + ["spconv"] * (not _find("CPU_ONLY_BUILD", "spconv.cppconstants"))
+        usable = ["triton"] + ["spconv"] * (not find("CPU_ONLY_BUILD", "spconv.cppconstants"))
     packages = {name: SPARSE_LIBRARIES[name] for name in usable}
-    return {name: each for name, each in packages.items() if _find("SubMConv3d", f"{each}.pytorch")}
+    return {name: each for name, each in packages.items() if find("SubMConv3d", f"{each}.pytorch")}
 
 
 def _mmcv(work: Workload, max_num_points: int) -> Any:
     size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
-    return _find("Voxelization", "mmcv.ops")(size, box, max_num_points, work.max_voxels)
+    return find("Voxelization", "mmcv.ops")(size, box, max_num_points, work.max_voxels)
 
 
 def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
     size, box = list(work.grid.voxel_size), list(work.grid.point_cloud_range)
     caps: dict[str, Any] = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
-    numba = _find("VoxelGenerator", "mmdet3d.core.voxel", "mmdet3d.models.task_modules.voxel")
+    numba = find("VoxelGenerator", "mmdet3d.core.voxel", "mmdet3d.models.task_modules.voxel")
 
     def with_numba() -> Any:
         generate = numba(size, box, **caps).generate
@@ -70,10 +58,10 @@ def _hard_peers(work: Workload, cloud: Tensor) -> dict[str, Callable[[], Any]]:
     peers: dict[str, Callable[[], Any]] = {
         TORCH: lambda: functools.partial(TorchVoxelizer(work.grid, cloud.device).hard, **caps)
     }
-    if _find("Voxelization", "mmcv.ops"):
+    if find("Voxelization", "mmcv.ops"):
         peers["mmcv"] = lambda: _mmcv(work, work.max_num_points)
     for name, package in _sparse_libraries(cloud.device).items():
-        voxelizer = _find("PointToVoxel", f"{package}.pytorch.utils")
+        voxelizer = find("PointToVoxel", f"{package}.pytorch.utils")
         sizes = cloud.shape[1], work.max_voxels, work.max_num_points
         peers[name] = functools.partial(voxelizer, size, box, *sizes, cloud.device)
     if numba and not cloud.is_cuda:
@@ -133,7 +121,7 @@ def dynamic(work: Workload, clouds: list[Tensor]) -> Contenders:
         OURS: lambda: lambda: [ops.dynamic_voxelize(_as_input(clouds), work.grid)],
         TORCH: contender(TorchVoxelizer(work.grid, clouds[0].device).dynamic),
     }
-    if _find("Voxelization", "mmcv.ops"):
+    if find("Voxelization", "mmcv.ops"):
         found["mmcv"] = contender(_mmcv(work, -1))
     return found
 
@@ -146,7 +134,7 @@ def scatter(work: Workload, clouds: list[Tensor]) -> Contenders:
         OURS: lambda: lambda: ops.dynamic_scatter(feats, coors, "mean"),
         TORCH: lambda: lambda: scatter_mean(feats, coors),
     }
-    in_mmcv = _find("dynamic_scatter", "mmcv.ops")
+    in_mmcv = find("dynamic_scatter", "mmcv.ops")
     if in_mmcv and coors.is_cuda:
         found["mmcv"] = lambda: lambda: in_mmcv(feats, coors, "mean")
     return found
@@ -199,4 +187,5 @@ OPS: dict[str, Callable[..., Contenders]] = {
     "dynamic": dynamic,
     "scatter": scatter,
     **ENCODER_OPS,
+    **{name: contenders for name, (_, contenders) in DETECTOR_OPS.items()},
 }

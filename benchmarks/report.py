@@ -9,7 +9,7 @@ from typing import Sequence
 
 import torch
 
-from .contenders import OURS, TORCH
+from .peers import OURS, TORCH
 from .suite import Row, Suite
 
 NAMES = (OURS, "mmcv", "spconv", "triton", "numba", TORCH)

@@ -12,7 +12,9 @@ from torch import Tensor
 from mmvoxel import ops
 
 from . import contenders, measure
-from .contenders import ENCODER_OPS, GPU_ONLY_OPS, OURS, TORCH
+from .contenders import ENCODER_OPS, GPU_ONLY_OPS
+from .detector_ops import DETECTOR_OPS
+from .peers import OURS, TORCH
 from .workloads import WORKLOADS, Workload, variants
 
 
@@ -61,6 +63,8 @@ class Suite:
     def _cases(self, op: str, work: Workload, threads: int) -> list[tuple[str, list[Tensor], int]]:
         if op in ENCODER_OPS and work.name != "maptr":
             return []
+        if op in DETECTOR_OPS and work.name != DETECTOR_OPS[op][0]:
+            return []
         if op in GPU_ONLY_OPS and self.device.type != "cuda":
             return []
         points = work.recording.simulate() if self.simulated else work.recording.load()
@@ -69,6 +73,8 @@ class Suite:
             return cases
         if threads > 1 and self.device.type == "cpu":
             cases.append(("as is", [points], 1))
+        if op in DETECTOR_OPS:
+            return cases
         if op in ENCODER_OPS and self.device.type == "cuda":
             cases.append(("batch of 4", [points.clone() for _ in range(4)], threads))
         if op not in ENCODER_OPS:

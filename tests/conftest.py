@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import socket
 import sys
 from types import SimpleNamespace
@@ -187,6 +188,12 @@ def trained(tmp_path_factory, simulated_root):
     config, work = tiny_config(folder, simulated_root), folder / "work"
     said = train(config, work)
     return SimpleNamespace(config=config, work=work, checkpoint=work / "epoch_2.pth", said=said)
+
+
+@pytest.fixture
+def work(trained, tmp_path):
+    """A copy of that run's folder."""
+    return shutil.copytree(trained.work, tmp_path / "work", symlinks=True)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Short runs of the commands, on whichever runner this stack has."""
 
 import os
+import re
+import signal
 import sys
 import tempfile
 import time
@@ -49,6 +51,7 @@ EPOCHS, OPTIMIZER, CHECKPOINTS = {
     "mmcv1": ("runner.max_epochs", "optimizer", "checkpoint_config"),
     "mmengine": ("train_cfg.max_epochs", "optim_wrapper.optimizer", "default_hooks.checkpoint"),
 }[HOST]
+KILLED = -signal.SIGKILL
 FAULTS = "custom_imports.imports=[mmvoxel.registry,training_faults]"
 
 
@@ -124,3 +127,11 @@ def assert_same_weights(first, second):
 
 def names_in(folder, pattern="*.pth"):
     return sorted(path.name for path in folder.glob(pattern) if path.name != "latest.pth")
+
+
+def killed_at(step):
+    return FAULTS, "model.type=Faulty", "model.fault=kill", f"model.steps=[{step}]"
+
+
+def rates(said):
+    return [float(each) for each in re.findall(r"lr: (\S+?),?\s+eta", said)]

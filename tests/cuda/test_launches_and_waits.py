@@ -1,10 +1,12 @@
+import logging
+
 import pytest
 import torch
 from benchmarks.workloads import WORKLOADS
 
 from map_models import scene, tiny_model
 from mmvoxel import LidarBranch
-from mmvoxel.engine.train import total_loss
+from mmvoxel.engine.bad_steps import BadStepGuard
 from support import MAPTR_LIDAR_ENCODER
 
 
@@ -41,10 +43,11 @@ def test_no_buffer_has_the_size_of_gathered_rows(fake_gpu):
 def test_the_map_models_step_at_batch_4(fake_gpu, mixed_precision):
     model = tiny_model(mixed_precision=mixed_precision).to("cuda")
     optimizer = torch.optim.AdamW(model.parameters())
+    guard = BadStepGuard(model, optimizer, logging.getLogger())
     fake_gpu.reset()
-    loss, _ = total_loss(model, [scene(y) for y in range(4)])
-    loss.backward()
+    model.train_step([scene(y) for y in range(4)], optimizer)["loss"].backward()
     float(torch.nn.utils.clip_grad_norm_(model.parameters(), 35))  # both runners log it
     optimizer.step()
-    # The voxels, the encoder's levels, the matching, the losses' log and the gradient's norm.
-    assert fake_gpu.waits == 5, fake_gpu.torch_waits
+    guard.end_step(1)
+    # The voxels, the encoder's levels, the matching, two logs and the guard.
+    assert fake_gpu.waits == 6, fake_gpu.torch_waits

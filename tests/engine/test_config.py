@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from mmvoxel.engine.config import as_dict, as_text, parse_options, parse_saved
+from mmvoxel.engine.config import as_dict, parse_options
 from mmvoxel.engine.map_config import (
     SPLITS,
     build_dataset,
@@ -11,10 +11,11 @@ from mmvoxel.engine.map_config import (
     dataset_settings,
     model_settings,
 )
+from mmvoxel.engine.saved_config import as_text, parse_saved
 from mmvoxel.hosts import is_installed
 from mmvoxel.hosts.config import load_map_config, read_config
 from support import ROOT
-from training_runs import HOST, refusal, tiny_config
+from training_runs import CHECKPOINTS, EPOCHS, HOST, OPTIMIZER, names_in, refusal, tiny_config
 
 OTHER_HOST = "mmengine" if HOST == "mmcv1" else "mmcv1"
 
@@ -145,3 +146,27 @@ def test_a_missing_mmdet3d_gets_its_install_command(tmp_path, command, words):
         )
         for config in (f"mmvoxel::{host}/detectors/second.py", tmp_path / "stock.py"):
             assert re.search(f"run: pip install .*{wanted[host]}", refusal(command, config, *words))
+
+
+def test_a_saved_config_needs_no_import(tmp_path):
+    config = load_map_config(tiny_config(tmp_path))
+    config.extra = [float("inf"), np.float32(0.5), np.arange(2), tmp_path, np.ndarray]
+    (tmp_path / "saved.py").write_text(as_text(config), encoding="utf-8")
+    found = read_config(tmp_path / "saved.py").extra
+    assert found == [float("inf"), 0.5, [0, 1], str(tmp_path), "numpy.ndarray"]
+
+
+@pytest.mark.parametrize(
+    "option, message",
+    [
+        (f"{EPOCHS[:-1]}=1", "'max_epoch'; did you mean 'max_epochs'"),
+        (f"{CHECKPOINTS}.max_keep_ckpt=1", "did you mean 'max_keep_ckpts'"),
+        (f"{OPTIMIZER}.type=Adamw", "no optimizer 'Adamw'; the nearest are Adam"),
+        (f"{'evaluation' if HOST == 'mmcv1' else CHECKPOINTS}.save_best=map", "use one of mAP, "),
+    ],
+)
+def test_a_misspelt_setting_of_the_runner_stops_it_before_the_first_step(
+    trained, tmp_path, option, message
+):
+    words = "--work-dir", tmp_path, "--cfg-options", option
+    assert message in refusal("train", trained.config, *words) and not names_in(tmp_path)

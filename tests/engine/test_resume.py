@@ -1,7 +1,6 @@
 import random
 import re
 import shutil
-import signal
 import time
 from types import SimpleNamespace
 
@@ -13,38 +12,26 @@ from training_runs import (
     EPOCHS,
     FAULTS,
     HOST,
+    KILLED,
     OPTIMIZER,
     Command,
     assert_same_weights,
     names_in,
     on_ranks,
+    rates,
     refusal,
     tiny_config,
     train,
 )
 
-KILLED = -signal.SIGKILL
 # Long enough for a kill to land in the middle, and with no spare checkpoint.
 LONGER = ("--cfg-options", f"{EPOCHS}=4", "data.train.repeat=2", f"{CHECKPOINTS}.max_keep_ckpts=1")
-
-
-def killed_at(step):
-    return FAULTS, "model.type=Faulty", "model.fault=kill", f"model.steps=[{step}]"
-
-
-def rates(said):
-    return [float(each) for each in re.findall(r"lr: (\S+?),?\s+eta", said)]
 
 
 @pytest.fixture(scope="module")
 def unbroken(trained, tmp_path_factory):
     work = tmp_path_factory.mktemp("unbroken")
     return SimpleNamespace(work=work, said=train(trained.config, work, *LONGER))
-
-
-@pytest.fixture
-def work(trained, tmp_path):
-    return shutil.copytree(trained.work, tmp_path / "work", symlinks=True)
 
 
 def assert_as_unbroken(work, unbroken):
@@ -93,43 +80,6 @@ def test_a_file_cut_short_and_a_second_best_are_cleared(trained, work):
     train(trained.config, work, "--resume")
     assert names_in(work) == names_in(trained.work)
     assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
-
-
-def test_a_second_run_in_a_used_folder_never_resumes_the_first(trained, work, tmp_path):
-    (work / "pretrained.pth").write_text("the user's")
-    train(trained.config, work, "--seed", 1, "--cfg-options", *killed_at(2), status=KILLED)
-    assert "no checkpoint to resume" in train(trained.config, work, "--seed", 1, "--resume")
-    train(trained.config, tmp_path / "alone", "--seed", 1)
-    assert_same_weights(work / "epoch_2.pth", tmp_path / "alone/epoch_2.pth")
-    for name in (*names_in(trained.work), "tiny.py"):
-        assert (work / "earlier_run_1" / name).read_bytes() == (trained.work / name).read_bytes()
-    assert (work / "pretrained.pth").exists()
-
-
-def test_going_back_to_an_earlier_epoch_sets_the_later_ones_aside(trained, work):
-    words = "--resume", work / "epoch_1.pth", "--cfg-options", *killed_at(1)
-    train(trained.config, work, *words, status=KILLED)
-    assert names_in(work, "epoch*") == ["epoch_1.pth"]
-    assert_same_weights(work / "earlier_run_1/epoch_2.pth", trained.checkpoint)
-
-
-def test_a_folder_in_use_is_refused(trained, tmp_path):
-    running = Command(
-        "train", trained.config, "--work-dir", tmp_path, "--cfg-options", f"{EPOCHS}=9999"
-    )
-    try:
-        while not rates(running.said) and running.process.is_alive():
-            time.sleep(0.01)
-        assert "another run is training" in refusal("train", trained.config, "--work-dir", tmp_path)
-    finally:
-        running.process.kill()
-
-
-def test_a_config_in_the_work_folder_is_not_overwritten(simulated_root, tmp_path):
-    config = tiny_config(tmp_path, simulated_root)
-    text = config.read_text()
-    train(config, tmp_path, "--no-validate")
-    assert config.read_text() == text
 
 
 @pytest.mark.parametrize(
@@ -198,3 +148,17 @@ def test_a_run_with_averaged_weights_resumes_to_the_same_bits(trained, tmp_path)
     train(config, tmp_path / "b", "--resume", tmp_path / "a/epoch_1.pth")
     assert_same_weights(tmp_path / "a/epoch_2.pth", tmp_path / "b/epoch_2.pth")
     assert "mAP: " in Command("test", config, tmp_path / "b/epoch_2.pth").wait()
+
+
+@pytest.mark.needs("mmcv1")
+def test_a_run_by_iterations_repeats_no_step(trained, tmp_path):
+    config = tmp_path / "by_steps.py"
+    config.write_text(
+        f"_base_ = [{str(trained.config)!r}]\n"
+        "runner = dict(_delete_=True, type='IterBasedRunner', max_iters=4)\n"
+        "checkpoint_config = dict(by_epoch=False, interval=2)"
+    )
+    train(config, tmp_path / "a", "--no-validate")
+    train(config, tmp_path / "b", "--no-validate", "--resume", tmp_path / "a/iter_2.pth")
+    moments = torch.load(tmp_path / "b/iter_4.pth")["optimizer"]["state"].values()
+    assert {int(each["step"]) for each in moments} == {4}

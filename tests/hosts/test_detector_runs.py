@@ -78,9 +78,9 @@ def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     moments = torch.load(tmp_path / "epoch_2.pth")["optimizer"]["state"].values()
     assert {int(each["step"]) for each in moments} == {4}
 
-    outputs = "--out", tmp_path / "boxes.pkl", "--format-only"
+    outputs = "--out", tmp_path / "results.pkl", "--format-only"
     tool("test.py", config, tmp_path / "epoch_2.pth", *outputs, *flags)
-    found = boxes_in(tmp_path / "boxes.pkl")
+    found = boxes_in(tmp_path / "results.pkl")
     assert len(found) == 3 and all(len(each) and each.shape[1] == 7 for each in found)
     assert len(list(tmp_path.glob("results/**/00000?.txt"))) == 3
 

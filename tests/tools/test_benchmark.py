@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 from benchmarks import contenders, measure, report, suite
+from benchmarks.detector_ops import DETECTOR_OPS
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import sparse
@@ -19,6 +20,11 @@ def test_the_benchmark_checks_and_times_every_installed_peer(tmp_path):
     assert all({"mmvoxel", "torch"} <= set(row.milliseconds) for row in rows)
     report.draw_chart(rows, "title", tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size > 9999
+
+
+def test_the_detector_ops_agree_with_their_peers():
+    cases = suite.Suite(torch.device("cpu"), DETECTOR_OPS, WORKLOADS, True, 0, quick=True)
+    assert {row.op: row.differing for row in cases.run()} == {op: [] for op in DETECTOR_OPS}
 
 
 def test_the_benchmark_times_no_wrong_result(monkeypatch):

@@ -11,8 +11,9 @@ from torch import Tensor
 from ..errors import InputError, MissingFileError
 from ..io.torch_files import read_torch_file
 from ..layers.axis_order import order_of_weights
-from .config import as_dict, parse_saved
+from .config import as_dict
 from .meaning import meaning_of
+from .saved_config import parse_saved
 
 RECORD, RECORD_VERSION = "mmvoxel", 1
 

@@ -1,4 +1,4 @@
-"""What holds for any config: where it is, its overrides, its imports and its saved form."""
+"""What holds for any config: where it is, its overrides and its imports."""
 
 from __future__ import annotations
 
@@ -6,19 +6,16 @@ import ast
 import difflib
 import importlib
 import importlib.util
+import inspect
 import os
-import pprint
 import re
 import sys
-import textwrap
 import warnings
 from pathlib import Path
 from typing import Any, Iterable, Sequence
 
 from ..errors import InputError, MissingFileError, MissingPackageError
 from ..settings import dicts_in
-
-SAVED_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
 
 
 def _config_folder(package: str) -> Path | None:
@@ -81,6 +78,13 @@ def check_names(where: str, names: Iterable[str], known: Iterable[str]) -> None:
         raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
 
 
+def check_arguments(where: str, settings: Any, *readers: Any) -> None:
+    """`check_names`, for settings that a host passes on to these functions much later."""
+    parameters = (x for each in readers for x in inspect.signature(each).parameters.values())
+    known = {x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
+    check_names(where, settings, known - {"self"} | {"type", "priority", "_scope_"})
+
+
 def custom_modules(config: Any) -> list[str]:
     """Those of `custom_imports`. They may lie in the current folder, as under `python -m`."""
     named = (config.get("custom_imports") or {}).get("imports") or []
@@ -133,38 +137,3 @@ def move_data_root(config: Any, new: str) -> None:
 def as_dict(config: Any) -> dict[str, Any]:
     """A host's `Config` as plain dicts."""
     return config._cfg_dict.to_dict()
-
-
-def as_text(config: Any) -> str:
-    """A config file that needs no `_base_`. mmcv 1.x's own writer does not escape quotes."""
-    lines = []
-    for key, value in as_dict(config).items():
-        text = pprint.pformat(value, width=96, compact=True, sort_dicts=False)
-        is_long = "\n" in text
-        lines.append(
-            f"{key} = (\n{textwrap.indent(text, '    ')}\n)" if is_long else f"{key} = {text}"
-        )
-    return SAVED_HEADER + "\n".join(lines) + "\n"
-
-
-def _value_of(node: ast.expr) -> Any:
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "dict":
-        unnamed = dict(*map(_value_of, node.args))
-        return {**unnamed, **{each.arg: _value_of(each.value) for each in node.keywords}}
-    if isinstance(node, ast.Dict):
-        return {_value_of(k): _value_of(v) for k, v in zip(node.keys, node.values) if k}
-    if isinstance(node, (ast.List, ast.Tuple)):
-        return [_value_of(each) for each in node.elts]
-    try:
-        return ast.literal_eval(node)
-    except ValueError:
-        return None
-
-
-def parse_saved(text: str) -> dict[str, Any]:
-    """The literal settings in a config that a checkpoint holds. The text is never executed."""
-    return {
-        getattr(node.targets[0], "id", ""): _value_of(node.value)
-        for node in ast.parse(text).body
-        if isinstance(node, ast.Assign)
-    }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
 from ..data.dataset import MapDataset, collate
+from ..errors import InputError
 from ..maps.base import MapModel, SampleResult
-from ..maps.metric import MapScores, chamfer_ap
+from ..maps.metric import THRESHOLDS, MapScores, chamfer_ap
 from ..progress import progress
 from . import distributed
 
@@ -40,3 +42,12 @@ def predict_dataset(model: MapModel, loader: Any) -> list[SampleResult]:
 def score(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> MapScores:
     predictions = [result.predicted for result in results]
     return chamfer_ap(predictions, [result.truth for result in results], classes, dims)
+
+
+def check_save_best(where: str, names: Any, classes: Sequence[str]) -> None:
+    """Now, and not after the first validation."""
+    zeros = np.zeros((len(classes), len(THRESHOLDS)))
+    known = [*MapScores(classes, zeros, zeros[:, 0], zeros[:, 0]).as_dict(), "auto"]
+    for name in [names] if isinstance(names, str) else names or ():
+        if name not in known:
+            raise InputError(f"{where}.save_best is {name!r}; use one of {', '.join(known)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
@@ -58,6 +59,14 @@ class TestFlags:
         )
 
 
+def _warn_of_unread(config: Any, flags: TestFlags) -> None:
+    """Release 0.1.0 accepted these, so they cannot be refused."""
+    if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
+        warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
+    for name in filter(config.get, ("test_dataloader", "test_evaluator", "test_cfg")):
+        warnings.warn(f"a map model is tested on data.test, so {name} is not read", stacklevel=2)
+
+
 def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.device) -> None:
     from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for
     from ..maps import results
@@ -65,6 +74,7 @@ def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torc
 
     flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
     flags.check_out(".json")
+    _warn_of_unread(config, flags)
     if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
         raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
     out = Path(flags.out or flags.folder(checkpoint) / "results.json")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import logging
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from .checkpoints import Checkpoint, record_of
 from .inspectors import check_before_training
 from .map_config import is_map_config
 from .resume import check_resumable
+from .saved_config import is_saved_config
 from .weights import first_diverged_weight, load_fitting_weights, unwrapped
 from .work_dir import WorkDir
 
@@ -85,10 +87,12 @@ class Training:
             resume = named or (
                 "auto" if config.get("resume") or config.get("auto_resume") else None
             )
-        self._found_nothing = False
-        if resume == "auto":
+            if named and named == load_from:
+                config.load_from = None  # or the saved config would fine-tune from it
+        is_auto = resume == "auto"
+        if is_auto:
             resume = distributed.on_first_rank(self.work_dir.latest_checkpoint)
-            self._found_nothing = resume is None
+        self._found_nothing = is_auto and resume is None
         return resume, load_from
 
     @contextlib.contextmanager
@@ -148,9 +152,14 @@ def check_before_saving(model: nn.Module) -> None:
         )
 
 
+def unknown_optimizer(name: str, known: Iterable[str]) -> InputError:
+    nearest = ", ".join(difflib.get_close_matches(name, list(known), cutoff=0))
+    return InputError(f"there is no optimizer {name!r}; the nearest are {nearest}")
+
+
 def _write_flags(config: Any, flags: TrainFlags) -> None:
     """Those that mean the same on both runners. The run's saved config then repeats the run."""
-    config.work_dir = flags.work_dir or config.get("work_dir") or default_work_dir(config)
+    config.work_dir = flags.work_dir or config.get("work_dir") or _default_work_dir(config)
     if flags.load_from:
         config.load_from, config.resume, config.resume_from = flags.load_from, False, None
     if flags.sync_bn:
@@ -161,5 +170,9 @@ def _write_flags(config: Any, flags: TrainFlags) -> None:
         config.model.mixed_precision = True
 
 
-def default_work_dir(config: Any) -> str:
-    return f"work_dirs/{Path(config.filename).stem}"
+def _default_work_dir(config: Any) -> str:
+    """A run's saved config belongs to the folder that it lies in, wherever that has been moved."""
+    file, of_a_run = Path(config.filename), ("*.pth", "last_checkpoint", "*.log.json")
+    if is_saved_config(file) and any(any(file.parent.glob(each)) for each in of_a_run):
+        return str(file.parent)
+    return f"work_dirs/{file.stem}"

@@ -16,7 +16,7 @@ from typing import Any, Iterator, Mapping, NamedTuple
 from ..errors import InputError, OutputError
 from ..io.files import replacing, writing
 from .checkpoints import Checkpoint
-from .config import SAVED_HEADER, as_text
+from .saved_config import as_text, is_saved_config
 
 # These point at a checkpoint, or were made from one.
 _POINTERS = ("latest.pth", "last_checkpoint")
@@ -36,6 +36,7 @@ class WorkDir:
         self.path = Path(os.path.abspath(path))
         out_dir = Path(os.path.abspath(hook.get("out_dir") or path))
         self._checkpoints = self.path if out_dir == self.path else out_dir / self.path.name
+        self._folders = sorted({self.path, self._checkpoints})
         templates = filter(None, ("epoch_{}.pth", "iter_{}.pth", hook.get("filename_tmpl")))
         names = (r"(\d+)".join(map(re.escape, re.split("{.*?}", each))) for each in templates)
         self._name = re.compile(f"(?:best_(.+?)_)?(?:{'|'.join(names)})")
@@ -56,13 +57,29 @@ class WorkDir:
                         f"another run is training in {self.path}; stop it, or change --work-dir"
                     ) from None
             try:
+                self._own_out_dir()
                 yield
             finally:
                 path.unlink(missing_ok=True)
 
+    def _own_out_dir(self) -> None:
+        """The hosts name the folder in `out_dir` after the last part of the work folder alone."""
+        if self._checkpoints == self.path:
+            return
+        note = self._checkpoints / ".work_dir"
+        owner = os.fsdecode(note.read_bytes()) if note.exists() else ""
+        if os.path.isdir(owner) and not _is_same(owner, self.path):
+            raise OutputError(
+                f"{self._checkpoints} holds the checkpoints of the run in {owner}; give --work-dir "
+                "another last part, or change the checkpoint hook's out_dir"
+            )
+        with replacing(note) as partial:
+            partial.write_bytes(os.fsencode(self.path))
+
     def _saved(self) -> list[_Saved]:
         """Oldest first."""
-        matches = ((path, self._name.fullmatch(path.name)) for path in self._checkpoints.glob("*"))
+        paths = (path for folder in self._folders for path in folder.glob("*"))
+        matches = ((path, self._name.fullmatch(path.name)) for path in paths)
         return sorted(
             _Saved(int(match[match.lastindex or 0]), path, match[1])
             for path, match in matches
@@ -84,32 +101,35 @@ class WorkDir:
             if x.best_by and x not in past and zipfile.is_zipfile(x.path)
         }
         beaten = [x for x in saved if x.best_by and x not in (*past, *best.values(), resumed)]
-        pointers = [x / name for x in {self.path, self._checkpoints} for name in _POINTERS if past]
+        pointers = [x / name for x in self._folders for name in _POINTERS if past]
         return [*(each.path for each in sorted(past + beaten)), *pointers]
 
     def _earlier_run(self) -> list[Path]:
         saved = [each.path for each in self._saved()]
         if not saved:
             return []
-        others = [
-            x / name for x in {self.path, self._checkpoints} for name in (*_POINTERS, *_RESULTS)
-        ]
-        return [*saved, *others, *filter(_is_saved_config, self.path.glob("*.py"))]
+        others = [x / name for x in self._folders for name in (*_POINTERS, *_RESULTS)]
+        return [*saved, *others, *filter(is_saved_config, self.path.glob("*.py"))]
 
     def claim(self, config: Any, resumed: str | None) -> Path | None:
         """Moves aside what is not this run's, and saves its config. Returns where that went."""
-        for folder, suffix in itertools.product({self.path, self._checkpoints}, ("pth", "py")):
+        for folder, suffix in itertools.product(self._folders, ("pth", "py")):
             for partial in folder.glob(f".*.{suffix}.*.partial"):
                 partial.unlink()
         own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
         is_latest = bool(own) and _is_same(self.latest_checkpoint(), resumed)
         moved = self._left_behind(own, is_latest) if own else self._earlier_run()
         saved_config = self.path / f"{Path(config.filename).stem}.py"
-        is_source = _is_same(saved_config, config.filename)
-        if not (is_source or _is_saved_config(saved_config)):
-            moved.append(saved_config)
-        aside = self._set_aside([x for x in moved if os.path.lexists(x)], config.filename)
-        if not is_source:
+        is_users_own = _is_same(saved_config, config.filename) and not is_saved_config(saved_config)
+        if saved_config.is_file() and not is_users_own:
+            is_current = saved_config.read_bytes() == as_text(config).encode()
+            moved += [] if is_current else [saved_config]
+        moved = [each for each in dict.fromkeys(moved) if os.path.lexists(each)]
+        first_weights = next((x for x in moved if _is_same(x, config.get("load_from"))), None)
+        aside = self._set_aside(moved, config.filename)
+        if aside and first_weights:
+            config.load_from = str(aside / first_weights.name)
+        if not is_users_own:
             with replacing(saved_config) as partial:
                 partial.write_text(as_text(config), encoding="utf-8")
         return aside
@@ -148,7 +168,3 @@ class WorkDir:
 
 def _is_same(first: Any, second: Any) -> bool:
     return bool(first and second) and os.path.realpath(first) == os.path.realpath(second)
-
-
-def _is_saved_config(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(SAVED_HEADER.encode())

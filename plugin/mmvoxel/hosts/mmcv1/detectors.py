@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import pickle
 from typing import Any, Callable
 
@@ -178,6 +179,9 @@ def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.de
         prefixes = result_prefixes(
             dataset.format_results, flags.folder(checkpoint), flags.eval_options
         )
+        if "pklfile_prefix" in prefixes:  # here it starts a file's name, and --out may have that
+            os.makedirs(prefixes["pklfile_prefix"], exist_ok=True)
+            prefixes["pklfile_prefix"] += "/results"
         dataset.format_results(results, **{**prefixes, **flags.eval_options})
     elif flags.eval or flags.eval_options or not (flags.out or flags.show_dir):
         options = {k: v for k, v in evaluation_settings(config).items() if k not in _HOOK_SETTINGS}

@@ -48,7 +48,9 @@ def _validation(training: Training) -> ValidationHook:
         runner.logger.info("Validation:\n%s", scores.table())
         return scores.as_dict()
 
-    hook = ValidationHook(loader, score, **evaluation_settings(config))
+    settings = evaluation_settings(config)
+    evaluation.check_save_best("evaluation", settings.get("save_best"), dataset.classes)
+    hook = ValidationHook(loader, score, **settings)
     check_names(
         "evaluation", hook.eval_kwargs, ("interval", "metric", "rule", "save_best", "start")
     )

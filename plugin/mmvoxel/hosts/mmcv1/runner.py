@@ -12,7 +12,9 @@ from typing import Any, Callable, Mapping, Sequence
 import cv2
 import torch
 from mmcv.runner import (
+    OPTIMIZERS,
     RUNNERS,
+    BaseRunner,
     CheckpointHook,
     EMAHook,
     EpochBasedRunner,
@@ -25,9 +27,10 @@ from mmcv.utils import get_logger
 
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
-from ...engine.config import as_dict, as_text
+from ...engine.config import as_dict, check_arguments
 from ...engine.resume import optimizer_state, position
-from ...engine.train import Training, check_before_saving
+from ...engine.saved_config import as_text
+from ...engine.train import Training, check_before_saving, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError
 from ...io.files import replacing
@@ -163,6 +166,8 @@ def _optimizer(config: Any, model: Any, batch_size: int) -> Any:
     settings, scaling = as_dict(config)["optimizer"], config.get("auto_scale_lr") or {}
     if "type" not in settings:
         raise InputError("optimizer has no type, but mmvoxel trains with one optimizer")
+    if isinstance(settings["type"], str) and OPTIMIZERS.get(settings["type"]) is None:
+        raise unknown_optimizer(settings["type"], OPTIMIZERS.module_dict)
     if scaling.get("enable"):
         # mmdet3d 1.0's configs name no total batch, and are written for 8 GPUs.
         base = scaling.get("base_batch_size") or 8 * batch_size
@@ -185,6 +190,8 @@ def _resume(runner: Any, training: Training, loader: Any) -> None:
     assert checkpoint
     load_all_weights(runner.model, checkpoint, training.config)
     epoch_steps = len(loader) if isinstance(runner, EpochBasedRunner) else None
+    if epoch_steps is None:  # such a runner saves before it counts the step
+        checkpoint.meta["iter"] += 1
     runner._epoch, runner._iter = position(checkpoint, epoch_steps, runner.logger)
     fresh = runner.optimizer.state_dict()
     runner.optimizer.load_state_dict(optimizer_state(checkpoint, fresh, runner.logger))
@@ -210,6 +217,11 @@ def fit(
     name = options.pop("type", "EpochBasedRunner")
     if name not in RUNNERS:
         raise InputError(f"runner.type is {name!r}; use one of {', '.join(RUNNERS.module_dict)}")
+    check_arguments("runner", options, BaseRunner, RUNNERS.get(name))
+    saving = settings.get("checkpoint_config") or {}
+    if saving.get("type", "CheckpointHook") == "CheckpointHook":
+        readers = CheckpointHook, RUNNERS.get(name).save_checkpoint
+        check_arguments("checkpoint_config", saving, *readers)
     model.output_device = training.device  # where the text logger reads GPU memory
     runner = type(name, (_SavingWhole, RUNNERS.get(name)), {})(
         model,

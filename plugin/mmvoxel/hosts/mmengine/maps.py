@@ -9,10 +9,11 @@ from mmengine import Config, MMLogger
 from mmengine.evaluator import BaseMetric
 
 from ...engine import distributed, evaluation
-from ...engine.config import as_dict
+from ...engine.config import as_dict, check_names
 from ...engine.map_config import DATASET_TYPE, build_model, dataset_settings, loader_sizes
 from ...engine.parallel import ParallelMapModel, parallelize
 from ...engine.train import Training
+from ...errors import InputError
 from ...maps.base import SampleResult
 from .runner import fit, use_amp
 
@@ -71,7 +72,13 @@ def train(training: Training) -> None:
     settings.val_cfg = config.get("val_cfg") or {}
     evaluator = config.get("val_evaluator") or {}
     if isinstance(evaluator, dict) and evaluator.get("type", METRIC_TYPE) == METRIC_TYPE:
-        settings.val_evaluator = {"type": METRIC_TYPE, "classes": model.classes, "dims": model.dims}
+        check_names("val_evaluator", evaluator, ("type", "classes", "dims"))
+        dims = evaluator.get("dims", model.dims)
+        if dims not in (2, model.dims):
+            raise InputError(f"val_evaluator.dims is {dims!r}, but the model has {model.dims}")
+        settings.val_evaluator = {"type": METRIC_TYPE, "classes": model.classes, "dims": dims}
+        saving = config.get("default_hooks", {}).get("checkpoint") or {}
+        evaluation.check_save_best("checkpoint", saving.get("save_best"), model.classes)
     fit(
         training,
         settings,

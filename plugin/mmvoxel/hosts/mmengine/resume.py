@@ -11,8 +11,8 @@ from typing import Any
 from mmengine.runner import EpochBasedTrainLoop
 
 from ...engine.checkpoints import Checkpoint
-from ...engine.config import parse_saved
 from ...engine.resume import optimizer_state, position
+from ...engine.saved_config import parse_saved
 from ...errors import InputError
 
 

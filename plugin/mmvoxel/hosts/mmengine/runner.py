@@ -8,12 +8,13 @@ from typing import Any, Callable
 import numpy as np
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.optim import OptimWrapperDict
-from mmengine.registry import RUNNERS
+from mmengine.registry import LOOPS, OPTIMIZERS, RUNNERS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
-from ...engine.train import Training, check_before_saving
+from ...engine.config import check_arguments
+from ...engine.train import Training, check_before_saving, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError, MissingFileError
 from ...io.files import replacing
@@ -150,8 +151,26 @@ class _StateHook(Hook):
                 hub["runtime_info"][name] = value.item()
 
 
+def _check_spelling(settings: Any) -> None:
+    """mmengine finds these out with a traceback, and some only after the first epoch."""
+    loop = settings.get("train_cfg") or {}
+    by_epoch = "EpochBasedTrainLoop" if loop.get("by_epoch") else "IterBasedTrainLoop"
+    if loop.get("type", by_epoch) in ("EpochBasedTrainLoop", "IterBasedTrainLoop"):
+        named = set(loop) - ({"by_epoch"} if "type" not in loop else set())
+        check_arguments("train_cfg", named, LOOPS.get(loop.get("type", by_epoch)))
+    saving = settings.get("default_hooks", {}).get("checkpoint") or {}
+    if saving.get("type", "CheckpointHook") == "CheckpointHook":
+        check_arguments("default_hooks.checkpoint", saving, CheckpointHook, Runner.save_checkpoint)
+    name = (settings.optim_wrapper.get("optimizer") or {}).get("type")
+    scope = settings.get("default_scope") or "mmengine"
+    with OPTIMIZERS.switch_scope_and_registry(scope) as optimizers:
+        if isinstance(name, str) and optimizers.get(name) is None:
+            raise unknown_optimizer(name, OPTIMIZERS.module_dict)
+
+
 def fit(training: Training, settings: Any, **methods: Any) -> None:
     """Trains. `settings` is the config as mmengine's runner takes it, and is changed."""
+    _check_spelling(settings)
     scaling = settings.get("auto_scale_lr") or {}
     if scaling.get("enable") and not scaling.get("base_batch_size"):
         raise InputError("to scale the learning rate, set auto_scale_lr.base_batch_size")
