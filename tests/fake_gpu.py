@@ -11,6 +11,7 @@ import sys
 from types import SimpleNamespace
 
 import torch
+import torch._dynamo  # now, as it would look for the CUDA parts of a CPU build of torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves

@@ -51,5 +51,6 @@ def build(root):
             _write_frame(root / ("testing" if split == "test" else "training"), number)
     scripts = Path(importlib.import_module("mmdet3d").__path__[0], ".mim")
     flags = ("--root-path", root, "--out-dir", root, "--extra-tag", "kitti", "--with-plane")
-    python(scripts / "tools/create_data.py", "kitti", *flags, paths=[scripts], cwd=root)
+    run = "-m", "mmvoxel", "run", "--replace", "mmcv"
+    python(*run, scripts / "tools/create_data.py", "kitti", *flags, paths=[scripts], cwd=root)
     return root

@@ -8,11 +8,10 @@ _ON_EVERY_STACK = (
     "tests/ops/test_autograd.py",
     "tests/ops/test_every_kernel.py",
     "tests/released/",
-    "tests/tools/test_benchmark.py",
 )
 _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
-    "mmcv1": ("tests/engine/", "tests/tools/test_train.py"),  # the last runner of mmcv 1.x
+    "mmcv1": ("tests/engine/", "tests/tools/"),  # the last runner of mmcv 1.x, and the peers
     "mmcv2": (),
     "lite": (),
 }
@@ -25,5 +24,8 @@ def runs_on(stack, test):
         return True
     if test.get_closest_marker("any_stack"):
         return False
+    only = test.get_closest_marker("only_on")
+    if only:
+        return stack in only.args
     needs = {name for mark in test.iter_markers("needs") for name in mark.args}
     return bool(needs & _HOSTS) or test.nodeid.startswith(_ON_EVERY_STACK + _ALSO[stack])

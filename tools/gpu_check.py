@@ -46,6 +46,7 @@ def plan(dry_run: bool) -> list[Step]:
     on_gpu = ["-m", "gpu", "-rs" if dry_run else "-rf"]
     # Only these run without the `maps` extra.
     kernels = ["tests/ops", "tests/sparse", "tests/layers", "tests/cuda/test_real_layers.py"]
+    kernels.append("tests/hosts/test_extension_functions.py")
     model = ["tests/maps/test_model.py", "tests/maps/test_deterministic.py"]
     benchmark = [python, "tools/benchmark.py", "--quick", "--seconds", "0.2", "--device"]
     build: tuple[tuple[str, str], ...] = ()

@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ def boxes_in(path):
     return [each.tensor for each in found]
 
 
+@pytest.mark.only_on("mmcv1", "mmcv2")
 @pytest.mark.parametrize("config", [POINTPILLARS, SECOND], ids=["stock PointPillars", "our SECOND"])
 def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT
@@ -85,6 +87,20 @@ def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     assert len(list(tmp_path.glob("results/**/00000?.txt"))) == 3
 
 
+@pytest.mark.only_on("lite")
+def test_mmdet3ds_own_script_trains_and_resumes_with_nothing_compiled(kitti, tmp_path):
+    folder = Path(importlib.import_module("mmdet3d").__path__[0], ".mim")
+    config = folder / "configs/second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py"
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/kitti").symlink_to(kitti)
+    run = "-m", "mmvoxel", "run", "--replace", "mmcv", folder / "tools/train.py", config
+    flags = "--work-dir", "work", "--cfg-options", *SHORT, *NARROW
+    assert "stands in for mmcv._ext" in python(*run, *flags, f"{EPOCHS}=1", cwd=tmp_path)
+    said = python(*run, "--resume", *flags, f"{EPOCHS}=2", cwd=tmp_path)
+    assert "resumed epoch: 1, iter: 2" in said and "Car_3D_AP40_moderate_strict" in said
+
+
+@pytest.mark.only_on("mmcv1", "lite")
 def test_two_ranks_train_and_predict_as_one_does(kitti, tmp_path, free_port):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT, *NARROW
     on_ranks(
@@ -102,6 +118,7 @@ def test_two_ranks_train_and_predict_as_one_does(kitti, tmp_path, free_port):
     assert "class_names was" in refusal(*model, *flags, f"{classes}=[Car,Cyclist,Pedestrian]")
 
 
+@pytest.mark.only_on("mmcv1", "lite")
 def test_a_huge_rate_stops_a_detector(kitti, tmp_path):
     rate = "optimizer.lr=1e30" if HOST == "mmcv1" else "optim_wrapper.optimizer.lr=1e30"
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT, *NARROW

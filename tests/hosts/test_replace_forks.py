@@ -105,7 +105,7 @@ def test_mmvoxel_run(script, tmp_path, launcher, free_port):
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_spawned_workers_get_the_swap(script, tmp_path, method):
     script.write_text(WITH_A_WORKER.format(method=method))
-    said = python("-m", "mmvoxel", "run", "--replace", "maptr", script, cwd=tmp_path)
+    said = python("-m", "mmvoxel", "run", "--replace", "maptr", script, paths=[tmp_path])
     assert "[[0, 1, 2]]" in said and said.count("mmvoxel replaced") == 1
 
 

@@ -11,7 +11,12 @@ from pathlib import Path
 
 from ..errors import MissingFileError
 from ..hosts.checkpoints import host_loading_on_new_torch
-from ..hosts.repairs import replace_kitti_overlaps, restore_numba_errors, restore_numpy_aliases
+from ..hosts.repairs import (
+    allow_flash_attention_import,
+    replace_kitti_overlaps,
+    restore_numba_errors,
+    restore_numpy_aliases,
+)
 from ..hosts.swap.extensions import FORK
 from ..hosts.swap.replacement import replace_ops
 from ..hosts.swap.targets import TARGETS
@@ -41,6 +46,8 @@ def run(args: argparse.Namespace) -> None:
     replace_kitti_overlaps()
     if any(FORK in TARGETS[target][1] for target in args.replace):
         restore_numba_errors()
+    if "bevfusion" in args.replace:
+        allow_flash_attention_import()
     sys.argv = [str(args.script), *args.arguments]
     is_openmmlab = set(args.replace) != {"spconv"}
     with host_loading_on_new_torch() if is_openmmlab else contextlib.nullcontext():

@@ -5,11 +5,13 @@ from __future__ import annotations
 import importlib.util
 import sys
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
 
 from .._native import abi
+from ..errors import MissingPackageError
 from ..ops.boxes import box_overlaps, turned
 from . import is_installed
 from .swap.workers import Call, repeat_in_workers
@@ -41,6 +43,23 @@ def restore_numba_errors() -> None:
     """mmdet3d 0.x and its forks import `numba.errors`, which moved in numba 0.50."""
     _add_numba_alias()
     repeat_in_workers(Call(_add_numba_alias))
+
+
+def _refuse_flash_attention(*args: Any, **options: Any) -> None:
+    raise MissingPackageError("FlashMHA needs flash_attn; run: pip install 'flash-attn<2'")
+
+
+def _add_flash_attention() -> None:
+    if not is_installed("flash_attn"):
+        stand_in = ModuleType("flash_attn.flash_attention")
+        vars(stand_in)["FlashMHA"] = _refuse_flash_attention
+        sys.modules[stand_in.__name__] = stand_in
+
+
+def allow_flash_attention_import() -> None:
+    """MIT's BEVFusion imports it, which would have to be compiled, and never calls it."""
+    _add_flash_attention()
+    repeat_in_workers(Call(_add_flash_attention))
 
 
 def kitti_overlaps(
