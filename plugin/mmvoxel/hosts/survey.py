@@ -104,7 +104,8 @@ def _looking_in_the_checkout() -> Iterator[str]:
 
 
 def survey_hosts() -> list[Finding]:
-    findings, targets = [], []
+    findings: list[Finding] = []
+    targets: list[str] = []
     with _looking_in_the_checkout() as search_path:
         for extension in filter(None, map(Extension.find, (MMCV, FORK, BEVFUSION_PROJECT))):
             is_mmcv = extension.name == MMCV
