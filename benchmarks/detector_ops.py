@@ -68,8 +68,35 @@ def bev_pool(work: Workload, clouds: list[Tensor]) -> Contenders:
     }
 
 
+def splat(work: Workload, clouds: list[Tensor]) -> Contenders:
+    """Forward and backward. The peer builds only the products that lie in the grid."""
+    cells = frustum_cells(clouds[0].device).movedim(1, -1).flatten(0, 2)  # (pixels, depths)
+    generator, area = torch.Generator().manual_seed(0), math.prod(BEV_SIZE)
+    feats, depth, gradient = (
+        torch.rand(shape, generator=generator).to(cells.device)
+        for shape in ((len(cells), BEV_CHANNELS), cells.shape, (area, BEV_CHANNELS))
+    )
+    leaves = feats.requires_grad_(), depth.requires_grad_()
+
+    def with_index_add() -> Tensor:
+        pixels, bins = (cells >= 0).nonzero(as_tuple=True)
+        products = feats.index_select(0, pixels) * depth[pixels, bins, None]
+        return feats.new_zeros(area, BEV_CHANNELS).index_add_(0, cells[pixels, bins], products)
+
+    @torch.enable_grad()
+    def step(forward: Callable[[], Tensor]) -> list[Tensor]:
+        sums = forward()
+        return [sums.detach(), *torch.autograd.grad(sums, leaves, gradient)]
+
+    return {
+        OURS: lambda: lambda: step(lambda: ops.bev_splat(feats, depth, cells, area)),
+        TORCH: lambda: lambda: step(with_index_add),
+    }
+
+
 # By name: the workload that it runs on, and its contenders.
 DETECTOR_OPS: dict[str, tuple[str, Callable[..., Contenders]]] = {
     "nms": ("centerpoint", nms),
     "bev_pool": ("maptr", bev_pool),
+    "splat": ("maptr", splat),
 }

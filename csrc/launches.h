@@ -20,6 +20,7 @@
   X(max_backward, mmv_max_backward_args)   \
   X(gather_rows, mmv_rows_args)            \
   X(scatter_rows, mmv_rows_args)           \
+  X(row_products, mmv_row_products_args)   \
   X(trilinear_weights, mmv_trilinear_args) \
   X(neighbours_plan, mmv_neighbours_args)  \
   X(neighbours_write, mmv_neighbours_args) \

@@ -122,6 +122,18 @@ typedef struct {
   void* output;
 } mmv_rows_args;
 
+/* The gradient of those maps' weights. With r = index[i, k]:
+ *   products[i, k] = dot(by_point[i], by_row[r]) / counts[r], or 0 where r adds nothing.
+ * Channel c goes into partial sum c % 16, and the partial sums are added in order. */
+typedef struct {
+  const void* by_point;  /* [points, channels] */
+  const void* by_row;    /* [rows, channels] */
+  const int32_t* index;  /* [points, taps] */
+  const int32_t* counts; /* optional [rows] */
+  int64_t points, taps, rows, channels, dtype;
+  void* products; /* [points, taps]; float64 for float64 inputs, else float32 */
+} mmv_row_products_args;
+
 /* Tap 4 dx + 2 dy + dz is the voxel that far above the lowest of the eight around a point. The
  * weights of those that exist sum to 1. */
 typedef struct {
@@ -237,6 +249,7 @@ typedef struct {
   X(max_backward, mmv_max_backward_args)         \
   X(gather_rows, mmv_rows_args)                  \
   X(scatter_rows, mmv_rows_args)                 \
+  X(row_products, mmv_row_products_args)         \
   X(trilinear_weights, mmv_trilinear_args)       \
   X(neighbours_plan, mmv_neighbours_args)        \
   X(neighbours_write, mmv_neighbours_args)       \

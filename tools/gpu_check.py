@@ -48,6 +48,7 @@ def plan(dry_run: bool) -> list[Step]:
     kernels = ["tests/ops", "tests/sparse", "tests/layers", "tests/cuda/test_real_layers.py"]
     kernels.append("tests/hosts/test_extension_functions.py")
     model = ["tests/maps/test_model.py", "tests/maps/test_deterministic.py"]
+    model.append("tests/cameras/test_camera_model.py")
     benchmark = [python, "tools/benchmark.py", "--quick", "--seconds", "0.2", "--device"]
     build: tuple[tuple[str, str], ...] = ()
     if dry_run:

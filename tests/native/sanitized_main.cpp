@@ -80,6 +80,10 @@ void run_interpolation(Run& run, const Case& c, const mmv_voxelize_args& means) 
                      means.rows,     c.channels,        c.dtype};
   rows.output = run.output<void>(points * c.channels, bytes);
   run.call(mmv_gather_rows, rows);
+  mmv_row_products_args products{rows.output, rows.input, rows.index, rows.counts, points,
+                                 8,           means.rows, c.channels, c.dtype};
+  products.products = run.output<void>(points * 8, c.dtype == MMV_FLOAT64 ? 8 : 4);
+  run.call(mmv_row_products, products);
   rows.input = rows.output;
   rows.output = run.output<void>(means.rows * c.channels, bytes);
   run.call(mmv_scatter_rows, rows);

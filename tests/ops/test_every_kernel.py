@@ -72,7 +72,11 @@ def test_enough_rows_for_the_widest_tile(gpu):
 
 def _through_the_detector_ops(boxes):
     scores, coords = boxes[:, 4], boxes[:, :4].long()
+    depth = boxes[:, :4].clone().requires_grad_()
+    splat = ops.bev_splat(boxes.repeat(1, 7), depth, coords, 15)
     return [
+        splat,
+        *torch.autograd.grad(splat.square().sum(), depth),
         ops.box_iou_rotated(boxes, boxes[:40]),
         ops.box_iou_rotated(boxes, boxes.flip(0), "iof", aligned=True),
         ops.nms_rotated(boxes, scores, 0.3),

@@ -54,6 +54,9 @@ MaxBackwardArgs = _struct(
 RowsArgs = _struct(
     "mmv_rows_args", "input index weights counts points taps rows channels dtype output"
 )
+RowProductsArgs = _struct(
+    "mmv_row_products_args", "by_point by_row index counts points taps rows channels dtype products"
+)
 TrilinearArgs = _struct("mmv_trilinear_args", "grid clouds coors rows centred neighbours weights")
 Window = _struct(
     "mmv_window",

@@ -11,7 +11,7 @@ Features between points and voxels:
     trilinear_weights, spdevoxelize: interpolate voxel features at points.
 
 For detectors:
-    bev_pool: sums features into a bird's-eye-view grid.
+    bev_pool, bev_splat: sum rows, or pixels along their rays, into a bird's-eye-view grid.
     box_iou_rotated, boxes_iou3d: how much boxes overlap.
     nms, nms_rotated, nms3d: non-maximum suppression.
 
@@ -34,7 +34,7 @@ Example:
 """
 
 from . import reference
-from .bev import bev_pool
+from .bev import bev_pool, bev_splat
 from .boxes import box_iou_rotated, boxes_iou3d
 from .dropped import DroppedPoints, count_dropped
 from .grid import VoxelGrid
@@ -70,6 +70,7 @@ __all__ = [
     "VoxelGrid",
     "assign_voxels",
     "bev_pool",
+    "bev_splat",
     "box_iou_rotated",
     "boxes_iou3d",
     "count_dropped",

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import as_extents, as_indices, check_features, check_size
-from .rows import scatter_rows
+from ..checks import as_extents, as_indices, check_features, check_shape, check_size
+from .rows import scatter_rows, wide_dtype
 
 
 def cell_rows(coords: Any, sizes: list[int], like: Tensor) -> Tensor:
@@ -48,3 +48,34 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
         raise ValueError(f"coords has {rows.shape[0]} rows, but feats has {feats.shape[0]}")
     sums = scatter_rows(feats, rows, None, None, math.prod(sizes))  # (B * D * H * W, C)
     return sums.view(*sizes, feats.shape[1]).permute(0, 4, 1, 2, 3)
+
+
+def bev_splat(feats: Tensor, depth: Tensor, cells: Tensor, num_cells: int) -> Tensor:
+    """Lifts pixels along their rays and sums them in cells, as in Lift, Splat, Shoot.
+
+    out[c] is the sum of depth[i, k] * feats[i] over every cells[i, k] that is c. The (N, D, C)
+    products are never stored. The sum is the same on every run and device, and the gradient goes
+    to `feats` and `depth`.
+
+    Args:
+        feats: (N, C), a row for each pixel of each camera.
+        depth: (N, D), the pixel's weight at each of D depths.
+        cells: (N, D) integers: the cell at that depth. One outside the grid, as -1 is, is skipped.
+        num_cells: the cells of the flattened grid, over all samples.
+
+    Returns:
+        (num_cells, C), in the dtype of `feats`.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> feats, depth = torch.tensor([[4.0], [8]]), torch.tensor([[0.25, 0.75], [0.5, 0.5]])
+        >>> ops.bev_splat(feats, depth, torch.tensor([[0, 1], [1, -1]]), 3).tolist()
+        [[1.0], [7.0], [0.0]]
+    """
+    check_features("feats", feats)
+    check_features("depth", depth)
+    check_shape("depth", depth, (feats.shape[0], None), feats)
+    check_size("points of the frustum", depth.numel())
+    (count,) = as_extents("num_cells", num_cells, 1, 1)
+    cells = as_indices("cells", cells, depth.shape, feats)
+    return scatter_rows(feats, cells, depth.to(wide_dtype(feats.dtype)), None, count)

@@ -57,28 +57,33 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(values if ctx.needs_input_grad[2] else None, index, weights, counts)
 
 
-def _weight_gradient(
-    by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None
-) -> Tensor:
+def _products(by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None) -> Tensor:
     """The dot product of each of the (N, C) points with each of the (M, C) rows that it indexes."""
-    wide = wide_dtype(by_point.dtype)
-    by_point, by_row = by_point.to(wide), by_row.to(wide)
-    taps = [
-        gather_rows(by_row, column, None, counts) for column in index.split(1, dim=1)
-    ]  # each (N, C)
-    return torch.stack([(tap * by_point).sum(1) for tap in taps], dim=1)  # (N, taps)
+    launcher = Launcher(by_point.device)
+    products = launcher.empty(*index.shape, dtype=wide_dtype(by_point.dtype))
+    inputs = [None if x is None else contiguous(x) for x in (by_point, by_row, index, counts)]
+    sizes = *index.shape, *by_row.shape, abi.DTYPES[by_row.dtype]
+    args = abi.RowProductsArgs(*map(address, inputs), *sizes, products.data_ptr())
+    launcher.run("mmv_row_products", args)
+    return products
+
+
+def _products_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    by_point, by_row, index, counts = ctx.saved_tensors
+    for_rows = scatter_rows(by_point, index, gradient, counts, by_row.shape[0])
+    return gather_rows(by_row, index, gradient, counts), for_rows, None, None
 
 
 def _gather_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     values, index, weights, counts = ctx.saved_tensors
     for_values = scatter_rows(gradient, index, weights, counts, ctx.value_rows)
-    for_weights = None if values is None else _weight_gradient(gradient, values, index, counts)
+    for_weights = None if values is None else _row_products(gradient, values, index, counts)
     return for_values, None, for_weights, None
 
 
 def _scatter_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     values, index, weights, counts = ctx.saved_tensors
-    for_weights = None if values is None else _weight_gradient(values, gradient, index, counts)
+    for_weights = None if values is None else _row_products(values, gradient, index, counts)
     return gather_rows(gradient, index, weights, counts), None, for_weights, None, None
 
 
@@ -96,4 +101,13 @@ scatter_rows = operator.define(
     lambda values, index, weights, counts, rows: values.new_empty(rows, values.shape[1]),
     _setup_context,
     _scatter_backward,
+)
+_row_products = operator.define(
+    "row_products(Tensor by_point, Tensor by_row, Tensor index, Tensor? counts) -> Tensor",
+    _products,
+    lambda by_point, by_row, index, counts: by_point.new_empty(
+        index.shape, dtype=wide_dtype(by_point.dtype)
+    ),
+    lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    _products_backward,
 )
