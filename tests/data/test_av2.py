@@ -3,11 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
+from pyarrow import feather
 from shapely.geometry import LinearRing, LineString
 
 from mmvoxel.data.index import Index
 from mmvoxel.data.polylines import is_closed
 from mmvoxel.data.sources import av2
+from mmvoxel.diagnostics.camera_faults import diagnose_cameras
 from support import DATA
 
 pytestmark = pytest.mark.needs("data")
@@ -51,3 +53,19 @@ def test_a_broken_log_is_named_and_no_index_is_written(tmp_path):
     with pytest.raises(ValueError, match=r"val/log cannot be read.*city_SE3_egovehicle"):
         av2.convert(tmp_path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sweep_takes_each_cameras_nearest_image(tmp_path):
+    log = shutil.copytree(next(DATA.glob("av2/sensor/val/7fab*")), tmp_path / "val/log")
+    sweep = min(int(each.stem) for each in log.glob("sensors/lidar/*"))
+    times = feather.read_table(log / "city_SE3_egovehicle.feather")["timestamp_ns"].to_numpy()
+    near, far = (times[np.abs(times - sweep - lag).argmin()] for lag in (-20e6, -45e6))
+    (log / "sensors/cameras/ring_front_center").mkdir(parents=True)
+    for time in (near, far):
+        (log / f"sensors/cameras/ring_front_center/{time}.jpg").touch()
+    first, second = Index(*av2.convert(tmp_path, tmp_path / "out", workers=1))
+    front, *others = first.cameras
+    assert front.image.endswith(f"{near}.jpg") and front.size == (1550, 2048) and len(others) == 6
+    assert not any(each.image for each in (*others, *second.cameras))
+    assert 0 < np.abs(front.camera_to_lidar - front.camera_to_ego).max() < 0.3
+    assert diagnose_cameras(second, tmp_path).kind == "image"  # so the real poses are upright

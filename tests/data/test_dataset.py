@@ -81,7 +81,7 @@ def test_an_empty_frame_is_a_warning_that_names_its_file(root):
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ('"version": 1', '"version": 2', "line 1: the index has version 2"),
+        ('"version": 1', '"version": 3', "line 1: the index has version 3"),
         ('{"zebra"', '{"zebra" "', "line 2: not valid JSON at column"),
         ('{"zebra"', '{"lane"', "line 2: the class 'lane' is unknown"),
         ('"token":"a",', "", "line 2: 'token' is missing"),

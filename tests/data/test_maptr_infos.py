@@ -66,6 +66,25 @@ def test_av2_infos_are_sorted_and_get_earlier_sweeps(tmp_path):
     assert (first.token, second.sweeps[0].points) == ("100", files["100"])
 
 
+def test_av2_infos_bring_their_cameras_and_need_no_lidar_files(tmp_path):
+    image = "val/log/sensors/cameras/ring_front_center/90.jpg"
+    extrinsics = np.array([[0.0, -1, 0, 0], [0, 0, -1, 2], [1, 0, 0, -1], [0, 0, 0, 1]])
+    camera = dict(img_fpath=f"/old/{image}", intrinsics=np.diag([9.0, 9, 1]), extrinsics=extrinsics)
+    camera.update(e2g_rotation=np.eye(3), e2g_translation=np.array([4.75, 0, 0]))
+    info = dict(token="t", timestamp="100", lidar_path="/old/val/log/sensors/lidar/100.feather")
+    info.update(e2g_rotation=np.eye(3), e2g_translation=np.array([5.0, 0, 0]))
+    info.update(annotation=ANNOTATION, cams={"ring_front_center": camera})
+    _save(tmp_path, "av2_map_infos_val.pkl", {"samples": [info]}, image)
+    (found,) = Index(*maptr.convert(tmp_path, tmp_path / "out"))[0].cameras
+    assert found.image == image and found.camera_to_ego[:3, 3].tolist() == [1, 0, 2]
+    assert found.camera_to_lidar[:3, 3].tolist() == [0.75, 0, 2]
+
+    del camera["intrinsics"]
+    _save(tmp_path, "av2_map_infos_val.pkl", {"samples": [info]}, info["lidar_path"][5:])
+    with pytest.warns(UserWarning, match="cameras are left out: 'intrinsics' is missing"):
+        assert not Index(*maptr.convert(tmp_path, tmp_path / "out"))[0].cameras
+
+
 class MakesAFolder:
     def __init__(self, path):
         self.path = str(path)

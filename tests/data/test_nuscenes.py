@@ -8,6 +8,7 @@ from PIL import Image
 
 from mmvoxel.data.dataset import MapDataset
 from mmvoxel.data.index import Index
+from mmvoxel.data.views import lidar_to_pixel, mounted_pose, project
 from support import ROOT, python
 
 pytestmark = pytest.mark.needs("nuscenes")
@@ -57,6 +58,21 @@ def _add_scene(tables, root, name):
         np.float32([100 - POLE[1], POLE[0] - x, 0, 9, 0]).tofile(root / file)
         tables["ego_pose"].append(dict(token=token, **pose))
         tables["sample"] += [dict(token=token, timestamp=time, scene_token=name)] * is_key
+        if is_key:  # the image is taken half a metre earlier
+            earlier = dict(rotation=[1, 0, 0, 0], translation=[x - 0.5, 100, 0])
+            tables["ego_pose"].append(dict(token=f"{token}_image", **earlier))
+            tables["sample_data"].append(
+                dict(
+                    token=f"{token}_image",
+                    sample_token=token,
+                    ego_pose_token=f"{token}_image",
+                    calibrated_sensor_token="camera",
+                    is_key_frame=True,
+                    width=80,
+                    height=60,
+                    filename=f"samples/CAM_FRONT/{token}.jpg",
+                )
+            )
         tables["sample_data"].append(
             dict(
                 token=token,
@@ -79,6 +95,10 @@ def converted(tmp_path_factory):
     mounting = dict(rotation=[0.5**0.5, 0, 0, -(0.5**0.5)], translation=[0, 0, 2])
     tables["sensor"] = [dict(token="top", channel="LIDAR_TOP", modality="lidar")]
     tables["calibrated_sensor"] = [dict(token="lidar", sensor_token="top", **mounting)]
+    lens = dict(camera_intrinsic=[[50, 0, 40], [0, 50, 30], [0, 0, 1]])
+    ahead = dict(rotation=[0.5, -0.5, 0.5, -0.5], translation=[0.5, 0, 1])
+    tables["sensor"].append(dict(token="front", channel="CAM_FRONT", modality="camera"))
+    tables["calibrated_sensor"].append(dict(token="camera", sensor_token="front", **lens, **ahead))
     tables["log"] = [dict(token="log", location=LOCATION)]
     tables["map"] = [dict(token="map", log_tokens=["log"], filename="maps/mask.png")]
     for scene in ("scene-0061", "scene-0103"):  # of mini_train and of mini_val
@@ -114,3 +134,12 @@ def test_the_polylines_are_in_the_lidars_frame(converted):
 def test_every_sweep_puts_the_pole_in_one_place(converted):
     points = MapDataset(converted, "val.jsonl", [-15, -30, -5, 15, 30, 3], sweeps=9)[1]["points"]
     np.testing.assert_allclose(points, [[-3, 10, 0, 9, 0.05 * n] for n in range(5)], atol=1e-5)
+
+
+def test_the_camera_sees_the_pole_from_where_it_was(converted):
+    sample = Index(converted / "val.jsonl")[1]
+    (camera,) = sample.cameras
+    assert (camera.image, camera.size) == ("samples/CAM_FRONT/scene-0103_4.jpg", (80, 60))
+    seen = project(np.array([[-3, 10, 0]]), lidar_to_pixel(camera, sample))
+    np.testing.assert_allclose(seen, [[25, 25, 10]], atol=1e-5)
+    np.testing.assert_allclose(mounted_pose(camera, sample)[:3, 3], [0, 0.5, -1], atol=1e-6)

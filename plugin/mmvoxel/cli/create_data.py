@@ -53,12 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
     )
 
-    custom = source("custom", "your own point files and polylines", "see docs/own-data.md")
+    custom = source("custom", "your own point files, images and polylines", "see docs/own-data.md")
     custom.add_argument("--classes", nargs="+", help="in label order (default: all, sorted)")
     custom.add_argument("--val-share", type=float, default=0.2, help="of the frames (default: 0.2)")
     add_reader_options(custom)
 
-    simulated = source("simulated", "simulated streets and lidar")
+    simulated = source("simulated", "simulated streets, lidar and cameras")
     simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")
     simulated.add_argument("--val", type=positive, default=200, help="scenes (default: 200)")
     simulated.add_argument("--seed", type=int, default=0)

@@ -26,6 +26,7 @@ from .polylines import (
     label_lines,
 )
 from .sweeps import SweepReader, move_points
+from .views import ViewReader
 
 
 def _within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> np.ndarray:
@@ -35,11 +36,23 @@ def _within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> 
     return inside
 
 
+def view_reader_for(images: Mapping[str, Any] | None) -> ViewReader | None:
+    if images and "size" not in images:
+        raise InputError(f"images is {dict(images)}, but it needs a size, as (height, width)")
+    return ViewReader(**settings_for(ViewReader, images)) if images else None
+
+
+def _generator(item: int) -> np.random.Generator:
+    # torch seeds its generator in each worker; numpy's would repeat across them.
+    return np.random.default_rng([int(torch.randint(2**62, ())), item])
+
+
 class MapDataset(Dataset):
-    """Lidar frames with their map polylines.
+    """Frames of lidar, cameras or both, with their map polylines.
 
     An item is a dict of its `position`, its `token`, its `polylines`, and `points`, an (N, 5)
-    tensor of x, y, z, intensity and time lag in seconds.
+    tensor of x, y, z, intensity and time lag in seconds. With `images`, it also has `views`: the
+    images and their calibration.
 
     Args:
         data_root: the folder of the index.
@@ -52,6 +65,11 @@ class MapDataset(Dataset):
         augment: `flip_x` and `flip_y` as chances, `rotate` and `scale` as (least, most).
         load_interval: keep every so-many-th sample.
         repeat: go through the samples this many times an epoch.
+        images: reads the cameras too. `size` is the (height, width) that each image is scaled to
+            fit and padded to; `scale` fixes the factor; `canvas` is a size to pad to before that.
+        jitter: change the images' colours at random.
+        use_lidar: False reads no point file, and gives empty clouds.
+        pad_empty_sweeps: a frame with no earlier sweeps stands in for them, as in MapTR.
 
     Example:
         >>> box = [-24, -12, -1, 24, 12, 3]
@@ -72,14 +90,27 @@ class MapDataset(Dataset):
         augment: Mapping[str, Any] | None = None,
         load_interval: int = 1,
         repeat: int = 1,
+        images: Mapping[str, Any] | None = None,
+        jitter: bool = False,
+        use_lidar: bool = True,
+        pad_empty_sweeps: bool = False,
     ) -> None:
         self.index = Index(Path(data_root, ann_file))
         self.point_cloud_range = [float(edge) for edge in point_cloud_range]
         self.classes = list(classes)
         sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
         self.reader = SweepReader(
-            self.index.root, self.index.reader, sweeps, remove_close, intensity_scale
+            self.index.root,
+            self.index.reader,
+            sweeps,
+            remove_close,
+            intensity_scale,
+            pad_empty_sweeps,
+            use_lidar,
         )
+        self.view_reader, self.jitter = view_reader_for(images), jitter
+        if jitter and not images:
+            raise InputError("jitter is set, but the dataset reads no images; set images too")
         self.augmentation = Augmentation(**settings_for(Augmentation, augment)) if augment else None
         self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
         self.repeat = as_cap("repeat", repeat, optional=False)
@@ -119,27 +150,32 @@ class MapDataset(Dataset):
     def __getitem__(self, item: int) -> dict[str, Any]:
         sample, box = self.sample(item), self.point_cloud_range
         points, polylines = self.points_of(sample), label_lines(sample.polylines, self.classes)
-        if not _within(points, box[:3], box[3:]).any():
+        has_lidar = self.reader.use_lidar and sample.frame.points
+        if has_lidar and not _within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
             warnings.warn(
                 f"{self.reader.path_of(sample.frame)} has no point in range: {description}.",
                 EmptySampleWarning,
                 stacklevel=1,
             )
+        views = self.view_reader and self.view_reader.read(
+            sample, self.index.root, _generator(item) if self.jitter else None
+        )
         if self.augmentation:
-            points, polylines = self._augment(self.augmentation, item, points, polylines)
+            matrix = self.augmentation.draw(_generator(item))
+            points, polylines = self._move(matrix, points, polylines)
+            views = views and views.moved(matrix)
         return {
             "position": item % len(self.positions),
             "token": sample.token,
             "points": torch.from_numpy(points),
             "polylines": clip_all(polylines, box),
+            **({"views": views} if views else {}),
         }
 
-    def _augment(
-        self, augmentation: Augmentation, item: int, points: np.ndarray, polylines: Polylines
+    def _move(
+        self, matrix: np.ndarray, points: np.ndarray, polylines: Polylines
     ) -> tuple[np.ndarray, Polylines]:
-        # torch seeds its generator in each worker; numpy's would repeat across them.
-        matrix = augmentation.draw(np.random.default_rng([int(torch.randint(2**62, ())), item]))
         covered = self.index.map_range
         if covered:  # or a turn would bring in road that has no polylines
             points = points.compress(_within(points, covered[:2], covered[2:]), axis=0)

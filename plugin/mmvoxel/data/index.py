@@ -11,17 +11,18 @@ from typing import Any, Iterable, Mapping, Sequence
 import numpy as np
 
 from ..errors import InputError, MissingFileError
+from ..io.calibration import Camera, as_mounting, make_camera
 from ..io.files import check_replaceable, replacing
 from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
-FORMAT, VERSION = "mmvoxel-index", 1
+FORMAT, VERSION = "mmvoxel-index", 2
 MAX_LINE_BYTES = 64 << 20
 READER_OPTIONS = ("load_dim", "dtype", "columns")
 
 
 @dataclass
 class Sweep:
-    points: str  # a path, relative to the index's root unless absolute
+    points: str  # a path, relative to the index's root unless absolute; empty with no lidar
     timestamp: int = 0  # nanoseconds
     pose: np.ndarray = field(default_factory=lambda: np.eye(4))  # from its frame to the world
 
@@ -32,11 +33,27 @@ class Sample:
     frame: Sweep
     polylines: Mapping[str, Sequence[np.ndarray]]  # by class, in the frame
     sweeps: Sequence[Sweep] = ()  # earlier ones, newest first
+    cameras: Sequence[Camera] = ()
+    lidar_to_ego: np.ndarray = field(default_factory=lambda: np.eye(4))
+
+
+def _encode_pose(pose: np.ndarray | None) -> Any:
+    return None if pose is None else np.round(pose[:3], 9).tolist()
 
 
 def _encode_sweep(sweep: Sweep) -> dict[str, Any]:
-    pose = np.round(sweep.pose[:3], 9).tolist()
+    pose = _encode_pose(sweep.pose)
     return {"points": sweep.points, "timestamp": int(sweep.timestamp), "pose": pose}
+
+
+def _encode_camera(camera: Camera) -> dict[str, Any]:
+    record = {
+        **vars(camera),
+        "intrinsics": camera.intrinsics.tolist(),
+        "camera_to_ego": _encode_pose(camera.camera_to_ego),
+        "camera_to_lidar": _encode_pose(camera.camera_to_lidar),
+    }
+    return {key: value for key, value in record.items() if value}
 
 
 def _encode(sample: Sample) -> dict[str, Any]:
@@ -46,7 +63,11 @@ def _encode(sample: Sample) -> dict[str, Any]:
     }
     sweeps = [_encode_sweep(sweep) for sweep in sample.sweeps]
     frame = _encode_sweep(sample.frame)
-    return {"token": sample.token, **frame, "sweeps": sweeps, "polylines": polylines}
+    record = {"token": sample.token, **frame, "sweeps": sweeps, "polylines": polylines}
+    if sample.cameras:
+        record["lidar_to_ego"] = _encode_pose(sample.lidar_to_ego)
+        record["cameras"] = [_encode_camera(camera) for camera in sample.cameras]
+    return record
 
 
 def write_index(
@@ -91,8 +112,22 @@ def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
     return record[name]
 
 
-def _decode_sweep(record: Any) -> Sweep:
-    sweep = Sweep(_field(record, "points", str), _field(record, "timestamp", int, 0))
+def _decode_camera(record: Any) -> Camera:
+    name = _field(record, "name", str)
+    try:
+        mounting = as_mounting(_field(record, "camera_to_ego", list), "camera_to_ego")
+        camera = make_camera(name, mounting, record)
+        camera.image = _field(record, "image", str, None)
+        if record.get("camera_to_lidar") is not None:
+            camera.camera_to_lidar = as_mounting(record["camera_to_lidar"], "camera_to_lidar")
+    except InputError as error:
+        raise InputError(f"camera {name!r}: {error}") from None
+    return camera
+
+
+def _decode_sweep(record: Any, needs_points: bool = True) -> Sweep:
+    points = _field(record, "points", str) if needs_points else _field(record, "points", str, "")
+    sweep = Sweep(points, _field(record, "timestamp", int, 0))
     if record.get("pose") is not None:
         sweep.pose = as_pose(record["pose"])
     return sweep
@@ -141,9 +176,10 @@ class Index:
     def _read_header(self, header: Any) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError("this is not an index's header; make one with `mmvoxel create-data`")
-        if header.get("version") != VERSION:
+        self.version = header.get("version")
+        if self.version not in (1, VERSION):
             raise InputError(
-                f"the index has version {header.get('version')!r}, but this mmvoxel reads version "
+                f"the index has version {self.version!r}, but this mmvoxel reads versions 1 and "
                 f"{VERSION}; upgrade mmvoxel"
             )
         self.source: str = _field(header, "source", str, "custom")
@@ -162,7 +198,14 @@ class Index:
             check_class(name, self.classes)
             polylines[name] = [as_polyline(line, name) for line in _field(by_class, name, list)]
         sweeps = [_decode_sweep(sweep) for sweep in _field(record, "sweeps", list, [])]
-        return Sample(_field(record, "token", str), _decode_sweep(record), polylines, sweeps)
+        # In version 1, a field of that name is the user's own.
+        cameras = _field(record, "cameras", list, []) if self.version != 1 else []
+        frame = _decode_sweep(record, needs_points=not cameras)
+        sample = Sample(_field(record, "token", str), frame, polylines, sweeps)
+        sample.cameras = [_decode_camera(camera) for camera in cameras]
+        if cameras and record.get("lidar_to_ego") is not None:
+            sample.lidar_to_ego = as_mounting(record["lidar_to_ego"], "lidar_to_ego")
+        return sample
 
     def __len__(self) -> int:
         return len(self._offsets) - 1

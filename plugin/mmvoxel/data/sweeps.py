@@ -38,18 +38,32 @@ class SweepReader:
     sweeps: int = 0
     remove_close: float = 0.0
     intensity_scale: float = 1.0
+    pad_empty_sweeps: bool = False
+    use_lidar: bool = True
 
     def path_of(self, sweep: Sweep) -> Path:
         return self.root / sweep.points
 
+    def name_of(self, sample: Sample) -> str:
+        return (
+            str(self.path_of(sample.frame))
+            if sample.frame.points
+            else f"{self.root}, frame {sample.token}"
+        )
+
     def read(self, sweep: Sweep) -> np.ndarray:
+        if not (self.use_lidar and sweep.points):
+            return np.zeros((0, 4), np.float32)
         return read_points(self.path_of(sweep), **self.options)
 
     def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
         """The features of the points read for the sample's frame, and of its earlier sweeps."""
         clouds = [as_features(frame, self.intensity_scale)]
-        for sweep in sample.sweeps[: self.sweeps]:
-            points = as_features(self.read(sweep), self.intensity_scale)
+        earlier = sample.sweeps or [sample.frame] * (self.sweeps * self.pad_empty_sweeps)
+        for sweep in earlier[: self.sweeps]:
+            points = as_features(
+                frame if sweep is sample.frame else self.read(sweep), self.intensity_scale
+            )
             if self.remove_close:
                 points = points[(np.abs(points[:, :2]) >= self.remove_close).any(1)]
             move_points(points, np.linalg.inv(sample.frame.pose) @ sweep.pose)

@@ -7,13 +7,13 @@ import json
 from pathlib import Path
 from typing import Sequence
 
-from pyarrow import ArrowException, feather
+from pyarrow import ArrowException
 
 from ...errors import InputError
-from ...io.poses import make_pose
-from ..index import Sample, Sweep, write_index
+from ..index import Sample, write_index
 from ..polylines import MAPTR_CLASSES
 from .av2_map import LogMap
+from .av2_sensors import LogSensors
 from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
 
@@ -31,35 +31,22 @@ SKIPPED_LOGS = (
 )
 
 
-def _read_sweeps(root: Path, log: Path) -> list[Sweep]:
-    table = feather.read_table(log / "city_SE3_egovehicle.feather").to_pydict()
-    rows = {timestamp: row for row, timestamp in enumerate(table["timestamp_ns"])}
-    sweeps = []
-    for path in log.glob("sensors/lidar/[0-9]*.feather"):
-        row = rows.get(int(path.stem))
-        if row is None:
-            raise InputError(f"city_SE3_egovehicle.feather has no pose for {path.name}")
-        pose = make_pose(
-            [table[f"q{axis}"][row] for axis in "wxyz"],
-            [table[f"t{axis}_m"][row] for axis in "xyz"],
-        )
-        sweeps.append(Sweep(path.relative_to(root).as_posix(), int(path.stem), pose))
-    return sorted(sweeps, key=lambda sweep: sweep.timestamp)
-
-
 def _convert_log(log: Path, root: Path, map_range: Sequence[float], dividers: str) -> list[Sample]:
     try:
         archives = sorted(log.glob("map/log_map_archive_*.json"))
         if not archives:
             raise InputError("map/log_map_archive_*.json is missing")
         log_map = LogMap(json.loads(archives[0].read_bytes()), dividers)
-        sweeps = _read_sweeps(root, log)
+        sensors = LogSensors(root, log)
+        sweeps = sensors.sweeps()
     except (ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"the log {log} cannot be read ({error!r}); download it again") from None
     samples = [
         Sample(f"{log.name}_{sweep.timestamp}", sweep, log_map.polylines(sweep.pose, map_range))
         for sweep in sweeps
     ]
+    for sample in samples:
+        sample.cameras = sensors.cameras_at(sample.frame)
     link_sweeps(samples)
     return samples
 

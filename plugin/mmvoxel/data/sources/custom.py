@@ -1,66 +1,39 @@
-"""A user's folder of point files, with polylines for each or with poses and one map."""
+"""A user's folder of point files and images, with polylines for each or with poses and one map."""
 
 from __future__ import annotations
 
 import functools
-import re
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 from shapely.geometry import LineString
 
 from ...errors import InputError, MissingFileError
 from ...io.map_files import ByClass, read_polylines
-from ...io.points import find_point_files, read_points
-from ...io.points.raw import likely_layout
-from ...io.poses import read_poses
-from ..index import Sample, Sweep, write_index
+from ..index import Sample, write_index
 from ..polylines import Polylines, clip_all, transform
+from ..sweeps import SweepReader
+from ..views import image_of
 from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
+from .recording import POSE_FILES, find_frames, reader_for
 from .shapes import Patch, ShapeSet, planar
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
-POSE_FILES = ("poses.csv", "poses.json")
 
 
-def _frame_name(path: Path) -> str:
-    return re.sub(r"\.pcd$", "", path.stem)  # nuScenes' files end in .pcd.bin
-
-
-def _find_frames(root: Path) -> dict[str, Path]:
-    if not root.is_dir():
-        raise MissingFileError(f"there is no folder {root}")
-    folder = root / "points" if (root / "points").is_dir() else root
-    frames: dict[str, Path] = {}
-    for path in find_point_files(folder):
-        if frames.setdefault(_frame_name(path), path) != path:
-            raise InputError(f"{frames[_frame_name(path)]} and {path} name one frame; rename one")
-    return frames
-
-
-def _own_polylines(root: Path, name: str, points: Path, classes: Sequence[str] | None) -> ByClass:
-    folders = (root / "polylines", points.parent)
-    paths = [folder / f"{name}{suffix}" for folder in folders for suffix in (".json", ".geojson")]
+def _own_polylines(root: Path, sample: Sample, classes: Sequence[str] | None) -> ByClass:
+    points = root / sample.frame.points
+    folders = (root / "polylines", points.parent if sample.frame.points else root)
+    paths = [x / f"{sample.token}{suffix}" for x in folders for suffix in (".json", ".geojson")]
     for path in filter(Path.is_file, paths):
         return read_polylines(path, classes)
     raise MissingFileError(
-        f"{points} has no polylines: add {paths[0]} (holding {{}} if there are none), or give the "
-        "folder a map.geojson and a poses.csv"
+        f"{points if sample.frame.points else f'the frame {sample.token}'} has no polylines: add "
+        f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson and a "
+        "poses.csv"
     )
-
-
-def _frames_with_poses(root: Path, frames: Mapping[str, Path]) -> dict[str, Sweep]:
-    path = next(filter(Path.is_file, (root / name for name in POSE_FILES)), None)
-    poses, sweeps = read_poses(path) if path else {}, {}
-    for name, points in frames.items():
-        known = poses.get(name) or poses.get(points.name)
-        if path and not known:
-            raise InputError(f"{path} has no pose for {name!r}; add one, or remove {points}")
-        where = points.relative_to(root).as_posix()
-        sweeps[name] = Sweep(where, known.timestamp, known.pose) if known else Sweep(where)
-    return sweeps
 
 
 def _read_map(path: Path, classes: Sequence[str] | None) -> dict[str, ShapeSet]:
@@ -86,21 +59,10 @@ def _cut_map(shapes: ShapeSet, pose: np.ndarray, map_range: Sequence[float]) -> 
     return list(clip_all(Polylines(moved, np.zeros(len(moved))), box).lines)
 
 
-def _reader(frames: Mapping[str, Path], **given: Any) -> dict[str, Any]:
-    """One layout for every .bin file, so that a small or empty one is not guessed at."""
-    reader = {name: value for name, value in given.items() if value is not None}
-    raw_files = [path for path in frames.values() if path.suffix.lower() == ".bin"]
-    if raw_files:
-        largest = max(raw_files, key=lambda path: path.stat().st_size)
-        read_points(largest, **reader)
-        layout = likely_layout(np.fromfile(largest, np.uint8, 1 << 26))
-        if layout:
-            reader = {"load_dim": layout.width, "dtype": layout.dtype, **reader}
-    return reader
-
-
-def _count_points(path: Path, reader: Mapping[str, Any]) -> int:
-    return len(read_points(path, **reader))
+def _read_all(sample: Sample, reader: SweepReader) -> None:
+    reader.read(sample.frame)
+    for camera in sample.cameras:
+        image_of(camera, reader.root)
 
 
 def convert(
@@ -115,27 +77,30 @@ def convert(
     """Writes train.jsonl and val.jsonl. `val` is the last frames, as neighbours look alike."""
     if not 0 <= val_share <= 1:
         raise InputError(f"--val-share is {val_share}, but it must be from 0 to 1")
-    frames = _find_frames(root)
-    sweeps, reader = _frames_with_poses(root, frames), _reader(frames, **reader_options)
+    samples = find_frames(root)
+    reader = reader_for(root, samples, **reader_options)
     if (root / "map.geojson").is_file():
         map_range, world = map_range or MAP_RANGE, _read_map(root / "map.geojson", classes)
         polylines = [
-            {name: _cut_map(shapes, sweep.pose, map_range) for name, shapes in world.items()}
-            for sweep in sweeps.values()
+            {name: _cut_map(shapes, each.frame.pose, map_range) for name, shapes in world.items()}
+            for each in samples
         ]
     else:
-        polylines = [_own_polylines(root, *frame, classes) for frame in frames.items()]
+        polylines = [_own_polylines(root, each, classes) for each in samples]
     if not any(lines for each in polylines for lines in each.values()):
         raise InputError(
             f"no frame of {root} has a polyline. With a map, the poses must lead from each frame "
             "into the map's own coordinates, in metres."
         )
     # A bad file should stop this, and not the training.
-    map_jobs(
-        functools.partial(_count_points, reader=reader), list(frames.values()), workers, "Reading"
-    )
+    read = functools.partial(_read_all, reader=SweepReader(root, reader))
+    map_jobs(read, samples, workers, "Reading")
+    missing = sum(camera.image is None for each in samples for camera in each.cameras)
+    if missing:
+        print(f"{missing} images are missing; their frames go on without those cameras")
 
-    samples = [Sample(name, sweeps[name], each) for name, each in zip(frames, polylines)]
+    for sample, own in zip(samples, polylines):
+        sample.polylines = own
     classes = classes or sorted({name for each in polylines for name in each})
     val_count = round(val_share * len(samples))
     if 0 < val_share < 1:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any, Mapping
 
 import numpy as np
 
 from ...errors import InputError
-from ...io.geometry import as_polyline
+from ...io.calibration import Camera, make_camera
+from ...io.geometry import as_polyline, as_pose
 from ...io.plain_pickle import read_plain_pickle
 from ...io.poses import make_pose
 from ..index import Sample, Sweep
@@ -16,21 +18,17 @@ from ..index import Sample, Sweep
 Info = Mapping[str, Any]
 
 
-def _nuscenes_pose(info: Info) -> np.ndarray:
-    to_world, to_ego = (
-        make_pose(info[f"{name}_rotation"], info[f"{name}_translation"])
-        for name in ("ego2global", "lidar2ego")
-    )
-    return to_world @ to_ego
+def _pose(info: Info, name: str) -> np.ndarray:
+    return make_pose(info[f"{name}_rotation"], info[f"{name}_translation"])
 
 
 def _from_nuscenes(info: Info) -> list[Sweep]:
-    pose = _nuscenes_pose(info)
+    pose = _pose(info, "ego2global") @ _pose(info, "lidar2ego")
     return [Sweep(str(info["lidar_path"]), int(info["timestamp"]) * 1000, pose)] + [
         Sweep(
             str(sweep["data_path"]),
             int(sweep["timestamp"]) * 1000,
-            pose @ make_pose(sweep["sensor2lidar_rotation"], sweep["sensor2lidar_translation"]),
+            pose @ _pose(sweep, "sensor2lidar"),
         )
         for sweep in info.get("sweeps", ())
     ]
@@ -53,11 +51,37 @@ def _sweeps(info: Info) -> list[Sweep]:
     if "point_cloud" in info:  # KITTI and Waymo, up to mmdet3d 1.0
         return [Sweep(str(info["point_cloud"]["velodyne_path"]))]
     if "e2g_rotation" in info:  # MapTR's Argoverse 2
-        pose = make_pose(info["e2g_rotation"], info["e2g_translation"])
+        pose = _pose(info, "e2g")
         return [Sweep(str(info["lidar_path"]), int(info["timestamp"]), pose)]
     if "lidar2ego_rotation" in info:
         return _from_nuscenes(info)
     return [Sweep(str(info.get("pts_path") or info["lidar_path"]))]
+
+
+def _camera(name: str, record: Info, frame: Sweep) -> Camera:
+    if "img_fpath" in record:  # Argoverse 2
+        mounting = np.linalg.inv(as_pose(record["extrinsics"]))
+        image, intrinsics = record["img_fpath"], record["intrinsics"]
+        to_lidar = np.linalg.inv(frame.pose) @ _pose(record, "e2g") @ mounting
+    else:
+        image, intrinsics = record["data_path"], record["cam_intrinsic"]
+        mounting, to_lidar = _pose(record, "sensor2ego"), _pose(record, "sensor2lidar")
+    camera = make_camera(name, mounting, {"intrinsics": intrinsics})
+    camera.image, camera.camera_to_lidar = str(image), to_lidar
+    return camera
+
+
+def _cameras(info: Info, frame: Sweep) -> list[Camera]:
+    """A user of lidar alone may have filled them with anything."""
+    try:
+        return [_camera(str(name), record, frame) for name, record in info["cams"].items()]
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        warnings.warn(f"The info file's cameras are left out: {_cause(error)}", stacklevel=1)
+        return []
+
+
+def _cause(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
 def _sample(info: Info) -> Sample:
@@ -67,7 +91,12 @@ def _sample(info: Info) -> Sample:
         str(name): [as_polyline(line, name) for line in lines if len(line) >= 2]
         for name, lines in (annotation.items() if isinstance(annotation, dict) else ())
     }
-    return Sample(str(info.get("token", frame.points)), frame, polylines, earlier)
+    sample = Sample(str(info.get("token", frame.points)), frame, polylines, earlier)
+    if annotation is not None and info.get("cams"):  # MapTR's
+        sample.cameras = _cameras(info, frame)
+        if "lidar2ego_rotation" in info:
+            sample.lidar_to_ego = _pose(info, "lidar2ego")
+    return sample
 
 
 def read_infos(path: Path) -> list[Sample]:
@@ -83,6 +112,5 @@ def read_infos(path: Path) -> list[Sample]:
         try:
             samples.append(_sample(info))
         except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise InputError(f"{path}, sample {number}: {cause}") from None
+            raise InputError(f"{path}, sample {number}: {_cause(error)}") from None
     return samples

@@ -14,9 +14,10 @@ from ..polylines import MAPTR_CLASSES
 from .earlier_sweeps import link_sweeps
 from .infos import read_infos
 
-# By source: MapTR's range, how many parts of a path lie below the dataset's root, and the reader.
-NUSCENES = ((-15.0, -30.0, 15.0, 30.0), 3, {"load_dim": 5, "dtype": "float32"})
-AV2 = ((-30.0, -15.0, 30.0, 15.0), 5, None)
+# By source: MapTR's range, how many parts of a cloud's and of an image's path lie below the
+# dataset's root, and the reader.
+NUSCENES = ((-15.0, -30.0, 15.0, 30.0), 3, 3, {"load_dim": 5, "dtype": "float32"})
+AV2 = ((-30.0, -15.0, 30.0, 15.0), 5, 6, None)
 
 
 def _files_by_split(root: Path) -> dict[str, Path]:
@@ -33,16 +34,20 @@ def _files_by_split(root: Path) -> dict[str, Path]:
     return files
 
 
-def _find_points(info_file: Path, first: str, depth: int, points_root: Path | None) -> Path:
+def _below_root(path: str, depth: int) -> str:
+    return "/".join(PurePosixPath(path).parts[-depth:])
+
+
+def _find_dataset(info_file: Path, written: str, first: Sample, points_root: Path | None) -> Path:
     """MapTR's paths start at wherever its converter ran, so the dataset is looked for."""
-    path = PurePosixPath(first)
-    tail, written_root = Path(*path.parts[-depth:]), Path(*path.parts[:-depth])
+    written_root = Path(written[: -len(first.frame.points)])
     folders = [points_root] if points_root else [info_file.parent, written_root]
-    for folder in folders:
-        if (folder / tail).is_file():
+    files = [first.frame.points, *(str(camera.image) for camera in first.cameras)]
+    for file, folder in itertools.product(files, folders):  # a user of cameras may have no lidar
+        if (folder / file).is_file():
             return folder
     raise MissingFileError(
-        f"{info_file} names {tail}, which is not in {' or '.join(map(str, folders))}; pass the "
+        f"{info_file} names {files[0]}, which is not in {' or '.join(map(str, folders))}; pass the "
         "dataset's folder as --points-root"
     )
 
@@ -71,11 +76,13 @@ def convert(
             )
         first = samples[0].frame.points
         is_av2 = first.endswith(".feather")
-        usual_range, depth, reader = AV2 if is_av2 else NUSCENES
-        folder = _find_points(path, first, depth, points_root)
+        usual_range, depth, image_depth, reader = AV2 if is_av2 else NUSCENES
         for sample in samples:
             for sweep in (sample.frame, *sample.sweeps):
-                sweep.points = "/".join(PurePosixPath(sweep.points).parts[-depth:])
+                sweep.points = _below_root(sweep.points, depth)
+            for camera in sample.cameras:
+                camera.image = _below_root(str(camera.image), image_depth)
+        folder = _find_dataset(path, first, samples[0], points_root)
         if is_av2:
             _link_av2_sweeps(samples)
         names = (name for sample in samples for name in sample.polylines)

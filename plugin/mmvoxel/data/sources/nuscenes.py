@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
 
 from ...errors import InputError, MissingFileError, MissingPackageError
+from ...io.calibration import make_camera
 from ...io.poses import make_pose
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
@@ -34,6 +36,7 @@ SPLITS = {
 MAP_RANGE = (-15.0, -30.0, 15.0, 30.0)
 READER = {"load_dim": 5, "dtype": "float32"}
 LISTED_SWEEPS = 10
+CAMERAS = ("FRONT", "FRONT_RIGHT", "FRONT_LEFT", "BACK", "BACK_LEFT", "BACK_RIGHT")
 
 
 class CityMap:
@@ -76,16 +79,41 @@ def _extract(job: tuple[str, np.ndarray], root: Path, map_range: Sequence[float]
     return _city_map(root, location).polylines(pose, map_range)
 
 
+def _poses(database: Any, record: Any) -> list[np.ndarray]:
+    """From the vehicle to the world at a record's time, and from its sensor to the vehicle."""
+    tables = ("ego_pose", "calibrated_sensor")
+    rows = (database.get(table, record[f"{table}_token"]) for table in tables)
+    return [make_pose(row["rotation"], row["translation"]) for row in rows]
+
+
+def _add_cameras(database: Any, sample: Sample, tokens: dict[str, str]) -> None:
+    sample.lidar_to_ego = _poses(database, database.get("sample_data", tokens["LIDAR_TOP"]))[1]
+    cameras = []
+    for name in filter(tokens.get, (f"CAM_{side}" for side in CAMERAS)):
+        record = database.get("sample_data", tokens[name])
+        ego_to_world, mounting = _poses(database, record)
+        sensor = database.get("calibrated_sensor", record["calibrated_sensor_token"])
+        lens = {
+            "intrinsics": sensor.get("camera_intrinsic"),
+            "size": [record.get("width"), record.get("height")],
+        }
+        try:
+            camera = make_camera(name, mounting, lens)
+        except InputError as error:  # a dataset of lidar alone may have filled them with anything
+            warnings.warn(f"{name} is left out: {error}", stacklevel=1)
+            continue
+        camera.image = record["filename"]
+        camera.camera_to_lidar = np.linalg.inv(sample.frame.pose) @ ego_to_world @ mounting
+        cameras.append(camera)
+    sample.cameras = cameras
+
+
 def _sweeps_up_to(database: Any, token: str) -> list[Sweep]:
     """A key frame's sweep, then the earlier ones."""
     sweeps: list[Sweep] = []
     while token and len(sweeps) <= LISTED_SWEEPS:
         record = database.get("sample_data", token)
-        ego_to_world, lidar_to_ego = (
-            make_pose(each["rotation"], each["translation"])
-            for table in ("ego_pose", "calibrated_sensor")
-            for each in [database.get(table, record[f"{table}_token"])]
-        )
+        ego_to_world, lidar_to_ego = _poses(database, record)
         pose = ego_to_world @ lidar_to_ego
         sweeps.append(Sweep(record["filename"], record["timestamp"] * 1000, pose))
         token = record["prev"]
@@ -101,7 +129,9 @@ def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, 
             frame, *earlier = _sweeps_up_to(database, record["data"]["LIDAR_TOP"])
             if (root / frame.points).is_file():
                 location = database.get("log", scene["log_token"])["location"]
-                frames.append((location, Sample(record["token"], frame, {}, earlier)))
+                sample = Sample(record["token"], frame, {}, earlier)
+                _add_cameras(database, sample, record["data"])
+                frames.append((location, sample))
     return frames
 
 

@@ -1,4 +1,4 @@
-"""A dataset of simulated lidar scenes with exact maps."""
+"""A dataset of simulated scenes, with lidar, cameras and exact maps."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from ...io.files import replacing
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .parallel import map_jobs
-from .simulated_lidar import scan
+from .simulated_cameras import render, rig
+from .simulated_lidar import Ground, scan
 from .simulated_streets import random_street
 
 MAP_RANGE = (-24.0, -12.0, 24.0, 12.0)
@@ -24,10 +25,14 @@ def _make_scene(
 ) -> Sample:
     rng = np.random.default_rng([seed, SPLITS.index(split), number])
     street, token = random_street(rng), f"{split}_{number:06d}"
-    path = f"points/{token}.npy"
+    path, ground, cameras = f"points/{token}.npy", Ground(street), rig()
     with replacing(out / path) as partial, open(partial, "wb") as file:
-        np.save(file, scan(street, rng).astype(np.float16))
-    return Sample(token, Sweep(path), street.polylines(map_range))
+        np.save(file, scan(street, ground, rng).astype(np.float16))
+    for camera, image in zip(cameras, render(street, ground, rng)):
+        camera.image = f"images/{camera.name}/{token}.jpg"
+        with replacing(out / camera.image) as partial:
+            image.save(partial, "JPEG", quality=90)
+    return Sample(token, Sweep(path), street.polylines(map_range), cameras=cameras)
 
 
 def convert(

@@ -12,6 +12,7 @@ SENSOR_HEIGHT, KERB_HEIGHT, MAX_DISTANCE = 1.9, 0.15, 40.0
 RINGS, STEPS = 32, 600
 CAR_SIZE = np.array([4.4, 1.8, 1.5])
 PIXELS_A_METRE = 16
+PICTURE_SIDE = int(2 * MAX_DISTANCE * PIXELS_A_METRE)
 PAVEMENT, ASPHALT, PAINT, CAR = range(4)
 REFLECTIVITY = np.array([[22, 40], [6, 16], [70, 130], [5, 90]])  # least and most, by material
 
@@ -20,8 +21,7 @@ class Ground:
     """The material at each spot, from a picture of the street."""
 
     def __init__(self, street: Street) -> None:
-        size = int(2 * MAX_DISTANCE * PIXELS_A_METRE)
-        picture = Image.new("L", (size, size), PAVEMENT)
+        picture = Image.new("L", (PICTURE_SIDE, PICTURE_SIDE), PAVEMENT)
         shapes = [(vertices(part.exterior), ASPHALT) for part in parts(street.asphalt, "Polygon")]
         for corners, material in shapes + [(corners, PAINT) for corners in street.paint]:
             ImageDraw.Draw(picture).polygon(self._pixels(corners).ravel().tolist(), fill=material)
@@ -31,9 +31,14 @@ class Ground:
     def _pixels(xy: np.ndarray) -> np.ndarray:
         return (xy + MAX_DISTANCE) * PIXELS_A_METRE
 
+    @classmethod
+    def places(cls, xy: np.ndarray) -> np.ndarray:
+        """Where each spot is in the flattened picture."""
+        column, row = cls._pixels(xy).astype(np.int64).clip(0, PICTURE_SIDE - 1).T
+        return row * PICTURE_SIDE + column
+
     def at(self, xy: np.ndarray) -> np.ndarray:
-        column, row = self._pixels(xy).astype(np.int64).clip(0, len(self.materials) - 1).T
-        return self.materials[row, column]
+        return self.materials.take(self.places(xy))
 
 
 def _rays(rng: np.random.Generator) -> np.ndarray:
@@ -58,11 +63,11 @@ def _hit_ground(ground: Ground, rays: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return distance, material
 
 
-def _hit_car(rays: np.ndarray, centre: np.ndarray, heading: float) -> np.ndarray:
-    """The distance at which each ray enters the car's box, or infinity."""
+def hit_car(rays: np.ndarray, centre: np.ndarray, heading: float, height: float) -> np.ndarray:
+    """The distance at which each ray from (0, 0, height) enters the car's box, or infinity."""
     turn = np.exp(-1j * heading)
     flat, sensor = (rays[:, 0] + 1j * rays[:, 1]) * turn, -complex(*centre) * turn
-    starts = (sensor.real, sensor.imag, SENSOR_HEIGHT - CAR_SIZE[2] / 2)
+    starts = (sensor.real, sensor.imag, height - CAR_SIZE[2] / 2)
     enter, leave = np.zeros(len(rays)), np.full(len(rays), np.inf)
     for start, step, half in zip(starts, (flat.real, flat.imag, rays[:, 2]), CAR_SIZE / 2):
         one, other = (-half - start) / step, (half - start) / step
@@ -71,12 +76,12 @@ def _hit_car(rays: np.ndarray, centre: np.ndarray, heading: float) -> np.ndarray
     return np.where(enter < leave, enter, np.inf)
 
 
-def scan(street: Street, rng: np.random.Generator) -> np.ndarray:
+def scan(street: Street, ground: Ground, rng: np.random.Generator) -> np.ndarray:
     """(N, 4): x, y, z and an intensity from 0 to 255."""
     rays = _rays(rng)
-    distance, material = _hit_ground(Ground(street), rays)
+    distance, material = _hit_ground(ground, rays)
     for centre, heading in street.cars:
-        to_car = _hit_car(rays, centre, heading)
+        to_car = hit_car(rays, centre, heading, SENSOR_HEIGHT)
         material[to_car < distance] = CAR
         distance = np.minimum(distance, to_car)
     distance += rng.normal(0, 0.02, len(rays))

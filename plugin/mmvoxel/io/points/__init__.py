@@ -36,7 +36,11 @@ NOT_POINTS = re.compile(r"poses|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.
 LARGEST_ROUNDED = 8192
 
 
-def _natural_order(path: Path) -> list[str]:
+class NoPointFilesError(InputError):
+    """A folder holds no point file."""
+
+
+def natural_order(path: Path) -> list[str]:
     return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
@@ -52,8 +56,10 @@ def find_point_files(*paths: Path) -> list[Path]:
             and not NOT_POINTS.fullmatch(each.stem)
         ]
         if path.is_dir() and not inside:
-            raise InputError(f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}")
-        files += sorted(inside, key=_natural_order) or [path]
+            raise NoPointFilesError(
+                f"{path} has no point files; their suffixes are {' '.join(SUFFIXES)}"
+            )
+        files += sorted(inside, key=natural_order) or [path]
     return files
 
 
