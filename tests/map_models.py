@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from mmvoxel.data.polylines import Polylines
-from mmvoxel.maps.model import MapTRv2Lidar
+from mmvoxel.maps.lidar_model import MapTRv2Lidar
 
 BOX = [0, -4, -1, 16, 8, 3]
 
 
-def tiny_model(dims=2, **options):
+def tiny_model(dims=2, variant="light", **options):
     stages = dict(encoder_channels=((8,), (8,)), encoder_paddings=((1,), (1,)))
     stages["norm_cfg"] = dict(type="BN1d", eps=1e-3, momentum=0.1)  # settles in a short test
     return MapTRv2Lidar(
@@ -21,7 +21,14 @@ def tiny_model(dims=2, **options):
         bev_resolution=1,
         neck=dict(channels=(16, 16), convs=1),
         head=dict(
-            instances=3, extra_instances=6, points=4, dims=dims, width=32, layers=2, dropout=0
+            instances=3,
+            extra_instances=6,
+            points=4,
+            dims=dims,
+            width=32,
+            layers=2,
+            dropout=0,
+            variant=variant,
         ),
         **options,
     )

@@ -11,9 +11,13 @@ _ON_EVERY_STACK = (
 )
 _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
-    "mmcv1": ("tests/engine/", "tests/tools/"),  # the last runner of mmcv 1.x, and the peers
+    "mmcv1": (
+        "tests/engine/",
+        "tests/tools/",
+        "tests/cameras/test_camera_runs.py",
+    ),  # the last runner of mmcv 1.x, and the peers
     "mmcv2": (),
-    "lite": (),
+    "lite": ("tests/cameras/",),  # no torchvision imports beside the default stack's torch
 }
 _HOSTS = {"mmcv", "mmcv._ext", "mmcv1", "mmdet3d", "nuscenes", "spconv"}
 STACKS = ("torch", *_ALSO)

@@ -8,7 +8,8 @@ from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
-from .maps.model import MapTRv2Lidar
+from .maps.lidar_model import MapTRv2Lidar
+from .maps.model import MapTRv2
 from .ops import VoxelGrid
 
 __version__ = "0.1.0"
@@ -17,6 +18,7 @@ __all__ = [
     "DynamicScatter",
     "LidarBranch",
     "MapDataset",
+    "MapTRv2",
     "MapTRv2Lidar",
     "MeanVoxelEncoder",
     "PointLayoutWarning",

@@ -1,25 +1,18 @@
-"""Polylines for unlabelled clouds. This needs the `maps` extra, and mmengine or mmcv 1.x."""
+"""Polylines for unlabelled frames. This needs the `maps` extra, and mmengine or mmcv 1.x."""
 
 from __future__ import annotations
 
 import os
-import warnings
 from pathlib import Path
-from typing import Any, Sequence, Union
+from typing import Any, Iterator, Sequence, Union
 
 import numpy as np
 import torch
 
-from .data.sweeps import as_features
-from .diagnostics.diagnosis import diagnose
-from .diagnostics.pictures import draw_scene
-from .engine.map_config import build_model, dataset_settings
-from .engine.weights import load_all_weights
+from .data.index import Sample, Sweep
+from .data.sources.unlabelled import Frames, frames_in
 from .errors import InputError
-from .hosts.checkpoints import read_checkpoint
-from .hosts.config import load_map_config
-from .io.points import read_points
-from .maps.results import as_vectors
+from .hosts.commands import load_predictor
 
 __all__ = ["MapPredictor"]
 
@@ -27,7 +20,7 @@ PathLike = Union[str, os.PathLike]
 
 
 class MapPredictor:
-    """A trained map model, to call on one cloud at a time.
+    """A trained map model, to call on one cloud at a time, or to run over a folder or an index.
 
     Args:
         config: the config that trained the checkpoint: a file, or a name like `mmvoxel::PATH`.
@@ -49,11 +42,7 @@ class MapPredictor:
         device: str | torch.device | None = None,
         options: Sequence[str] = (),
     ) -> None:
-        settings = load_map_config(str(config), options)
-        self._intensity_scale = dataset_settings(settings, "test").get("intensity_scale", 1.0)
-        self._model = build_model(settings)
-        load_all_weights(self._model, read_checkpoint(str(checkpoint)), settings)
-        self._model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        self._predictor = load_predictor(str(config), str(checkpoint), device, options)
 
     def __call__(
         self,
@@ -75,20 +64,27 @@ class MapPredictor:
             MapTR's vectors, by falling score. Each is a dict of `pts`, a (points, 2 or 3) list in
             metres, `pts_num`, `cls_name`, its label `type`, and `confidence_level`.
         """
-        if isinstance(cloud, (str, os.PathLike)):
-            name, points = str(cloud), read_points(cloud, **reader_options)
-        else:
-            name, points = "The cloud", np.asarray(cloud, dtype=np.float64)
-        if points.ndim != 2 or points.shape[1] < 3:
+        is_file = isinstance(cloud, (str, os.PathLike))
+        points = None if is_file else np.asarray(cloud, dtype=np.float64)
+        if points is not None and (points.ndim != 2 or points.shape[1] < 3):
             raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
-        model = self._model
-        problem = diagnose(points, model.point_cloud_range)
-        if problem:
-            warnings.warn(f"{name}: {problem.message}", stacklevel=2)
-        features = as_features(points, self._intensity_scale)
-        (found,) = model.predict_samples([{"points": torch.from_numpy(features)}])
-        vectors = as_vectors(found, model.classes)
-        if picture:
-            box, title = model.point_cloud_range, Path(name).name
-            draw_scene(Path(picture), features, box, model.classes, None, found, score_thr, title)
-        return [vector for vector in vectors if vector["confidence_level"] >= score_thr]
+        sample = Sample("", Sweep(str(cloud) if is_file else "the array"), {})
+        frames, path = Frames([sample], Path(), reader_options), Path(picture) if picture else None
+        return self._predictor.predict(frames, sample, path, score_thr, points)
+
+    def predict_dataset(
+        self, path: PathLike, score_thr: float = 0.3, **reader_options: Any
+    ) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        """Predicts each frame in turn, with its images and earlier sweeps as the config has them.
+
+        Args:
+            path: an index, or a folder laid out as for `create-data custom`. It needs no polylines.
+            score_thr: the least score to keep.
+            reader_options: for `read_points`.
+
+        Returns:
+            Each frame's name, and its vectors as from a call on one cloud.
+        """
+        frames = frames_in(Path(path), **reader_options)
+        for sample in frames.samples:
+            yield sample.token, self._predictor.predict(frames, sample, None, score_thr)

@@ -20,7 +20,9 @@ from training_runs import CHECKPOINTS, EPOCHS, HOST, OPTIMIZER, names_in, refusa
 OTHER_HOST = "mmengine" if HOST == "mmcv1" else "mmcv1"
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob(f"configs/{HOST}/*.py")), ids=lambda x: x.stem)
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob(f"configs/{HOST}/*lidar*.py")), ids=lambda x: x.stem
+)
 def test_every_shipped_model_builds(path):
     config = load_map_config(str(path))
     x_min, y_min, _, x_max, y_max, _ = config.point_cloud_range

@@ -12,10 +12,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.EmptySampleWarning"
 NO_LINES = Polylines([], np.zeros(0, int))
 
 
-@pytest.mark.parametrize("dims", [2, 3])
-def test_it_learns_to_read_a_line_from_the_points(dims, threads):
+@pytest.mark.parametrize("dims, variant", [(2, "light"), (3, "light"), (3, "maptr")])
+def test_it_learns_to_read_a_line_from_the_points(dims, variant, threads):
     threads(1)
-    model, samples = tiny_model(dims), [scene(-2), scene(5)]
+    model, samples = tiny_model(dims, variant), [scene(-2), scene(5)]
     optimizer = torch.optim.Adam(model.parameters(), 4e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
     for _ in range(100):

@@ -43,6 +43,7 @@ def map_inspector(config: Any, split: str) -> Inspector:
     dataset = build_dataset(config, split)
     settings = _voxel_settings(config, split)
     settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
+    settings["use_cameras"] = bool(dataset.view_reader)
     return Inspector(
         str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
     )
@@ -97,18 +98,33 @@ def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     )
 
 
+def _check_images(inspector: Inspector, positions: list[int]) -> None:
+    images = [
+        each.image for at in positions for each in inspector.samples[at].cameras if each.image
+    ]
+    if not any((inspector.reader.root / each).exists() for each in images):
+        example = f", such as {inspector.reader.root / images[0]}" if images else ""
+        raise InputError(
+            f"none of the {len(positions)} samples checked in {inspector.name} has an image"
+            f"{example}; add the images and their calibration, and run `mmvoxel create-data` again"
+        )
+
+
 def check_before_training(config: Any) -> None:
     """Stops if none of a few samples has a point in range, and warns of their other faults."""
     inspector = map_inspector(config, "train")
-    findings = [
-        inspector.inspect(at) for at in spread_positions(len(inspector.samples), CHECKED_SAMPLES)
-    ]
+    positions = spread_positions(len(inspector.samples), CHECKED_SAMPLES)
+    findings = [inspector.inspect(at) for at in positions]
     bad = [(each.file, each.problem) for each in findings if each.problem]
     unreadable = [(file, problem) for file, problem in bad if problem.kind == "file"]
     advice = "For every sample, run: mmvoxel inspect CONFIG"
     if unreadable:
         raise InputError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
-    if not any(each.in_range for each in findings):
+    if inspector.use_cameras:
+        _check_images(inspector, positions)
+    if config["model"].get("lidar_encoder", not inspector.use_cameras) and not any(
+        each.in_range for each in findings
+    ):
         # An empty frame does not tell why the others miss the range.
         file, problem = min(
             bad, key=lambda each: each[1].kind == "empty", default=(inspector.name, None)
@@ -117,7 +133,9 @@ def check_before_training(config: Any) -> None:
             f"none of the {len(findings)} samples checked has a point in range. {file}: "
             f"{problem.message if problem else ''} {advice}"
         )
-    # The dataset itself warns of each empty frame.
-    faults = [(file, problem) for file, problem in bad if problem.kind not in ("empty", "range")]
+    # The dataset itself warns of each empty frame and each missing image.
+    faults = [
+        (file, problem) for file, problem in bad if problem.kind not in ("empty", "range", "image")
+    ]
     if faults and distributed.rank() == 0:
         warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)

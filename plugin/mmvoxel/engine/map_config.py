@@ -14,11 +14,12 @@ from ..data.polylines import MAPTR_CLASSES
 from ..errors import InputError
 from ..layers.building import names_own_class
 from ..maps.base import MapModel
-from ..maps.model import MapTRv2Lidar
+from ..maps.lidar_model import MapTRv2Lidar
+from ..maps.model import MapTRv2
 from ..settings import dicts_in, settings_for
 from .config import check_names
 
-MAP_MODELS = (MapTRv2Lidar,)
+MAP_MODELS = (MapTRv2, MapTRv2Lidar)
 SPLITS = ("train", "val", "test")
 DATASET_TYPE = "mmvoxel.MapDataset"
 
@@ -102,12 +103,28 @@ def build_dataset(config: Any, split: str) -> MapDataset:
     return MapDataset(**settings)
 
 
+def _check_sensors(config: Any) -> None:
+    has_lidar, has_cameras = (
+        config["model"].get(name) is not None for name in ("lidar_encoder", "camera_encoder")
+    )
+    for split in SPLITS if _own_model(config) else ():
+        settings = dataset_settings(config, split)
+        if has_cameras != bool(settings.get("images")):
+            raise InputError(
+                f"model.camera_encoder and the images of data.{split} go together, but only one is "
+                "set; set dataset.images=dict(size=(HEIGHT, WIDTH)) for cameras, or else None"
+            )
+        if has_lidar and not settings.get("use_lidar", True):
+            raise InputError(f"the model has a lidar_encoder, so data.{split} needs use_lidar=True")
+
+
 def check_map_config(config: Any) -> None:
     """Refuses unknown settings, and parts that would disagree about the classes or the range."""
     shared = _shared(config)
     if not (shared["point_cloud_range"] and config.get("data")):
         raise InputError("a map config needs point_cloud_range and data; see docs/maps.md")
     check_names("data", config["data"], ("samples_per_gpu", "workers_per_gpu", *SPLITS))
+    _check_sensors(config)
     parts = {f"data.{split}": dataset_settings(config, split) for split in SPLITS}
     parts = {"model": model_settings(config), "dataset": _dataset_defaults(config), **parts}
     classes, box = list(shared["classes"]), list(shared["point_cloud_range"])

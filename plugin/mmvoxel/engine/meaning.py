@@ -19,11 +19,15 @@ def _by_split(train: Any, test: Any) -> Any:
 
 
 def _map_meaning(config: Mapping[str, Any]) -> dict[str, Any]:
-    datasets = (with_defaults(MapDataset, dataset_settings(config, x)) for x in ("train", "test"))
-    return {
-        **model_class(config).meaning(model_settings(config)),
-        "intensity_scale": _by_split(*(each["intensity_scale"] for each in datasets)),
-    }
+    datasets = [with_defaults(MapDataset, dataset_settings(config, x)) for x in ("train", "test")]
+    found = model_class(config).meaning(model_settings(config))
+    if "lidar" in found.get("sensors", ["lidar"]):
+        found["intensity_scale"] = _by_split(*(each["intensity_scale"] for each in datasets))
+    if all(each["images"] for each in datasets):
+        for name in ("size", "scale", "canvas"):
+            values = (each["images"].get(name) or "not set" for each in datasets)
+            found[f"images.{name}"] = _by_split(*values)
+    return found
 
 
 def _detector_meaning(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,39 +1,119 @@
-"""Writes the predictions for many files into a folder, and replaces nothing of the user's."""
+"""Predicts frames that have no polylines, and writes the results, replacing no user's file."""
 
 from __future__ import annotations
 
 import json
+import warnings
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
-from ..diagnostics.pictures import check_picture_path
+import numpy as np
+import torch
+
+from ..data.dataset import MapDataset, view_reader_for
+from ..data.index import Sample
+from ..data.sources.unlabelled import Frames
+from ..data.sweeps import SweepReader
+from ..diagnostics.camera_faults import diagnose_cameras
+from ..diagnostics.diagnosis import diagnose
+from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
+from ..maps.base import MapModel
+from ..maps.results import as_vectors
 from ..progress import progress, say
+from ..settings import with_defaults
+from .map_config import dataset_settings
+
+_SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
 
 
-def name_outputs(files: Sequence[Path], out_dir: Path) -> dict[str, Path]:
-    """The files by the stem of their outputs, all of which are checked before any is written."""
-    by_name: dict[str, Path] = {}
-    for file in files:
-        if by_name.setdefault(file.stem, file) != file:
+class FramePredictor:
+    """Prepares each frame as the config's test split would."""
+
+    def __init__(self, model: MapModel, config: Any) -> None:
+        settings = with_defaults(MapDataset, dataset_settings(config, "test"))
+        self._model, self._view_reader = model, view_reader_for(settings["images"])
+        self._sweep_settings = {name: settings[name] for name in _SWEEP_SETTINGS}
+
+    def predict(
+        self,
+        frames: Frames,
+        sample: Sample,
+        picture: Path | None,
+        score_thr: float,
+        cloud: np.ndarray | None = None,
+    ) -> list[dict[str, Any]]:
+        """MapTR's vectors. `cloud` takes the place of the frame's point file."""
+        model, reader = self._model, SweepReader(frames.root, frames.reader, **self._sweep_settings)
+        if self._view_reader and not sample.cameras:
             raise InputError(
-                f"{by_name[file.stem]} and {file} would both be written as {file.stem}.json; "
-                "predict them into different folders"
+                f"the model needs images, but {reader.name_of(sample)} comes with none; pass an "
+                "index or a folder that has cameras"
             )
-        remedy = "choose another --out-dir"
-        check_replaceable(out_dir / f"{file.stem}.json", b'{"sample_token"', remedy)
-        check_picture_path(out_dir / f"{file.stem}.png", remedy)
-    return by_name
+        name = reader.name_of(sample) if cloud is None else "The cloud"
+        cloud = reader.read(sample.frame) if cloud is None else cloud
+        problems = [diagnose(cloud, model.point_cloud_range) if "lidar" in model.sensors else None]
+        points = reader.merge(sample, cloud)
+        item: dict[str, Any] = {"points": torch.from_numpy(points)}
+        if self._view_reader:
+            item["views"] = self._view_reader.read(sample, frames.root)
+            problems.append(diagnose_cameras(sample, frames.root))
+        for problem in (each for each in problems if each and each.kind != "image"):
+            warnings.warn(f"{name}: {problem.message}", stacklevel=3)
+        (found,) = model.predict_samples([item])
+        vectors = as_vectors(found, model.classes)
+        if picture:
+            draw_scene(
+                picture,
+                points,
+                model.point_cloud_range,
+                model.classes,
+                None,
+                found,
+                score_thr,
+                Path(name).name,
+                photos=photos_of(sample, frames.root) if self._view_reader else (),
+                ground_z=model.ground_z,
+            )
+        return [vector for vector in vectors if vector["confidence_level"] >= score_thr]
+
+
+def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Frames, int]]:
+    """Each frame's place, by the stem of its outputs. All are checked before any is written."""
+    places: dict[str, tuple[Frames, int]] = {}
+    origins: dict[str, str] = {}
+    for frames in sources:
+        for position, sample in enumerate(frames.samples):
+            # A token in an index may be any text, and a file's stem is already a name.
+            is_safe = sample.token == Path(sample.frame.points).stem
+            stem = sample.token if is_safe else file_name_for(sample.token, "")
+            origin = SweepReader(frames.root).name_of(sample)
+            if origins.setdefault(stem, origin) != origin:
+                raise InputError(
+                    f"{origins[stem]} and {origin} would both be written as {stem}.json; predict "
+                    "them into different folders"
+                )
+            places[stem], remedy = (frames, position), "choose another --out-dir"
+            check_replaceable(out_dir / f"{stem}.json", b'{"sample_token"', remedy)
+            check_picture_path(out_dir / f"{stem}.png", remedy)
+    return places
 
 
 def write_predictions(
-    predict: Callable[[Path, Path], list[dict[str, Any]]], by_name: dict[str, Path], out_dir: Path
+    predictor: FramePredictor,
+    places: dict[str, tuple[Frames, int]],
+    out_dir: Path,
+    score_thr: float,
 ) -> None:
-    """`predict` takes a point file and the picture to draw."""
-    for name, file in progress(by_name.items(), "Predicting"):
-        out, picture = out_dir / f"{name}.json", out_dir / f"{name}.png"
-        vectors = predict(file, picture)
+    for stem, (frames, position) in progress(places.items(), "Predicting"):
+        out, picture, sample = (
+            out_dir / f"{stem}.json",
+            out_dir / f"{stem}.png",
+            frames.samples[position],
+        )
+        vectors = predictor.predict(frames, sample, picture, score_thr)
         with replacing(out) as partial:
-            partial.write_text(json.dumps({"sample_token": name, "vectors": vectors}))
-        say(f"{file}: {len(vectors)} polylines; wrote {out} and {picture.name}")
+            partial.write_text(json.dumps({"sample_token": sample.token, "vectors": vectors}))
+        origin = SweepReader(frames.root).name_of(sample)
+        say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")

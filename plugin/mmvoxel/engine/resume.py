@@ -8,6 +8,8 @@ from typing import Any
 from ..errors import InputError
 from ..settings import first_with
 from .checkpoints import Checkpoint
+from .map_config import is_map_config
+from .maptr_checkpoints import is_maptrs
 from .weights import first_not_finite
 
 _FINE_TUNE = "To start from its weights, use --load-from."
@@ -17,6 +19,8 @@ def check_resumable(checkpoint: Checkpoint, config: Any, generation: str) -> Non
     def refuse(cause: str) -> InputError:
         return InputError(f"cannot resume from {checkpoint.name}: {cause}. {_FINE_TUNE}")
 
+    if is_map_config(config) and is_maptrs(checkpoint):
+        raise refuse("it is from MapTR's own code, whose optimizer holds other weights")
     if not {"epoch", "iter"} <= checkpoint.meta.keys():
         raise refuse("it does not say which epoch it is from")
     stored = checkpoint.content.get("optimizer")

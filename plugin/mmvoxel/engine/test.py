@@ -68,7 +68,7 @@ def _warn_of_unread(config: Any, flags: TestFlags) -> None:
 
 
 def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.device) -> None:
-    from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for
+    from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
     from ..maps import results
     from .evaluation import evaluation_loader, predict_dataset, score
 
@@ -104,15 +104,18 @@ def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torc
     results.write_truths(truths_out, [(each.token, each.truth) for each in found], model.classes)
     print(f"Wrote {out} and {truths_out.name}")
     for picture, each in zip(progress(pictures, "Drawing", shown=bool(pictures)), found):
+        sample = dataset.sample(each.position)
         draw_scene(
             picture,
-            dataset.points_of(dataset.sample(each.position)),
+            dataset.points_of(sample),
             model.point_cloud_range,
             model.classes,
             truth=each.truth,
             predicted=each.predicted,
             score_thr=SHOWN_SCORE if flags.score_thr is None else flags.score_thr,
             title=each.token,
+            photos=photos_of(sample, dataset.index.root) if dataset.view_reader else (),
+            ground_z=model.ground_z,
         )
     if not flags.format_only:
         print(score(found, model.classes, model.dims).table())

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from ..errors import InputError
+from ..maps.base import MapModel
 from ..maps.devices import make_deterministic
 from . import distributed
 from .bad_steps import DivergedError
@@ -111,6 +112,10 @@ class Training:
         if self._initial:
             logger.info("%s", load_fitting_weights(model, self._initial, self.config))
             self._initial = None
+        inner = unwrapped(model)
+        account = isinstance(inner, MapModel) and not self.resumed and inner.load_pretrained()
+        if account:
+            logger.info("%s", account)
 
     def claim_work_dir(self, logger: logging.Logger) -> tuple[dict[str, Any], int]:
         """Call it once nothing can refuse the run. Returns the hooks' notes and the best's step."""

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..layers.axis_order import order_of_weights
+from ..maps.base import MapModel
 from .checkpoints import Checkpoint
 from .config import as_dict, check_names
+from .maptr_checkpoints import converted, is_maptrs
 from .meaning import differences, meaning_of
 
 LISTED_NAMES = 100
@@ -114,17 +116,27 @@ def _check_meaning(model: nn.Module, checkpoint: Checkpoint, config: Any) -> Non
             f"{'; '.join(map(found.__getitem__, refused))}. Use the config that trained it, or "
             f"--load-from to fine-tune. If this is meant, set ignore_mismatch={refused}."
         )
-    if not checkpoint.meaning().keys() - {"coord_order"}:
+    recorded = checkpoint.meaning().keys() - {"coord_order"}
+    if not recorded or "map_classes" in wanted.keys() - recorded:
         warnings.warn(
-            f"{checkpoint.name} does not record its classes, range or voxel size, so they cannot "
-            "be checked against the config.",
+            f"{checkpoint.name} does not record its classes and other settings, so they cannot be "
+            "checked against the config.",
             stacklevel=2,
         )
+
+
+def _in_layout_of(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
+    return (
+        converted(checkpoint)
+        if isinstance(model, MapModel) and is_maptrs(checkpoint)
+        else checkpoint
+    )
 
 
 def load_all_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> None:
     """For test, predict and resume, where a misfit would show only as a poor score."""
     model = unwrapped(model)
+    checkpoint = _in_layout_of(model, checkpoint)
     _check_meaning(model, checkpoint, config)
     misfits = _load(model, checkpoint).phrases(3)
     if misfits:
@@ -137,6 +149,7 @@ def load_all_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> N
 def load_fitting_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> str:
     """For `load_from`. Returns an account of what was loaded and what was skipped."""
     model = unwrapped(model)
+    checkpoint = _in_layout_of(model, checkpoint)
     changed = _differences(model, checkpoint, meaning_of(as_dict(config)))
     misfits = _load(model, checkpoint)
     skipped = {*misfits.missing, *misfits.other_shape}

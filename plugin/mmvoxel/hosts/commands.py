@@ -1,19 +1,21 @@
-"""Hands a config to the runner that it is written for, to train or to test."""
+"""Hands a config to the runner that it is written for, to train, test or predict."""
 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 
 from ..engine import distributed
-from ..engine.map_config import is_map_config
+from ..engine.map_config import build_model, is_map_config
 from ..engine.test import TestFlags, test_map
 from ..engine.train import TrainFlags, Training, seed_everything
+from ..engine.weights import load_all_weights
 from ..errors import InputError
 from ..maps.devices import make_deterministic
 from .checkpoints import read_checkpoint, safe_host_loading
+from .config import load_map_config
 from .generations import generation_of, require_runner
 
 
@@ -62,3 +64,15 @@ def test(
     with safe_host_loading():
         _adapter(config).test(config, read_checkpoint(checkpoint), flags, device)
     distributed.stop()
+
+
+def load_predictor(
+    config: str, checkpoint: str, device: Any = None, options: Sequence[str] = ()
+) -> Any:
+    from ..engine.predict import FramePredictor  # here, as it needs the `maps` extra
+
+    settings = load_map_config(config, options)
+    model = build_model(settings)
+    load_all_weights(model, read_checkpoint(checkpoint), settings)
+    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    return FramePredictor(model, settings)

@@ -61,6 +61,7 @@ class MapModel(RunnerSteps, nn.Module):
     sensors: Sequence[str]  # "lidar", "camera" or both
     classes: list[str]
     point_cloud_range: list[float]
+    ground_z: float = 0.0  # where flat polylines are drawn on images
     dims: int  # of a polyline's vertices
 
     @property
@@ -70,6 +71,10 @@ class MapModel(RunnerSteps, nn.Module):
 
     def predict_samples(self, samples: Samples) -> list[Polylines]:
         raise NotImplementedError
+
+    def load_pretrained(self) -> str | None:
+        """Gives published weights to the parts that no checkpoint filled. Returns what it did."""
+        return None
 
     @classmethod
     def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:

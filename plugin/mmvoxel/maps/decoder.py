@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .blocks import start_with_xavier
 from .devices import to_device
 from .sampling import sample
 
@@ -54,15 +55,19 @@ class DeformableAttention(nn.Module):
         self.weights = nn.Linear(width, heads * samples)
         self.value = nn.Conv2d(width, width, 1)
         self.output = nn.Linear(width, width)
-        # At first each head looks along its own direction, one cell further with each sample.
-        angles = torch.arange(heads) * (2 * math.pi / heads)
+        self.aim(on_square=False)
+
+    @torch.no_grad()
+    def aim(self, on_square: bool) -> None:
+        """At first each head looks along its own direction, one cell further with each sample."""
+        angles = torch.arange(self.heads) * (2 * math.pi / self.heads)
         directions = torch.stack([angles.cos(), angles.sin()], dim=1)
+        if on_square:
+            directions /= directions.abs().amax(1, keepdim=True)
         for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
             nn.init.zeros_(parameter)
-        with torch.no_grad():
-            self.offsets.bias.copy_(
-                (directions[:, None] * torch.arange(1, samples + 1)[:, None]).flatten()
-            )
+        steps = torch.arange(1, self.samples + 1)[:, None]
+        self.offsets.bias.copy_((directions[:, None] * steps).flatten())
 
     def forward(self, queries: Tensor, references: Tensor, bev: Tensor) -> Tensor:
         """`references` holds x and y from 0 to 1, and `bev` is (batch, width, Y, X)."""
@@ -94,6 +99,20 @@ class DecoderLayer(nn.Module):
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
         self.dropout = nn.Dropout(dropout)
+
+    @torch.no_grad()
+    def start_as_maptr(self) -> None:
+        start_with_xavier(self)
+        self.into_map.aim(on_square=True)
+        unbiased = [self.into_map.value, self.into_map.output]
+        for attention in (self.across_instances, self.across_points):
+            parts = attention.query_key.weight, attention.value.weight  # one matrix in MapTR
+            joint = nn.init.xavier_uniform_(torch.cat(parts))
+            for part, values in zip(parts, joint.split(len(parts[0]))):
+                part.copy_(values)
+            unbiased += [attention.query_key, attention.value, attention.output]
+        for module in unbiased:
+            nn.init.zeros_(module.get_parameter("bias"))
 
     def forward(
         self, x: Tensor, position: Tensor, references: Tensor, bev: Tensor, groups: Sequence[int]

@@ -13,6 +13,8 @@ from .decoder import DecoderLayer
 
 POSITION_OCTAVES = 6
 CLASS_PRIOR = 0.01
+VARIANTS = ("light", "maptr")
+MAX_LOGIT = math.log(1e5)  # MapTR keeps a reference 1e-5 from the edges of the range
 
 
 class HeadOutputs(NamedTuple):
@@ -24,6 +26,13 @@ class HeadOutputs(NamedTuple):
 
 def _mlp(in_width: int, width: int, out_width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(in_width, width), nn.ReLU(), nn.Linear(width, out_width))
+
+
+def _deep_mlp(width: int, out_width: int, with_norms: bool) -> nn.Sequential:
+    hidden: list[nn.Module] = []
+    for _ in range(2):
+        hidden += [nn.Linear(width, width), *[nn.LayerNorm(width)] * with_norms, nn.ReLU()]
+    return nn.Sequential(*hidden, nn.Linear(width, out_width))
 
 
 def _scattered_segments(instances: int, points: int, dims: int) -> Tensor:
@@ -43,6 +52,9 @@ class MapHead(nn.Module):
         points: the vertices of a polyline.
         dims: 2, or 3 to predict z too.
         samples: the spots that each head of deformable attention reads.
+        variant: "maptr" is MapTRv2's own head, which its checkpoints need. "light" has shallower
+            class and point branches, learns its first lines as they are, and tells each query
+            where its point now lies.
     """
 
     def __init__(
@@ -58,6 +70,7 @@ class MapHead(nn.Module):
         hidden: int = 512,
         samples: int = 4,
         dropout: float = 0.1,
+        variant: str = "light",
     ) -> None:
         super().__init__()
         if dims not in (2, 3) or points < 2 or width % heads:
@@ -65,24 +78,39 @@ class MapHead(nn.Module):
                 f"the head has dims={dims}, points={points}, width={width} and heads={heads}, but "
                 "needs dims of 2 or 3, at least 2 points, and a width that its heads divide"
             )
+        if variant not in VARIANTS:
+            raise InputError(f"head.variant is {variant!r}, but it must be 'light' or 'maptr'")
+        self.is_light = variant == "light"
         self.instances, self.extra_instances = instances, extra_instances
         self.points, self.dims, self.width = points, dims, width
         total = instances + extra_instances
         # Each embedding holds a content half and a position half.
         self.instance_embedding = nn.Parameter(torch.randn(total, 1, 2 * width))
         self.point_embedding = nn.Parameter(torch.randn(points, 2 * width))
-        self.first_references = nn.Parameter(torch.logit(_scattered_segments(total, points, dims)))
-        self.encode_position = _mlp(4 * POSITION_OCTAVES, width, width)
-        self.layers = nn.ModuleList(
-            DecoderLayer(width, heads, hidden, samples, dropout) for _ in range(layers)
-        )
+        if self.is_light:
+            first_lines = _scattered_segments(total, points, dims)
+            self.first_references = nn.Parameter(torch.logit(first_lines))
+            self.encode_position = _mlp(4 * POSITION_OCTAVES, width, width)
+        else:
+            self.locate = nn.Linear(width, dims)
+            nn.init.xavier_uniform_(self.locate.weight)
+            nn.init.zeros_(self.locate.bias)
+        decoder = [DecoderLayer(width, heads, hidden, samples, dropout) for _ in range(layers)]
+        self.layers = nn.ModuleList(decoder)
         prior = math.log(CLASS_PRIOR / (1 - CLASS_PRIOR))
         self.classify, self.refine = nn.ModuleList(), nn.ModuleList()
-        for _ in range(layers):
-            classify, refine = _mlp(width, width, num_classes), _mlp(width, width, dims)
-            nn.init.constant_(classify.get_parameter("2.bias"), prior)
-            for parameter in refine[-1].parameters():
-                nn.init.zeros_(parameter)
+        for layer in decoder:
+            if self.is_light:
+                classify, refine = _mlp(width, width, num_classes), _mlp(width, width, dims)
+                for parameter in refine[-1].parameters():
+                    nn.init.zeros_(parameter)
+            else:
+                classify, refine = (
+                    _deep_mlp(width, num_classes, True),
+                    _deep_mlp(width, dims, False),
+                )
+                layer.start_as_maptr()
+            nn.init.constant_(classify[-1].get_parameter("bias"), prior)
             self.classify.append(classify)
             self.refine.append(refine)
 
@@ -94,11 +122,18 @@ class MapHead(nn.Module):
         queries = self.instance_embedding[: sum(groups)] + self.point_embedding
         x, identity = queries.expand(shape).chunk(2, dim=-1)  # (batch, instances, points, width)
         # (batch, instances, points, dims), before the sigmoid
-        references = self.first_references[: sum(groups)].expand(shape)
+        if self.is_light:
+            references = self.first_references[: sum(groups)].expand(shape)
+        else:
+            references = self.locate(identity).float()
         logits, points = [], []
         for layer, classify, refine in zip(self.layers, self.classify, self.refine):
             xy = references[..., :2].sigmoid()
-            x = layer(x, identity + self._encode(xy.detach()), xy, bev, groups)
+            if self.is_light:
+                position = identity + self._encode(xy.detach())
+            else:
+                position, references = identity, references.clamp(-MAX_LOGIT, MAX_LOGIT)
+            x = layer(x, position, xy, bev, groups)
             references = references + refine(x).float()
             logits.append(classify(x.mean(2)).float())
             points.append(references.sigmoid())

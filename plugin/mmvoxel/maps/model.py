@@ -1,4 +1,4 @@
-"""The whole model, from points to polylines."""
+"""The whole model, from points and images to polylines."""
 
 from __future__ import annotations
 
@@ -15,49 +15,53 @@ from ..layers import LidarBranch
 from ..layers.branch_meaning import branch_meaning
 from ..settings import prefixed, settings_for, with_defaults
 from .base import MapModel, Samples
+from .blocks import conv_block, plain_mask_head
+from .cameras.branch import CameraBranch, CameraOutputs
 from .devices import to_device
 from .head import HeadOutputs, MapHead
 from .losses import LossConfig, QueryGroup, polyline_losses
-from .neck import BevNeck, conv_block
+from .neck import BevNeck, Fuser
+from .sampling import resize
 from .targets import draw_mask, make_targets
 
 
-class MapTRv2Lidar(MapModel):
-    """A lidar-only MapTRv2. The voxel grid, the BEV grid and the head follow from the range.
+class MapTRv2(MapModel):
+    """MapTRv2 on cameras, lidar or both. Every grid and the head follow from the range.
 
-    Calling it on a list of `MapDataset` items gives a dict of losses. `predict` gives polylines.
-    It needs the `maps` extra. A subclass that is registered with a host trains like this class.
+    Calling it on a list of `MapDataset` items gives a dict of losses, and `predict_samples` gives
+    polylines. It needs the `maps` extra, and for cameras the `cameras` extra.
 
     Args:
         point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
-        lidar_encoder: `LidarBranch`'s arguments, without the range.
+        lidar_encoder: `LidarBranch`'s arguments, without the range; or None for no lidar.
+        camera_encoder: the camera branch's settings, of docs/cameras.md; or None for no cameras.
         classes: the class names, in label order.
         bev_resolution: the size of a BEV cell, in metres.
-        neck: `BevNeck`'s `channels` and `convs`. Add `in_channels` for a host's middle encoder.
-        head: `MapHead`'s arguments.
+        neck: a U-Net on the branches' maps, by `channels` and `convs`. With None, as in MapTRv2,
+            one convolution fuses them, and the cameras' map alone is used as it is.
+        head: `MapHead`'s arguments. MapTR's checkpoints need `variant="maptr"`.
         loss: the fields of `LossConfig`.
         mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
 
     Example:
-        >>> from mmvoxel import MapTRv2Lidar
-        >>> model = MapTRv2Lidar(
+        >>> from mmvoxel import MapTRv2
+        >>> model = MapTRv2(
         ...     point_cloud_range=[-8, -8, -5, 8, 8, 3],
         ...     lidar_encoder=dict(
         ...         voxelize=dict(voxel_size=[0.2, 0.2, 0.2]), backbone=dict(in_channels=5)
         ...     ),
-        ...     head=dict(instances=4, points=10, layers=1),
+        ...     head=dict(instances=4, points=10, layers=1, variant="maptr"),
         ... )
-        >>> (found,) = model.predict([torch.randn(100, 5)])
-        >>> len(found.lines), found.lines[0].shape
-        (4, (10, 2))
+        >>> (found,) = model.predict_samples([{"points": torch.randn(100, 5)}])
+        >>> model.sensors, len(found.lines), found.lines[0].shape
+        (['lidar'], 4, (10, 2))
     """
-
-    sensors = ("lidar",)
 
     def __init__(
         self,
         point_cloud_range: Sequence[float],
-        lidar_encoder: Mapping[str, Any],
+        lidar_encoder: Mapping[str, Any] | None = None,
+        camera_encoder: Mapping[str, Any] | None = None,
         classes: Sequence[str] = MAPTR_CLASSES,
         bev_resolution: float = 0.3,
         neck: Mapping[str, Any] | None = None,
@@ -66,23 +70,56 @@ class MapTRv2Lidar(MapModel):
         mixed_precision: bool = False,
     ) -> None:
         super().__init__()
+        encoders = {"lidar": lidar_encoder, "camera": camera_encoder}
+        self.sensors = [name for name, settings in encoders.items() if settings is not None]
+        if not self.sensors:
+            raise InputError("the model needs a lidar_encoder, a camera_encoder or both")
         self.point_cloud_range = box = [float(edge) for edge in point_cloud_range]
         self.classes = list(classes)
         self.mixed_precision = mixed_precision
         self.loss_config = LossConfig(**settings_for(LossConfig, loss))
-        self.lidar_branch = LidarBranch(**_branch_settings(lidar_encoder, box))
+        self.lidar_branch: Any = None
+        if lidar_encoder is not None:
+            self.lidar_branch = LidarBranch(**_branch_settings(lidar_encoder, box))
         self.bev_size = [max(1, round((box[3 + i] - box[i]) / bev_resolution)) for i in (1, 0)]
         self.head = MapHead(len(self.classes), **settings_for(MapHead, head))
         self.dims = self.head.dims
-        width, neck = self.head.width, settings_for(BevNeck, neck)
-        if "in_channels" not in neck:
-            neck["in_channels"] = self.lidar_branch.backbone.bev_channels
-        self.neck = BevNeck(out_channels=width, bev_size=self.bev_size, **neck)
+        self.camera_branch: Any = None
+        if camera_encoder is not None:
+            derived: dict[str, Any] = {
+                "point_cloud_range": box,
+                "bev_size": self.bev_size,
+                "width": self.head.width,
+            }
+            for name in derived.keys() & camera_encoder.keys():
+                raise InputError(f"camera_encoder.{name} follows from the model; leave it out")
+            self.camera_branch = CameraBranch(
+                **derived, **settings_for(CameraBranch, camera_encoder)
+            )
+            self.ground_z = self.camera_branch.ground_z
+        self.neck = self._build_neck(neck)
+        self.mask_head = self._build_mask_head() if self.loss_config.mask else None
+
+    def _build_neck(self, neck: Mapping[str, Any] | None) -> nn.Module:
+        width, options = self.head.width, settings_for(BevNeck, neck)
+        if "in_channels" not in options:
+            from_lidar = self.lidar_branch.backbone.bev_channels if self.lidar_branch else 0
+            options["in_channels"] = from_lidar + (width if self.camera_branch else 0)
+        if neck is not None:
+            return BevNeck(out_channels=width, bev_size=self.bev_size, **options)
+        return (
+            Fuser(options["in_channels"], width, self.bev_size)
+            if self.lidar_branch
+            else nn.Identity()
+        )
+
+    def _build_mask_head(self) -> nn.Module:
+        width = self.head.width
         planes = len(self.classes) if self.loss_config.mask_per_class else 1
-        self.mask_head = (
-            nn.Sequential(conv_block(width, width // 2, kernel=1), nn.Conv2d(width // 2, planes, 1))
-            if self.loss_config.mask
-            else None
+        if not self.head.is_light:
+            return plain_mask_head(width, planes)
+        return nn.Sequential(
+            conv_block(width, width // 2, kernel=1), nn.Conv2d(width // 2, planes, 1)
         )
 
     @classmethod
@@ -90,14 +127,21 @@ class MapTRv2Lidar(MapModel):
         """Of the arguments in `settings`, those that trained weights depend on."""
         settings = with_defaults(cls, settings)
         box = list(settings["point_cloud_range"])
+        lidar, camera, neck = map(settings.get, ("lidar_encoder", "camera_encoder", "neck"))
         return {
             "map_classes": settings["classes"],
             "point_cloud_range": box,
             "bev_resolution": settings["bev_resolution"],
-            **branch_meaning(_branch_settings(settings["lidar_encoder"], box)),
-            **prefixed("neck", with_defaults(BevNeck, settings["neck"])),
+            "sensors": ["lidar"] * (lidar is not None) + ["camera"] * (camera is not None),
+            **({} if lidar is None else branch_meaning(_branch_settings(lidar, box))),
+            **({} if camera is None else CameraBranch.meaning(camera)),
+            **({} if neck is None else prefixed("neck", with_defaults(BevNeck, neck))),
             **prefixed("head", with_defaults(MapHead, settings["head"]), "dropout"),
         }
+
+    def load_pretrained(self) -> str | None:
+        """Loads the image backbone's `pretrained` weights, unless a state dict gave it some."""
+        return self.camera_branch.backbone.load_pretrained() if self.camera_branch else None
 
     def _precision(self) -> ContextManager[Any]:
         if not self.mixed_precision:
@@ -108,8 +152,18 @@ class MapTRv2Lidar(MapModel):
             raise InputError("mixed_precision on a CPU needs torch 1.10; leave it and --amp out")
         return torch.cuda.amp.autocast()
 
-    def _bev(self, clouds: Sequence[Tensor]) -> Tensor:
-        return self.neck(self.lidar_branch([to_device(cloud, self.device) for cloud in clouds]))
+    def _bev(self, samples: Samples) -> tuple[Tensor, CameraOutputs | None]:
+        """The (B, width, Y, X) map that the head reads, and what the cameras gave on the way."""
+        maps, cameras = [], None
+        if self.camera_branch:
+            if not all("views" in sample for sample in samples):
+                raise InputError("the model has cameras, but a sample has none; set dataset.images")
+            cameras = self.camera_branch([sample["views"] for sample in samples])
+            maps.append(cameras.bev)
+        if self.lidar_branch:
+            lidar = self.lidar_branch([to_device(each["points"], self.device) for each in samples])
+            maps.append(resize(lidar, self.bev_size, "bicubic") if cameras else lidar)
+        return self.neck(torch.cat(maps, 1) if maps[1:] else maps[0]), cameras
 
     def _origin_and_extent(self) -> tuple[Tensor, Tensor]:
         low, high = to_device(torch.tensor(self.point_cloud_range), self.device).view(2, 3)
@@ -118,14 +172,15 @@ class MapTRv2Lidar(MapModel):
     def forward(self, samples: Samples) -> dict[str, Tensor]:
         """The losses by name, each a scalar, on `samples`, a list of `MapDataset` items."""
         with self._precision():
-            bev = self._bev([sample["points"] for sample in samples])
+            bev, cameras = self._bev(samples)
             outputs = self.head(bev)
             mask_logits = self.mask_head(bev).float() if self.mask_head else None
+            of_cameras = self.camera_branch.losses(cameras, samples) if cameras else {}
         truths = [sample["polylines"] for sample in samples]
         losses = self._polyline_losses(outputs, truths)
         if mask_logits is not None:
             losses["loss_mask"] = self._mask_loss(mask_logits, truths)
-        return losses
+        return {**losses, **of_cameras}
 
     def _polyline_losses(
         self, outputs: HeadOutputs, truths: Sequence[Polylines]
@@ -156,23 +211,17 @@ class MapTRv2Lidar(MapModel):
             pos_weight=positive_weight,
         )
 
-    def predict_samples(self, samples: Samples) -> list[Polylines]:
-        """`predict` on `samples`, a list of `MapDataset` items."""
-        return self.predict([sample["points"] for sample in samples])
-
     @torch.no_grad()
-    def predict(self, clouds: Sequence[Tensor]) -> list[Polylines]:
-        """Predicts in eval mode, whatever mode the model is in.
+    def predict_samples(self, samples: Samples) -> list[Polylines]:
+        """Predicts `samples`, a list of `MapDataset` items, in eval mode whatever the model's mode.
 
-        Args:
-            clouds: (N, 5) tensors of x, y, z, scaled intensity and time lag.
-
-        Returns:
-            For each cloud, the best `head.instances` pairs of an instance and a class, by falling
-            score: `lines`, each (points, dims) in metres, and their `labels` and `scores`.
+        For each, it gives the best `head.instances` pairs of an instance and a class, by falling
+        score: `lines`, each (points, dims) in metres, and their `labels` and `scores`.
         """
         with self.evaluating(), self._precision():
-            outputs = self.head(self._bev(clouds))
+            outputs = self.head(self._bev(samples)[0])
+        if self.camera_branch:
+            self.camera_branch.warn_of_another_rig([sample["views"] for sample in samples])
         origin, extent = self._origin_and_extent()
         count, classes = self.head.instances, len(self.classes)
         chances = outputs.logits[-1].sigmoid()  # (batch, instances, classes)
@@ -187,11 +236,12 @@ class MapTRv2Lidar(MapModel):
 
 def _branch_settings(lidar_encoder: Mapping[str, Any], box: list[float]) -> dict[str, Any]:
     options = settings_for(LidarBranch, lidar_encoder)
-    options["voxelize"] = {"point_cloud_range": box, **options["voxelize"]}
-    own_range = list(options["voxelize"]["point_cloud_range"])
+    given = options["voxelize"].get("point_cloud_range")
+    own_range = list(box if given is None else given)
+    options["voxelize"] = {**options["voxelize"], "point_cloud_range": own_range}
     if own_range[:2] + own_range[3:5] != box[:2] + box[3:5]:
         raise InputError(
             f"the voxelizer's point_cloud_range {own_range} differs in x or y from the model's "
-            f"{box}; leave it out"
+            f"{box}; set it to None, or leave it out"
         )
     return options

@@ -1,4 +1,4 @@
-"""Turns the lidar branch's map into the BEV features that the decoder samples."""
+"""Turns the branches' maps into the BEV features that the decoder samples."""
 
 from __future__ import annotations
 
@@ -6,15 +6,20 @@ from typing import Sequence
 
 from torch import Tensor, nn
 
+from .blocks import conv_block, start_with_xavier
 from .sampling import resize
 
 
-def conv_block(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False),
-        nn.BatchNorm2d(out_channels),
-        nn.ReLU(inplace=True),
-    )
+class Fuser(nn.Module):
+    """MapTRv2's: one convolution on the BEV grid."""
+
+    def __init__(self, in_channels: int, out_channels: int, bev_size: Sequence[int]) -> None:
+        super().__init__()
+        self.bev_size, self.fuse = bev_size, conv_block(in_channels, out_channels)
+        start_with_xavier(self)
+
+    def forward(self, bev: Tensor) -> Tensor:
+        return self.fuse(resize(bev, self.bev_size, "bicubic"))
 
 
 class BevNeck(nn.Module):

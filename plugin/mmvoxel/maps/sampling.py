@@ -1,4 +1,4 @@
-"""Bilinear reading of feature maps.
+"""Sampling and resizing of feature maps.
 
 On CUDA, torch adds these gradients with atomics, and so refuses them in deterministic mode. Each
 function then takes another route to the same values.
@@ -40,19 +40,19 @@ def _two_nearest(spots: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return cells.long(), torch.stack([1 - upper_share, upper_share], -1)
 
 
-def resize(features: Tensor, size: Sequence[int]) -> Tensor:
+def resize(features: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     if tuple(features.shape[2:]) == tuple(size):
         return features
     features = features.float()  # older torch cannot interpolate bfloat16
     if not torch.are_deterministic_algorithms_enabled():
-        return F.interpolate(features, size=tuple(size), mode="bilinear", align_corners=False)
-    by_row, by_column = (  # (before, after): the resizing of an identity matrix
+        return F.interpolate(features, size=tuple(size), mode=mode, align_corners=False)
+    by_row, by_column = (  # (before, after): the resizing of an identity matrix's rows
         F.interpolate(
-            torch.eye(before, device=features.device)[None],
-            after,
-            mode="linear",
+            torch.eye(before, device=features.device)[None, None],
+            (before, after),
+            mode=mode,
             align_corners=False,
-        )[0]
+        )[0, 0]
         for before, after in zip(features.shape[2:], size)
     )
     return (by_row.T @ features @ by_column).float()

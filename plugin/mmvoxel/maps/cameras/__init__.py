@@ -1,0 +1,1 @@
+"""The camera branch of the map model. Read branch.py first."""

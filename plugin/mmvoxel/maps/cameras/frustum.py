@@ -1,0 +1,47 @@
+"""Where each pixel lands in the BEV grid, at each depth."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+
+class DepthBins(NamedTuple):
+    """In metres along the optical axis. Bin k starts at `least` + k x `step`."""
+
+    least: float
+    most: float
+    step: float
+
+    @property
+    def number(self) -> int:
+        return round((self.most - self.least) / self.step)
+
+
+def frustum_cells(
+    pixel_to_lidar: Tensor,
+    image_size: Sequence[int],
+    feature_size: Sequence[int],
+    bins: DepthBins,
+    box: Sequence[float],
+    grid_size: Sequence[int],
+) -> Tensor:
+    """(V, h, w, bins): cells of a flattened (Y, X) grid over `box`, or -1, from (V, 4, 4) matrices.
+
+    Two things are as in MapTR, whose weights depend on them. The features stand for pixels from
+    the first to the last, and not for their blocks' centres. And a cell's index is truncated, so a
+    point up to one cell below the range lands in its first cell.
+    """
+    like: dict[str, Any] = {"dtype": pixel_to_lidar.dtype, "device": pixel_to_lidar.device}
+    v, u = (torch.linspace(0, side - 1, n, **like) for side, n in zip(image_size, feature_size))
+    depths = bins.least + bins.step * torch.arange(bins.number, **like)
+    cell, inside = [], []
+    for axis, count in enumerate((grid_size[1], grid_size[0], 1)):
+        a, b, c, origin = pixel_to_lidar[:, axis, :, None, None, None].unbind(1)  # (V, 1, 1, 1)
+        position = (a * u[:, None] + b * v[:, None, None] + c) * depths + origin  # (V, h, w, bins)
+        in_cells = (position - box[axis]) * (count / (box[3 + axis] - box[axis]))
+        inside.append((in_cells > -1) & (in_cells < count))
+        cell.append(in_cells.int())
+    return (cell[1] * grid_size[1] + cell[0]).masked_fill(~(inside[0] & inside[1] & inside[2]), -1)
