@@ -12,7 +12,10 @@ from typing import Any, Iterator
 from ..data.index import READER_OPTIONS
 from ..errors import UserError
 
-MAPS_EXTRA = ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely")
+EXTRAS = {
+    "maps": ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely"),
+    "cameras": ("cv2", "huggingface_hub", "safetensors", "torchvision"),
+}
 OWN_PACKAGES = ("mmengine", "tensorboard", "tqdm")
 
 
@@ -24,8 +27,10 @@ def _one_line(error: Exception) -> str | None:
     if isinstance(error, (UserError, PermissionError)):
         return message
     package = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-    if package in MAPS_EXTRA:
-        return f"{message}; install mmvoxel with its `maps` extra: pip install 'mmvoxel[maps]'"
+    for extra in (name for name, packages in EXTRAS.items() if package in packages):
+        return (
+            f"{message}; install mmvoxel with its `{extra}` extra: pip install 'mmvoxel[{extra}]'"
+        )
     return f"{message}; run: pip install {package}" if package in OWN_PACKAGES else None
 
 

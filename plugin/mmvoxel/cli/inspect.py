@@ -12,12 +12,11 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from ..data.index import Sample, Sweep
 from ..data.polylines import label_lines
+from ..data.sources.unlabelled import frames_in, loose_frames
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Finding, Inspector, spread_positions, summarize
 from ..errors import InputError
-from ..io.points import find_point_files
 from ..ops import VoxelGrid
 from ..progress import progress
 from .common import add_config_options, add_reader_options, positive, reader_options
@@ -27,7 +26,7 @@ LISTED_SAMPLES = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="point files, folders, or a config"
+        "paths", nargs="+", metavar="PATH", help="point files, folders, an index or a config"
     )
     add_reader_options(parser)
     parser.add_argument("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"))
@@ -63,15 +62,22 @@ def _config_inspectors(args: argparse.Namespace) -> Iterator[Inspector]:
             yield inspectors.host_inspector(settings, split, args.data_root)
 
 
-def _file_inspector(paths: Sequence[str]) -> Inspector:
-    files = find_point_files(*map(Path, paths))
-    samples = [Sample(file.name, Sweep(str(file)), {}) for file in files]
-    return Inspector(paths[0] if len(paths) == 1 else f"{len(files)} files", samples, SweepReader())
+def _file_inspector(paths: Sequence[str], options: dict[str, Any]) -> Inspector:
+    first = Path(paths[0])
+    frames = loose_frames(*map(Path, paths)) if paths[1:] else frames_in(first, **options)
+    name = f"{len(frames.samples)} files" if paths[1:] else paths[0]
+    classes = getattr(frames.samples, "classes", [])
+    reader = SweepReader(frames.root, frames.reader)
+    return Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)
 
 
 def _inspectors(args: argparse.Namespace) -> list[Inspector]:
     is_config = len(args.paths) == 1 and args.paths[0].endswith(".py")
-    found = list(_config_inspectors(args)) if is_config else [_file_inspector(args.paths)]
+    found = (
+        list(_config_inspectors(args))
+        if is_config
+        else [_file_inspector(args.paths, reader_options(args))]
+    )
     for inspector in found:
         inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
         for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
@@ -120,6 +126,8 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
     for label, text in _figures(report) if report["points"] else ():
         print(f"  {label:<15}{text}")
+    if report["cameras"]:
+        print(f"  {'cameras':<15}{report['cameras']}")
     print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
     for sample in bad[:LISTED_SAMPLES]:
         print(f"  {sample['file']} [{sample['problem']['kind']}]")
@@ -129,7 +137,7 @@ def _print_report(report: dict[str, Any]) -> None:
 
 
 def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> None:
-    from ..diagnostics.pictures import draw_scene
+    from ..diagnostics.pictures import draw_scene, photos_of
 
     sample = inspector.samples[position]
     with warnings.catch_warnings():
@@ -137,8 +145,17 @@ def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> 
         points: np.ndarray = inspector.reader.read(sample.frame)
     truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
     title, box = Path(finding.file).name, inspector.point_cloud_range
+    kind = finding.problem.kind if finding.problem else None
+    has_photos = inspector.use_cameras and kind != "file"
     draw_scene(
-        path, points, box, inspector.classes, truth, title=title, show_all=bool(finding.problem)
+        path,
+        points,
+        box,
+        inspector.classes,
+        truth,
+        title=title,
+        show_all=kind not in (None, "camera", "image"),
+        photos=photos_of(sample, inspector.reader.root) if has_photos else (),
     )
 
 
@@ -148,7 +165,11 @@ def run(args: argparse.Namespace) -> int:
         positions = spread_positions(len(inspector.samples), args.limit)
         findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
         reports.append(summarize(inspector, findings))
-        drawable += [(inspector, at, each) for at, each in zip(positions, findings) if each.points]
+        drawable += [
+            (inspector, at, each)
+            for at, each in zip(positions, findings)
+            if each.points or each.cameras
+        ]
     is_sound = not any(report["bad_samples"] for report in reports)
     if args.json:
         print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))

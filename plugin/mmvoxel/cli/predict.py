@@ -1,12 +1,10 @@
-"""`mmvoxel predict`: writes the polylines of unlabelled clouds, as JSON and as pictures."""
+"""`mmvoxel predict`: writes the polylines of unlabelled frames, as JSON and as pictures."""
 
 from __future__ import annotations
 
 import argparse
-import functools
 from pathlib import Path
 
-from ..io.points import find_point_files
 from .common import add_config_options, add_reader_options, reader_options
 
 
@@ -14,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config")
     parser.add_argument("checkpoint")
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="point files or folders"
+        "files", nargs="+", type=Path, metavar="FILE", help="point files, folders or indexes"
     )
     parser.add_argument("--out-dir", type=Path, default=Path("predictions"), metavar="DIR")
     parser.add_argument(
@@ -25,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..data.sources.unlabelled import frames_in
     from ..engine.predict import name_outputs, write_predictions
-    from ..predict import MapPredictor
+    from ..hosts.commands import load_predictor
 
-    by_name = name_outputs(find_point_files(*args.files), args.out_dir)
-    predictor = MapPredictor(args.config, args.checkpoint, options=args.cfg_options)
-    predict = functools.partial(predictor, score_thr=args.score_thr, **reader_options(args))
-    write_predictions(predict, by_name, args.out_dir)
+    sources = [frames_in(path, **reader_options(args)) for path in args.files]
+    places = name_outputs(sources, args.out_dir)
+    predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
+    write_predictions(predictor, places, args.out_dir, args.score_thr)

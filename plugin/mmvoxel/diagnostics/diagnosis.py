@@ -22,7 +22,7 @@ POLYLINE_CELL = 2.0
 
 
 class Problem(NamedTuple):
-    kind: str  # file, columns, empty, units, frame, axes, range or polylines
+    kind: str  # file, columns, empty, units, frame, axes, range, polylines, camera or image
     message: str
 
 

@@ -14,6 +14,7 @@ from .. import ops
 from ..data.index import Sample
 from ..data.sweeps import SweepReader
 from ..io.points.raw import LayoutError, PointLayoutWarning
+from .camera_faults import diagnose_cameras
 from .diagnosis import Problem, diagnose
 
 SPARE_VOXELS = 1.1
@@ -27,6 +28,7 @@ class Finding:
     file: str
     problem: Problem | None = None
     points: int = 0
+    cameras: int = 0
     not_finite: int = 0
     extent: list[float] | None = None  # laid out as a range is
     intensity: list[float] | None = None  # the least and the most
@@ -52,6 +54,7 @@ class Inspector:
     max_num_points: int | None = None
     max_voxels: int | None = None
     classes: Sequence[str] = field(default_factory=list)
+    use_cameras: bool = False
 
     def lines_of(self, sample: Sample) -> list[np.ndarray]:
         return [line for name in self.classes for line in sample.polylines.get(name, ())]
@@ -62,7 +65,7 @@ class Inspector:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", PointLayoutWarning)
                 sample = self.samples[position]
-                finding.file = str(self.reader.path_of(sample.frame))
+                finding.file = self.reader.name_of(sample)
                 frame = self.reader.read(sample.frame)
                 merged = self.reader.merge(sample, frame) if self.reader.sweeps else frame
         except (ValueError, OSError) as error:
@@ -74,8 +77,11 @@ class Inspector:
         misread = [str(each.message) for each in caught if each.category is PointLayoutWarning]
         if misread:
             finding.problem = Problem("columns", misread[0].replace(f"{finding.file} is", "It is"))
-        else:
+        elif self.reader.use_lidar and sample.frame.points:
             finding.problem = diagnose(frame, self.point_cloud_range, self.lines_of(sample))
+        if self.use_cameras:
+            finding.cameras = len(sample.cameras)
+            finding.problem = finding.problem or diagnose_cameras(sample, self.reader.root)
         _describe_values(finding, frame)
         finding.points = len(merged)
         self._count_voxels(finding, torch.from_numpy(merged))
@@ -144,6 +150,7 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
         "max_voxels": inspector.max_voxels,
         "max_num_points": inspector.max_num_points,
         **summary,
+        "cameras": max((each.cameras for each in findings), default=0),
         "most_voxels": max(known("voxels"), default=None),
         "suggested": suggested,
         "bad_samples": [each.as_json() for each in findings if each.problem],

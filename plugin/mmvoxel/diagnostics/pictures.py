@@ -1,4 +1,4 @@
-"""Draws a cloud from above, with its range and polylines."""
+"""Draws a cloud from above with its range and polylines, and the same on the cameras' images."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import re
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,13 +14,16 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from PIL import Image, UnidentifiedImageError
 
-from ..data.polylines import Polylines
+from ..data.index import Sample
+from ..data.polylines import Polylines, lines_in_3d
+from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
 from ..io.files import replacing
 
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
 SOFTWARE, DPI = "mmvoxel", 110
 MAX_POINTS_DRAWN = 150_000
+NEAREST_DRAWN = 1.0  # metres from a camera
 TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
 PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
 
@@ -69,6 +72,40 @@ def _draw_lines(axes: Any, polylines: Polylines, score_thr: float, style: dict[s
             axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
 
 
+class Photo(NamedTuple):
+    name: str
+    image: np.ndarray | None
+    lidar_to_pixel: np.ndarray
+
+
+def photos_of(sample: Sample, root: Path) -> list[Photo]:
+    return [Photo(x.name, image_of(x, root), lidar_to_pixel(x, sample)) for x in sample.cameras]
+
+
+def _ground_z(points: np.ndarray, otherwise: float) -> float:
+    """The commonest height near the sensor, for polylines that have none."""
+    distances = np.hypot(points[:, 0], points[:, 1])
+    heights = points[(distances > 3) & (distances < 15) & np.isfinite(points[:, 2]), 2]
+    values, counts = np.unique(heights.round(1), return_counts=True)
+    return float(values[counts.argmax()]) if len(values) else otherwise
+
+
+def _draw_photo(axes: Any, photo: Photo, points: np.ndarray) -> None:
+    axes.set_title(_plain(photo.name) + " (missing)" * (photo.image is None), fontsize=9)
+    axes.set_axis_off()
+    if photo.image is not None:
+        axes.imshow(photo.image)
+        axes.autoscale(False)
+        seen = project(points[:: 1 + len(points) // MAX_POINTS_DRAWN], photo.lidar_to_pixel)
+        u, v, depth = seen[seen[:, 2] > NEAREST_DRAWN].T
+        axes.scatter(u, v, s=0.7, c=np.log(depth), cmap="turbo_r", vmin=1, vmax=4, linewidths=0)
+
+
+def _on_photo(polylines: Polylines, photo: Photo, ground_z: float) -> Polylines:
+    seen = [project(line, photo.lidar_to_pixel) for line in lines_in_3d(polylines.lines, ground_z)]
+    return polylines._replace(lines=[np.where(x[:, 2:] > NEAREST_DRAWN, x, np.nan) for x in seen])
+
+
 def draw_scene(
     path: Path,
     points: np.ndarray,
@@ -79,10 +116,28 @@ def draw_scene(
     score_thr: float = 0.0,
     title: str = "",
     show_all: bool = False,
+    photos: Sequence[Photo] = (),
+    ground_z: float = 0.0,
 ) -> None:
-    """Writes a PNG of the range, or with `show_all` of everything, wherever it lies."""
-    figure = Figure(figsize=(9, 9))
-    axes = figure.add_subplot(aspect="equal", xlabel="x (m)", ylabel="y (m)", title=_plain(title))
+    """Writes a PNG of the range, or with `show_all` of everything, wherever it lies.
+
+    The photos stand beside it. Points are drawn on them only if nothing is predicted, to show the
+    calibration. `ground_z` is for flat polylines, where no points show the ground.
+    """
+    figure = Figure(figsize=(19 if photos else 9, 9))
+    rows = max(1, (len(photos) + 1) // 2)
+    grid = figure.add_gridspec(rows, 3, width_ratios=[1, 1, 1.3], wspace=0.12, hspace=0.12)
+    axes = figure.add_subplot(
+        grid[:, 2] if photos else 111,
+        aspect="equal",
+        xlabel="x (m)",
+        ylabel="y (m)",
+        title=_plain(title),
+    )
+    panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
+    for panel, photo in panels:
+        _draw_photo(panel, photo, points[:0] if predicted else points)
+    ground_z = _ground_z(points, ground_z) if photos else ground_z
     _draw_points(axes, points)
     legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
@@ -94,6 +149,9 @@ def draw_scene(
     ):
         if polylines is not None:
             _draw_lines(axes, polylines, score_thr, style)
+            for panel, photo in (each for each in panels if each[1].image is not None):
+                lines = _on_photo(polylines, photo, ground_z)
+                _draw_lines(panel, lines, score_thr, {**style, "marker": ""})
             legend.append((Line2D([], [], color="black", **style), name))
     if point_cloud_range is not None:
         x_min, y_min, _, x_max, y_max, _ = point_cloud_range
