@@ -1,0 +1,8 @@
+_base_ = [
+    "../_base_/models/maptrv2_camera.py",
+    "../_base_/datasets/nuscenes_cameras.py",
+    "../_base_/runners/mmengine_cameras.py",
+]
+
+# Training reads the lidar for its depths.
+data = dict(val=dict(use_lidar=False))

@@ -1,0 +1,13 @@
+_base_ = [
+    "../_base_/models/maptrv2_fusion.py",
+    "../_base_/datasets/av2_cameras.py",
+    "../_base_/runners/mmengine_cameras.py",
+]
+
+model = dict(head=dict(dims=3))
+dataset = dict(sweeps=2)
+train_cfg = dict(max_epochs=6, val_interval=1)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=200),
+    dict(type="CosineAnnealingLR", eta_min_ratio=1e-3, by_epoch=False),
+]
