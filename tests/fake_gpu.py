@@ -22,7 +22,7 @@ from support import ROOT
 CUDA = torch.device("cuda", 0)
 # A tensor that torch's own code makes "on the same device" could be on either.
 HOST, PINNED, GPU, EITHER = None, "pinned", "gpu", "either"
-FACTORIES = "arange as_tensor empty eye full ones rand randint randn tensor zeros"
+FACTORIES = "arange as_tensor empty eye full linspace ones rand randint randn tensor zeros"
 NO_KERNEL = {
     "empty",
     "empty_like",

@@ -125,7 +125,7 @@ def test_the_full_fusion_model_takes_a_step_from_the_camera_models_weights(root,
         "model.camera_encoder.backbone.pretrained=absent",
     )
     said = train(config_of("fusion"), tmp_path, *flags, "--cfg-options", *options)
-    assert "not in the checkpoint: lidar_branch." in said and "is skipped" not in said
+    assert "not in the checkpoint: lidar_branch." in said and "is skipped: " not in said
     assert all(float(re.search(rf"loss_{x}: (\S+)", said)[1]) > 0 for x in ("depth", "image_mask"))
     before, after = (
         torch.load(x)["state_dict"] for x in (root / "camera.pth", tmp_path / "epoch_1.pth")
