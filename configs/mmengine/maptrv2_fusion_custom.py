@@ -1,6 +1,6 @@
 # A start for your own cameras and lidar, which a CPU can train: see docs/own-data.md. With a GPU,
 # inherit maptrv2_fusion_nuscenes.py in its place.
-_base_ = ["./maptrv2_lidar_custom.py"]
+_base_ = ["./maptrv2_lidar_custom_maptr_head.py"]
 
 model = dict(
     type="mmvoxel.MapTRv2",

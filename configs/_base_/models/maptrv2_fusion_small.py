@@ -13,4 +13,5 @@ model = dict(
         depth_weight=1.0,
         ground_z=0.0,
     ),
+    head=dict(variant="maptr"),
 )

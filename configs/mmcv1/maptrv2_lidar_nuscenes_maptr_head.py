@@ -1,0 +1,4 @@
+# With MapTRv2's own head, which scores better than the light one: see docs/maps.md.
+_base_ = ["./maptrv2_lidar_nuscenes.py"]
+
+model = dict(head=dict(variant="maptr"))
