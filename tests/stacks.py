@@ -3,6 +3,7 @@
 # These depend on the version of torch or of a host, though they run without one.
 _ON_EVERY_STACK = (
     "tests/cli/test_doctor.py",
+    "tests/export/test_tracing.py",
     "tests/hosts/",
     "tests/io/test_torch_files.py",
     "tests/ops/test_autograd.py",
@@ -17,7 +18,8 @@ _ALSO = {
         "tests/cameras/test_camera_runs.py",
     ),  # the last runner of mmcv 1.x, and the peers
     "mmcv2": (),
-    "lite": ("tests/cameras/",),  # no torchvision imports beside the default stack's torch
+    # No torchvision imports beside the default stack's torch, and only this one has ONNX.
+    "lite": ("tests/cameras/", "tests/export/"),
 }
 _HOSTS = {"mmcv", "mmcv._ext", "mmcv1", "mmdet3d", "nuscenes", "spconv"}
 STACKS = ("torch", *_ALSO)

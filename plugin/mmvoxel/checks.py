@@ -9,13 +9,14 @@ from typing import Any, Sequence, Union
 import torch
 from torch import Tensor
 
-from ._native import abi
+from ._native import abi, tracing
+from ._native.operator import MAX_ROWS
 from .errors import InputError
 
 Points = Union[Tensor, Sequence[Tensor]]
 
 LARGEST_INDEX = 2**31 - 1
-MAX_POINTS = 2**30
+MAX_POINTS = MAX_ROWS
 MAX_SAMPLES = 2**16
 _CPU = torch.device("cpu")
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
@@ -23,6 +24,8 @@ _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
 def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
+        if type(value).__module__ == "torch.fx.proxy":
+            raise tracing.refusal("torch.fx.symbolic_trace")
         raise TypeError(
             f"{name} is a {type(value).__name__}, but it must be a torch.Tensor; "
             "use torch.as_tensor"
@@ -44,7 +47,7 @@ def check_floats(name: str, value: Any) -> None:
 
 
 def check_size(name: str, count: int, limit: int = MAX_POINTS) -> None:
-    if count > limit:
+    if tracing.is_known(count > limit):
         raise ValueError(
             f"{count:,} {name} are more than the limit of {limit:,} per call; use fewer"
         )
@@ -57,13 +60,19 @@ def check_features(name: str, value: Any) -> None:
     check_size(f"rows of {name}", value.shape[0])
 
 
+def has_shape(value: Tensor, shape: Sequence[int | None]) -> bool:
+    """None in `shape` means any size."""
+    actual = value.shape
+    if not tracing.is_compiling() and actual == shape:
+        return True
+    return len(actual) == len(shape) and all(
+        size is None or tracing.is_same_size(size, found) for size, found in zip(shape, actual)
+    )
+
+
 def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> None:
     """Checks the shape, where None means any size, and that `value` is on the device of `like`."""
-    actual = value.shape
-    if actual != shape and (
-        len(actual) != len(shape)
-        or not all(size is None or size == found for size, found in zip(shape, actual))
-    ):
+    if not has_shape(value, shape):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be ({wanted})")
     if value.device != like.device:
@@ -84,7 +93,9 @@ def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor)
 def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = "coors") -> Tensor:
     """Checks and converts to int32. Larger values are refused, since clamping would merge cells."""
     coors = as_indices(name, value, shape, like)
-    if value.dtype == torch.int64 and value.numel() and int(value.max()) > LARGEST_INDEX:
+    if value.dtype == torch.int64 and tracing.is_compiling():
+        tracing.check_in_graph(value <= LARGEST_INDEX, f"the cells in {name} must fit in int32")
+    elif value.dtype == torch.int64 and value.numel() and int(value.max()) > LARGEST_INDEX:
         raise ValueError(f"{name} holds {int(value.max()):,}, but cells must fit in int32")
     return coors
 

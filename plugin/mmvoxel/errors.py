@@ -23,3 +23,11 @@ class MissingPackageError(UserError, ImportError):
 
 class MissingOpError(UserError, NotImplementedError):
     """A host called a compiled op that is not there, and that mmvoxel lacks too."""
+
+
+class TracingError(UserError, RuntimeError):
+    """A tracer would record a graph that gives wrong results."""
+
+
+class ExportError(UserError, RuntimeError):
+    """An exported model does not give the eager model's results."""

@@ -16,6 +16,7 @@ from ..errors import InputError
 from . import abi, loader
 from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous, team
+from .tracing import refuse_tracers
 
 # Faulting in new CPU pages is slower than the ops, so each thread keeps a workspace up to this
 # size.
@@ -58,6 +59,7 @@ class Launcher:
     """Runs the native calls of one op, which share a workspace."""
 
     def __init__(self, device: torch.device) -> None:
+        refuse_tracers()
         self.device = device
         self.workspace: Tensor | None = None
         if device.type == "cuda":

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from .._native.launch import Launcher
-from .._native.operator import is_compiling
+from .._native.tracing import flop_registries, is_compiling
 from ..ops.convolution import FrozenNorm, PreparedConvolution, compute_dtype
 from ..sparse import SparseConvTensor, fusion
 from ..sparse.conv import SparseConvolution
+from ..sparse.hooks import have_no_hooks
 from .sparse_blocks import ResidualBlock
 
 
@@ -72,7 +73,9 @@ class FrozenEncoder:
         """The prepared calls for `run`, or an empty list if the modules must be called normally."""
         if torch.is_grad_enabled() or is_compiling() or type(features) is not Tensor:
             return []
-        if self._structure(parts) != self._as_built or not fusion.have_no_hooks(self._modules):
+        if flop_registries():
+            return []
+        if self._structure(parts) != self._as_built or not have_no_hooks(self._modules):
             return []
         state: list[Any] = [features.device]
         for step in self._steps:

@@ -6,10 +6,12 @@ from typing import Any, Mapping, Sequence
 
 from torch import Tensor, nn
 
+from .._native.tracing import is_compiling
 from ..checks import as_coors, as_extents, check_features
 from ..errors import InputError
 from ..ops.grid import check_coord_order
 from ..ops.neighbours import find_neighbours
+from ..ops.traced_neighbours import refuse_repeats, trace_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
 from ..sparse.conv import SparseConvolution
 from ..sparse.tensor import to_dense
@@ -153,7 +155,8 @@ class SparseEncoder(nn.Module):
             Y and X are the downsampled sizes. With `return_middle_feats`, a pair of the map and a
             list of each stage's `SparseConvTensor`.
         """
-        x, stages = self._encode(self._as_sparse(voxel_features, coors, int(batch_size)))
+        samples = batch_size if is_compiling() else int(batch_size)
+        x, stages = self._encode(self._as_sparse(voxel_features, coors, samples))
         plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
         layout = [0, -1, 1 + self._z_axis, *plane]  # (B, C, D, Y, X), or (B, C, D, X, Y)
         volume = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout)
@@ -187,7 +190,7 @@ class SparseEncoder(nn.Module):
             raise ValueError(f"the voxels are on {features.device}, but the encoder is on {device}")
         if coors.is_floating_point():  # mmdet3d takes these too
             coors = coors.int()
-        indices = as_coors(coors, (len(features), 4), features)
+        indices = as_coors(coors, (features.shape[0], 4), features)
         return _Stage(features, indices, self.sparse_shape, batch_size)
 
     def _add_tables(self, x: SparseConvTensor, with_inverses: bool) -> None:
@@ -196,16 +199,18 @@ class SparseEncoder(nn.Module):
             f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
+        if is_compiling():
+            indices, shape = x.indices, x.spatial_shape
+            for key, window in self._windows.items():
+                traced = trace_neighbours(indices, x.batch_size, shape, window, True, hint)
+                x.indice_dict[key] = traced
+                indices, shape = traced.out_indices, traced.out_spatial_shape
+            return
         windows = tuple(self._windows.values())
         found = find_neighbours(
             x.indices, x.batch_size, x.spatial_shape, windows, hint, with_inverses
         )
-        if found[0].first_rows is not None:
-            repeated = x.indices[found[0].first_rows.bincount().argmax()]
-            raise ValueError(
-                f"coors holds {tuple(repeated.tolist())} more than once, but a voxel needs one "
-                "row; reduce its points first, for example with dynamic_scatter"
-            )
+        refuse_repeats(found[0])
         x.indice_dict.update(zip(self._windows, found))
 
 

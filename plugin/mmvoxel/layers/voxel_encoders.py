@@ -6,7 +6,7 @@ from typing import Any, Sequence
 
 from torch import Tensor, nn
 
-from ..checks import as_cap, check_floats
+from ..checks import as_cap, check_floats, has_shape
 from ..errors import InputError
 from ..ops import dynamic_scatter
 from ..ops.rows import wide_dtype
@@ -57,7 +57,7 @@ class MeanVoxelEncoder(nn.Module):
             (M, num_features) means, in the dtype of `voxels`.
         """
         check_floats("voxels", voxels)
-        if voxels.dim() != 3 or num_points.shape != voxels.shape[:1]:
+        if voxels.dim() != 3 or not has_shape(num_points, voxels.shape[:1]):
             raise ValueError(
                 f"voxels has shape {tuple(voxels.shape)} and num_points {tuple(num_points.shape)}, "
                 "but they must be (M, max_num_points, C) and (M,)"

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .._native.tracing import is_same_size
 from ..checks import as_extents, as_indices, check_features, check_shape, check_size
 from .rows import scatter_rows, wide_dtype
 
@@ -44,7 +45,7 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
     check_features("feats", feats)
     sizes = [as_extents(name, size, 1, 1)[0] for name, size in zip("BDHW", (B, D, H, W))]
     rows = cell_rows(coords, sizes, feats)
-    if rows.shape[0] != feats.shape[0]:
+    if not is_same_size(rows.shape[0], feats.shape[0]):
         raise ValueError(f"coords has {rows.shape[0]} rows, but feats has {feats.shape[0]}")
     sums = scatter_rows(feats, rows, None, None, math.prod(sizes))  # (B * D * H * W, C)
     return sums.view(*sizes, feats.shape[1]).permute(0, 4, 1, 2, 3)

@@ -15,6 +15,7 @@ from .._native import abi, operator
 from .._native.launch import Launcher, address
 from .._native.threads import contiguous
 from .neighbours import Tables
+from .onnx_forms import products as in_onnx
 from .rows import wide_dtype
 
 _TABLES = (
@@ -180,6 +181,11 @@ def _weight_gradient_backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None,
     return (for_features, _product(features, weights, tables), *[None] * 7)
 
 
+def _count_flops(weights: Tensor, table: Tensor) -> int:
+    """A multiply and an add for each weight of each tap that finds an input."""
+    return 2 * int((table >= 0).sum()) * weights.shape[1] * weights.shape[2]
+
+
 _convolve_op = operator.define(
     f"convolve(Tensor features, Tensor weights, {_TABLES}, Tensor? bias, Tensor? mean,"
     " Tensor? variance, Tensor? gamma, Tensor? beta, float eps, Tensor? residual, bool relu)"
@@ -188,6 +194,8 @@ _convolve_op = operator.define(
     lambda features, weights, table, *rest: features.new_empty(table.shape[0], weights.shape[2]),
     _setup_convolution_context,
     _convolution_backward,
+    in_onnx.convolve,
+    lambda features, weights, table, *rest: _count_flops(weights, table),
 )
 _weight_gradient_op = operator.define(
     f"weight_gradient(Tensor features, Tensor gradient, Tensor like, {_TABLES}) -> Tensor",
@@ -195,6 +203,7 @@ _weight_gradient_op = operator.define(
     lambda features, gradient, like, *tables: torch.empty_like(like),
     _setup_weight_gradient_context,
     _weight_gradient_backward,
+    flops=lambda features, gradient, like, table, *rest: _count_flops(like, table),
 )
 
 

@@ -9,6 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from .._native import abi
+from .._native.tracing import as_constant, constant_when_compiled
 from ..errors import InputError
 
 COORD_ORDERS = ("zyx", "xyz")
@@ -23,7 +24,7 @@ def check_coord_order(coord_order: str) -> None:
 
 def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
     try:
-        numbers = () if isinstance(values, str) else tuple(float(value) for value in values)
+        numbers = () if isinstance(values, str) else tuple(map(as_constant, values))
     except (TypeError, ValueError):
         numbers = ()
     count = len(layout.split())
@@ -64,7 +65,7 @@ class VoxelGrid:
         )
         self._numbers = size + box
         self._coord_order = coord_order
-        self._grid_size = _count_cells(self._numbers)
+        self._grid_size = count_cells(*self._numbers)
 
     @property
     def voxel_size(self) -> tuple[float, ...]:
@@ -102,6 +103,12 @@ class VoxelGrid:
             f"VoxelGrid(voxel_size={list(self.voxel_size)}, "
             f"point_cloud_range={list(self.point_cloud_range)}, coord_order={self.coord_order!r})"
         )
+
+
+@constant_when_compiled
+def count_cells(*numbers: float) -> tuple[int, ...]:
+    """The cells along x, y and z, from the sizes and the range."""
+    return _count_cells(numbers)
 
 
 @functools.lru_cache(maxsize=256)

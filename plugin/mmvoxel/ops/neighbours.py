@@ -34,6 +34,11 @@ class Window(NamedTuple):
             return [(n - 1) * s - 2 * p + k for n, k, s, p, _ in axes]
         return list(shape)
 
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether its table, read from the last tap to the first, is its own inverse."""
+        return self.kind == SUBMANIFOLD and all(size % 2 for size in self.kernel_size)
+
     def __str__(self) -> str:
         names = ("kernel_size", "dilation") if self.kind == SUBMANIFOLD else self._fields[1:]
         settings = ", ".join(f"{name}={list(getattr(self, name))}" for name in names)
@@ -69,9 +74,19 @@ class Neighbours(NamedTuple):
     out_indices: Tensor
     out_spatial_shape: list[int]
     tables: Tables
-    # (inputs,): for each row, the first row with the same cell. None unless a cell repeats. Only
-    # those first rows appear in the tables.
+    # (inputs,): for each row, the first row with the same cell. None if no cell repeats, or in a
+    # traced graph if none may. Only those first rows appear in the tables.
     first_rows: Tensor | None
+
+
+def checked_output_shape(window: Window, shape: list[int]) -> list[int]:
+    output = window.output_shape(shape)
+    if not 1 <= min(output) <= max(output) <= MAX_EXTENT:
+        raise ValueError(
+            f"{window} turns spatial_shape {shape} into {output}, but each size must be "
+            "from 1 to 2^30; change the shape, the kernel or the padding"
+        )
+    return output
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,12 +95,7 @@ def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes
     shapes, structs = [list(shape)], (abi.Window * len(windows))()
     flat = 3 - len(shape)
     for at, window in enumerate(windows):
-        output = window.output_shape(shapes[-1])
-        if not 1 <= min(output) <= max(output) <= MAX_EXTENT:
-            raise ValueError(
-                f"{window} turns spatial_shape {shapes[-1]} into {output}, but each size must be "
-                "from 1 to 2^30; change the shape, the kernel or the padding"
-            )
+        output = checked_output_shape(window, shapes[-1])
         shapes.append(output)
         kind, kernel, stride, padding, dilation = window
         ones = (1,) * flat
@@ -165,8 +175,7 @@ def _allocate_tables(
     """Tables that must be cleared share one array, so that a single launch clears them all."""
     layouts, inputs = [], args.inputs  # the rows of a window's tables, its taps, and its symmetry
     for window, struct in zip(windows, structs):
-        taps = math.prod(window.kernel_size)
-        is_symmetric = window.kind == SUBMANIFOLD and taps % 2 == 1
+        taps, is_symmetric = math.prod(window.kernel_size), window.is_symmetric
         has_inverse = with_inverses and not is_symmetric
         layouts.append(([struct.outputs] + [inputs] * has_inverse, taps, is_symmetric))
         inputs = struct.outputs

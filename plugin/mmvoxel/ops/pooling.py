@@ -9,6 +9,7 @@ from torch import Tensor
 from .._native import abi, operator
 from .._native.launch import Launcher
 from .._native.threads import contiguous
+from .onnx_forms import products as in_onnx
 
 
 def _run(name: str, inputs: Tensor, table: Tensor, *compared: Tensor) -> Tensor:
@@ -70,4 +71,5 @@ max_pool = operator.define(
         None,
         None,
     ),
+    in_onnx.max_pool,
 )

@@ -10,6 +10,8 @@ from torch import Tensor
 from .._native import abi, operator
 from .._native.launch import Launcher, address
 from .._native.threads import contiguous
+from ..checks import check_size
+from .onnx_forms import rows as in_onnx
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -26,6 +28,7 @@ def _run(
     rows: int,
     output_rows: int,
 ) -> Tensor:
+    check_size("indices", index.numel())  # again, for a graph that was traced without its size
     launcher = Launcher(values.device)
     output = launcher.empty(output_rows, values.shape[1], dtype=values.dtype)
     inputs = [None if x is None else contiguous(x) for x in (values, index, weights, counts)]
@@ -93,6 +96,7 @@ gather_rows = operator.define(
     lambda values, index, weights, counts: values.new_empty(index.shape[0], values.shape[1]),
     _setup_context,
     _gather_backward,
+    in_onnx.gather_rows,
 )
 scatter_rows = operator.define(
     "scatter_rows(Tensor values, Tensor index, Tensor? weights, Tensor? counts, SymInt rows)"
@@ -101,6 +105,7 @@ scatter_rows = operator.define(
     lambda values, index, weights, counts, rows: values.new_empty(rows, values.shape[1]),
     _setup_context,
     _scatter_backward,
+    in_onnx.scatter_rows,
 )
 _row_products = operator.define(
     "row_products(Tensor by_point, Tensor by_row, Tensor index, Tensor? counts) -> Tensor",

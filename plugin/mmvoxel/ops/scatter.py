@@ -11,6 +11,7 @@ from .._native import abi, operator
 from .._native.launch import Launcher
 from .._native.threads import contiguous
 from ..checks import as_coors, check_features
+from .onnx_forms import rows as in_onnx
 from .rows import gather_rows, scatter_rows
 
 MAX_COOR_COLUMNS = 8
@@ -119,6 +120,7 @@ _scatter_op = operator.define(
     _fake_scatter,
     _setup_context,
     _backward,
+    in_onnx.dynamic_scatter,
 )
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .._native import abi
-from .._native.operator import is_compiling, needs_gradient
+from .._native.operator import needs_gradient
+from .._native.tracing import is_compiling
 from ..checks import LARGEST_INDEX, Points, as_cap, as_clouds
 from . import voxelize_kernels
 from .grid import VoxelGrid, unpack

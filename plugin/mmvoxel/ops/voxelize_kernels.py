@@ -12,6 +12,7 @@ from .._native import abi, operator
 from .._native.launch import Launcher, NativeClouds
 from ..checks import LARGEST_INDEX, check_size
 from .grid import native_grid
+from .onnx_forms import voxels as in_onnx
 from .rows import gather_rows
 
 
@@ -95,6 +96,7 @@ voxelize = operator.define(
     _fake_voxelize,
     _setup_context,
     _backward,
+    in_onnx.voxelize,
 )
 
 
@@ -115,4 +117,5 @@ point_cells = operator.define(
     lambda clouds, numbers, zyx, batched: clouds[0].new_empty(
         sum(cloud.shape[0] for cloud in clouds), 4 if batched else 3, dtype=torch.int32
     ),
+    onnx_form=in_onnx.point_cells,
 )

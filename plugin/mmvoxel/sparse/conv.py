@@ -8,7 +8,7 @@ from typing import Any, Hashable
 import torch
 from torch import Tensor, nn
 
-from ..checks import as_cap, check_shape, check_size
+from ..checks import as_cap, check_shape, check_size, has_shape
 from ..ops.convolution import FrozenNorm, compute_dtype, convolve
 from ..ops.neighbours import SUBMANIFOLD, Neighbours, Tables
 from ..ops.rows import gather_rows
@@ -138,10 +138,9 @@ class SparseConvolution(WindowLayer):
         # result in its cell's first row.
         spreads = first_rows is not None and (self.subm or self.inverse)
         shape = (tables.table.shape[0], self.out_channels)
-        fits = residual is None or (residual.dtype, residual.shape, residual.device) == (
-            dtype,
-            shape,
-            features.device,
+        fits = residual is None or (
+            (residual.dtype, residual.device) == (dtype, features.device)
+            and has_shape(residual, shape)
         )
         weights = self._weight_by_tap(weight)  # (taps, in, out)
         if fits and not spreads:
@@ -171,7 +170,7 @@ class SparseConvolution(WindowLayer):
     def _tables_for(self, x: SparseConvTensor) -> tuple[Tables, SparseConvTensor, Tensor | None]:
         """Returns the tables, the output without its new features, and `Neighbours.first_rows`."""
         if self.conv1x1 and not (self.inverse and self.indice_key in x.indice_dict):
-            rows = torch.arange(len(x.indices), dtype=torch.int32, device=x.indices.device)
+            rows = torch.arange(x.indices.shape[0], dtype=torch.int32, device=x.indices.device)
             own_rows = rows[:, None]  # (N, 1): each output reads only its own row
             return Tables(own_rows, None, own_rows, None), x.shadow_copy(), None
         if not self.inverse:

@@ -6,28 +6,17 @@ because a fused call would skip it.
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
 
 from ..ops.convolution import FrozenNorm
 from .conv import SparseConvolution
+from .hooks import have_no_hooks
 from .norms import SyncBatchNorm, call_on_rows
 from .tensor import SparseConvTensor
 
 _NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SyncBatchNorm)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_CHANGES_TO_A_CALL = (*_HOOKS, "forward", "_compiled_call_impl")
-_GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
-
-
-def have_no_hooks(modules: Iterable[nn.Module]) -> bool:
-    """Whether calling these modules does nothing but run their classes' `forward`."""
-    for attributes in map(vars, modules):
-        if any(map(attributes.get, _CHANGES_TO_A_CALL)):
-            return False
-    return not any(map(vars(torch_module).get, _GLOBAL_HOOKS))
 
 
 def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:

@@ -9,6 +9,7 @@ from typing import Any, Hashable, Sequence, Union
 import torch
 from torch import Tensor, nn
 
+from .._native.tracing import constant_when_compiled, is_same_size
 from ..checks import as_extents
 from ..ops import neighbours
 from ..ops.neighbours import Neighbours, Window
@@ -36,6 +37,11 @@ def make_window(subm: bool, transposed: bool, axes: int, *sizes: tuple[int, ...]
         return neighbours.submanifold_window(kernel_size, dilation)
     kind = neighbours.TRANSPOSED if transposed else neighbours.REGULAR
     return Window(kind, kernel_size, stride, padding, dilation)
+
+
+@constant_when_compiled
+def _window_fields(*settings: Any) -> tuple[Any, ...]:
+    return tuple(make_window(*settings))
 
 
 class SparseModule(nn.Module):
@@ -95,7 +101,7 @@ class WindowLayer(SparseModule):
     def window(self) -> Window:
         """The layer's geometry, read from the current `kernel_size`, `stride` and so on."""
         sizes = (self.kernel_size, self.stride, self.padding, self.dilation)
-        return make_window(self.subm, self.transposed, self.ndim, *map(tuple, sizes))
+        return Window(*_window_fields(self.subm, self.transposed, self.ndim, *map(tuple, sizes)))
 
     def get_max_num_voxels(self) -> Tensor | None:
         """The largest output row count so far, as (1,) int32. None without `record_voxel_count`."""
@@ -119,9 +125,7 @@ class WindowLayer(SparseModule):
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
         if found is None:
-            (found,) = neighbours.find_neighbours(
-                x.indices, x.batch_size, x.spatial_shape, (window,)
-            )
+            found = x._neighbours(window)
             if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
         elif found.window != window:
@@ -133,17 +137,17 @@ class WindowLayer(SparseModule):
             self._check_rows(x, found.indices, found.spatial_shape, found.tables.inverse, "read")
         if not self.subm:
             output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
+            output._distinct_indices = found.out_indices
         if self.record_voxel_count:
-            self._buffers[_MAX_VOXELS].clamp_(min=len(output.indices))  # type: ignore[union-attr]
+            self._buffers[_MAX_VOXELS].clamp_(min=output.indices.shape[0])  # type: ignore[union-attr]
         return found, output
 
     def _check_rows(
         self, x: SparseConvTensor, indices: Tensor, shape: list[int], table: Tensor, verb: str
     ) -> None:
         rows = table.shape[0]  # not len(indices), which may have been resized in place
-        if (shape, rows) != (x.spatial_shape, x.indices.shape[0]) or not same_indices(
-            indices, x.indices
-        ):
+        fits = shape == x.spatial_shape and is_same_size(rows, x.indices.shape[0])
+        if not (fits and same_indices(indices, x.indices)):
             raise ValueError(
                 f"the layer that made indice_key {self.indice_key!r} {verb} {rows} rows in "
                 f"spatial_shape {shape}, but this input has other indices: {len(x.indices)} rows "

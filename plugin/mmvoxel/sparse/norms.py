@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .._native.tracing import is_compiling, is_known
 from ..ops.rows import wide_dtype
+from .hooks import have_no_hooks
 
 
 class _SumOverRanks(torch.autograd.Function):
@@ -51,14 +53,7 @@ class SyncBatchNorm(_BatchNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not self.synchronizes:
             return super().forward(input)
-        values = input.to(wide_dtype(input.dtype)).movedim(1, -1)  # (N, ..., C)
-        count, mean, variance = self._global_moments(values.flatten(0, -2))
-        if self.track_running_stats:
-            mean, variance = self._track(count, mean, variance)
-        values = (values - mean.to(values.dtype)) * (variance + self.eps).rsqrt().to(values.dtype)
-        if self.affine:
-            values = torch.addcmul(self.bias.to(values.dtype), values, self.weight.to(values.dtype))
-        return values.movedim(-1, 1).to(input.dtype)
+        return _normalize(self, input, self._global_moments)
 
     def _global_moments(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The (C,) count, mean and variance over all ranks, from this rank's (N, C) rows.
@@ -75,24 +70,41 @@ class SyncBatchNorm(_BatchNorm):
         mean = total / count.clamp(min=1)
         return count, mean, (squares / count.clamp(min=1) - mean * mean).clamp(min=0)
 
-    def _track(self, count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """Updates the running statistics, and returns the mean and variance to normalize with.
 
-        If all ranks together have fewer than two rows, it returns the running ones unchanged.
-        """
-        enough, unbiased = count > 1, variance * count / (count - 1).clamp(min=1)
-        self.num_batches_tracked.add_(enough[0])
-        momentum = (
-            1 / self.num_batches_tracked.clamp(min=1) if self.momentum is None else self.momentum
-        )
-        chosen = []
-        for running, used, tracked in (
-            (self.running_mean, mean, mean),
-            (self.running_var, variance, unbiased),
-        ):
-            chosen.append(torch.where(enough, used, running.to(used.dtype, copy=True)))
-            running.add_((enough * momentum * (tracked.detach() - running)).to(running.dtype))
-        return chosen[0], chosen[1]
+def _own_moments(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    count = rows.new_ones(rows.shape[0], 1).sum(0).expand(rows.shape[1])
+    mean = rows.sum(0) / count.clamp(min=1)
+    return count, mean, (rows - mean).square().sum(0) / count.clamp(min=1)
+
+
+def _normalize(norm: Any, input: Tensor, moments: Callable[..., Any]) -> Tensor:
+    """A batch norm in training mode, with no branch on the number of rows."""
+    values = input.to(wide_dtype(input.dtype)).movedim(1, -1)  # (N, ..., C)
+    count, mean, variance = moments(values.flatten(0, -2))
+    if norm.track_running_stats:
+        mean, variance = _track(norm, count, mean, variance)
+    values = (values - mean.to(values.dtype)) * (variance + norm.eps).rsqrt().to(values.dtype)
+    if norm.affine:
+        values = torch.addcmul(norm.bias.to(values.dtype), values, norm.weight.to(values.dtype))
+    return values.movedim(-1, 1).to(input.dtype)
+
+
+def _track(norm: Any, count: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """Updates the running statistics, and returns the mean and variance to normalize with.
+
+    If there are fewer than two rows, it returns the running ones unchanged.
+    """
+    enough, unbiased = count > 1, variance * count / (count - 1).clamp(min=1)
+    norm.num_batches_tracked.add_(enough[0])
+    momentum = 1 / norm.num_batches_tracked.clamp(min=1) if norm.momentum is None else norm.momentum
+    chosen = []
+    for running, used, tracked in (
+        (norm.running_mean, mean, mean),
+        (norm.running_var, variance, unbiased),
+    ):
+        chosen.append(torch.where(enough, used, running.to(used.dtype, copy=True)))
+        running.add_((enough * momentum * (tracked.detach() - running)).to(running.dtype))
+    return chosen[0], chosen[1]
 
 
 def synchronize_norms(model: nn.Module) -> None:
@@ -110,7 +122,13 @@ def call_on_rows(module: Any, features: Tensor) -> Tensor:
     is_local = type(module) is nn.BatchNorm1d or (
         type(module) is SyncBatchNorm and not module.synchronizes
     )
-    if not is_local or len(features) > 1:
+    uses_batch = is_local and (module.training or module.running_mean is None)
+    if not uses_batch or is_known(features.shape[0] > 1):
+        return module(features)
+    if is_compiling():
+        if have_no_hooks([module]):
+            return _normalize(module, features, _own_moments)
+        torch._check(features.shape[0] > 1)
         return module(features)
     if module.running_mean is None:
         return module(features.repeat(2, 1))[: len(features)]

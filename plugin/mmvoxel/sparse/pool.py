@@ -18,7 +18,7 @@ from .tensor import SparseConvTensor
 def pool_rows(features: Tensor, tables: Tables, first_rows: Tensor | None) -> Tensor:
     if first_rows is not None:  # put each repeated cell's maximum in its first row
         maxima, rows = dynamic_scatter(features, first_rows[:, None], "max")
-        features = scatter_rows(maxima, rows, None, None, len(features))
+        features = scatter_rows(maxima, rows, None, None, features.shape[0])
     return max_pool(features, tables.table, tables.inverse)
 
 

@@ -8,10 +8,12 @@ from typing import Any, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from .._native import abi
-from ..checks import MAX_POINTS, as_coors, as_extents, check_features, is_whole
-from ..ops.neighbours import Neighbours, find_neighbours, submanifold_window
+from .._native import abi, tracing
+from ..checks import MAX_POINTS, as_coors, as_extents, check_features, has_shape, is_whole
+from ..errors import TracingError
+from ..ops.neighbours import Neighbours, Window, find_neighbours, submanifold_window
 from ..ops.rows import scatter_rows
+from ..ops.traced_neighbours import trace_neighbours
 
 MAX_BATCH_SIZE = 2**30
 
@@ -41,6 +43,8 @@ class SparseConvTensor:
         >>> x.dense().tolist()
         [[[[0.0, 5.0], [0.0, 0.0]]], [[[0.0, 0.0], [7.0, 0.0]]]]
     """
+
+    _distinct_indices: Tensor | None = None  # `indices`, if a layer made them, so that none repeats
 
     def __init__(
         self,
@@ -79,11 +83,7 @@ class SparseConvTensor:
         if not hasattr(shape, "__len__") or len(shape) not in (2, 3):
             raise ValueError(f"spatial_shape is {shape!r}, but it must have 2 or 3 sizes")
         self.spatial_shape = as_extents("spatial_shape", shape, len(shape), 1)
-        if not is_whole(self.batch_size) or not 0 <= int(self.batch_size) <= MAX_BATCH_SIZE:
-            raise ValueError(
-                f"batch_size is {self.batch_size!r}, but it must be a whole number from 0 to 2^30"
-            )
-        self.batch_size = int(self.batch_size)
+        self.batch_size = _as_batch_size(self.batch_size)
         check_features("features", self.features)
         wanted = (self.features.shape[0], 1 + len(shape))
         self.indices = as_coors(self.indices, wanted, self.features, "indices")
@@ -91,6 +91,8 @@ class SparseConvTensor:
 
     def _is_as_validated(self) -> bool:
         """A fast form of `validate` for the usual case, since every layer calls it."""
+        if tracing.is_compiling():
+            return False
         features, indices, shape = self.features, self.indices, self.spatial_shape
         if type(features) is not Tensor or type(indices) is not Tensor or type(shape) is not list:
             return False
@@ -125,7 +127,7 @@ class SparseConvTensor:
             ([[5.0]], [[0, 0, 1]], [1, 2])
         """
         present = (x != 0).any(-1)  # (B, *spatial_shape)
-        return cls(x[present], present.nonzero().int(), x.shape[1:-1], len(x))
+        return cls(x[present], present.nonzero().int(), x.shape[1:-1], x.shape[0])
 
     @property
     def spatial_size(self) -> int:
@@ -135,7 +137,7 @@ class SparseConvTensor:
     def shadow_copy(self) -> SparseConvTensor:
         """Returns a shallow copy, which shares this one's tensors and `indice_dict`."""
         copy = object.__new__(type(self))
-        copy.__dict__ = self.__dict__.copy()
+        copy.__dict__.update(self.__dict__)
         return copy
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
@@ -158,6 +160,12 @@ class SparseConvTensor:
         """Returns the neighbour tables that a layer stored under `key`, or None."""
         return self.indice_dict.get(key)
 
+    def _neighbours(self, window: Window) -> Neighbours:
+        grid = self.indices, self.batch_size, self.spatial_shape
+        if tracing.is_compiling():
+            return trace_neighbours(*grid, window, self.indices is self._distinct_indices)
+        return find_neighbours(*grid, (window,))[0]
+
     def dense(self, channels_first: bool = True) -> Tensor:
         """Converts to a dense tensor. Empty cells are 0, and rows that share a cell add up.
 
@@ -175,13 +183,12 @@ class SparseConvTensor:
         """
         self.validate()
         ones = (1,) * len(self.spatial_shape)
-        windows = (submanifold_window(ones, ones),)
-        (found,) = find_neighbours(self.indices, self.batch_size, self.spatial_shape, windows)
+        found = self._neighbours(submanifold_window(ones, ones))
         features, indices = self.features, self.indices
         if found.first_rows is not None:
-            is_first = found.tables.table[:, 0] >= 0  # (N,)
-            features = add_repeated_rows(features, found.first_rows)[is_first]  # (cells, C)
-            indices = indices[is_first]
+            firsts = (found.tables.table[:, 0] >= 0).nonzero().squeeze(1)  # (cells,)
+            features = add_repeated_rows(features, found.first_rows).index_select(0, firsts)
+            indices = indices.index_select(0, firsts)
         axes = list(range(1, 1 + len(ones)))
         layout = [0, -1, *axes] if channels_first else [0, *axes, -1]
         return to_dense(features, indices, [self.batch_size, *self.spatial_shape], layout)
@@ -207,14 +214,38 @@ class SparseConvTensor:
         )
 
 
+def _as_batch_size(value: Any) -> Any:
+    """In a traced graph it may be a symbol, as `coors[-1, 0] + 1` is."""
+    if tracing.is_compiling():
+        value = value.item() if isinstance(value, Tensor) else value
+        if isinstance(value, (int, torch.SymInt)) and not tracing.is_known(value < 0):
+            torch._check(value >= 0)
+            return value
+    if not is_whole(value) or not 0 <= int(value) <= MAX_BATCH_SIZE:
+        raise ValueError(f"batch_size is {value!r}, but it must be a whole number from 0 to 2^30")
+    return int(value)
+
+
 def same_indices(a: Tensor, b: Tensor) -> bool:
     """Layers pass on the same tensor object, so this seldom has to wait for the device."""
-    return a is b or (a.shape == b.shape and a.device == b.device and torch.equal(a, b.to(a.dtype)))
+    if a is b:
+        return True
+    if not has_shape(a, b.shape) or a.device != b.device:
+        return False
+    if not tracing.is_compiling():
+        return torch.equal(a, b.to(a.dtype))
+    if tracing.is_exporting_onnx():
+        raise TracingError(
+            "two sparse tensors must have the same indices here, which an ONNX file cannot check; "
+            "give them one `indices` tensor, as replace_feature does"
+        )
+    tracing.check_in_graph(a == b, "two sparse tensors must have the same indices")
+    return True
 
 
 def add_repeated_rows(features: Tensor, first_rows: Tensor) -> Tensor:
     """Moves each cell's sum into its first row."""
-    return scatter_rows(features, first_rows[:, None], None, None, len(features))
+    return scatter_rows(features, first_rows[:, None], None, None, features.shape[0])
 
 
 def to_dense(

@@ -1,0 +1,120 @@
+"""`find_neighbours` as an op, for graphs in which the rows are not known until they run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from .._native import operator
+from .neighbours import (
+    SUBMANIFOLD,
+    Neighbours,
+    Tables,
+    Window,
+    checked_output_shape,
+    find_neighbours,
+)
+from .onnx_forms import tables as in_onnx
+
+
+def refuse_repeats(found: Neighbours) -> None:
+    if found.first_rows is not None:
+        repeated = found.indices[found.first_rows.bincount().argmax()]
+        raise ValueError(
+            f"coors holds {tuple(repeated.tolist())} more than once, but a voxel needs one row; "
+            "reduce its points first, for example with dynamic_scatter"
+        )
+
+
+def _as_window(kind: int, sizes: Sequence[int]) -> Window:
+    axes = len(sizes) // 4
+    return Window(kind, *(tuple(sizes[at : at + axes]) for at in range(0, 4 * axes, axes)))
+
+
+def _find(
+    indices: Tensor,
+    batch_size: int,
+    shape: Sequence[int],
+    kind: int,
+    sizes: Sequence[int],
+    distinct: bool,
+    hint: str,
+) -> tuple[Tensor, ...]:
+    """The four tensors of `Tables`, `out_indices` and `first_rows`. Needless ones are empty."""
+    window = _as_window(kind, sizes)
+    (found,) = find_neighbours(indices, batch_size, shape, (window,), hint)
+    parts: list[Any] = [*found.tables[:4], found.out_indices, found.first_rows]
+    if distinct:
+        refuse_repeats(found)
+    elif found.first_rows is None:
+        parts[5] = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
+    if window.is_symmetric:
+        parts[2:4] = None, None
+    else:  # an op's outputs must not share memory
+        parts[0], parts[2] = parts[0].clone(), parts[2].clone()
+    if kind == SUBMANIFOLD:
+        parts[4] = None
+    return tuple(indices.new_empty(0) if part is None else part for part in parts)
+
+
+def _fake_find(indices: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    _, _, kind, sizes, distinct, _ = options
+    window, (inputs, columns) = _as_window(kind, sizes), indices.shape
+    outputs = inputs if kind == SUBMANIFOLD else operator.data_dependent_size()
+    taps = math.prod(window.kernel_size)
+    shapes = [
+        (outputs, taps),
+        (outputs,),
+        (0,) if window.is_symmetric else (inputs, taps),
+        (0 if window.is_symmetric else inputs,),
+        (0,) if kind == SUBMANIFOLD else (outputs, columns),
+        (0 if distinct else inputs,),
+    ]
+    return tuple(indices.new_empty(shape) for shape in shapes)
+
+
+def _find_in_onnx(indices: Tensor, *options: Any) -> tuple[Any, ...]:
+    batch_size, shape, kind, sizes, distinct, _ = options
+    window = _as_window(kind, sizes)
+    table, inverse, *rest = in_onnx.find_tables(indices, batch_size, shape, window, distinct)
+    return (table, None, inverse, None, *rest)
+
+
+_find_op = operator.define(
+    "neighbours(Tensor indices, SymInt batch_size, int[] shape, int kind, int[] window,"
+    " bool distinct, str hint) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _find,
+    _fake_find,
+    onnx_form=_find_in_onnx,
+)
+
+
+def trace_neighbours(
+    indices: Tensor,
+    batch_size: int,
+    spatial_shape: Sequence[int],
+    window: Window,
+    distinct: bool,
+    hint: str = "",
+) -> Neighbours:
+    """With `distinct`, the graph fails if a cell repeats, and has no steps to add such rows."""
+    shape = list(spatial_shape)
+    out_shape = checked_output_shape(window, shape)
+    sizes = [size for setting in window[1:] for size in setting]
+    table, order, inverse, inverse_order, out_indices, first_rows = _find_op(
+        indices, batch_size, shape, window.kind, sizes, distinct, hint
+    )
+    if window.is_symmetric:
+        inverse, inverse_order = table, order
+    return Neighbours(
+        window,
+        indices,
+        shape,
+        indices if window.kind == SUBMANIFOLD else out_indices,
+        out_shape,
+        Tables(table, order, inverse, inverse_order, False, window.is_symmetric),
+        None if distinct else first_rows,
+    )
