@@ -88,8 +88,8 @@ class Command:
     def said(self):
         return Path(self._log.name).read_text(errors="replace")
 
-    def wait(self, status=0):
-        self.process.join(300)
+    def wait(self, status=0, seconds=300):
+        self.process.join(seconds)
         self.process.kill()
         assert self.process.exitcode == status, self.said
         return self.said

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import contenders, report, suite, workloads
+from benchmarks import contenders, exported_model, report, suite, text_files, workloads
 
 
 def main() -> None:
@@ -23,10 +23,27 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="only a lone cloud, on all threads")
     parser.add_argument("--simulated", action="store_true", help="even if there is real data")
     parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the chart here")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--onnx",
+        nargs=3,
+        metavar=("CONFIG", "CHECKPOINT", "FILE"),
+        help="instead, time an exported lidar model in onnxruntime beside the eager one",
+    )
+    instead.add_argument(
+        "--csv", action="store_true", help="instead, time reading CSV files beside release 0.1.0"
+    )
     args = parser.parse_args()
+    if args.csv:
+        print(*text_files.run(), sep="\n")
+        return
 
     has_data = all(workloads.WORKLOADS[name].recording.is_present for name in args.workloads)
     simulated = args.simulated or not has_data
+    if args.onnx:
+        config, checkpoint, file = args.onnx
+        print(*exported_model.run(config, checkpoint, file, simulated, args.seconds), sep="\n")
+        return
     cases = suite.Suite(
         torch.device(args.device), args.ops, args.workloads, simulated, args.seconds, args.quick
     )

@@ -8,6 +8,7 @@ from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
+from .maps.inference import MapInference
 from .maps.lidar_model import MapTRv2Lidar
 from .maps.model import MapTRv2
 from .ops import VoxelGrid
@@ -18,6 +19,7 @@ __all__ = [
     "DynamicScatter",
     "LidarBranch",
     "MapDataset",
+    "MapInference",
     "MapTRv2",
     "MapTRv2Lidar",
     "MeanVoxelEncoder",

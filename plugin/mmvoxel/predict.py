@@ -13,6 +13,7 @@ from .data.index import Sample, Sweep
 from .data.sources.unlabelled import Frames, frames_in
 from .errors import InputError
 from .hosts.commands import load_predictor
+from .maps.inference import MapInference
 
 __all__ = ["MapPredictor"]
 
@@ -49,15 +50,18 @@ class MapPredictor:
         cloud: PathLike | np.ndarray,
         picture: PathLike | None = None,
         score_thr: float = 0.3,
+        merged: bool = False,
         **reader_options: Any,
     ) -> list[dict[str, Any]]:
         """Predicts one cloud's polylines.
 
         Args:
             cloud: a point file, or an (N, 3 or more) array of x, y, z and intensity. It is taken
-                as one sweep.
+                as one sweep, and further columns are ignored.
             picture: a PNG file to draw them in.
             score_thr: the least score to keep.
+            merged: take the cloud as sweeps that are merged already, with each point's time lag
+                in seconds as the fifth column.
             reader_options: for `read_points`.
 
         Returns:
@@ -70,7 +74,11 @@ class MapPredictor:
             raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
         sample = Sample("", Sweep(str(cloud) if is_file else "the array"), {})
         frames, path = Frames([sample], Path(), reader_options), Path(picture) if picture else None
-        return self._predictor.predict(frames, sample, path, score_thr, points)
+        return self._predictor.predict(frames, sample, path, score_thr, points, merged)
+
+    def as_module(self) -> MapInference:
+        """The model with its config's intensity scale, as a module for `torch.export.export`."""
+        return self._predictor.as_module()
 
     def predict_dataset(
         self, path: PathLike, score_thr: float = 0.3, **reader_options: Any

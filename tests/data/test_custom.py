@@ -55,13 +55,12 @@ def test_one_map_is_cut_and_moved_into_each_frame(root, poses):
 @pytest.mark.parametrize(
     "file, text, cause",
     [
-        ("polylines/2.json", '{"lane": []}', r"2\.json, 'lane': the class 'lane' is unknown"),
         ("polylines/2.json", '{"a": [[[1, 2]]]}', r"2\.json, 'a': .* 2 or more vertices"),
         ("polylines/2.json", '{"a": [', r"2\.json is not valid JSON.*column 8"),
         ("polylines/2.json", "[1]", r"2\.json: expected GeoJSON"),
         ("points/3.csv", "1,2,3", r"3\.csv has no polylines"),
         ("points/2.csv", "1,2,3\n4,5,6\n7,8", r"2\.csv: line 3"),
-        ("poses.csv", POSES.replace("\n2,", "\n3,"), "no pose for '2'"),
+        ("poses.csv", POSES.replace("\n", "\n9")[:-1], "no pose for '1' or any other frame"),
         ("poses.csv", POSES.replace(str(np.pi / 2), "90"), "line 2: .* radians"),
         ("poses.csv", POSES.replace("yaw", "angle"), "needs name, x, y, and yaw"),
         ("map.geojson", "{}", r"needs a poses\.csv"),
@@ -79,3 +78,32 @@ def test_a_map_in_degrees_is_refused(root):
     write_map(root, feature("kerb", "LineString", [[8.54, 47.37], [8.55, 47.38]]))
     with pytest.raises(ValueError, match="in degrees"):
         custom.convert(root, root / "out")
+
+
+def test_other_classes_and_points_are_skipped_and_counted(root, capsys):
+    (root / "poses.csv").write_text(POSES)
+    line = [[EAST, NORTH], [EAST + 9, NORTH]]
+    others = feature("wall", "LineString", line), feature("sign", "Point", line[0])
+    write_map(root, feature("kerb", "LineString", line), *others)
+    assert list(Index(custom.convert(root, root / "out", classes=["kerb"])[0])[0].polylines) == [
+        "kerb"
+    ]
+    assert "none of the classes: Point (1), wall (1)" in capsys.readouterr().out
+    with pytest.warns(UserWarning, match="No line has the class 'wal'"):
+        custom.convert(root, root / "out", classes=["kerb", "wal"])
+    with pytest.raises(ValueError, match=r"no line is 'curb'; there are .*kerb \(1\)"):
+        custom.convert(root, root / "out", class_map=["edge=curb,wall"])
+
+
+def test_a_lone_feature_and_numbers_as_strings(root):
+    matrix = [list(map(str, row)) for row in np.eye(4)]
+    (root / "poses.json").write_text(json.dumps(dict.fromkeys(["1", "2", "10"], matrix)))
+    lone = {"type": "Feature", **feature("kerb", "LineString", LINE)}
+    (root / "map.geojson").write_text(json.dumps(lone))
+    assert Index(custom.convert(root, root / "out")[1])[0].polylines["kerb"][0].tolist() == LINE
+
+
+def test_a_file_of_notes_named_poses_txt_stops_nothing(root):
+    (root / "poses.txt").write_text("still to be\nworked out\n")
+    with pytest.warns(UserWarning, match="go on without poses"):
+        assert len(Index(custom.convert(root, root / "out")[0])) == 2

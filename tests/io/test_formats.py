@@ -135,3 +135,33 @@ def test_the_three_pcd_encodings_hold_equal_points():
     assert len(text) == 213
     for points in others:
         np.testing.assert_array_equal(points, text)
+
+
+def test_a_compressed_pcd_whose_data_would_not_shrink(tmp_path):
+    points = np.random.default_rng(0).normal(size=(9, 3)).astype("f4")
+    header = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 9\nDATA binary_compressed\n"
+    sizes = np.array([points.nbytes] * 2, "<u4")
+    (tmp_path / "a.pcd").write_bytes(header.encode() + sizes.tobytes() + points.T.tobytes())
+    np.testing.assert_array_equal(read_points(tmp_path / "a.pcd"), points)
+
+
+def test_a_panic_in_the_laz_library_is_one_line(tmp_path, capfd, monkeypatch):
+    import os
+
+    import laspy
+
+    class PanicException(BaseException):
+        pass
+
+    def panic(*_):
+        os.write(2, b"thread panicked at src/laszip.rs")
+        raise PanicException("index out of bounds")
+
+    cloud = laspy.create(point_format=0)
+    cloud.x = cloud.y = cloud.z = np.arange(5.0)
+    cloud.write(tmp_path / "old.laz")
+    monkeypatch.setattr(laspy.LasReader, "read_points", panic)
+    with pytest.raises(ValueError, match=r"old\.laz: .*\(index out of bounds\)$"):
+        read_points(tmp_path / "old.laz")
+    os.write(2, b"later")
+    assert capfd.readouterr().err == "later"

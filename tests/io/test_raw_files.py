@@ -1,7 +1,10 @@
+import warnings
+
 import numpy as np
 import pytest
 from benchmarks.workloads import WORKLOADS
 
+from bin_layouts import layouts, real_clouds
 from mmvoxel import PointLayoutWarning, read_points
 from support import DATA
 
@@ -54,3 +57,68 @@ def test_a_truncated_file_says_where_it_ends(tmp_path):
 def test_real_files_need_no_options(name, dtype, width):
     expected = np.fromfile(DATA / name, dtype).reshape(-1, width)
     np.testing.assert_array_equal(read_points(DATA / name), expected)
+
+
+def _outcome(path, held, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            found = read_points(path, **options)
+        except ValueError:
+            return "refused"
+    if caught:
+        return "warned"
+    return "right" if found.shape == held.shape and np.allclose(found, held) else "misread"
+
+
+@pytest.mark.needs("data")
+@pytest.mark.any_stack
+def test_no_layout_of_real_clouds_is_misread_in_silence(tmp_path):
+    path, of_plain_files = tmp_path / "cloud.bin", []
+    for about, records, held in layouts(0, real_clouds()):
+        records.tofile(path)
+        outcome, kinds = _outcome(path, held), {kind for _, kind in records.dtype.descr}
+        assert outcome != "misread", about
+        assert _outcome(path, held, dtype=records.dtype, columns=range(held.shape[1])) == "right", (
+            about
+        )
+        if len(kinds) == 1:
+            given = {"load_dim": held.shape[1]}
+            assert _outcome(path, held, **given) != "misread", about
+            assert _outcome(path, held, **given, dtype=min(kinds)) == "right", about
+            of_plain_files += [outcome] * ("f" in min(kinds))
+    assert of_plain_files.count("right") > 0.95 * len(of_plain_files)
+
+
+@pytest.mark.needs("data")
+def test_an_argoverse_sweep_saved_as_float64(tmp_path):
+    points = real_clouds()[4]
+    points.tofile(tmp_path / "sweep.bin")
+    for options in ({}, {"load_dim": 4}, {"load_dim": 4, "dtype": "float64"}):
+        np.testing.assert_array_equal(read_points(tmp_path / "sweep.bin", **options), points)
+    with pytest.warns(PointLayoutWarning, match="--load-dim 4 --dtype float64"):
+        read_points(tmp_path / "sweep.bin", load_dim=8, dtype="float32")
+
+
+@pytest.mark.parametrize("count", [3000, 3001])
+def test_records_of_26_bytes(tmp_path, count):
+    points = WORKLOADS["second"].recording.simulate().numpy()[:count]
+    records, path = np.zeros(count, "4f4,u4,3u2"), tmp_path / "cloud.bin"
+    records["f0"], records["f1"], records["f2"] = points, np.arange(count) * 977, 7
+    records.tofile(path)
+    for options in ({}, {"load_dim": 4}):
+        with pytest.raises(
+            (ValueError, PointLayoutWarning), match=r"repeat every 26.*--dtype 4f4,u4,3u2"
+        ):
+            read_points(path, **options)
+    found = read_points(path, dtype="4f4,u4,3u2")
+    np.testing.assert_array_equal(found[:, :5], np.column_stack([points, records["f1"]]))
+    named = [["x", "f4"], ["y", "f4"], ["z", "f4"], ["i", "f4"], ["rest", "V10"]]
+    np.testing.assert_array_equal(read_points(path, dtype=named), points)
+    for options, cause in [
+        ({"dtype": "4f4,u4,3u2", "load_dim": 4}, "dtype has 8 columns"),
+        ({"dtype": "4f4,u4,u2,u1"}, "records of 23 bytes"),
+        ({"dtype": "3f4,O"}, "a record of numpy's types"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            read_points(path, **options)

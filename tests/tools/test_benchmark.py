@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from benchmarks import contenders, measure, report, suite
+from benchmarks import contenders, measure, report, suite, text_files
 from benchmarks.detector_ops import DETECTOR_OPS
 from benchmarks.workloads import WORKLOADS
 
@@ -63,3 +63,9 @@ def test_each_timed_call_is_alone_after_a_torch_op(monkeypatch):
     calls = {name: functools.partial(events.append, name) for name in "ab"}
     measure.median_milliseconds(calls, torch.device("cpu"), 0)
     assert set(events[::2]) == {"op"} and sorted(events[1::2]) == ["a"] * 7 + ["b"] * 7
+
+
+@pytest.mark.any_stack
+def test_reading_a_csv_is_timed():
+    _, ours, *_ = text_files.run([100])
+    assert ours.startswith("| 100 | this | ")

@@ -13,10 +13,11 @@ from ..data.index import READER_OPTIONS
 from ..errors import UserError
 
 EXTRAS = {
-    "maps": ("matplotlib", "networkx", "PIL", "pyarrow", "scipy", "shapely"),
+    "maps": ("matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely"),
     "cameras": ("cv2", "huggingface_hub", "safetensors", "torchvision"),
+    "export": ("onnx", "onnxruntime", "onnxscript"),
 }
-OWN_PACKAGES = ("mmengine", "tensorboard", "tqdm")
+OWN_PACKAGES = ("bs4", "mmengine", "pyarrow", "tensorboard", "tqdm")
 
 
 def _one_line(error: Exception) -> str | None:
@@ -54,7 +55,9 @@ def positive(text: str) -> int:
 
 def add_reader_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--load-dim", type=positive, help="the columns of a .bin file")
-    parser.add_argument("--dtype", choices=("float16", "float32", "float64"), help="of a .bin file")
+    parser.add_argument(
+        "--dtype", help="of a .bin file: float16, float32, float64, or a record such as 4f4,u4,3u2"
+    )
     parser.add_argument("--columns", nargs="+", help="x, y, z and intensity, by name or position")
 
 

@@ -13,13 +13,56 @@ from ..errors import InputError
 from .common import add_reader_options, positive
 
 
+def _add_custom_options(custom: argparse.ArgumentParser) -> None:
+    custom.add_argument(
+        "--classes", nargs="+", help="those to keep, in label order (default: all, sorted)"
+    )
+    custom.add_argument(
+        "--class-map",
+        nargs="+",
+        metavar="CLASS=SOURCE,SOURCE",
+        help="make a class of the map's own; a SOURCE is TYPE, TYPE/SUBTYPE or KEY:VALUE",
+    )
+    custom.add_argument(
+        "--map",
+        dest="map_file",
+        type=Path,
+        metavar="FILE",
+        help="default: the folder's map.geojson or map.osm",
+    )
+    custom.add_argument(
+        "--origin",
+        type=float,
+        nargs=2,
+        metavar=("LATITUDE", "LONGITUDE"),
+        help="for degrees: where the poses' x and y are 0",
+    )
+    custom.add_argument(
+        "--projection", help="for degrees: utm, EPSG:CODE or a PROJ string (default: east, north)"
+    )
+    custom.add_argument(
+        "--sensor-to-vehicle",
+        type=Path,
+        metavar="FILE",
+        help="a 4 x 4 matrix in JSON, if the poses are the vehicle's",
+    )
+    custom.add_argument(
+        "--split-by",
+        choices=("time", "recording", "place"),
+        help="default: recording if there are several, or else time",
+    )
+    custom.add_argument("--val-share", type=float, help="of the frames (default: 0.2)")
+    custom.add_argument("--hold-out", nargs="+", metavar="RECORDING", help="those that become val")
+    add_reader_options(custom)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources = parser.add_subparsers(dest="source", required=True)
 
     def source(name: str, about: str, root: str = "") -> argparse.ArgumentParser:
         each = sources.add_parser(name, help=about, description=about)
         if root:
-            each.add_argument("root", type=Path, help=root)
+            each.add_argument("root", type=Path, nargs="+" if name == "custom" else None, help=root)
         each.add_argument("--out", type=Path, required=True, metavar="DIR")
         if name != "maptr":
             each.add_argument("--workers", type=positive, help="processes (default: one a core)")
@@ -53,10 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
     )
 
-    custom = source("custom", "your own point files, images and polylines", "see docs/own-data.md")
-    custom.add_argument("--classes", nargs="+", help="in label order (default: all, sorted)")
-    custom.add_argument("--val-share", type=float, default=0.2, help="of the frames (default: 0.2)")
-    add_reader_options(custom)
+    about = "your own point files, images, poses and maps; see docs/own-data.md"
+    _add_custom_options(source("custom", about, "recordings, or a folder of them"))
 
     simulated = source("simulated", "simulated streets, lidar and cameras")
     simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")

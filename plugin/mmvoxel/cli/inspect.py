@@ -96,6 +96,9 @@ def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         return f"{report[name]:,} ({report[name] / max(report[whole], 1):.1%})"
 
     yield "points", f"{report['points']:,}, of which {report['not_finite']:,} are not finite"
+    if report["no_return"]:
+        about = "are at (0, 0, 0): beams that hit nothing, which mmvoxel's training leaves out"
+        yield "no return", f"{part('no_return', 'points')} {about}"
     if report["extent"]:
         spans = zip("xyz", report["extent"], report["extent"][3:])
         yield (
@@ -126,6 +129,8 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
     for label, text in _figures(report) if report["points"] else ():
         print(f"  {label:<15}{text}")
+    if report["most_polylines"] is not None:
+        print(f"  {'polylines':<15}at most {report['most_polylines']:,} a sample")
     if report["cameras"]:
         print(f"  {'cameras':<15}{report['cameras']}")
     print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
@@ -154,7 +159,7 @@ def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> 
         inspector.classes,
         truth,
         title=title,
-        show_all=kind not in (None, "camera", "image"),
+        show_all=kind not in (None, "queries", "camera", "image"),
         photos=photos_of(sample, inspector.reader.root) if has_photos else (),
     )
 

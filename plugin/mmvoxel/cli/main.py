@@ -7,7 +7,7 @@ import io
 import sys
 
 from .. import __version__
-from . import create_data, doctor, evaluate, inspect, predict, run, test, train
+from . import create_data, doctor, evaluate, export, inspect, predict, run, test, train
 from .common import plain_errors
 
 COMMANDS = {
@@ -18,6 +18,7 @@ COMMANDS = {
     "test": test,
     "predict": predict,
     "evaluate": evaluate,
+    "export": export,
     "run": run,
 }
 

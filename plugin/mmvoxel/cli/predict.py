@@ -18,6 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--score-thr", type=float, default=0.3, help="the least score (default: 0.3)"
     )
+    parser.add_argument(
+        "--merged",
+        action="store_true",
+        help="each file holds merged sweeps, with the time lag in seconds as its fifth column",
+    )
     add_reader_options(parser)
     add_config_options(parser, data_root=False)
 
@@ -30,4 +35,4 @@ def run(args: argparse.Namespace) -> None:
     sources = [frames_in(path, **reader_options(args)) for path in args.files]
     places = name_outputs(sources, args.out_dir)
     predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
-    write_predictions(predictor, places, args.out_dir, args.score_thr)
+    write_predictions(predictor, places, args.out_dir, args.score_thr, args.merged)

@@ -25,7 +25,7 @@ from .polylines import (
     clip_all,
     label_lines,
 )
-from .sweeps import SweepReader, move_points
+from .sweeps import SweepReader, move_points, warn_without_sweeps
 from .views import ViewReader
 
 
@@ -115,6 +115,7 @@ class MapDataset(Dataset):
         self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
         self.repeat = as_cap("repeat", repeat, optional=False)
         self._check_against_index()
+        warn_without_sweeps(self.index, sweeps * use_lidar, self.index.path)
 
     def _check_against_index(self) -> None:
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Mapping
@@ -14,14 +15,25 @@ from .index import Sample, Sweep
 POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 
 
-def as_features(points: np.ndarray, intensity_scale: float) -> np.ndarray:
-    """(N, 5) float32 in POINT_COLUMNS, with no time lag yet, and without non-finite rows."""
+def has_no_return(points: np.ndarray) -> np.ndarray:
+    """(N,): drivers write a beam that found nothing as a point at exactly (0, 0, 0)."""
+    return (points[:, 0] == 0) & (points[:, 1] == 0) & (points[:, 2] == 0)
+
+
+def as_features(points: np.ndarray, intensity_scale: float, merged: bool = False) -> np.ndarray:
+    """(N, 5) float32 in POINT_COLUMNS, without rows that are not finite or have no return.
+
+    Only a `merged` cloud's fifth column is its time lag. In any other it may be the ring.
+    """
     features = np.zeros((len(points), len(POINT_COLUMNS)), dtype=np.float32)
+    columns = min(5 if merged else 4, points.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
-        features[:, : min(4, points.shape[1])] = points[:, :4]
+        features[:, :columns] = points[:, :columns]
         features[:, 3] *= intensity_scale
-    finite = np.isfinite(features)
-    return features if finite.all() else features[finite.all(1)]
+    finite, dropped = np.isfinite(features), has_no_return(features)
+    if not finite.all():
+        dropped |= ~finite.all(1)
+    return features[~dropped] if dropped.any() else features
 
 
 def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
@@ -29,6 +41,18 @@ def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
     x, y, z = points[:, :3].T.copy()
     for axis, (a, b, c, offset) in enumerate(matrix[:3].astype(np.float32)):
         points[:, axis] = a * x + b * y + c * z + offset
+
+
+def warn_without_sweeps(samples: Any, wanted: int, name: object) -> None:
+    """Looks at some of a sequence of samples, spread evenly."""
+    positions = np.unique(np.linspace(0, len(samples) - 1, 16).round().astype(int))
+    if wanted and not any(samples[at].sweeps for at in positions.tolist()):
+        warnings.warn(
+            f"sweeps is {wanted}, but the frames of {name} have no earlier sweeps, so none are "
+            "merged. That needs poses, and frames under 2 s apart: give the poses timestamps, or "
+            "name the point files by their time.",
+            stacklevel=3,
+        )
 
 
 @dataclass

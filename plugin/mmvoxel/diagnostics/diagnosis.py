@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..data.polylines import resample, with_dims
+from ..data.sweeps import has_no_return
 from ..ops.notices import describe_empty_cloud
 
 SAMPLED_POINTS = 20_000
@@ -22,7 +23,9 @@ POLYLINE_CELL = 2.0
 
 
 class Problem(NamedTuple):
-    kind: str  # file, columns, empty, units, frame, axes, range, polylines, camera or image
+    kind: (
+        str  # file, columns, empty, units, frame, axes, range, polylines, queries, camera or image
+    )
     message: str
 
 
@@ -157,11 +160,24 @@ def _missed_polylines(scene: _Scene, lines: Sequence[np.ndarray]) -> Problem | N
     )
 
 
+def too_many_lines(lines: int, queries: int | None) -> Problem | None:
+    if queries is None or lines <= queries:
+        return None
+    return Problem(
+        "queries",
+        f"It has {lines} polylines in range, but the head has {queries} queries, which caps its "
+        f"recall at {queries / lines:.0%}. Raise model.head.instances, or train on fewer classes.",
+    )
+
+
 def diagnose(
     points: np.ndarray, box: Sequence[float] | None, polylines: Sequence[np.ndarray] = ()
 ) -> Problem | None:
     """The first cause that fits, since one fault makes the later checks misfire."""
-    xyz = points[np.isfinite(points[:, :3]).all(1), :3]
+    no_return = has_no_return(points)
+    xyz = points[np.isfinite(points[:, :3]).all(1) & ~no_return, :3]
+    if not len(xyz) and no_return.any():
+        return Problem("empty", "Its points are all at (0, 0, 0): no beam returned. Remove it.")
     if not len(xyz):
         cause = (
             f"None of its {len(points):,} points is finite" if len(points) else "It has no points"
@@ -181,7 +197,7 @@ def diagnose(
             if problem:
                 return problem
     if box is not None and is_outside:
-        description = describe_empty_cloud(torch.from_numpy(points), box)
+        description = describe_empty_cloud(torch.from_numpy(points[~no_return]), box)
         return Problem("range", f"No point is in range: {description}. Make the range cover them.")
     return (
         _missed_polylines(scene, polylines) if len(polylines) and len(xyz) >= MIN_POINTS else None

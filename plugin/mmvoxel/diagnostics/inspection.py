@@ -12,10 +12,11 @@ import torch
 
 from .. import ops
 from ..data.index import Sample
-from ..data.sweeps import SweepReader
+from ..data.polylines import clip_all, label_lines
+from ..data.sweeps import SweepReader, has_no_return
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .camera_faults import diagnose_cameras
-from .diagnosis import Problem, diagnose
+from .diagnosis import Problem, diagnose, too_many_lines
 
 SPARE_VOXELS = 1.1
 KEPT_VOXEL_SHARE = 0.95  # of the voxels keep all their points, at the suggested cap
@@ -30,6 +31,8 @@ class Finding:
     points: int = 0
     cameras: int = 0
     not_finite: int = 0
+    no_return: int = 0
+    polylines: int | None = None
     extent: list[float] | None = None  # laid out as a range is
     intensity: list[float] | None = None  # the least and the most
     in_range: int | None = None
@@ -55,9 +58,15 @@ class Inspector:
     max_voxels: int | None = None
     classes: Sequence[str] = field(default_factory=list)
     use_cameras: bool = False
+    queries: int | None = None  # of the head, which predicts one polyline with each
 
     def lines_of(self, sample: Sample) -> list[np.ndarray]:
         return [line for name in self.classes for line in sample.polylines.get(name, ())]
+
+    def count_lines(self, sample: Sample) -> int:
+        """As training has them, cut to the range."""
+        lines, box = label_lines(sample.polylines, self.classes), self.point_cloud_range
+        return len((lines if box is None else clip_all(lines, box)).lines)
 
     def inspect(self, position: int) -> Finding:
         finding = Finding(f"{self.name}, sample {position}")
@@ -82,9 +91,15 @@ class Inspector:
         if self.use_cameras:
             finding.cameras = len(sample.cameras)
             finding.problem = finding.problem or diagnose_cameras(sample, self.reader.root)
-        _describe_values(finding, frame)
-        finding.points = len(merged)
-        self._count_voxels(finding, torch.from_numpy(merged))
+        if self.classes:
+            finding.polylines = self.count_lines(sample)
+            finding.problem = finding.problem or too_many_lines(finding.polylines, self.queries)
+        no_return = has_no_return(frame)
+        _describe_values(finding, frame[~no_return])
+        returned = merged if self.reader.sweeps else frame[~no_return]
+        finding.no_return = int(no_return.sum())
+        finding.points = len(returned) + finding.no_return
+        self._count_voxels(finding, torch.from_numpy(returned))
         return finding
 
     def _count_voxels(self, finding: Finding, points: torch.Tensor) -> None:
@@ -122,6 +137,7 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
     totals = (
         "points",
         "not_finite",
+        "no_return",
         "in_range",
         "voxels",
         "over_max_voxels",
@@ -151,6 +167,7 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
         "max_num_points": inspector.max_num_points,
         **summary,
         "cameras": max((each.cameras for each in findings), default=0),
+        "most_polylines": max(known("polylines"), default=None),
         "most_voxels": max(known("voxels"), default=None),
         "suggested": suggested,
         "bad_samples": [each.as_json() for each in findings if each.problem],

@@ -9,13 +9,16 @@ from typing import Any, Mapping
 from ..data.index import Sample
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
+from ..diagnostics.diagnosis import too_many_lines
 from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
-from ..settings import dicts_in, first_with
+from ..maps.head import MapHead
+from ..settings import dicts_in, first_with, with_defaults
 from . import distributed
 from .map_config import build_dataset
 
 CHECKED_SAMPLES = 8
+COUNTED_SAMPLES = 300  # whose polylines are counted, which reads no point file
 
 
 def pipeline_step(pipeline: Any, name: str) -> Mapping[str, Any]:
@@ -44,6 +47,7 @@ def map_inspector(config: Any, split: str) -> Inspector:
     settings = _voxel_settings(config, split)
     settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
     settings["use_cameras"] = bool(dataset.view_reader)
+    settings["queries"] = with_defaults(MapHead, config["model"].get("head"))["instances"]
     return Inspector(
         str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
     )
@@ -93,9 +97,9 @@ def host_inspector(config: Any, split: str, data_root: str | None) -> Inspector:
     )
     classes = list(dataset.get("map_classes", MAPTR_CLASSES))
     has_map = any(sample.polylines for sample in samples)
-    return Inspector(
-        str(listed), samples, reader, classes=classes * has_map, **_voxel_settings(config, split)
-    )
+    settings = _voxel_settings(config, split)
+    settings["queries"] = first_with(config.get("model"), "num_vec_one2one").get("num_vec_one2one")
+    return Inspector(str(listed), samples, reader, classes=classes * has_map, **settings)
 
 
 def _check_images(inspector: Inspector, positions: list[int]) -> None:
@@ -107,6 +111,21 @@ def _check_images(inspector: Inspector, positions: list[int]) -> None:
         raise InputError(
             f"none of the {len(positions)} samples checked in {inspector.name} has an image"
             f"{example}; add the images and their calibration, and run `mmvoxel create-data` again"
+        )
+
+
+def _check_queries(inspector: Inspector) -> None:
+    positions, queries = (
+        spread_positions(len(inspector.samples), COUNTED_SAMPLES),
+        inspector.queries,
+    )
+    counts = [inspector.count_lines(inspector.samples[at]) for at in positions]
+    problem = too_many_lines(max(counts), queries)
+    if problem and queries and distributed.rank() == 0:
+        warnings.warn(
+            f"{sum(count > queries for count in counts)} of the {len(counts)} samples checked hold "
+            f"more polylines than the head has queries. Take the fullest: {problem.message}",
+            stacklevel=3,
         )
 
 
@@ -133,9 +152,9 @@ def check_before_training(config: Any) -> None:
             f"none of the {len(findings)} samples checked has a point in range. {file}: "
             f"{problem.message if problem else ''} {advice}"
         )
+    _check_queries(inspector)
     # The dataset itself warns of each empty frame and each missing image.
-    faults = [
-        (file, problem) for file, problem in bad if problem.kind not in ("empty", "range", "image")
-    ]
+    said_elsewhere = ("empty", "range", "image", "queries")
+    faults = [(file, problem) for file, problem in bad if problem.kind not in said_elsewhere]
     if faults and distributed.rank() == 0:
         warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)

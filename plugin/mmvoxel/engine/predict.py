@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Sequence, cast
 
 import numpy as np
 import torch
@@ -13,28 +13,86 @@ import torch
 from ..data.dataset import MapDataset, view_reader_for
 from ..data.index import Sample
 from ..data.sources.unlabelled import Frames
-from ..data.sweeps import SweepReader
+from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, warn_without_sweeps
 from ..diagnostics.camera_faults import diagnose_cameras
 from ..diagnostics.diagnosis import diagnose
 from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
 from ..maps.base import MapModel
+from ..maps.inference import MapInference
+from ..maps.model import MapTRv2
 from ..maps.results import as_vectors
 from ..progress import progress, say
 from ..settings import with_defaults
 from .map_config import dataset_settings
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
+MAX_TIME_LAG = 10.0  # in seconds. Ring numbers and timestamps go beyond it.
+
+
+def _checked_as_merged(cloud: np.ndarray, name: str) -> np.ndarray:
+    if cloud.shape[1] < len(POINT_COLUMNS):
+        raise InputError(
+            f"{name} has {cloud.shape[1]} columns, but a merged cloud needs x, y, z, intensity and "
+            "time lag; name them with `columns`, or do not call it merged"
+        )
+    lags = cloud[np.isfinite(cloud[:, 4]), 4]
+    if len(lags) and np.abs(lags).max() > MAX_TIME_LAG:
+        raise InputError(
+            f"{name} has values from {lags.min():g} to {lags.max():g} in its fifth column, but a "
+            f"time lag is in seconds, up to {MAX_TIME_LAG:g}. If that is the ring or a timestamp, "
+            "do not call the cloud merged."
+        )
+    return cloud
 
 
 class FramePredictor:
     """Prepares each frame as the config's test split would."""
 
     def __init__(self, model: MapModel, config: Any) -> None:
-        settings = with_defaults(MapDataset, dataset_settings(config, "test"))
-        self._model, self._view_reader = model, view_reader_for(settings["images"])
-        self._sweep_settings = {name: settings[name] for name in _SWEEP_SETTINGS}
+        self.model = model
+        self.dataset_settings = with_defaults(MapDataset, dataset_settings(config, "test"))
+        self._view_reader = view_reader_for(self.dataset_settings["images"])
+
+    def as_module(self) -> MapInference:
+        return MapInference(cast(MapTRv2, self.model), self.dataset_settings["intensity_scale"])
+
+    def prepare(
+        self,
+        frames: Frames,
+        sample: Sample,
+        cloud: np.ndarray | None = None,
+        merged: bool = False,
+        **sweep_settings: Any,
+    ) -> dict[str, Any]:
+        """The frame as a dataset item. `cloud` takes the place of its point file."""
+        settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
+        reader = SweepReader(frames.root, frames.reader, **{**settings, **sweep_settings})
+        if self._view_reader and not sample.cameras:
+            raise InputError(
+                f"the model needs images, but {reader.name_of(sample)} comes with none; pass an "
+                "index or a folder that has cameras"
+            )
+        if frames.root != Path() and sample.token == frames.samples[0].token and not merged:
+            warn_without_sweeps(frames.samples, reader.sweeps * reader.use_lidar, frames.root)
+        name = reader.name_of(sample) if cloud is None else "The cloud"
+        cloud = reader.read(sample.frame) if cloud is None else cloud
+        has_lidar = "lidar" in self.model.sensors
+        if merged and not has_lidar:
+            raise InputError("the model has no lidar branch, so it cannot take a merged cloud")
+        problems = [diagnose(cloud, self.model.point_cloud_range) if has_lidar else None]
+        if merged:
+            points = as_features(_checked_as_merged(cloud, name), reader.intensity_scale, True)
+        else:
+            points = reader.merge(sample, cloud)
+        item: dict[str, Any] = {"points": torch.from_numpy(points), "name": name}
+        if self._view_reader:
+            item["views"] = self._view_reader.read(sample, frames.root)
+            problems.append(diagnose_cameras(sample, frames.root))
+        for problem in (each for each in problems if each and each.kind != "image"):
+            warnings.warn(f"{name}: {problem.message}", stacklevel=4)
+        return item
 
     def predict(
         self,
@@ -43,36 +101,22 @@ class FramePredictor:
         picture: Path | None,
         score_thr: float,
         cloud: np.ndarray | None = None,
+        merged: bool = False,
     ) -> list[dict[str, Any]]:
-        """MapTR's vectors. `cloud` takes the place of the frame's point file."""
-        model, reader = self._model, SweepReader(frames.root, frames.reader, **self._sweep_settings)
-        if self._view_reader and not sample.cameras:
-            raise InputError(
-                f"the model needs images, but {reader.name_of(sample)} comes with none; pass an "
-                "index or a folder that has cameras"
-            )
-        name = reader.name_of(sample) if cloud is None else "The cloud"
-        cloud = reader.read(sample.frame) if cloud is None else cloud
-        problems = [diagnose(cloud, model.point_cloud_range) if "lidar" in model.sensors else None]
-        points = reader.merge(sample, cloud)
-        item: dict[str, Any] = {"points": torch.from_numpy(points)}
-        if self._view_reader:
-            item["views"] = self._view_reader.read(sample, frames.root)
-            problems.append(diagnose_cameras(sample, frames.root))
-        for problem in (each for each in problems if each and each.kind != "image"):
-            warnings.warn(f"{name}: {problem.message}", stacklevel=3)
+        """MapTR's vectors."""
+        model, item = self.model, self.prepare(frames, sample, cloud, merged)
         (found,) = model.predict_samples([item])
         vectors = as_vectors(found, model.classes)
         if picture:
             draw_scene(
                 picture,
-                points,
+                item["points"].numpy(),
                 model.point_cloud_range,
                 model.classes,
                 None,
                 found,
                 score_thr,
-                Path(name).name,
+                Path(item["name"]).name,
                 photos=photos_of(sample, frames.root) if self._view_reader else (),
                 ground_z=model.ground_z,
             )
@@ -105,6 +149,7 @@ def write_predictions(
     places: dict[str, tuple[Frames, int]],
     out_dir: Path,
     score_thr: float,
+    merged: bool = False,
 ) -> None:
     for stem, (frames, position) in progress(places.items(), "Predicting"):
         out, picture, sample = (
@@ -112,7 +157,7 @@ def write_predictions(
             out_dir / f"{stem}.png",
             frames.samples[position],
         )
-        vectors = predictor.predict(frames, sample, picture, score_thr)
+        vectors = predictor.predict(frames, sample, picture, score_thr, merged=merged)
         with replacing(out) as partial:
             partial.write_text(json.dumps({"sample_token": sample.token, "vectors": vectors}))
         origin = SweepReader(frames.root).name_of(sample)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from .files import read_json
-from .geometry import as_pose, finite_matrix
+from .geometry import as_pose, finite_matrix, is_transposed
 
 MAX_CAMERAS = 64
 RIG_FILE = "cameras.json"
@@ -53,7 +53,7 @@ def _intrinsics(values: Any) -> np.ndarray:
 def as_mounting(values: Any, name: str) -> np.ndarray:
     """A pose that only turns and moves."""
     pose = as_pose(values)
-    if np.any(np.array(values)[3:, :3]):
+    if is_transposed(values):
         raise InputError(f"{name!r} is transposed; its last row must be 0 0 0 1")
     turn = pose[:3, :3]
     if not np.allclose(turn @ turn.T, np.eye(3), atol=0.01) or np.linalg.det(turn) < 0:

@@ -38,6 +38,13 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def decode(content: bytes) -> str:
+    """By its byte-order mark, or as the first of these that fits. The last fits any bytes."""
+    from bs4 import UnicodeDammit
+
+    return str(UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup)
+
+
 def read_json(path: Path) -> Any:
     check_file(path)
     try:

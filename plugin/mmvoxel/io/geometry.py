@@ -26,6 +26,11 @@ def as_pose(values: Any) -> np.ndarray:
     return np.vstack([matrix[:3], [0, 0, 0, 1]])
 
 
+def is_transposed(values: Any) -> bool:
+    """Whether a pose that `as_pose` takes has its translation in the last row."""
+    return bool(finite_matrix(values)[3:, :3].any())
+
+
 def as_polyline(values: Any, name: str) -> np.ndarray:
     line = finite_matrix(values)
     if len(line) < 2 or line.shape[1] not in (2, 3):

@@ -2,54 +2,75 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Dict, List, Sequence
+from typing import Any, Mapping, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from .files import read_json
-from .geometry import as_polyline, check_class
-
-ByClass = Dict[str, List[np.ndarray]]
+from .geometry import as_polyline
 
 CLASS_PROPERTIES = ("class", "label", "category", "type")
 # How deep in `coordinates` a geometry's lines lie.
 LINE_DEPTHS = {"LineString": 0, "MultiLineString": 1, "Polygon": 1, "MultiPolygon": 2}
 
 
-def _lines_of(geometry: Any) -> list[Any]:
-    if geometry["type"] == "GeometryCollection":
-        return [line for each in geometry["geometries"] for line in _lines_of(each)]
-    if geometry["type"] not in LINE_DEPTHS:
-        raise InputError(f"a {geometry['type']} is not a line or a polygon; remove it")
+class Feature(NamedTuple):
+    name: str | None  # its class in the file
+    tags: Mapping[str, str]  # by lower-case key
+    lines: list[np.ndarray]
+
+
+@dataclass
+class MapFile:
+    features: list[Feature] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)  # what is no line, by its kind
+    in_degrees: bool | None = None  # None if the format does not say
+
+
+def _lines_of(geometry: Any, skipped: Counter[str]) -> list[Any]:
+    kind = geometry["type"] if geometry else "without geometry"
+    if kind == "GeometryCollection":
+        return [line for each in geometry["geometries"] for line in _lines_of(each, skipped)]
+    if kind in ("Point", "MultiPoint", "without geometry"):
+        skipped[kind] += 1
+        return []
+    if kind not in LINE_DEPTHS:
+        raise InputError(f"{kind!r} is not a geometry of GeoJSON")
     lines = [geometry["coordinates"]]
-    for _ in range(LINE_DEPTHS[geometry["type"]]):
+    for _ in range(LINE_DEPTHS[kind]):
         lines = [line for group in lines for line in group]
     return lines
 
 
-def _class_of(feature: Any) -> str:
-    properties = {key.lower(): value for key, value in (feature.get("properties") or {}).items()}
-    for key in CLASS_PROPERTIES:
-        if properties.get(key) is not None:
-            return str(properties[key])
-    raise InputError("it has no class; give it a property named 'class'")
+def _feature(entry: Any, skipped: Counter[str]) -> Feature:
+    properties = (entry.get("properties") or {}).items()
+    tags = {key.lower(): str(value) for key, value in properties if value is not None}
+    name = next((tags[key] for key in CLASS_PROPERTIES if key in tags), None)
+    lines = _lines_of(entry["geometry"], skipped)
+    return Feature(name, tags, [as_polyline(line, "polyline") for line in lines])
 
 
-def read_polylines(path: Path, classes: Sequence[str] | None) -> ByClass:
+def read_polylines(path: Path) -> MapFile:
     """From GeoJSON, or from an object of class names and lists of lines."""
-    found: ByClass = {}
-    document, place = read_json(path), ""
+    found, document, place = MapFile(), read_json(path), ""
     try:
-        is_geojson = document.get("type") == "FeatureCollection"
-        for number, entry in enumerate(document["features"] if is_geojson else document):
-            place = f", feature {number}" if is_geojson else f", {entry!r}"
-            name = _class_of(entry) if is_geojson else entry
-            if classes:
-                check_class(name, classes)
-            lines = _lines_of(entry["geometry"]) if is_geojson else document[entry]
-            found.setdefault(name, []).extend(as_polyline(line, "polyline") for line in lines)
+        if document.get("type") in ("FeatureCollection", "Feature"):
+            is_lone = document["type"] == "Feature"
+            for number, entry in enumerate([document] if is_lone else document["features"]):
+                place = f", feature {number}"
+                found.features += [x for x in [_feature(entry, found.skipped)] if x.lines]
+        elif isinstance(document.get("type"), str):
+            raise InputError(f"it is a lone {document['type']}; make it a Feature with a class")
+        else:
+            for name, lines in document.items():
+                place = f", {name!r}"
+                found.features.append(
+                    Feature(name, {}, [as_polyline(x, "polyline") for x in lines])
+                )
     except ValueError as error:
         raise InputError(f"{path}{place}: {error}") from None
     except (AttributeError, KeyError, TypeError):

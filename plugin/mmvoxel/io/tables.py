@@ -2,171 +2,157 @@
 
 from __future__ import annotations
 
-import codecs
-import csv
 import itertools
-import math
 import re
-from collections import Counter
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator, Sequence
+
+import numpy as np
 
 from ..errors import InputError
+from .files import decode
+from .text_layout import COMMENT, FILLER, TextLayout
 
-SEPARATORS = (",", ";", "\t", "|", " ")
-# A spreadsheet's error, such as #N/A, starts like a comment but is a damaged value.
-COMMENT = re.compile(r"\s*(#(?!N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)|//|%)")
-MISSING = ("", "na", "n/a", "null", "none")
 SAMPLED_LINES = 200
 MAX_LINE_CHARACTERS = 100_000
+MISSING = ["", "na", "n/a", "null", "none"]
+# Each starts with the line break, which `re` finds many times faster than `^`.
+_NOT_A_ROW = re.compile(rf"\n(?![-\d])(?:{COMMENT.pattern}.*|[{FILLER}]+(?=\n))")
+_LOOSE_END = re.compile(r"\n(?<=[,;| \t]\n)")
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
-def _encoding(path: Path) -> str:
-    with open(path, "rb") as file:
-        start = file.read(4)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig"
+def _filled_lines(text: str, first: int = 1) -> Iterator[tuple[int, re.Match[str]]]:
+    lines = enumerate(re.finditer(r".*\n", text), first)
+    return ((at, line) for at, line in lines if line[0].strip(FILLER + "\n"))
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if '"' in line:
-        line = re.sub(r"\s+", " ", line.strip()) if separator == " " else line
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    else:
-        cells = line.split(None if separator == " " else separator)
-    return [cell.strip() for cell in cells]
+def _plain(text: str) -> str:
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return (text if text.endswith("\n") else text + "\n").replace("\u2212", "-")
 
 
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell.replace(",", ".").replace("\u2212", "-"))
-    except ValueError:
-        return False
-    return True
+def _tidied(rows: str, separator: str, width: int) -> str:
+    """Comments and empty rows become empty lines, and no row has more separators than it needs."""
+    rows = _NOT_A_ROW.sub("\n", "\n" + rows)
+    if separator == " ":
+        rows = re.sub("  +", " ", rows.replace("\t", " ").replace("\xa0", " "))
+        return rows.replace("\n ", "\n").replace(" \n", "\n")[1:]
+    if _LOOSE_END.search(rows):
+        mark = re.escape(separator)
+        cell = rf'(?:"[^"\n]*"|[^{mark}"\n])*'
+        rows = re.sub(
+            rf"(\n(?:{cell}{mark}){{{width - 1}}}{cell}){mark}[{mark} \t]*(?=\n)", r"\1", rows
+        )
+    return rows[1:]
 
 
-def _count_numbers(cells: list[str]) -> int:
-    return sum(map(_is_number, cells))
+class Rows:
+    """Lines of `width` cells, of which the first is the file's line `first_line`."""
+
+    def __init__(
+        self, text: str, separator: str, width: int, first_line: int, width_is_from: str
+    ) -> None:
+        self._text, self._first_line = _tidied(_plain(text), separator, width), first_line
+        self._separator, self.width, self._width_is_from = separator, width, width_is_from
+
+    def line_of(self, row: int) -> int:
+        return next(itertools.islice(_filled_lines(self._text, self._first_line), row, None))[0]
+
+    def _cells(self, columns: Sequence[int]) -> list[Any]:
+        import pyarrow as pa
+        from pyarrow import compute, csv
+
+        misfits, names = [], [str(at) for at in range(self.width)]
+
+        def refuse(row: Any) -> str:
+            misfits.append(row)
+            return "error"
+
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(self._text.encode() or b"\n"),
+                csv.ReadOptions(use_threads=False, column_names=names),
+                csv.ParseOptions(delimiter=self._separator, invalid_row_handler=refuse),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[at] for at in set(columns)],
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not misfits:
+                raise InputError("a line is over 1 MiB long; save one row a line") from None
+            raise InputError(
+                f"line {self.line_of(misfits[0].number - 1)}: {misfits[0].text!r:.60} has "
+                f"{misfits[0].actual_columns} values, but {self._width_is_from} {self.width}"
+            ) from None
+        return [compute.utf8_trim(table[names[at]], ' \t"\xa0\x1a') for at in columns]
+
+    def texts(self, column: int) -> list[str]:
+        return self._cells([column])[0].to_pylist()
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """(rows, columns) float64, with NaN for an empty cell."""
+        import pyarrow as pa
+        from pyarrow import compute
+
+        as_written = cells = self._cells(columns)
+        if self._has_decimal_commas(cells):
+            cells = [compute.replace_substring(each, ",", ".") for each in cells]
+        values = np.empty((len(cells[0]), len(cells)))
+        for at, column in enumerate(cells):
+            is_missing = compute.is_in(compute.ascii_lower(column), pa.array(MISSING))
+            if compute.any(is_missing).as_py():
+                column = compute.if_else(is_missing, "nan", column)
+            try:
+                values[:, at] = compute.cast(column, pa.float64()).to_numpy()
+            except pa.ArrowInvalid as error:
+                shown = str(error).partition("'")[2].rpartition("' as ")[0]
+                row = max(0, compute.index(column, shown).as_py())
+                raise self._fault(as_written[at], row, "is not a number") from None
+        return values
+
+    def _fault(self, column: Any, row: int, cause: str) -> InputError:
+        cell = column[row].as_py()
+        grouped = re.fullmatch(r"[-+]?\d+([.,' \xa0\u202f]\d{3})+([.,]\d*)?", cell)
+        remedy = "; save the numbers with no thousands separator, and best with a decimal point"
+        return InputError(f"line {self.line_of(row)}: {cell!r:.40} {cause}{remedy * bool(grouped)}")
+
+    def _has_decimal_commas(self, cells: Sequence[Any]) -> bool:
+        """12,345 is twelve and a bit only if other numbers show that, as 0,678 and 9,1 do."""
+        from pyarrow import compute
+
+        def matching(pattern: str) -> np.ndarray:
+            return np.array([compute.match_substring_regex(x, pattern).to_numpy() for x in cells])
+
+        if ("," if self._separator != "," else '"') not in self._text:
+            return False
+        commas, points = matching(","), matching(r"\.")
+        if not commas.any() or commas.sum() < points.sum():
+            return False
+        doubtful = matching(_THOUSANDS)
+        if (commas & ~doubtful).any() or commas[:3].all():
+            doubtful &= points
+        for column, row in np.argwhere(doubtful)[:1].tolist():
+            raise self._fault(cells[column], row, "is ambiguous: its mark may group thousands")
+        return True
 
 
-def _used_width(cells: list[str]) -> int:
-    """Without the empty cells that a trailing separator leaves."""
-    return max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
-
-
-class TextTable:
-    """Works out the separator, the decimal mark and the header from the first lines.
-
-    Attributes:
-        width: the number of columns.
-        names: the header's cells, or None.
-    """
+class TextTable(Rows):
+    """A whole file. `names` is its header's cells, or None."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        sample = list(itertools.islice(self._lines(), SAMPLED_LINES))
-        plain = [line for _, line in sample if not COMMENT.match(line)]
-        self.separator = max(SEPARATORS, key=lambda each: self._fit(plain, each))
-        rows = [_split(line, self.separator) for line in plain]
-        numeric = [cells for cells in rows if _count_numbers(cells) >= 2]
-        numbers = [cell for cells in numeric for cell in cells if _is_number(cell)]
-        self._decimal_comma = sum("," in each for each in numbers) >= sum(
-            "." in each for each in numbers
-        )
-        usual = Counter(map(len, numeric)).most_common(1)
-        self.width = max(
-            (_used_width(each) for each in numeric if len(each) == usual[0][0]), default=0
-        )
-        self._first_row = next((at for at, line in sample if self._is_row(line)), math.inf)
-        if self._first_row == math.inf and len(plain) > 1:
-            raise InputError(
-                f"line {sample[1][0]}: {sample[1][1].strip()!r:.60} is not a row of numbers, nor "
-                "is any line near it; separate the values by commas, semicolons, tabs or spaces"
-            )
-        self.names: list[str] | None = None
-        self._find_header([(at, line) for at, line in sample if at < self._first_row])
-
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        with open(self.path, encoding=_encoding(self.path), errors="replace") as file:
-            lines = iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
-            for number, line in enumerate(lines, 1):
-                if len(line) == MAX_LINE_CHARACTERS or "\0" in line:
-                    raise InputError(
-                        f"line {number}: binary data, or over {MAX_LINE_CHARACTERS:,} characters; "
-                        "save the file as UTF-8 text, with one row a line"
-                    )
-                if line.strip(' \t\n,;|"\x1a\xa0'):
-                    yield number, line.rstrip("\n")
-
-    @staticmethod
-    def _fit(lines: list[str], separator: str) -> tuple[int, int]:
-        rows = [_split(line, separator) for line in lines]
-        numbers = sum(_count_numbers(cells) for cells in rows if len(cells) > 1)
-        return numbers, 0 if numbers else sum(map(len, rows))
-
-    def _is_row(self, line: str) -> bool:
-        """A damaged first row counts too, so that it is reported and not taken for a title."""
-        cells = _split(line, self.separator)
-        numbers = _count_numbers(cells)
-        if numbers < 2 or COMMENT.match(line):
-            return False
-        return (
-            _is_number(cells[0])
-            or _used_width(cells) >= self.width >= len(cells) - 1
-            or 2 * numbers > len(cells) + 1
-        )
-
-    def _header_cells(self, line: str) -> tuple[str, list[str]]:
-        """The separator and the names, if the line has three or more and no number."""
-        line = line.lstrip(" #/%")
-        if self.separator == " ":
-            line = re.sub(r"\s*(\(.*?\)|\[.*?\])", "", line)  # units
-        for separator in (self.separator, ",", " "):
-            cells = _split(line, separator)
-            if _used_width(cells) >= 3 and not _count_numbers(cells):
-                return separator, cells[: _used_width(cells)]
-        return "", []
-
-    def _find_header(self, preamble: list[tuple[int, str]]) -> None:
-        """The last line that names an x. Failing that, the last that is as wide as the rows."""
-        with_x, others = [], []
-        for at, line in preamble:
-            separator, cells = self._header_cells(line)
-            if any(re.fullmatch(r"(x|easting)\b.*", cell, re.IGNORECASE) for cell in cells):
-                with_x.append((at, cells))
-            # Words between spaces are more often a title.
-            elif separator == self.separator != " " and len(cells) >= self.width:
-                others.append((at, cells))
-        if not (with_x or others):
-            return
-        header_at, self.names = (with_x or others)[-1]
-        self.width = len(self.names)
-        # Below a header, a line with any number is a row, however much of it is missing.
-        below = [(at, _split(line, self.separator)) for at, line in preamble if at > header_at]
-        self._first_row = next(
-            (at for at, x in below if _count_numbers(x) and x[1:]), self._first_row
-        )
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Line numbers and cells."""
-        for number, line in self._lines():
-            if number < self._first_row or COMMENT.match(line):
-                continue
-            cells = _split(line, self.separator)
-            if len(cells) < self.width or any(cells[self.width :]):
+        text = _plain(decode(path.read_bytes()))
+        sample = {at: x[0][:-1] for at, x in itertools.islice(_filled_lines(text), SAMPLED_LINES)}
+        for at, line in sample.items():
+            if len(line) >= MAX_LINE_CHARACTERS or "\0" in line:
                 raise InputError(
-                    f"line {number}: {line.strip()!r:.60} has {len(cells)} values, but the "
-                    f"{'header has' if self.names else 'other rows have'} {self.width}"
+                    f"line {at}: binary data, or over {MAX_LINE_CHARACTERS:,} characters; save "
+                    "the file as UTF-8 text, with one row a line"
                 )
-            yield number, cells
-
-    def number(self, cell: str, line: int) -> float:
-        try:
-            return float(
-                (cell.replace(",", ".") if self._decimal_comma else cell).replace("\u2212", "-")
-            )
-        except ValueError:
-            if cell.lower() in MISSING:
-                return math.nan
-            raise InputError(f"line {line}: {cell!r:.40} is not a number") from None
+        layout = TextLayout(sample, str(path))
+        self.names, first = layout.names, layout.first_line
+        rows = text.split("\n", first - 1)[-1] if first else ""
+        source = "the header has" if self.names else "the other rows have"
+        super().__init__(rows, layout.separator, layout.width or 3, first or 1, source)

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from .._native.tracing import is_compiling
+
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting for the GPU, which a copy from ordinary memory would do."""
-    if device.type != "cuda" or tensor.is_cuda:
+    if device.type != "cuda" or tensor.is_cuda or is_compiling():
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
 

@@ -154,16 +154,22 @@ class MapTRv2(MapModel):
 
     def _bev(self, samples: Samples) -> tuple[Tensor, CameraOutputs | None]:
         """The (B, width, Y, X) map that the head reads, and what the cameras gave on the way."""
-        maps, cameras = [], None
+        if isinstance(samples, Tensor) or any(isinstance(each, Tensor) for each in samples):
+            raise TypeError("the model takes dataset items; for tensors, use MapInference(model)")
+        cameras = None
         if self.camera_branch:
             if not all("views" in sample for sample in samples):
                 raise InputError("the model has cameras, but a sample has none; set dataset.images")
             cameras = self.camera_branch([sample["views"] for sample in samples])
-            maps.append(cameras.bev)
+        clouds = [to_device(each["points"], self.device) for each in samples if self.lidar_branch]
+        return self._fuse(cameras, clouds), cameras
+
+    def _fuse(self, cameras: CameraOutputs | None, clouds: Sequence[Tensor]) -> Tensor:
+        maps = [cameras.bev] if cameras else []
         if self.lidar_branch:
-            lidar = self.lidar_branch([to_device(each["points"], self.device) for each in samples])
+            lidar = self.lidar_branch(clouds)
             maps.append(resize(lidar, self.bev_size, "bicubic") if cameras else lidar)
-        return self.neck(torch.cat(maps, 1) if maps[1:] else maps[0]), cameras
+        return self.neck(torch.cat(maps, 1) if maps[1:] else maps[0])
 
     def _origin_and_extent(self) -> tuple[Tensor, Tensor]:
         low, high = to_device(torch.tensor(self.point_cloud_range), self.device).view(2, 3)
@@ -222,16 +228,18 @@ class MapTRv2(MapModel):
             outputs = self.head(self._bev(samples)[0])
         if self.camera_branch:
             self.camera_branch.warn_of_another_rig([sample["views"] for sample in samples])
+        arrays = (each.cpu().numpy() for each in self._best(outputs))
+        return [Polylines(list(lines), labels, scores) for scores, labels, lines in zip(*arrays)]
+
+    def _best(self, outputs: HeadOutputs) -> tuple[Tensor, Tensor, Tensor]:
+        """Scores and labels, (batch, K), and (batch, K, points, dims) polylines in metres."""
         origin, extent = self._origin_and_extent()
         count, classes = self.head.instances, len(self.classes)
         chances = outputs.logits[-1].sigmoid()  # (batch, instances, classes)
-        scores, pairs = chances.flatten(1).topk(count)  # (batch, instances)
+        scores, pairs = chances.flatten(1).topk(count)
         in_metres = outputs.points[-1] * extent + origin  # (batch, instances, points, dims)
-        arrays = (each.cpu().numpy() for each in (in_metres, pairs, scores))
-        return [
-            Polylines(list(lines[best // classes]), best % classes, confidence)
-            for lines, best, confidence in zip(*arrays)
-        ]
+        instances = pairs.div(classes, rounding_mode="floor")[..., None, None]
+        return scores, pairs % classes, in_metres.gather(1, instances.expand_as(in_metres))
 
 
 def _branch_settings(lidar_encoder: Mapping[str, Any], box: list[float]) -> dict[str, Any]:

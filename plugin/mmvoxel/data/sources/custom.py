@@ -1,62 +1,90 @@
-"""A user's folder of point files and images, with polylines for each or with poses and one map."""
+"""Users' recordings: point files and images, with polylines for each frame or poses and a map."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
+import os
 from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
-from shapely.geometry import LineString
 
 from ...errors import InputError, MissingFileError
-from ...io.map_files import ByClass, read_polylines
+from ...io.files import check_file
+from ...io.map_files import read_polylines
+from ...io.projection import Projection
 from ..index import Sample, write_index
-from ..polylines import Polylines, clip_all, transform
 from ..sweeps import SweepReader
 from ..views import image_of
+from .class_choice import ByClass, ClassChoice
 from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
-from .recording import POSE_FILES, find_frames, reader_for
-from .shapes import Patch, ShapeSet, planar
+from .recording import POSE_FILES, Recording, read_recording, reader_for, recordings_in
+from .splits import TRAIN, VAL, Splitter
+from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
+MAP_FILES = ("map.geojson", "map.osm")
+VAL_SHARE = 0.2
 
 
-def _own_polylines(root: Path, sample: Sample, classes: Sequence[str] | None) -> ByClass:
+def _own_polylines(root: Path, sample: Sample, choice: ClassChoice) -> ByClass:
     points = root / sample.frame.points
     folders = (root / "polylines", points.parent if sample.frame.points else root)
     paths = [x / f"{sample.token}{suffix}" for x in folders for suffix in (".json", ".geojson")]
     for path in filter(Path.is_file, paths):
-        return read_polylines(path, classes)
+        return choice.sort(read_polylines(path), path)
     raise MissingFileError(
         f"{points if sample.frame.points else f'the frame {sample.token}'} has no polylines: add "
-        f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson and a "
-        "poses.csv"
+        f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson or a "
+        "map.osm, and poses"
     )
 
 
-def _read_map(path: Path, classes: Sequence[str] | None) -> dict[str, ShapeSet]:
-    if not any((path.parent / name).is_file() for name in POSE_FILES):
-        raise MissingFileError(f"{path} needs a poses.csv or poses.json beside it")
-    by_class = read_polylines(path, classes)
-    xy = np.concatenate(
-        [np.empty((0, 2))] + [line[:, :2] for each in by_class.values() for line in each]
-    )
-    if len(xy) and np.ptp(xy, axis=0).max() < 1 and np.abs(xy).max() <= 180:
+def _map_of(folder: Path, parent: Path) -> Path | None:
+    """The recording's own, or else that of the folder of recordings."""
+    paths = [place / name for place in (folder, parent) for name in MAP_FILES]
+    allowed = paths[:1] if (folder / "polylines").is_dir() else paths
+    return next((path for path in allowed if path.is_file()), None)
+
+
+class _Labeller:
+    """Gives frames their polylines. Copies of one map are read once."""
+
+    def __init__(self, choice: ClassChoice, projection: Projection, box: Sequence[float]) -> None:
+        self._choice, self._projection, self._box = choice, projection, box
+        self._maps: dict[str, ByClass] = {}
+
+    def label(self, recording: Recording, path: Path | None) -> str:
+        """Returns a name for the frame that the recording's poses are in."""
+        world = str(recording.root)
+        if path is None:
+            found = [_own_polylines(recording.root, x, self._choice) for x in recording.posed]
+        elif not recording.has_poses:
+            raise MissingFileError(f"{path} needs a {' or '.join(POSE_FILES)} in {recording.root}")
+        else:
+            check_file(path)
+            world = hashlib.sha256(path.read_bytes()).hexdigest()
+            if world not in self._maps:
+                options = self._choice, self._projection, recording.is_geographic
+                self._maps[world] = read_map(path, *options)
+            poses = np.array([sample.frame.pose for sample in recording.posed])
+            try:
+                found = cut_map(self._maps[world], poses, self._box)
+            except InputError as error:
+                raise InputError(f"{recording.root}: {error}") from None
+        for sample, polylines in zip(recording.posed, found):
+            sample.polylines = polylines
+        return "the Earth" if recording.is_geographic or self._projection.is_given else world
+
+
+def _check_has_lines(recording: Recording) -> None:
+    if not any(lines for each in recording.posed for lines in each.polylines.values()):
         raise InputError(
-            f"{path} spans less than 1 around {xy[0].round(4).tolist()}, so it is in degrees; "
-            "project it to metres, in the frame of the poses"
+            f"no frame of {recording.root} has a polyline. With a map, the poses must lead from "
+            "each frame into the map's own coordinates, in metres."
         )
-    return {name: ShapeSet(map(LineString, lines)) for name, lines in by_class.items()}
-
-
-def _cut_map(shapes: ShapeSet, pose: np.ndarray, map_range: Sequence[float]) -> list[np.ndarray]:
-    lines = [np.array(line.coords) for line in shapes.near(Patch(pose, map_range))]
-    to_frame = {2: np.linalg.inv(planar(pose)), 3: np.linalg.inv(pose)}
-    moved = [transform(line, to_frame[line.shape[1]]) for line in lines]
-    box = [*map_range[:2], 0, *map_range[2:], 0]
-    return list(clip_all(Polylines(moved, np.zeros(len(moved))), box).lines)
 
 
 def _read_all(sample: Sample, reader: SweepReader) -> None:
@@ -65,58 +93,116 @@ def _read_all(sample: Sample, reader: SweepReader) -> None:
         image_of(camera, reader.root)
 
 
+def _move_under(root: Path, recording: Recording) -> str:
+    """Makes its paths relative to `root`, and its frames' names unique. Returns its own name."""
+    name = Path(os.path.abspath(recording.root)).relative_to(root).as_posix()
+    for sample in recording.posed if name != "." else ():
+        sample.token = f"{name}/{sample.token}"
+        sample.frame.points = sample.frame.points and f"{name}/{sample.frame.points}"
+        for camera in sample.cameras:
+            camera.image = camera.image and f"{name}/{camera.image}"
+    return name
+
+
+def _shared_reader(recordings: Sequence[Recording], options: dict[str, Any]) -> dict[str, Any]:
+    readers = {x.root: reader_for(x.root, x.posed, **options) for x in recordings}
+    fullest = max(readers, key=lambda root: len(readers[root]))
+    for root, reader in readers.items():
+        if any(readers[fullest][key] != value for key, value in reader.items()):
+            raise InputError(
+                f"the .bin files of {fullest} have {readers[fullest]}, and those of {root} "
+                f"{reader}, but a dataset has one layout; save them alike"
+            )
+    return readers[fullest]
+
+
+def _split(
+    splitter: Splitter,
+    several: bool,
+    by: str | None,
+    share: float | None,
+    val: Sequence[str] | None,
+) -> np.ndarray:
+    if val:
+        if by not in (None, "recording") or share is not None:
+            raise InputError(
+                "--hold-out names the split itself; leave out --split-by and --val-share"
+            )
+        return splitter.by_names([Path(name).as_posix() for name in val])
+    by = by or ("recording" if several else "time")
+    return getattr(splitter, f"by_{by}")(VAL_SHARE if share is None else share)
+
+
 def convert(
-    root: Path,
+    root: Path | Sequence[Path],
     out: Path,
     map_range: Sequence[float] | None = None,
     classes: Sequence[str] | None = None,
-    val_share: float = 0.2,
+    val_share: float | None = None,
     workers: int | None = None,
+    *,
+    class_map: Sequence[str] | None = None,
+    map_file: Path | None = None,
+    origin: Sequence[float] | None = None,
+    projection: str | None = None,
+    sensor_to_vehicle: Path | None = None,
+    split_by: str | None = None,
+    hold_out: Sequence[str] | None = None,
     **reader_options: Any,
 ) -> list[Path]:
-    """Writes train.jsonl and val.jsonl. `val` is the last frames, as neighbours look alike."""
-    if not 0 <= val_share <= 1:
+    """Writes train.jsonl and val.jsonl. The arguments are the flags of `create-data custom`."""
+    if not 0 <= (val_share or 0) <= 1:
         raise InputError(f"--val-share is {val_share}, but it must be from 0 to 1")
-    samples = find_frames(root)
-    reader = reader_for(root, samples, **reader_options)
-    if (root / "map.geojson").is_file():
-        map_range, world = map_range or MAP_RANGE, _read_map(root / "map.geojson", classes)
-        polylines = [
-            {name: _cut_map(shapes, each.frame.pose, map_range) for name, shapes in world.items()}
-            for each in samples
-        ]
-    else:
-        polylines = [_own_polylines(root, each, classes) for each in samples]
-    if not any(lines for each in polylines for lines in each.values()):
+    choice, to_metres = ClassChoice(classes, class_map), Projection(origin, projection)
+    maps = {
+        folder: map_file or _map_of(folder, parent)
+        for parent in ([root] if isinstance(root, Path) else root)
+        for folder in recordings_in(parent)
+    }
+    recordings = [read_recording(x, to_metres, sensor_to_vehicle, bool(maps[x])) for x in maps]
+    reader = _shared_reader(recordings, reader_options)
+    map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
+    labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
+    worlds = [labeller.label(each, maps[each.root]) for each in recordings]
+    choice.report()
+    if to_metres.is_given and not to_metres.description:
         raise InputError(
-            f"no frame of {root} has a polyline. With a map, the poses must lead from each frame "
-            "into the map's own coordinates, in metres."
+            "--origin and --projection are for a map or poses in degrees; there are none"
         )
+    if to_metres.description:
+        print(f"Degrees become {to_metres.description}")
+    for recording in recordings:
+        _check_has_lines(recording)
+        for sample in recording.unposed[:1]:
+            print(
+                f"{recording.root}: {len(recording.unposed):,} frames have no pose and are "
+                f"skipped, such as {sample.token}"
+            )
+
+    base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
+    names = [_move_under(base, each) for each in recordings]
+    samples = [sample for each in recordings for sample in each.posed]
+    counts = [len(each.posed) for each in recordings]
+    numbers = [worlds.index(x) if each.has_poses else -1 for x, each in zip(worlds, recordings)]
+    box, owners = map_range or MAP_RANGE, np.repeat(names, counts)
+    places = np.array([sample.frame.pose[:2, 3] for sample in samples])
+    splitter = Splitter(owners, np.repeat(numbers, counts), places, 2 * max(map(abs, box)))
+    parts = _split(splitter, len(recordings) > 1, split_by, val_share, hold_out)
+
     # A bad file should stop this, and not the training.
-    read = functools.partial(_read_all, reader=SweepReader(root, reader))
+    read = functools.partial(_read_all, reader=SweepReader(base, reader))
     map_jobs(read, samples, workers, "Reading")
     missing = sum(camera.image is None for each in samples for camera in each.cameras)
     if missing:
         print(f"{missing} images are missing; their frames go on without those cameras")
-
-    for sample, own in zip(samples, polylines):
-        sample.polylines = own
-    classes = classes or sorted({name for each in polylines for name in each})
-    val_count = round(val_share * len(samples))
-    if 0 < val_share < 1:
-        val_count = min(max(val_count, 1), len(samples) - 1)
-    cut, written = len(samples) - val_count, []
-    for split, part in (("train", samples[:cut]), ("val", samples[cut:])):
-        link_sweeps(part)
-        written.append(out / f"{split}.jsonl")
-        write_index(
-            written[-1],
-            part,
-            source="custom",
-            root=root,
-            classes=classes,
-            map_range=map_range,
-            reader=reader,
-        )
-    print(f"{cut} frames for train and {val_count} for val; map_classes = {list(classes)}")
+    labels = choice.classes or sorted({name for each in samples for name in each.polylines})
+    header = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
+    written = [out / "train.jsonl", out / "val.jsonl"]
+    for path, part in zip(written, (TRAIN, VAL)):
+        for name in names:
+            link_sweeps([samples[at] for at in np.flatnonzero((parts == part) & (owners == name))])
+        chosen = [samples[at] for at in np.flatnonzero(parts == part)]
+        write_index(path, chosen, reader=reader, **header)  # type: ignore[arg-type]
+    sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
+    print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
     return written

@@ -5,20 +5,35 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
+import warnings
 from pathlib import Path
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, NamedTuple
 
-import numpy as np
+from scipy.spatial import cKDTree
 
 from ...errors import InputError, MissingFileError
 from ...io import images
 from ...io.calibration import RIG_FILE, Camera, has_cameras, read_rig
 from ...io.points import NoPointFilesError, find_point_files, natural_order, read_points
-from ...io.points.raw import likely_layout
-from ...io.poses import read_poses
+from ...io.points.raw import layout_options
+from ...io.pose_files import read_mounting, read_poses
+from ...io.projection import Projection
+from ...io.times import times_in_names
 from ..index import Sample, Sweep
+from .frame_poses import Posed, pose_frames
 
-POSE_FILES = ("poses.csv", "poses.json")
+POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
+MOUNTING_FILE = "sensor_to_vehicle.json"
+NEAREST_IMAGE = 60_000_000  # in nanoseconds: over half the period of a camera at 10 Hz
+
+
+class Recording(NamedTuple):
+    root: Path
+    frames: list[Sample]
+    posed: list[Sample]  # all of them, if it has no poses
+    unposed: list[Sample]
+    has_poses: bool = False
+    is_geographic: bool = False
 
 
 def _by_frame(files: Iterable[Path]) -> dict[str, Path]:
@@ -61,24 +76,18 @@ def _find_clouds(root: Path, image_names: Iterable[str] | None) -> dict[str, Pat
     return {}
 
 
-def _sweeps(root: Path, clouds: Mapping[str, Path | None]) -> dict[str, Sweep]:
-    path = next(filter(Path.is_file, (root / name for name in POSE_FILES)), None)
-    poses, sweeps = read_poses(path) if path else {}, {}
-    for name, points in clouds.items():
-        known = poses.get(name) or (poses.get(points.name) if points else None)
-        if path and not known:
-            raise InputError(
-                f"{path} has no pose for {name!r}; add one, or remove {points or 'its images'}"
-            )
-        where = points.relative_to(root).as_posix() if points else ""
-        sweeps[name] = Sweep(where, known.timestamp, known.pose) if known else Sweep(where)
-    return sweeps
+def _nearest_in_time(frames: list[str], images: dict[str, Path]) -> dict[str, Path]:
+    """For a camera that is not triggered by the lidar, when both name their files by time."""
+    wanted, times = times_in_names(frames), times_in_names(list(images))
+    if wanted is None or times is None or images.keys() <= set(frames):
+        return images
+    apart, nearest = cKDTree((times - times[0])[:, None]).query((wanted - times[0])[:, None])
+    paths = list(images.values())
+    return {x: paths[at] for x, at, gap in zip(frames, nearest, apart) if gap <= NEAREST_IMAGE}
 
 
-def find_frames(root: Path) -> list[Sample]:
+def _find_frames(root: Path) -> list[Sample]:
     """A frame for each cloud or, with no lidar, for each name that an image has."""
-    if not root.is_dir():
-        raise MissingFileError(f"there is no folder {root}")
     rig = read_rig(root / RIG_FILE) if has_cameras(root) else []
     pictures = _find_images(root, rig) if rig else {}
     files = sorted(
@@ -86,10 +95,11 @@ def find_frames(root: Path) -> list[Sample]:
     )
     names = dict.fromkeys(path.stem for path in files)
     clouds = _find_clouds(root, names if rig else None) or names
+    pictures = {name: _nearest_in_time(list(clouds), own) for name, own in pictures.items()}
     for name in (name for name, own in pictures.items() if own.keys().isdisjoint(clouds)):
         raise InputError(
             f"no image in {root / 'images' / name} has a frame's name; name each like its cloud, "
-            f"as in {next(iter(clouds), '0001')}.jpg"
+            f"as in {next(iter(clouds), '0001')}.jpg, or both by their time on one clock"
         )
 
     def with_image(camera: Camera, frame: str) -> Camera:
@@ -99,9 +109,69 @@ def find_frames(root: Path) -> list[Sample]:
         )
 
     return [
-        Sample(name, sweep, {}, cameras=[with_image(camera, name) for camera in rig])
-        for name, sweep in _sweeps(root, clouds).items()
+        Sample(
+            name,
+            Sweep(points.relative_to(root).as_posix() if points else ""),
+            {},
+            cameras=[with_image(camera, name) for camera in rig],
+        )
+        for name, points in clouds.items()
     ]
+
+
+def _poses_of(path: Path, frames: list[Sample], projection: Projection) -> tuple[Posed, bool]:
+    trajectory = read_poses(path, projection)
+    try:
+        posed = pose_frames(trajectory, {x.token: Path(x.frame.points).name for x in frames})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return posed, trajectory.is_geographic
+
+
+def read_recording(
+    root: Path, projection: Projection, mounting_file: Path | None = None, needs_poses: bool = False
+) -> Recording:
+    frames = _find_frames(root)
+    times = times_in_names([each.token for each in frames])
+    if times is not None:  # by name, 1.25 would follow 1.5
+        frames = [frames[at] for at in times.argsort(kind="stable")]
+    path = next(filter(Path.is_file, (root / name for name in POSE_FILES)), None)
+    if mounting_file is None and (root / MOUNTING_FILE).is_file():
+        mounting_file = root / MOUNTING_FILE
+    if path is None:
+        if mounting_file:
+            raise InputError(f"{mounting_file} applies to poses, but {root} has none")
+        return Recording(root, frames, frames, [])
+    try:
+        poses, is_geographic = _poses_of(path, frames, projection)
+    except InputError as error:
+        if needs_poses or mounting_file or path.name != "poses.txt":
+            raise
+        # Release 0.1.0 passed over a file of this name.
+        warnings.warn(f"{error}. The frames go on without poses.", stacklevel=1)
+        return Recording(root, frames, frames, [])
+    mounting = read_mounting(mounting_file) if mounting_file else None
+    posed, unposed = ([x for x in frames if (x.token in poses) == has] for has in (True, False))
+    for sample in posed:
+        sample.frame.timestamp, pose = poses[sample.token]
+        sample.frame.pose = pose if mounting is None else pose @ mounting
+    return Recording(root, frames, posed, unposed, True, is_geographic)
+
+
+def recordings_in(root: Path) -> list[Path]:
+    """The folder itself or, if it has no frames of its own, those of its folders that have."""
+    if not root.is_dir():
+        raise MissingFileError(f"there is no folder {root}")
+
+    def is_recording(folder: Path) -> bool:
+        marks = (folder / name for name in ("points", "polylines", RIG_FILE, *POSE_FILES))
+        return any(mark.exists() for mark in marks)
+
+    inner = sorted(filter(is_recording, root.glob("[!.]*/")), key=natural_order)
+    with contextlib.suppress(NoPointFilesError):
+        if is_recording(root) or find_point_files(root):
+            return [root]
+    return inner or [root]
 
 
 def reader_for(root: Path, frames: Iterable[Sample], **given: Any) -> dict[str, Any]:
@@ -111,7 +181,5 @@ def reader_for(root: Path, frames: Iterable[Sample], **given: Any) -> dict[str, 
     if raw_files:
         largest = max(raw_files, key=lambda path: path.stat().st_size)
         read_points(largest, **reader)
-        layout = likely_layout(np.fromfile(largest, np.uint8, 1 << 26))
-        if layout:
-            reader = {"load_dim": layout.width, "dtype": layout.dtype, **reader}
+        reader.update(layout_options(largest, reader.get("load_dim"), reader.get("dtype")))
     return reader

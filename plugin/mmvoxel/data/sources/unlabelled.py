@@ -7,6 +7,7 @@ from typing import Any, Mapping, NamedTuple
 
 from ...io.calibration import has_cameras
 from ...io.points import NoPointFilesError, find_point_files
+from ...io.projection import Projection
 from ..index import Index, Sample, Sweep
 from .earlier_sweeps import link_sweeps
 
@@ -41,8 +42,8 @@ def frames_in(path: Path, **reader_options: Any) -> Frames:
     if path.suffix == ".jsonl":
         index = Index(path)
         return Frames(index, index.root, {**index.reader, **reader_options})
-    from .recording import find_frames, reader_for  # here, as poses need the `maps` extra
+    from .recording import read_recording, reader_for  # here, as poses need the `maps` extra
 
-    samples = find_frames(path)
-    link_sweeps(samples)
-    return Frames(samples, path, reader_for(path, samples, **reader_options))
+    recording = read_recording(path, Projection())
+    link_sweeps(recording.posed)
+    return Frames(recording.frames, path, reader_for(path, recording.frames, **reader_options))

@@ -1,4 +1,4 @@
-"""Reads point files. docs/own-data.md lists the formats and the limits."""
+"""Reads point files. docs/point-files.md lists the formats and the limits."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".xyz": text.read,
 }
 SUFFIXES = (".bin", *_READERS)
-NOT_POINTS = re.compile(r"poses|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.IGNORECASE)
+NOT_POINTS = re.compile(r"poses|times|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.IGNORECASE)
 
 # Up to here, float32 resolves a millimetre.
 LARGEST_ROUNDED = 8192
@@ -76,7 +76,7 @@ def read_points(
     path: str | os.PathLike[str],
     columns: Sequence[str | int] | None = None,
     load_dim: int | None = None,
-    dtype: str | None = None,
+    dtype: Any = None,
 ) -> np.ndarray:
     """A point file as an (N, C) array with x, y, z first, in the file's order, NaN included.
 
@@ -86,8 +86,10 @@ def read_points(
         path: a .bin, .npy, .pcd, .ply, .feather, .las, .laz, .csv, .txt or .xyz file.
         columns: the columns to return, by name or by position from 0. The default is x, y, z and
             any intensity; or every column, if the file names none.
-        load_dim: the values a point in a .bin file; by default, told from the values.
-        dtype: "float16", "float32" or "float64" for a .bin file; by default, told from the values.
+        load_dim: the values a point in a .bin file.
+        dtype: their type, such as "float32". For mixed fields it is a record: "4f4,u4,3u2", or
+            anything else that `numpy.dtype` takes. Either option may be left out if the values
+            allow only one reading.
 
     Example:
         >>> from pathlib import Path

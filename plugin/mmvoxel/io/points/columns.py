@@ -2,40 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from typing import Callable, List, Optional, Sequence
 
 import numpy as np
 
 from ...errors import InputError
+from ..column_names import find_column
 
 MAX_POINTS = 250_000_000
 MAX_COLUMNS = 1024
 
 # Takes a file's column names, each None if it has none, and returns the positions to read.
 Chooser = Callable[[Sequence[Optional[str]]], List[int]]
-
-# In order of preference, as `plain_name` leaves them.
-SPELLINGS = {
-    "x": "x posx positionx pointx xm easting east points0 pointsmxyz0",
-    "y": "y posy positiony pointy ym northing north points1 pointsmxyz1",
-    "z": "z posz positionz pointz zm height elevation altitude points2 pointsmxyz2",
-    "intensity": "intensity intensity0 i intensities intens scalarintensity reflectivity "
-    "reflectance scalarreflectance remission signal amplitude",
-}
-
-
-def plain_name(name: str) -> str:
-    """Lower case, without punctuation or a unit in brackets."""
-    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", name.lower())
-
-
-def find_column(wanted: str, names: Sequence[str | None]) -> int | None:
-    if wanted in names:
-        return names.index(wanted)
-    plain, key = [name and plain_name(name) for name in names], plain_name(wanted)
-    spellings = SPELLINGS.get(key, key).split()
-    return next((plain.index(each) for each in spellings if each in plain), None)
 
 
 def _position_of(wanted: str | int, names: Sequence[str | None]) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from array import array
-from typing import BinaryIO, Iterator, Sequence
+from typing import BinaryIO, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ...errors import InputError
+from ..files import decode
+from ..tables import Rows
 from .columns import check_point_count, check_room, stack
 
 MAX_LINE_BYTES = 1 << 20
@@ -24,7 +25,7 @@ def words_by_line(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
         if len(line) == MAX_LINE_BYTES:
             raise InputError(f"line {number}: longer than the limit of 1 MiB; the file is corrupt")
-        words = line.decode("utf-8", "replace").lstrip("\ufeff").split()
+        words = line.decode("utf-8-sig", "replace").split()
         if words:
             yield number, words
 
@@ -36,21 +37,22 @@ def whole_number(text: str, name: str) -> int:
 
 
 def read_text_rows(
-    lines: Iterator[tuple[int, list[str]]], count: int, dtypes: Sequence[str], chosen: list[int]
+    lines: Iterable[bytes], first_line: int, count: int, width: int, chosen: list[int]
 ) -> np.ndarray:
     check_point_count(count)
-    values = array("d")
-    for _, (number, words) in zip(range(count), lines):
-        if len(words) != len(dtypes):
-            raise InputError(
-                f"line {number}: {len(words)} values, but the header declares {len(dtypes)}"
-            )
-        try:
-            values.extend([float(words[at]) for at in chosen])
-        except ValueError as error:
-            raise InputError(f"line {number}: {error!s:.100}") from None
-    check_room(count, len(chosen), len(values))
-    return np.array(values).reshape(count, len(chosen))
+    text = decode(b"".join(lines))
+    rows = Rows(text, " ", width, first_line, "the header declares")
+    points = rows.numbers(chosen)
+    if len(points) > count:
+        raise InputError(f"line {rows.line_of(count)}: more points than the header's {count:,}")
+    check_room(count, 1, len(points))
+    return points
+
+
+def next_line_number(file: BinaryIO) -> int:
+    here = file.tell()
+    file.seek(0)
+    return file.read(here).count(b"\n") + 1
 
 
 def read_binary_rows(

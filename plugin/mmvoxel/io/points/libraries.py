@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import threading
 from pathlib import Path
 from typing import Iterator
 
@@ -12,6 +14,7 @@ from ...errors import InputError
 from .columns import Chooser, check_point_count, check_room, stack
 
 LAS_CHUNK_POINTS = 1 << 20
+_STDERR_LOCK = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -19,11 +22,22 @@ def _parsing(kind: str) -> Iterator[None]:
     """A parser raises all kinds of exceptions on a corrupt file."""
     try:
         yield
-    except (ImportError, PermissionError):
+    except (ImportError, PermissionError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # a panic in Rust is no Exception
         cause = (str(error) or type(error).__name__).splitlines()[0][:200]
         raise InputError(f"it is truncated, corrupt or not {kind} file ({cause})") from None
+
+
+@contextlib.contextmanager
+def _without_native_stderr() -> Iterator[None]:
+    """Rust prints a panic there, before it becomes an exception with the same message."""
+    with _STDERR_LOCK, open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
 
 
 def read_npy(path: Path, choose: Chooser) -> np.ndarray:
@@ -80,7 +94,8 @@ def read_las(path: Path, choose: Chooser) -> np.ndarray:
             check_room(count, header.point_format.size, available)
         check_point_count(count)
         # In chunks, since nothing shows beforehand whether a compressed file holds its count.
-        with _parsing(f"a LAS file of {count:,} points, as its header claims, or any LAS"):
+        quiet = _without_native_stderr if header.are_points_compressed else contextlib.nullcontext
+        with _parsing(f"a LAS file of {count:,} points, as its header claims, or any LAS"), quiet():
             parts = [
                 stack([np.array(chunk[name], dtype=np.float64) for name in chosen])
                 for chunk in reader.chunk_iterator(LAS_CHUNK_POINTS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import struct
 from pathlib import Path
@@ -109,10 +110,11 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
     check_room(count, sum(field_bytes), size)
     data = None
     if size == count * sum(field_bytes) <= LARGEST_LZF_RATIO * packed_bytes:
-        try:
-            data = lzf.decompress(file.read(packed_bytes), size)
-        except ValueError:
-            data = None
+        packed = file.read(packed_bytes)
+        with contextlib.suppress(ValueError):
+            data = lzf.decompress(packed, size)
+        if packed_bytes == size and len(data or b"") != size:
+            data = packed  # pypcd stores data that would not shrink as it is
     if data is None or len(data) != size:
         raise InputError(f"its compressed data is corrupt, or is not {count:,} points")
     columns: list[np.ndarray] = []
@@ -128,17 +130,13 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
 
 def read(path: Path, choose: Chooser) -> np.ndarray:
     with open(path, "rb") as file:
-        lines = headers.words_by_line(file)
-        header = _read_header(lines)
+        header = _read_header(headers.words_by_line(file))
         fields, count, encoding = _fields(header), _point_count(header), header["DATA"][0].lower()
         names, dtypes = _columns(fields)
         chosen = choose(names)
         if encoding == "ascii":
-            points = headers.read_text_rows(lines, count, dtypes, chosen)
-            extra = next(lines, None)
-            if extra:
-                raise InputError(f"line {extra[0]}: more points than the header's {count:,}")
-            return points
+            first_line = headers.next_line_number(file)
+            return headers.read_text_rows(file, first_line, count, len(dtypes), chosen)
         if encoding not in ("binary", "binary_compressed"):
             raise InputError(f"DATA is {encoding!r:.40}, not ascii, binary or binary_compressed")
         if encoding == "binary" or not count:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Iterator
+from typing import BinaryIO, Iterator
 
 import numpy as np
 
@@ -63,6 +64,15 @@ def _read_header(lines: Iterator[tuple[int, list[str]]]) -> tuple[str, list[Elem
     raise InputError("the header has no end_header; the file is truncated or corrupt")
 
 
+def _filled_lines(file: BinaryIO, count: int) -> Iterator[bytes]:
+    """The next `count` lines that are not blank, with the blank ones between them."""
+    for line in file:
+        if not count:
+            return
+        count -= not line.isspace()
+        yield line
+
+
 def read(path: Path, choose: Chooser) -> np.ndarray:
     with open(path, "rb") as file:
         lines = headers.words_by_line(file)
@@ -78,8 +88,10 @@ def read(path: Path, choose: Chooser) -> np.ndarray:
         chosen = choose(vertices.names)
         if encoding == "ascii":
             skipped = min(sum(each.count for each in earlier), headers.bytes_left(file))
-            rows = itertools.islice(lines, skipped, None)
-            return headers.read_text_rows(rows, vertices.count, vertices.dtypes, chosen)
+            collections.deque(itertools.islice(lines, skipped), 0)
+            first_line, count = headers.next_line_number(file), vertices.count
+            rows = _filled_lines(file, count)
+            return headers.read_text_rows(rows, first_line, count, len(vertices.dtypes), chosen)
         skipped = sum(each.count * int(dtype[1]) for each in earlier for dtype in each.dtypes)
         file.seek(min(skipped, headers.bytes_left(file)), 1)
         dtypes = [BYTE_ORDERS[encoding] + dtype for dtype in vertices.dtypes]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...checks import as_cap
 from ...errors import InputError
-from .columns import MAX_COLUMNS, Chooser, check_point_count
+from . import raw_layout
+from .columns import MAX_COLUMNS, Chooser, check_point_count, stack
+from .raw_layout import DTYPES, Layout
 
-DTYPES = ("float32", "float64", "float16")  # in the order in which they are tried
 USUAL_WIDTHS = (4, 5, 3, 6)
-WIDEST_GUESS = 16
-WINDOWS, WINDOW_VALUES = 4, 600
+_RECORD_EXAMPLE = "such as --dtype 4f4,u4,3u2 for 4 float32, a uint32 and 3 uint16"
 
 
 class PointLayoutWarning(UserWarning):
@@ -26,113 +26,165 @@ class LayoutError(InputError):
     """A .bin file does not fit the given width, or shows none."""
 
 
-class Layout(NamedTuple):
-    dtype: str
-    width: int
-
-    def __str__(self) -> str:
-        return f"{self.width} columns of {self.dtype}"
-
-    @property
-    def point_bytes(self) -> int:
-        return self.width * np.dtype(self.dtype).itemsize
-
-    def flags(self, instead_of: Layout) -> str:
-        dtype = f" --dtype {self.dtype}" if self.dtype != instead_of.dtype else ""
-        return f"--load-dim {self.width}{dtype} (load_dim={self.width} in Python or a config)"
-
-
-def _period(values: np.ndarray) -> int | None:
-    """The distance at which values are most alike, if one stands out.
-
-    Values of one column resemble each other, even in a shuffled cloud. They are compared by rank,
-    so that units and offsets play no part.
-    """
-    size = min(WINDOW_VALUES, len(values))
-    starts = np.unique(np.linspace(0, len(values) - size, WINDOWS).astype(np.int64))
-    with np.errstate(invalid="ignore"):
-        windows = np.stack([values[start : start + size] for start in starts]).astype(np.float64)
-    ordered = np.sort(windows, axis=None)
-    ranks = ordered.searchsorted(windows, "left") + ordered.searchsorted(windows, "right")
-    lags = range(1, min(WIDEST_GUESS, size // 3) + 1)
-    if len(lags) < 5:
-        return None
-    change = {lag: np.abs(ranks[:, lag:] - ranks[:, :-lag]).mean() for lag in lags}
-    best, typical = min(lags[2:], key=change.__getitem__), np.median(list(change.values()))
-    if change[best] >= typical * (0.8 if size == WINDOW_VALUES else 0.5):
-        return None
-    # A multiple of the width does as well as the width, or better where rings alternate.
-    good_enough = change[best] + 0.35 * (typical - change[best])
-    return min(lag for lag in lags[2:] if best % lag == 0 and change[lag] <= good_enough)
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    """One type of number, or a record of them. JSON has made lists of a record's tuples."""
+    try:
+        is_list = isinstance(dtype, (list, tuple))
+        found = np.dtype([tuple(field) for field in dtype] if is_list else dtype)
+        kinds = [found[name].base for name in found.names or ()] or [found]
+    except (TypeError, ValueError, SyntaxError):
+        kinds = []
+    is_sound = all(each.kind in "iufV" and not each.names for each in kinds)
+    if not (is_sound and any(each.kind != "V" for each in kinds)):
+        raise InputError(
+            f"dtype is {dtype!r}, but it must be one of {', '.join(sorted(DTYPES))}, an integer "
+            f"type, or a record of numpy's types, {_RECORD_EXAMPLE}"
+        )
+    return found
 
 
-def _looks_like_coordinates(values: np.ndarray, width: int) -> bool:
-    rows = values[: len(values) // width * width].reshape(-1, width)
-    with np.errstate(invalid="ignore"):
-        sizes = np.abs(rows[:: 1 + len(rows) // 500, :3].astype(np.float64))
-        return bool((((sizes > 0) & (sizes < 1e-7)) | (sizes > 1e8)).mean() < 0.02)
+def _bytes_of(path: Path) -> np.ndarray:
+    size = path.stat().st_size
+    return np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8)
 
 
-def _view(data: np.ndarray, dtype: str) -> np.ndarray:
-    return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
-
-
-def likely_layout(data: np.ndarray) -> Layout | None:
-    """What the bytes hold, if they show it."""
-    for dtype in DTYPES:
-        values = _view(data, dtype)
-        width = _period(values) if len(values) else None
-        if len(values) >= 3 and _looks_like_coordinates(values, width or 3):
-            return Layout(dtype, width) if width else None
-    return None
-
-
-def _choose_layout(size: int, likely: Layout | None, load_dim: int | None, dtype: str) -> Layout:
-    if load_dim is not None:
-        return Layout(dtype, load_dim)
-    if likely or not size:
-        return Layout(dtype, likely.width if likely else USUAL_WIDTHS[0])
-    raise LayoutError(
-        "its values do not show how many columns a point has; pass --load-dim (`load_dim` in "
-        "Python), such as 4 for KITTI or 5 for nuScenes"
+def _mixed_record(data: np.ndarray) -> str:
+    """A remark, if the bytes repeat as no table of one float type would."""
+    size = raw_layout.record_bytes(data)
+    if not size or size < 6 or len(data) % size:
+        return ""
+    return (
+        f"Its bytes repeat every {size}, so a point may mix types; give them as a record, "
+        f"{_RECORD_EXAMPLE}"
     )
 
 
-def _misfit(size: int, layout: Layout, likely: Layout | None) -> ValueError:
-    guesses = [likely] if likely else [Layout(layout.dtype, width) for width in USUAL_WIDTHS]
+def _unknown(data: np.ndarray, readings: list[Layout]) -> LayoutError:
+    if readings:
+        choices = ", or ".join(layout.flags() for layout in readings)
+        return LayoutError(f"its values can be read in more than one way; pass {choices}")
+    return LayoutError(
+        "its values do not show how many columns a point has, or of which type; pass --load-dim "
+        "(`load_dim` in Python), such as 4 for KITTI or 5 for nuScenes, and --dtype unless it is "
+        f"float32. {_mixed_record(data)}".strip()
+    )
+
+
+def _misfit(data: np.ndarray, layout: Layout, readings: list[Layout]) -> InputError:
+    size, mixed = len(data), "" if readings else _mixed_record(data)
     fault = f"its {size:,} bytes are not a whole number of points with {layout}"
-    for guess in guesses:
+    if mixed:
+        return LayoutError(f"{fault}. {mixed}")
+    for guess in readings or [Layout(layout.dtype, width) for width in USUAL_WIDTHS]:
         if size % guess.point_bytes == 0:
             return LayoutError(f"{fault}. It probably has {guess}; use {guess.flags(layout)}")
+    cut = readings[0] if readings else layout
     return InputError(
-        f"{fault}. It ends in the middle of point {size // guesses[0].point_bytes + 1:,} of "
-        f"{guesses[0]}, so it is truncated; copy it again"
+        f"{fault}. It ends in the middle of point {size // cut.point_bytes + 1:,} of {cut}, so it "
+        f"is truncated{'' if readings else ' or has another layout'}; copy it again"
     )
 
 
-def read(path: Path, choose: Chooser, load_dim: int | None, dtype: str | None) -> np.ndarray:
-    if dtype is not None:
-        dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-        if dtype not in DTYPES:
-            raise InputError(
-                f"dtype is {dtype!r}, but it must be one of {', '.join(sorted(DTYPES))}"
-            )
+def _doubt(data: np.ndarray, layout: Layout, readings: list[Layout], is_given: bool) -> str:
+    others = [each for each in readings if len(data) % each.point_bytes == 0]
+    if others and layout not in others:
+        return f"its values look like {others[0]}; use {others[0].flags(layout)}"
+    if layout.dtype not in DTYPES:
+        return ""
+    if not raw_layout.has_coordinates(data, layout):
+        return f"its first three do not look like x, y and z. {_mixed_record(data)}".strip()
+    odd = [] if is_given else raw_layout.odd_columns(data, layout)
+    if not odd:
+        return ""
+    return (
+        f"column {odd[0]}, counting from 0, seems to be of another type. Give a point's types as a "
+        f"record, {_RECORD_EXAMPLE}; or if this is right, pass {layout.flags()}"
+    )
+
+
+def _settle(path: Path, data: np.ndarray, load_dim: int | None, dtype: str | None) -> Layout:
+    """The given layout, completed by the only one that the values allow."""
+    layout = Layout(dtype or DTYPES[0], load_dim or USUAL_WIDTHS[0])
+    if not len(data):
+        return layout
+    is_given = bool(load_dim and dtype)
+    if (
+        is_given
+        and not len(data) % layout.point_bytes
+        and (dtype not in DTYPES or raw_layout.fits(data, layout))
+    ):
+        return layout
+    readings = raw_layout.readings(data)
+    agreeing = [x for x in readings if load_dim in (None, x.width) and dtype in (None, x.dtype)]
+    if len(agreeing) == 1:
+        layout = agreeing[0]
+    elif not load_dim:
+        if not (dtype and len(readings) == 1):
+            raise _unknown(data, agreeing)
+        layout = Layout(dtype, readings[0].width)
+    elif len(readings) == 1 and not dtype:
+        layout = Layout(readings[0].dtype, load_dim)
+    if len(data) % layout.point_bytes:
+        raise _misfit(data, layout, readings)
+    doubt = _doubt(data, layout, readings, is_given)
+    if doubt:
+        message = f"{path} is being read with {layout}, but {doubt}"
+        warnings.warn(message, PointLayoutWarning, stacklevel=4)
+    return layout
+
+
+def _checked_options(load_dim: int | None, dtype: Any) -> np.dtype[Any] | None:
     if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MAX_COLUMNS:
         raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MAX_COLUMNS:,} columns")
-    size = path.stat().st_size
-    data = np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8)
-    likely = likely_layout(data)
-    layout = _choose_layout(
-        size, likely, load_dim, dtype or (likely.dtype if likely else DTYPES[0])
-    )
-    if size % layout.point_bytes:
-        raise _misfit(size, layout, likely)
-    check_point_count(size // layout.point_bytes)
-    if likely and likely != layout and size % likely.point_bytes == 0:
-        warnings.warn(
-            f"{path} is being read with {layout}, but its values look like {likely}; use "
-            f"{likely.flags(layout)}",
-            PointLayoutWarning,
-            stacklevel=3,
+    return None if dtype is None else as_dtype(dtype)
+
+
+def _name_of(kind: np.dtype[Any] | None) -> str | None:
+    return None if kind is None else kind.name if kind.isnative else kind.str
+
+
+def layout_options(path: Path, load_dim: int | None = None, dtype: Any = None) -> dict[str, Any]:
+    """How `read` takes this file, as options that JSON can hold."""
+    kind = _checked_options(load_dim, dtype)
+    if kind is not None and kind.names:
+        return {"dtype": dtype if isinstance(dtype, str) else kind.descr}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PointLayoutWarning)  # reading the file gives them
+        layout = _settle(path, _bytes_of(path), load_dim, _name_of(kind))
+    return {"load_dim": layout.width, "dtype": layout.dtype}
+
+
+def _read_records(
+    path: Path, data: np.ndarray, choose: Chooser, load_dim: int | None, record: np.dtype[Any]
+) -> np.ndarray:
+    if len(data) % record.itemsize:
+        raise LayoutError(
+            f"its {len(data):,} bytes are not a whole number of records of {record.itemsize} "
+            f"bytes, so it is truncated or has other fields. {_mixed_record(data)}".strip()
         )
+    check_point_count(len(data) // record.itemsize)
+    rows, names = data.view(record), []
+    columns: list[np.ndarray] = []
+    for at, name in enumerate(record.names or ()):
+        if record[name].base.kind != "V":  # which is padding
+            field = rows[name].reshape(len(rows), int(np.prod(record[name].shape)))
+            columns.extend(field.T)
+            names += [None if name == f"f{at}" or field.shape[1] > 1 else name] * field.shape[1]
+    if load_dim not in (None, len(names)):
+        raise InputError(
+            f"load_dim is {load_dim}, but dtype has {len(names)} columns; leave it out"
+        )
+    size = raw_layout.record_bytes(data)
+    if size and record.itemsize % size:
+        message = f"{path} is being read with records of {record.itemsize} bytes, but its bytes "
+        warnings.warn(f"{message}repeat every {size}", PointLayoutWarning, stacklevel=4)
+    return stack([columns[at] for at in choose(names)])
+
+
+def read(path: Path, choose: Chooser, load_dim: int | None, dtype: Any) -> np.ndarray:
+    kind, data = _checked_options(load_dim, dtype), _bytes_of(path)
+    if kind is not None and kind.names:
+        return _read_records(path, data, choose, load_dim, kind)
+    layout = _settle(path, data, load_dim, _name_of(kind))
+    check_point_count(len(data) // layout.point_bytes)
     return data.view(layout.dtype).reshape(-1, layout.width).take(choose([None] * layout.width), 1)

@@ -105,17 +105,20 @@ class CameraBranch(nn.Module):
             **prefixed("camera_encoder.backbone", {x: backbone[x] for x in ("name", "stages")}),
         }
 
-    def _stack(self, views: Sequence[Views]) -> list[Tensor]:
-        """Of the batch's V cameras, on the device: images, matrices, calibrations, and owners.
-
-        An owner is the camera's sample, or -1 if its image is missing.
-        """
-        sizes, stride = {tuple(each.images.shape[2:]) for each in views}, self.backbone.stride
+    def _check_sizes(self, sizes: set[tuple[int, ...]]) -> None:
+        stride = self.backbone.stride
         if len(sizes) > 1 or any(side % stride for side in min(sizes)):
             raise InputError(
                 f"the images have the sizes {sorted(sizes)}, but need one, in multiples of the "
                 f"backbone's stride of {stride}; set dataset.images.size"
             )
+
+    def _stack(self, views: Sequence[Views]) -> list[Tensor]:
+        """Of the batch's V cameras, on the device: images, matrices, calibrations, and owners.
+
+        An owner is the camera's sample, or -1 if its image is missing.
+        """
+        self._check_sizes({tuple(each.images.shape[2:]) for each in views})
         owners = [np.where(x.present, at, -1).astype(np.int32) for at, x in enumerate(views)]
         small = [x.pixel_to_lidar for x in views], [x.calibration for x in views], owners
         device = self.colours.device
@@ -124,6 +127,17 @@ class CameraBranch(nn.Module):
 
     def forward(self, views: Sequence[Views]) -> CameraOutputs:
         images, pixel_to_lidar, calibration, owners = self._stack(views)
+        return self.lift(images, pixel_to_lidar, calibration, owners, len(views))
+
+    def lift(
+        self,
+        images: Tensor,
+        pixel_to_lidar: Tensor,
+        calibration: Tensor,
+        owners: Tensor,
+        samples: int,
+    ) -> CameraOutputs:
+        self._check_sizes({tuple(images.shape[2:])})
         images = (images - self.colours[0]) / self.colours[1]
         if self.training and torch.rand(()) < self.grid_mask:
             images = images * to_device(draw_grid_mask(*images.shape[2:]), images.device)
@@ -142,8 +156,8 @@ class CameraBranch(nn.Module):
         feats, depth = (
             x.movedim(1, -1).flatten(0, 2) for x in (context.float(), logits.float().softmax(1))
         )
-        sums = bev_splat(feats, depth, cells.flatten(0, 2), area * len(views))  # (B * Y * X, width)
-        bev = self.downsample(sums.view(len(views), *self.grid_size, -1).movedim(-1, 1))
+        sums = bev_splat(feats, depth, cells.flatten(0, 2), area * samples)  # (B * Y * X, width)
+        bev = self.downsample(sums.view(samples, *self.grid_size, -1).movedim(-1, 1))
         return CameraOutputs(bev, features, logits)
 
     def warn_of_another_rig(self, views: Sequence[Views]) -> None:

@@ -1,0 +1,84 @@
+"""Lanelet2 maps, in OSM's XML: each way as a line, and each crosswalk as its outline."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from ..errors import InputError
+from .files import check_file
+from .geometry import as_polyline
+from .map_files import Feature, MapFile
+
+
+def _tags(element: Any) -> dict[str, str]:
+    return {tag.get("k", "").lower(): tag.get("v", "") for tag in element.iterfind("tag")}
+
+
+def _elements(document: Any, kind: str) -> dict[str, Any]:
+    """JOSM keeps what was deleted, with a mark."""
+    return {x.get("id"): x for x in document.iterfind(kind) if x.get("action") != "delete"}
+
+
+def _places(nodes: dict[str, Any], in_degrees: bool) -> dict[str, list[Any]]:
+    """With z only if every node has it, since a missing height is not 0."""
+    tags = {name: _tags(node) for name, node in nodes.items()}
+    keys = ["ele"] if all("ele" in each for each in tags.values()) else []
+    if not in_degrees:
+        return {name: [tags[name][key] for key in ("local_x", "local_y", *keys)] for name in nodes}
+    return {
+        name: [node.get("lon"), node.get("lat"), *(tags[name][key] for key in keys)]
+        for name, node in nodes.items()
+    }
+
+
+def _outline(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The two sides of a lanelet may be drawn in either direction."""
+    ends = left[[0, -1], :2]
+    alike, opposed = (np.hypot(*(ends - right[at, :2]).T).sum() for at in ([0, -1], [-1, 0]))
+    return np.concatenate([left, right[::-1] if alike < opposed else right, left[:1]])
+
+
+def _read(document: Any, prefer_degrees: bool) -> MapFile:
+    nodes = _elements(document, "node")
+    # Autoware's maps hold the metres that its poses are in, and may have no degrees.
+    has_metres = all({"local_x", "local_y"} <= _tags(node).keys() for node in nodes.values())
+    has_degrees = all(node.get("lat") and node.get("lon") for node in nodes.values())
+    found = MapFile(in_degrees=not has_metres or (prefer_degrees and has_degrees))
+    places, lines = _places(nodes, bool(found.in_degrees)), {}
+    for name, way in _elements(document, "way").items():
+        stops, tags = [each.get("ref") for each in way.iterfind("nd")], _tags(way)
+        for stop in (each for each in stops if each not in places):
+            raise InputError(f"way {name} has the node {stop}, which the file lacks")
+        if len(stops) < 2:
+            found.skipped["way of one node"] += 1
+            continue
+        stops += stops[:1] * (tags.get("area") in ("yes", "true") and stops[0] != stops[-1])
+        lines[name] = as_polyline([places[stop] for stop in stops], f"way {name},")
+        found.features.append(Feature(tags.get("type"), tags, [lines[name]]))
+    for relation in _elements(document, "relation").values():
+        tags = _tags(relation)
+        sides = {x.get("role"): lines.get(x.get("ref")) for x in relation.iterfind("member")}
+        if (tags.get("type"), tags.get("subtype")) == ("lanelet", "crosswalk"):
+            left, right = sides.get("left"), sides.get("right")
+            if left is None or right is None:
+                found.skipped["crosswalk without two sides"] += 1
+            else:
+                found.features.append(Feature("crosswalk", tags, [_outline(left, right)]))
+    return found
+
+
+def read_lanelet2(path: Path, prefer_degrees: bool) -> MapFile:
+    check_file(path)
+    try:
+        document = ElementTree.parse(path).getroot()
+        if document.tag != "osm":
+            raise InputError(f"it starts with <{document.tag}>, but a Lanelet2 map with <osm>")
+        return _read(document, prefer_degrees)
+    except (ElementTree.ParseError, LookupError) as error:
+        raise InputError(f"{path} is not valid XML: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None

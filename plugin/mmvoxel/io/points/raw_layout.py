@@ -1,0 +1,193 @@
+"""What the bytes of a .bin file can be read as: points of which type, and of how many columns."""
+
+from __future__ import annotations
+
+from typing import Iterable, NamedTuple
+
+import numpy as np
+
+DTYPES = ("float32", "float64", "float16")
+WIDTHS = range(1, 65)
+RECORD_BYTES = range(1, 129)
+WINDOWS, WINDOW_BYTES = 8, 4096
+NEARLY = 0.8
+MIN_POINTS = 30  # fewer do not show how their sizes spread
+
+
+class Layout(NamedTuple):
+    dtype: str
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width} columns of {self.dtype}"
+
+    @property
+    def point_bytes(self) -> int:
+        return self.width * np.dtype(self.dtype).itemsize
+
+    def flags(self, instead_of: Layout | None = None) -> str:
+        dtype = "" if instead_of and self.dtype == instead_of.dtype else f" --dtype {self.dtype}"
+        return f"--load-dim {self.width}{dtype} (load_dim={self.width} in Python or a config)"
+
+
+def _view(data: np.ndarray, dtype: str) -> np.ndarray:
+    return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
+
+
+def _spread_places(values: np.ndarray) -> np.ndarray:
+    """A few runs of places, from the first value to the last."""
+    size = WINDOW_BYTES // max(values.itemsize, 4) * (4 if values.itemsize == 1 else 1)
+    if len(values) <= WINDOWS * size:
+        return np.arange(len(values))
+    starts = np.linspace(0, len(values) - size, WINDOWS).astype(np.int64)
+    return (starts[:, None] + np.arange(size)).ravel()
+
+
+def _period(values: np.ndarray, widths: Iterable[int]) -> int | None:
+    """The least width at which a value's column tells nearly all that it can about the value.
+
+    That holds in a shuffled cloud too. Values are compared by rank, so units play no part.
+    """
+    places = _spread_places(values)
+    bits = values.view(f"i{values.itemsize}")[places]  # ordered enough, and NaN is one value
+    bins = int(np.clip(len(places) // 12, 2, 16))
+    if len(places) < 15:
+        return None
+    edges = np.sort(bits)[np.arange(1, bins) * len(bits) // bins]
+    ranks = edges.searchsorted(bits, "left") + edges.searchsorted(bits, "right")
+    ranks = np.cumsum(np.bincount(ranks) > 0)[ranks] - 1
+    kinds = int(ranks.max()) + 1
+    told: dict[int, float] = {}
+    for width in (each for each in widths if 4 * each <= len(places)):
+        counts = np.bincount(places % width * kinds + ranks, minlength=width * kinds)
+        counts = counts.reshape(width, kinds)
+        by_chance = np.outer(counts.sum(1), counts.sum(0)) / len(places)
+        seen = counts > 0
+        # Mutual information times the count, less twice what chance alone would give.
+        information = float(counts[seen] @ np.log(counts[seen] / by_chance[seen]))
+        told[width] = information - (width - 1) * (kinds - 1)
+    best = max(told, key=told.__getitem__, default=1)
+    if best == 1 or told[best] < max(3, 0.02 * len(places)):
+        return None
+    # Each multiple of the width tells a little more where a lidar's rings come in turn.
+    while True:
+        nearly = [x for x in told if x < best and best % x == 0 and told[x] >= NEARLY * told[best]]
+        if not nearly:
+            return best
+        best = min(nearly)
+
+
+def _sampled_rows(data: np.ndarray, layout: Layout) -> np.ndarray:
+    count = len(data) // layout.point_bytes
+    rows = data[: count * layout.point_bytes].view(layout.dtype).reshape(count, layout.width)
+    return rows[np.linspace(0, count - 1, min(count, 600)).astype(np.int64)]
+
+
+def _sizes(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.abs(values.astype(np.float64)) + 0  # the sum quietens a signalling NaN
+
+
+def _spread(sizes: np.ndarray, low: float) -> float:
+    """Misread bytes put part of a fraction in the exponent, so they span many powers of ten."""
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    if len(sizes) < MIN_POINTS:
+        return 1.0
+    return float(np.log10(sizes[int(0.9 * len(sizes))]) - np.log10(sizes[int(low * len(sizes))]))
+
+
+def has_coordinates(data: np.ndarray, layout: Layout) -> bool:
+    """Whether the first three columns could be a lidar's x, y and z, in any unit."""
+    xyz = _sampled_rows(data, layout)[:, :3]
+    sizes = _sizes(xyz)
+    returned = ~(np.isnan(sizes).all(1) | (sizes == 0).all(1))
+    xyz, sizes = xyz[returned], sizes[returned]
+    if not len(xyz):
+        return True
+    if (((sizes > 0) & (sizes < 1e-20)) | (np.isfinite(sizes) & (sizes > 1e10))).mean() > 0.02:
+        return False
+    if len(xyz) < MIN_POINTS:
+        return True
+    reach = sizes[:, :2].max(1)
+    # float16 is too coarse far from the sensor. Unsigned integers look like it, but have one sign.
+    has_both_signs = layout.dtype != "float16" or np.signbit(xyz).any()
+    return bool(
+        has_both_signs
+        and sizes[:, :2].any(0).all()
+        and np.isnan(sizes).any(1).mean() < 0.3
+        and (reach > 1e-5).mean() > 0.5
+        and _spread(reach, 0.5) < 2
+    )
+
+
+def _is_numbers(column: np.ndarray) -> bool:
+    sizes = _sizes(column)
+    least = max(1e-20, float(np.finfo(column.dtype).tiny))
+    is_odd = ((sizes > 0) & (sizes < least)) | (sizes > 1e19)
+    # A true NaN is the one that arithmetic makes, and not any bytes that happen to count as one.
+    nans = np.unique(column[np.isnan(sizes)].view(f"i{column.itemsize}"))
+    return is_odd.mean() <= 0.02 and len(nans) <= 2 and _spread(sizes, 0.25) < 4.4
+
+
+def _is_unix_time(values: np.ndarray) -> bool:
+    return bool(9e8 < values.min() <= values.max() < min(4e9, values.min() + 1e3))
+
+
+def _is_one_wider_float(columns: np.ndarray) -> bool:
+    """The low bytes of a float with few digits are zero, and the high ones of a time are fixed."""
+    wide = np.ascontiguousarray(columns).view(f"f{columns[0].nbytes}")[:, 0]
+    sizes = _sizes(wide)
+    is_usual = 1e-3 < sizes.max() < 1e6 and _spread(sizes, 0.25) < 2.5 and _is_numbers(wide)
+    return _is_unix_time(sizes) or (is_usual and not _sizes(columns[:, 0]).any())
+
+
+def _is_two_narrower_floats(column: np.ndarray) -> bool:
+    """The low half of one float would be noise, or one of a few values."""
+    low, high = np.ascontiguousarray(column).view(f"f{column.itemsize // 2}").reshape(-1, 2).T
+    is_pair = len(np.unique(low)) > 8 and _is_numbers(low) and _is_numbers(high)
+    return is_pair and not _is_unix_time(_sizes(column))
+
+
+def odd_columns(data: np.ndarray, layout: Layout) -> list[int]:
+    """Those after z that seem to hold integers, or floats of another size."""
+    rows = _sampled_rows(data, layout)
+    if len(rows) < MIN_POINTS:
+        return []
+    runs = [size // rows.itemsize for size in (4, 8) if size > rows.itemsize]
+    with np.errstate(all="ignore"):
+        return [
+            at
+            for at in range(3, layout.width)
+            if not _is_numbers(rows[:, at])
+            or (rows.itemsize > 2 and _is_two_narrower_floats(rows[:, at]))
+            or any(
+                _is_one_wider_float(rows[:, at : at + n]) for n in runs if at + n <= layout.width
+            )
+        ]
+
+
+def record_bytes(data: np.ndarray) -> int | None:
+    """The size of a point, whatever its types; or a divisor of it."""
+    return _period(data, RECORD_BYTES)
+
+
+def readings(data: np.ndarray) -> list[Layout]:
+    """Every layout that the values could have."""
+    periods = ((dtype, _period(_view(data, dtype), WIDTHS)) for dtype in DTYPES)
+    found = [Layout(dtype, width) for dtype, width in periods if width and width >= 3]
+    found = [layout for layout in found if has_coordinates(data, layout)]
+    record = found and record_bytes(data)
+    # Two records of 26 bytes are also 13 floats, of which the first three are right.
+    return [
+        layout
+        for layout in found
+        if not (record and record >= 6 and record % np.dtype(layout.dtype).itemsize)
+    ]
+
+
+def fits(data: np.ndarray, layout: Layout) -> bool:
+    """A quick check of one layout, for every file that a dataset reads."""
+    related = [width for width in range(1, 4 * layout.width + 1) if 12 * layout.width % width == 0]
+    return _period(_view(data, layout.dtype), related) == layout.width and has_coordinates(
+        data, layout
+    )

@@ -1,0 +1,179 @@
+"""The files that users give poses in: a table, TUM, KITTI or JSON. See docs/own-data.md."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ..errors import InputError
+from .calibration import as_mounting
+from .files import check_file, decode, read_json
+from .geometry import as_pose, is_transposed
+from .pose_columns import ANGLES, QUATERNION, Column, pose_columns
+from .projection import Projection
+from .tables import Rows, TextTable
+from .times import as_nanoseconds
+
+TUM_COLUMNS = ("timestamp", "x", "y", "z", *QUATERNION)
+KITTI_WIDTH = 12
+_LARGEST_RADIANS = {"roll": math.pi + 1e-3, "pitch": math.pi / 2 + 1e-3, "yaw": 4 * math.pi}
+
+
+class Trajectory(NamedTuple):
+    poses: np.ndarray  # (N, 4, 4)
+    names: list[str] | None = None  # of the frames
+    times: np.ndarray | None = None  # in nanoseconds
+    is_geographic: bool = False  # whether the file has latitudes and longitudes
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
+
+
+def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
+    for row in np.flatnonzero(~holds)[:1].tolist():
+        raise InputError(f"line {table.line_of(row)}: {fault.format(values[row].tolist())}")
+
+
+def _finite_numbers(table: Rows, positions: list[int]) -> np.ndarray:
+    values = table.numbers(positions)
+    if not len(values):
+        raise InputError("it holds no pose")
+    _require(table, np.isfinite(values).all(1), values, "the pose {} is not finite")
+    return values
+
+
+def _is_rotation(poses: np.ndarray) -> np.ndarray:
+    turns = poses[..., :3, :3]
+    return np.abs(turns @ turns.swapaxes(-1, -2) - np.eye(3)).max((-1, -2)) <= 0.01
+
+
+def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, Any]) -> Rotation:
+    if "qw" in columns:
+        quaternions = np.column_stack([values[name] for name in QUATERNION])
+        is_unit = np.abs(np.linalg.norm(quaternions, axis=1) - 1) <= 0.01
+        _require(table, is_unit, quaternions, "the quaternion {} does not have length 1")
+        return Rotation.from_quat(quaternions)
+    in_degrees = [x for x in ANGLES if x in columns and columns[x].scale not in (None, 1)]
+    for name in (x for x in ANGLES if x in columns and columns[x].scale is None):
+        limit = 0 if in_degrees else _LARGEST_RADIANS[name]
+        cause = f"{in_degrees[0]} is in degrees" if in_degrees else "it must be in radians"
+        fault = f"the {name} is {{}}, but {cause}; for degrees, name the column '{name} (deg)'"
+        _require(table, np.abs(values[name]) <= limit, values[name], fault)
+    level = np.zeros_like(values["yaw"])
+    return Rotation.from_euler("xyz", np.column_stack([values.get(x, level) for x in ANGLES]))
+
+
+def _poses_in_columns(
+    table: Rows, columns: dict[str, Column], projection: Projection
+) -> Trajectory:
+    name = columns.pop("name", None)
+    is_geographic = not {"x", "y"} <= columns.keys()
+    unused = ["x", "y"] if is_geographic else ["latitude", "longitude"]
+    unused += ANGLES if "qw" in columns else ()
+    columns = {key: column for key, column in columns.items() if key not in unused}
+    numbers = _finite_numbers(table, [column.position for column in columns.values()]).T
+    values = {key: each * (columns[key].scale or 1) for key, each in zip(columns, numbers)}
+    turns, poses = _rotations(table, columns, values), np.tile(np.eye(4), (numbers.shape[1], 1, 1))
+    if is_geographic:
+        degrees = np.column_stack([values["longitude"], values["latitude"]])
+        values["x"], values["y"] = projection.to_metres(degrees).T
+        turns = Rotation.from_rotvec(projection.east_angles(degrees)[:, None] * [0, 0, 1]) * turns
+    poses[:, :3, :3] = turns.as_matrix()
+    for axis, key in enumerate("xyz"):
+        poses[:, axis, 3] = values.get(key, 0)
+    times = None
+    if "timestamp" in columns:
+        times = as_nanoseconds(values["timestamp"], 1.0 if columns["timestamp"].scale else None)
+    return Trajectory(poses, table.texts(name.position) if name else None, times, is_geographic)
+
+
+def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
+    values = _finite_numbers(table, list(range(KITTI_WIDTH)))
+    poses = np.tile(np.eye(4), (len(values), 1, 1))
+    poses[:, :3] = values.reshape(-1, 3, 4)
+    fault = "{} is not a rotation and a translation, as three rows of four"
+    _require(table, _is_rotation(poses), values, fault)
+    if not times_file.is_file():
+        return Trajectory(poses)
+    with _naming(times_file):
+        text = decode(times_file.read_bytes())
+        times = _finite_numbers(Rows(text, " ", 1, 1, "a time is"), [0])[:, 0]
+        if len(times) != len(poses):
+            raise InputError(f"it has {len(times):,} times, but there are {len(poses):,} poses")
+        return Trajectory(poses, None, as_nanoseconds(times))
+
+
+def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
+    table = TextTable(path)
+    columns = pose_columns(table.names or [])
+    has = columns.keys()
+    has_place = {"x", "y"} <= has or {"latitude", "longitude"} <= has
+    has_turn = set(QUATERNION) <= has or ("yaw" in has and has.isdisjoint(QUATERNION))
+    if has_place and has_turn and has & {"name", "timestamp"}:
+        if "name" in has and "timestamp" in has and not _holds_numbers(table, columns["timestamp"]):
+            del columns["timestamp"]
+        return _poses_in_columns(table, columns, projection)
+    if path.suffix == ".txt" and not (has_place or has_turn):
+        if table.width == len(TUM_COLUMNS):
+            tum = {name: Column(at, None) for at, name in enumerate(TUM_COLUMNS)}
+            return _poses_in_columns(table, tum, projection)
+        if table.width == KITTI_WIDTH:
+            return _kitti_poses(table, path.with_name("times.txt"))
+    if not table.names:
+        raise InputError(
+            f"it has {table.width} values a line and no header. Add one, or in a poses.txt give 8 "
+            "numbers a line (TUM: time x y z qx qy qz qw) or 12 (KITTI: a 3 x 4 matrix)"
+        )
+    raise InputError(
+        f"the header is {table.names}, but it needs name, x, y, and yaw or qw, qx, qy, qz. A "
+        "timestamp may stand for the name, and latitude and longitude for x and y. yaw turns from "
+        "x, or east, towards y; a compass heading does not"
+    )
+
+
+def _holds_numbers(table: TextTable, column: Column) -> bool:
+    """Beside names, a column called `time` may be a date for people to read."""
+    assert table.names
+    is_other_name = not table.names[column.position].lower().startswith("timestamp")
+    return not (is_other_name and any(":" in each for each in table.texts(column.position)))
+
+
+def _poses_of_json(document: Any) -> Trajectory:
+    if not isinstance(document, dict):
+        raise InputError("expected an object of frame names and 4 x 4 matrices")
+    poses = [as_pose(matrix) for matrix in document.values()]
+    for (name, matrix), pose in zip(document.items(), poses):
+        if not _is_rotation(pose):
+            raise InputError(f"the pose of {name!r} is not a rotation and a translation")
+        if is_transposed(matrix):
+            raise InputError(f"the pose of {name!r} is transposed; its last row must be 0 0 0 1")
+    return Trajectory(np.reshape(poses, (-1, 4, 4)), list(document))
+
+
+def read_poses(path: Path, projection: Projection) -> Trajectory:
+    check_file(path)
+    with _naming(path):
+        is_json = path.suffix == ".json"
+        found = _poses_of_json(read_json(path)) if is_json else _poses_of_table(path, projection)
+        seen: set[str] = set()
+        for name in found.names or ():
+            if name in seen:
+                raise InputError(f"{name!r} has two poses")
+            seen.add(name)
+    return found
+
+
+def read_mounting(path: Path) -> np.ndarray:
+    """A JSON file that holds one matrix."""
+    with _naming(path):
+        return as_mounting(read_json(path), "the matrix")

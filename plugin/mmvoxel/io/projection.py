@@ -1,0 +1,83 @@
+"""From longitude and latitude to metres, by pyproj."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from ..errors import InputError
+
+FARTHEST = 200_000  # in metres, from the origin
+
+
+def are_degrees(lines: Sequence[np.ndarray]) -> bool:
+    """No map in metres is this small, or drawn in steps this short."""
+    if not lines:
+        return False
+    xy = np.concatenate([line[:, :2] for line in lines])
+    steps = np.concatenate([np.hypot(*np.diff(line[:, :2], axis=0).T) for line in lines])
+    return bool(np.abs(xy).max() <= 180 and (np.ptp(xy, axis=0).max() < 1 or steps.mean() < 2e-3))
+
+
+class Projection:
+    """One for a map and all its poses.
+
+    Args:
+        origin: the latitude and longitude that become (0, 0). With neither it nor a `name`, the
+            first point that is projected becomes the origin.
+        name: "utm" for the zone of the origin, or anything that pyproj knows, as "EPSG:32632".
+            Without it, x is east and y is north of the origin.
+    """
+
+    def __init__(self, origin: Sequence[float] | None = None, name: str | None = None) -> None:
+        if origin is not None and not (abs(origin[0]) <= 90 and abs(origin[1]) <= 180):
+            raise InputError(f"--origin is {list(origin)}, but it must be LATITUDE LONGITUDE")
+        self._origin, self._name = origin, name
+        self.is_given = origin is not None or name is not None
+        self.description = ""  # once it has been used
+        self._transformer: Any = None
+
+    def _start(self, first: np.ndarray) -> None:
+        import pyproj
+
+        latitude, longitude = first[::-1] if self._origin is None else self._origin
+        name = self._name or f"+proj=tmerc +lat_0={latitude} +lon_0={longitude} +datum=WGS84"
+        if name.lower() == "utm":
+            name = f"EPSG:{(32601 if latitude >= 0 else 32701) + int(longitude + 180) // 6 % 60}"
+        try:
+            target = pyproj.CRS(name)
+        except pyproj.exceptions.CRSError:
+            target = None
+        if target is None or not target.is_projected or target.axis_info[0].unit_name != "metre":
+            raise InputError(
+                f"--projection is {name!r}, but it must be a projection to metres: utm, an EPSG "
+                "code such as EPSG:32632, or a PROJ string"
+            )
+        self._transformer = pyproj.Transformer.from_crs("EPSG:4326", target, always_xy=True)
+        place, self._offset = f"{latitude:.8g}, {longitude:.8g}", np.zeros(2)
+        self.description = target.name if self._name else f"metres east and north of {place}"
+        if self._name and self._origin is not None:
+            self._offset = np.array(self._transformer.transform(longitude, latitude))
+            self.description += f", less the position of {place}"
+
+    def to_metres(self, degrees: np.ndarray) -> np.ndarray:
+        """(N, 2) of longitude and latitude."""
+        if (np.abs(degrees) > [180, 90]).any():
+            wrong = degrees[(np.abs(degrees) > [180, 90]).any(1)][0]
+            raise InputError(f"{wrong.tolist()} is not a longitude and a latitude, in that order")
+        if self._transformer is None:
+            self._start(degrees[0])
+        xy = np.column_stack(self._transformer.transform(*degrees.T.tolist())) - self._offset
+        is_local = self._origin is not None or self._name is None
+        if not np.isfinite(xy).all() or (is_local and np.hypot(*xy.T).min() > FARTHEST):
+            raise InputError(
+                f"latitude {degrees[0, 1]:.6g} and longitude {degrees[0, 0]:.6g} are too far away "
+                f"for {self.description}; --origin is LATITUDE LONGITUDE, in that order"
+            )
+        return xy
+
+    def east_angles(self, degrees: np.ndarray) -> np.ndarray:
+        """(N,): from the grid's x to true east, which a GNSS yaw starts from."""
+        step = self.to_metres(degrees) - self.to_metres(degrees - np.array([0, 1e-5]))
+        return np.arctan2(-step[:, 0], step[:, 1])
