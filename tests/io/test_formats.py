@@ -1,5 +1,6 @@
 import contextlib
 import io
+import os
 import struct
 
 import laspy
@@ -145,23 +146,16 @@ def test_a_compressed_pcd_whose_data_would_not_shrink(tmp_path):
     np.testing.assert_array_equal(read_points(tmp_path / "a.pcd"), points)
 
 
-def test_a_panic_in_the_laz_library_is_one_line(tmp_path, capfd, monkeypatch):
-    import os
-
+def test_a_panic_in_the_laz_library_is_one_line(tmp_path, capfd):
     import laspy
 
-    class PanicException(BaseException):
-        pass
-
-    def panic(*_):
-        os.write(2, b"thread panicked at src/laszip.rs")
-        raise PanicException("index out of bounds")
-
-    cloud = laspy.create(point_format=0)
-    cloud.x = cloud.y = cloud.z = np.arange(5.0)
-    cloud.write(tmp_path / "old.laz")
-    monkeypatch.setattr(laspy.LasReader, "read_points", panic)
-    with pytest.raises(ValueError, match=r"old\.laz: .*\(index out of bounds\)$"):
-        read_points(tmp_path / "old.laz")
+    cloud, path = laspy.create(point_format=1), tmp_path / "old.laz"
+    cloud.x = cloud.y = cloud.z = np.arange(500.0)
+    cloud.write(path)
+    content = bytearray(path.read_bytes())
+    content[content.index(b"laszip encoded") + 84] = 0  # no items, which the library divides by
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"old\.laz: .*corrupt"):
+        read_points(path)
     os.write(2, b"later")
     assert capfd.readouterr().err == "later"

@@ -26,6 +26,8 @@ def read(tmp_path, text, name="poses.txt", projection=None):
         f"# time x y z qw qx qy qz\n1700000000500000000 1 2 3 {QW} {QX} {QY} {QZ}",
         f"timestamp,x,y,z,roll,pitch,yaw\n1700000000.5,1,2,3,{RADIANS}",
         "t (ms);x [mm];y_cm;z (m);Roll (deg);pitch_deg;yaw [°]\n1700000000500;1000;200;3;3;-2;5",
+        "time,x,y,z,roll,pitch,yaw\ns,m,m,m,deg,deg,deg\n1700000000.5,1,2,3,3,-2,5",
+        f"# format: timestamp tx ty tz qx qy qz qw\n1700000000.5 1 2 3 {QX} {QY} {QZ} {QW}",
         "time [s] x [m] y [m] z [m] roll (deg) pitch (deg) yaw (deg)\n1700000000.5 1 2 3 3 -2 5",
         "%time,"
         + ",".join(f"field.pose.position.{axis}" for axis in "xyz")
@@ -60,6 +62,7 @@ def test_a_gnss_yaw_starts_from_true_east_on_a_grid_that_is_turned(tmp_path):
 @pytest.mark.parametrize(
     "text, cause",
     [
+        ("", "it holds no pose"),
         ("1 2 3 4 5 6 7", "7 values a line.*TUM.*KITTI"),
         ("1 0 0 0 0 0 0 1\n\n2 0 0 0 0 0 0 2", "line 3: the quaternion .* length 1"),
         ("1 0 0 0 0 0 0 1\n2 0 nan 0 0 0 0 1", "line 2: the pose .* is not finite"),

@@ -86,7 +86,7 @@ def test_no_layout_of_real_clouds_is_misread_in_silence(tmp_path):
             given = {"load_dim": held.shape[1]}
             assert _outcome(path, held, **given) != "misread", about
             assert _outcome(path, held, **given, dtype=min(kinds)) == "right", about
-            of_plain_files += [outcome] * ("f" in min(kinds))
+            of_plain_files += [outcome] * ("f" in min(kinds) and held.shape[1] <= 16)
     assert of_plain_files.count("right") > 0.95 * len(of_plain_files)
 
 
@@ -122,3 +122,16 @@ def test_records_of_26_bytes(tmp_path, count):
     ]:
         with pytest.raises(ValueError, match=cause):
             read_points(path, **options)
+
+
+@pytest.mark.needs("data")
+@pytest.mark.any_stack
+def test_rings_that_come_in_turn_do_not_make_a_wider_point(tmp_path):
+    rng, path, outcomes = np.random.default_rng(0), tmp_path / "cloud.bin", []
+    for cloud in real_clouds() * 25:
+        count, width = rng.choice([20, 200, 1024, 16_000]), rng.choice([3, 4, 5])
+        start = rng.integers(len(cloud) - count)
+        held = np.column_stack([cloud[start : start + count], np.arange(count) % 32])[:, :width]
+        held.astype("f4").tofile(path)
+        outcomes.append(_outcome(path, held))
+    assert "misread" not in outcomes and outcomes.count("right") > 0.9 * len(outcomes)

@@ -42,7 +42,8 @@ def decode(content: bytes) -> str:
     """By its byte-order mark, or as the first of these that fits. The last fits any bytes."""
     from bs4 import UnicodeDammit
 
-    return str(UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup)
+    encodings = ["utf-8", "cp1252", "latin-1"]
+    return str(UnicodeDammit(content, user_encodings=encodings).unicode_markup) if content else ""
 
 
 def read_json(path: Path) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from typing import NamedTuple, Sequence
 
 from ..errors import InputError
@@ -39,7 +40,7 @@ _UNIT_WORDS = {
     "mm": "millimetres millimeters",
     "km": "kilometres kilometers",
     "ft": "feet",
-    "deg": "° º degree degrees",
+    "deg": "° degree degrees",
     "rad": "radian radians",
 }
 _SHORT_UNITS = {
@@ -54,7 +55,7 @@ class Column(NamedTuple):
 
 
 def _split_unit(name: str) -> tuple[str, str]:
-    name = _ROS_PREFIX.sub("", name.strip().lower())
+    name = _ROS_PREFIX.sub("", unicodedata.normalize("NFKC", name).strip().lower())
     brackets = IN_BRACKETS.search(name)
     if brackets:
         return plain_name(name), brackets[0][1:-1].strip()
@@ -64,9 +65,13 @@ def _split_unit(name: str) -> tuple[str, str]:
     return plain_name(name), ""
 
 
-def pose_columns(names: Sequence[str]) -> dict[str, Column]:
+def pose_columns(names: Sequence[str], units_row: Sequence[str]) -> dict[str, Column]:
     """By quantity, for those that the header has."""
     parsed, found = [_split_unit(name) for name in names], {}
+    for position, cell in enumerate(units_row[: len(names)]):
+        word = cell.strip("()[] ").lower()
+        if word in _SHORT_UNITS and not parsed[position][1]:
+            parsed[position] = parsed[position][0], word
     plain = [name for name, _ in parsed]
     for quantity, spellings in _SPELLINGS.items():
         at = next((plain.index(each) for each in spellings.split() if each in plain), None)

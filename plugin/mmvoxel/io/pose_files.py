@@ -115,7 +115,7 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
 
 def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     table = TextTable(path)
-    columns = pose_columns(table.names or [])
+    columns = pose_columns(table.names or [], table.units)
     has = columns.keys()
     has_place = {"x", "y"} <= has or {"latitude", "longitude"} <= has
     has_turn = set(QUATERNION) <= has or ("yaw" in has and has.isdisjoint(QUATERNION))
@@ -130,6 +130,7 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
         if table.width == KITTI_WIDTH:
             return _kitti_poses(table, path.with_name("times.txt"))
     if not table.names:
+        _finite_numbers(table, [0])
         raise InputError(
             f"it has {table.width} values a line and no header. Add one, or in a poses.txt give 8 "
             "numbers a line (TUM: time x y z qx qy qz qw) or 12 (KITTI: a 3 x 4 matrix)"

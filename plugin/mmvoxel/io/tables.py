@@ -19,6 +19,7 @@ MISSING = ["", "na", "n/a", "null", "none"]
 # Each starts with the line break, which `re` finds many times faster than `^`.
 _NOT_A_ROW = re.compile(rf"\n(?![-\d])(?:{COMMENT.pattern}.*|[{FILLER}]+(?=\n))")
 _LOOSE_END = re.compile(r"\n(?<=[,;| \t]\n)")
+_FULL_WIDTH_DIGIT = re.compile("[\uff10-\uff19]")
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -98,6 +99,8 @@ class Rows:
         from pyarrow import compute
 
         as_written = cells = self._cells(columns)
+        if not self._text.isascii() and _FULL_WIDTH_DIGIT.search(self._text):
+            cells = [compute.utf8_normalize(each, "NFKC") for each in cells]
         if self._has_decimal_commas(cells):
             cells = [compute.replace_substring(each, ",", ".") for each in cells]
         values = np.empty((len(cells[0]), len(cells)))
@@ -140,7 +143,7 @@ class Rows:
 
 
 class TextTable(Rows):
-    """A whole file. `names` is its header's cells, or None."""
+    """A whole file. `names` and `units` are its `TextLayout`'s."""
 
     def __init__(self, path: Path) -> None:
         text = _plain(decode(path.read_bytes()))
@@ -152,7 +155,7 @@ class TextTable(Rows):
                     "the file as UTF-8 text, with one row a line"
                 )
         layout = TextLayout(sample, str(path))
-        self.names, first = layout.names, layout.first_line
+        self.names, self.units, first = layout.names, layout.units, layout.first_line
         rows = text.split("\n", first - 1)[-1] if first else ""
         source = "the header has" if self.names else "the other rows have"
         super().__init__(rows, layout.separator, layout.width or 3, first or 1, source)

@@ -47,6 +47,7 @@ class TextLayout:
         separator: " " stands for any run of spaces and tabs.
         width: the number of columns.
         names: the header's cells, or None.
+        units: the cells of the line below the header, if they are no numbers.
         first_line: of the rows, or None if there are none.
     """
 
@@ -60,6 +61,7 @@ class TextLayout:
             (_used_width(each) for each in numeric if len(each) == usual[0][0]), default=0
         )
         self.names: list[str] | None = None
+        self.units: list[str] = []
         self.first_line = next((at for at in rows if self._is_row(rows[at])), None)
         if self.first_line is None and len(plain) > 1:
             at = list(plain)[1]
@@ -104,9 +106,12 @@ class TextLayout:
         if not (with_axes or others):
             return
         header_at, self.names = (with_axes or others)[-1]
+        while len(self.names) > self.width and any(x.endswith(":") for x in self.names):
+            del self.names[0]  # as in "# format: x y z"
         self.width = len(self.names)
         # Below a header, a line with any number is a row, however much of it is missing.
         below = {at: _split(preamble[at], self.separator) for at in preamble if at > header_at}
+        self.units = next((x for x in below.values() if not _count_numbers(x)), [])
         self.first_line = next(
             (at for at, x in below.items() if _count_numbers(x) and x[1:]), self.first_line
         )

@@ -25,6 +25,8 @@ def words_by_line(file: BinaryIO) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
         if len(line) == MAX_LINE_BYTES:
             raise InputError(f"line {number}: longer than the limit of 1 MiB; the file is corrupt")
+        if number == 1 and b"\r" in line.rstrip(b"\r\n"):
+            raise InputError("its lines end in a carriage return alone; save it with line feeds")
         words = line.decode("utf-8-sig", "replace").split()
         if words:
             yield number, words

@@ -7,11 +7,12 @@ from typing import Iterable, NamedTuple
 import numpy as np
 
 DTYPES = ("float32", "float64", "float16")
-WIDTHS = range(1, 65)
+WIDEST_GUESS = 16
+WIDTHS = range(1, 65)  # further, so that a wide point is not taken for several
 RECORD_BYTES = range(1, 129)
 WINDOWS, WINDOW_BYTES = 8, 4096
 NEARLY = 0.8
-MIN_POINTS = 30  # fewer do not show how their sizes spread
+MIN_POINTS = 10  # fewer do not show how their sizes spread
 
 
 class Layout(NamedTuple):
@@ -43,7 +44,7 @@ def _spread_places(values: np.ndarray) -> np.ndarray:
     return (starts[:, None] + np.arange(size)).ravel()
 
 
-def _period(values: np.ndarray, widths: Iterable[int]) -> int | None:
+def _period(values: np.ndarray, widths: Iterable[int], least: int = 1) -> int | None:
     """The least width at which a value's column tells nearly all that it can about the value.
 
     That holds in a shuffled cloud too. Values are compared by rank, so units play no part.
@@ -71,7 +72,8 @@ def _period(values: np.ndarray, widths: Iterable[int]) -> int | None:
         return None
     # Each multiple of the width tells a little more where a lidar's rings come in turn.
     while True:
-        nearly = [x for x in told if x < best and best % x == 0 and told[x] >= NEARLY * told[best]]
+        divisors = [width for width in told if least <= width < best and best % width == 0]
+        nearly = [width for width in divisors if told[width] >= NEARLY * told[best]]
         if not nearly:
             return best
         best = min(nearly)
@@ -81,6 +83,21 @@ def _sampled_rows(data: np.ndarray, layout: Layout) -> np.ndarray:
     count = len(data) // layout.point_bytes
     rows = data[: count * layout.point_bytes].view(layout.dtype).reshape(count, layout.width)
     return rows[np.linspace(0, count - 1, min(count, 600)).astype(np.int64)]
+
+
+def _width(data: np.ndarray, dtype: str, widths: Iterable[int]) -> int | None:
+    """Rings that come in turn can make many points one period. Its first two lie side by side."""
+    period = _period(_view(data, dtype), widths, least=3)
+    if period is None or period < 6:
+        return period if period and period >= 3 else None
+    rows = _sampled_rows(data, Layout(dtype, period))
+    bits = rows.view(f"i{rows.itemsize}")
+    ranks = np.sort(bits, axis=None).searchsorted(bits)
+    steps = [np.abs(ranks[:, at : at + 3] - ranks[:, :3]).mean(0) for at in range(1, period - 2)]
+    for width in (each for each in range(3, period // 2 + 1) if period % each == 0):
+        if steps[width - 1].mean() < 0.55 * np.mean(steps[: width - 1]):
+            return width
+    return period
 
 
 def _sizes(values: np.ndarray) -> np.ndarray:
@@ -113,11 +130,22 @@ def has_coordinates(data: np.ndarray, layout: Layout) -> bool:
     has_both_signs = layout.dtype != "float16" or np.signbit(xyz).any()
     return bool(
         has_both_signs
+        and not (layout.dtype == "float64" and _is_two_narrower_floats(xyz[:, 0]))
         and sizes[:, :2].any(0).all()
         and np.isnan(sizes).any(1).mean() < 0.3
-        and (reach > 1e-5).mean() > 0.5
+        and (reach > (0.1 if layout.dtype == "float16" else 1e-5)).mean() > 0.5
         and _spread(reach, 0.5) < 2
     )
+
+
+def _rows_are_alike(data: np.ndarray, layout: Layout) -> bool:
+    """If a point were really two or three such rows, only one of them would start with x and y."""
+    rows = _sampled_rows(data, Layout(layout.dtype, 6 * layout.width))
+    if len(rows) < MIN_POINTS:
+        return True
+    reach = _sizes(rows.reshape(len(rows), 6, -1)[..., :2]).max(2)  # (rows, 6)
+    usual = [np.median(each[each > 0]) for each in reach.T if (each > 0).any()]
+    return not usual or (len(usual) == 6 and max(usual) < 10 * min(usual))
 
 
 def _is_numbers(column: np.ndarray) -> bool:
@@ -151,7 +179,7 @@ def _is_two_narrower_floats(column: np.ndarray) -> bool:
 def odd_columns(data: np.ndarray, layout: Layout) -> list[int]:
     """Those after z that seem to hold integers, or floats of another size."""
     rows = _sampled_rows(data, layout)
-    if len(rows) < MIN_POINTS:
+    if not len(rows):
         return []
     runs = [size // rows.itemsize for size in (4, 8) if size > rows.itemsize]
     with np.errstate(all="ignore"):
@@ -173,21 +201,26 @@ def record_bytes(data: np.ndarray) -> int | None:
 
 def readings(data: np.ndarray) -> list[Layout]:
     """Every layout that the values could have."""
-    periods = ((dtype, _period(_view(data, dtype), WIDTHS)) for dtype in DTYPES)
-    found = [Layout(dtype, width) for dtype, width in periods if width and width >= 3]
-    found = [layout for layout in found if has_coordinates(data, layout)]
+    widths = ((dtype, _width(data, dtype, WIDTHS)) for dtype in DTYPES)
+    found = [Layout(dtype, width) for dtype, width in widths if width and width <= WIDEST_GUESS]
+    found = [
+        layout
+        for layout in found
+        if has_coordinates(data, layout)
+        and _rows_are_alike(data, layout)
+        and (layout.dtype != "float16" or len(data) >= 100 * layout.point_bytes)  # any bytes fit it
+    ]
     record = found and record_bytes(data)
     # Two records of 26 bytes are also 13 floats, of which the first three are right.
     return [
         layout
         for layout in found
         if not (record and record >= 6 and record % np.dtype(layout.dtype).itemsize)
+        or not odd_columns(data, layout)
     ]
 
 
 def fits(data: np.ndarray, layout: Layout) -> bool:
     """A quick check of one layout, for every file that a dataset reads."""
-    related = [width for width in range(1, 4 * layout.width + 1) if 12 * layout.width % width == 0]
-    return _period(_view(data, layout.dtype), related) == layout.width and has_coordinates(
-        data, layout
-    )
+    related = [width for width in range(1, 3 * layout.width + 1) if 6 * layout.width % width == 0]
+    return _width(data, layout.dtype, related) == layout.width and has_coordinates(data, layout)
