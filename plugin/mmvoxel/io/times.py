@@ -44,4 +44,8 @@ def times_in_names(names: Sequence[str]) -> np.ndarray | None:
         return None
     values = np.array([float(f"{each[1]}.{each[2] or each[3] or 0}") for each in found])
     is_count = not any(each[2] or each[3] for each in found) and values.max() < 1e7
-    return None if is_count or values.max() * 1e-9 > LATEST else as_nanoseconds(values)
+    if is_count or values.max() * 1e-9 > LATEST:
+        return None
+    times = as_nanoseconds(values)
+    # As in run3_000000017, or a date's digits, which would be faster than any sensor.
+    return None if len(times) > 1 and np.median(np.diff(np.sort(times))) < 1e6 else times

@@ -121,14 +121,14 @@ def _split(
     several: bool,
     by: str | None,
     share: float | None,
-    val: Sequence[str] | None,
+    hold_out: Sequence[str] | None,
 ) -> np.ndarray:
-    if val:
+    if hold_out:
         if by not in (None, "recording") or share is not None:
             raise InputError(
                 "--hold-out names the split itself; leave out --split-by and --val-share"
             )
-        return splitter.by_names([Path(name).as_posix() for name in val])
+        return splitter.by_names([Path(name).as_posix() for name in hold_out])
     by = by or ("recording" if several else "time")
     return getattr(splitter, f"by_{by}")(VAL_SHARE if share is None else share)
 

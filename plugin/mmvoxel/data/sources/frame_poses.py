@@ -92,7 +92,9 @@ def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str]) -> Posed:
             f"it has no pose for {names[0]!r} or any other frame; its names are like "
             f"{next(iter(listed), '')!r}"
         )
-    by_name = dict(zip(names, [0] * len(names) if own_times is None else own_times.tolist()))
+    # With no times to bear them out, names such as 1.1 and 1.2 may mean anything.
+    is_dated = own_times is not None and own_times.min() > 10**17
+    by_name = dict(zip(names, np.asarray(own_times).tolist() if is_dated else [0] * len(names)))
     return {
         name: (by_name[name] if times is None else int(times[row]), trajectory.poses[row])
         for name, row in rows.items()
