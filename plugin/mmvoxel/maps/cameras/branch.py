@@ -51,8 +51,6 @@ class CameraBranch(nn.Module):
         ground_z: the height of a polyline that has no z, for that mask.
     """
 
-    colours: Tensor
-
     def __init__(
         self,
         point_cloud_range: Sequence[float],
@@ -92,8 +90,6 @@ class CameraBranch(nn.Module):
         )
         self.mask_head = plain_mask_head(width, 1) if mask_weight else None
         start_with_xavier(self.neck, self.depth_net, self.downsample)
-        colours = torch.tensor([MEAN_COLOUR, COLOUR_SPREAD])[..., None, None]
-        self.register_buffer("colours", colours, persistent=False)
 
     @classmethod
     def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,7 +117,7 @@ class CameraBranch(nn.Module):
         self._check_sizes({tuple(each.images.shape[2:]) for each in views})
         owners = [np.where(x.present, at, -1).astype(np.int32) for at, x in enumerate(views)]
         small = [x.pixel_to_lidar for x in views], [x.calibration for x in views], owners
-        device = self.colours.device
+        device = next(self.parameters()).device
         images = torch.cat([to_device(each.images, device) for each in views])
         return [images, *(to_device(torch.from_numpy(np.concatenate(x)), device) for x in small)]
 
@@ -138,7 +134,9 @@ class CameraBranch(nn.Module):
         samples: int,
     ) -> CameraOutputs:
         self._check_sizes({tuple(images.shape[2:])})
-        images = (images - self.colours[0]) / self.colours[1]
+        # Not a buffer, which mmcv 1.x would save even if it is not persistent.
+        colours = to_device(torch.tensor([MEAN_COLOUR, COLOUR_SPREAD]), images.device)
+        images = (images - colours[0, :, None, None]) / colours[1, :, None, None]
         if self.training and torch.rand(()) < self.grid_mask:
             images = images * to_device(draw_grid_mask(*images.shape[2:]), images.device)
         features = self.neck(self.backbone(images.contiguous(memory_format=torch.channels_last)))
