@@ -22,6 +22,7 @@ PUBLIC = [
     sparse,
     *(getattr(mmvoxel, name) for name in ("swap_axis_order", "read_points", "replace_ops")),
     mmvoxel.MapDataset,
+    mmvoxel.MapInference,
     mmvoxel.MapTRv2,
     mmvoxel.MapTRv2Lidar,
     MapPredictor,

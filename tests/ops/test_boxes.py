@@ -110,11 +110,18 @@ def test_bad_input_is_named(call, message):
 def test_the_results_are_mmcvs(clockwise):
     from mmcv import ops as theirs
 
+    # mmcv loses a corner of a box that shares two sides with one that is turned by pi.
+    turned = BOXES * torch.tensor([1, 1, 1, 1, 1 if clockwise else -1])
+    in_mmcv = theirs.box_iou_rotated(BOXES, BOXES, clockwise=clockwise)
+    is_right = (in_mmcv - ious(turned, turned)).abs() < 1e-4
+    assert (~is_right).sum() <= 2
     for mode in ("iou", "iof"):
         expected = theirs.box_iou_rotated(BOXES, BOXES, mode, clockwise=clockwise)
-        assert_close(ops.box_iou_rotated(BOXES, BOXES, mode, clockwise=clockwise), expected)
+        found = ops.box_iou_rotated(BOXES, BOXES, mode, clockwise=clockwise)
+        assert_close(found[is_right], expected[is_right])
     boxes = torch.cat([SPECIAL, random_boxes(300, spread=20)])
-    scores, corners = (torch.rand(len(boxes)) * 99).round(), boxes[:, :4].round()
+    scores = torch.randperm(len(boxes)).float()  # mmcv leaves the order of equal scores open
+    corners = boxes[:, :4].round()
     corners[:, 2:] += corners[:, :2]
     for threshold in (0, 0.1, 0.25, 0.5):
         _, expected = theirs.nms_rotated(boxes, scores, threshold, clockwise=clockwise)

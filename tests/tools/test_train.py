@@ -38,6 +38,8 @@ def fitted(tmp_path_factory, simulated_root):
     options = "ann_file=val.jsonl", "augment=None", "repeat=30"
     options = *(f"data.train.{each}" for each in options), f"{OPTIMIZER}.lr=5e-3"
     config = tiny_config(folder, simulated_root, batch=1)
+    head = 'model["head"].update(variant="maptr", width=32, extra_instances=0, dropout=0)\n'
+    config.write_text(config.read_text() + head)
     said = tool("train.py", config, "--work-dir", folder / "work", "--cfg-options", *options)
     return SimpleNamespace(model=(config, folder / "work/epoch_2.pth"), said=said)
 
