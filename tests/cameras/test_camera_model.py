@@ -61,7 +61,7 @@ def test_a_missing_image_is_as_no_camera_and_no_sample_changes_another(item):
     together = branch([each["views"] for each in batch]).bev
     for found, alone in zip(together[1:], (with_cameras(item, [1]), with_cameras(item, [1, 0]))):
         assert_close(found, branch([alone["views"]]).bev[0], 1e-4)
-    assert not together[0].any() and not torch.allclose(together[1], together[2])
+    assert not together[0].detach().any() and not torch.allclose(together[1], together[2])
 
 
 @pytest.mark.parametrize("case", ["whole", "one camera", "no data"])
