@@ -4,6 +4,7 @@ import re
 import pytest
 
 from forks import add_other_ops, make_fork
+from mmvoxel import replace_ops
 from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
 from mmvoxel.hosts import is_installed
@@ -11,6 +12,8 @@ from support import python
 
 
 def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
+    if is_installed("mmdet3d"):  # an earlier test's predictor may have stood in for mmcv's ops
+        replace_ops("mmcv").undo()
     status, said = command("doctor")
     assert "passed on cpu" in said
     if is_installed("mmdet3d") and not importlib.util.find_spec("mmcv._ext"):

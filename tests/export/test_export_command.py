@@ -12,6 +12,7 @@ import torch
 from benchmarks import exported_model
 
 from mmvoxel.data.polylines import Polylines
+from mmvoxel.data.sources.unlabelled import frames_in
 from mmvoxel.engine import export, export_check
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, run
@@ -26,14 +27,32 @@ def as_polylines(vectors):
     return Polylines(*(np.array([each[key] for each in vectors]) for key in keys))
 
 
+def save_responsive(config, checkpoint, index, out):
+    """After a few steps a model hardly reads its inputs, and any file would agree with it."""
+    predictor = MapPredictor(config, checkpoint)
+    model, frames = predictor.as_module().model, frames_in(index)
+    items = [predictor._predictor.prepare(frames, sample) for sample in frames.samples]
+    with torch.no_grad():
+        for module in model.modules():
+            module.momentum = 1.0
+        model.train()._bev(items)
+        for refine in model.head.refine:
+            refine[-1].weight.normal_(0, 0.1)
+    torch.save({"state_dict": model.state_dict()}, out)
+    return out
+
+
 @pytest.fixture(scope="module")
 def exported(trained, simulated_root, tmp_path_factory):
     """The caps are no part of what weights mean, so they can be set low enough to bite."""
     file = tmp_path_factory.mktemp("export") / "model.onnx"
-    model = trained.config, trained.checkpoint
-    flags = "--out", file, "--check", simulated_root / "val.jsonl", "--cfg-options", *CAPS
+    index, weights = simulated_root / "val.jsonl", file.with_suffix(".pth")
+    model = trained.config, save_responsive(trained.config, trained.checkpoint, index, weights)
+    flags = "--out", file, "--check", index, "--cfg-options", *CAPS
     said = Command("export", *model, *flags).wait(seconds=900)
-    return SimpleNamespace(file=file, said=said, predictor=MapPredictor(*model, options=CAPS))
+    return SimpleNamespace(
+        file=file, said=said, model=model, predictor=MapPredictor(*model, options=CAPS)
+    )
 
 
 @pytest.mark.needs("onnxruntime")
@@ -96,7 +115,7 @@ def test_nothing_is_written_if_the_results_differ(
 
     monkeypatch.setattr(export, "_to_onnx", lambda *_: onnx.load(exported.file))
     out = shutil.copy(exported.file, tmp_path / "earlier.onnx")
-    status, said = command("export", trained.config, trained.checkpoint, "--out", out)  # no caps
+    status, said = command("export", *exported.model, "--out", out)  # no caps
     assert status == 1 and "nothing was written. A made-up frame (points: 300,000)" in said
     assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == exported.file.read_bytes()
     status, said = command("export", trained.config, "absent", "--out", trained.checkpoint)
@@ -113,8 +132,10 @@ def test_a_camera_model_takes_any_number_of_cameras(simulated_root, tmp_path):
         text + "dataset = dict(images=dict(size=(32, 104)))\nmodel['lidar_encoder'] = None\n"
     )
     train(config, tmp_path, "--no-validate")
-    flags = "--out", tmp_path / "model.onnx", "--check", simulated_root / "val.jsonl"
-    said = Command("export", config, tmp_path / "epoch_2.pth", *flags).wait(seconds=900)
+    index = simulated_root / "val.jsonl"
+    weights = save_responsive(config, tmp_path / "epoch_2.pth", index, tmp_path / "model.pth")
+    flags = "--out", tmp_path / "model.onnx", "--check", index
+    said = Command("export", config, weights, *flags).wait(seconds=900)
     assert "(cameras: 1)" in said and "takes images, pixel_to_lidar, calibration." in said
 
 

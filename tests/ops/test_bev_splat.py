@@ -59,7 +59,8 @@ def test_second_derivatives():
 
 def test_no_pixels_and_bad_input():
     feats, depth, cells = _case(3)
-    assert not any(each.any() for each in _with_gradients(_splat, feats[:0], depth[:0], cells[:0]))
+    of_nothing = _with_gradients(_splat, feats[:0], depth[:0], cells[:0])
+    assert not any(each.detach().any() for each in of_nothing)
     for arguments, message in (
         ((depth[:5], cells, 9), r"depth has shape \(5, 40\)"),
         ((depth, cells[:, :2], 9), r"cells has shape \(90, 2\)"),

@@ -11,6 +11,7 @@ from .._native.launch import Launcher
 from .._native.threads import contiguous
 from ..checks import check_floats, check_shape, check_size
 from .boxes import as_boxes, footprints, turned
+from .rows import wide_dtype
 
 MAX_BOXES = 2**20  # the time is quadratic if few overlap
 
@@ -56,7 +57,8 @@ def keep_best(
     """`keep_in_order`, by falling score."""
     check_floats("scores", scores)
     check_shape("scores", scores, boxes.shape[:1], boxes)
-    order = scores.detach().sort(stable=True, dim=0, descending=True).indices
+    wide = scores.detach().to(wide_dtype(scores.dtype))  # torch 1.9 cannot sort bfloat16
+    order = wide.sort(stable=True, dim=0, descending=True).indices
     return order[keep_in_order(boxes[order], boxes.shape[1], threshold, inclusive, offset)]
 
 
