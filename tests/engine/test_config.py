@@ -14,6 +14,7 @@ from mmvoxel.engine.map_config import (
 from mmvoxel.engine.saved_config import as_text, parse_saved
 from mmvoxel.hosts import is_installed
 from mmvoxel.hosts.config import load_map_config, read_config
+from mmvoxel.hosts.generations import MMDET3D
 from support import ROOT
 from training_runs import CHECKPOINTS, EPOCHS, HOST, OPTIMIZER, names_in, refusal, tiny_config
 
@@ -148,6 +149,12 @@ def test_a_missing_mmdet3d_gets_its_install_command(tmp_path, command, words):
         )
         for config in (f"mmvoxel::{host}/detectors/second.py", tmp_path / "stock.py"):
             assert re.search(f"run: pip install .*{wanted[host]}", refusal(command, config, *words))
+
+
+def test_the_docs_install_mmdet3d_as_the_error_does_and_keep_numpy_1():
+    _, command = MMDET3D["mmengine"]
+    assert "'numpy<2'" in command
+    assert command in (ROOT / "docs/migration.md").read_text().splitlines()
 
 
 def test_a_saved_config_needs_no_import(tmp_path):

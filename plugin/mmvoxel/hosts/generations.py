@@ -8,12 +8,24 @@ from typing import Any
 from ..errors import InputError, MissingPackageError
 from . import has_mmcv1, is_installed
 
+# Its setup.py imports pkg_resources, which today's setuptools lacks.
+INSTALL_MMCV1 = (
+    "pip install 'setuptools<70' wheel && "
+    "pip install --no-build-isolation mmcv==1.7.0 'yapf<0.40.2'"
+)
 MMDET3D = {
+    # It pins a numba that no Python after 3.9 has, so what it imports is named in its place.
     "mmcv1": (
         "mmdet3d 1.0",
-        "pip install mmcv==1.7.0 'mmdet<3' 'mmsegmentation<1' mmdet3d==1.0.0rc6",
+        f"{INSTALL_MMCV1} 'numpy<1.24' 'mmdet<3' 'mmsegmentation<1' numba nuscenes-devkit pandas "
+        "plyfile scikit-image tensorboard trimesh && "
+        "pip install --no-build-isolation --no-deps mmdet3d==1.0.0rc6 lyft_dataset_sdk",
     ),
-    "mmengine": ("mmdet3d 1.1 or later", "pip install 'mmcv-lite<2.2' mmdet 'mmdet3d>=1.1'"),
+    # Beside numpy 2, pip falls back on a nuScenes devkit whose matplotlib is built for numpy 1.
+    "mmengine": (
+        "mmdet3d 1.1 or later",
+        "pip install 'numpy<2' 'mmcv-lite<2.2' mmdet 'mmdet3d>=1.1'",
+    ),
 }
 
 # The top-level settings that are read, but that a config need not have.
@@ -58,7 +70,7 @@ def require_runner(generation: str | None) -> None:
     if generation == "mmcv1" and not has_mmcv1():
         raise MissingPackageError(
             "this config is for the runner of mmcv 1.x; use its twin in mmvoxel::mmengine/, or "
-            "run: pip install 'mmcv<2'"
+            f"run: {INSTALL_MMCV1}"
         )
 
 
