@@ -8,13 +8,13 @@ from typing import Any
 from ..errors import InputError, MissingPackageError
 from . import has_mmcv1, is_installed
 
-# Its setup.py imports pkg_resources, which today's setuptools lacks.
+# mmcv 1.x's setup.py imports pkg_resources, which today's setuptools lacks.
 INSTALL_MMCV1 = (
     "pip install 'setuptools<70' wheel && "
     "pip install --no-build-isolation mmcv==1.7.0 'yapf<0.40.2'"
 )
 MMDET3D = {
-    # It pins a numba that no Python after 3.9 has, so what it imports is named in its place.
+    # mmdet3d 1.0 pins a numba that no Python after 3.9 has, so we list its imports ourselves.
     "mmcv1": (
         "mmdet3d 1.0",
         f"{INSTALL_MMCV1} 'numpy<1.24' 'mmdet<3' 'mmsegmentation<1' numba nuscenes-devkit pandas "
