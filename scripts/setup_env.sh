@@ -27,29 +27,32 @@ find_python() {
   return 1
 }
 
-# Each of mmcv's seventy sources spends most of its time on one header of torch's. The flags are
-# those of mmcv's build: with any others, the compiler passes over the precompiled header.
+# mmcv's sixty thin wrappers each spend their time on torch's headers, so they are compiled as one.
+# Its kernels keep their own files and flags, since the benchmark times them.
+build_mmcv() (
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch"
+  pip download --quiet --no-deps --no-build-isolation "$mmcv"
+  tar --extract --strip-components=1 --file ./*.tar.gz
+  if [ -n "${standard:-}" ]; then
+    precompile_torch
+    (cd mmcv/ops/csrc/pytorch && cat -- *.cpp >all && rm -- *.cpp && mv all wrappers.cpp)
+  fi
+  CFLAGS="-g0 ${standard:+-pthread -include $scratch/torch_types.h}" MAX_JOBS=$(nproc) \
+    pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$1" .
+)
+
+# The flags are those of mmcv's build: with any others, the compiler passes over this header.
 precompile_torch() {
-  local header=$1
-  echo "#include <torch/types.h>" >"$header"
+  echo "#include <torch/types.h>" >torch_types.h
   python -c '
 import sysconfig, torch.utils.cpp_extension
 print(sysconfig.get_config_var("CFLAGS"), "-g0")
 print(f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}")
 print(*(f"\"-I{folder}\"" for folder in torch.utils.cpp_extension.include_paths()))
-' | xargs c++ -x c++-header "$header" -o "$header.gch" -std="$standard" -fPIC -pthread
+' | xargs c++ -x c++-header torch_types.h -std="$standard" -fPIC -pthread
 }
-
-build_mmcv() (
-  flags=-g0
-  if [ -n "${standard:-}" ]; then
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    precompile_torch "$scratch/torch_types.h"
-    flags+=" -pthread -include $scratch/torch_types.h"
-  fi
-  CFLAGS=$flags pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$1" "$mmcv"
-)
 
 install() {
   local python wheels=$cache/wheels/$stack
@@ -59,16 +62,17 @@ install() {
   fi
   export PATH=$env/bin:$PATH
   echo "Installing the $stack stack in $env"
-  pip install --quiet "${lists[@]/#/--requirement=}"
+  local pip=(pip install --quiet --no-compile) # few of the modules are ever imported
+  "${pip[@]}" "${lists[@]/#/--requirement=}"
   if [ -n "$mmcv" ]; then
     if ! compgen -G "$wheels/*-${mmcv#*==}-*.whl" >/dev/null; then
-      echo "Building $mmcv, once; this can take 10 minutes"
+      echo "Building $mmcv, once; this takes a few minutes"
       build_mmcv "$wheels"
     fi
-    pip install --quiet --no-deps --no-index --find-links "$wheels" "$mmcv"
+    "${pip[@]}" --no-deps --no-index --find-links "$wheels" "$mmcv"
   fi
   if [ -f "requirements/$stack-no-deps.txt" ]; then
-    pip install --quiet --no-deps --requirement "requirements/$stack-no-deps.txt"
+    "${pip[@]}" --no-deps --requirement "requirements/$stack-no-deps.txt"
   fi
 }
 
