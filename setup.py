@@ -23,17 +23,18 @@ class BuildVoxelLayer(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
     def build_extension(self, extension: Extension) -> None:
-        build_native.build(Path(self.get_ext_fullpath(extension.name)))
+        build_native.build(Path(self.get_ext_fullpath(extension.name)).resolve())
 
 
 class BuildWithConfigs(build_py):
-    """configs/ stays at the top of the checkout, and ships as mmvoxel/configs."""
+    """configs/ and the C header stay where they are in the checkout, and ship in the package."""
 
     def run(self) -> None:
         super().run()
         target = Path(self.build_lib, "mmvoxel/configs")
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(ROOT / "configs", target, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "csrc/voxel_layer.h", target.with_name("_native"))
 
 
 class WheelForAnyPython(bdist_wheel):

@@ -3,22 +3,19 @@
 
 #include "voxel_layer.h"
 
-#define MMV_DECLARE_BACKEND_OP(name, Args) void name(mmv_context& context, Args& args);
-
-// Defines one of those functions as its launch sequence, on the enclosing namespace's `Executor`.
-#define MMV_LAUNCH_ON_EXECUTOR(name, Args)             \
-  void name(mmv_context& context, Args& args) {        \
-    Executor executor(context);                        \
-    launch_##name(executor, Workspace(context), args); \
+#define MMV_DECLARE_BACKENDS(name, Args)       \
+  using name##_args = Args;                    \
+  namespace cpu {                              \
+  void name(mmv_context& context, Args& args); \
+  }                                            \
+  namespace device {                           \
+  void name(mmv_context& context, Args& args); \
   }
 
 namespace mmvoxel {
-namespace cpu {
-MMV_OPS(MMV_DECLARE_BACKEND_OP)
-}  // namespace cpu
+MMV_OPS(MMV_DECLARE_BACKENDS)
 
 namespace device {
-MMV_OPS(MMV_DECLARE_BACKEND_OP)
 int version();
 const char* architectures();
 }  // namespace device

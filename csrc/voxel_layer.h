@@ -1,17 +1,21 @@
 /* The C interface of voxel_layer, and the contract that its CPU and CUDA paths keep.
  *
  * The caller owns all memory. Arrays are contiguous, row-major and on the context's device unless
- * marked "host". Indices and cells are int32. Every struct field is 8 bytes wide, so a binding
- * needs only the field names in order. Results do not depend on the thread count or the
+ * marked "host". Indices and cells are int32. Results do not depend on the thread count or the
  * instruction set, nor, convolution and rotated boxes aside, on the device. Sums run in at least
  * float32: members in input order in runs of 256, then the runs in order.
+ *
+ * Python reads this file, and checks each tensor against the comment after its field:
+ *   optional [rows, 3] of weight_dtype, by weight_strides
+ * Only the shape is needed. A name in it is one size throughout the struct, and fills the field of
+ * that name. A void array has the mmv_dtype in `dtype`, unless "of" names another field, or
+ * "wide dtype": float64 if `dtype` is, and otherwise float32.
  */
 #ifndef MMVOXEL_VOXEL_LAYER_H
 #define MMVOXEL_VOXEL_LAYER_H
 
 #include <stdint.h>
 
-#define MMV_ABI_VERSION 3
 #define MMV_EXPORT __attribute__((visibility("default")))
 
 #ifdef __cplusplus
@@ -57,7 +61,7 @@ typedef struct {
 } mmv_grid;
 
 typedef struct {
-  const void* const* points; /* host [samples], each to [starts[s + 1] - starts[s], channels] */
+  const void* const* points; /* host [samples], each to starts[s + 1] - starts[s] rows */
   const int64_t* starts;     /* host [samples + 1] */
   int64_t samples, channels, dtype;
   int64_t coor_columns; /* 4 puts the sample index before the cell; else 3 */
@@ -76,14 +80,13 @@ typedef struct {
   const mmv_grid* grid;     /* host */
   const mmv_clouds* clouds; /* host */
   int64_t max_points, max_voxels, feature_kind;
-  int32_t* device_count; /* if set, gets the voxel count, and _plan neither waits nor sets rows */
+  int32_t* device_count; /* optional []: gets the count, and _plan neither waits nor sets rows */
   int64_t rows;          /* set by _plan; rows past the count get zeros and coors of -1 */
   int64_t notices;       /* set with rows: mmv_notice bits */
-  void* features;        /* [rows, max_points, channels] or [rows, channels] */
+  void* features;        /* [rows, ...]: max_points x channels for members, channels for means */
   int32_t* coors;        /* [rows, coor_columns] */
   int32_t* counts;       /* [rows] */
-  int32_t*
-      point_slots; /* optional [points], given to _plan too: a point's row of channels, or -1 */
+  int32_t* point_slots;  /* optional [points], for _plan too: a point's row of channels, or -1 */
 } mmv_voxelize_args;
 
 /* Reduces the values that share a row of coors. Rows come sorted, and a point with a negative
@@ -109,18 +112,26 @@ typedef struct {
   void* gradients; /* [points, channels] */
 } mmv_max_backward_args;
 
-/* Two linear maps, each the other's transpose. With r = index[i, k]:
- *   gather:  output[i] = sum over k of weights[i, k] * input[r] / counts[r]
- *   scatter: output[r] = (sum over i, k of weights[i, k] * input[i]) / counts[r]
- * An r outside [0, rows), or with a count of 0, adds nothing. */
+/* With r = index[i, k], output[i] is the sum over k of weights[i, k] * input[r] / counts[r]. An r
+ * outside [0, rows), or with a count of 0, adds nothing. */
 typedef struct {
-  const void* input;
+  const void* input;     /* [rows, channels] */
   const int32_t* index;  /* [points, taps] */
-  const void* weights;   /* optional [points, taps]; float64 for float64 input, else float32 */
+  const void* weights;   /* optional [points, taps] of wide dtype */
   const int32_t* counts; /* optional [rows] */
   int64_t points, taps, rows, channels, dtype;
-  void* output;
-} mmv_rows_args;
+  void* output; /* [points, channels] */
+} mmv_gather_rows_args;
+
+/* Its transpose: output[r] = (sum over i, k of weights[i, k] * input[i]) / counts[r]. */
+typedef struct {
+  const void* input;     /* [points, channels] */
+  const int32_t* index;  /* [points, taps] */
+  const void* weights;   /* optional [points, taps] of wide dtype */
+  const int32_t* counts; /* optional [rows] */
+  int64_t points, taps, rows, channels, dtype;
+  void* output; /* [rows, channels] */
+} mmv_scatter_rows_args;
 
 /* The gradient of those maps' weights. With r = index[i, k]:
  *   products[i, k] = dot(by_point[i], by_row[r]) / counts[r], or 0 where r adds nothing.
@@ -131,7 +142,7 @@ typedef struct {
   const int32_t* index;  /* [points, taps] */
   const int32_t* counts; /* optional [rows] */
   int64_t points, taps, rows, channels, dtype;
-  void* products; /* [points, taps]; float64 for float64 inputs, else float32 */
+  void* products; /* [points, taps] of wide dtype */
 } mmv_row_products_args;
 
 /* Tap 4 dx + 2 dy + dz is the voxel that far above the lowest of the eight around a point. The
@@ -143,7 +154,7 @@ typedef struct {
   int64_t rows;
   int64_t centred;     /* whether a voxel's value sits at its centre, or at its lowest corner */
   int32_t* neighbours; /* [points, 8]; -1 if empty */
-  void* weights;       /* [points, 8]; float64 for float64 points, else float32 */
+  void* weights;       /* [points, 8] of wide dtype */
 } mmv_trilinear_args;
 
 /* One layer's geometry and its neighbour tables. Taps are numbered with the last axis fastest.
@@ -174,7 +185,7 @@ typedef struct {
   int64_t window_count, inputs, columns, batch_size, shape[3];
   int64_t first_outside, first_repeated; /* set by _plan: a row, or -1 */
   int32_t* first_rows; /* [inputs], if a cell repeats: the first row that has each row's cell */
-  int32_t* tables;     /* one array to clear, with all tables but odd submanifold kernels' */
+  int32_t* tables;     /* [table_entries] to clear: all tables but odd submanifold kernels' */
   int64_t table_entries;
 } mmv_neighbours_args;
 
@@ -189,29 +200,27 @@ typedef struct {
   void* weights;        /* [taps, in_channels, out_channels] of weight_dtype, by weight_strides */
   void* outputs;        /* [rows, out_channels] */
   int64_t input_rows, rows, taps, in_channels, out_channels, dtype;
-  int64_t weight_dtype, weight_strides[3]; /* in elements; they may be negative */
+  int64_t weight_dtype, weight_strides[3]; /* in elements */
   int64_t allow_tf32;                      /* whether CUDA may round float32 factors to 11 bits */
-  const void* bias;                        /* [out_channels] of weight_dtype */
-  const void* residual;                    /* [rows, out_channels] */
+  const void* bias;                        /* optional [out_channels] of weight_dtype */
+  const void* residual;                    /* optional [rows, out_channels] */
   int64_t relu;
-  const void* mean; /* these four are [out_channels] of norm_dtype, all given or none */
-  const void* variance;
-  const void* gamma;
-  const void* beta;
+  const void *mean, *variance, *gamma, *beta; /* optional [out_channels] of norm_dtype */
   int64_t norm_dtype;
   double epsilon;
+  int64_t mirrored; /* whether tap t of the table goes with the weights' tap taps - 1 - t */
 } mmv_convolution_args;
 
 /* With r = table[o, t], over the taps t where r is not -1:
  *   max_pool:          outputs[o] = the largest of 0 and inputs[r], passing over NaN
  *   max_pool_backward: outputs[o] = sum of inputs[r] where own_values[o] == other_values[r] */
 typedef struct {
-  const void* inputs;   /* [any, channels] */
+  const void* inputs;   /* [input_rows, channels] */
   const int32_t* table; /* [rows, taps] */
   void* outputs;        /* [rows, channels] */
   int64_t rows, taps, channels, dtype;
-  const void* own_values;   /* as outputs */
-  const void* other_values; /* as inputs */
+  const void* own_values;   /* [rows, channels], for the backward pass */
+  const void* other_values; /* [input_rows, channels], likewise */
 } mmv_pool_args;
 
 /* A rotated box is x, y, width, height, and the angle in radians that turns +x towards +y. One
@@ -223,13 +232,13 @@ typedef struct {
   int64_t dtype;   /* float32 or float64 */
   int64_t aligned; /* whether to pair only boxes of the same row */
   int64_t measure; /* the shared area over the union's, over the first box's, or alone */
-  void* overlaps;  /* [first_count, second_count], or [first_count] if aligned */
+  void* overlaps;  /* [first_count, ...]: a row of second_count, or one value if aligned */
 } mmv_box_overlaps_args;
 
 /* Keeps each box, in order, unless its IoU with a kept one is above the threshold. It waits for
  * the device once. */
 typedef struct {
-  const void* boxes; /* [count, 5] if rotated; else [count, 4] of x1, y1, x2, y2 */
+  const void* boxes; /* [count, columns]: 5 if rotated; else 4, which are x1, y1, x2, y2 */
   int64_t count, rotated;
   int64_t dtype;     /* float32 or float64 */
   int64_t inclusive; /* whether an IoU at the threshold suppresses too */
@@ -247,8 +256,8 @@ typedef struct {
   X(scatter_plan, mmv_scatter_args)              \
   X(scatter_write, mmv_scatter_args)             \
   X(max_backward, mmv_max_backward_args)         \
-  X(gather_rows, mmv_rows_args)                  \
-  X(scatter_rows, mmv_rows_args)                 \
+  X(gather_rows, mmv_gather_rows_args)           \
+  X(scatter_rows, mmv_scatter_rows_args)         \
   X(row_products, mmv_row_products_args)         \
   X(trilinear_weights, mmv_trilinear_args)       \
   X(neighbours_plan, mmv_neighbours_args)        \
@@ -263,7 +272,7 @@ typedef struct {
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
 MMV_OPS(MMV_DECLARE_OP)
 
-MMV_EXPORT int mmv_abi_version(void);
+MMV_EXPORT int mmv_abi_version(void);                /* half of this file's CRC-32 */
 MMV_EXPORT const char* mmv_last_error(void);         /* of the calling thread */
 MMV_EXPORT int mmv_cpu_simd(void);                   /* the best mmv_simd of this processor */
 MMV_EXPORT int mmv_cuda_version(void);               /* 13000 for 13.0; 0 without CUDA */

@@ -1,36 +1,37 @@
-"""Compiles csrc/ into one shared library. Run it directly to build inside the checkout.
+"""Compiles csrc/ into one shared library, with Ninja. Run it directly to build in the checkout.
 
 CUDA is built whenever nvcc is found. These variables steer the build:
   MMVOXEL_CUDA=0 or 1    leave CUDA out, or fail without it
   CUDA_HOME              where nvcc is, if not on PATH or in /usr/local/cuda
   TORCH_CUDA_ARCH_LIST   for example "8.6;9.0+PTX"; by default, nvcc's major architectures
-  CXX                    the C++17 compiler, with any flags
+  CXX, MAX_JOBS          the C++17 compiler with any flags, and how many run at once
 """
 
 from __future__ import annotations
 
 import argparse
-import hashlib
+import fcntl
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import zlib
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import NamedTuple, Sequence, Tuple
 
 ROOT = Path(__file__).resolve().parents[1]
 CSRC = ROOT / "csrc"
 IN_PLACE = ROOT / "plugin/mmvoxel/_native/libvoxel_layer.so"
-CPU_SOURCES = [CSRC / "api.cpp", CSRC / "cpu_backend.cpp", *sorted(CSRC.glob("*/cpu/*.cpp"))]
-CUDA_SOURCES = [*sorted(CSRC.glob("*/*.cu")), CSRC / "backend.cu"]
+OBJECTS = ROOT / "build/objects"
+FAMILIES = sorted(CSRC.glob("*/*.cu"))  # for every executor, as csrc/runtime/launch.h tells
+CPU_SOURCES = [*FAMILIES, *sorted(CSRC.glob("*/cpu/*.cpp"))]
+CUDA_SOURCES = [CSRC / "runtime/cuda/backend.cu", *FAMILIES]
 
 # Contracting a * b + c would make results depend on the processor.
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-pthread"]
-COMMON_FLAGS = ["-std=c++17", "-O3", f"-I{CSRC}"]
+COMMON_FLAGS = ["-std=c++17", "-O3", "-Icsrc"]
 
 # The oldest architecture with the instructions of csrc/runtime/mma.h. Code built for an older one
 # lacks them even on a newer GPU.
@@ -48,6 +49,9 @@ NAMED_ARCHITECTURES = {
     "hopper": "9.0",
     "blackwell": "10.0 12.0",
 }
+
+
+Job = Tuple[Sequence[str], Path]  # a compiler with its flags, and a source
 
 
 class BuildError(SystemExit):
@@ -173,53 +177,64 @@ def cuda_command(nvcc: str, for_this_machine: bool = False) -> tuple[list[str], 
     return command, targets
 
 
-def run(command: Sequence[object]) -> None:
-    words = [str(word) for word in command]
-    if subprocess.run(words).returncode:
+def object_of(job: Job) -> Path:
+    """Each command has a folder of its own, so builds that differ keep and share their objects."""
+    command, source = job
+    folder = f"{zlib.crc32(shlex.join(command).encode()):08x}"
+    return OBJECTS / folder / f"{source.relative_to(ROOT)}.o"
+
+
+def _step(output: Path, inputs: Sequence[Path], tool: Sequence[str], *flags: object) -> str:
+    paths = [os.path.relpath(each, ROOT) for each in (output, *inputs)]
+    target, *needed = (re.sub(r"[$ :]", r"$\g<0>", each) for each in paths)
+    # Renamed into place, so that a process that has the old library keeps it.
+    line = shlex.join([*tool, *paths[1:], *map(str, flags), "-o", f"{paths[0]}.partial"])
+    line += " && " + shlex.join(["mv", f"{paths[0]}.partial", paths[0]])
+    return f"build {target}: run {' '.join(needed)}\n  line = {line.replace('$', '$$')}\n"
+
+
+def compile_and_link(jobs: Sequence[Job], link: Sequence[str], output: Path | None) -> None:
+    """Compiles the jobs that are out of date. With an `output`, it links them with these flags."""
+    beside_python = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    ninja = shutil.which("ninja", path=beside_python)
+    if not ninja:
+        raise BuildError("building needs Ninja; run: pip install ninja")
+    rule = "rule run\n  command = $line\n  description = $out\n"
+    steps = [f"builddir = {OBJECTS.relative_to(ROOT)}\n", rule]
+    for job in jobs:
+        built = object_of(job).relative_to(ROOT)
+        headers = "-MD", "-MT", built, "-MF", f"{built}.d"
+        steps.append(_step(ROOT / built, [job[1]], job[0], *headers, "-c"))
+        steps.append(f"  depfile = {built}.d\n")
+    if output:
+        steps.append(_step(output, list(map(object_of, jobs)), cxx(), *link))
+    OBJECTS.mkdir(parents=True, exist_ok=True)
+    with open(OBJECTS / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two Ninjas must not share a folder
+        (OBJECTS / "build.ninja").write_text("".join(steps))
+        at_once = os.environ.get("MAX_JOBS") or str(os.cpu_count() or 1)
+        ended = subprocess.run([ninja, "-f", OBJECTS / "build.ninja", "-j", at_once], cwd=ROOT)
+    if ended.returncode:
         raise BuildError(
-            f"this command failed (its output is above):\n{shlex.join(words)}\n"
-            "Set CXX to choose the C++17 compiler; nvcc takes only versions older than itself. "
-            "MMVOXEL_CUDA=0 builds for the CPU only."
+            "the command above failed. Set CXX to choose the C++17 compiler; nvcc takes only "
+            "versions older than itself. MMVOXEL_CUDA=0 builds for the CPU only."
         )
 
 
-def compile_and_link(
-    jobs: Sequence[tuple[Sequence[str], Path]], link: Sequence[str], output: Path
-) -> None:
-    """Compiles each (command, source) and links them, unless `output` is already that build.
+def host_jobs(sources: Sequence[Path], *flags: str) -> list[Job]:
+    return [([*cxx(), *COMMON_FLAGS, *HOST_FLAGS, *flags, "-xc++"], each) for each in sources]
 
-    `link` is the flags for the link step.
-    """
-    inputs = {*filter(Path.is_file, CSRC.rglob("*"))}
-    inputs.update(path for _, source in jobs for path in source.parent.glob("*.*"))
-    digest = hashlib.sha256(repr((jobs, link)).encode())
-    for path in sorted(inputs):
-        digest.update(path.read_bytes())
-    stamp = ROOT / "build/stamps" / hashlib.sha256(bytes(output.resolve())).hexdigest()
 
-    def fingerprint() -> str:
-        return digest.hexdigest() + hashlib.sha256(output.read_bytes()).hexdigest()
-
-    if output.exists() and stamp.exists() and stamp.read_text() == fingerprint():
-        return
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        objects = [Path(scratch, f"{number}.o") for number in range(len(jobs))]
-        commands = [[*flags, "-c", source, "-o", to] for (flags, source), to in zip(jobs, objects)]
-        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
-            list(pool.map(run, commands))
-        # Renamed into place, so that a process that has the old library keeps it.
-        partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
-        run([*cxx(), *objects, *link, "-o", partial])
-        partial.replace(output)
-    stamp.parent.mkdir(parents=True, exist_ok=True)
-    stamp.write_text(fingerprint())
+def api_jobs(*flags: str) -> list[Job]:
+    """Python reads the header too, so a library that was built from another must not load."""
+    version = zlib.crc32((CSRC / "voxel_layer.h").read_bytes()) // 2
+    return host_jobs([CSRC / "api.cpp"], *flags, f"-DMMV_ABI_VERSION={version}")
 
 
 def link_flags() -> list[str]:
     flags = ["-pthread"]
     if sys.platform == "linux":
-        flags.append(f"-Wl,--version-script={CSRC / 'exports.map'}")
+        flags.append("-Wl,--version-script=csrc/exports.map")
         # A conda environment's libstdc++ is often older than the compiler's.
         archive = subprocess.check_output([*cxx(), "-print-file-name=libstdc++.a"], text=True)
         if os.path.isabs(archive):
@@ -241,19 +256,18 @@ def cudart_flags(nvcc: str) -> list[str]:
 
 
 def build(output: Path = IN_PLACE, for_this_machine: bool = False) -> None:
-    host = [*cxx(), *COMMON_FLAGS, *HOST_FLAGS]
     link = ["-shared", *link_flags()]
     nvcc = find_nvcc()
     if nvcc:
         command, targets = cuda_command(nvcc, for_this_machine)
         print(f"mmvoxel: building for the CPU and for CUDA ({' '.join(targets)})", flush=True)
-        device_jobs = [(command, source) for source in CUDA_SOURCES]
+        device_jobs: list[Job] = [(command, source) for source in CUDA_SOURCES]
         link += cudart_flags(nvcc)
     else:
         reason = "MMVOXEL_CUDA=0" if os.environ.get("MMVOXEL_CUDA") else "nvcc was not found"
         print(f"mmvoxel: {reason}, so this build is for the CPU only, without CUDA", flush=True)
-        device_jobs = [(host, CSRC / "no_cuda.cpp")]
-    compile_and_link([*device_jobs, *((host, source) for source in CPU_SOURCES)], link, output)
+        device_jobs = host_jobs([CSRC / "no_cuda.cpp"])
+    compile_and_link([*device_jobs, *host_jobs(CPU_SOURCES), *api_jobs()], link, output)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def shared_areas(first, second):
 
     first, second = ([polygon(*row) for row in each.tolist()] for each in (first, second))
     areas = [[a.intersection(b).area if a.area * b.area else 0 for b in second] for a in first]
-    return torch.tensor(areas, dtype=torch.float64)
+    return torch.tensor(areas, dtype=torch.float64).view(len(first), len(second))
 
 
 def ious(first, second):

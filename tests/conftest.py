@@ -11,7 +11,7 @@ import torch
 import mmvoxel
 import native_builds
 import stacks
-from mmvoxel._native import launch, loader, operator
+from mmvoxel._native import arguments, launch, loader, operator
 from mmvoxel.hosts import has_mmcv1
 from mmvoxel.hosts.swap.extensions import MMCV, Extension
 from mmvoxel.maps.devices import make_deterministic
@@ -80,12 +80,9 @@ def cuda_kernels_on_host(shuffled_library, monkeypatch):
 @pytest.fixture
 def garbage_buffers(monkeypatch):
     """Fresh memory is often zero, which would hide a byte that is never written."""
-    allocate = launch.Launcher.empty
-
-    def empty(self, *shape, dtype=torch.int32):
-        return allocate(self, *shape, dtype=dtype).fill_(77)
-
-    monkeypatch.setattr(launch.Launcher, "empty", empty)
+    allocate = arguments.empty
+    for module in (arguments, launch):
+        monkeypatch.setattr(module, "empty", lambda *x, **dtype: allocate(*x, **dtype).fill_(77))
     launch.release_workspace()
 
 
@@ -160,8 +157,8 @@ def command(monkeypatch, capsys):
     """Runs `mmvoxel ARGUMENTS` in this process, and returns its status and all that it said."""
     from mmvoxel.cli.main import main
 
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["mmvoxel", *map(str, arguments)])
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["mmvoxel", *map(str, words)])
         with pytest.raises(SystemExit) as ended:
             main()
         status, said = ended.value.code, capsys.readouterr().out

@@ -1,33 +1,45 @@
-"""Builds the test-only variants of voxel_layer. Each is kept until a source changes."""
+"""Builds the test-only variants of voxel_layer. Their objects are kept, as the library's are."""
+
+import functools
 
 import build_native
-from build_native import COMMON_FLAGS, CPU_SOURCES, CSRC, HOST_FLAGS, ROOT, compile_and_link
+from build_native import CPU_SOURCES, CSRC, FAMILIES, ROOT, api_jobs, compile_and_link, host_jobs
 
 NATIVE = ROOT / "tests/native"
 OUTPUT = ROOT / "build/tests"
-EMULATOR = NATIVE / "block_emulator.cpp"
+ALIASING = "-fno-strict-aliasing"
 
 
-def _build(name, sources, flags, link_flags, emulator_flags=()):
-    command = [*build_native.cxx(), *COMMON_FLAGS, *HOST_FLAGS, "-fno-strict-aliasing"]
-    jobs = [([*command, *flags], source) for source in sources]
-    compile_and_link([*jobs, ([*command, *emulator_flags], EMULATOR)], link_flags, OUTPUT / name)
+def _on_host_executor(backend, threads, *flags):
+    defines = f"-DMMV_BACKEND={backend}", f"-DMMV_THREADS={threads}"
+    return host_jobs(FAMILIES, *flags, *defines, "-include", "tests/native/host_executor.h")
+
+
+def _build(name, jobs, link_flags, emulator_flags=()):
+    emulator = host_jobs([NATIVE / "block_emulator.cpp"], ALIASING, *emulator_flags)
+    compile_and_link([*jobs, *emulator], link_flags, OUTPUT / name)
     return OUTPUT / name
 
 
+@functools.lru_cache(maxsize=None)
 def shuffled_library():
-    sources = [NATIVE / "shuffled_backend.cpp", CSRC / "api.cpp", CSRC / "no_cuda.cpp"]
-    return _build("libshuffled.so", sources, ["-O2"], ["-shared", *build_native.link_flags()])
+    jobs = [*_on_host_executor("cpu", 1, ALIASING, "-O2"), *api_jobs()]
+    jobs += host_jobs([NATIVE / "shuffled_backend.cpp", CSRC / "no_cuda.cpp"])
+    return _build("libshuffled.so", jobs, ["-shared", *build_native.link_flags()])
 
 
+@functools.lru_cache(maxsize=None)
 def sanitized_program(sanitizers):
-    sources = [NATIVE / "threaded_backend.cpp", NATIVE / "sanitized_main.cpp", *CPU_SOURCES]
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-pthread"]
+    options = ALIASING, "-Og", "-g1", *flags
+    own = [NATIVE / "threaded_backend.cpp", NATIVE / "sanitized_main.cpp"]
+    jobs = [*_on_host_executor("device", 3, *options), *api_jobs(*options)]
+    jobs += host_jobs([*own, *CPU_SOURCES], *options)
     for_emulator = [] if sanitizers == "thread" else flags  # its first lines say why
-    name = sanitizers.replace(",", "_")
-    return _build(name, sources, ["-Og", "-g1", *flags], flags, for_emulator)
+    return _build(sanitizers.replace(",", "_"), jobs, flags, for_emulator)
 
 
 def fragment_check(include_folders):
     includes = [f"-isystem{folder}" for folder in include_folders]
-    return _build("fragments", [NATIVE / "fragments_main.cpp"], ["-O0", *includes], ["-pthread"])
+    jobs = host_jobs([NATIVE / "fragments_main.cpp"], ALIASING, "-O0", *includes)
+    return _build("fragments", jobs, ["-pthread"])

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 
 import mmvoxel
-from mmvoxel.engine.inspectors import pipeline_step
 from mmvoxel.hosts.config import read_config
-from mmvoxel.settings import first_with
+from mmvoxel.settings import first_with, pipeline_step
 from support import DATA
 
 IMAGE_SIZE = (96, 320)
@@ -50,7 +49,7 @@ def step_and_predict(name, **overrides):
     from mmdet3d.utils import register_all_modules
     from mmengine.optim import OptimWrapper
 
-    from mmvoxel.engine.config import import_custom_modules
+    from mmvoxel.hosts.config import import_custom_modules
 
     config = read_config(name)
     config.merge_from_dict(overrides)

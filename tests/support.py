@@ -11,6 +11,8 @@ import torch
 from benchmarks.workloads import DATA
 
 from mmvoxel import VoxelGrid
+from mmvoxel.hosts.swap.extensions import Extension
+from mmvoxel.hosts.swap.shims import shims_for
 
 __all__ = ["DATA"]
 
@@ -66,6 +68,13 @@ def random_case(seed):
     points[:, :3][spoiled] = rng.choice([np.nan, np.inf, -np.inf, 1e30, -1e30], spoiled.sum())
     caps = int(rng.choice([1, 3, 10, 64, 65, 300])), int(rng.choice([1, 5, 100, 5000]))
     return grid, torch.from_numpy(points).float(), *caps
+
+
+def functions_of(extension, folder=None):
+    """Those that stand in for a compiled extension's. `folder` has its project's Python."""
+    return {
+        k: x for shim in shims_for(Extension(extension, folder)) for k, x in shim.functions.items()
+    }
 
 
 def trained_looking(module):

@@ -1,11 +1,4 @@
-#include "backends.h"
 #include "convolution/implicit_gemm.h"
-#include "runtime/cuda/executor.cuh"
+#include "runtime/launch.h"
 
-namespace mmvoxel {
-namespace device {
-
-MMV_LAUNCH_ON_EXECUTOR(convolve, mmv_convolution_args)
-
-}  // namespace device
-}  // namespace mmvoxel
+MMV_LAUNCH_ON_CUDA(convolve)

@@ -10,6 +10,7 @@ namespace mmvoxel {
 
 MMV_HD int64_t weight_offset(const mmv_convolution_args& args, int64_t tap, int64_t in,
                              int64_t out) {
+  if (args.mirrored) tap = args.taps - 1 - tap;
   return tap * args.weight_strides[0] + in * args.weight_strides[1] + out * args.weight_strides[2];
 }
 

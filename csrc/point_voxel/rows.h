@@ -8,7 +8,7 @@ namespace mmvoxel {
 template <class T, int kLanes>
 struct GatherRows {
   using W = Wide<T>;
-  mmv_rows_args args;
+  mmv_gather_rows_args args;
 
   MMV_HD void operator()(int64_t i, int64_t lane_group) const {
     const int64_t channel = lane_group * kLanes;
@@ -35,7 +35,7 @@ struct GatherRows {
 };
 
 template <class Executor>
-void launch_gather_rows(Executor& executor, Workspace, mmv_rows_args& args) {
+void launch_gather_rows(Executor& executor, Workspace, mmv_gather_rows_args& args) {
   with_dtype(args.dtype, [&](auto element) {
     executor.for_each(args.points, divide_up(args.channels, Executor::kLanes),
                       GatherRows<Plain<decltype(element)>, Executor::kLanes>{args});
@@ -108,7 +108,7 @@ struct WeightedTaps {
 };
 
 template <class Executor>
-void launch_scatter_rows(Executor& executor, Workspace workspace, mmv_rows_args& args) {
+void launch_scatter_rows(Executor& executor, Workspace workspace, mmv_scatter_rows_args& args) {
   const uint32_t taps = uint32_t(args.points * args.taps), rows = uint32_t(args.rows);
   const SortBuffers sort = workspace.take_sort_buffers(taps);
   uint32_t* begin = workspace.take<uint32_t>(2 * args.rows);

@@ -1,6 +1,7 @@
 // Groups equal rows of integer coordinates, in sorted order.
 #pragma once
 
+#include "runtime/cuda/scan.cuh"
 #include "scatter/segments.h"
 
 namespace mmvoxel {

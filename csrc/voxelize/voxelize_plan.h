@@ -2,6 +2,7 @@
 // of its lowest point index, and its members are its max_points lowest.
 #pragma once
 
+#include "runtime/cuda/scan.cuh"
 #include "scatter/segments.h"
 #include "voxelize/batch.h"
 #include "voxelize/grid.h"

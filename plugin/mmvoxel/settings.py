@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
 from .errors import InputError
 
@@ -40,6 +41,22 @@ def with_defaults(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]
     return {**defaults, **settings_for(cls, config)}
 
 
+def check_names(where: str, names: Iterable[str], known: Iterable[str]) -> None:
+    """Refuses a setting that nothing would read."""
+    known = sorted(set(known))
+    for name in (each for each in names if each not in known):
+        close = difflib.get_close_matches(name, known, 1, cutoff=0.8)
+        remedy = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
+        raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
+
+
+def check_arguments(where: str, settings: Any, *readers: Any) -> None:
+    """`check_names`, for settings that a host passes on to these functions much later."""
+    parameters = (x for each in readers for x in inspect.signature(each).parameters.values())
+    known = {x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
+    check_names(where, settings, known - {"self"} | {"type", "priority", "_scope_"})
+
+
 def prefixed(prefix: str, settings: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
     """The settings under the names `PREFIX.NAME`."""
     return {f"{prefix}.{key}": value for key, value in settings.items() if key not in left_out}
@@ -57,3 +74,14 @@ def dicts_in(value: Any) -> Iterator[Any]:
 def first_with(value: Any, *keys: str) -> Mapping[str, Any]:
     """The first dict in a config that has all of these keys, or an empty one."""
     return next((each for each in dicts_in(value) if all(key in each for key in keys)), {})
+
+
+def pipeline_step(pipeline: Any, name: str) -> Mapping[str, Any]:
+    return next((each for each in dicts_in(pipeline) if name in str(each.get("type"))), {})
+
+
+def value_at(settings: Any, path: str) -> Any:
+    """The value under dotted keys, or None."""
+    for key in path.split("."):
+        settings = settings.get(key) if hasattr(settings, "get") else None
+    return settings

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import maptr_sample
-from mmvoxel.engine.checkpoints import Checkpoint
 from mmvoxel.engine.map_config import build_dataset, build_model
 from mmvoxel.engine.weights import load_all_weights, load_fitting_weights
+from mmvoxel.hosts.checkpoints import as_checkpoint, read_checkpoint
 from mmvoxel.hosts.config import load_map_config
+from mmvoxel.hosts.meaning import meaning_of
 from support import DATA
 from training_runs import EPOCHS, HOST, refusal, tool, train
 
@@ -48,7 +49,11 @@ def expected():
 def load(loader, root, kind, checkpoint, *options):
     config = load_map_config(config_of(kind), options, root)
     model = build_model(config)
-    return config, model, loader(model, Checkpoint.read(root / f"{checkpoint}.pth"), config)
+    return (
+        config,
+        model,
+        loader(model, read_checkpoint(root / f"{checkpoint}.pth"), meaning_of(config)),
+    )
 
 
 @pytest.mark.parametrize("kind", ["camera", "fusion"])
@@ -102,9 +107,9 @@ def test_what_changes_the_weights_meaning_is_refused(root, checkpoint, option, c
 @pytest.mark.only_on("lite")
 def test_weights_without_their_config_load_with_a_warning(root):
     config = load_map_config(config_of("camera"))
-    bare = Checkpoint("bare", torch.load(root / "camera.pth")["state_dict"])
+    bare = as_checkpoint("bare", torch.load(root / "camera.pth")["state_dict"])
     with pytest.warns(UserWarning, match="does not record its classes"):
-        load_all_weights(build_model(config), bare, config)
+        load_all_weights(build_model(config), bare, meaning_of(config))
 
 
 @pytest.mark.only_on("lite")

@@ -3,7 +3,6 @@ import re
 import numpy as np
 import pytest
 
-from mmvoxel.engine.config import as_dict, parse_options
 from mmvoxel.engine.map_config import (
     SPLITS,
     build_dataset,
@@ -11,10 +10,11 @@ from mmvoxel.engine.map_config import (
     dataset_settings,
     model_settings,
 )
-from mmvoxel.engine.saved_config import as_text, parse_saved
-from mmvoxel.hosts import is_installed
+from mmvoxel.hosts import as_dict, is_installed
 from mmvoxel.hosts.config import load_map_config, read_config
-from mmvoxel.hosts.generations import MMDET3D
+from mmvoxel.hosts.generations import MMENGINE
+from mmvoxel.hosts.overrides import parse_options
+from mmvoxel.hosts.saved_config import as_text, parse_saved
 from support import ROOT
 from training_runs import CHECKPOINTS, EPOCHS, HOST, OPTIMIZER, names_in, refusal, tiny_config
 
@@ -152,7 +152,7 @@ def test_a_missing_mmdet3d_gets_its_install_command(tmp_path, command, words):
 
 
 def test_the_docs_install_mmdet3d_as_the_error_does_and_keep_numpy_1():
-    _, command = MMDET3D["mmengine"]
+    command = MMENGINE.install_mmdet3d
     assert "'numpy<2'" in command
     assert command in (ROOT / "docs/migration.md").read_text().splitlines()
 

@@ -1,7 +1,7 @@
 import pytest
 from torch import nn
 
-from mmvoxel.engine import parallel
+from mmvoxel.hosts import parallel
 from mmvoxel.hosts.config import read_config
 from mmvoxel.sparse.norms import SyncBatchNorm
 

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import mmvoxel
-from mmvoxel.engine.checkpoints import Checkpoint
 from mmvoxel.engine.map_config import build_model
 from mmvoxel.engine.weights import load_all_weights, load_fitting_weights
+from mmvoxel.hosts.checkpoints import as_checkpoint, read_checkpoint
 from mmvoxel.hosts.config import load_map_config
+from mmvoxel.hosts.meaning import meaning_of
 from mmvoxel.predict import MapPredictor
 from training_runs import OPTIMIZER, refusal, train, weights
 
@@ -21,7 +22,9 @@ REORDERED = "map_classes=[ped_crossing,divider,boundary]"
 def load(loader, trained, *options, checkpoint=None):
     config = load_map_config(trained.config, options)
     model = build_model(config)
-    return model, loader(model, checkpoint or Checkpoint.read(trained.checkpoint), config)
+    return model, loader(
+        model, checkpoint or read_checkpoint(trained.checkpoint), meaning_of(config)
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +88,7 @@ def test_weights_moved_to_the_other_axis_order_predict_the_same(trained, simulat
 
 @pytest.mark.parametrize("loader", [load_all_weights, load_fitting_weights])
 def test_weights_that_are_not_finite_are_refused(trained, loader):
-    checkpoint = Checkpoint.read(trained.checkpoint)
+    checkpoint = read_checkpoint(trained.checkpoint)
     checkpoint.weights["head.point_embedding"][0, 0] = math.nan
     with pytest.raises(ValueError, match=r"not finite, such as head\.point_embedding"):
         load(loader, trained, checkpoint=checkpoint)
@@ -94,12 +97,12 @@ def test_weights_that_are_not_finite_are_refused(trained, loader):
 def test_a_bare_state_dict_loads_with_a_warning_and_must_be_whole(trained):
     bare = {f"module.{name}": each for name, each in weights(trained.checkpoint).items()}
     with pytest.warns(UserWarning, match="does not record its classes"):
-        load(load_all_weights, trained, checkpoint=Checkpoint("bare", bare))
+        load(load_all_weights, trained, checkpoint=as_checkpoint("bare", bare))
     del bare["module.head.point_embedding"]
     with pytest.raises(ValueError, match=r"not in the checkpoint: head\.point_emb"), pytest.warns(
         UserWarning
     ):
-        load(load_all_weights, trained, checkpoint=Checkpoint("bare", bare))
+        load(load_all_weights, trained, checkpoint=as_checkpoint("bare", bare))
 
 
 def test_load_from_takes_other_classes_and_another_range_and_lists_what_it_skipped(
@@ -128,7 +131,7 @@ def test_load_from_takes_another_branch(trained):
 
 
 def test_load_from_refuses_the_other_axis_order_even_without_a_record(trained):
-    bare = Checkpoint("bare", weights(trained.checkpoint))
+    bare = as_checkpoint("bare", weights(trained.checkpoint))
     with pytest.raises(ValueError, match=r"was zyx and is now xyz.*swap_axis_order"):
         load(load_fitting_weights, trained, XYZ, checkpoint=bare)
 
@@ -140,7 +143,7 @@ def test_load_from_refuses_a_file_in_which_nothing_fits(trained, tmp_path):
 
 
 def test_a_later_releases_record_is_refused(trained):
-    checkpoint = Checkpoint.read(trained.checkpoint)
+    checkpoint = read_checkpoint(trained.checkpoint)
     checkpoint.meta["mmvoxel"]["version"] += 1
     with pytest.raises(ValueError, match="upgrade"):
-        checkpoint.meaning()
+        as_checkpoint("later", checkpoint.content)

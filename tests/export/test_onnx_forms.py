@@ -37,7 +37,7 @@ def test_voxelizing(seed):
     grid, points, max_points, max_voxels = random_case(seed)
     clouds = [points, points[:0], points.flip(0)] if seed % 3 else [points]
     where = clouds, *unpack(grid), len(clouds) > 1
-    assert_same(voxels.point_cells(*where), voxelize_kernels.point_cells(*where))
+    assert_same(voxels.dynamic_voxelize(*where), voxelize_kernels.dynamic_voxelize(*where))
     for kind in (abi.MEMBER_POINTS, abi.MEAN_POINT, abi.NO_FEATURES):
         caps = as_cap("", max_points), as_cap("", max_voxels)
         padded = seed % 4 == 0 and caps[1] < 10**6

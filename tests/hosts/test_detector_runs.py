@@ -11,7 +11,7 @@ import torch
 
 import kitti_set
 from mmvoxel.hosts.config import apply_flags, read_config
-from mmvoxel.hosts.repairs import kitti_overlaps
+from mmvoxel.hosts.swap.families.boxes import kitti_overlaps
 from mmvoxel.settings import dicts_in
 from support import ROOT, python
 from training_runs import (

@@ -8,12 +8,13 @@ from torch.nn import functional as F
 
 from box_cases import greedy, in_3d, ious, random_boxes, shared_areas
 from mmvoxel import ops, sparse
-from mmvoxel.hosts.swap import bev_pool_ext, iou3d_cuda, iou3d_nms_cuda, mmcv_ext, sparse_conv_ext
 from mmvoxel.hosts.swap.extension_swap import runs_on
-from mmvoxel.hosts.swap.roiaware_pool3d_cuda import points_in_boxes_cpu
-from support import assert_close, assert_same
+from mmvoxel.hosts.swap.families import bev_pool as bev_pool_ext
+from mmvoxel.hosts.swap.shims import every_shim
+from support import assert_close, assert_same, functions_of
 
-MMCV, FORK = mmcv_ext.OFFER.functions, sparse_conv_ext.OFFER.functions
+MMCV, FORK = functions_of("_ext"), functions_of("sparse_conv_ext")
+PROBED = [shim for shim in every_shim() if shim.probe]
 SHAPE = [5, 6, 7]
 
 
@@ -139,11 +140,11 @@ def test_the_forks_boxes_are_corners_with_the_angle_the_other_way():
     theirs = torch.cat(
         [boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2, -boxes[:, 4:]], 1
     )
-    for module, given, device_id in (
-        (iou3d_cuda, theirs, [None]),
-        (iou3d_nms_cuda, in_3d(boxes), []),
+    for extension, given, device_id in (
+        ("iou3d_cuda", theirs, [None]),
+        ("iou3d_nms_cuda", in_3d(boxes), []),
     ):
-        functions = module.OFFER.functions
+        functions = functions_of(extension)
         functions["boxes_overlap_bev_gpu"](given, given, found)
         assert_close(found, shared_areas(boxes, boxes))
         functions["boxes_iou_bev_gpu"](given, given, found)
@@ -156,7 +157,7 @@ def test_the_forks_boxes_are_corners_with_the_angle_the_other_way():
 def test_points_in_boxes():
     box, inside = torch.tensor([[1.0, 2, 0, 4, 1, 2, math.pi / 4]]), torch.zeros(1, 4).int()
     points = torch.tensor([[2.0, 3, 0.9], [2, 3, 1.1], [2, 1, 0], [3, 4, 0]])
-    points_in_boxes_cpu(box, points, inside)
+    functions_of("roiaware_pool3d_cuda")["points_in_boxes_cpu"](box, points, inside)
     assert inside.tolist() == [[1, 0, 0, 0]]
 
 
@@ -224,11 +225,9 @@ def test_deformable_attention_is_its_formula(real_device):
         assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize(
-    "module", [mmcv_ext, sparse_conv_ext, bev_pool_ext, iou3d_cuda, iou3d_nms_cuda]
-)
-def test_a_probe_tells_a_build_that_runs_from_one_that_fails_or_does_nothing(gpu, module):
-    offer, device = module.OFFER, torch.device("cuda", 0)
+@pytest.mark.parametrize("shim", PROBED, ids=lambda shim: shim.extension)
+def test_a_probe_tells_a_build_that_runs_from_one_that_fails_or_does_nothing(gpu, shim):
+    device = torch.device("cuda", 0)
 
     def fail(*args, **options):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
@@ -236,6 +235,6 @@ def test_a_probe_tells_a_build_that_runs_from_one_that_fails_or_does_nothing(gpu
     def do_nothing(*args, **options):
         return torch.zeros(3, 3, device=device)
 
-    assert runs_on(offer, offer.functions, device)
+    assert runs_on([shim], shim.functions, device)
     for broken in (fail, do_nothing):
-        assert not runs_on(offer, dict.fromkeys(offer.functions, broken), device)
+        assert not runs_on([shim], dict.fromkeys(shim.functions, broken), device)

@@ -7,7 +7,7 @@ import torch
 
 import mmvoxel
 from forks import make_fork
-from mmvoxel.hosts.swap import mmcv_ext
+from mmvoxel.ops import suppression
 from support import OFF_CENTRE, RANGE, SIZE, assert_same, python
 
 built = pytest.mark.needs("mmcv._ext")
@@ -55,7 +55,7 @@ def test_an_op_with_a_cpu_kernel_stays_mmcvs_unless_everything_is_asked(monkeypa
 
     calls, own = [], _ext.nms
     monkeypatch.setattr(
-        mmcv_ext, "upright_nms", lambda *given: calls.append(given) or torch.arange(1)
+        suppression, "keep_best", lambda *x, **_: calls.append(x) or torch.arange(1)
     )
     with mmvoxel.replace_ops("mmcv", everything):
         ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)

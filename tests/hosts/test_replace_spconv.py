@@ -7,13 +7,19 @@ import pytest
 import torch
 
 import mmvoxel
-from mmvoxel.hosts.swap import replacement, spconv_swap
+from mmvoxel.hosts.swap import replacement, targets
 from support import GRID, RANGE, SIZE, assert_same, python
+
+
+def _forget_the_choosers(monkeypatch):
+    """Another test may have imported mmdet3d."""
+    for name in targets.SPCONV.choosers:
+        monkeypatch.delitem(sys.modules, name, raising=False)
 
 
 @pytest.fixture
 def spconv(monkeypatch):
-    monkeypatch.setattr(spconv_swap, "_CHOOSERS", ())  # another test may have imported mmdet3d
+    _forget_the_choosers(monkeypatch)
     with mmvoxel.replace_ops("spconv"):
         yield importlib.import_module("spconv")
 
@@ -43,7 +49,7 @@ def test_the_voxel_generators_give_the_ops_result(spconv):
 
 
 def test_undo_brings_back_what_was_there(monkeypatch):
-    monkeypatch.setattr(spconv_swap, "_CHOOSERS", ())
+    _forget_the_choosers(monkeypatch)
     before = {name: each for name, each in sys.modules.items() if name.startswith("spconv")}
     with mmvoxel.replace_ops("spconv"):
         assert (

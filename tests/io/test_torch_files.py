@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.engine.checkpoints import Checkpoint
-from mmvoxel.hosts.checkpoints import read_checkpoint, safe_host_loading
+from mmvoxel.hosts.checkpoints import as_checkpoint, read_checkpoint
+from mmvoxel.hosts.repairs import safe_loading
 from mmvoxel.io.torch_files import read_torch_file
 from support import assert_same
 from training_runs import HOST, refusal, train
@@ -79,7 +79,7 @@ def test_what_mmengines_own_runner_saves_opens():
     hub.update_scalar("loss", 1.0)
     hub.update_info("dataset_meta", ConfigDict(classes=["car"]))
     found = read_back({"state_dict": {"a": torch.ones(1)}, "message_hub": hub.state_dict()})
-    assert Checkpoint("it", found).notes == {"dataset_meta": {"classes": ["car"]}}
+    assert as_checkpoint("it", found).notes == {"dataset_meta": {"classes": ["car"]}}
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_the_config_in_a_checkpoint_is_never_executed(trained, tmp_path):
 def test_what_a_host_loads_by_itself_is_covered(trained, harmful):
     host = importlib.import_module("mmcv.runner" if HOST == "mmcv1" else "mmengine.runner")
     own_load = torch.load
-    with safe_host_loading():
+    with safe_loading():
         assert "state_dict" in host.CheckpointLoader.load_checkpoint(str(trained.checkpoint))
         with pytest.raises(ValueError, match="could run code"):
             host.CheckpointLoader.load_checkpoint(str(harmful))

@@ -110,4 +110,12 @@ class HostExecutor {
   }
 };
 
+// As the CPU backend, it lets Python reach the CUDA kernels with CPU tensors. As the device's, it
+// runs them on threads for the sanitizers. Every family's source is compiled after this header.
+#ifdef MMV_BACKEND
+namespace MMV_BACKEND {
+using Executor = HostExecutor<MMV_THREADS>;
+}
+#endif
+
 }  // namespace mmvoxel

@@ -1,10 +1,11 @@
 // Runs every op on the CPU backend and on the threaded kernels, and compares their bytes.
-// Arguments plant a fault that must be reported.
+// Arguments plant a fault that must be reported, or name recorded calls to replay.
 #include <cmath>
 #include <cstdio>
 #include <string>
 
 #include "host_executor.h"
+#include "sanitized_replay.h"
 #include "sanitized_sparse.h"
 
 namespace {
@@ -153,7 +154,10 @@ void plant(const std::string& fault) {
 int main(int count, char** arguments) {
   mmvoxel::emulator::Settings& emulated = mmvoxel::emulator::settings;
   const std::string fault = count > 1 ? arguments[1] : "";
-  if (fault == "barrier") {
+  if (fault == "replay") {
+    const int on_cpu = replay(arguments[2], Run(-1, MMV_AVX2, true));
+    return std::printf("%d and %d calls\n", on_cpu, replay(arguments[2], Run(0, 0, true))), 0;
+  } else if (fault == "barrier") {
     emulated.skipped_file = arguments[2];
     emulated.skipped_line = std::stoi(arguments[3]);
   } else if (fault == "wait") {

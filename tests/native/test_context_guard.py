@@ -1,6 +1,6 @@
 import pytest
 
-from build_native import COMMON_FLAGS, cxx
+from build_native import CSRC, cxx
 from support import run
 
 pytestmark = pytest.mark.any_stack
@@ -34,7 +34,8 @@ def test_the_callers_context_comes_back_even_if_it_was_none(tmp_path):
     run(*cxx(), "-shared", "-fPIC", "driver.cpp", "-o", "libcuda.so.1", cwd=tmp_path)
     run(
         *cxx(),
-        *COMMON_FLAGS,
+        "-std=c++17",
+        f"-I{CSRC}",
         "main.cpp",
         "-L.",
         "-l:libcuda.so.1",

@@ -5,43 +5,25 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from build_native import CSRC
+from build_native import cxx
 from mmvoxel._native import abi, launch, loader
 from support import run
 
-HEADER = re.sub(r"/\*.*?\*/", "", (CSRC / "voxel_layer.h").read_text(), flags=re.DOTALL)
 
-
-def test_python_has_the_structs_of_the_header():
-    declared = {
-        name: [
-            (field, 8 * int(length or 1), "double" in line)
-            for line in body.split(";")
-            for field, length in re.findall(r"(\w+)(?:\[(\d)\])?\s*(?:,|$)", line)
-        ]
-        for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", HEADER, re.DOTALL)
-    }
-    bound = {
-        struct.__name__: [
-            (field, ctypes.sizeof(kind), "double" in kind.__name__)
-            for field, kind in struct._fields_
-        ]
-        for struct in vars(abi).values()
-        if hasattr(struct, "_fields_")
-    }
-    assert bound == declared
-
-
-def test_python_has_the_enums_of_the_header():
-    enums = {
-        name: [word.lower() for word in re.findall(r"MMV_(\w+)", body)]
-        for name, body in re.findall(r"enum mmv_(\w+) \{(.*?)\}", HEADER, re.DOTALL)
-    }
-    dtypes = {str(dtype)[len("torch.") :]: code for dtype, code in abi.DTYPES.items()}
-    for name, codes in (("dtype", dtypes), ("simd", abi.SIMD), ("reduce", abi.REDUCTIONS)):
-        assert codes == {word: code for code, word in enumerate(enums[name])}
-    for name in ("status", "features", "window_kind", "overlap"):
-        assert [getattr(abi, word.upper()) for word in enums[name]] == list(range(len(enums[name])))
+def test_the_compiler_lays_out_each_struct_and_constant_as_python_does(tmp_path):
+    facts = {f"MMV_{name}": x for name, x in vars(abi).items() if name.isupper() and type(x) is int}
+    del facts["MMV_VERSION"]
+    for struct in abi.STRUCTS.values():
+        facts[f"sizeof({struct.__name__})"] = ctypes.sizeof(struct)
+        for field, kind in struct._fields_:
+            member = f"decltype({struct.__name__}::{field})"
+            facts[f"offsetof({struct.__name__}, {field})"] = getattr(struct, field).offset
+            is_double = f"std::is_floating_point_v<std::remove_extent_t<{member}>>"
+            facts[is_double] = int("double" in kind.__name__)
+    checks = "".join(f"static_assert(({fact}) == {value});\n" for fact, value in facts.items())
+    (tmp_path / "facts.cpp").write_text(f"#include <cstddef>\n#include <type_traits>\n{checks}")
+    run(*cxx(), "-std=c++17", "-fsyntax-only", "-include", abi.HEADER, tmp_path / "facts.cpp")
+    assert len(facts) > 300 and len(abi.STRUCTS) == abi.HEADER.read_text().count("typedef struct")
 
 
 def test_only_the_c_entry_points_are_exported():
@@ -60,7 +42,7 @@ def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path
     with pytest.raises(ImportError, match=r"cannot be loaded.*run: python"):
         loader.open_library(path)
     monkeypatch.setattr(abi, "VERSION", 999)
-    with pytest.raises(ImportError, match=r"is stale.*not 999.*run: python"):
+    with pytest.raises(ImportError, match=r"is stale.*voxel_layer\.h.*run: python"):
         loader.open_library(loader.PATH)
 
 
@@ -85,7 +67,7 @@ def test_a_gpu_or_a_driver_too_old_for_cuda_13_is_sent_to_an_older_toolkit(monke
 
 
 def test_a_cuda_call_without_cuda_says_how_to_get_it(cuda_kernels_on_host):
-    launcher = launch.Launcher(torch.device("cpu"))
-    launcher.context.device = 0
+    call = launch.Call("dynamic_voxelize", torch.device("cpu"))
+    call.launcher.context.device = 0
     with pytest.raises(RuntimeError, match=r"built without CUDA.*Put nvcc on PATH"):
-        launcher.run("mmv_dynamic_voxelize", abi.DynamicVoxelizeArgs())
+        call.run()

@@ -5,12 +5,10 @@ import torch
 from torch.autograd import gradcheck
 
 from mmvoxel import VoxelGrid, ops
-from mmvoxel._native import abi, operator
-from mmvoxel.ops.grid import unpack
+from op_case import needs_library
 from support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.MaxVoxelsWarning")
-needs_library = pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
 
 GRID = VoxelGrid([1, 1, 1], [0, 0, 0, 2, 2, 1])
 
@@ -63,31 +61,6 @@ def test_autocast_changes_nothing(real_device, name):
             output = CALLS[name](points)
         results.append([output, *torch.autograd.grad(output.sum(), points)])
     assert_same(*results)
-
-
-@needs_library
-@pytest.mark.parametrize("padded", [False, True])
-@pytest.mark.parametrize("kind", [abi.MEMBER_POINTS, abi.MEAN_POINT])
-def test_opcheck_voxelize(real_device, kind, padded):
-    clouds = [_points(real_device), _points(real_device)]
-    arguments = (clouds, *unpack(GRID), True, 2, 3, kind, padded, True)
-    assert set(torch.library.opcheck(torch.ops.mmvoxel.voxelize, arguments).values()) == {"SUCCESS"}
-
-
-@needs_library
-def test_opcheck_the_other_ops(real_device):
-    x, weights = _points(real_device), _points(real_device)
-    plain, index, counts = x.detach(), _index(x, 20, 4), _index(x, 20) + 1
-    for name, arguments in [
-        ("dynamic_voxelize", ([plain], *unpack(GRID), True)),
-        ("trilinear_weights", ([plain], *unpack(GRID), index.abs(), True)),
-        ("gather_rows", (x, index, weights, counts)),
-        ("scatter_rows", (x, index, weights, counts, 20)),
-        ("max_backward", (plain, plain, plain, _index(x, 20))),
-        *(("dynamic_scatter", (x, index, reduce, True)) for reduce in ("sum", "mean", "max")),
-    ]:
-        outcomes = torch.library.opcheck(getattr(torch.ops.mmvoxel, name), arguments)
-        assert set(outcomes.values()) == {"SUCCESS"}
 
 
 @needs_library

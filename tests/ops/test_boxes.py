@@ -5,6 +5,8 @@ import torch
 
 from box_cases import SPECIAL, greedy, in_3d, ious, random_boxes, shared_areas
 from mmvoxel import ops
+from mmvoxel._native import abi
+from op_case import OpCase
 from support import DTYPES, assert_close, assert_same
 
 BOXES = torch.cat([SPECIAL, random_boxes(60) - torch.tensor([4, 4, 0, 0, 0])])
@@ -128,3 +130,31 @@ def test_the_results_are_mmcvs(clockwise):
         assert_same(ops.nms_rotated(boxes, scores, threshold, clockwise), expected)
         _, expected = theirs.nms(corners, scores, threshold, int(clockwise))
         assert_same(ops.nms(corners, scores, threshold, int(clockwise)), expected)
+
+
+class TestBoxOverlaps(OpCase):
+    op, dtypes = "box_overlaps", DTYPES[:2]
+
+    def arguments(self, rows, dtype):
+        first, second = (random_boxes(rows, 3, seed).to(dtype) for seed in (0, 1))
+        yield first, second[: rows // 9 + 1], abi.IOU, False
+        yield first, second, abi.INTERSECTION, True
+
+    def reference(self, first, second, measure, aligned):
+        found = (ious if measure == abi.IOU else shared_areas)(first, second).to(first.dtype)
+        return found.diagonal() if aligned else found
+
+
+class TestNms(OpCase):
+    op, dtypes = "nms", DTYPES[:2]
+
+    def arguments(self, rows, dtype):
+        boxes = random_boxes(rows).to(dtype)
+        yield boxes, 0.2, True, 0.0
+        yield torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]], 1), 0.2, False, 0.0
+
+    def reference(self, boxes, threshold, inclusive, offset):
+        if boxes.shape[1] == 4:
+            low, high = boxes.split(2, dim=1)
+            boxes = torch.cat([(low + high) / 2, high - low, low[:, :1] * 0], 1)
+        return torch.tensor(greedy(ious(boxes, boxes), -torch.arange(len(boxes)), threshold)).long()

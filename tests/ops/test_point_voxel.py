@@ -2,7 +2,10 @@ import pytest
 import torch
 
 from mmvoxel import VoxelGrid, ops
+from mmvoxel._native.arguments import wide_dtype
 from mmvoxel.ops import reference
+from mmvoxel.ops.grid import unpack
+from op_case import OpCase, floats, indices
 from support import DTYPES, assert_close, assert_same
 
 UNIT_GRID = VoxelGrid([1, 1, 1], [0, 0, 0, 5, 4, 3])
@@ -50,3 +53,66 @@ def test_interpolating_voxel_centres_gives_back_each_samples_points(device):
     points = 0.5 + 2 * torch.rand(30, 3, device=device)
     found = ops.spdevoxelize(voxels, *ops.trilinear_weights([points, points], UNIT_GRID, coors))
     assert_close(found, torch.cat([points, -points]))
+
+
+class TestTrilinearWeights(OpCase):
+    op = "trilinear_weights"
+
+    def arguments(self, rows, dtype):
+        coors = torch.ones(3, 4, 5).nonzero().int()[torch.randperm(60)[:rows]]
+        for centred in (True, False):
+            yield [(torch.rand(rows, 3) * 5 - 0.5).to(dtype)], *unpack(UNIT_GRID), coors, centred
+
+    def reference(self, clouds, grid, zyx, coors, centred):
+        align = "center" if centred else "corner"
+        return reference.trilinear_weights(clouds[0], UNIT_GRID, coors, align)
+
+
+def _taps(points, dtype):
+    """An index into 5 rows, some of it outside them, with and without weights and counts."""
+    index = indices(-1, 6, points, 3)
+    return (index, floats(wide_dtype(dtype), points, 3), indices(0, 4, 5)), (index, None, None)
+
+
+def _as_matrix(index, weights, counts, rows=5):
+    """(points, rows): the map that gathering applies, and whose transpose scattering does."""
+    matrix = torch.zeros(len(index), rows, dtype=torch.float64)
+    for point, taps in enumerate(index.tolist()):
+        for tap, row in enumerate(taps):
+            if 0 <= row < rows and (counts is None or counts[row]):
+                weight = 1 if weights is None else float(weights[point, tap])
+                matrix[point, row] += weight / (1 if counts is None else int(counts[row]))
+    return matrix
+
+
+class TestGatherRows(OpCase):
+    op = "gather_rows"
+
+    def arguments(self, rows, dtype):
+        return [(floats(dtype, 5, 19), *taps) for taps in _taps(rows, dtype)]
+
+    def reference(self, values, *taps):
+        return (_as_matrix(*taps) @ values.double()).to(values.dtype)
+
+
+class TestScatterRows(OpCase):
+    op = "scatter_rows"
+
+    def arguments(self, rows, dtype):
+        return [(floats(dtype, rows, 19), *taps, 5) for taps in _taps(rows, dtype)]
+
+    def reference(self, values, *taps):
+        return (_as_matrix(*taps).t() @ values.double()).to(values.dtype)
+
+
+class TestRowProducts(OpCase):
+    op = "row_products"
+
+    def arguments(self, rows, dtype):
+        for index, _, counts in _taps(rows, dtype):
+            yield floats(dtype, rows, 19), floats(dtype, 5, 19), index, counts
+
+    def reference(self, by_point, by_row, index, counts):
+        products = by_point.double() @ by_row.double().t()
+        by_tap = [(_as_matrix(x[:, None], None, counts) * products).sum(1) for x in index.t()]
+        return torch.stack(by_tap, 1).to(wide_dtype(by_row.dtype))

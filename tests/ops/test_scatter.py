@@ -3,6 +3,7 @@ import torch
 
 from mmvoxel import ops
 from mmvoxel.ops import reference
+from op_case import OpCase, floats, indices
 from support import DTYPES, assert_same
 
 REDUCTIONS = ["sum", "mean", "max"]
@@ -77,3 +78,32 @@ def test_the_second_derivative_of_max(device):
     maxima = ops.dynamic_scatter(feats, torch.zeros(2, 3, device=device).int(), "max").feats
     (slope,) = torch.autograd.grad(maxima.square().sum(), feats, create_graph=True)
     assert torch.autograd.grad(slope.square().sum(), feats)[0].flatten().tolist() == [0, 24]
+
+
+class TestDynamicScatter(OpCase):
+    op = "dynamic_scatter"
+
+    def arguments(self, rows, dtype):
+        for reduce in REDUCTIONS:
+            yield floats(dtype, rows, 3), indices(-1, 3, rows, 2), reduce, True
+
+    def reference(self, feats, coors, reduce, with_map):
+        reduced, cells = reference.dynamic_scatter(feats, coors, reduce)
+        is_member = (coors[:, None] == cells).all(2)  # (N, M)
+        rows = (is_member * torch.arange(1, len(cells) + 1)).sum(1) - 1
+        return reduced, cells, rows.int(), is_member.sum(0).int()
+
+
+class TestMaxBackward(OpCase):
+    op = "max_backward"
+
+    def arguments(self, rows, dtype):
+        feats, maxima = indices(0, 2, rows, 3).to(dtype), torch.ones(4, 3, dtype=dtype)
+        yield floats(dtype, 4, 3), feats, maxima, indices(-1, 4, rows)
+
+    def reference(self, gradient, feats, maxima, point_rows):
+        by_point, unclaimed = torch.zeros_like(feats), torch.ones(maxima.shape, dtype=torch.bool)
+        for point, row in enumerate(point_rows.tolist()):
+            wins = unclaimed[row] & (feats[point] == maxima[row]) & (row >= 0)
+            by_point[point, wins], unclaimed[row, wins] = gradient[row, wins], False
+        return by_point

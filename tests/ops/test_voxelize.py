@@ -6,7 +6,10 @@ import torch
 from torch.nn import functional as F
 
 from mmvoxel import VoxelGrid, ops
+from mmvoxel._native import abi
 from mmvoxel.ops import reference
+from mmvoxel.ops.grid import unpack
+from op_case import OpCase, floats
 from support import (
     DTYPES,
     GRID,
@@ -176,3 +179,44 @@ def test_max_voxels_warns_only_when_it_truncates(device):
         ops.hard_voxelize(points, GRID, 1, 3)
         with pytest.raises(ops.MaxVoxelsWarning, match="max_voxels=2"):
             ops.hard_voxelize([points[:1], points], GRID, 1, 2)
+
+
+SMALL = VoxelGrid([1, 1, 1], [-1, -1, -1, 1, 2, 1])
+
+
+def _clouds(rows, dtype, gradient):
+    return [floats(dtype, count, 4, gradient=gradient) for count in (rows, rows // 2)]
+
+
+def _in_a_row(parts, batched):
+    return torch.cat([F.pad(x, (1, 0), value=at) if batched else x for at, x in enumerate(parts)])
+
+
+class TestVoxelize(OpCase):
+    op = "voxelize"
+
+    def arguments(self, rows, dtype):
+        for kind in (abi.MEMBER_POINTS, abi.MEAN_POINT):
+            for padded in (False, True):
+                yield _clouds(rows, dtype, True), *unpack(SMALL), True, 2, 5, kind, padded, True
+
+    def reference(self, clouds, grid, zyx, batched, max_points, max_voxels, kind, padded, slots):
+        one = reference.hard_voxelize if kind == abi.MEMBER_POINTS else reference.mean_voxelize
+        features, coors, counts = zip(*(one(x, SMALL, max_points, max_voxels) for x in clouds))
+        found = torch.cat(features), _in_a_row(coors, batched), torch.cat(counts)
+        spare = padded * (max_voxels * len(clouds) - len(found[0]))
+        return [
+            torch.cat([x, x.new_full((spare, *x.shape[1:]), fill)])
+            for x, fill in zip(found, (0, -1, 0))
+        ]
+
+
+class TestDynamicVoxelize(OpCase):
+    op = "dynamic_voxelize"
+
+    def arguments(self, rows, dtype):
+        yield _clouds(rows, dtype, False), *unpack(SMALL), True
+        yield _clouds(rows, dtype, False)[:1], *unpack(SMALL), False
+
+    def reference(self, clouds, grid, zyx, batched):
+        return _in_a_row([reference.dynamic_voxelize(x, SMALL) for x in clouds], batched)

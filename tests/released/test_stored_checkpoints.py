@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from mmvoxel import MapTRv2Lidar
-from mmvoxel.engine.checkpoints import Checkpoint
+from mmvoxel.hosts.checkpoints import read_checkpoint
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent
@@ -21,7 +21,7 @@ each_release = pytest.mark.parametrize("release", ["0.1.0"])
 
 @each_release
 def test_a_releases_checkpoint_predicts_what_it_did(release):
-    checkpoint = Checkpoint.read(HERE / f"{release}.pth")
+    checkpoint = read_checkpoint(HERE / f"{release}.pth")
     stored = checkpoint.content
     model = MapTRv2Lidar(**stored["arguments"])
     model.load_state_dict(checkpoint.weights)

@@ -2,11 +2,7 @@
 #pragma once
 
 #include <cuda_runtime.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/iterator/transform_iterator.h>
 
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 #include <stdexcept>
 #include <string>
 
@@ -40,15 +36,6 @@ struct Unflatten {
   Index columns;
 
   MMV_HD void operator()(int64_t i) const { kernel(Index(i) / columns, Index(i) % columns); }
-};
-
-// An exclusive scan needs one more term to reach the grand total.
-template <class Term>
-struct TermOrZero {
-  Term term;
-  int count;
-
-  MMV_HD uint64_t operator()(int i) const { return i < count ? term(i) : 0; }
 };
 
 inline void check(cudaError_t status) {
@@ -104,26 +91,8 @@ class Executor {
   }
 
   template <class Term>
-  void scan(int64_t count, const Term& term, uint64_t* sums, void* scratch) {
-    size_t bytes = scratch_bytes(count);
-    const auto terms = thrust::make_transform_iterator(thrust::counting_iterator<int>(0),
-                                                       TermOrZero<Term>{term, int(count)});
-    check(cub::DeviceScan::ExclusiveSum(scratch, bytes, terms, sums, int(count + 1), stream_));
-  }
-
-  // A template, so that only the files that sort compile CUB's kernels.
-  template <class Buffers>
-  void sort(const Buffers& buffers, int64_t count, int bits, void* scratch) {
-    if (count == 0) return;
-    size_t bytes = scratch_bytes(count);
-    using Key = std::remove_pointer_t<decltype(buffers.keys)>;
-    cub::DoubleBuffer<Key> keys(buffers.keys, buffers.spare_keys);
-    cub::DoubleBuffer<uint32_t> values(buffers.values, buffers.spare_values);
-    check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, values, int(count), 0, bits,
-                                          stream_));
-    copy_back(buffers.keys, keys.Current(), count);
-    copy_back(buffers.values, values.Current(), count);
-  }
+  void scan(int64_t count, const Term& term, uint64_t* sums, void* scratch);  // in scan.cuh
+  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch);
 
   // A bound, because asking CUB costs time on every call. It keeps a few words for each tile of
   // some thousand items, and reports an error rather than overrun what it is given.
@@ -135,11 +104,6 @@ class Executor {
   }
 
  private:
-  void copy_back(uint32_t* to, const uint32_t* from, int64_t count) {
-    if (to == from) return;
-    check(cudaMemcpyAsync(to, from, count * sizeof *to, cudaMemcpyDeviceToDevice, stream_));
-  }
-
   ContextGuard callers_context_;
   cudaStream_t stream_;
   int device_;

@@ -1,92 +1,70 @@
-"""csrc/voxel_layer.h, as ctypes sees it. A test compares the two."""
+"""Reads csrc/voxel_layer.h: its constants, its structs, and the array that each pointer takes."""
 
 from __future__ import annotations
 
+import re
+import zlib
 from ctypes import CFUNCTYPE, Structure, c_double, c_int64, c_void_p
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-VERSION = 3
-Struct = Any  # the fields are made at run time
-
-OK, NEEDS_WORKSPACE, FAILED, TOO_LARGE = range(4)
-SUBMANIFOLD, REGULAR, TRANSPOSED = range(3)
-NO_FEATURES, MEMBER_POINTS, MEAN_POINT = range(3)
-IOU, IOF, INTERSECTION = range(3)
-HIT_MAX_VOXELS, EMPTY_SAMPLE = 1, 2
-DTYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 3}
-SIMD = {"portable": 0, "avx2": 1, "avx512": 2}
-REDUCTIONS = {"sum": 0, "mean": 1, "max": 2}
-
-
-def _struct(name: str, fields: str, **other_types: Any) -> Any:
-    """Pointers and integers are both 8 bytes, so a field is an int64 unless it is named."""
-    layout = [(field, other_types.get(field, c_int64)) for field in fields.split()]
-    return type(name, (Structure,), {"_fields_": layout, "__slots__": ()})
-
-
-_Triple = c_int64 * 3
-
-Context = _struct(
-    "mmv_context", "device stream threads max_simd workspace workspace_bytes team arrays"
-)
+_IN_WHEEL = Path(__file__).resolve().with_name("voxel_layer.h")
+HEADER = _IN_WHEEL if _IN_WHEEL.exists() else _IN_WHEEL.parents[3] / "csrc/voxel_layer.h"
+VERSION = zlib.crc32(HEADER.read_bytes()) // 2
 ArraySource = CFUNCTYPE(c_void_p, c_int64, c_int64)
-Grid = _struct(
-    "mmv_grid", "origin size shape zyx", origin=c_double * 3, size=c_double * 3, shape=_Triple
-)
-Clouds = _struct("mmv_clouds", "points starts samples channels dtype coor_columns")
-DynamicVoxelizeArgs = _struct("mmv_dynamic_voxelize_args", "grid clouds coors")
-VoxelizeArgs = _struct(
-    "mmv_voxelize_args",
-    "grid clouds max_points max_voxels feature_kind device_count rows notices "
-    "features coors counts point_slots",
-)
-ScatterArgs = _struct(
-    "mmv_scatter_args",
-    "values coors points channels coor_columns dtype reduce point_rows rows "
-    "reduced row_coors counts",
-)
-MaxBackwardArgs = _struct(
-    "mmv_max_backward_args",
-    "values maxima row_gradients point_rows points rows channels dtype gradients",
-)
-RowsArgs = _struct(
-    "mmv_rows_args", "input index weights counts points taps rows channels dtype output"
-)
-RowProductsArgs = _struct(
-    "mmv_row_products_args", "by_point by_row index counts points taps rows channels dtype products"
-)
-TrilinearArgs = _struct("mmv_trilinear_args", "grid clouds coors rows centred neighbours weights")
-Window = _struct(
-    "mmv_window",
-    "kind kernel stride padding dilation output_shape outputs output_indices table order "
-    "inverse_table inverse_order",
-    **dict.fromkeys(("kernel", "stride", "padding", "dilation", "output_shape"), _Triple),
-)
-NeighboursArgs = _struct(
-    "mmv_neighbours_args",
-    "windows indices window_count inputs columns batch_size shape first_outside first_repeated "
-    "first_rows tables table_entries",
-    shape=_Triple,
-)
-ConvolutionArgs = _struct(
-    "mmv_convolution_args",
-    "inputs table order weights outputs input_rows rows taps in_channels out_channels dtype "
-    "weight_dtype weight_strides allow_tf32 bias residual relu mean variance gamma beta "
-    "norm_dtype epsilon",
-    weight_strides=_Triple,
-    epsilon=c_double,
-)
-PoolArgs = _struct(
-    "mmv_pool_args", "inputs table outputs rows taps channels dtype own_values other_values"
-)
-BoxOverlapsArgs = _struct(
-    "mmv_box_overlaps_args", "first second first_count second_count dtype aligned measure overlaps"
-)
-NmsArgs = _struct(
-    "mmv_nms_args",
-    "boxes count rotated dtype inclusive threshold offset kept kept_count",
-    threshold=c_double,
-    offset=c_double,
-)
+_ELEMENTS = {"int32_t": torch.int32, "uint8_t": torch.bool}
+
+
+class Array(NamedTuple):
+    """What a pointer's comment asks for. The top of the header has the notation."""
+
+    shape: tuple[str | int, ...]
+    dtype: torch.dtype | str  # or the name of the field that holds it
+    is_optional: bool = False
+    strides: str | None = None  # the field for them, if it need not be contiguous
+
+
+def _array(element: str, comment: str) -> Array:
+    optional, sizes, rest = re.findall(r"^(optional )?\[(.*?)\](.*)", comment, re.DOTALL)[0]
+    shape = tuple(int(x) if x.isdigit() else x for x in re.findall(r"\w+", sizes))
+    dtype, strides = re.match(r" of (wide dtype|\w*dtype)", rest), re.search(r"\w+_strides", rest)
+    named = (dtype[1] if dtype else "dtype") if element == "void" else _ELEMENTS[element]
+    return Array(shape, named, bool(optional), strides[0] if strides else None)
+
+
+def _struct(name: str, body: str) -> Any:
+    """Every field is 8 bytes wide. `arrays_` has the pointers that take a tensor."""
+    fields, arrays = [], {}
+    lines = re.findall(r"(?:const )?(\w+)([^;]*);(?: */\* (.*?)\*/)?", body, re.DOTALL)
+    for element, declared, comment in lines:
+        for field, length in re.findall(r"(\w+)(?:\[(\d)\])? *(?:,|$)", declared):
+            kind: Any = c_double if element == "double" and "*" not in declared else c_int64
+            fields.append((field, kind * int(length) if length else kind))
+            if "*" in declared and not comment.startswith("host") and name != "context":
+                arrays[field] = _array(element, comment)
+    sizes = (size for array in arrays.values() for size in array.shape)
+    names = frozenset([*dict(fields), *sizes])
+    return type(f"mmv_{name}", (Structure,), dict(_fields_=fields, arrays_=arrays, names_=names))
+
+
+def _enum(body: str) -> dict[str, int]:
+    members = re.findall(r"MMV_(\w+)(?: = (\d+))?", body)
+    return {name.lower(): int(value or at) for at, (name, value) in enumerate(members)}
+
+
+_TEXT = HEADER.read_text()
+STRUCTS = {
+    name: _struct(name, body)
+    for body, name in re.findall(r"typedef struct \{(.*?)\} mmv_(\w+);", _TEXT, re.DOTALL)
+}
+OPS = {name: STRUCTS[args] for name, args in re.findall(r"X\((\w+), mmv_(\w+)\)", _TEXT)}
+_ENUMS = {name: _enum(body) for name, body in re.findall(r"enum mmv_(\w+) \{([^}]*)", _TEXT)}
+SIMD, REDUCTIONS = _ENUMS["simd"], _ENUMS["reduce"]
+DTYPES = {getattr(torch, name): code for name, code in _ENUMS["dtype"].items()}
+# MMV_IOU is abi.IOU, and so on.
+globals().update({name.upper(): code for each in _ENUMS.values() for name, code in each.items()})
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> int: ...

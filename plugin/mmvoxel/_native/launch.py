@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import os
 import threading
-from ctypes import addressof, byref, c_int64, c_void_p, cast
-from typing import Any, Sequence
+from ctypes import byref, c_void_p, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
 from . import abi, loader
-from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
-from .threads import contiguous, team
+from .arguments import Arguments, empty
+from .threads import team
 from .tracing import refuse_tracers
 
 # Faulting in new CPU pages is slower than the ops, so each thread keeps a workspace up to this
@@ -62,11 +60,15 @@ class Launcher:
         refuse_tracers()
         self.device = device
         self.workspace: Tensor | None = None
+        self.context = context = abi.STRUCTS["context"]()
         if device.type == "cuda":
-            self.context = abi.Context(device.index, _current_stream(device.index))
-        else:
-            self.context = abi.Context(-1, 0, torch.get_num_threads(), max_simd(), 0, 0, team())
+            context.device, context.stream = device.index, _current_stream(device.index)
+        elif device.type == "cpu":
+            context.device, context.threads = -1, torch.get_num_threads()
+            context.max_simd, context.team = max_simd(), team()
             self._use(getattr(_kept, "workspace", None))
+        else:
+            raise ValueError(f"a tensor is on {device}, but mmvoxel runs on the CPU or on CUDA")
         if SEPARATE_ARRAYS:
             self._array_source = _separate_arrays(device)
             self.context.arrays = cast(self._array_source, c_void_p).value
@@ -83,19 +85,13 @@ class Launcher:
         if keep:
             self.workspace = None
             release_workspace()
-        self._use(self.empty(size, dtype=torch.uint8))
+        self._use(empty(self.device, size, dtype=torch.uint8))
         if keep:
             _kept.workspace = self.workspace
 
-    def empty(self, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-        tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        if self.context.device < 0 and math.prod(shape) >= MIN_HUGE_ELEMENTS:
-            prefer_huge_pages(tensor)
-        return tensor
-
-    def run(self, name: str, args: Any) -> None:
+    def run(self, op: str, arguments: Arguments) -> None:
         library = loader.library()
-        function = getattr(library, name)
+        function, args = getattr(library, f"mmv_{op}"), arguments.struct
         status = function(byref(self.context), byref(args))
         if status == abi.NEEDS_WORKSPACE:
             self._grow()
@@ -111,36 +107,20 @@ class Launcher:
             raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode(), gpu))
 
 
-class NativeClouds:
-    """An `mmv_clouds` struct. This object keeps alive everything that the struct points to."""
+class Call(Arguments):
+    """A call of one of the header's ops. The names are those of its struct."""
 
-    def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
-        self.tensors = list(map(contiguous, clouds))
-        samples, self.points = len(clouds), 0
-        self._arrays = arrays = _int64_array(2 * samples + 1)()  # the pointers, then the starts
-        for sample, cloud in enumerate(self.tensors):
-            rows, self.channels = cloud.shape
-            self.points += rows
-            arrays[sample], arrays[samples + 1 + sample] = cloud.data_ptr(), self.points
-        self.dtype = clouds[0].dtype
-        self.coor_columns = 4 if batched else 3
-        pointers = addressof(arrays)
-        self._struct = abi.Clouds(
-            pointers,
-            pointers + 8 * samples,
-            samples,
-            self.channels,
-            abi.DTYPES[self.dtype],
-            self.coor_columns,
-        )
-        self.address = addressof(self._struct)
+    def __init__(self, op: str, device: torch.device, /, **given: Any) -> None:
+        self.op, self.launcher = op, Launcher(device)
+        super().__init__(abi.OPS[op](), device)
+        self.set(**given)
 
+    def run(self, then: str | None = None) -> None:
+        """`then` names the `_write` call that follows a `_plan`."""
+        self.launcher.run(then or self.op, self)
 
-@functools.lru_cache(maxsize=64)
-def _int64_array(length: int) -> Any:
-    """Cached, because ctypes would rebuild the array type after each garbage collection."""
-    return c_int64 * length
-
-
-def address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+    def result(self, name: str, *last_sizes: int) -> Tensor:
+        """Runs an op that has one output."""
+        output = self.output(name, *last_sizes)
+        self.run()
+        return output

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+import inspect
+from types import SimpleNamespace
+from typing import Any, Callable, Dict, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +13,23 @@ from . import tracing
 from .tracing import HAS_TORCH_LIBRARY, is_compiling
 
 MAX_ROWS = 2**30
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+SymInt = int  # as an argument's type: a size that a graph may learn only as it runs
+Named = SimpleNamespace
+ByName = Dict[str, Any]
+_SCHEMA_TYPES = {
+    "Tensor | None": "Tensor?",
+    **{f"Sequence[{each}]": f"{each}[]" for each in ("Tensor", "int", "float")},
+}
+
+
+class Op(NamedTuple):
+    call: Callable[..., Any]
+    has_gradient: bool
+    onnx_form: Callable[..., Any] | None
+
+
+OPS: dict[str, Op] = {}
 
 
 def needs_gradient(*values: Any) -> bool:
@@ -32,34 +51,69 @@ def _with_row_limit(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+def _schema(kernel: Callable[..., Any]) -> str:
+    signature = inspect.signature(kernel)
+    arguments = (
+        f"{_SCHEMA_TYPES.get(each.annotation, each.annotation)} {name}"
+        for name, each in signature.parameters.items()
+    )
+    results = signature.return_annotation.replace("tuple[", "(").replace("]", ")")
+    return f"({', '.join(arguments)}) -> {results}"
+
+
 def define(
-    schema: str,
-    kernel: Callable[..., Any],
     fake: Callable[..., Any],
-    setup_context: Callable[..., None] | None = None,
-    backward: Callable[..., Any] | None = None,
+    backward: Callable[[Named, Tensor], ByName] | None = None,
+    save: Callable[[Named, Any], ByName] = lambda given, output: vars(given),
     onnx_form: Callable[..., Any] | None = None,
     flops: Callable[..., int] | None = None,
-) -> Callable[..., Any]:
-    """Defines an op, and returns a function that takes the schema's arguments by position.
+) -> Callable[[Kernel], Kernel]:
+    """Makes a kernel the op mmvoxel::NAME, less a leading underscore. Call it by position.
 
-    `setup_context` and `backward` are as in torch.library.register_autograd. Only the first
-    argument may be a list of tensors. Eager calls bypass the dispatcher, because it takes longer
-    than a small op. `onnx_form` computes the same in torch ops that ONNX has, and `flops` gives
-    FlopCounterMode its count. Both take the op's arguments.
+    Its signature is the schema, which saved programs hold, so it cannot change once released. Only
+    the first argument may be a list of tensors, and only the first output has a gradient.
+
+    Args:
+        fake: gives empty outputs of the right shapes, from the op's arguments.
+        backward: gives the arguments' gradients by name, from what was saved and the output's.
+        save: chooses that, from the arguments and the output. By default it is the arguments. Both
+            these and what was saved also have `needs`, the names that need a gradient.
+        onnx_form: computes the same in torch ops that ONNX has.
+        flops: gives FlopCounterMode its count.
     """
-    name, signature = schema.split("(", 1)
-    takes_list = signature.startswith("Tensor[]")
+    return lambda kernel: _define(kernel, fake, backward, save, onnx_form, flops)
+
+
+def _define(
+    kernel: Callable[..., Any], fake: Any, backward: Any, save: Any, onnx_form: Any, flops: Any
+) -> Any:
+    name, schema = kernel.__name__.lstrip("_"), _schema(kernel)
+    names, takes_list = list(inspect.signature(kernel).parameters), schema.startswith("(Tensor[]")
+
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        given = dict(zip(names, inputs))
+        needs = {key for key, x in given.items() if getattr(x, "requires_grad", False)}
+        needs.update(names[:takes_list])
+        saved = {**save(Named(**given, needs=needs), output), "needs": needs}
+        ctx.tensor_names = [key for key, value in saved.items() if isinstance(value, Tensor)]
+        ctx.save_for_backward(*map(saved.pop, ctx.tensor_names))
+        ctx.settings = saved
+
+    def gradients(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
+        saved = Named(**ctx.settings, **dict(zip(ctx.tensor_names, ctx.saved_tensors)))
+        found = backward(saved, gradient)
+        return tuple(found.get(key) if key in saved.needs else None for key in names)
+
     registered: Any = None
     if HAS_TORCH_LIBRARY:
         qualified = f"mmvoxel::{name}"
         # A second import, as after a reload, finds the op in place.
         if not hasattr(torch.ops.mmvoxel, name):
-            torch.library.define(qualified, f"({signature}")
+            torch.library.define(qualified, schema)
             torch.library.impl(qualified, ("cpu", "cuda"), _with_row_limit(kernel))
             torch.library.register_fake(qualified, fake)
             if backward:
-                torch.library.register_autograd(qualified, backward, setup_context=setup_context)
+                torch.library.register_autograd(qualified, gradients, setup_context=setup_context)
         registered = getattr(torch.ops.mmvoxel, name).default
 
     class Differentiable(torch.autograd.Function):
@@ -67,7 +121,6 @@ def define(
 
         @staticmethod
         def forward(ctx: Any, *spread: Any) -> Any:
-            assert setup_context
             inputs = spread[: -len(spread[0])] if takes_list else spread
             output = kernel(*inputs)
             setup_context(ctx, inputs, output)
@@ -75,15 +128,14 @@ def define(
 
         @staticmethod
         def backward(ctx: Any, *output_gradients: Tensor) -> Any:
-            assert backward
-            first, *rest = backward(ctx, *output_gradients)
+            first, *rest = gradients(ctx, *output_gradients)
             return (None, *rest, *first) if takes_list else (first, *rest)
 
     def count_flops(*inputs: Any, out_val: Any = None) -> int:
-        assert flops
         return flops(*inputs)
 
     def call(*inputs: Any) -> Any:
+        """Eager calls bypass the dispatcher, because it takes longer than a small op."""
         spread = (*inputs, *inputs[0]) if takes_list else inputs
         if is_compiling():
             return (onnx_form if onnx_form and tracing.is_exporting_onnx() else registered)(*inputs)
@@ -99,6 +151,7 @@ def define(
             return Differentiable.apply(*spread)
         return kernel(*inputs)
 
+    OPS[name] = Op(call, bool(backward), onnx_form)
     return call
 
 

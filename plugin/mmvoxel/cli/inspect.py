@@ -43,23 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def _config_inspectors(args: argparse.Namespace) -> Iterator[Inspector]:
-    from ..engine import inspectors
-    from ..engine.config import parse_options
-    from ..engine.map_config import is_map_config
-    from ..hosts.config import apply_flags, override, read_config
+def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
+    from ..hosts.inspection import inspectors_for
 
-    settings = read_config(args.paths[0])
-    is_ours = is_map_config(settings)
-    if is_ours:
-        apply_flags(settings, args.cfg_options, args.data_root)
-    else:  # without importing its host
-        override(settings, parse_options(args.cfg_options))
-    for split in [args.split] if args.split else ["train", "val"]:
-        if is_ours:
-            yield inspectors.map_inspector(settings, split)
-        else:
-            yield inspectors.host_inspector(settings, split, args.data_root)
+    splits = [args.split] if args.split else ["train", "val"]
+    return inspectors_for(args.paths[0], splits, args.cfg_options, args.data_root)
 
 
 def _file_inspector(paths: Sequence[str], options: dict[str, Any]) -> Inspector:
@@ -74,7 +62,7 @@ def _file_inspector(paths: Sequence[str], options: dict[str, Any]) -> Inspector:
 def _inspectors(args: argparse.Namespace) -> list[Inspector]:
     is_config = len(args.paths) == 1 and args.paths[0].endswith(".py")
     found = (
-        list(_config_inspectors(args))
+        _config_inspectors(args)
         if is_config
         else [_file_inspector(args.paths, reader_options(args))]
     )

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import runpy
 import sys
 from pathlib import Path
 
 from ..errors import MissingFileError
-from ..hosts.checkpoints import host_loading_on_new_torch
-from ..hosts.repairs import (
-    allow_flash_attention_import,
-    replace_kitti_overlaps,
-    restore_numba_errors,
-    restore_numpy_aliases,
-)
-from ..hosts.swap.extensions import FORK
-from ..hosts.swap.replacement import replace_ops
+from ..hosts.swap.replacement import replace_and_repair
 from ..hosts.swap.targets import TARGETS
 from .common import plain_errors
 
@@ -41,14 +32,6 @@ def run(args: argparse.Namespace) -> None:
         sys.path[0] = str(args.script.resolve().parent)  # as `python SCRIPT` would have it
         sys.path.append(os.getcwd())  # a checkout that cannot be built is not installed either
         for target in args.replace:
-            replace_ops(target, args.everything)
-    restore_numpy_aliases()
-    replace_kitti_overlaps()
-    if any(FORK in TARGETS[target][1] for target in args.replace):
-        restore_numba_errors()
-    if "bevfusion" in args.replace:
-        allow_flash_attention_import()
+            replace_and_repair(target, args.everything)
     sys.argv = [str(args.script), *args.arguments]
-    is_openmmlab = set(args.replace) != {"spconv"}
-    with host_loading_on_new_torch() if is_openmmlab else contextlib.nullcontext():
-        runpy.run_path(str(args.script), run_name="__main__")
+    runpy.run_path(str(args.script), run_name="__main__")

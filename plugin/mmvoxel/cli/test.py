@@ -35,15 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine.config import parse_options
-    from ..engine.map_config import is_map_config
     from ..engine.test import TestFlags
     from ..hosts import commands
     from ..hosts.config import apply_flags, read_config
-    from ..hosts.generations import generation_of
+    from ..hosts.overrides import parse_options
 
     config = read_config(args.config)
-    is_mmdet3d_1_0 = generation_of(config) == "mmcv1" and not is_map_config(config)
+    is_mmdet3d_1_0 = commands.is_for_mmdet3d_1_0(config)
     (args.eval_options if is_mmdet3d_1_0 else args.cfg_options).extend(args.options)
     args.eval_options = parse_options(args.eval_options)
     apply_flags(config, args.cfg_options, args.data_root)

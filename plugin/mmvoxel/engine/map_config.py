@@ -16,8 +16,7 @@ from ..layers.building import names_own_class
 from ..maps.base import MapModel
 from ..maps.lidar_model import MapTRv2Lidar
 from ..maps.model import MapTRv2
-from ..settings import dicts_in, settings_for
-from .config import check_names
+from ..settings import check_names, settings_for
 
 MAP_MODELS = (MapTRv2, MapTRv2Lidar)
 SPLITS = ("train", "val", "test")
@@ -65,7 +64,7 @@ def model_settings(config: Any) -> dict[str, Any]:
     return settings_for(model_class(config), {**_shared(config), **config["model"]})
 
 
-def _dataset_defaults(config: Any) -> dict[str, Any]:
+def dataset_defaults(config: Any) -> dict[str, Any]:
     return {
         **_shared(config),
         "data_root": config.get("data_root"),
@@ -77,7 +76,7 @@ def dataset_settings(config: Any, split: str) -> dict[str, Any]:
     own = config["data"].get(split) or {}
     if split == "test" and "ann_file" not in own:
         return {**dataset_settings(config, "val"), **settings_for(MapDataset, own)}
-    return settings_for(MapDataset, {**_dataset_defaults(config), **own})
+    return settings_for(MapDataset, {**dataset_defaults(config), **own})
 
 
 def loader_sizes(config: Any) -> tuple[int, int]:
@@ -126,7 +125,7 @@ def check_map_config(config: Any) -> None:
     check_names("data", config["data"], ("samples_per_gpu", "workers_per_gpu", *SPLITS))
     _check_sensors(config)
     parts = {f"data.{split}": dataset_settings(config, split) for split in SPLITS}
-    parts = {"model": model_settings(config), "dataset": _dataset_defaults(config), **parts}
+    parts = {"model": model_settings(config), "dataset": dataset_defaults(config), **parts}
     classes, box = list(shared["classes"]), list(shared["point_cloud_range"])
     for place, settings in parts.items():
         own_classes, own_box = list(settings["classes"]), list(settings["point_cloud_range"])
@@ -140,37 +139,3 @@ def check_map_config(config: Any) -> None:
                 f"{place}.point_cloud_range is {own_box}, but point_cloud_range is {box}; set only "
                 "the one at the top of the config"
             )
-
-
-def set_data_root(config: Any, data_root: str) -> None:
-    """For every dataset, also one that names a root of its own."""
-    config["data_root"] = data_root
-    places = ("dataset", "data", *(f"{split}_dataloader" for split in SPLITS))
-    for settings in dicts_in([config.get(place) for place in places]):
-        if "data_root" in settings:
-            settings["data_root"] = data_root
-
-
-def _drop_copies(settings: Any, originals: Mapping[str, Any]) -> None:
-    for key in [key for key in originals if key in settings and settings[key] == originals[key]]:
-        del settings[key]
-
-
-def undo_copying(config: Any) -> None:
-    """0.1.0 saved a run's config with the shared settings copied in, where they hid overrides."""
-    data = config.get("data") or {}
-    if not all((data.get(split) or {}).get("type") == DATASET_TYPE for split in SPLITS):
-        return
-    sizes = {"batch_size": data.get("samples_per_gpu"), "num_workers": data.get("workers_per_gpu")}
-    _drop_copies(config.get("train_dataloader") or {}, {"dataset": data["train"], **sizes})
-    _drop_copies(
-        config.get("val_dataloader") or {}, {**sizes, "dataset": data["val"], "batch_size": 1}
-    )
-    _drop_copies(data, {"test": data["val"]})
-    for split in set(SPLITS) & set(data):
-        _drop_copies(data[split], {**_dataset_defaults(config), "type": DATASET_TYPE})
-    top_level = {
-        "classes": config.get("map_classes"),
-        "point_cloud_range": config.get("point_cloud_range"),
-    }
-    _drop_copies(config["model"], top_level)

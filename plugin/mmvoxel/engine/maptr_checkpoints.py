@@ -8,9 +8,8 @@ from typing import Any, Iterator, Mapping
 from torch import Tensor
 
 from ..errors import InputError
-from ..settings import first_with
-from .checkpoints import RECORD, RECORD_VERSION, Checkpoint
-from .inspectors import pipeline_step
+from ..settings import first_with, pipeline_step
+from .checkpoints import Checkpoint
 
 _HEAD, _TRANSFORMER = "pts_bbox_head.", "pts_bbox_head.transformer."
 _ENCODER = _TRANSFORMER + "encoder."
@@ -153,7 +152,6 @@ def converted(checkpoint: Checkpoint) -> Checkpoint:
         "head.variant": "maptr",
         **({"intensity_scale": 1.0} if has_lidar else {}),
         **_meaning_of_grid(theirs),
-        **_meaning_of_config(checkpoint.config()),
+        **_meaning_of_config(checkpoint.config),
     }
-    record = {"version": RECORD_VERSION, "meaning": meaning}
-    return Checkpoint(checkpoint.name, {"state_dict": weights, "meta": {RECORD: record}})
+    return checkpoint._replace(weights=weights, recorded=meaning)

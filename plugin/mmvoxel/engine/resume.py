@@ -6,43 +6,33 @@ import logging
 from typing import Any
 
 from ..errors import InputError
-from ..settings import first_with
 from .checkpoints import Checkpoint
-from .map_config import is_map_config
 from .maptr_checkpoints import is_maptrs
 from .weights import first_not_finite
 
 _FINE_TUNE = "To start from its weights, use --load-from."
 
 
-def check_resumable(checkpoint: Checkpoint, config: Any, generation: str) -> None:
+def check_resumable(checkpoint: Checkpoint, runner: str, optimizer: str, is_map: bool) -> None:
     def refuse(cause: str) -> InputError:
         return InputError(f"cannot resume from {checkpoint.name}: {cause}. {_FINE_TUNE}")
 
-    if is_map_config(config) and is_maptrs(checkpoint):
+    if is_map and is_maptrs(checkpoint):
         raise refuse("it is from MapTR's own code, whose optimizer holds other weights")
     if not {"epoch", "iter"} <= checkpoint.meta.keys():
         raise refuse("it does not say which epoch it is from")
     stored = checkpoint.content.get("optimizer")
     if not (isinstance(stored, dict) and {"state", "param_groups"} <= stored.keys()):
         raise refuse("it holds no optimizer state, as each epoch_N.pth does")
-    saved_by = "mmengine" if "message_hub" in checkpoint.content else "mmcv1"
-    if saved_by != generation:
+    if checkpoint.runner != runner:
         raise refuse(
-            f"it is from the {saved_by} runner, and the config is for the {generation} one"
+            f"it is from the {checkpoint.runner} runner, and the config is for the {runner} one"
         )
-    before, now = (_optimizer_type(each) for each in (checkpoint.config(), config))
-    if before and before != now:
-        raise refuse(f"its optimizer was {before} and is now {now}")
+    if checkpoint.optimizer not in ("", optimizer):
+        raise refuse(f"its optimizer was {checkpoint.optimizer} and is now {optimizer}")
     states = (each.items() for each in stored["state"].values())
     if first_not_finite(item for each in states for item in each):
         raise refuse("its optimizer state is not finite")
-
-
-def _optimizer_type(config: Any) -> str:
-    optimizer = (config.get("optim_wrapper") or config).get("optimizer")
-    name = first_with(optimizer, "type").get("type") or ""
-    return (name if isinstance(name, str) else name.__name__).rpartition(".")[2]
 
 
 def position(

@@ -15,6 +15,7 @@ from ..progress import progress
 from . import distributed
 from .checkpoints import Checkpoint
 from .map_config import build_dataset, build_model, loader_sizes
+from .meaning import Meaning
 from .weights import load_all_weights
 
 SHOWN_SAMPLES, SHOWN_SCORE = 50, 0.3
@@ -59,22 +60,17 @@ class TestFlags:
         )
 
 
-def _warn_of_unread(config: Any, flags: TestFlags) -> None:
-    """Release 0.1.0 accepted these, so they cannot be refused."""
-    if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
-        warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
-    for name in filter(config.get, ("test_dataloader", "test_evaluator", "test_cfg")):
-        warnings.warn(f"a map model is tested on data.test, so {name} is not read", stacklevel=2)
-
-
-def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.device) -> None:
+def test_map(
+    config: Any, checkpoint: Checkpoint, meaning: Meaning, flags: TestFlags, device: torch.device
+) -> None:
     from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
     from ..maps import results
     from .evaluation import evaluation_loader, predict_dataset, score
 
     flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
     flags.check_out(".json")
-    _warn_of_unread(config, flags)
+    if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
+        warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
     if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
         raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
     out = Path(flags.out or flags.folder(checkpoint) / "results.json")
@@ -83,7 +79,7 @@ def test_map(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torc
         check_replaceable(out, b'{"meta": {"use_lidar"', "choose another --work-dir")
     check_replaceable(truths_out, b'{"GTs"', "choose another --out")
     dataset, model = build_dataset(config, "test"), build_model(config)
-    load_all_weights(model, checkpoint, config)
+    load_all_weights(model, checkpoint, meaning)
     shown = range(len(dataset.positions))[
         : (flags.show_count or SHOWN_SAMPLES) * bool(flags.show_dir)
     ]

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..layers.axis_order import order_of_weights
 from ..maps.base import MapModel
+from ..settings import check_names
 from .checkpoints import Checkpoint
-from .config import as_dict, check_names
 from .maptr_checkpoints import converted, is_maptrs
-from .meaning import differences, meaning_of
+from .meaning import Meaning, differences
 
 LISTED_NAMES = 100
 
@@ -104,9 +104,8 @@ def _differences(
     return found
 
 
-def _check_meaning(model: nn.Module, checkpoint: Checkpoint, config: Any) -> None:
-    wanted, ignored = meaning_of(as_dict(config)), config.get("ignore_mismatch") or []
-    ignored = [ignored] if isinstance(ignored, str) else ignored
+def _check_meaning(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> None:
+    wanted, ignored = meaning
     check_names("ignore_mismatch", ignored, wanted.keys() - {"coord_order"})
     found = _differences(model, checkpoint, wanted)
     refused = [name for name in found if name not in ignored]
@@ -133,11 +132,11 @@ def _in_layout_of(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
-def load_all_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> None:
+def load_all_weights(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> None:
     """For test, predict and resume, where a misfit would show only as a poor score."""
     model = unwrapped(model)
     checkpoint = _in_layout_of(model, checkpoint)
-    _check_meaning(model, checkpoint, config)
+    _check_meaning(model, checkpoint, meaning)
     misfits = _load(model, checkpoint).phrases(3)
     if misfits:
         raise InputError(
@@ -146,11 +145,11 @@ def load_all_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> N
         )
 
 
-def load_fitting_weights(model: nn.Module, checkpoint: Checkpoint, config: Any) -> str:
+def load_fitting_weights(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> str:
     """For `load_from`. Returns an account of what was loaded and what was skipped."""
     model = unwrapped(model)
     checkpoint = _in_layout_of(model, checkpoint)
-    changed = _differences(model, checkpoint, meaning_of(as_dict(config)))
+    changed = _differences(model, checkpoint, meaning.settings)
     misfits = _load(model, checkpoint)
     skipped = {*misfits.missing, *misfits.other_shape}
     names = [name for name, _ in model.named_parameters()]

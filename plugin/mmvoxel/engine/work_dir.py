@@ -11,16 +11,17 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
-from ..errors import InputError, OutputError
+from ..errors import OutputError
 from ..io.files import replacing, writing
-from .checkpoints import Checkpoint
-from .saved_config import as_text, is_saved_config
 
-# These point at a checkpoint, or were made from one.
-_POINTERS = ("latest.pth", "last_checkpoint")
+CONFIG_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
 _RESULTS = ("results.json", "results_gt.json", "tf_logs")
+
+
+def is_saved_config(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(CONFIG_HEADER.encode())
 
 
 class _Saved(NamedTuple):
@@ -30,14 +31,16 @@ class _Saved(NamedTuple):
 
 
 class WorkDir:
-    """`hook` is the settings of the runner's checkpoint hook."""
+    """Checkpoints go under `out_dir`, named by `template`. `pointers` name the latest one."""
 
-    def __init__(self, path: str, hook: Mapping[str, Any]) -> None:
-        self.path = Path(os.path.abspath(path))
-        out_dir = Path(os.path.abspath(hook.get("out_dir") or path))
-        self._checkpoints = self.path if out_dir == self.path else out_dir / self.path.name
+    def __init__(
+        self, path: str, out_dir: str | None, template: str | None, pointers: Sequence[str]
+    ) -> None:
+        self.path, self._pointers = Path(os.path.abspath(path)), pointers
+        out = Path(os.path.abspath(out_dir or path))
+        self._checkpoints = self.path if out == self.path else out / self.path.name
         self._folders = sorted({self.path, self._checkpoints})
-        templates = filter(None, ("epoch_{}.pth", "iter_{}.pth", hook.get("filename_tmpl")))
+        templates = filter(None, ("epoch_{}.pth", "iter_{}.pth", template))
         names = (r"(\d+)".join(map(re.escape, re.split("{.*?}", each))) for each in templates)
         self._name = re.compile(f"(?:best_(.+?)_)?(?:{'|'.join(names)})")
 
@@ -101,17 +104,23 @@ class WorkDir:
             if x.best_by and x not in past and zipfile.is_zipfile(x.path)
         }
         beaten = [x for x in saved if x.best_by and x not in (*past, *best.values(), resumed)]
-        pointers = [x / name for x in self._folders for name in _POINTERS if past]
+        pointers = [x / name for x in self._folders for name in self._pointers if past]
         return [*(each.path for each in sorted(past + beaten)), *pointers]
 
     def _earlier_run(self) -> list[Path]:
         saved = [each.path for each in self._saved()]
         if not saved:
             return []
-        others = [x / name for x in self._folders for name in (*_POINTERS, *_RESULTS)]
+        others = [x / name for x in self._folders for name in (*self._pointers, *_RESULTS)]
         return [*saved, *others, *filter(is_saved_config, self.path.glob("*.py"))]
 
-    def claim(self, config: Any, resumed: str | None) -> Path | None:
+    def claim(
+        self,
+        config_file: str,
+        config_text: Callable[..., str],
+        resumed: str | None,
+        load_from: str | None,
+    ) -> Path | None:
         """Moves aside what is not this run's, and saves its config. Returns where that went."""
         for folder, suffix in itertools.product(self._folders, ("pth", "py")):
             for partial in folder.glob(f".*.{suffix}.*.partial"):
@@ -119,19 +128,18 @@ class WorkDir:
         own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
         is_latest = bool(own) and _is_same(self.latest_checkpoint(), resumed)
         moved = self._left_behind(own, is_latest) if own else self._earlier_run()
-        saved_config = self.path / f"{Path(config.filename).stem}.py"
-        is_users_own = _is_same(saved_config, config.filename) and not is_saved_config(saved_config)
+        saved_config = self.path / f"{Path(config_file).stem}.py"
+        is_users_own = _is_same(saved_config, config_file) and not is_saved_config(saved_config)
         if saved_config.is_file() and not is_users_own:
-            is_current = saved_config.read_bytes() == as_text(config).encode()
+            is_current = saved_config.read_bytes() == config_text().encode()
             moved += [] if is_current else [saved_config]
         moved = [each for each in dict.fromkeys(moved) if os.path.lexists(each)]
-        first_weights = next((x for x in moved if _is_same(x, config.get("load_from"))), None)
-        aside = self._set_aside(moved, config.filename)
-        if aside and first_weights:
-            config.load_from = str(aside / first_weights.name)
+        first_weights = next((x for x in moved if _is_same(x, load_from)), None)
+        aside = self._set_aside(moved, config_file)
+        changed = {"load_from": str(aside / first_weights.name)} if aside and first_weights else {}
         if not is_users_own:
             with replacing(saved_config) as partial:
-                partial.write_text(as_text(config), encoding="utf-8")
+                partial.write_text(config_text(**changed), encoding="utf-8")
         return aside
 
     def _set_aside(self, paths: list[Path], in_use: str) -> Path | None:
@@ -148,22 +156,10 @@ class WorkDir:
                 )
         return folder
 
-    def best_notes(self) -> tuple[dict[str, Any], int]:
-        """The hooks' notes on the best checkpoints that are here, and the step of the newest.
-
-        Those in the resumed checkpoint may be older, or name another run's file, which a runner
-        would delete on beating it.
-        """
-        notes: dict[str, Any] = {}
+    def best_checkpoints(self) -> tuple[list[Path], int]:
+        """Those that are here, and the step of the newest."""
         best = [each for each in self._saved() if each.best_by]
-        for each in best:
-            with contextlib.suppress(InputError):
-                stored = Checkpoint.read(each.path).notes
-                for key in (key for key in stored if key.startswith("best_ckpt")):
-                    if Path(stored[key]).name == each.path.name:
-                        score = key.replace("best_ckpt", "best_score")
-                        notes.update({key: str(each.path), score: stored[score]})
-        return notes, best[-1].step if best else -1
+        return [each.path for each in best], best[-1].step if best else -1
 
 
 def _is_same(first: Any, second: Any) -> bool:

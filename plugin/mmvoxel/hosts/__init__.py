@@ -34,3 +34,8 @@ def patched(owner: Any, name: str, replacement: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    """A host's `Config` as plain dicts."""
+    return config._cfg_dict.to_dict()

@@ -1,80 +1,80 @@
-"""Has the hosts open every checkpoint with our reader, which runs none of a file's code."""
+"""Opens a checkpoint of either runner as engine/'s record, and runs none of its code."""
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import os
-import pickle
-from typing import Any, ContextManager, Iterator
+from collections import OrderedDict
+from typing import Any, Mapping
 
-import torch
+from torch import Tensor
 
-from ..engine.checkpoints import Checkpoint
+from ..engine.checkpoints import RECORD, RECORD_VERSION, Checkpoint
+from ..errors import InputError, MissingFileError
 from ..io.torch_files import read_torch_file
-from . import has_mmcv1, is_installed, patched
+from ..settings import value_at
+from .generations import MMCV1, MMENGINE
+from .meaning import meaning_of
+from .repairs import loader_class, safe_loading
+from .saved_config import parse_saved
 
 
-def _loader_class() -> Any:
-    package = "mmcv" if has_mmcv1() else "mmengine"
-    return importlib.import_module(f"{package}.runner.checkpoint").CheckpointLoader
+def _unwrapped(stored: Any) -> dict[str, Any]:
+    """Without the prefix that a parallel wrapper adds."""
+    if not all(key.startswith("module.") for key in stored):
+        return stored
+    weights: Any = OrderedDict((key[len("module.") :], each) for key, each in stored.items())
+    versions = getattr(stored, "_metadata", {})
+    weights._metadata = {key.partition(".")[2]: each for key, each in versions.items() if key}
+    return weights
 
 
-def _load_safely(file: Any, *unused: Any, **options: Any) -> Any:
-    with (
-        open(file, "rb") if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
-    ) as opened:
-        opened.seek(0)
-        content = read_torch_file(opened, str(getattr(opened, "name", "the checkpoint")))
-    meta, hub = (
-        content.get(key) if isinstance(content, dict) else None for key in ("meta", "message_hub")
+def _recorded_meaning(name: str, meta: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+    record = meta.get(RECORD)
+    if record and record["version"] > RECORD_VERSION:
+        raise InputError(f"{name} was saved by a later mmvoxel; upgrade to open it")
+    if record:
+        return record["meaning"]
+    classes = meta.get("CLASSES") or value_at(meta, "dataset_meta.classes")
+    named = {"class_names": list(classes)} if classes else {}
+    try:
+        return {**named, **meaning_of(config).settings}
+    except (AttributeError, LookupError, TypeError, ValueError):  # a config of another kind
+        return named
+
+
+def as_checkpoint(name: str, content: Any) -> Checkpoint:
+    """Of what a runner saved, or of a bare state dict."""
+    weights: Any = content.get("state_dict", content) if isinstance(content, dict) else None
+    is_table = isinstance(weights, dict) and all(isinstance(key, str) for key in weights)
+    if not (is_table and any(isinstance(each, Tensor) for each in weights.values())):
+        raise InputError(f"{name} holds no state_dict; pass a .pth file that training wrote")
+    content = {"state_dict": weights} if weights is content else content
+    meta = content["meta"] if isinstance(content.get("meta"), dict) else {}
+    try:
+        config = parse_saved(meta.get("cfg") or meta.get("config") or "")
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        config = {}
+    generation = MMENGINE if "message_hub" in content else MMCV1
+    return Checkpoint(
+        name,
+        _unwrapped(weights),
+        _recorded_meaning(name, meta, config),
+        config,
+        content,
+        meta,
+        runner=generation.name,
+        optimizer=generation.optimizer_of(config),
+        notes=dict(value_at(content, generation.notes) or {}),
     )
-    if isinstance(meta, dict) and "config" in meta:  # which a host's `resume` would execute
-        meta["cfg"] = meta.pop("config")
-    if isinstance(hub, dict):
-        hub["log_scalars"] = {}  # our reader does not rebuild them
-    return content
 
 
-@contextlib.contextmanager
-def _host_loading_with(torch_load: Any) -> Iterator[None]:
-    loader_class = _loader_class()
-    load = loader_class.load_checkpoint
-
-    def load_checkpoint(*args: Any, **options: Any) -> Any:
-        with patched(torch, "load", torch_load):
-            return load(*args, **options)
-
-    with patched(loader_class, "load_checkpoint", staticmethod(load_checkpoint)):
-        yield
-
-
-def safe_host_loading() -> ContextManager[None]:
-    """Covers what a model loads by itself, such as a `Pretrained` backbone."""
-    return _host_loading_with(_load_safely)
-
-
-def host_loading_on_new_torch() -> ContextManager[None]:
-    """From 2.6, torch refuses the log and numpy values in a host's checkpoint. We read it then."""
-    if not (
-        tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 6)
-        and (has_mmcv1() or is_installed("mmengine"))
-    ):
-        return contextlib.nullcontext()
-    own_load = torch.load
-
-    def load(file: Any, *args: Any, **options: Any) -> Any:
-        try:
-            return own_load(file, *args, **options)
-        except pickle.UnpicklingError:
-            return _load_safely(file)
-
-    return _host_loading_with(load)
-
-
-def read_checkpoint(name: str) -> Checkpoint:
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """A file, or any URL that the host can fetch."""
-    if "://" not in name:
-        return Checkpoint.read(name)
-    with safe_host_loading():
-        return Checkpoint(name, _loader_class().load_checkpoint(name))
+    name = str(path)
+    if "://" in name:
+        with safe_loading():
+            return as_checkpoint(name, loader_class().load_checkpoint(name))
+    if not os.path.isfile(os.path.expanduser(name)):
+        raise MissingFileError(f"there is no checkpoint {name}")
+    with open(os.path.expanduser(name), "rb") as file:
+        return as_checkpoint(name, read_torch_file(file, name))

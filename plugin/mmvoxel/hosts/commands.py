@@ -3,42 +3,51 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from typing import Any, Sequence
 
 import torch
 
 from ..engine import distributed
+from ..engine.inspectors import check_before_training
 from ..engine.map_config import build_model, is_map_config
 from ..engine.test import TestFlags, test_map
-from ..engine.train import TrainFlags, Training, seed_everything
+from ..engine.train import seed_everything
 from ..engine.weights import load_all_weights
 from ..errors import InputError
 from ..maps.devices import make_deterministic
-from .checkpoints import read_checkpoint, safe_host_loading
+from ..settings import value_at
+from .checkpoints import read_checkpoint
 from .config import load_map_config
-from .generations import generation_of, require_runner
+from .generations import MMCV1, MMENGINE, generation_of, runner_for
+from .meaning import meaning_of
+from .repairs import safe_loading
+from .training import TrainFlags, training_of
 
 
 def start_processes(config: Any, launcher: str | None, gpu: int) -> torch.device:
-    settings = config.get("dist_params") or config.get("env_cfg", {}).get("dist_cfg") or {}
-    return distributed.start(launcher, gpu, settings)
+    settings = value_at(config, MMCV1.process_group) or value_at(config, MMENGINE.process_group)
+    return distributed.start(launcher, gpu, settings or {})
 
 
-def _adapter(config: Any) -> Any:
-    """The module that runs this kind of model on this config's host."""
-    generation = generation_of(config)
-    require_runner(generation)
-    kind = "maps" if is_map_config(config) else "detectors"
-    return importlib.import_module(f".{generation}.{kind}", __package__)
+def is_for_mmdet3d_1_0(config: Any) -> bool:
+    return generation_of(config) is MMCV1 and not is_map_config(config)
+
+
+def _adapter(config: Any, kind: str) -> Any:
+    return importlib.import_module(f".{runner_for(config).name}.{kind}", __package__)
 
 
 def train(config: Any, flags: TrainFlags, device: torch.device) -> None:
-    adapter, generation = _adapter(config), str(generation_of(config))
-    if flags.ceph and (is_map_config(config) or generation == "mmcv1"):
+    is_map = is_map_config(config)
+    adapter = _adapter(config, "maps" if is_map else "detectors")
+    if flags.ceph and (is_map or is_for_mmdet3d_1_0(config)):
         raise InputError("--ceph applies only to a config of mmdet3d 1.1 or later; leave it out")
-    training = Training(config, flags, device, generation, read_checkpoint)
-    with training.running(), safe_host_loading():
-        adapter.train(training)
+    training = training_of(config, flags, device, runner_for(config), is_map)
+    if is_map:
+        check_before_training(config)
+    with training.running(), safe_loading():
+        adapter.train(training, config, flags)
     distributed.stop()
 
 
@@ -50,8 +59,6 @@ def test(
     seed: int | None = None,
     deterministic: bool = False,
 ) -> None:
-    if flags.format_only and flags.eval and not is_map_config(config):
-        raise InputError("--format-only does not score, so it cannot go with --eval; keep one")
     if seed is None:
         seed = (config.get("randomness") or config).get("seed") or 0
     config.randomness = {**config.get("randomness", {}), "seed": seed}
@@ -59,10 +66,16 @@ def test(
     if deterministic:
         make_deterministic()
     if is_map_config(config):
-        test_map(config, read_checkpoint(checkpoint), flags, device)
+        for name in filter(config.get, ("test_dataloader", "test_evaluator", "test_cfg")):
+            warnings.warn(
+                f"a map model is tested on data.test, so {name} is not read", stacklevel=2
+            )
+        test_map(config, read_checkpoint(checkpoint), meaning_of(config), flags, device)
         return
-    with safe_host_loading():
-        _adapter(config).test(config, read_checkpoint(checkpoint), flags, device)
+    if flags.format_only and flags.eval:
+        raise InputError("--format-only does not score, so it cannot go with --eval; keep one")
+    with safe_loading():
+        _adapter(config, "detectors").test(config, read_checkpoint(checkpoint), flags, device)
     distributed.stop()
 
 
@@ -73,6 +86,6 @@ def load_predictor(
 
     settings = load_map_config(config, options)
     model = build_model(settings)
-    load_all_weights(model, read_checkpoint(checkpoint), settings)
+    load_all_weights(model, read_checkpoint(checkpoint), meaning_of(settings))
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     return FramePredictor(model, settings)

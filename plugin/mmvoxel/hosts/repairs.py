@@ -1,90 +1,181 @@
-"""Lets the hosts' last releases run on today's libraries and GPUs. Only the commands do this."""
+"""Every change that mmvoxel makes to another project's state, besides replacing its ops.
+
+They reach into what those projects keep private, so `TESTED_ON` lists each with its versions.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib.util
+import os
+import pickle
 import sys
+from multiprocessing import spawn
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable, ContextManager, Iterator
 
 import numpy as np
 import torch
 
-from .._native import abi
 from ..errors import MissingPackageError
-from ..ops.boxes import box_overlaps, turned
-from . import is_installed
-from .swap.workers import Call, repeat_in_workers
+from ..io.torch_files import read_torch_file
+from . import has_mmcv1, is_installed, patched
+from .packaged_configs import locate
+from .swap.families import boxes
 
 _KITTI_MODULES = (
     "mmdet3d.core.evaluation.kitti_utils.rotate_iou",
     "mmdet3d.evaluation.functional.kitti_utils.rotate_iou",
     "pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou",
 )
+_prepare_worker = spawn.get_preparation_data
+_worker_calls: list[_Call] = []
 
 
-def _add_numpy_aliases() -> None:
+def _add_module(name: str, **contents: Any) -> None:
+    vars(sys.modules.setdefault(name, ModuleType(name))).update(contents)
+
+
+def numpy_aliases() -> None:
+    """numpy 1.24 dropped `np.long` and its like, which the hosts' data loaders still use."""
     for alias, meant in {"long": np.int64, "int": int, "float": float, "bool": bool}.items():
         vars(np).setdefault(alias, meant)
 
 
-def restore_numpy_aliases() -> None:
-    """numpy 1.24 dropped `np.long` and its like, which the hosts' data loaders still use."""
-    _add_numpy_aliases()
-    repeat_in_workers(Call(_add_numpy_aliases))
-
-
-def _add_numba_alias() -> None:
+def numba_errors() -> None:
+    """mmdet3d 0.x and its forks import `numba.errors`, which moved in numba 0.50."""
     if is_installed("numba") and not importlib.util.find_spec("numba.errors"):
         sys.modules["numba.errors"] = importlib.import_module("numba.core.errors")
 
 
-def restore_numba_errors() -> None:
-    """mmdet3d 0.x and its forks import `numba.errors`, which moved in numba 0.50."""
-    _add_numba_alias()
-    repeat_in_workers(Call(_add_numba_alias))
-
-
-def _refuse_flash_attention(*args: Any, **options: Any) -> None:
-    raise MissingPackageError("FlashMHA needs flash_attn; run: pip install 'flash-attn<2'")
-
-
-def _add_flash_attention() -> None:
-    if not is_installed("flash_attn"):
-        stand_in = ModuleType("flash_attn.flash_attention")
-        vars(stand_in)["FlashMHA"] = _refuse_flash_attention
-        sys.modules[stand_in.__name__] = stand_in
-
-
-def allow_flash_attention_import() -> None:
+def flash_attention() -> None:
     """MIT's BEVFusion imports it, which would have to be compiled, and never calls it."""
-    _add_flash_attention()
-    repeat_in_workers(Call(_add_flash_attention))
+
+    def refuse(*args: Any, **options: Any) -> None:
+        raise MissingPackageError("FlashMHA needs flash_attn; run: pip install 'flash-attn<2'")
+
+    if not is_installed("flash_attn"):
+        _add_module("flash_attn.flash_attention", FlashMHA=refuse)
 
 
-def kitti_overlaps(
-    boxes: np.ndarray, query_boxes: np.ndarray, criterion: int = -1, device_id: int = 0
-) -> np.ndarray:
-    """(N, K) from (N, 5) and (K, 5) boxes of x, y, two sides and an angle.
-
-    By `criterion`, the shared area is divided by the union (-1), by the query box (0), by the
-    box (1), or by nothing.
-    """
-    first, second = (
-        turned(torch.tensor(x, dtype=torch.float64), False) for x in (boxes, query_boxes)
-    )
-    if criterion == 0:
-        found = box_overlaps(second, first, abi.IOF).t()
-    else:
-        found = box_overlaps(
-            first, second, {-1: abi.IOU, 1: abi.IOF}.get(criterion, abi.INTERSECTION)
-        )
-    return found.numpy().astype(boxes.dtype)
-
-
-def replace_kitti_overlaps() -> None:
+def kitti_overlaps() -> None:
     """The hosts compute them in numba's CUDA, which needs a GPU and a toolkit that knows it."""
     for name in _KITTI_MODULES:
-        stand_in = ModuleType(name)
-        vars(stand_in)["rotate_iou_gpu_eval"] = kitti_overlaps
-        sys.modules.setdefault(name, stand_in)
+        _add_module(name, rotate_iou_gpu_eval=boxes.kitti_overlaps)
+
+
+def loader_class() -> Any:
+    package = "mmcv" if has_mmcv1() else "mmengine"
+    return importlib.import_module(f"{package}.runner.checkpoint").CheckpointLoader
+
+
+def _load_safely(file: Any) -> Any:
+    with (
+        open(file, "rb") if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
+    ) as opened:
+        opened.seek(0)
+        content = read_torch_file(opened, str(getattr(opened, "name", "the checkpoint")))
+    meta, hub = (
+        content.get(key) if isinstance(content, dict) else None for key in ("meta", "message_hub")
+    )
+    if isinstance(meta, dict) and "config" in meta:  # which a host's `resume` would execute
+        meta["cfg"] = meta.pop("config")
+    if isinstance(hub, dict):
+        hub["log_scalars"] = {}  # our reader does not rebuild them
+    return content
+
+
+def _loading_with(load: Callable[..., Any]) -> Any:
+    """The host's `load_checkpoint`, with `load(torch.load, ...)` in the place of torch.load."""
+    own = loader_class().load_checkpoint
+
+    def load_checkpoint(*args: Any, **options: Any) -> Any:
+        with patched(torch, "load", functools.partial(load, torch.load)):
+            return own(*args, **options)
+
+    return staticmethod(load_checkpoint)
+
+
+def own_checkpoints() -> None:
+    """From 2.6, torch refuses the log and numpy values in a host's checkpoint. We read it then."""
+
+    def load(torch_load: Any, file: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return torch_load(file, *args, **options)
+        except pickle.UnpicklingError:
+            return _load_safely(file)
+
+    is_strict = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 6)
+    if is_strict and (has_mmcv1() or is_installed("mmengine")):
+        loader_class().load_checkpoint = _loading_with(load)
+
+
+def safe_loading() -> ContextManager[None]:
+    """Has our reader open what a host loads by itself, such as a `Pretrained` backbone."""
+    load = _loading_with(lambda torch_load, file, *args, **options: _load_safely(file))
+    return patched(loader_class(), "load_checkpoint", load)
+
+
+@contextlib.contextmanager
+def packaged_bases(config_class: Any, files_read: list[str]) -> Iterator[None]:
+    """mmcv 1.x knows no `PACKAGE::`, and mmengine knows only a fixed list of packages."""
+    read_file, find_base = config_class._file2dict, getattr(config_class, "_get_cfg_path", None)
+
+    def read_located(filename: str, *args: Any, **options: Any) -> Any:
+        files_read.append(locate(filename))
+        return read_file(files_read[-1], *args, **options)
+
+    def find_located(base: str, filename: str) -> Any:
+        if locate(base) == base:
+            return find_base(base, filename)  # type: ignore[misc]
+        return locate(base), "mmdet3d" if base.startswith("mmdet3d::") else None
+
+    with contextlib.ExitStack() as patches:
+        for name, new in [("_file2dict", read_located), ("_get_cfg_path", find_located)]:
+            if hasattr(config_class, name):
+                patches.enter_context(patched(config_class, name, staticmethod(new)))  # type: ignore[arg-type]
+        yield
+
+
+class _Call:
+    """Unpickling it makes the call. A child does that before it imports the parent's script."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _prepare_with_calls(name: str) -> dict[str, Any]:
+    data = _prepare_worker(name)
+    finding_modules = _Call(spawn.prepare, {"sys_path": data["sys_path"]})
+    return {**data, "mmvoxel": [finding_modules, *_worker_calls]}
+
+
+def repeated_in_workers(function: Callable[..., Any], *arguments: Any) -> Callable[[], None]:
+    """Has spawned processes, which start from nothing, make this call. Returns what ends that."""
+    call = _Call(function, *arguments)
+    _worker_calls.append(call)
+    spawn.get_preparation_data = _prepare_with_calls
+
+    def stop() -> None:
+        _worker_calls.remove(call)
+        if not _worker_calls:
+            spawn.get_preparation_data = _prepare_worker
+
+    return stop
+
+
+# A commit is of a project that is checked outside this repository, as docs/migration.md tells.
+TESTED_ON = {
+    numpy_aliases: "mmdet3d 1.4.0",
+    numba_errors: "MapTR e03f097",
+    flash_attention: "Python 3.11",
+    kitti_overlaps: "mmdet3d 1.0.0rc6, mmdet3d 1.4.0",
+    own_checkpoints: "mmengine 0.10.7, torch 2.13.0, torch 2.14.1",
+    safe_loading: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",
+    packaged_bases: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",
+    repeated_in_workers: "Python 3.8, Python 3.11",
+}

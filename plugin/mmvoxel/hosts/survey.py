@@ -13,8 +13,9 @@ import torch
 
 from . import is_installed, patched
 from .swap.extension_swap import runs_on
-from .swap.extensions import BEVFUSION_PROJECT, FORK, MMCV, Extension, package_folder
-from .swap.targets import offer_for, other_extensions
+from .swap.extensions import MMCV, Extension, package_folder
+from .swap.shims import shims_for
+from .swap.targets import TARGETS, Target
 
 SCRIPT = "tools/train.py CONFIG"
 
@@ -28,10 +29,14 @@ def _fault(extension: Extension) -> str | None:
     compiled = extension.load()
     if not compiled:
         return "built, but does not load" if extension.is_built else "not built"
-    offer = offer_for(extension, "zyx")
-    if torch.cuda.is_available() and not runs_on(offer, vars(compiled), torch.device("cuda", 0)):
+    shims = shims_for(extension)
+    if torch.cuda.is_available() and not runs_on(shims, vars(compiled), torch.device("cuda", 0)):
         return "built, but not for this GPU"
     return None
+
+
+def _about(extension: Extension) -> str:
+    return ", ".join(filter(None, (shim.about for shim in shims_for(extension))))
 
 
 def _order(extension: Extension) -> tuple[str | None, str]:
@@ -45,15 +50,15 @@ def _mmcv(extension: Extension) -> Finding:
         return Finding(f"{MMCV} is built; {_order(extension)[1]}")
     users = [name for name in ("mmdet3d", "mmdet") if is_installed(name)]
     effect = f", so {users[0]}'s models cannot run" if users else ""
-    about = offer_for(extension, "zyx").about
+    about = _about(extension)
     return Finding(f"{MMCV} is {fault}{effect}. In its place, mmvoxel has {about}.", bool(users))
 
 
 def _project(name: str, extensions: list[Extension]) -> Iterator[Finding]:
-    broken = [each for each in extensions if each.name != MMCV and _fault(each)]
-    offers = {each.short_name: offer_for(each, "zyx").about for each in broken}
-    replaced = ", ".join(f"{each} ({about})" for each, about in offers.items() if about)
-    lacking = ", ".join(each for each, about in offers.items() if not about)
+    broken = [each for each in extensions if _fault(each)]
+    abouts = {each.short_name: _about(each) for each in broken}
+    replaced = ", ".join(f"{each} ({about})" for each, about in abouts.items() if about)
+    lacking = ", ".join(each for each, about in abouts.items() if not about)
     if replaced:
         yield Finding(f"{name} cannot run these, which mmvoxel replaces: {replaced}", True)
     if lacking:
@@ -64,24 +69,20 @@ def _project(name: str, extensions: list[Extension]) -> Iterator[Finding]:
         )
 
 
-def _fork_target(extension: Extension) -> str:
-    """MapTR's and BEVFusion's targets differ only in one module that MapTR imports."""
+def _targets_for(extension: Extension) -> list[str]:
+    """Several, if nothing tells which. Those of one order differ only in what else they import."""
     order = _order(extension)[0]
-    if extension.name == BEVFUSION_PROJECT or package_folder("mmdet3d.ops.feature_decorator"):
-        return "bevfusion"
-    return {"zyx": "mmdet3d0", "xyz": "maptr", None: "mmdet3d0|maptr|bevfusion"}[order]
+    names = [name for name, target in TARGETS.items() if extension.name in target.voxel_ops]
+    signed = [name for name in names if TARGETS[name].sign and package_folder(TARGETS[name].sign)]
+    return signed or [name for name in names if TARGETS[name].order == order][:1] or names
 
 
-def _fork(extension: Extension, target: str) -> Iterator[Finding]:
-    yield Finding(f"{extension.name} is {_fault(extension) or 'built'}; {_order(extension)[1]}")
-    name = "MapTR" if target == "maptr" else extension.name.rpartition(".ops.")[0]
-    yield from _project(name, [extension, *other_extensions(target, [extension])])
-
-
-def _openpcdet() -> Iterator[Finding]:
-    if not is_installed("spconv"):
-        yield Finding("OpenPCDet needs spconv, which mmvoxel stands in for", True)
-    yield from _project("OpenPCDet", other_extensions("spconv", []))
+def _survey(target: Target, voxel_ops: list[Extension]) -> Iterator[Finding]:
+    for each in voxel_ops:
+        yield Finding(f"{each.name} is {_fault(each) or 'built'}; {_order(each)[1]}")
+    for package in (each.name for each in target.packages if not is_installed(each.name)):
+        yield Finding(f"{target.project} needs {package}, which mmvoxel stands in for", True)
+    yield from _project(target.project, [*voxel_ops, *target.find_other_extensions(voxel_ops)])
 
 
 def _versions() -> Iterator[Finding]:
@@ -107,13 +108,17 @@ def survey_hosts() -> list[Finding]:
     findings: list[Finding] = []
     targets: list[str] = []
     with _looking_in_the_checkout() as search_path:
-        for extension in filter(None, map(Extension.find, (MMCV, FORK, BEVFUSION_PROJECT))):
+        for extension in dict.fromkeys(
+            x for each in TARGETS.values() for x in each.find_voxel_ops()
+        ):
+            names = _targets_for(extension)
+            targets.append("|".join(names))
             is_mmcv = extension.name == MMCV
-            targets.append("mmcv" if is_mmcv else _fork_target(extension))
-            findings += [_mmcv(extension)] if is_mmcv else _fork(extension, targets[-1])
-        if package_folder("pcdet.ops"):
-            targets.append("spconv")
-            findings += _openpcdet()
+            findings += [_mmcv(extension)] if is_mmcv else _survey(TARGETS[names[0]], [extension])
+        for name, target in TARGETS.items():
+            if any(map(package_folder, target.ops_packages)):
+                targets.append(name)
+                findings += _survey(target, [])
         findings += _versions()
     if not targets:
         return [*findings, Finding("none with compiled ops of its own")]

@@ -40,7 +40,7 @@ class _Step:
         mean, variance, gamma, beta = map(Tensor.detach, norm[:4])
         norm = FrozenNorm(mean, variance, gamma, beta, norm.eps)
         # (k, k, k, in, out) -> (taps, in, out)
-        return PreparedConvolution(weight.detach().flatten(0, 2), None, norm, relu=True)
+        return PreparedConvolution(weight.detach().flatten(0, 2), norm, relu=True)
 
 
 def _steps(module: Any) -> Iterator[_Step]:
@@ -98,7 +98,7 @@ class FrozenEncoder:
 
     def run(self, calls: list[PreparedConvolution], x: SparseConvTensor) -> SparseConvTensor:
         """Runs the encoder on `x`, whose `indice_dict` must already hold every layer's tables."""
-        features = before = x.features.to(compute_dtype(x.features, calls[0].weights)).contiguous()
+        features = before = x.features.to(compute_dtype(x.features, calls[0].weights))
         launcher = Launcher(features.device)
         for step, call in zip(self._steps, calls):
             found = x.indice_dict[step.conv.indice_key]

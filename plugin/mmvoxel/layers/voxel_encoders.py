@@ -6,10 +6,10 @@ from typing import Any, Sequence
 
 from torch import Tensor, nn
 
+from .._native.arguments import wide_dtype
 from ..checks import as_cap, check_floats, has_shape
 from ..errors import InputError
 from ..ops import dynamic_scatter
-from ..ops.rows import wide_dtype
 from ..ops.scatter import ScatteredVoxels
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from .._native.arguments import wide_dtype
 from .._native.tracing import is_same_size
 from ..checks import as_extents, as_indices, check_features, check_shape, check_size
-from .rows import scatter_rows, wide_dtype
+from .rows import scatter_rows
 
 
 def cell_rows(coords: Any, sizes: list[int], like: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native import abi, operator
-from .._native.launch import Launcher
-from .._native.threads import contiguous
+from .._native import abi
+from .._native.arguments import wide_dtype
+from .._native.launch import Call
+from .._native.operator import define
 from ..checks import check_floats, check_shape, check_size
-from .rows import wide_dtype
 
 MAX_PAIRS = 2**32
 
@@ -25,7 +25,7 @@ def as_boxes(name: str, boxes: Any, columns: int, like: Tensor | None = None) ->
     return boxes.detach().to(wide_dtype(like.dtype))
 
 
-def turned(boxes: Tensor, clockwise: bool) -> Tensor:
+def as_clockwise(boxes: Tensor, clockwise: bool) -> Tensor:
     """(N, 5) boxes with angles that turn +x towards +y, which mmcv calls clockwise."""
     return boxes if clockwise else torch.cat([boxes[:, :4], -boxes[:, 4:]], 1)
 
@@ -35,32 +35,16 @@ def footprints(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
 
 
-def _empty_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
+def _fake_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
     return first.new_empty(first.shape[:1] if aligned else (first.shape[0], second.shape[0]))
 
 
-def _measure(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
-    first, second = contiguous(first), contiguous(second)
-    overlaps = _empty_overlaps(first, second, measure, aligned)
-    args = abi.BoxOverlapsArgs(
-        first.data_ptr(),
-        second.data_ptr(),
-        len(first),
-        len(second),
-        abi.DTYPES[first.dtype],
-        aligned,
-        measure,
-        overlaps.data_ptr(),
-    )
-    Launcher(first.device).run("mmv_box_overlaps", args)
-    return overlaps
-
-
-_overlaps_op = operator.define(
-    "box_overlaps(Tensor first, Tensor second, int measure, bool aligned) -> Tensor",
-    _measure,
-    _empty_overlaps,
-)
+@define(_fake_overlaps)
+def _box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
+    call = Call("box_overlaps", first.device, first=first, second=second, measure=measure)
+    if aligned:
+        call.set(aligned=True, second_count=len(first))
+    return call.result("overlaps", *() if aligned else second.shape[:1])
 
 
 def box_overlaps(first: Any, second: Any, measure: int, aligned: bool = False) -> Tensor:
@@ -71,7 +55,7 @@ def box_overlaps(first: Any, second: Any, measure: int, aligned: bool = False) -
         check_shape("the second boxes", second, first.shape, first)
     else:
         check_size("pairs of boxes", first.shape[0] * second.shape[0], MAX_PAIRS)
-    return _overlaps_op(first, second, measure, aligned)
+    return _box_overlaps(first, second, measure, aligned)
 
 
 def box_iou_rotated(
@@ -107,7 +91,9 @@ def box_iou_rotated(
     first = as_boxes("bboxes1", bboxes1, 5)
     second = as_boxes("bboxes2", bboxes2, 5, first)
     measure = abi.IOU if mode == "iou" else abi.IOF
-    found = box_overlaps(turned(first, clockwise), turned(second, clockwise), measure, aligned)
+    found = box_overlaps(
+        as_clockwise(first, clockwise), as_clockwise(second, clockwise), measure, aligned
+    )
     return found.to(bboxes1.dtype)
 
 

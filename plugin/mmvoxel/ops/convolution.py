@@ -11,17 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._native import abi, operator
-from .._native.launch import Launcher, address
-from .._native.threads import contiguous
+from .._native import abi
+from .._native.arguments import Arguments, wide_dtype
+from .._native.launch import Call, Launcher
+from .._native.operator import ByName, Named, define
 from .neighbours import Tables
 from .onnx_forms import products as in_onnx
-from .rows import wide_dtype
-
-_TABLES = (
-    "Tensor table, Tensor? order, Tensor inverse, Tensor? inverse_order, bool mirrored,"
-    " bool inverse_mirrored"
-)
 
 
 class FrozenNorm(NamedTuple):
@@ -32,9 +27,6 @@ class FrozenNorm(NamedTuple):
     gamma: Tensor
     beta: Tensor
     eps: float
-
-
-_NO_NORM = (None, None, None, None, 0.0)
 
 
 def allows_tf32() -> bool:
@@ -53,132 +45,74 @@ def compute_dtype(features: Tensor, weights: Tensor) -> torch.dtype:
     return getattr(torch, "get_autocast_gpu_dtype", lambda: torch.float16)()
 
 
-def _describe(weights: Tensor, mirrored: bool = False) -> abi.Struct:
-    args, strides = abi.ConvolutionArgs(), weights.stride()
-    args.taps, args.in_channels, args.out_channels = weights.shape
-    args.weights, args.weight_dtype = weights.data_ptr(), abi.DTYPES[weights.dtype]
-    if mirrored:
-        args.weights += (args.taps - 1) * strides[0] * weights.element_size()
-        strides = (-strides[0], *strides[1:])
-    args.weight_strides = strides
-    return args
-
-
-def _add_rows(args: abi.Struct, inputs: Tensor, table: Tensor, outputs: Tensor) -> None:
-    args.inputs, args.table, args.outputs = inputs.data_ptr(), table.data_ptr(), outputs.data_ptr()
-    args.input_rows, args.rows = inputs.shape[0], table.shape[0]
-    dtype = inputs.dtype
-    args.dtype = abi.DTYPES[dtype]
-    args.allow_tf32 = dtype is torch.float32 and inputs.is_cuda and allows_tf32()
+def _may_round(features: Tensor) -> bool:
+    return features.dtype is torch.float32 and features.is_cuda and allows_tf32()
 
 
 class PreparedConvolution:
-    """A `convolve` call without gradients, with its arguments packed once for reuse.
+    """A `convolve` call without gradients, with its weights checked once for reuse.
 
     It holds the addresses of its tensors, so it sees later changes to their values.
     """
 
-    def __init__(
-        self,
-        weights: Tensor,
-        bias: Tensor | None,
-        norm: FrozenNorm | None,
-        relu: bool,
-        mirrored: bool = False,
-    ) -> None:
-        self.weights, self._args = weights, _describe(weights, mirrored)
-        self._bias, self._norm = None if bias is None else contiguous(bias), norm  # kept alive
-        args = self._args
-        args.bias, args.relu = address(self._bias), relu
-        if norm is not None:
-            args.mean, args.variance, args.gamma, args.beta = map(Tensor.data_ptr, norm[:4])
-            args.norm_dtype, args.epsilon = abi.DTYPES[norm.mean.dtype], norm.eps
+    def __init__(self, weights: Tensor, norm: Any, relu: bool, **options: Any) -> None:
+        self.weights, self._args = weights, Arguments(abi.OPS["convolve"](), weights.device)
+        mean, variance, gamma, beta, eps = norm
+        self._args.set(weights=weights, relu=relu, epsilon=eps, **options)
+        if mean is not None:
+            self._args.set(mean=mean, variance=variance, gamma=gamma, beta=beta)
 
     def __call__(
         self, launcher: Launcher, features: Tensor, tables: Tables, residual: Tensor | None
     ) -> Tensor:
-        """`features` and `residual` are contiguous."""
-        args = abi.ConvolutionArgs.from_buffer_copy(self._args)
-        outputs = launcher.empty(tables.table.shape[0], args.out_channels, dtype=features.dtype)
-        _add_rows(args, features, tables.table, outputs)
-        args.order, args.residual = address(tables.order), address(residual)
-        launcher.run("mmv_convolve", args)
+        args = self._args.copy()
+        args.set(inputs=features, table=tables.table, order=tables.order, residual=residual)
+        args.set(allow_tf32=_may_round(features))
+        outputs = args.output("outputs")
+        launcher.run("convolve", args)
         return outputs
 
 
-def _convolve(features: Tensor, weights: Tensor, *rest: Any) -> Tensor:
-    tables, (bias, *norm, residual, relu) = Tables(*rest[:6]), rest[6:]
-    frozen = None if norm[0] is None else FrozenNorm(*norm)
-    call = PreparedConvolution(weights, bias, frozen, relu, tables.table_is_mirrored)
-    residual = None if residual is None else contiguous(residual)
-    return call(Launcher(features.device), contiguous(features), tables, residual)
+def _tables_in(saved: Named) -> Tables:
+    return Tables._make(getattr(saved, name) for name in Tables._fields)
 
 
-def _weight_gradient(features: Tensor, gradient: Tensor, like: Tensor, *rest: Any) -> Tensor:
-    features, gradient, tables = contiguous(features), contiguous(gradient), Tables(*rest)
-    total = torch.empty_like(like)  # same strides as the weight, so autograd need not copy it
-    args = _describe(total, tables.table_is_mirrored)
-    _add_rows(args, features, tables.table, gradient)
-    Launcher(features.device).run("mmv_weight_gradient", args)
-    return total
+def _save(given: Named, output: Tensor) -> ByName:
+    return {**vars(given), "residual": None, "beta": None, "output": output if given.relu else None}
 
 
-def _product(features: Tensor, weights: Tensor, tables: Tables) -> Tensor:
-    return _convolve_op(features, weights, *tables, None, *_NO_NORM, None, False)
-
-
-def _setup_convolution_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.mirrors, ctx.eps, relu = inputs[6:8], inputs[13], inputs[15]
-    ctx.save_for_backward(*inputs[:6], *inputs[8:12], output if relu else None)
-
-
-def _convolution_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    features, weights, *four, bias, mean, variance, gamma, after_relu = ctx.saved_tensors
-    tables, needs = Tables(*four, *ctx.mirrors), ctx.needs_input_grad
-    for_bias: Any = None
-    for_features = for_weights = for_gamma = for_beta = None
-    # features is (inputs, C), weights (taps, C, D) and gradient (outputs, D).
-    if after_relu is not None:
-        gradient = gradient.masked_fill(after_relu <= 0, 0)
-    if needs[1] or needs[11]:
-        for_weights = weight_gradient(features, gradient, weights, tables)
-    if needs[8] or needs[11] or needs[12]:
-        for_bias = for_beta = gradient.sum(0, dtype=wide_dtype(gradient.dtype))  # (D,)
-    if mean is not None:
-        inverse_deviation = (variance + ctx.eps).rsqrt()
-        if needs[11]:
+def _backward(saved: Named, gradient: Tensor) -> ByName:
+    """The features are (inputs, C), the weights (taps, C, D) and the gradient (outputs, D)."""
+    weights, tables, needs = saved.weights, _tables_in(saved), saved.needs
+    if saved.relu:
+        gradient = gradient.masked_fill(saved.output <= 0, 0)
+    found = {"residual": gradient}
+    if needs & {"weights", "gamma"}:
+        found["weights"] = weight_gradient(saved.features, gradient, weights, tables)
+    if needs & {"bias", "gamma", "beta"}:
+        found["bias"] = found["beta"] = gradient.sum(0, dtype=wide_dtype(gradient.dtype))  # (D,)
+    if saved.mean is not None:
+        inverse_deviation = (saved.variance + saved.eps).rsqrt()
+        if "gamma" in needs:
             # The sum over rows of gradient * convolution output equals the sum over taps and input
             # channels of weights * their gradient, so that output need not be saved.
-            moment = (weights.to(for_bias.dtype) * for_weights).sum((0, 1))  # (D,)
-            centre = -mean if bias is None else bias - mean
-            for_gamma = (moment + centre * for_bias) * inverse_deviation
-        scale = gamma * inverse_deviation  # (D,)
-        weights, for_weights, for_bias = (
-            None if each is None else each * scale for each in (weights, for_weights, for_bias)
-        )
-    if needs[0]:
-        for_features = _product(gradient, weights.transpose(1, 2), tables.inverted())
-    found = {  # by position in the op's schema
-        0: for_features,
-        1: for_weights,
-        8: for_bias,
-        11: for_gamma,
-        12: for_beta,
-        14: gradient,
+            moment = (weights.to(found["bias"].dtype) * found["weights"]).sum((0, 1))  # (D,)
+            centre = -saved.mean if saved.bias is None else saved.bias - saved.mean
+            found["gamma"] = (moment + centre * found["bias"]) * inverse_deviation
+        scale = saved.gamma * inverse_deviation  # (D,)
+        weights = weights * scale
+        found.update({name: found[name] * scale for name in ("weights", "bias") if name in found})
+    if "features" in needs:
+        found["features"] = convolve(gradient, weights.transpose(1, 2), tables.inverted())
+    return found
+
+
+def _weight_gradient_backward(saved: Named, weights: Tensor) -> ByName:
+    tables = _tables_in(saved)
+    return {
+        "features": convolve(saved.gradient, weights.transpose(1, 2), tables.inverted()),
+        "gradient": convolve(saved.features, weights, tables),
     }
-    return tuple(found.get(at) if needed else None for at, needed in enumerate(needs))
-
-
-def _setup_weight_gradient_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.mirrors = inputs[7:]
-    ctx.save_for_backward(*inputs[:2], *inputs[3:7])
-
-
-def _weight_gradient_backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-    features, gradient, *four = ctx.saved_tensors
-    tables = Tables(*four, *ctx.mirrors)
-    for_features = _product(gradient, weights.transpose(1, 2), tables.inverted())
-    return (for_features, _product(features, weights, tables), *[None] * 7)
 
 
 def _count_flops(weights: Tensor, table: Tensor) -> int:
@@ -186,30 +120,64 @@ def _count_flops(weights: Tensor, table: Tensor) -> int:
     return 2 * int((table >= 0).sum()) * weights.shape[1] * weights.shape[2]
 
 
-_convolve_op = operator.define(
-    f"convolve(Tensor features, Tensor weights, {_TABLES}, Tensor? bias, Tensor? mean,"
-    " Tensor? variance, Tensor? gamma, Tensor? beta, float eps, Tensor? residual, bool relu)"
-    " -> Tensor",
-    _convolve,
+@define(
     lambda features, weights, table, *rest: features.new_empty(table.shape[0], weights.shape[2]),
-    _setup_convolution_context,
-    _convolution_backward,
+    _backward,
+    _save,
     in_onnx.convolve,
     lambda features, weights, table, *rest: _count_flops(weights, table),
 )
-_weight_gradient_op = operator.define(
-    f"weight_gradient(Tensor features, Tensor gradient, Tensor like, {_TABLES}) -> Tensor",
-    _weight_gradient,
+def _convolve(
+    features: Tensor,
+    weights: Tensor,
+    table: Tensor,
+    order: Tensor | None,
+    inverse: Tensor,
+    inverse_order: Tensor | None,
+    mirrored: bool,
+    inverse_mirrored: bool,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    eps: float,
+    residual: Tensor | None,
+    relu: bool,
+) -> Tensor:
+    launcher, norm = Launcher(features.device), (mean, variance, gamma, beta, eps)
+    call = PreparedConvolution(weights, norm, relu, bias=bias, mirrored=mirrored)
+    return call(launcher, features, Tables(table, order, inverse, inverse_order), residual)
+
+
+@define(
     lambda features, gradient, like, *tables: torch.empty_like(like),
-    _setup_weight_gradient_context,
     _weight_gradient_backward,
+    lambda given, output: {**vars(given), "like": None},
     flops=lambda features, gradient, like, table, *rest: _count_flops(like, table),
 )
+def _weight_gradient(
+    features: Tensor,
+    gradient: Tensor,
+    like: Tensor,
+    table: Tensor,
+    order: Tensor | None,
+    inverse: Tensor,
+    inverse_order: Tensor | None,
+    mirrored: bool,
+    inverse_mirrored: bool,
+) -> Tensor:
+    call = Call("weight_gradient", features.device, inputs=features, outputs=gradient, table=table)
+    call.set(mirrored=mirrored, allow_tf32=_may_round(features))
+    # With the weight's own strides, so that autograd need not copy it.
+    total = call.output("weights", into=torch.empty_like(like))
+    call.run()
+    return total
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, weights: Tensor, tables: Tables) -> Tensor:
     """(taps, C, D), like `weights`, from (inputs, C) features and the (outputs, D) gradient."""
-    return _weight_gradient_op(features, gradient, weights.detach(), *tables)
+    return _weight_gradient(features, gradient, weights.detach(), *tables)
 
 
 def convolve(
@@ -229,4 +197,7 @@ def convolve(
         bias: (D,), in the weights' dtype.
         residual: (outputs, D), in the features' dtype.
     """
-    return _convolve_op(features, weights, *tables, bias, *(norm or _NO_NORM), residual, relu)
+    mean, variance, gamma, beta, eps = norm or (None, None, None, None, 0.0)
+    return _convolve(
+        features, weights, *tables, bias, mean, variance, gamma, beta, eps, residual, relu
+    )

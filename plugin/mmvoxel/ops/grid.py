@@ -7,8 +7,11 @@ import math
 from typing import Any, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from .._native import abi
+from .._native.arguments import Clouds
+from .._native.launch import Call
 from .._native.tracing import as_constant, constant_when_compiled
 from ..errors import InputError
 
@@ -135,9 +138,18 @@ def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
-    size, low, _ = np.array(numbers, dtype=np.float32).reshape(3, 3).tolist()
-    return abi.Grid(tuple(low), tuple(size), _count_cells(numbers), zyx)
+def _native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
+    size, low, _ = map(tuple, np.array(numbers, dtype=np.float32).reshape(3, 3).tolist())
+    return abi.STRUCTS["grid"](origin=low, size=size, shape=_count_cells(numbers), zyx=zyx)
+
+
+def call_on_clouds(
+    op: str, clouds: Sequence[Tensor], numbers: Sequence[float], zyx: bool, batched: bool
+) -> Call:
+    batch = Clouds(clouds, batched)
+    call = Call(op, batch.device, clouds=batch)
+    call.point_to("grid", _native_grid(tuple(numbers), zyx))
+    return call
 
 
 def unpack(grid: VoxelGrid) -> tuple[tuple[float, ...], bool]:

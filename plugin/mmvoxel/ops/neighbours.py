@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from ctypes import addressof
 from typing import Any, NamedTuple, Sequence
 
 from torch import Tensor
 
 from .._native import abi
-from .._native.launch import Launcher, address
-from .._native.threads import contiguous
+from .._native.arguments import Arguments
+from .._native.launch import Call
 
 SUBMANIFOLD, REGULAR, TRANSPOSED = abi.SUBMANIFOLD, abi.REGULAR, abi.TRANSPOSED
 MAX_EXTENT = 2**30
+_WINDOW = abi.STRUCTS["window"]
 
 
 class Window(NamedTuple):
@@ -58,11 +58,11 @@ class Tables(NamedTuple):
     inverse: Tensor  # (inputs, taps): the output row, or -1
     inverse_order: Tensor | None
     # An odd submanifold kernel's inverse is its own table, read from the last tap to the first.
-    table_is_mirrored: bool = False
-    inverse_is_mirrored: bool = False
+    mirrored: bool = False
+    inverse_mirrored: bool = False
 
     def inverted(self) -> Tables:
-        return Tables(*self[2:4], *self[:2], self.inverse_is_mirrored, self.table_is_mirrored)
+        return Tables(*self[2:4], *self[:2], self.inverse_mirrored, self.mirrored)
 
 
 class Neighbours(NamedTuple):
@@ -92,20 +92,18 @@ def checked_output_shape(window: Window, shape: list[int]) -> list[int]:
 @functools.lru_cache(maxsize=256)
 def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes, list[list[int]]]:
     """Returns the packed `mmv_window` structs, and the input's shape followed by each output's."""
-    shapes, structs = [list(shape)], (abi.Window * len(windows))()
-    flat = 3 - len(shape)
+    shapes, structs = [list(shape)], (_WINDOW * len(windows))()
+    ones = (1,) * (3 - len(shape))
     for at, window in enumerate(windows):
         output = checked_output_shape(window, shapes[-1])
         shapes.append(output)
-        kind, kernel, stride, padding, dilation = window
-        ones = (1,) * flat
-        structs[at] = abi.Window(
-            kind,
-            kernel + ones,
-            stride + ones,
-            padding + (0,) * flat,
-            dilation + ones,
-            (*output, *ones),
+        structs[at] = _WINDOW(
+            kind=window.kind,
+            kernel=window.kernel_size + ones,
+            stride=window.stride + ones,
+            padding=window.padding + (0,) * len(ones),
+            dilation=window.dilation + ones,
+            output_shape=(*output, *ones),
         )
     return bytes(structs), shapes
 
@@ -124,36 +122,25 @@ def find_neighbours(
     message ends with `hint`. With `with_inverses=False`, the tables serve only a forward pass.
     """
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
-    structs = (abi.Window * len(windows)).from_buffer_copy(packed)
-    rows, columns = indices.shape
-    readable, launcher = contiguous(indices), Launcher(indices.device)
-    args = abi.NeighboursArgs(
-        addressof(structs),
-        readable.data_ptr(),
-        len(windows),
-        rows,
-        columns,
-        batch_size,
-        (*spatial_shape, 1)[:3],
-    )
-    launcher.run("mmv_neighbours_plan", args)
+    structs = (_WINDOW * len(windows)).from_buffer_copy(packed)
+    call = Call("neighbours_plan", indices.device, columns=1 + len(spatial_shape), indices=indices)
+    call.set(window_count=len(windows), batch_size=batch_size, shape=(*spatial_shape, 1)[:3])
+    call.point_to("windows", structs)
+    call.run()
+    args = call.struct
     if args.first_outside >= 0:
         raise ValueError(
             f"row {args.first_outside} has the index {tuple(indices[args.first_outside].tolist())}"
             f", which is outside a batch of {batch_size} with spatial_shape {shapes[0]}. "
             + (hint or "An index is the sample, then the cell; drop the rows that are outside.")
         )
-    first_rows = launcher.empty(rows) if args.first_repeated >= 0 else None
-    args.first_rows = address(first_rows)
-    all_tables = _allocate_tables(launcher, args, windows, structs, with_inverses)
-    found = []
-    for window, struct, tables, shape, out_shape in zip(
-        windows, structs, all_tables, shapes, shapes[1:]
+    first_rows = call.output("first_rows") if args.first_repeated >= 0 else None
+    by_window = [Arguments(struct, call.device) for struct in structs]
+    all_tables, found = _allocate_tables(call, windows, by_window, with_inverses), []
+    for window, own, tables, shape, out_shape in zip(
+        windows, by_window, all_tables, shapes, shapes[1:]
     ):
-        out_indices = indices
-        if window.kind != SUBMANIFOLD:
-            out_indices = launcher.empty(struct.outputs, columns)
-            struct.output_indices = out_indices.data_ptr()
+        out_indices = indices if window.kind == SUBMANIFOLD else own.output("output_indices")
         found.append(
             Neighbours(
                 window, indices, list(shape), out_indices, list(out_shape), tables, first_rows
@@ -161,41 +148,31 @@ def find_neighbours(
         )
         if window.kind != SUBMANIFOLD:
             indices, first_rows = out_indices, None
-    launcher.run("mmv_neighbours_write", args)
+    call.run("neighbours_write")
     return found
 
 
 def _allocate_tables(
-    launcher: Launcher,
-    args: abi.Struct,
-    windows: Sequence[Window],
-    structs: Sequence[abi.Struct],
-    with_inverses: bool,
+    call: Call, windows: Sequence[Window], by_window: Sequence[Arguments], with_inverses: bool
 ) -> list[Tables]:
     """Tables that must be cleared share one array, so that a single launch clears them all."""
-    layouts, inputs = [], args.inputs  # the rows of a window's tables, its taps, and its symmetry
-    for window, struct in zip(windows, structs):
-        taps, is_symmetric = math.prod(window.kernel_size), window.is_symmetric
-        has_inverse = with_inverses and not is_symmetric
-        layouts.append(([struct.outputs] + [inputs] * has_inverse, taps, is_symmetric))
-        inputs = struct.outputs
-    entries = [n * taps for rows, taps, is_symmetric in layouts if not is_symmetric for n in rows]
-    memory = launcher.empty(sum(entries))
-    args.tables, args.table_entries = memory.data_ptr(), sum(entries)
-    cleared, found = iter(memory.split_with_sizes(entries) if entries else ()), []
-    for struct, (rows, taps, is_symmetric) in zip(structs, layouts):
-        pairs: list[Any] = [
-            (
-                launcher.empty(n, taps) if is_symmetric else next(cleared).view(n, taps),
-                launcher.empty(n),
-            )
-            for n in rows
-        ]
-        forward, inverse = pairs[0], pairs[1] if pairs[1:] else (None, None)
-        struct.table, struct.order, struct.inverse_table, struct.inverse_order = map(
-            address, forward + inverse
-        )
-        found.append(
-            Tables._make((*forward, *(forward if is_symmetric else inverse), False, is_symmetric))
-        )
+    inputs, shapes = call.struct.inputs, []
+    for window, own in zip(windows, by_window):
+        outputs, taps = own.struct.outputs, math.prod(window.kernel_size)
+        own.sizes.update(inputs=inputs, outputs=outputs, taps=taps, columns=call.struct.columns)
+        if not window.is_symmetric:
+            shapes += [(outputs, taps), (inputs, taps)][: 1 + with_inverses]
+        inputs = outputs
+    entries = list(map(math.prod, shapes))
+    call.set(table_entries=sum(entries))
+    cleared = map(Tensor.view, call.output("tables").split_with_sizes(entries or [0]), shapes)
+    found = []
+    for window, own in zip(windows, by_window):
+        is_symmetric = window.is_symmetric
+        table = own.output("table", into=None if is_symmetric else next(cleared))
+        order = own.output("order")
+        inverse: Any = (table, order) if is_symmetric else (None, None)
+        if with_inverses and not is_symmetric:
+            inverse = own.output("inverse_table", into=next(cleared)), own.output("inverse_order")
+        found.append(Tables._make((table, order, *inverse, False, is_symmetric)))
     return found

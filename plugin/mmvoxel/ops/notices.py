@@ -95,7 +95,7 @@ class Reporter:
         empty = [
             sample
             for sample, cloud in enumerate(clouds)
-            if (voxelize_kernels.point_cells([cloud], *unpack(grid), False) < 0).all()
+            if (voxelize_kernels.dynamic_voxelize([cloud], *unpack(grid), False) < 0).all()
         ]
         subject = f"Sample {empty[0]} of {len(clouds)}" if len(clouds) > 1 else "A cloud"
         others = f" Samples {empty[1:]} have none either." if empty[1:] else ""

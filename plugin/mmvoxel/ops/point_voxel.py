@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from ctypes import addressof
 from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
 from .. import checks
-from .._native import abi, operator
-from .._native.launch import Launcher, NativeClouds
-from .._native.threads import contiguous
-from .grid import VoxelGrid, native_grid, unpack
-from .rows import gather_rows, scatter_rows, wide_dtype
+from .._native.arguments import wide_dtype
+from .._native.operator import define
+from .grid import VoxelGrid, call_on_clouds, unpack
+from .rows import gather_rows, scatter_rows
 
 
 class TrilinearWeights(NamedTuple):
@@ -91,7 +89,7 @@ def spdevoxelize(voxel_feats: Tensor, neighbours: Tensor, weights: Tensor) -> Te
     return gather_rows(voxel_feats, index, weights.to(wide_dtype(voxel_feats.dtype)), None)
 
 
-def _empty_weights(clouds: Sequence[Tensor], *unused: Any) -> tuple[Tensor, Tensor]:
+def _fake_weights(clouds: Sequence[Tensor], *unused: Any) -> tuple[Tensor, Tensor]:
     first, points = clouds[0], sum(cloud.shape[0] for cloud in clouds)
     return (
         first.new_empty(points, 8, dtype=torch.int32),
@@ -99,31 +97,15 @@ def _empty_weights(clouds: Sequence[Tensor], *unused: Any) -> tuple[Tensor, Tens
     )
 
 
+@define(_fake_weights)
 def _trilinear_weights(
-    clouds: Sequence[Tensor], numbers: Sequence[float], zyx: bool, coors: Tensor, centred: bool
+    clouds: Sequence[Tensor], grid: Sequence[float], zyx: bool, coors: Tensor, centred: bool
 ) -> tuple[Tensor, Tensor]:
-    batch, grid = NativeClouds(clouds, coors.shape[1] == 4), native_grid(tuple(numbers), zyx)
-    neighbours, weights = _empty_weights(clouds)
-    coors = contiguous(coors)
-    args = abi.TrilinearArgs(
-        addressof(grid),
-        batch.address,
-        coors.data_ptr(),
-        len(coors),
-        centred,
-        neighbours.data_ptr(),
-        weights.data_ptr(),
-    )
-    Launcher(coors.device).run("mmv_trilinear_weights", args)
+    call = call_on_clouds("trilinear_weights", clouds, grid, zyx, coors.shape[1] == 4)
+    call.set(coors=coors, centred=centred)
+    neighbours, weights = call.output("neighbours"), call.output("weights")
+    call.run()
     return neighbours, weights
-
-
-_trilinear_weights_op = operator.define(
-    "trilinear_weights(Tensor[] clouds, float[] grid, bool zyx, Tensor coors, bool centred)"
-    " -> (Tensor, Tensor)",
-    _trilinear_weights,
-    _empty_weights,
-)
 
 
 def trilinear_weights(
@@ -163,4 +145,4 @@ def trilinear_weights(
     checks.check_size("voxels", coors.shape[0])
     numbers, zyx = unpack(grid)
     clouds = [cloud.detach() for cloud in clouds]
-    return TrilinearWeights(*_trilinear_weights_op(clouds, numbers, zyx, coors, align == "center"))
+    return TrilinearWeights(*_trilinear_weights(clouds, numbers, zyx, coors, align == "center"))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._native import abi, operator
-from .._native.launch import Launcher
-from .._native.threads import contiguous
+from .._native import abi
+from .._native.launch import Call
+from .._native.operator import ByName, Named, data_dependent_size, define, needs_gradient
 from ..checks import as_coors, check_features
 from .onnx_forms import rows as in_onnx
 from .rows import gather_rows, scatter_rows
@@ -29,29 +29,45 @@ class ScatteredVoxels(NamedTuple):
     coors: Tensor
 
 
-def _scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
-    feats, coors = contiguous(feats), contiguous(coors)
-    launcher = Launcher(feats.device)
-    point_rows = launcher.empty(len(feats) if with_map else 0)
-    args = abi.ScatterArgs(
-        feats.data_ptr(),
-        coors.data_ptr(),
-        *feats.shape,
-        coors.shape[1],
-        abi.DTYPES[feats.dtype],
-        abi.REDUCTIONS[reduce],
-        point_rows.data_ptr() if with_map else 0,
-    )
-    launcher.run("mmv_scatter_plan", args)
-    reduced = launcher.empty(args.rows, feats.shape[1], dtype=feats.dtype)
-    row_coors, counts = launcher.empty(args.rows, coors.shape[1]), launcher.empty(args.rows)
-    args.reduced, args.row_coors, args.counts = map(Tensor.data_ptr, (reduced, row_coors, counts))
-    launcher.run("mmv_scatter_write", args)
-    return reduced, row_coors, point_rows, counts
+def _max_backward_backward(saved: Named, by_point: Tensor) -> ByName:
+    maxima, point_rows = saved.maxima.detach(), saved.point_rows
+    won = _max_backward(torch.ones_like(maxima), saved.feats.detach(), maxima, point_rows)
+    of_winners = by_point.masked_fill(won == 0, 0)  # (N, C), nonzero only at each maximum's point
+    return {"gradient": scatter_rows(of_winners, point_rows[:, None], None, None, maxima.shape[0])}
 
 
-def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
-    rows = operator.data_dependent_size()
+@define(
+    lambda gradient, feats, *unused: feats.new_empty(feats.shape),
+    _max_backward_backward,
+    lambda given, output: {**vars(given), "gradient": None},
+)
+def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: Tensor) -> Tensor:
+    given = dict(values=feats, maxima=maxima, row_gradients=gradient, point_rows=point_rows)
+    return Call("max_backward", feats.device, **given).result("gradients")
+
+
+def scatter_gradient(
+    gradient: Tensor, feats: Any, reduced: Any, point_rows: Tensor, counts: Tensor, reduce: str
+) -> Tensor:
+    """The (N, C) gradient of `feats`. Only "max" reads `feats` and `reduced`."""
+    if reduce == "max":
+        return _max_backward(gradient, feats, reduced, point_rows)
+    return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
+
+
+def _save(given: Named, output: tuple[Tensor, ...]) -> ByName:
+    reduced, _, rows, counts = output
+    feats, reduced = (given.feats, reduced) if given.reduce == "max" else (None, None)  # type: ignore[assignment]
+    return dict(feats=feats, reduced=reduced, rows=rows, counts=counts, reduce=given.reduce)
+
+
+def _backward(saved: Named, gradient: Tensor) -> ByName:
+    groups = saved.rows, saved.counts, saved.reduce
+    return {"feats": scatter_gradient(gradient, saved.feats, saved.reduced, *groups)}
+
+
+def _fake(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Tensor, ...]:
+    rows = data_dependent_size()
     return (
         feats.new_empty(rows, feats.shape[1]),
         coors.new_empty(rows, coors.shape[1]),
@@ -60,68 +76,17 @@ def _fake_scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> 
     )
 
 
-def _max_backward(gradient: Tensor, feats: Tensor, maxima: Tensor, point_rows: Tensor) -> Tensor:
-    launcher = Launcher(feats.device)
-    by_point = launcher.empty(*feats.shape, dtype=feats.dtype)
-    inputs = [contiguous(tensor) for tensor in (feats, maxima, gradient, point_rows)]
-    args = abi.MaxBackwardArgs(
-        *map(Tensor.data_ptr, inputs),
-        len(feats),
-        *maxima.shape,
-        abi.DTYPES[feats.dtype],
-        by_point.data_ptr(),
-    )
-    launcher.run("mmv_max_backward", args)
-    return by_point
-
-
-def _max_backward_backward(ctx: Any, by_point: Tensor) -> tuple[Tensor | None, ...]:
-    feats, maxima, point_rows = ctx.saved_tensors
-    won = _max_backward_op(torch.ones_like(maxima), feats.detach(), maxima.detach(), point_rows)
-    of_winners = by_point.masked_fill(won == 0, 0)  # (N, C), nonzero only at each maximum's point
-    return scatter_rows(of_winners, point_rows[:, None], None, None, len(maxima)), None, None, None
-
-
-_max_backward_op: Any = operator.define(
-    "max_backward(Tensor gradient, Tensor feats, Tensor maxima, Tensor point_rows) -> Tensor",
-    _max_backward,
-    lambda gradient, feats, maxima, point_rows: feats.new_empty(feats.shape),
-    lambda ctx, inputs, output: ctx.save_for_backward(*inputs[1:]),
-    _max_backward_backward,
-)
-
-
-def scatter_gradient(
-    gradient: Tensor, feats: Any, reduced: Any, point_rows: Tensor, counts: Tensor, reduce: str
-) -> Tensor:
-    """The (N, C) gradient of `feats`. Only "max" reads `feats` and `reduced`."""
-    if reduce == "max":
-        return _max_backward_op(gradient, feats, reduced, point_rows)
-    return gather_rows(gradient, point_rows[:, None], None, counts if reduce == "mean" else None)
-
-
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    feats, _, ctx.reduce, _ = inputs
-    reduced, _, point_rows, counts = output
-    extremes = (feats, reduced) if ctx.reduce == "max" else (None, None)
-    ctx.save_for_backward(*extremes, point_rows, counts)
-
-
-def _backward(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
-    feats, reduced, point_rows, counts = ctx.saved_tensors
-    by_point = scatter_gradient(gradient, feats, reduced, point_rows, counts, ctx.reduce)
-    return by_point, None, None, None
-
-
-_scatter_op = operator.define(
-    "dynamic_scatter(Tensor feats, Tensor coors, str reduce, bool with_map)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
-    _scatter,
-    _fake_scatter,
-    _setup_context,
-    _backward,
-    in_onnx.dynamic_scatter,
-)
+@define(_fake, _backward, _save, in_onnx.dynamic_scatter)
+def _dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce: str, with_map: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    call = Call("scatter_plan", feats.device, values=feats, coors=coors)
+    call.set(reduce=abi.REDUCTIONS[reduce])
+    point_rows = call.output("point_rows") if with_map else coors.new_empty(0)
+    call.run()
+    reduced, row_coors, counts = map(call.output, ("reduced", "row_coors", "counts"))
+    call.run("scatter_write")
+    return reduced, row_coors, point_rows, counts
 
 
 def check_reduce(reduce: str) -> None:
@@ -138,7 +103,7 @@ def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[
         raise ValueError(
             f"coors has shape {tuple(cells.shape)}, but it needs 1 to {MAX_COOR_COLUMNS} columns"
         )
-    reduced, row_coors, point_rows, counts = _scatter_op(feats, cells, reduce, with_map)
+    reduced, row_coors, point_rows, counts = _dynamic_scatter(feats, cells, reduce, with_map)
     return reduced, row_coors.to(coors.dtype), point_rows, counts
 
 
@@ -167,4 +132,4 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> Scatte
         >>> voxels.feats.tolist(), voxels.coors.tolist()
         ([[2.0], [5.0]], [[0, 0, 1], [0, 0, 2]])
     """
-    return ScatteredVoxels(*scatter(feats, coors, reduce, operator.needs_gradient(feats))[:2])
+    return ScatteredVoxels(*scatter(feats, coors, reduce, needs_gradient(feats))[:2])

@@ -6,38 +6,21 @@ from typing import Any
 
 from torch import Tensor
 
-from .._native import abi, operator
-from .._native.launch import Launcher
-from .._native.threads import contiguous
+from .._native.arguments import wide_dtype
+from .._native.launch import Call
+from .._native.operator import data_dependent_size, define
 from ..checks import check_floats, check_shape, check_size
-from .boxes import as_boxes, footprints, turned
-from .rows import wide_dtype
+from .boxes import as_boxes, as_clockwise, footprints
 
 MAX_BOXES = 2**20  # the time is quadratic if few overlap
 
 
-def _suppress(boxes: Tensor, threshold: float, inclusive: bool, offset: float) -> Tensor:
-    boxes, launcher = contiguous(boxes), Launcher(boxes.device)
-    kept = launcher.empty(len(boxes))
-    args = abi.NmsArgs(
-        boxes.data_ptr(),
-        len(boxes),
-        boxes.shape[1] == 5,
-        abi.DTYPES[boxes.dtype],
-        inclusive,
-        threshold,
-        offset,
-        kept.data_ptr(),
-    )
-    launcher.run("mmv_nms", args)
-    return kept[: args.kept_count].long()
-
-
-_suppress_op = operator.define(
-    "nms(Tensor boxes, float threshold, bool inclusive, float offset) -> Tensor",
-    _suppress,
-    lambda boxes, *unused: boxes.new_empty(operator.data_dependent_size()).long(),
-)
+@define(lambda boxes, *unused: boxes.new_empty(data_dependent_size()).long())
+def _nms(boxes: Tensor, threshold: float, inclusive: bool, offset: float) -> Tensor:
+    rotated = boxes.shape[-1] == 5
+    call = Call("nms", boxes.device, rotated=rotated, columns=4 + rotated, boxes=boxes)
+    call.set(inclusive=inclusive, threshold=threshold, offset=offset)
+    return call.result("kept")[: call.struct.kept_count].long()
 
 
 def keep_in_order(
@@ -48,7 +31,7 @@ def keep_in_order(
     check_size("boxes", boxes.shape[0], MAX_BOXES)
     if not threshold >= 0:
         raise ValueError(f"iou_threshold is {threshold!r}, but it must be a number from 0")
-    return _suppress_op(boxes, float(threshold), inclusive, float(offset))
+    return _nms(boxes, float(threshold), inclusive, float(offset))
 
 
 def keep_best(
@@ -105,7 +88,7 @@ def nms_rotated(
         >>> ops.nms_rotated(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5).tolist()
         [0, 2]
     """
-    boxes = turned(as_boxes("boxes", boxes, 5), clockwise)
+    boxes = as_clockwise(as_boxes("boxes", boxes, 5), clockwise)
     return keep_best(boxes, scores, iou_threshold, inclusive=True)
 
 

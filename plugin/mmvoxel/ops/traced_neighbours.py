@@ -8,7 +8,7 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from .._native import operator
+from .._native.operator import SymInt, data_dependent_size, define
 from .neighbours import (
     SUBMANIFOLD,
     Neighbours,
@@ -34,36 +34,10 @@ def _as_window(kind: int, sizes: Sequence[int]) -> Window:
     return Window(kind, *(tuple(sizes[at : at + axes]) for at in range(0, 4 * axes, axes)))
 
 
-def _find(
-    indices: Tensor,
-    batch_size: int,
-    shape: Sequence[int],
-    kind: int,
-    sizes: Sequence[int],
-    distinct: bool,
-    hint: str,
-) -> tuple[Tensor, ...]:
-    """The four tensors of `Tables`, `out_indices` and `first_rows`. Needless ones are empty."""
-    window = _as_window(kind, sizes)
-    (found,) = find_neighbours(indices, batch_size, shape, (window,), hint)
-    parts: list[Any] = [*found.tables[:4], found.out_indices, found.first_rows]
-    if distinct:
-        refuse_repeats(found)
-    elif found.first_rows is None:
-        parts[5] = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
-    if window.is_symmetric:
-        parts[2:4] = None, None
-    else:  # an op's outputs must not share memory
-        parts[0], parts[2] = parts[0].clone(), parts[2].clone()
-    if kind == SUBMANIFOLD:
-        parts[4] = None
-    return tuple(indices.new_empty(0) if part is None else part for part in parts)
-
-
 def _fake_find(indices: Tensor, *options: Any) -> tuple[Tensor, ...]:
     _, _, kind, sizes, distinct, _ = options
     window, (inputs, columns) = _as_window(kind, sizes), indices.shape
-    outputs = inputs if kind == SUBMANIFOLD else operator.data_dependent_size()
+    outputs = inputs if kind == SUBMANIFOLD else data_dependent_size()
     taps = math.prod(window.kernel_size)
     shapes = [
         (outputs, taps),
@@ -83,13 +57,31 @@ def _find_in_onnx(indices: Tensor, *options: Any) -> tuple[Any, ...]:
     return (table, None, inverse, None, *rest)
 
 
-_find_op = operator.define(
-    "neighbours(Tensor indices, SymInt batch_size, int[] shape, int kind, int[] window,"
-    " bool distinct, str hint) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    _find,
-    _fake_find,
-    onnx_form=_find_in_onnx,
-)
+@define(_fake_find, onnx_form=_find_in_onnx)
+def _neighbours(
+    indices: Tensor,
+    batch_size: SymInt,
+    shape: Sequence[int],
+    kind: int,
+    window: Sequence[int],
+    distinct: bool,
+    hint: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The four tensors of `Tables`, `out_indices` and `first_rows`. Needless ones are empty."""
+    geometry = _as_window(kind, window)
+    (found,) = find_neighbours(indices, batch_size, shape, (geometry,), hint)
+    parts: list[Any] = [*found.tables[:4], found.out_indices, found.first_rows]
+    if distinct:
+        refuse_repeats(found)
+    elif found.first_rows is None:
+        parts[5] = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
+    if geometry.is_symmetric:
+        parts[2:4] = None, None
+    else:  # an op's outputs must not share memory
+        parts[0], parts[2] = parts[0].clone(), parts[2].clone()
+    if kind == SUBMANIFOLD:
+        parts[4] = None
+    return tuple(indices.new_empty(0) if part is None else part for part in parts)  # type: ignore[return-value]
 
 
 def trace_neighbours(
@@ -104,7 +96,7 @@ def trace_neighbours(
     shape = list(spatial_shape)
     out_shape = checked_output_shape(window, shape)
     sizes = [size for setting in window[1:] for size in setting]
-    table, order, inverse, inverse_order, out_indices, first_rows = _find_op(
+    table, order, inverse, inverse_order, out_indices, first_rows = _neighbours(
         indices, batch_size, shape, window.kind, sizes, distinct, hint
     )
     if window.is_symmetric:

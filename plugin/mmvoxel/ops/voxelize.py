@@ -287,7 +287,7 @@ def dynamic_voxelize(points: Points, grid: VoxelGrid) -> Tensor:
     """
     clouds, batched = as_clouds(points)
     numbers, zyx = unpack(grid)
-    return voxelize_kernels.point_cells(_detached(clouds), numbers, zyx, batched)
+    return voxelize_kernels.dynamic_voxelize(_detached(clouds), numbers, zyx, batched)
 
 
 def assign_voxels(points: Points, grid: VoxelGrid) -> VoxelAssignment:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .._native.arguments import wide_dtype
 from .._native.tracing import is_compiling, is_known
-from ..ops.rows import wide_dtype
 from .hooks import have_no_hooks
 
 

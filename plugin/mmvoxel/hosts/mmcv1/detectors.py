@@ -21,7 +21,6 @@ from torch.utils.data import DataLoader
 
 from ...engine import distributed
 from ...engine.checkpoints import Checkpoint
-from ...engine.parallel import parallelize
 from ...engine.test import SHOWN_SCORE, TestFlags
 from ...engine.train import Training, seed_everything
 from ...engine.weights import load_all_weights, unwrapped
@@ -29,7 +28,10 @@ from ...errors import InputError, MissingFileError
 from ...io.files import replacing
 from ...progress import progress
 from ...settings import first_with
+from ..meaning import meaning_of
+from ..parallel import parallelize
 from ..result_files import result_prefixes
+from ..training import TrainFlags
 from .batches import ManyProcesses, OneProcess, unpack
 from .runner import ValidationHook, evaluation_settings, fit, set_up_process, start_log
 
@@ -105,14 +107,14 @@ def _check_fp16(config: Any, device: torch.device) -> None:
         )
 
 
-def train(training: Training) -> None:
-    config, device = training.config, training.device
-    if training.flags.amp and config.get("fp16") is None:
+def train(training: Training, config: Any, flags: TrainFlags) -> None:
+    device = training.device
+    if flags.amp and config.get("fp16") is None:
         config.fp16 = {"loss_scale": "dynamic"}
     _check_fp16(config, device)
     settings = compat_cfg(copy.deepcopy(config))
     set_up_process(config)
-    log = start_log(training, "mmdet")
+    log = start_log(training, config, "mmdet")
     seed_everything(training.seed)
     model = build_model(settings.model, settings.get("train_cfg"), settings.get("test_cfg"))
     model.init_weights()
@@ -129,11 +131,12 @@ def train(training: Training) -> None:
     }
     fit(
         training,
+        config,
         model if distributed.is_distributed() else OneProcess(model, [device.index]),
         [build_dataloader(dataset, **options) for dataset in datasets],
         batch_size=options["samples_per_gpu"],
         log=log,
-        validation=None if training.flags.no_validate else _validation(config, settings),
+        validation=_validation(config, settings) if training.validates else None,
         fp16=config.get("fp16"),
         meta={
             "mmdet3d_version": mmdet3d.__version__,
@@ -147,7 +150,7 @@ def _trained_model(config: Any, checkpoint: Checkpoint, flags: TestFlags) -> Any
     model = build_model(type(config.model)(settings), test_cfg=config.get("test_cfg"))
     if config.get("fp16") is not None:
         wrap_fp16_model(model)
-    load_all_weights(model, checkpoint, config)
+    load_all_weights(model, checkpoint, meaning_of(config))
     return fuse_conv_bn(model) if flags.fuse_conv_bn else model
 
 

@@ -9,20 +9,18 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from ...data.dataset import collate
 from ...engine import distributed, evaluation
-from ...engine.config import check_names
 from ...engine.map_config import build_dataset, build_model, loader_sizes
-from ...engine.parallel import ParallelMapModel, parallelize
 from ...engine.train import Training
 from ...engine.weights import unwrapped
 from ...errors import InputError
+from ...settings import check_names
+from ..parallel import ParallelMapModel, parallelize
+from ..training import TrainFlags
 from .runner import ValidationHook, evaluation_settings, fit, set_up_process, start_log
 
 
-def _training_loader(training: Training) -> DataLoader:
-    dataset, (batch_size, workers) = (
-        build_dataset(training.config, "train"),
-        loader_sizes(training.config),
-    )
+def _training_loader(training: Training, config: Any) -> DataLoader:
+    dataset, (batch_size, workers) = build_dataset(config, "train"), loader_sizes(config)
     ranks = distributed.world_size(), distributed.rank()
     return DataLoader(
         dataset,
@@ -34,8 +32,7 @@ def _training_loader(training: Training) -> DataLoader:
     )
 
 
-def _validation(training: Training) -> ValidationHook:
-    config = training.config
+def _validation(training: Training, config: Any) -> ValidationHook:
     dataset, (_, workers) = build_dataset(config, "val"), loader_sizes(config)
     loader = evaluation.evaluation_loader(dataset, workers, training.device)
 
@@ -59,8 +56,8 @@ def _validation(training: Training) -> ValidationHook:
     return hook
 
 
-def train(training: Training) -> None:
-    config, device = training.config, training.device
+def train(training: Training, config: Any, flags: TrainFlags) -> None:
+    device = training.device
     if [step[0] for step in config.get("workflow") or [("train", 1)]] != ["train"]:
         raise InputError(f"workflow is {config.workflow}; a map model validates by `evaluation`")
     set_up_process(config)
@@ -69,10 +66,11 @@ def train(training: Training) -> None:
     scales_loss = config.model.get("mixed_precision") and device.type == "cuda"
     fit(
         training,
+        config,
         model,
-        [_training_loader(training)],
+        [_training_loader(training, config)],
         batch_size=loader_sizes(config)[0],
-        log=start_log(training, "mmvoxel.train"),
-        validation=None if training.flags.no_validate else _validation(training),
+        log=start_log(training, config, "mmvoxel.train"),
+        validation=_validation(training, config) if training.validates else None,
         fp16={"loss_scale": "dynamic", **(config.get("fp16") or {})} if scales_loss else None,
     )

@@ -27,13 +27,14 @@ from mmcv.utils import get_logger
 
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
-from ...engine.config import as_dict, check_arguments
 from ...engine.resume import optimizer_state, position
-from ...engine.saved_config import as_text
 from ...engine.train import Training, check_before_saving, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError
 from ...io.files import replacing
+from ...settings import check_arguments
+from .. import as_dict
+from ..training import claim_work_dir
 
 BETWEEN_OPTIMIZER_AND_CHECKPOINT = 45  # a priority
 
@@ -114,7 +115,7 @@ class _StateHook(Hook):
     def before_run(self, runner: Any) -> None:
         training, validation = self._training, self._validation
         if training.resumed:
-            load_all_weights(runner.model, training.resumed, training.config)  # with an EMAHook's
+            load_all_weights(runner.model, training.resumed, training.meaning)  # with an EMAHook's
             _catch_up_on_averaging(runner)
             # A checkpoint is saved before its epoch is validated, and a kill may fall in between.
             if validation and validation.by_epoch and runner.epoch > self._best_step:
@@ -153,10 +154,10 @@ def set_up_process(config: Any) -> None:
         torch.backends.cudnn.benchmark = True
 
 
-def start_log(training: Training, name: str) -> tuple[logging.Logger, str]:
+def start_log(training: Training, config: Any, name: str) -> tuple[logging.Logger, str]:
     """The logger, and the time stamp that names its files."""
     timestamp = time.strftime("%Y%m%d_%H%M%S")
-    level = logging.getLevelName(training.config.get("log_level", "INFO"))
+    level = logging.getLevelName(config.get("log_level", "INFO"))
     logger = get_logger(name, str(training.work_dir.path / f"{timestamp}.log"), level)
     logger.propagate = False
     return logger, timestamp
@@ -188,7 +189,7 @@ def _resume(runner: Any, training: Training, loader: Any) -> None:
     """mmcv's own would keep the old rates, and execute the config that the checkpoint holds."""
     checkpoint = training.resumed
     assert checkpoint
-    load_all_weights(runner.model, checkpoint, training.config)
+    load_all_weights(runner.model, checkpoint, training.meaning)
     epoch_steps = len(loader) if isinstance(runner, EpochBasedRunner) else None
     if epoch_steps is None:  # such a runner saves before it counts the step
         checkpoint.meta["iter"] += 1
@@ -201,6 +202,7 @@ def _resume(runner: Any, training: Training, loader: Any) -> None:
 
 def fit(
     training: Training,
+    config: Any,
     model: Any,
     loaders: Sequence[Any],
     *,
@@ -211,7 +213,7 @@ def fit(
     meta: Mapping[str, Any] | None = None,
 ) -> None:
     """Trains a model that is already on its device and wrapped. A loader is a workflow's step."""
-    config, (logger, timestamp) = training.config, log
+    logger, timestamp = log
     settings = as_dict(config)  # a copy, as mmcv changes the hooks' settings
     options = settings.get("runner") or {"max_epochs": settings["total_epochs"]}
     name = options.pop("type", "EpochBasedRunner")
@@ -228,7 +230,7 @@ def fit(
         optimizer=_optimizer(config, model, batch_size),
         work_dir=str(training.work_dir.path),
         logger=logger,
-        meta={**(meta or {}), **training.meta, "config": as_text(config)},
+        meta={**(meta or {}), **training.meta, "config": training.config_text()},
         **options,
     )
     runner.timestamp = timestamp
@@ -243,7 +245,7 @@ def fit(
     training.load_first_weights(model, logger)
     if training.resumed:
         _resume(runner, training, loaders[0])
-    runner.meta["hook_msgs"], best_step = training.claim_work_dir(logger)
+    runner.meta["hook_msgs"], best_step = claim_work_dir(training, logger)
     runner.register_hook(_GuardHook(), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
     if validation:
         runner.register_hook(validation, priority="LOW")

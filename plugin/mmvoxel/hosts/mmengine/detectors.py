@@ -17,12 +17,14 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 
 from ...engine import distributed
 from ...engine.checkpoints import Checkpoint
-from ...engine.parallel import parallelize
 from ...engine.test import TestFlags
 from ...engine.train import Training
 from ...engine.weights import load_all_weights
 from ...errors import InputError
+from ..meaning import meaning_of
+from ..parallel import parallelize
 from ..result_files import result_prefixes
+from ..training import TrainFlags
 from .runner import build_runner, fit, use_amp
 
 
@@ -36,15 +38,15 @@ def _wrap(config: Any, device: torch.device, model: Any) -> Any:
     return parallelize(model.to(device), config, MMDistributedDataParallel)
 
 
-def train(training: Training) -> None:
-    config, device = training.config, training.device
-    if training.flags.amp:
+def train(training: Training, config: Any, flags: TrainFlags) -> None:
+    device = training.device
+    if flags.amp:
         if device.type != "cuda":
             raise InputError("--amp needs a GPU for mmdet3d's models; leave it out")
         use_amp(config)
     fit(
         training,
-        _settings(config, training.flags.ceph),
+        _settings(config, flags.ceph),
         wrap=functools.partial(_wrap, config, device),
     )
 
@@ -96,7 +98,7 @@ def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.de
 
     def load(runner: Any) -> None:
         runner.call_hook("after_load_checkpoint", checkpoint=checkpoint.content)
-        load_all_weights(runner.model, checkpoint, config)
+        load_all_weights(runner.model, checkpoint, meaning_of(config))
         if flags.fuse_conv_bn:
             fuse_conv_bn(runner.model)
 

@@ -9,12 +9,14 @@ from mmengine import Config, MMLogger
 from mmengine.evaluator import BaseMetric
 
 from ...engine import distributed, evaluation
-from ...engine.config import as_dict, check_names
 from ...engine.map_config import DATASET_TYPE, build_model, dataset_settings, loader_sizes
-from ...engine.parallel import ParallelMapModel, parallelize
 from ...engine.train import Training
 from ...errors import InputError
 from ...maps.base import SampleResult
+from ...settings import check_names
+from .. import as_dict
+from ..parallel import ParallelMapModel, parallelize
+from ..training import TrainFlags
 from .runner import fit, use_amp
 
 METRIC_TYPE = "mmvoxel.MapMetric"
@@ -60,8 +62,8 @@ def _loader(config: Any, split: str, device: torch.device) -> dict[str, Any]:
     }
 
 
-def train(training: Training) -> None:
-    config, device = training.config, training.device
+def train(training: Training, config: Any, flags: TrainFlags) -> None:
+    device = training.device
     settings = Config(as_dict(config), filename=config.filename)
     torch.manual_seed(training.seed)
     model = build_model(config)

@@ -12,8 +12,8 @@ from mmengine.runner import EpochBasedTrainLoop
 
 from ...engine.checkpoints import Checkpoint
 from ...engine.resume import optimizer_state, position
-from ...engine.saved_config import parse_saved
 from ...errors import InputError
+from ..saved_config import parse_saved
 
 
 def _replay(schedulers: list[Any], epochs: int, epoch_steps: int) -> None:
@@ -30,7 +30,7 @@ def _replay(schedulers: list[Any], epochs: int, epoch_steps: int) -> None:
 
 def _load_schedule(runner: Any, checkpoint: Checkpoint) -> None:
     """A schedule that reacts to scores cannot be replayed, so it must be the checkpoint's."""
-    before, now = checkpoint.config(), parse_saved(runner.cfg.pretty_text)
+    before, now = checkpoint.config, parse_saved(runner.cfg.pretty_text)
     for name in ("optim_wrapper", "param_scheduler"):
         if before.get(name) != now.get(name) or "param_schedulers" not in checkpoint.content:
             raise InputError(

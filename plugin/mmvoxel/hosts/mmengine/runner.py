@@ -13,11 +13,12 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
-from ...engine.config import check_arguments
 from ...engine.train import Training, check_before_saving, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError, MissingFileError
 from ...io.files import replacing
+from ...settings import check_arguments
+from ..training import claim_work_dir
 from .resume import restore
 
 
@@ -114,9 +115,9 @@ class _StateHook(Hook):
         training.load_first_weights(runner.model, runner.logger)
         if resumed:
             runner.call_hook("after_load_checkpoint", checkpoint=resumed.content)
-            load_all_weights(runner.model, resumed, training.config)
+            load_all_weights(runner.model, resumed, training.meaning)
             restore(runner, resumed)
-        notes, self._best_step = training.claim_work_dir(runner.logger)
+        notes, self._best_step = claim_work_dir(training, runner.logger)
         hub = runner.message_hub
         hub.update_info_dict({key: x for key, x in notes.items() if key not in hub.runtime_info})
 
@@ -174,7 +175,7 @@ def fit(training: Training, settings: Any, **methods: Any) -> None:
     scaling = settings.get("auto_scale_lr") or {}
     if scaling.get("enable") and not scaling.get("base_batch_size"):
         raise InputError("to scale the learning rate, set auto_scale_lr.base_batch_size")
-    if training.flags.no_validate:
+    if not training.validates:
         settings.val_dataloader = settings.val_evaluator = settings.val_cfg = None
     settings.resume = bool(training.resumed)  # which EMAHook reads
     state = _StateHook(training)

@@ -6,15 +6,15 @@ import functools
 import logging
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import torch
 from torch import Tensor
 
 from ...errors import MissingOpError, MissingPackageError
 from .extensions import MMCV, Extension, StandIn
-from .offer import Functions, Offer
 from .serving import ModuleServer
+from .shims import Functions, Shim, shims_for
 
 logger = logging.getLogger("mmvoxel")
 
@@ -30,15 +30,16 @@ def _rebind(old: Functions, new: Functions, compiled: ModuleType) -> None:
                     names[name] = successors[id(value)]
 
 
-def runs_on(offer: Offer, theirs: Functions, device: torch.device) -> bool:
+def runs_on(shims: Iterable[Shim], theirs: Functions, device: torch.device) -> bool:
     """Whether a compiled extension has kernels for this GPU."""
-    if offer.probe is None:
+    shim = next((each for each in shims if each.probe), None)
+    if not (shim and shim.probe):
         return True
     try:
-        found = offer.probe(theirs, device).float().cpu()
+        found = shim.probe(theirs, device).float().cpu()
     except (RuntimeError, KeyError, TypeError):
         return False
-    expected = offer.probe(offer.functions, device).float().cpu()
+    expected = shim.probe(shim.functions, device).float().cpu()
     return found.shape == expected.shape and torch.allclose(found, expected, atol=0.01)
 
 
@@ -48,7 +49,7 @@ class ExtensionSwap:
     def __init__(self, extension: Extension) -> None:
         self.extension, self.compiled = extension, extension.load()
         self.is_active = self.everything = False
-        self._offer = Offer("", {})
+        self._shims: dict[str, Shim] = {}  # by function
         self._entries: Functions = {}
         self._theirs: Functions = {}
         self._runs_on_gpu: dict[torch.device, bool] = {}
@@ -62,9 +63,9 @@ class ExtensionSwap:
     def _host_runs(self, name: str, arguments: tuple[Any, ...]) -> bool:
         device = next((x.device for x in arguments if isinstance(x, Tensor)), torch.device("cpu"))
         if device.type != "cuda":  # another accelerator's op is the host's, as we have none
-            return device.type != "cpu" or name in self._offer.host_has_on_cpu
+            return device.type != "cpu" or name in self._shims[name].has_cpu_kernels
         if device not in self._runs_on_gpu:
-            self._runs_on_gpu[device] = runs_on(self._offer, self._theirs, device)
+            self._runs_on_gpu[device] = runs_on(self._shims.values(), self._theirs, device)
             if not self._runs_on_gpu[device]:
                 logger.warning(
                     "%s has no kernels for %s, so mmvoxel's run", self.extension.name, device
@@ -72,9 +73,9 @@ class ExtensionSwap:
         return self._runs_on_gpu[device]
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
-        ours = self._offer.functions.get(name) if self.is_active else None
-        theirs = self._theirs.get(name)
-        if ours and theirs and not (self.everything or name in self._offer.always):
+        shim, theirs = self._shims.get(name) if self.is_active else None, self._theirs.get(name)
+        ours = shim.functions[name] if shim else None
+        if shim and theirs and not (self.everything or shim.order):
             ours = None if self._host_runs(name, args) else ours
         function = ours or theirs
         if function is None:
@@ -98,14 +99,15 @@ class ExtensionSwap:
             "or use a model that does not call it"
         )
 
-    def start(self, offer: Offer) -> None:
-        self._offer, self.is_active = offer, True
+    def start(self, order: str) -> None:
+        self._shims = {name: x for x in shims_for(self.extension, order) for name in x.functions}
+        self.is_active = True
         self.compiled = sys.modules.get(self.extension.name) or self.compiled
         self._server = ModuleServer({self.extension.name: self.compiled or self._stand_in})
         self._server.start()
         if self.compiled:
             self._theirs = dict(vars(self.compiled))
-            entries = {name: self._entry(name) for name in offer.functions}
+            entries = {name: self._entry(name) for name in self._shims}
             _rebind(self._theirs, entries, self.compiled)
 
     def undo(self) -> None:

@@ -15,10 +15,6 @@ from typing import Any, Callable
 import torch
 
 MMCV = "mmcv._ext"
-FORK = "mmdet3d.ops.voxel.voxel_layer"
-BEVFUSION_PROJECT = "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"
-
-MAPTR_ATTENTION = "GeometricKernelAttention"
 
 # The CUDA source comes first, because it is what trained the user's checkpoints.
 _ORDER_IN_SOURCE = (
@@ -97,6 +93,10 @@ class Extension:
         finally:
             sys.modules.pop(self.name, None)  # where a compiled module puts itself
         return module
+
+    def is_called_by_name(self, function: str) -> bool:
+        wrappers = self.folder.glob("*.py") if self.folder else ()
+        return any(f"{self.short_name}.{function}(".encode() in x.read_bytes() for x in wrappers)
 
     def read_order(self) -> tuple[str, str] | None:
         """The axis order and what showed it, or None if nothing does."""

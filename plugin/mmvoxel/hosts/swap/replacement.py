@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from typing import Any, Callable
 
 from ..._native.loader import library
-from ...errors import InputError
+from ...errors import InputError, MissingPackageError
+from ..repairs import repeated_in_workers
 from .extension_swap import ExtensionSwap, logger
 from .extensions import MMCV, Extension
-from .spconv_swap import SpconvSwap
-from .targets import TARGETS, offer_for, other_extensions, voxel_extensions
-from .workers import Call, repeat_in_workers, stop_repeating
+from .package_swap import Package, PackageSwap
+from .targets import TARGETS
 
 _swaps: dict[str, Any] = {}  # by module, each that was ever started
 _started_by: dict[str, str] = {}  # by module, the target
-_in_workers: dict[tuple[str, bool], Call] = {}  # by replace_ops' arguments
+_in_workers: dict[tuple[str, bool], Callable[[], None]] = {}  # by replace_ops' arguments
+_repaired: set[Callable[[], None]] = set()
 
 
 class Replacement:
@@ -30,7 +31,7 @@ class Replacement:
             if swap.is_active:
                 swap.undo()
         for key in [key for key in _in_workers if key[0] == self._target]:
-            stop_repeating(_in_workers.pop(key))
+            _in_workers.pop(key)()
         self._target, self._swaps = "", []
 
     def __enter__(self) -> Replacement:
@@ -42,17 +43,15 @@ class Replacement:
 
 def _check_order(extension: Extension, target: str) -> str:
     """Returns what the order was confirmed by."""
-    wanted, swap = TARGETS[target][0], _swaps.get(extension.name)
+    wanted, swap = TARGETS[target].order, _swaps.get(extension.name)
     if swap is not None and swap.is_active and extension.name != MMCV:
-        found: Any = TARGETS[_started_by[extension.name]][0], "an earlier replace_ops"
+        found: Any = TARGETS[_started_by[extension.name]].order, "an earlier replace_ops"
     else:
         found = extension.read_order()
     order, evidence = found or (wanted, "the target's name alone")
     if order != wanted:
         fitting = [
-            name
-            for name, (own, names) in TARGETS.items()
-            if own == order and extension.name in names
+            k for k, x in TARGETS.items() if x.order == order and extension.name in x.voxel_ops
         ]
         raise InputError(
             f"The target {target!r} has {wanted} order, but {extension.name} has {order}, going by "
@@ -72,37 +71,25 @@ def _replace_quietly(target: str, everything: bool) -> None:
         logger.setLevel(level)
 
 
-def _start(extension: Extension, target: str) -> ExtensionSwap | None:
-    """The swap, if this call started it."""
-    if extension.name not in _swaps:
-        _swaps[extension.name] = ExtensionSwap(extension)
-    swap = _swaps[extension.name]
-    if swap.is_active:
-        return None
-    swap.start(offer_for(extension, TARGETS[target][0]))
-    _started_by[extension.name] = target
-    return swap
-
-
-def _start_spconv() -> bool:
+def _start(part: Extension | Package, target: str, order: str) -> bool:
     """Whether this call started it."""
-    if "spconv" not in _swaps:
-        _swaps["spconv"] = SpconvSwap()
-    if _swaps["spconv"].is_active:
+    if part.name not in _swaps:
+        is_package = isinstance(part, Package)
+        _swaps[part.name] = PackageSwap(part, target) if is_package else ExtensionSwap(part)  # type: ignore[arg-type]
+    if _swaps[part.name].is_active:
         return False
-    _swaps["spconv"].start()
+    _swaps[part.name].start(order)
+    _started_by[part.name] = target
     return True
 
 
-def _report(
-    started: list[ExtensionSwap], evidence: dict[Extension, str], order: str, missing: list[str]
-) -> None:
+def _report(started: list[Extension | Package], evidence: dict[str, str], order: str) -> None:
     said = [
-        f"replaced the voxel ops of {each.name}, in {order} order (going by {evidence[each]})"
-        for each in (swap.extension for swap in started)
-        if each in evidence
+        f"replaced the voxel ops of {x.name}, in {order} order (going by {evidence[x.name]})"
+        for x in started
+        if x.name in evidence
     ]
-    missing = [*missing, *(swap.extension.short_name for swap in started if not swap.compiled)]
+    missing = [each.short_name for each in started if not _swaps[each.name].compiled]
     if missing:
         said.append(f"stands in for {', '.join(missing)}")
     if said:  # as a warning, so that it shows before a host has set logging up
@@ -134,18 +121,34 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
     if not isinstance(target, str) or target not in TARGETS:
         raise InputError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")
     library()  # a missing build should fail now, and not in the first step
-    order, voxel_ops = TARGETS[target][0], voxel_extensions(target)
-    evidence = {each: _check_order(each, target) for each in voxel_ops}
-    spconv = ["spconv"] if target == "spconv" and _start_spconv() else []
-    extensions = [*voxel_ops, *other_extensions(target, voxel_ops)]
-    started = [swap for swap in (_start(each, target) for each in extensions) if swap]
-    _report(started, evidence, order, spconv)
-    # A fork's call leaves mmcv's swap to the target that started it.
-    names = [x.name for x in extensions if x.name != MMCV or target in ("mmcv", _started_by[MMCV])]
-    swaps = [_swaps[name] for name in names + ["spconv"] * (target == "spconv")]
+    record = TARGETS[target]
+    voxel_ops = record.find_voxel_ops()
+    if record.voxel_ops and not voxel_ops:
+        packages = " or ".join(name.rpartition(".")[0] for name in record.voxel_ops)
+        raise MissingPackageError(
+            f"The target {target!r} is not here: Python cannot find {packages}. Install that "
+            f"project, or put its folder on PYTHONPATH. {record.if_absent}"
+        )
+    evidence = {each.name: _check_order(each, target) for each in voxel_ops}
+    parts: list[Any] = [*record.packages, *voxel_ops, *record.find_other_extensions(voxel_ops)]
+    started = [part for part in parts if _start(part, target, record.order)]
+    mmcv = Extension.find(MMCV) if record.needs_mmcv else None
+    if mmcv and not mmcv.load():
+        started += [mmcv] * _start(mmcv, target, "zyx")
+        parts += [mmcv] * (_started_by[MMCV] == target)  # or else it is another target's to undo
+    _report(started, evidence, record.order)
+    swaps = [_swaps[part.name] for part in parts]
     for swap in swaps:
         swap.everything = swap.everything or bool(everything)
     if (target, everything) not in _in_workers:
-        _in_workers[target, everything] = Call(_replace_quietly, target, everything)
-        repeat_in_workers(_in_workers[target, everything])
+        _in_workers[target, everything] = repeated_in_workers(_replace_quietly, target, everything)
     return Replacement(target, swaps)
+
+
+def replace_and_repair(target: str, everything: bool = False) -> None:
+    """What the commands do for a target. It lasts as long as the process."""
+    replace_ops(target, everything)
+    for repair in (each for each in TARGETS[target].repairs if each not in _repaired):
+        repair()
+        repeated_in_workers(repair)
+        _repaired.add(repair)

@@ -1,7 +1,7 @@
-"""The classes of `spconv.pytorch`, and spconv's voxel generators.
+"""The package `spconv`: the classes of `spconv.pytorch`, and its voxel generators.
 
-They are subclasses, because mmdet3d patches the `SparseModule` that it is given, and the rest of
-mmvoxel must not change with it.
+The layers are subclasses, because mmdet3d patches the `SparseModule` that it is given, and the
+rest of mmvoxel must not change with it.
 """
 
 from __future__ import annotations
@@ -15,6 +15,10 @@ from torch import Tensor
 
 from ... import ops, sparse
 from ...errors import MissingOpError
+from ...sparse.conv import SparseConvolution
+from ...sparse.pool import SparseMaxPool
+from .package_swap import Package
+from .shims import by_name
 
 
 class SparseModule(sparse.SparseModule):
@@ -117,3 +121,27 @@ class VoxelGeneratorV2(VoxelGenerator):
         names = "voxels", "coordinates", "num_points_per_voxel"
         found = dict(zip(names, super().generate(points, max_voxels)))
         return {**found, "voxel_num": len(found["voxels"])}
+
+
+_CORE = by_name(sparse.SparseConvTensor, ConvAlgo)
+_CONTAINERS = by_name(SparseModule, SparseSequential, ToDense)
+SPCONV = Package(
+    "spconv",
+    {
+        "spconv": {"__version__": "2.3.8", **by_name(ConvAlgo)},
+        "spconv.constants": {},
+        "spconv.core": by_name(ConvAlgo),
+        "spconv.utils": by_name(VoxelGenerator, VoxelGeneratorV2),
+        "spconv.pytorch": {**_CORE, **_CONTAINERS, **LAYERS},
+        "spconv.pytorch.conv": {**by_name(SparseConvolution), **LAYERS},
+        "spconv.pytorch.core": _CORE,
+        "spconv.pytorch.modules": _CONTAINERS,
+        "spconv.pytorch.pool": {**by_name(SparseMaxPool), **LAYERS},
+        "spconv.pytorch.utils": by_name(PointToVoxel),
+    },
+    choosers=(
+        "mmdet3d.models.layers.spconv",
+        "mmdet3d.ops.spconv.overwrite_spconv",
+        "pcdet.utils.spconv_utils",
+    ),
+)

@@ -1,75 +1,64 @@
-"""Which extensions each target has, and what mmvoxel offers for each."""
+"""The targets of `replace_ops`. All that differs between them is in their records."""
 
 from __future__ import annotations
 
-import functools
+from typing import Callable, NamedTuple
 
-from ... import voxel_layer
-from ...errors import MissingPackageError
-from . import (
-    bev_pool_ext,
-    iou3d_cuda,
-    iou3d_nms_cuda,
-    mmcv_ext,
-    roiaware_pool3d_cuda,
-    sparse_conv_ext,
-)
-from .extensions import BEVFUSION_PROJECT, FORK, MAPTR_ATTENTION, MMCV, Extension, extensions_under
-from .offer import Offer
+from .. import repairs as repair
+from .extensions import MMCV, Extension, extensions_under
+from .package_swap import Package
+from .spconv_layers import SPCONV
 
-# By target: its axis order, and where its voxel ops may be.
+
+class Target(NamedTuple):
+    project: str  # as `doctor` calls it
+    order: str
+    repairs: tuple[Callable[[], None], ...]  # which the commands apply
+    voxel_ops: tuple[str, ...] = ()  # the extensions that may hold them; one must be there
+    ops_packages: tuple[str, ...] = ()  # whose Python files import the project's other extensions
+    top_level_extensions: tuple[str, ...] = ()
+    needs_mmcv: bool = False  # whether the project imports mmcv's extension too
+    packages: tuple[Package, ...] = ()
+    sign: str = ""  # a package that tells it from other targets with the same voxel op
+    config_sign: tuple[str, str] = ("", "")  # a setting that asks for it, and a part of its value
+    if_absent: str = "For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
+
+    def find_voxel_ops(self) -> list[Extension]:
+        return list(filter(None, map(Extension.find, self.voxel_ops)))
+
+    def find_other_extensions(self, voxel_ops: list[Extension]) -> list[Extension]:
+        """Of a fork, those beside these voxel ops."""
+        beside = (x.name.rpartition(".voxel.")[0] for x in voxel_ops if ".voxel." in x.name)
+        found = [x for each in (*beside, *self.ops_packages) for x in extensions_under(each)]
+        return found + [Extension(name, None) for name in self.top_level_extensions]
+
+
+_ANY = repair.numpy_aliases, repair.kitti_overlaps
+_OPENMMLAB = *_ANY, repair.own_checkpoints
+_FORK_OPS = ("mmdet3d.ops.voxel.voxel_layer",)
+_FORK = Target("mmdet3d", "zyx", (*_OPENMMLAB, repair.numba_errors), _FORK_OPS, needs_mmcv=True)
 TARGETS = {
-    "mmcv": ("zyx", (MMCV,)),
-    "mmdet3d0": ("zyx", (FORK,)),
-    "maptr": ("xyz", (FORK,)),
-    "bevfusion": ("xyz", (FORK, BEVFUSION_PROJECT)),
-    "spconv": ("zyx", ()),
+    "mmcv": Target(
+        "mmcv", "zyx", _OPENMMLAB, (MMCV,), if_absent="For mmcv, run: pip install 'mmcv-lite<2.2'"
+    ),
+    "mmdet3d0": _FORK,
+    "maptr": _FORK._replace(
+        project="MapTR", order="xyz", top_level_extensions=("GeometricKernelAttention",)
+    ),
+    "bevfusion": _FORK._replace(
+        project="BEVFusion",
+        order="xyz",
+        repairs=(*_FORK.repairs, repair.flash_attention),
+        voxel_ops=(*_FORK_OPS, "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"),
+        sign="mmdet3d.ops.feature_decorator",
+        config_sign=("imports", "projects.BEVFusion"),
+    ),
+    "spconv": Target(
+        "OpenPCDet",
+        "zyx",
+        _ANY,
+        ops_packages=("pcdet.ops",),
+        packages=(SPCONV,),
+        config_sign=("sparseconv_backend", "spconv"),  # MinkUNet's
+    ),
 }
-_OFFERS = {
-    "_ext": mmcv_ext.OFFER,
-    "bev_pool_ext": bev_pool_ext.OFFER,
-    "iou3d_cuda": iou3d_cuda.OFFER,
-    "iou3d_nms_cuda": iou3d_nms_cuda.OFFER,
-    "roiaware_pool3d_cuda": roiaware_pool3d_cuda.OFFER,
-    "sparse_conv_ext": sparse_conv_ext.OFFER,
-}
-
-
-def offer_for(extension: Extension, order: str) -> Offer:
-    """It has no functions for an extension that mmvoxel can only let be imported."""
-    name = extension.name.rpartition(".")[2]
-    if name != "voxel_layer":
-        return _OFFERS.get(name) or Offer("", {})
-    functions = {
-        each: functools.partial(getattr(voxel_layer, each), coord_order=order)
-        for each in voxel_layer.__all__
-    }
-    return Offer("voxelization", dict(functions), always=functions)
-
-
-def voxel_extensions(target: str) -> list[Extension]:
-    names = TARGETS[target][1]
-    found = [each for each in map(Extension.find, names) if each]
-    if names and not found:
-        packages = " or ".join(name.rpartition(".")[0] for name in names)
-        hint = " For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
-        hint = " For mmcv, run: pip install 'mmcv-lite<2.2'" if target == "mmcv" else hint
-        raise MissingPackageError(
-            f"The target {target!r} is not here: Python cannot find {packages}. Install that "
-            f"project, or put its folder on PYTHONPATH.{hint}"
-        )
-    return found
-
-
-def other_extensions(target: str, voxel_ops: list[Extension]) -> list[Extension]:
-    """The rest of a project's. A fork also needs mmcv's to import."""
-    if target == "mmcv":
-        return []
-    if target == "spconv":
-        return extensions_under("pcdet.ops")
-    packages = (each.name.rpartition(".voxel.")[0] for each in voxel_ops)
-    found = [each for package in packages for each in extensions_under(package)]
-    if target == "maptr":
-        found.append(Extension(MAPTR_ATTENTION, None))
-    mmcv = Extension.find(MMCV)
-    return [*found, mmcv] if mmcv and not mmcv.load() else found

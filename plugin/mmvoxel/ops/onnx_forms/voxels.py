@@ -38,7 +38,7 @@ def _with_sample(cells: Tensor, sample: int, batched: bool) -> Tensor:
     return F.pad(cells, (1, 0), value=sample) if batched else cells
 
 
-def point_cells(
+def dynamic_voxelize(
     clouds: Sequence[Tensor], numbers: Sequence[float], zyx: bool, batched: bool
 ) -> Tensor:
     return torch.cat(

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...checks import check_floats, check_shape
-from ...ops import bev_pool
-from ...ops.bev import cell_rows
-from ...ops.rows import gather_rows
-from .offer import Functions, Offer, by_name
+from ....checks import check_floats, check_shape
+from ....ops import bev_pool
+from ....ops.bev import cell_rows
+from ....ops.rows import gather_rows
+from ..shims import Functions, Shim, by_name
 
 
 def bev_pool_forward(
@@ -42,4 +42,4 @@ def _probe(functions: Functions, device: torch.device) -> Tensor:
     )
 
 
-OFFER = Offer("bev_pool", by_name(bev_pool_forward, bev_pool_backward), probe=_probe)
+SHIMS = [Shim("bev_pool_ext", "bev_pool", by_name(bev_pool_forward, bev_pool_backward), (), _probe)]

@@ -12,15 +12,15 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from ...checks import as_coors, as_extents, check_features, check_floats, check_shape
-from ...errors import MissingOpError
-from ...ops.convolution import convolve, weight_gradient
-from ...ops.neighbours import Neighbours, Tables, find_neighbours
-from ...ops.rows import gather_rows
-from ...sparse.module import make_window
-from ...sparse.pool import pool_rows
-from ...sparse.tensor import add_repeated_rows
-from .offer import Functions, Offer
+from ....checks import as_coors, as_extents, check_features, check_floats, check_shape
+from ....errors import MissingOpError
+from ....ops.convolution import convolve, weight_gradient
+from ....ops.neighbours import Neighbours, Tables, find_neighbours
+from ....ops.rows import gather_rows
+from ....sparse.module import make_window
+from ....sparse.pool import pool_rows
+from ....sparse.tensor import add_repeated_rows
+from ..shims import Functions, Shim, by_name
 
 # Flags for what `pairs` holds besides the table. Their sum is its number of trailing axes of size
 # 1, which can be read without waiting for the device.
@@ -31,7 +31,7 @@ def _pack(found: Neighbours) -> Tensor:
     tables, taps = found.tables, found.tables.table.shape[1]
     parts: list[Any] = [tables.table.view(-1), tables.order]
     flags = 0
-    if not tables.inverse_is_mirrored:
+    if not tables.inverse_mirrored:
         parts, flags = [*parts, tables.inverse.view(-1), tables.inverse_order], _INVERSE
     if found.first_rows is not None:
         parts, flags = [*parts, found.first_rows], flags | _FIRST_ROWS
@@ -183,9 +183,18 @@ _BY_DTYPE = (
     indice_maxpool,
     indice_maxpool_backward,
 )
-_FUNCTIONS: Functions = {
+_IN_FORKS: Functions = {
     **{f"get_indice_pairs_{axes}d": get_indice_pairs for axes in (2, 3)},
     **{f"get_indice_pairs_grid_{axes}d": get_indice_pairs_with_grid for axes in (2, 3)},
     **{f"{each.__name__}_{dtype}": each for each in _BY_DTYPE for dtype in ("fp32", "half")},
 }
-OFFER = Offer("sparse convolution", _FUNCTIONS, host_has_on_cpu=_FUNCTIONS, probe=_probe)
+_IN_MMCV: Functions = {
+    **{f"get_indice_pairs_{axes}d_forward": get_indice_pairs for axes in (2, 3)},
+    **{f"get_indice_pairs_{axes}d_backward": get_indice_pairs_with_grid for axes in (2, 3)},
+    **{f"{x.__name__}_forward": x for x in (indice_conv, fused_indice_conv, indice_maxpool)},
+    **by_name(indice_conv_backward, indice_maxpool_backward),
+}
+SHIMS = [
+    Shim("sparse_conv_ext", "sparse convolution", _IN_FORKS, _IN_FORKS, _probe),
+    Shim("_ext", "sparse convolution", _IN_MMCV),
+]

@@ -7,13 +7,12 @@ import math
 import os
 import pprint
 import textwrap
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .config import as_dict
+from ..engine.work_dir import CONFIG_HEADER
+from . import as_dict
 
-_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
 # These belong to one start of a run. Saved, they would send a later start to the wrong checkpoint.
 _NOT_SAVED = ("work_dir", "resume", "resume_from", "auto_resume")
 
@@ -38,14 +37,10 @@ def _as_literal(value: Any) -> Any:
     return _NotFinite(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def is_saved_config(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(_HEADER.encode())
-
-
-def as_text(config: Any) -> str:
+def as_text(config: Any, **changed: Any) -> str:
     """A config file that needs no `_base_`. mmcv 1.x's own writer does not escape quotes."""
     lines = []
-    for key, value in as_dict(config).items():
+    for key, value in {**as_dict(config), **changed}.items():
         if key in _NOT_SAVED or isinstance(value, ModuleType):
             continue
         text = pprint.pformat(_as_literal(value), width=96, compact=True, sort_dicts=False)
@@ -53,7 +48,7 @@ def as_text(config: Any) -> str:
         lines.append(
             f"{key} = (\n{textwrap.indent(text, '    ')}\n)" if is_long else f"{key} = {text}"
         )
-    return _HEADER + "\n".join(lines) + "\n"
+    return CONFIG_HEADER + "\n".join(lines) + "\n"
 
 
 def _value_of(node: ast.expr) -> Any:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...ops.rows import wide_dtype
+from ...._native.arguments import wide_dtype
+from ..shims import Shim, by_name
 
 _TINY = torch.finfo(torch.float32).tiny
 
@@ -84,3 +85,8 @@ def softmax_focal_loss_backward(
     _write_weighted(
         gradient, (slopes * directions).masked_fill(target[:, None] < 0, 0), weight, target
     )
+
+
+_SIGMOID = by_name(sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)
+_SOFTMAX = by_name(softmax_focal_loss_forward, softmax_focal_loss_backward)
+SHIMS = [Shim("_ext", "focal loss", {**_SIGMOID, **_SOFTMAX})]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from .offer import Offer, by_name
+from ..shims import Shim, by_name
 
 MARGIN = 0.01  # in x and y, in metres
 
@@ -19,8 +19,5 @@ def points_in_boxes_cpu(boxes: Tensor, points: Tensor, inside: Tensor) -> None:
         row.copy_(in_plane & ((z - box[2]).abs() <= box[5] / 2))
 
 
-OFFER = Offer(
-    "points in boxes, on the CPU",
-    by_name(points_in_boxes_cpu),
-    host_has_on_cpu=("points_in_boxes_cpu",),
-)
+_FUNCTIONS = by_name(points_in_boxes_cpu)
+SHIMS = [Shim("roiaware_pool3d_cuda", "points in boxes, on the CPU", _FUNCTIONS, _FUNCTIONS)]

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...maps.sampling import sample
-from ...ops.rows import wide_dtype
+from ...._native.arguments import wide_dtype
+from ....maps.sampling import sample
+from ..shims import Shim, by_name
 
 
 def _attend(
@@ -58,3 +59,8 @@ def ms_deform_attn_backward(
     found = torch.autograd.grad(output, leaves, gradient.detach().to(output.dtype))
     for buffer, result in zip((for_value, for_spots, for_weights), found):
         buffer.copy_(result)
+
+
+SHIMS = [
+    Shim("_ext", "deformable attention", by_name(ms_deform_attn_forward, ms_deform_attn_backward))
+]

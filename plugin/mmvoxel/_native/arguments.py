@@ -1,0 +1,166 @@
+"""Fills the header's structs by name. Every tensor is checked here before a kernel can see it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from ctypes import addressof, c_int64
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from . import abi
+from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
+from .threads import contiguous
+
+_TORCH_DTYPES = list(abi.DTYPES)
+# Old torch lacks these, and the kinds of tensor that they tell.
+_is_negated = getattr(Tensor, "is_neg", lambda tensor: False)
+_is_zero = getattr(Tensor, "_is_zerotensor", lambda tensor: False)
+_HAS_UNTYPED_STORAGE = hasattr(Tensor, "untyped_storage")
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which elements of `dtype` are computed."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if math.prod(shape) >= MIN_HUGE_ELEMENTS and not tensor.is_cuda:
+        prefer_huge_pages(tensor)
+    return tensor
+
+
+def _is_stored(tensor: Tensor, span: int) -> bool:
+    """Whether it has memory for `span` elements. A wrapper has none, and FSDP frees a weight's."""
+    size = tensor.element_size()
+    held = (
+        tensor.untyped_storage().nbytes() if _HAS_UNTYPED_STORAGE else len(tensor.storage()) * size
+    )
+    return not span or (held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() != 0)
+
+
+class Arguments:
+    """A struct and the sizes that its arrays share. It keeps alive all that it points to."""
+
+    def __init__(self, struct: Any, device: torch.device) -> None:
+        self.struct, self.device = struct, device
+        self.sizes: dict[Any, Any] = {}
+        self._held: list[Any] = []
+
+    def copy(self) -> Arguments:
+        twin = Arguments(type(self.struct).from_buffer_copy(self.struct), self.device)
+        twin.sizes, twin._held = self.sizes.copy(), [self]
+        return twin
+
+    def set(self, **given: Any) -> None:
+        """Takes inputs, numbers, and structs for pointers to them. Shapes fill the sizes."""
+        struct, arrays = self.struct, self.struct.arrays_
+        for name, value in given.items():
+            if name in arrays:
+                if value is not None or not arrays[name].is_optional:
+                    setattr(struct, name, self._address(name, arrays[name], value))
+            elif name not in struct.names_:
+                raise TypeError(f"{type(struct).__name__} has no field {name!r}")
+            elif isinstance(value, Arguments):
+                self.sizes.update(value.sizes)
+                self.point_to(name, value.struct, value)
+            elif not self._agrees(name, value):
+                raise ValueError(f"{name} is {value}, but the tensors give {self.sizes[name]}")
+
+    def point_to(self, name: str, memory: Any, *owners: Any) -> None:
+        """For a field that the header marks "host"."""
+        setattr(self.struct, name, addressof(memory))
+        self._held += memory, owners
+
+    def output(self, name: str, *last_sizes: int, into: Tensor | None = None) -> Tensor:
+        """Allocates an array as the header describes it. `last_sizes` stand for its "..."."""
+        array, sizes = self.struct.arrays_[name], self.sizes
+        if into is None:
+            shape = [
+                x if isinstance(x, int) else sizes[x] if x in sizes else getattr(self.struct, x)
+                for x in array.shape
+            ]
+            into = empty(self.device, *shape, *last_sizes, dtype=self._dtype(array))
+            self._held.append(into)
+        elif self._address(name, array, into) != into.data_ptr():
+            raise ValueError(f"{name} is an output, so it must be plain and contiguous")
+        setattr(self.struct, name, into.data_ptr())
+        return into
+
+    def _agrees(self, name: Any, value: Any) -> bool:
+        if name in self.sizes:
+            return self.sizes[name] == value
+        if isinstance(name, int):
+            return name == value
+        self.sizes[name] = value
+        setattr(self.struct, name, value)
+        return True
+
+    def _dtype(self, array: abi.Array) -> torch.dtype:
+        if not isinstance(array.dtype, str):
+            return array.dtype
+        if array.dtype == "wide dtype":
+            return wide_dtype(_TORCH_DTYPES[self.sizes["dtype"]])
+        return _TORCH_DTYPES[self.sizes[array.dtype]]
+
+    def _address(self, name: str, array: abi.Array, tensor: Any) -> int:
+        """Of the tensor's values as the array must have them, which may take a copy."""
+        if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
+            raise TypeError(f"{name} is {tensor!r:.60}, but it must be a dense tensor")
+        if tensor.device != self.device:
+            raise ValueError(f"{name} is on {tensor.device}, but the op runs on {self.device}")
+        dtype, shape, sizes = tensor.dtype, tensor.shape, self.sizes
+        if dtype is not array.dtype:
+            if array.dtype in self.struct.names_ and array.dtype not in sizes:
+                self._agrees(array.dtype, abi.DTYPES.get(dtype, abi.FLOAT32))
+            if dtype is not self._dtype(array):
+                raise TypeError(f"{name} has dtype {dtype}, but it must be {self._dtype(array)}")
+        if len(shape) != len(array.shape) or not all(map(self._agrees, array.shape, shape)):
+            wanted = ", ".join(str(sizes.get(size, size)) for size in array.shape)
+            raise ValueError(f"{name} has shape {tuple(shape)}, but it must be ({wanted})")
+        is_contiguous, span = tensor.is_contiguous(), tensor.numel()
+        if span and not is_contiguous:
+            span = 1 + sum((size - 1) * step for size, step in zip(shape, tensor.stride()))
+        if not _is_stored(tensor, span):
+            if not _is_zero(tensor):  # which autograd makes, with no memory
+                raise ValueError(
+                    f"{name} has no memory for its values, as under torch.func or once its storage "
+                    "is freed; pass a plain tensor"
+                )
+            tensor = torch.zeros(shape, dtype=dtype, device=self.device)
+        elif _is_negated(tensor):
+            tensor = tensor.resolve_neg()
+        if array.strides:
+            setattr(self.struct, array.strides, tensor.stride())
+        elif not is_contiguous:
+            tensor = contiguous(tensor)
+        self._held.append(tensor)
+        return tensor.data_ptr()
+
+
+class Clouds(Arguments):
+    """An `mmv_clouds`. The struct that takes it gets its sizes, and `points` for their total."""
+
+    def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
+        super().__init__(abi.STRUCTS["clouds"](), clouds[0].device)
+        samples, points = len(clouds), 0
+        pointers, starts = _int64_array(samples)(), _int64_array(samples + 1)()
+        for sample, cloud in enumerate(clouds):
+            pointers[sample] = self._address("points", _CLOUD, cloud)
+            starts[sample + 1] = points = points + self.sizes.pop("cloud_rows")
+        self.point_to("points", pointers)
+        self.point_to("starts", starts)
+        self.set(samples=samples, coor_columns=4 if batched else 3)
+        self.sizes["points"] = points
+
+
+_CLOUD = abi.Array(("cloud_rows", "channels"), "dtype")
+
+
+@functools.lru_cache(maxsize=64)
+def _int64_array(length: int) -> Any:
+    """Cached, because ctypes would rebuild the array type after each garbage collection."""
+    return c_int64 * length

@@ -1,0 +1,53 @@
+"""Stands in for a whole package, whether or not it is installed."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any, Mapping, NamedTuple
+
+from ...errors import InputError
+from .serving import ModuleServer
+
+
+class Package(NamedTuple):
+    name: str
+    modules: Mapping[str, Mapping[str, Any]]  # what each holds, a package before its modules
+    choosers: tuple[str, ...] = ()  # modules that choose their library once, as they are imported
+
+    @property
+    def short_name(self) -> str:
+        return self.name
+
+
+class PackageSwap:
+    """A layer cannot change its class by device, so it is all of the package or none."""
+
+    compiled = None
+
+    def __init__(self, package: Package, target: str) -> None:
+        for name in filter(sys.modules.__contains__, package.choosers):
+            raise InputError(
+                f"{name} has already chosen its sparse library; call replace_ops({target!r}) "
+                f"before that is imported, or use: mmvoxel run --replace {target} SCRIPT"
+            )
+        self._name, self.is_active, self.everything = package.name, False, False
+        modules = {name: ModuleType(name) for name in package.modules}
+        for name, module in modules.items():
+            vars(module).update(package.modules[name])
+            parent, _, leaf = name.rpartition(".")
+            if parent:
+                vars(modules[parent]).update({"__path__": [], leaf: module})
+        self._server = ModuleServer(modules)
+
+    def start(self, order: str) -> None:
+        names = [name for name in sys.modules if name.partition(".")[0] == self._name]
+        self._theirs = {name: sys.modules.pop(name) for name in names}
+        self._server.start()
+        self.is_active = True
+
+    def undo(self) -> None:
+        self._server.stop()
+        self._server.withdraw()
+        sys.modules.update(self._theirs)
+        self.is_active = False

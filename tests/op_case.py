@@ -1,0 +1,166 @@
+"""An op's case record, and the checks that every record gets. It stands with the op's own tests."""
+
+import functools
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+from mmvoxel._native import operator
+from support import DTYPES, ROOT, as_array, assert_same
+
+needs_library = pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
+
+
+def _each_tensor(change, arguments):
+    return [
+        change(x)
+        if isinstance(x, torch.Tensor)
+        else _each_tensor(change, x)
+        if isinstance(x, list)
+        else x
+        for x in arguments
+    ]
+
+
+def _tensors_in(arguments):
+    found = []
+    _each_tensor(found.append, arguments)
+    return found
+
+
+def _with_tensors(arguments, tensors):
+    remaining = iter(tensors)
+    return _each_tensor(lambda _: next(remaining), arguments)
+
+
+def _moved(arguments, device):
+    return _each_tensor(lambda x: x.detach().to(device).requires_grad_(x.requires_grad), arguments)
+
+
+def _freed(tensor):
+    view = torch.cat([tensor, tensor])[len(tensor) :]  # its address is then not even 0
+    (view.untyped_storage() if hasattr(view, "untyped_storage") else view.storage()).resize_(0)
+    return view
+
+
+# A tensor of one of these kinds is refused, if the kernel would read it.
+WRONG = {
+    "dtype": lambda x: x.int() if x.is_floating_point() else x.long(),
+    "rank": lambda x: x[None],
+    "device": lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"),
+    "layout": lambda x: x.to_sparse(),
+    "storage": _freed,
+}
+# These hold the same values as the tensor.
+UNUSUAL = {"strided": lambda x: torch.stack([x, x], -1)[..., 0]}
+if hasattr(torch, "_neg_view"):
+    UNUSUAL["negated"] = lambda x: torch._neg_view(-x)
+
+
+class OpCase:
+    """Subclass it as TestNAME in tests/ops/, and give it these four."""
+
+    op = None  # its name in torch.ops.mmvoxel
+    dtypes = DTYPES
+
+    def arguments(self, rows, dtype):
+        """Yields the op's arguments for a few calls. Those that get a gradient require one."""
+        raise NotImplementedError
+
+    def reference(self, *arguments):
+        """The op's first outputs, by plain loops. None stands for one that is not defined."""
+        raise NotImplementedError
+
+    def calls(self, rows, dtype=torch.float32):
+        torch.manual_seed(rows)
+        return [list(each) for each in self.arguments(rows, dtype)]
+
+    def call(self, *arguments):
+        return operator.OPS[self.op].call(*arguments)
+
+    def check(self, found, arguments):
+        expected = self.reference(*_each_tensor(torch.Tensor.detach, arguments))
+        found, expected = ([x] if isinstance(x, torch.Tensor) else x for x in (found, expected))
+        assert len(found) >= len(expected) > 0
+        for ours, right in zip(found, expected):
+            if right is not None and right.is_floating_point():
+                assert (ours.shape, ours.dtype) == (right.shape, right.dtype)
+                allowed = 8 * torch.finfo(right.dtype).eps * np.abs(as_array(right)).max(initial=1)
+                np.testing.assert_allclose(as_array(ours), as_array(right), 0, allowed)
+            elif right is not None:
+                assert_same(ours, right)
+
+    def test_every_backend_gives_the_reference(self, device):
+        for dtype in self.dtypes:
+            for arguments in (each for rows in (0, 1, 45) for each in self.calls(rows, dtype)):
+                self.check(self.call(*_moved(arguments, device)), arguments)
+
+    def test_first_and_second_derivatives(self, device):
+        for arguments in self.calls(9, torch.float64):
+            arguments = _moved(arguments, device)
+            tensors = _tensors_in(arguments)
+            assert any(x.requires_grad for x in tensors) <= operator.OPS[self.op].has_gradient
+
+            def first_output(*tensors, arguments=arguments):
+                found = self.call(*_with_tensors(arguments, tensors))
+                return found if isinstance(found, torch.Tensor) else found[0]
+
+            if any(x.requires_grad for x in tensors):
+                assert gradcheck(first_output, tensors, fast_mode=True)
+                assert gradgradcheck(first_output, tensors, fast_mode=True)
+
+    @pytest.mark.parametrize("kind", [*UNUSUAL, *WRONG])
+    def test_a_tensor_of_another_kind_is_read_rightly_or_refused(self, kind):
+        arguments, refused = self.calls(9)[0], 0
+        tensors = [each.detach() for each in _tensors_in(arguments)]
+        for at, tensor in enumerate(tensors):
+            changed = [*tensors[:at], {**UNUSUAL, **WRONG}[kind](tensor), *tensors[at + 1 :]]
+            try:
+                found = self.call(*_with_tensors(arguments, changed))
+            except (TypeError, ValueError):
+                refused += 1
+            else:
+                self.check(found, arguments)
+        assert bool(refused) == (kind in WRONG)
+
+    @needs_library
+    def test_opcheck(self, real_device, garbage_buffers):
+        for arguments in self.calls(9):
+            registered = getattr(torch.ops.mmvoxel, self.op)
+            outcomes = torch.library.opcheck(registered, tuple(_moved(arguments, real_device)))
+            assert set(outcomes.values()) == {"SUCCESS"}
+
+    @needs_library
+    def test_an_exported_program_and_the_onnx_form_take_other_sizes(self):
+        example, case = self.calls(23)[0], self
+
+        class Calling(torch.nn.Module):
+            def forward(self, tensors):
+                return case.call(*_with_tensors(example, tensors))
+
+        given = [each.detach().clone() for each in _tensors_in(example)]
+        shapes = [[{0: torch.export.Dim.AUTO}] * len(given)]
+        program = torch.export.export(Calling(), (given,), dynamic_shapes=shapes).module()
+        other = _tensors_in(self.calls(45)[0])
+        self.check(program(other), _with_tensors(example, other))
+        onnx_form = operator.OPS[self.op].onnx_form
+        for arguments in (x for rows in (0, 45) for x in self.calls(rows)) if onnx_form else ():
+            self.check(onnx_form(*arguments), arguments)
+
+
+@functools.lru_cache(maxsize=None)
+def every_case():
+    modules = (runpy.run_path(str(path)) for path in sorted(ROOT.glob("tests/ops/test_*.py")))
+    classes = (each for module in modules for each in module.values() if isinstance(each, type))
+    return [each() for each in classes if issubclass(each, OpCase) and each.op]
+
+
+def floats(dtype, *shape, gradient=True):
+    return torch.randn(shape).to(dtype).requires_grad_(gradient)
+
+
+def indices(low, high, *shape):
+    return torch.randint(low, max(high, low + 1), shape, dtype=torch.int32)
