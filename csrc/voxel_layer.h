@@ -248,6 +248,20 @@ typedef struct {
   int64_t kept_count; /* set by the call */
 } mmv_nms_args;
 
+/* A box is its centre, its sizes along x, y and z, and the angle that turns +x towards +y. It holds
+ * the points of its sample that are between its sides, and between or on its top and bottom. Sample
+ * s has the rows from offsets[s] up to offsets[s + 1]. Boxes are numbered within their sample. */
+typedef struct {
+  const void* points;                         /* [point_count, 3] */
+  const void* boxes;                          /* [box_count, 7] */
+  const int32_t *point_offsets, *box_offsets; /* [bounds] */
+  int64_t point_count, box_count, bounds, width;
+  int64_t dtype;   /* float32 or float64 */
+  double margin;   /* moves each side outwards */
+  int32_t* first;  /* [point_count]: the first box that holds the point, or -1 */
+  uint8_t* inside; /* [point_count, width]: whether each of the first `width` boxes does */
+} mmv_points_in_boxes_args;
+
 /* Each X(name, args) below is: int mmv_<name>(mmv_context*, args*), returning an mmv_status. */
 #define MMV_OPS(X)                               \
   X(dynamic_voxelize, mmv_dynamic_voxelize_args) \
@@ -267,7 +281,8 @@ typedef struct {
   X(max_pool, mmv_pool_args)                     \
   X(max_pool_backward, mmv_pool_args)            \
   X(box_overlaps, mmv_box_overlaps_args)         \
-  X(nms, mmv_nms_args)
+  X(nms, mmv_nms_args)                           \
+  X(points_in_boxes, mmv_points_in_boxes_args)
 
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
 MMV_OPS(MMV_DECLARE_OP)

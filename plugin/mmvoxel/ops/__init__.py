@@ -14,6 +14,7 @@ For detectors:
     bev_pool, bev_splat: sum rows, or pixels along their rays, into a bird's-eye-view grid.
     box_iou_rotated, boxes_iou3d: how much boxes overlap.
     nms, nms_rotated, nms3d: non-maximum suppression.
+    points_in_boxes: the boxes that hold each point.
 
 `points` is one (N, C) cloud with x, y, z first, or a list of B clouds with the same C, dtype and
 device. One cloud gives (M, 3) `coors`: the integer cells of its M voxels, as z, y, x by default. A
@@ -40,6 +41,7 @@ from .dropped import DroppedPoints, count_dropped
 from .grid import VoxelGrid
 from .notices import EmptySampleWarning, MaxVoxelsWarning
 from .point_voxel import TrilinearWeights, spdevoxelize, spvoxelize, trilinear_weights
+from .points_in_boxes import points_in_boxes
 from .scatter import ScatteredVoxels, dynamic_scatter
 from .suppression import nms, nms3d, nms_rotated
 from .voxelize import (
@@ -83,6 +85,7 @@ __all__ = [
     "nms",
     "nms3d",
     "nms_rotated",
+    "points_in_boxes",
     "reference",
     "spdevoxelize",
     "spvoxelize",

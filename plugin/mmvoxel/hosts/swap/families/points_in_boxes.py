@@ -1,23 +1,74 @@
-"""Of OpenPCDet's `roiaware_pool3d_cuda`, the one function that its data loader calls."""
+"""Points in boxes. Each project's boxes are turned into ours, and its output is filled."""
 
 from __future__ import annotations
 
+import math
+from functools import partial
+from typing import Callable
+
+import torch
 from torch import Tensor
 
-from ..shims import Shim, by_name
+from ....ops.points_in_boxes import find_boxes
+from ..shims import Functions, Shim
 
-MARGIN = 0.01  # in x and y, in metres
-
-
-def points_in_boxes_cpu(boxes: Tensor, points: Tensor, inside: Tensor) -> None:
-    """Fills (boxes, points) with 1 or 0, from (boxes, 7) and (points, 3)."""
-    x, y, z = points.t().contiguous()
-    for row, box in zip(inside, boxes):
-        dx, dy, cos, sin = x - box[0], y - box[1], box[6].cos(), box[6].sin()
-        along, across = (dx * cos + dy * sin).abs(), (dy * cos - dx * sin).abs()
-        in_plane = (along < box[3] / 2 + MARGIN) & (across < box[4] / 2 + MARGIN)
-        row.copy_(in_plane & ((z - box[2]).abs() <= box[5] / 2))
+AsCentred = Callable[[Tensor], Tensor]
 
 
-_FUNCTIONS = by_name(points_in_boxes_cpu)
-SHIMS = [Shim("roiaware_pool3d_cuda", "points in boxes, on the CPU", _FUNCTIONS, _FUNCTIONS)]
+def _from_bottom(boxes: Tensor) -> Tensor:
+    return torch.cat([boxes[..., :2], boxes[..., 2:3] + boxes[..., 5:6] / 2, boxes[..., 3:]], -1)
+
+
+def _from_mmdet3d0(boxes: Tensor) -> Tensor:
+    """Before 1.0, the width comes before the length, and the yaw turns the other way from -y."""
+    yaw = -(boxes[..., 6:].double() + math.pi / 2).to(boxes.dtype)
+    return _from_bottom(torch.cat([boxes[..., [0, 1, 2, 4, 3, 5]], yaw], -1))
+
+
+def _batched(
+    centred: AsCentred, as_mask: bool, margin: float, boxes: Tensor, points: Tensor, out: Tensor
+) -> None:
+    """Fills (B, N) with each point's first box, or (B, N, M) with flags."""
+    if len(points):
+        found = find_boxes(list(points), list(centred(boxes)), as_mask, margin)
+        out.copy_(found.view(*points.shape[:2], *found.shape[1:]))
+
+
+def _by_box(centred: AsCentred, margin: float, boxes: Tensor, points: Tensor, out: Tensor) -> None:
+    """Fills (M, N) with flags."""
+    out.copy_(find_boxes(points, centred(boxes), True, margin).t())
+
+
+def _probe(name: str, functions: Functions, device: torch.device) -> Tensor:
+    first = torch.full((1, 1), -1, dtype=torch.int32, device=device)
+    functions[name](torch.ones(1, 1, 7, device=device), torch.ones(1, 1, 3, device=device), first)
+    return first
+
+
+def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> Shim:
+    """The first function finds each point's first box, and the last is the one for a CPU."""
+    first, *_, on_cpu = functions = {f"points_in_boxes_{k}": x for k, x in functions.items()}
+    probe = partial(_probe, first)
+    return Shim(extension, "points in boxes", functions, [on_cpu], probe, "", if_project_calls)
+
+
+def _of_openmmlab(centred: AsCentred, first: str, every: str, on_cpu: str) -> Functions:
+    return {
+        first: partial(_batched, centred, False, 0.0),
+        every: partial(_batched, centred, True, 0.0),
+        on_cpu: partial(_by_box, centred, 0.0),
+    }
+
+
+_IN_PCDET: Functions = {
+    "gpu": partial(_batched, Tensor.detach, False, 1e-5),
+    "cpu": partial(_by_box, Tensor.detach, 1e-2),
+}
+_IN_MMDET3D0 = _of_openmmlab(_from_mmdet3d0, "gpu", "batch", "cpu")
+_IN_RC0 = _of_openmmlab(_from_bottom, "part", "all", "cpu")
+SHIMS = [
+    _shim("_ext", _of_openmmlab(_from_bottom, "part_forward", "all_forward", "cpu_forward")),
+    _shim("roiaware_pool3d_ext", _IN_MMDET3D0, "points_in_boxes_batch"),
+    _shim("roiaware_pool3d_ext", _IN_RC0, "points_in_boxes_all"),
+    _shim("roiaware_pool3d_cuda", _IN_PCDET),
+]

@@ -1,0 +1,90 @@
+"""Which 3D boxes hold each point."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from .._native.arguments import wide_dtype
+from .._native.launch import Call
+from .._native.operator import SymInt, define
+from ..checks import Points, as_clouds, check_size
+from .boxes import MAX_PAIRS, as_boxes
+
+
+def _fake(points: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    rows, width = points.shape[0], others[-1]
+    first = points.new_empty((rows,), dtype=torch.int32)
+    return first, points.new_empty((rows, width), dtype=torch.bool)
+
+
+@define(_fake)
+def _points_in_boxes(
+    points: Tensor,
+    point_offsets: Tensor,
+    boxes: Tensor,
+    box_offsets: Tensor,
+    margin: float,
+    width: SymInt,
+) -> tuple[Tensor, Tensor]:
+    call = Call("points_in_boxes", points.device, points=points, boxes=boxes, margin=margin)
+    call.set(point_offsets=point_offsets, box_offsets=box_offsets, width=width)
+    found = call.output("first"), call.output("inside")
+    call.run()
+    return found
+
+
+def _ragged(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """All the rows, and the offsets at which the samples start and the last one ends."""
+    offsets = [0, *accumulate(each.shape[0] for each in samples)]
+    return torch.cat(list(samples)), samples[0].new_tensor(offsets, dtype=torch.int32)
+
+
+def find_boxes(points: Points, boxes: Points, as_mask: bool, margin: float = 0.0) -> Tensor:
+    clouds, batched = as_clouds(points)
+    if batched != isinstance(boxes, (list, tuple)) or (batched and len(boxes) != len(clouds)):
+        given = f"a list of {len(boxes)}" if isinstance(boxes, (list, tuple)) else "not a list"
+        wanted = f"a list of {len(clouds)} tensors" if batched else "one tensor"
+        raise ValueError(f"boxes is {given}, but it must be {wanted}, as points is")
+    samples = [as_boxes("boxes", each, 7, clouds[0]) for each in (boxes if batched else [boxes])]
+    rows, offsets = _ragged([cloud.detach()[:, :3].to(wide_dtype(cloud.dtype)) for cloud in clouds])
+    most = max(each.shape[0] for each in samples)
+    check_size("boxes", sum(each.shape[0] for each in samples))
+    check_size("pairs of a point and a box", rows.shape[0] * most, MAX_PAIRS)
+    first, mask = _points_in_boxes(rows, offsets, *_ragged(samples), margin, most if as_mask else 0)
+    return mask if as_mask else first
+
+
+def points_in_boxes(points: Points, boxes: Points, mode: str = "first") -> Tensor:
+    """Finds the boxes that hold each point. It has no gradient.
+
+    A point on a box's top or bottom is inside, and one on a side is not, as in mmcv. A point with
+    a NaN is in no box.
+
+    Args:
+        points: (N, 3 or more) with x, y, z first, or a list of such clouds.
+        boxes: (M, 7) of x, y and z of the centre, the sizes along them, and the yaw in radians; or
+            a list with the boxes of each cloud. mmdet3d's lidar boxes hold the z of the bottom, so
+            add half of their height first.
+        mode: "first" or "all".
+
+    Returns:
+        For "first", (N,) int32: the row of the first box that holds the point, or -1. For "all",
+        (N, M) bool. With lists, the clouds' rows are concatenated, a box's row counts within its
+        sample, and M is that of the sample with the most boxes.
+
+    Example:
+        >>> from mmvoxel import ops
+        >>> boxes = torch.tensor([[0.0, 0, 0, 2, 2, 2, 0], [1, 0, 0, 4, 2, 2, 0]])
+        >>> points = torch.tensor([[0.0, 0, 0], [2, 0, 0], [9, 0, 0]])
+        >>> ops.points_in_boxes(points, boxes).tolist()
+        [0, 1, -1]
+        >>> ops.points_in_boxes(points, boxes, "all").tolist()
+        [[True, True], [False, True], [False, False]]
+    """
+    if mode not in ("first", "all"):
+        raise ValueError(f"mode is {mode!r}, but it must be 'first' or 'all'")
+    return find_boxes(points, boxes, mode == "all")
