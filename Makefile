@@ -1,15 +1,18 @@
 # STACK is torch, lite, mmcv1, mmcv2 or maptr; docs/development.md has what each holds.
 STACK ?= torch
-PYTEST_ARGS ?=
+MARKS ?= not slow
 DEMO_CONFIG ?= configs/mmengine/maptrv2_lidar_demo.py
 DEMO_DATA ?= data/simulated
 DEMO_DIR ?= work_dirs/$(basename $(notdir $(DEMO_CONFIG)))
 
 export MMVOXEL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mmvoxel
 export PYTHONPATH := $(CURDIR)/plugin
+# The stacks are installed without bytecode, so Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+REPORTS = build/test-reports
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
 
-.PHONY: env native test lint demo
+.PHONY: env native test test-all lint demo
 
 env:
 	@bash scripts/setup_env.sh $(STACK)
@@ -19,7 +22,14 @@ native: env
 	"$(BIN)/python" scripts/build_native.py --for-this-machine
 
 test: native
-	"$(BIN)/python" -m pytest -q --stack $(STACK) $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist worksteal \
+	  --stack $(STACK) -m "$(MARKS)" --junit-xml "$(REPORTS)/$(strip $(STACK) $(MARKS)).xml" $(PYTEST_ARGS)
+
+test-all: test
+	find $(REPORTS) -name '*.xml' ! -name 'torch not slow.xml' -delete
+	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) $(MAKE) test MARKS=slow || failed=1; \
+	for stack in lite mmcv1 mmcv2 maptr; do $(MAKE) test STACK=$$stack MARKS= || failed=1; done; \
+	"$(BIN)/python" scripts/report_tests.py $(REPORTS)/*.xml && test -z "$$failed"
 
 lint: override STACK = torch
 lint: env

@@ -239,7 +239,9 @@ class FakeGpu(TorchDispatchMode):
             monkeypatch.setattr(torch, name, on_any_device(name, getattr(torch, name)))
         # An op that comes through the dispatcher runs outside this mode.
         like = torch.empty_like
-        monkeypatch.setattr(torch, "empty_like", lambda x, **named: _mark(like(x, **named), place_of(x)))
+        monkeypatch.setattr(
+            torch, "empty_like", lambda x, **named: _mark(like(x, **named), place_of(x))
+        )
         monkeypatch.setattr(torch.nn.Module, "to", move_module)
         monkeypatch.setattr(torch, "autocast", autocast)
         monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)

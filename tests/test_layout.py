@@ -1,6 +1,7 @@
 """Imports point one way, and only hosts/ imports a host."""
 
 import ast
+import re
 from importlib.util import resolve_name
 
 import pytest
@@ -47,6 +48,12 @@ def test_the_package_keeps_its_order():
         (file, each) for file, path in files.items() for each in faults(file, path.read_text())
     ]
     assert len(files) > 50 and found == []
+
+
+def test_the_engine_names_no_setting_of_a_runner():
+    settings = "train_cfg|optim_wrapper|default_hooks|_dataloader|lr_config|checkpoint_config"
+    naming = {x.parent.name for x in PACKAGE.rglob("*.py") if re.search(settings, x.read_text())}
+    assert {"mmcv1", "mmengine"} <= naming and "engine" not in naming
 
 
 @pytest.mark.parametrize(

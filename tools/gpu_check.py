@@ -1,7 +1,7 @@
 """Builds voxel_layer, tests it on the GPU, runs compute-sanitizer and the benchmark, and reports.
 
-It needs torch, numpy, pytest and nvcc, and for the map model scipy, shapely and pillow. It needs no
-network. Each step has a time limit, and --steps runs only some.
+It needs torch, numpy, pytest, ninja and nvcc, and for the map model scipy, shapely and pillow. It
+needs no network. Each step has a time limit, and --steps runs only some.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 SANITIZERS = ("memcheck", "initcheck", "racecheck", "synccheck")
 STEPS = ("build", "doctor", "tests", "model", *SANITIZERS, "benchmark")
-SANITIZED_TESTS = "tests/ops/test_every_kernel.py"
+SANITIZED_TESTS = ["tests/ops", "-k", "test_every_kernel or every_backend_gives_the_reference"]
 REPORTED_LINES = 80
 
 
@@ -53,7 +53,7 @@ def plan(dry_run: bool) -> list[Step]:
     build: tuple[tuple[str, str], ...] = ()
     if dry_run:
         benchmark += ["cpu", "--ops", "dynamic"]
-        sanitized = [("memcheck", [*pytest, SANITIZED_TESTS, "-k", "float16"])]
+        sanitized = [("memcheck", [*pytest, *SANITIZED_TESTS, "-m", "not gpu"])]
     else:
         major, minor = torch.cuda.get_device_capability()
         build = (("TORCH_CUDA_ARCH_LIST", f"{major}.{minor}"), ("MMVOXEL_CUDA", "1"))
@@ -61,7 +61,7 @@ def plan(dry_run: bool) -> list[Step]:
         # torch and CUB probe the driver with calls that are meant to fail.
         wrapper = [find_sanitizer(), "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
         sanitized = [
-            (tool, [*wrapper, tool, *pytest, SANITIZED_TESTS, *on_gpu]) for tool in SANITIZERS
+            (tool, [*wrapper, tool, *pytest, *SANITIZED_TESTS, *on_gpu]) for tool in SANITIZERS
         ]
     # Each array gets an allocation of its own, or an overrun would land in memory that is ours.
     separate = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"), ("MMVOXEL_SEPARATE_ARRAYS", "1"))

@@ -135,7 +135,7 @@ def _check_cloud(name: str, cloud: Any) -> None:
     check_floats(name, cloud)
     if cloud.dim() != 2 or cloud.shape[1] < 3:
         raise ValueError(
-            f"{name} has shape {tuple(cloud.shape)}, but voxelization needs (N, 3 or more) with "
+            f"{name} has shape {tuple(cloud.shape)}, but it must be (N, 3 or more) with "
             "x, y, z first" + ("; pass a batch as a list of clouds" if cloud.dim() == 3 else "")
         )
 

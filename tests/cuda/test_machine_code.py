@@ -3,7 +3,6 @@
 import importlib.metadata
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ from support import python, run
 
 pytestmark = [
     pytest.mark.any_stack,
+    pytest.mark.slow,
     pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc"),
 ]
 MMA_BY_TYPE = {
@@ -31,26 +31,17 @@ def _installed(package, file):
         pytest.skip(f"needs {package}")
 
 
-def _command(monkeypatch, architecture):
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", architecture)
-    return build_native.cuda_command(build_native.find_nvcc())[0]
-
-
 @pytest.mark.parametrize("architecture", ["8.0", "9.0", "12.0"])
-def test_convolution_uses_tensor_cores_and_no_stack(architecture, tmp_path, monkeypatch):
+def test_convolution_uses_tensor_cores_and_no_stack(architecture, monkeypatch):
     dump = _installed("nvidia-cuda-cuobjdump", "bin/cuobjdump")
     paths = {"NVDISASM_PATH": _installed("nvidia-cuda-nvdisasm", "bin/nvdisasm").parent}
-    command = _command(monkeypatch, architecture)
-
-    def examine(source):
-        built = tmp_path / f"{source.stem}.o"
-        run(*command, "-c", source, "-o", built)
-        return run(dump, "-res-usage", built), run(dump, "-sass", built, env=paths)
-
-    with ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(examine, build_native.CSRC.glob("convolution/*.cu")))
-    assert len(found) == 2
-    for resources, listing in found:
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", architecture)
+    command, _ = build_native.cuda_command(build_native.find_nvcc())
+    jobs = [(command, source) for source in build_native.CSRC.glob("convolution/*.cu")]
+    build_native.compile_and_link(jobs, [], None)  # for 8.0, `make` has built them
+    assert len(jobs) == 2
+    for built in map(build_native.object_of, jobs):
+        resources, listing = run(dump, "-res-usage", built), run(dump, "-sass", built, env=paths)
         assert set(re.findall(r"STACK:(\d+)", resources)) == {"0"}
         # The mangled name has Variant<element, uses tensor cores, tile>.
         kernels = re.findall(

@@ -36,7 +36,6 @@ def install_and_examine(what, tmp_path, **variables):
     built = python("-m", "pip", "install", "-v", "--no-deps", "--target", site, what, **options)
     said = run(sys.executable, site / "bin/mmvoxel", "doctor", **options)
     assert f"{site}/mmvoxel/_native/libvoxel_layer.so" in said and "passed on cpu" in said
-    use_the_commands(site, tmp_path / "empty")
     return built, said
 
 
@@ -71,9 +70,9 @@ def test_a_wheel_built_without_a_gpu_has_cuda_with_ptx(source, tmp_path):
     variables = {"TORCH_CUDA_ARCH_LIST": "8.0+PTX", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": None}
     python("-m", "build", source, env=variables, cwd=tmp_path)  # through the source archive
     (wheel,) = source.glob("dist/mmvoxel-*-py3-none-*.whl")
-    assert (
-        "for sm_80 compute_80" in install_and_examine(wheel, tmp_path, CUDA_VISIBLE_DEVICES="")[1]
-    )
+    _, said = install_and_examine(wheel, tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert "for sm_80 compute_80" in said
+    use_the_commands(tmp_path / "site", tmp_path / "empty")
 
 
 def test_a_git_url_without_cuda_says_so(source, tmp_path):
@@ -104,16 +103,38 @@ def test_an_architecture_that_nvcc_lacks_is_named():
         build_native.cuda_targets("6.1 8.0", [75, 80])
 
 
-def test_a_failing_nvcc_fails_the_build(tmp_path, monkeypatch):
+def test_a_failing_nvcc_fails_the_build(tmp_path, monkeypatch, capfd):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/nvcc").write_text('#!/bin/sh\n[ "$1" = --list-gpu-arch ] && echo compute_80\n')
     (tmp_path / "bin/nvcc").chmod(0o755)
     for name, value in dict(CUDA_HOME=tmp_path, MMVOXEL_CUDA="", TORCH_CUDA_ARCH_LIST="").items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(build_native, "CPU_SOURCES", [])
-    with pytest.raises(SystemExit, match=r"(?s)this command failed.*\.cu .*CXX.*MMVOXEL_CUDA=0"):
+    with pytest.raises(SystemExit, match=r"command above failed.*CXX.*MMVOXEL_CUDA=0"):
         build_native.build(tmp_path / "library.so")
+    assert f"{tmp_path}/bin/nvcc " in capfd.readouterr().out
     assert not (tmp_path / "library.so").exists()
+
+
+def test_an_edit_rebuilds_only_what_includes_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(build_native, "ROOT", tmp_path)
+    monkeypatch.setattr(build_native, "OBJECTS", tmp_path / "objects")
+    for name in "ab":
+        (tmp_path / f"{name}.cpp").write_text(f'#include "{name}.h"')
+        (tmp_path / f"{name}.h").write_text(f"int {name} = 1;")
+
+    def rebuilt(*flags):
+        jobs = build_native.host_jobs(sorted(tmp_path.glob("*.cpp")), *flags)
+        outputs = [*map(build_native.object_of, jobs), tmp_path / "library.so"]
+        before = [each.exists() and each.stat().st_mtime_ns for each in outputs]
+        build_native.compile_and_link(jobs, ["-shared"], outputs[-1])
+        return [x.name for x, then in zip(outputs, before) if x.stat().st_mtime_ns != then]
+
+    assert rebuilt() == ["a.cpp.o", "b.cpp.o", "library.so"] and rebuilt() == []
+    (tmp_path / "b.h").write_text("int b = 2;")
+    assert rebuilt() == ["b.cpp.o", "library.so"]
+    assert rebuilt("-O1") == ["a.cpp.o", "b.cpp.o", "library.so"]
+    assert rebuilt() == ["library.so"]
 
 
 def test_a_missing_nvcc_means_no_cuda_unless_that_was_required(monkeypatch):

@@ -1,4 +1,4 @@
-// Runs every op on the CPU backend and on the threaded kernels, and compares their bytes.
+// Runs the larger ops on the CPU backend and on the threaded kernels, and compares their bytes.
 // Arguments plant a fault that must be reported, or name recorded calls to replay.
 #include <cmath>
 #include <cstdio>
@@ -77,17 +77,19 @@ void run_interpolation(Run& run, const Case& c, const mmv_voxelize_args& means) 
   around.neighbours = run.output<int32_t>(points * 8);
   around.weights = run.output<void>(points * 8, c.dtype == MMV_FLOAT64 ? 8 : 4);
   run.call(mmv_trilinear_weights, around);
-  mmv_rows_args rows{means.features, around.neighbours, around.weights, means.counts, points, 8,
-                     means.rows,     c.channels,        c.dtype};
+  mmv_gather_rows_args rows{
+      means.features, around.neighbours, around.weights, means.counts, points, 8,
+      means.rows,     c.channels,        c.dtype};
   rows.output = run.output<void>(points * c.channels, bytes);
   run.call(mmv_gather_rows, rows);
   mmv_row_products_args products{rows.output, rows.input, rows.index, rows.counts, points,
                                  8,           means.rows, c.channels, c.dtype};
   products.products = run.output<void>(points * 8, c.dtype == MMV_FLOAT64 ? 8 : 4);
   run.call(mmv_row_products, products);
-  rows.input = rows.output;
-  rows.output = run.output<void>(means.rows * c.channels, bytes);
-  run.call(mmv_scatter_rows, rows);
+  mmv_scatter_rows_args back{rows.output, rows.index, rows.weights, rows.counts, points,
+                             8,           means.rows, c.channels,   c.dtype};
+  back.output = run.output<void>(means.rows * c.channels, bytes);
+  run.call(mmv_scatter_rows, back);
 }
 
 std::vector<Bytes> run_ops(Run run, const Case& c) {

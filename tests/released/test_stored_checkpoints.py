@@ -1,9 +1,11 @@
-"""Checkpoints that a release wrote. Never remake one: if it stops passing, write a migration.
+"""Files that a release wrote. Never remake one: if it stops passing, write a migration.
 
-RELEASE.pth holds a model's arguments and weights, a cloud, and its prediction. RELEASE-HOST/ holds
-the first of a run's two epochs, and the config that the run saved.
+0.1.0.pth holds a model's arguments and weights, a cloud, and its prediction. RELEASE-HOST/ holds
+the first of a run's two epochs, the config that the run saved, and in vectors.json its prediction
+for that cloud. RELEASE-data/ is a dataset, with what its last item held.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,23 +13,43 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel import MapTRv2Lidar
+import rigs
+from mmvoxel import MapDataset, MapTRv2Lidar
 from mmvoxel.hosts.checkpoints import read_checkpoint
+from mmvoxel.predict import MapPredictor
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent
-each_release = pytest.mark.parametrize("release", ["0.1.0"])
+each_release = pytest.mark.parametrize("release", ["0.1.0", "fb99961"])
 
 
-@each_release
-def test_a_releases_checkpoint_predicts_what_it_did(release):
-    checkpoint = read_checkpoint(HERE / f"{release}.pth")
+def test_released_weights_predict_what_they_did():
+    checkpoint = read_checkpoint(HERE / "0.1.0.pth")
     stored = checkpoint.content
     model = MapTRv2Lidar(**stored["arguments"])
     model.load_state_dict(checkpoint.weights)
     (found,) = model.predict([stored["points"]])
     np.testing.assert_allclose(found.lines, stored["lines"], atol=1e-3)
     np.testing.assert_allclose(found.scores, stored["scores"], atol=1e-4)
+
+
+@pytest.mark.parametrize("run", sorted(HERE.glob("*/vectors.json")), ids=lambda x: x.parent.name)
+def test_either_runners_checkpoint_predicts_what_it_did(run):
+    predictor = MapPredictor(run.with_name("config.py"), run.with_name("epoch_1.pth"))
+    found = predictor(read_checkpoint(HERE / "0.1.0.pth").content["points"].numpy(), score_thr=0)
+    stored = json.loads(run.read_text())
+    for key, allowed in {"pts": 1e-3, "confidence_level": 1e-5, "type": 0}.items():
+        np.testing.assert_allclose(*([x[key] for x in y] for y in (found, stored)), 0, allowed)
+
+
+def test_an_index_of_version_2_gives_the_item_that_it_did():
+    folder, options = HERE / "fb99961-data", dict(sweeps=2, images=dict(size=(32, 64)))
+    item = MapDataset(folder, "train.jsonl", rigs.BOX, ["kerb"], **options)[2]
+    (line,) = item["polylines"].lines
+    found = dict(item["views"]._asdict(), points=item["points"], lines=line)
+    stored = np.load(folder / "last_item.npz")
+    for name in stored:
+        np.testing.assert_allclose(np.asarray(found[name]), stored[name], 0, 1e-5, err_msg=name)
 
 
 @each_release

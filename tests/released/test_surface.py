@@ -6,35 +6,59 @@ import importlib
 import inspect
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import mmvoxel.predict
 from mmvoxel.cli.main import build_parser
 from mmvoxel.data.augment import Augmentation
+from mmvoxel.data.views import ViewReader
 from mmvoxel.hosts import is_installed
 from mmvoxel.hosts.config import read_config
+from mmvoxel.hosts.swap import targets
+from mmvoxel.maps.cameras.backbone import ImageBackbone
+from mmvoxel.maps.cameras.branch import CameraBranch
 from mmvoxel.maps.head import MapHead
 from mmvoxel.maps.losses import LossConfig
 from mmvoxel.maps.neck import BevNeck
-from support import ROOT, python
+from op_case import needs_library
+from support import ROOT, functions_of, python
 from training_runs import HOST
 
-RELEASED = json.loads(Path(__file__).with_name("0.1.0.json").read_text())
+RELEASES = {
+    path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")
+}
 SETTINGS = {
     "model": mmvoxel.MapTRv2Lidar,
     "model.head": MapHead,
     "model.neck": BevNeck,
     "model.loss": LossConfig,
+    "model.camera_encoder": CameraBranch,
+    "model.camera_encoder.backbone": ImageBackbone,
     "dataset": mmvoxel.MapDataset,
+    "dataset.images": ViewReader,
     "augment": Augmentation,
 }
 
 
+def listed(part):
+    """That part's entries in every release. One that stayed the same comes once."""
+    parts = (RELEASES[release].get(part, {}) for release in sorted(RELEASES))
+    entries = (x.items() if isinstance(x, dict) else zip(x, x) for x in parts)
+    return list({str(entry): entry for each in entries for entry in each}.values())
+
+
+def each_of(part):
+    return pytest.mark.parametrize("name, released", listed(part), ids=[x for x, _ in listed(part)])
+
+
 def parameters(item):
     """As the list writes them: `name`, `name=default`, and a * before a keyword-only one."""
-    found = inspect.signature(item.__init__ if inspect.isclass(item) else item).parameters
+    has_init = inspect.isclass(item) and not issubclass(item, tuple)
+    found = inspect.signature(item.__init__ if has_init else item).parameters
     return [
         "*" * (each.kind == each.KEYWORD_ONLY)
         + name
@@ -62,32 +86,50 @@ def test_a_break_is_found(now):
     assert not keeps_calls_working(["a", "b=1"], now)
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_name_keeps_its_arguments(name):
-    item, released = (
-        functools.reduce(getattr, name.split(".")[1:], mmvoxel),
-        RELEASED["names"][name],
-    )
+@each_of("names")
+def test_a_name_keeps_its_arguments(name, released):
+    item = functools.reduce(getattr, name.split(".")[1:], mmvoxel)
     assert released is None or keeps_calls_working(released, parameters(item))
 
 
-@pytest.mark.parametrize("place", RELEASED["settings"])
-def test_a_config_keeps_its_settings(place):
-    assert set(RELEASED["settings"][place]) <= set(parameters(SETTINGS[place]))
+@each_of("settings")
+def test_a_config_keeps_its_settings(name, released):
+    assert set(released) <= set(parameters(SETTINGS[name]))
 
 
-def test_the_modules_for_custom_imports_stay():
-    assert all(map(importlib.util.find_spec, RELEASED["modules"]))
+@each_of("modules")
+def test_a_module_for_custom_imports_stays(name, released):
+    assert importlib.util.find_spec(name)
 
 
-def test_the_registries_keep_their_names():
+@pytest.mark.parametrize("release", sorted(RELEASES))
+def test_the_registries_keep_their_names(release):
     importlib.import_module("mmvoxel.registry")
-    modules = {"MODELS": "mmcv.cnn", "DATASETS": "mmdet.datasets"} if HOST == "mmcv1" else {}
-    for registry, names in RELEASED["registries"][HOST].items():
-        module = modules.get(registry, "mmengine.registry")
+    in_mmcv1 = {"MODELS": "mmcv.cnn", "CONV_LAYERS": "mmcv.cnn", "DATASETS": "mmdet.datasets"}
+    for registry, names in RELEASES[release]["registries"][HOST].items():
+        module = in_mmcv1[registry] if HOST == "mmcv1" else "mmengine.registry"
         if is_installed(module.partition(".")[0]):
             parent = getattr(importlib.import_module(module), registry)
             assert [parent.get(f"mmvoxel.{name}").__name__ for name in names] == names
+
+
+@needs_library
+@each_of("schemas")
+def test_an_op_keeps_the_schema_that_exported_programs_hold(name, released):
+    assert str(getattr(torch.ops.mmvoxel, name).default._schema) == released
+
+
+@each_of("extensions")
+def test_a_stand_in_keeps_its_functions(name, released):
+    assert set(released) <= set(functions_of(name))
+
+
+@each_of("spconv")
+def test_the_stand_in_for_spconv_keeps_its_names(name, released, monkeypatch):
+    for chooser in targets.SPCONV.choosers:  # another test may have imported one
+        monkeypatch.delitem(sys.modules, chooser, raising=False)
+    with mmvoxel.replace_ops("spconv"):
+        assert set(released) <= set(dir(importlib.import_module(name)))
 
 
 def _parser(words):
@@ -104,22 +146,21 @@ def _parser(words):
 
 
 @pytest.mark.any_stack
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_a_command_keeps_its_flags(command):
-    words = command.split()
-    if words[0] in ("tools/benchmark.py", "tools/gpu_check.py"):
-        offered = set(re.findall(r"[\w-]+", python(ROOT / command, "--help")))
-        assert set(re.findall(r"[\w-]+", " ".join(RELEASED["flags"][command]))) <= offered
+@each_of("flags")
+def test_a_command_keeps_its_flags(name, released):
+    if name in ("tools/benchmark.py", "tools/gpu_check.py"):
+        offered = set(re.findall(r"[\w-]+", python(ROOT / name, "--help")))
+        assert set(re.findall(r"[\w-]+", " ".join(released))) <= offered
         return
-    actions = _parser(words)._option_string_actions
-    for flag, _, choices in (each.partition("=") for each in RELEASED["flags"][command]):
+    actions = _parser(name.split())._option_string_actions
+    for flag, _, choices in (each.partition("=") for each in released):
         offered = actions[flag].choices
         assert offered is None or set(choices.split("|")) <= set(map(str, offered))
 
 
-@pytest.mark.parametrize("file", RELEASED["files"])
-def test_a_file_stays_and_a_config_reads(file):
-    assert (ROOT / file).is_file()
-    needs_host = "/detectors/" in file and not (f"/{HOST}/" in file and is_installed("mmdet3d"))
-    if file.startswith("configs/") and "/maptr/" not in file and not needs_host:
-        assert len(read_config(ROOT / file))
+@each_of("files")
+def test_a_file_stays_and_a_config_reads(name, released):
+    assert (ROOT / name).is_file()
+    needs_host = "/detectors/" in name and not (f"/{HOST}/" in name and is_installed("mmdet3d"))
+    if name.startswith("configs/") and "/maptr/" not in name and not needs_host:
+        assert len(read_config(ROOT / name))

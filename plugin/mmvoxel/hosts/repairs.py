@@ -168,11 +168,11 @@ def repeated_in_workers(function: Callable[..., Any], *arguments: Any) -> Callab
     return stop
 
 
-# A commit is of a project that is checked outside this repository, as docs/migration.md tells.
+# MapTR and MIT's BEVFusion are checked outside this repository, as docs/migration.md tells.
 TESTED_ON = {
     numpy_aliases: "mmdet3d 1.4.0",
     numba_errors: "MapTR e03f097",
-    flash_attention: "Python 3.11",
+    flash_attention: "MIT's BEVFusion",
     kitti_overlaps: "mmdet3d 1.0.0rc6, mmdet3d 1.4.0",
     own_checkpoints: "mmengine 0.10.7, torch 2.13.0, torch 2.14.1",
     safe_loading: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",

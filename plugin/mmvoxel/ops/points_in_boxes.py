@@ -40,10 +40,11 @@ def _points_in_boxes(
 def _ragged(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """All the rows, and the offsets at which the samples start and the last one ends."""
     offsets = [0, *accumulate(each.shape[0] for each in samples)]
-    return torch.cat(list(samples)), samples[0].new_tensor(offsets, dtype=torch.int32)
+    rows = torch.cat(list(samples))
+    return rows, torch.tensor(offsets, dtype=torch.int32, device=rows.device)
 
 
-def find_boxes(points: Points, boxes: Points, as_mask: bool, margin: float = 0.0) -> Tensor:
+def find_boxes(points: Points, boxes: Any, as_mask: bool, margin: float = 0.0) -> Tensor:
     clouds, batched = as_clouds(points)
     if batched != isinstance(boxes, (list, tuple)) or (batched and len(boxes) != len(clouds)):
         given = f"a list of {len(boxes)}" if isinstance(boxes, (list, tuple)) else "not a list"
