@@ -1,10 +1,14 @@
 """Which tests run on which stack, so that CI repeats only what a stack can change."""
 
-# These depend on the version of torch or of a host, though they run without one.
+# These depend on the version of torch or of mmcv, though they run without mmdet3d.
 _ON_EVERY_STACK = (
     "tests/cli/test_doctor.py",
     "tests/export/test_tracing.py",
-    "tests/hosts/",
+    "tests/hosts/test_extension_functions.py",
+    "tests/hosts/test_registry.py",
+    "tests/hosts/test_replace_forks.py::test_custom_imports",
+    "tests/hosts/test_replace_mmcv.py",
+    "tests/hosts/test_replace_spconv.py",
     "tests/io/test_torch_files.py",
     "tests/ops/test_autograd.py",
     "tests/ops/test_every_kernel.py",
@@ -12,11 +16,8 @@ _ON_EVERY_STACK = (
 )
 _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
-    "mmcv1": (
-        "tests/engine/",
-        "tests/tools/",
-        "tests/cameras/test_camera_runs.py",
-    ),  # the last runner of mmcv 1.x, and the peers
+    # The last runner of mmcv 1.x, and the benchmark's peers.
+    "mmcv1": ("tests/engine/", "tests/tools/", "tests/cameras/test_camera_runs.py"),
     "mmcv2": (),
     # No torchvision imports beside the default stack's torch, and only this one has ONNX.
     "lite": ("tests/cameras/", "tests/export/"),

@@ -11,7 +11,7 @@ from mmvoxel.predict import MapPredictor
 from rigs import FRAMES, write_folder
 from training_runs import Command, assert_same_weights, on_ranks, refusal, tiny_config, train
 
-pytestmark = pytest.mark.needs("torchvision")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("torchvision")]
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ from mmvoxel.hosts.checkpoints import as_checkpoint, read_checkpoint
 from mmvoxel.hosts.config import load_map_config
 from mmvoxel.hosts.meaning import meaning_of
 from support import DATA
-from training_runs import EPOCHS, HOST, refusal, tool, train
+from training_runs import EPOCHS, HOST, Command, refusal, tool, train
 
-pytestmark = pytest.mark.needs("torchvision", "data")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("torchvision", "data")]
 # What a checkpoint of MapTR's holds of its config.
 THEIR_CONFIG = """
 map_classes = ['divider', 'ped_crossing', 'boundary']
@@ -33,7 +33,7 @@ def config_of(kind):
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("maptr")
     maptr_sample.write_infos(root)
-    tool("create_data.py", "maptr", root, "--out", root)
+    Command("create-data", "maptr", root, "--out", root).wait()
     for kind in ("camera", "fusion"):
         weights = maptr_sample.made_up_weights(kind == "fusion")
         meta = {"config": THEIR_CONFIG, "epoch": 24, "iter": 9, "CLASSES": ["car"]}

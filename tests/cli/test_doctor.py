@@ -30,6 +30,7 @@ def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
 
 
 @pytest.mark.skipif(is_installed("mmdet3d"), reason="needs a stack without mmdet3d")
+@pytest.mark.slow
 def test_an_unbuilt_maptr_checkout_gets_a_command_that_works(tmp_path):
     (tmp_path / "mmdetection3d").mkdir()
     make_fork(tmp_path / "mmdetection3d", "xyz", built=False)

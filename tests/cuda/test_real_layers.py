@@ -10,7 +10,7 @@ from mmvoxel.ops.convolution import convolve
 from mmvoxel.ops.neighbours import find_neighbours
 from support import GRID, MAPTR_LIDAR_ENCODER, assert_close
 
-pytestmark = pytest.mark.needs("data")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("data")]
 LAYERS = [
     ("subm1", 5, 16),
     ("subm1", 16, 16),

@@ -204,6 +204,7 @@ def test_a_split_by_place_holds_out_a_street_in_every_recording(drives, capsys):
 
 @pytest.mark.skipif(HOST != "mmengine", reason="the guide's config is mmengine's")
 @pytest.mark.any_stack
+@pytest.mark.slow
 def test_the_guide_leads_from_a_recording_to_training(tmp_path, monkeypatch, command):
     guide = (ROOT / "docs/own-data.md").read_text()
     monkeypatch.chdir(tmp_path)

@@ -20,6 +20,8 @@ from training_runs import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def faulty(fault, steps, rank=0):
     settings = f"model.type=Faulty model.fault={fault} model.steps={steps} model.rank={rank}"

@@ -24,6 +24,7 @@ from training_runs import (
     train,
 )
 
+pytestmark = pytest.mark.slow
 # Long enough for a kill to land in the middle, and with no spare checkpoint.
 LONGER = ("--cfg-options", f"{EPOCHS}=4", "data.train.repeat=2", f"{CHECKPOINTS}.max_keep_ckpts=1")
 

@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from mmvoxel.hosts.config import read_config
 from training_runs import (
     CHECKPOINTS,
@@ -14,6 +16,8 @@ from training_runs import (
     tiny_config,
     train,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_second_run_in_a_used_folder_never_resumes_the_first(trained, work, tmp_path):

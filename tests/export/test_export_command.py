@@ -18,7 +18,7 @@ from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, run
 from training_runs import Command, tiny_config, train
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 CAPS = [f"model.lidar_encoder.voxelize.{x}" for x in ("max_voxels=[9000,2500]", "max_num_points=4")]
 
 

@@ -6,7 +6,11 @@ import torch
 from graph_cases import IN_ONNX, Calling, assert_same_outputs, make_cloud
 from mmvoxel import ops, sparse
 
-pytestmark = [pytest.mark.needs("onnxruntime"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.needs("onnxruntime"),
+    pytest.mark.filterwarnings("ignore"),
+]
 
 
 def in_onnxruntime(module, example, optimize=True):

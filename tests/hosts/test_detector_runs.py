@@ -25,7 +25,7 @@ from training_runs import (
     weights,
 )
 
-pytestmark = pytest.mark.needs("mmdet3d", "data")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("mmdet3d", "data")]
 POINTPILLARS = {
     "mmcv1": "mmdet3d::pointpillars/hv_pointpillars_secfpn_6x8_160e_kitti-3d-3class.py",
     "mmengine": "mmdet3d::pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
@@ -39,10 +39,17 @@ _SHORT = {
 }
 SHORT = [f"{LOADER}.{each}" for each in _SHORT[HOST].split()]
 SHORT += [f"{CHECKPOINTS}.interval=1", "model.test_cfg.score_thr=0"]
-# SECOND's dense half is mmdet3d's own, and would take most of the time.
-NARROW = "backbone.layer_nums=[0,0] backbone.out_channels=[8,8] neck.in_channels=[8,8] "
-NARROW += "neck.out_channels=[8,8] bbox_head.in_channels=16 bbox_head.feat_channels=16"
-NARROW = [f"model.{each}" for each in NARROW.split()]
+
+
+def _narrow(stages):
+    """The dense half is mmdet3d's own, and would take most of the time."""
+    widths = "backbone.out_channels", "neck.in_channels", "neck.out_channels"
+    options = [f"backbone.layer_nums={[0] * stages}", *(f"{x}={[8] * stages}" for x in widths)]
+    options += [f"bbox_head.{each}_channels={8 * stages}" for each in ("in", "feat")]
+    return [f"model.{each}".replace(" ", "") for each in options]
+
+
+NARROW, NARROW_PILLARS = _narrow(2), _narrow(3)
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +76,7 @@ def boxes_in(path):
 @pytest.mark.parametrize("config", [POINTPILLARS, SECOND], ids=["stock PointPillars", "our SECOND"])
 def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT
-    flags += tuple(NARROW if config == SECOND else ())
+    flags += tuple(NARROW if config == SECOND else NARROW_PILLARS)
     said = tool("train.py", config, "--no-validate", *flags, f"{EPOCHS}=1")
     assert "mmvoxel replaced" in said and "is skipped" not in said
     said = tool("train.py", config, "--resume", *flags, f"{EPOCHS}=2")

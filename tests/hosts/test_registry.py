@@ -46,6 +46,7 @@ def test_registering_twice_is_harmless_and_takes_no_bare_name(models):
 
 @pytest.mark.needs("mmdet3d")
 @pytest.mark.usefixtures("models")
+@pytest.mark.slow
 def test_the_branch_takes_the_hosts_encoders():
     grid = dict(voxel_size=[0.5, 0.5, 8], point_cloud_range=RANGE)
     branch = mmvoxel.LidarBranch(

@@ -27,6 +27,7 @@ def test_every_repair_names_versions_that_a_stack_has():
 
 @pytest.mark.needs("mmdet3d")
 @pytest.mark.only_on("mmcv1", "lite")
+@pytest.mark.slow
 def test_run_and_train_make_the_same_repairs(tmp_path):
     (tmp_path / "report.py").write_text(REPORT)
     by_run = python("-m", "mmvoxel", "run", "--replace", "mmcv", tmp_path / "report.py")

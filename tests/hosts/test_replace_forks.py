@@ -92,6 +92,7 @@ def script(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", [None, "run", "launch"])
+@pytest.mark.slow
 def test_mmvoxel_run(script, tmp_path, launcher, free_port):
     launch = (
         ["-m", f"torch.distributed.{launcher}", f"--master_port={free_port}"] if launcher else []
@@ -103,6 +104,7 @@ def test_mmvoxel_run(script, tmp_path, launcher, free_port):
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_spawned_workers_get_the_swap(script, tmp_path, method):
     script.write_text(WITH_A_WORKER.format(method=method))
     said = python("-m", "mmvoxel", "run", "--replace", "maptr", script, paths=[tmp_path])

@@ -33,6 +33,7 @@ def test_built_layers_give_the_same_results_and_scatter_gains_a_cpu_path():
 
 @built
 @pytest.mark.parametrize("first", ["mmcv.ops", "mmvoxel.replace.maptr"])
+@pytest.mark.slow
 def test_replacing_a_fork_leaves_mmcvs_order_alone(tmp_path, first):
     make_fork(tmp_path, "xyz", built=False)
     code = f"""
@@ -65,6 +66,7 @@ def test_an_op_with_a_cpu_kernel_stays_mmcvs_unless_everything_is_asked(monkeypa
 
 @pytest.mark.needs("mmcv")
 @pytest.mark.parametrize("state", ["missing", "unloadable"])
+@pytest.mark.slow
 def test_an_mmcv_without_ops_imports_and_names_what_we_lack(tmp_path, state):
     folder = Path(importlib.import_module("mmcv").__path__[0])
     shutil.copytree(folder, tmp_path / "mmcv", ignore=shutil.ignore_patterns("*.so", "csrc"))

@@ -67,6 +67,7 @@ def test_it_is_refused_once_a_host_has_chosen_its_library(monkeypatch):
 
 
 @pytest.mark.needs("mmdet3d")
+@pytest.mark.slow
 def test_mmdet3ds_patch_converts_a_weight_once_and_leaves_our_own_layers_alone():
     code = """
 import mmvoxel.replace.mmcv, mmvoxel.replace.spconv, mmvoxel, torch

@@ -8,6 +8,7 @@ from stock_models import step_and_predict
 from support import ROOT, assert_close, python
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.needs("mmengine", "mmdet3d", "data"),
     pytest.mark.usefixtures("mmcv_replaced"),
 ]

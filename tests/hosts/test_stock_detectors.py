@@ -87,6 +87,7 @@ def test_pointpillars_gives_identical_features():
 
 
 @pytest.mark.parametrize("config, name", [(stock, "dynamic"), (example, "second")])
+@pytest.mark.slow
 def test_a_training_step_on_the_cpu(config, name):
     model, points = build(config(name)), sweep("kitti/000008.bin")
     part = model.voxel_encoder if name == "dynamic" else model.middle_encoder

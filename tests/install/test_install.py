@@ -66,6 +66,7 @@ def use_the_commands(site, folder):
 
 
 @pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")
+@pytest.mark.slow
 def test_a_wheel_built_without_a_gpu_has_cuda_with_ptx(source, tmp_path):
     variables = {"TORCH_CUDA_ARCH_LIST": "8.0+PTX", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": None}
     python("-m", "build", source, env=variables, cwd=tmp_path)  # through the source archive
@@ -75,6 +76,7 @@ def test_a_wheel_built_without_a_gpu_has_cuda_with_ptx(source, tmp_path):
     use_the_commands(tmp_path / "site", tmp_path / "empty")
 
 
+@pytest.mark.slow
 def test_a_git_url_without_cuda_says_so(source, tmp_path):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):

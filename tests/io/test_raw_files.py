@@ -73,6 +73,7 @@ def _outcome(path, held, **options):
 
 @pytest.mark.needs("data")
 @pytest.mark.any_stack
+@pytest.mark.slow
 def test_no_layout_of_real_clouds_is_misread_in_silence(tmp_path):
     path, of_plain_files = tmp_path / "cloud.bin", []
     for about, records, held in layouts(0, real_clouds()):

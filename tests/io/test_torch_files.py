@@ -91,6 +91,7 @@ def harmful(trained, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_no_command_runs_a_checkpoints_call(trained, harmful, tmp_path):
     start = "train", trained.config, "--work-dir", tmp_path
     for words in (("test", trained.config), (*start, "--resume"), (*start, "--load-from")):

@@ -123,6 +123,7 @@ def test_mixed_precision_trains_and_evaluates(real_device):
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_a_training_step_on_the_gpu_is_the_cpus(gpu):
     clouds, results = [torch.randn(300, 5).double(), torch.zeros(0, 5).double()], []
     for device in ("cpu", "cuda"):

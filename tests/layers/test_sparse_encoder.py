@@ -182,6 +182,7 @@ def test_inference_mode():
 
 
 @pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
+@pytest.mark.slow
 def test_torch_compile_gives_the_eager_result_and_gradients():
     encoder, results = small_encoder(), []
     for run in (encoder, torch.compile(encoder, backend="aot_eager")):

@@ -11,7 +11,7 @@ from native_calls import record
 from op_case import every_case
 from support import run
 
-pytestmark = pytest.mark.any_stack
+pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
 
 PLANTED = {
     "thread": {"race": "data race"},

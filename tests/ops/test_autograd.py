@@ -66,6 +66,7 @@ def test_autocast_changes_nothing(real_device, name):
 @needs_library
 # torch.compile does not trace under the fake GPU.
 @pytest.mark.parametrize("real_device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_the_padded_form_compiles_as_one_graph(real_device):
     def step(first, second):
         means, coors, _, count = ops.mean_voxelize_padded([first, second], GRID, 3, 5)

@@ -40,6 +40,7 @@ def test_any_threads_and_instruction_set(expected, threads, monkeypatch, count, 
     assert_same(every_op(POINTS), expected)
 
 
+@pytest.mark.slow
 def test_every_backend(expected, device):
     assert_same(every_op(POINTS.to(device)), expected)
 

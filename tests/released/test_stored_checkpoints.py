@@ -54,6 +54,7 @@ def test_an_index_of_version_2_gives_the_item_that_it_did():
 
 @each_release
 @pytest.mark.needs("tensorboard")
+@pytest.mark.slow
 def test_a_releases_run_resumes_and_scores(release, simulated_root, tmp_path):
     work = shutil.copytree(HERE / f"{release}-{HOST}", tmp_path / "work")
     config, data = work / "config.py", ("--data-root", simulated_root)

@@ -9,6 +9,8 @@ from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import sparse
 
+pytestmark = pytest.mark.slow
+
 
 def _rows(*ops):
     return list(suite.Suite(torch.device("cpu"), ops, ["second"], True, 0, quick=True).run())

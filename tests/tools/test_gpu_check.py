@@ -2,6 +2,8 @@ import pytest
 
 from training_runs import tool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.any_stack
 def test_the_gpu_checks_dry_run(tmp_path):

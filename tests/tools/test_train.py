@@ -24,6 +24,8 @@ from training_runs import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def last_table(said):
     table = re.findall(r"class  .*?mAP: [\d.]+\n", said, re.DOTALL)[-1]
@@ -40,7 +42,7 @@ def fitted(tmp_path_factory, simulated_root):
     config = tiny_config(folder, simulated_root, batch=1)
     head = 'model["head"].update(variant="maptr", width=32, extra_instances=0, dropout=0)\n'
     config.write_text(config.read_text() + head)
-    said = tool("train.py", config, "--work-dir", folder / "work", "--cfg-options", *options)
+    said = train(config, folder / "work", "--cfg-options", *options)
     return SimpleNamespace(model=(config, folder / "work/epoch_2.pth"), said=said)
 
 
@@ -83,6 +85,7 @@ def test_two_processes_score_as_one_does(fitted, tmp_path, free_port):
     assert (tmp_path / "two.json").read_text() == (tmp_path / "one.json").read_text()
 
 
+@pytest.mark.only_on("maptr")
 def test_the_commands_run_under_torchrun_with_no_launcher_flag(fitted, tmp_path, free_port):
     def torchrun(*words):
         launcher = "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port}"
@@ -151,6 +154,7 @@ def test_spawned_workers_train_as_forked_ones_do(trained, tmp_path):
     assert_same_weights(tmp_path / "spawn/epoch_1.pth", tmp_path / "fork/epoch_1.pth")
 
 
+@pytest.mark.only_on("maptr")
 def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port):
     root = shutil.copytree(simulated_root, tmp_path / "data")
     header, first, second, *_ = (root / "train.jsonl").read_text().splitlines()
@@ -177,7 +181,7 @@ def test_the_full_size_nuscenes_model_takes_a_step(tmp_path):
     (tmp_path / "train.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(sample)}")
     config = ROOT / f"configs/{HOST}/maptrv2_lidar_nuscenes.py"
     flags = ("--data-root", tmp_path, "--work-dir", tmp_path, "--no-validate", "--cfg-options")
-    tool("train.py", config, *flags, f"{EPOCHS}=1", "data.workers_per_gpu=0")
+    Command("train", config, *flags, f"{EPOCHS}=1", "data.workers_per_gpu=0").wait()
     moments = [
         x["exp_avg"] for x in torch.load(tmp_path / "epoch_1.pth")["optimizer"]["state"].values()
     ]

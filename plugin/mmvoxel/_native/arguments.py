@@ -124,7 +124,7 @@ class Arguments:
         is_contiguous, span = tensor.is_contiguous(), tensor.numel()
         if span and not is_contiguous:
             span = 1 + sum((size - 1) * step for size, step in zip(shape, tensor.stride()))
-        if not _is_stored(tensor, span):
+        if tensor.is_meta or not _is_stored(tensor, span):
             if not _is_zero(tensor):  # which autograd makes, with no memory
                 raise ValueError(
                     f"{name} has no memory for its values, as under torch.func or once its storage "

@@ -221,17 +221,8 @@ class _Submanifold(SparseConvolution):
         name: str | None = None,
     ) -> None:
         geometry = kernel_size, stride, padding, dilation
-        super().__init__(
-            in_channels,
-            out_channels,
-            *geometry,
-            groups,
-            bias,
-            indice_key,
-            algo,
-            fp32_accum,
-            name=name,
-        )
+        options = groups, bias, indice_key, algo, fp32_accum
+        super().__init__(in_channels, out_channels, *geometry, *options, name=name)
 
 
 class _Inverse(SparseConvolution):
@@ -265,6 +256,10 @@ _regular_docstring = layer_docstring(
         out[o] = bias + sum(weight[:, t] @ input[o * stride - padding + t * dilation])
 
     An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    >>> y = sparse.SparseConv{n}d(4, 16, kernel_size=2, stride=2)(x)
+    >>> tuple(y.features.shape), y.indices[:, -1].tolist(), y.spatial_shape[-1]
+    ((2, 16), [0, 2], 4)
     """
 )
 _submanifold_docstring = layer_docstring(
@@ -273,6 +268,11 @@ _submanifold_docstring = layer_docstring(
     cell o, summing over the kernel's taps t, with empty cells as 0:
 
         out[o] = bias + sum(weight[:, t] @ input[o + (t - kernel_size // 2) * dilation])
+
+    >>> conv = sparse.SubMConv{n}d(4, 1, kernel_size=3, bias=False)
+    >>> _ = torch.nn.init.ones_(conv.weight)
+    >>> conv(x).features.tolist()  # the first two cells are neighbours
+    [[8.0], [8.0], [4.0]]
     """,
     stride="ignored, as in spconv. The layer acts as if it were 1.",
     padding="ignored, as in spconv. The kernel is centred on each cell.",
@@ -288,6 +288,10 @@ _transposed_docstring = layer_docstring(
 
     As in spconv, an axis of size n becomes (n - 1) * stride - 2 * padding + kernel_size, whatever
     the dilation.
+
+    >>> y = sparse.SparseConvTranspose{n}d(4, 16, kernel_size=2, stride=2)(x)
+    >>> y.indices[:6, -1].tolist(), y.spatial_shape[-1]
+    ([0, 1, 2, 3, 10, 11], 16)
     """,
     padding="cells removed from both sides of the output: an int, or one per axis.",
 )
@@ -302,6 +306,11 @@ _inverse_docstring = layer_docstring(
 
     Unlike the other convolutions (see below), it changes the rows even with a kernel of size 1, if
     the input has a table under `indice_key`.
+
+    >>> down = sparse.SparseConv{n}d(4, 16, kernel_size=2, stride=2, indice_key="down")
+    >>> y = sparse.SparseInverseConv{n}d(16, 4, kernel_size=2, indice_key="down")(down(x))
+    >>> y.indices[:, -1].tolist(), y.spatial_shape[-1]
+    ([0, 1, 5], 8)
     """,
     kernel_size="must equal the earlier layer's kernel size.",
     indice_key="the earlier layer's key. The input must have that layer's output cells.",
@@ -310,131 +319,55 @@ _inverse_docstring = layer_docstring(
 
 @_regular_docstring
 class SparseConv3d(SparseConvolution):
-    """A sparse 3D convolution.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
-        >>> y = sparse.SparseConv3d(4, 16, kernel_size=2, stride=2)(x)
-        >>> tuple(y.features.shape), y.indices.tolist(), y.spatial_shape
-        ((2, 16), [[0, 0, 0, 0], [0, 0, 0, 2]], [4, 4, 4])
-    """
+    """A sparse 3D convolution."""
 
     ndim = 3
 
 
 @_submanifold_docstring
 class SubMConv3d(_Submanifold):
-    """A submanifold 3D convolution, which computes outputs only at the input's cells.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
-        >>> conv = sparse.SubMConv3d(4, 1, kernel_size=3, bias=False)
-        >>> _ = torch.nn.init.ones_(conv.weight)
-        >>> conv(x).features.tolist()  # the first two cells are neighbours
-        [[8.0], [8.0], [4.0]]
-    """
+    """A submanifold 3D convolution, which computes outputs only at the input's cells."""
 
     ndim = 3
 
 
 @_transposed_docstring
 class SparseConvTranspose3d(SparseConvolution):
-    """A sparse transposed 3D convolution.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(1, 4), indices, [8, 8, 8], batch_size=1)
-        >>> y = sparse.SparseConvTranspose3d(4, 16, kernel_size=2, stride=2)(x)
-        >>> tuple(y.features.shape), y.indices[:2].tolist(), y.spatial_shape
-        ((8, 16), [[0, 0, 0, 10], [0, 0, 0, 11]], [16, 16, 16])
-    """
+    """A sparse transposed 3D convolution."""
 
     ndim, transposed = 3, True
 
 
 @_inverse_docstring
 class SparseInverseConv3d(_Inverse):
-    """A sparse 3D convolution back onto the cells that an earlier layer read.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0, 5], [0, 0, 0, 0], [0, 0, 0, 1]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8, 8], batch_size=1)
-        >>> down = sparse.SparseConv3d(4, 16, kernel_size=2, stride=2, indice_key="down")
-        >>> y = sparse.SparseInverseConv3d(16, 4, kernel_size=2, indice_key="down")(down(x))
-        >>> y.indices.tolist(), y.spatial_shape
-        ([[0, 0, 0, 5], [0, 0, 0, 0], [0, 0, 0, 1]], [8, 8, 8])
-    """
+    """A sparse 3D convolution back onto the cells that an earlier layer read."""
 
     ndim = 3
 
 
 @_regular_docstring
 class SparseConv2d(SparseConvolution):
-    """A sparse 2D convolution.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
-        >>> y = sparse.SparseConv2d(4, 16, kernel_size=2, stride=2)(x)
-        >>> tuple(y.features.shape), y.indices.tolist(), y.spatial_shape
-        ((2, 16), [[0, 0, 0], [0, 0, 2]], [4, 4])
-    """
+    """A sparse 2D convolution."""
 
     ndim = 2
 
 
 @_submanifold_docstring
 class SubMConv2d(_Submanifold):
-    """A submanifold 2D convolution, which computes outputs only at the input's cells.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
-        >>> conv = sparse.SubMConv2d(4, 1, kernel_size=3, bias=False)
-        >>> _ = torch.nn.init.ones_(conv.weight)
-        >>> conv(x).features.tolist()  # the first two cells are neighbours
-        [[8.0], [8.0], [4.0]]
-    """
+    """A submanifold 2D convolution, which computes outputs only at the input's cells."""
 
     ndim = 2
 
 
 @_transposed_docstring
 class SparseConvTranspose2d(SparseConvolution):
-    """A sparse transposed 2D convolution.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 5]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(1, 4), indices, [8, 8], batch_size=1)
-        >>> y = sparse.SparseConvTranspose2d(4, 16, kernel_size=2, stride=2)(x)
-        >>> tuple(y.features.shape), y.indices[:2].tolist(), y.spatial_shape
-        ((4, 16), [[0, 0, 10], [0, 0, 11]], [16, 16])
-    """
+    """A sparse transposed 2D convolution."""
 
     ndim, transposed = 2, True
 
 
 @_inverse_docstring
 class SparseInverseConv2d(_Inverse):
-    """A sparse 2D convolution back onto the cells that an earlier layer read.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 5], [0, 0, 0], [0, 0, 1]])  # sample, then cell
-        >>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8, 8], batch_size=1)
-        >>> down = sparse.SparseConv2d(4, 16, kernel_size=2, stride=2, indice_key="down")
-        >>> y = sparse.SparseInverseConv2d(16, 4, kernel_size=2, indice_key="down")(down(x))
-        >>> y.indices.tolist(), y.spatial_shape
-        ([[0, 0, 5], [0, 0, 0], [0, 0, 1]], [8, 8])
-    """
+    """A sparse 2D convolution back onto the cells that an earlier layer read."""
 
     ndim = 2

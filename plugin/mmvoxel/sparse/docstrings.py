@@ -39,13 +39,18 @@ keeps the input's rows in order, stores no neighbour table, and reads the weight
 _POOL_SHAPES = """Shape:
     Input: a `SparseConvTensor` with features (N, C) and indices (N, {columns}).
     Output: a `SparseConvTensor` with features (M, C) and indices (M, {columns})."""
+_EXAMPLE = """Example:
+>>> from mmvoxel import sparse
+>>> indices = torch.tensor({indices})  # sample, then cell
+>>> x = sparse.SparseConvTensor(torch.ones(3, 4), indices, [8] * {n}, batch_size=1)
+>>>"""
 
 
 def layer_docstring(description: str, **own_arguments: str) -> Callable[[Layer], Layer]:
-    """Returns a class decorator that inserts the shared text after a docstring's first line.
+    """Returns a class decorator that adds the shared text to a docstring of one line.
 
     Args:
-        description: what the 2d and 3d forms of the layer compute.
+        description: what the 2d and 3d forms of the layer compute, and then an example on `x`.
         own_arguments: text for the arguments whose meaning differs in this layer.
     """
     texts = {**_ARGUMENTS, **own_arguments}
@@ -53,13 +58,13 @@ def layer_docstring(description: str, **own_arguments: str) -> Callable[[Layer],
     def insert(cls: Layer) -> Layer:
         if cls.__doc__ is None:  # python -OO
             return cls
-        summary, _, example = inspect.cleandoc(cls.__doc__).partition("\n\n")
-        names = inspect.signature(cls).parameters
+        what, _, example = inspect.cleandoc(description).partition("\n\n>>>")
+        names, n = inspect.signature(cls).parameters, vars(cls)["ndim"]
         arguments = "\n".join(["Args:", *(_entry(name, texts[name]) for name in names)])
         shapes = _CONVOLUTION_SHAPES if "in_channels" in names else _POOL_SHAPES
-        shapes = shapes.format(columns=1 + vars(cls)["ndim"])
-        sections = summary, inspect.cleandoc(description), arguments, shapes, example
-        cls.__doc__ = "\n\n".join(sections)
+        example = (_EXAMPLE + example).replace("\n", "\n    ")
+        text = "\n\n".join([cls.__doc__, what, arguments, shapes, example])
+        cls.__doc__ = text.format(n=n, columns=n + 1, indices=[[0] * n + [x] for x in (0, 1, 5)])
         return cls
 
     return insert

@@ -66,6 +66,10 @@ _pool_docstring = layer_docstring(
     An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
     As in spconv, no output is below 0, NaN is ignored, and every input that equals an output gets
     that output's whole gradient.
+
+    >>> y = sparse.SparseMaxPool{n}d(2)(x.replace_feature(torch.tensor([[1.0], [3.0], [-2.0]])))
+    >>> y.features.tolist(), y.indices[:, -1].tolist()
+    ([[3.0], [0.0]], [0, 2])
     """,
     stride="the window's step: an int, or one per axis. None means `kernel_size`.",
 )
@@ -73,31 +77,13 @@ _pool_docstring = layer_docstring(
 
 @_pool_docstring
 class SparseMaxPool3d(SparseMaxPool):
-    """Sparse 3D max pooling.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 5]])  # sample, then cell
-        >>> features = torch.tensor([[1.0], [3.0], [-2.0]])
-        >>> y = sparse.SparseMaxPool3d(2)(sparse.SparseConvTensor(features, indices, [8, 8, 8], 1))
-        >>> y.features.tolist(), y.indices.tolist()
-        ([[3.0], [0.0]], [[0, 0, 0, 0], [0, 0, 0, 2]])
-    """
+    """Sparse 3D max pooling."""
 
     ndim = 3
 
 
 @_pool_docstring
 class SparseMaxPool2d(SparseMaxPool):
-    """Sparse 2D max pooling.
-
-    Example:
-        >>> from mmvoxel import sparse
-        >>> indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 5]])  # sample, then cell
-        >>> features = torch.tensor([[1.0], [3.0], [-2.0]])
-        >>> y = sparse.SparseMaxPool2d(2)(sparse.SparseConvTensor(features, indices, [8, 8], 1))
-        >>> y.features.tolist(), y.indices.tolist()
-        ([[3.0], [0.0]], [[0, 0, 0], [0, 0, 2]])
-    """
+    """Sparse 2D max pooling."""
 
     ndim = 2
