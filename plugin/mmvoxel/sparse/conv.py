@@ -220,9 +220,8 @@ class _Submanifold(SparseConvolution):
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
     ) -> None:
-        geometry = kernel_size, stride, padding, dilation
-        options = groups, bias, indice_key, algo, fp32_accum
-        super().__init__(in_channels, out_channels, *geometry, *options, name=name)
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, groups, bias, indice_key, algo, fp32_accum, name=name)
 
 
 class _Inverse(SparseConvolution):
