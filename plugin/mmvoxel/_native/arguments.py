@@ -146,15 +146,15 @@ class Clouds(Arguments):
 
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
         super().__init__(abi.STRUCTS["clouds"](), clouds[0].device)
-        samples, points = len(clouds), 0
+        struct, samples, points = self.struct, len(clouds), 0
         pointers, starts = _int64_array(samples)(), _int64_array(samples + 1)()
         for sample, cloud in enumerate(clouds):
             pointers[sample] = self._address("points", _CLOUD, cloud)
             starts[sample + 1] = points = points + self.sizes.pop("cloud_rows")
-        self.point_to("points", pointers)
-        self.point_to("starts", starts)
-        self.set(samples=samples, coor_columns=4 if batched else 3)
-        self.sizes["points"] = points
+        self._held += pointers, starts
+        struct.points, struct.starts = addressof(pointers), addressof(starts)
+        struct.samples, struct.coor_columns = samples, 4 if batched else 3
+        self.sizes.update(points=points, coor_columns=struct.coor_columns)
 
 
 _CLOUD = abi.Array(("cloud_rows", "channels"), "dtype")
