@@ -34,7 +34,8 @@ class BuildWithConfigs(build_py):
         target = Path(self.build_lib, "mmvoxel/configs")
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(ROOT / "configs", target, ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(ROOT / "csrc/voxel_layer.h", target.with_name("_native"))
+        if not self.editable_mode:
+            shutil.copy(ROOT / "csrc/voxel_layer.h", target.with_name("_native"))
 
 
 class WheelForAnyPython(bdist_wheel):

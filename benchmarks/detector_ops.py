@@ -35,10 +35,8 @@ def frustum_cells(device: torch.device) -> Tensor:
     """(6, 68, 15, 25): the row in the BEV grid, or -1, of each point of six level cameras."""
     yaw = torch.tensor([90.0, 35, 145, -90, -160, -20]).deg2rad().view(6, 1, 1, 1)
     ahead = torch.arange(1, 35, 0.5).view(68, 1, 1)
-    left, up = (
-        ahead * torch.linspace(0.63, -0.63, 25),
-        ahead * torch.linspace(0.39, -0.37, 15)[:, None],
-    )
+    left = ahead * torch.linspace(0.63, -0.63, 25)
+    up = ahead * torch.linspace(0.39, -0.37, 15)[:, None]
     x, y = ahead * yaw.cos() - left * yaw.sin(), ahead * yaw.sin() + left * yaw.cos()
     row, column = ((y + 30) / 0.15).floor(), ((x + 15) / 0.15).floor()
     inside = (row >= 0) & (row < BEV_SIZE[0]) & (column >= 0) & (column < BEV_SIZE[1]) & (up < 10)

@@ -206,8 +206,9 @@ def compile_and_link(jobs: Sequence[Job], link: Sequence[str], output: Path | No
         headers = "-MD", "-MT", built, "-MF", f"{built}.d"
         steps.append(_step(ROOT / built, [job[1]], job[0], *headers, "-c"))
         steps.append(f"  depfile = {built}.d\n")
-    if output:
-        steps.append(_step(output, list(map(object_of, jobs)), cxx(), *link))
+    if output:  # always linked, since Ninja would keep a library that was copied over ours
+        linking = _step(output, list(map(object_of, jobs)), cxx(), *link)
+        steps += [linking.replace("\n", " | always\n", 1), "build always: phony\n"]
     OBJECTS.mkdir(parents=True, exist_ok=True)
     with open(OBJECTS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # two Ninjas must not share a folder

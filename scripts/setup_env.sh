@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 stack=${1:-torch}
-cache=${MMVOXEL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mmvoxel}
+cache=$(realpath -ms "${MMVOXEL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mmvoxel}")
 env=$cache/envs/$stack
 lists=(requirements/test.txt "requirements/$stack.txt")
 case $stack in

@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from mmvoxel.engine import distributed
+from mmvoxel.hosts.checkpoints import as_checkpoint
+from mmvoxel.hosts.training import claim_work_dir
 from training_runs import (
     CHECKPOINTS,
     EPOCHS,
@@ -72,6 +75,24 @@ def test_two_ranks_resume_to_the_same_bits(simulated_root, tmp_path, free_port):
     on_ranks(free_port, "train", config, "--work-dir", tmp_path / "b", "--resume", first)
     assert_same_weights(tmp_path / "a/epoch_2.pth", tmp_path / "b/epoch_2.pth")
     assert names_in(tmp_path / "a", "best*")  # which the second run must not take for its own
+
+
+def test_a_rank_on_another_node_need_not_see_the_best_checkpoint(monkeypatch, tmp_path):
+    monkeypatch.setattr(distributed, "rank", lambda: 1)
+    monkeypatch.setattr(distributed, "gather", lambda items: [{"best_score": 0.5}])
+    run = SimpleNamespace(claim_work_dir=lambda logger: ([tmp_path / "best.pth"], 2), resumed=None)
+    assert claim_work_dir(run, None) == ({"best_score": 0.5}, 2)
+
+
+@pytest.mark.needs("mmengine")
+def test_a_hook_may_replace_a_checkpoints_weights():
+    from mmvoxel.hosts.mmengine.runner import after_hooks
+
+    def call_hook(name, checkpoint):
+        checkpoint["state_dict"] = {"module.new": torch.ones(1)}
+
+    stored = as_checkpoint("stored", {"state_dict": {"old": torch.ones(1)}})
+    assert list(after_hooks(SimpleNamespace(call_hook=call_hook), stored).weights) == ["new"]
 
 
 def test_a_file_cut_short_and_a_second_best_are_cleared(trained, work):

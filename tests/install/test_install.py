@@ -86,6 +86,14 @@ def test_a_git_url_without_cuda_says_so(source, tmp_path):
     assert "for the CPU only" in built and "built without CUDA" in said
 
 
+@pytest.mark.slow
+def test_an_editable_install_builds_in_the_checkout(source, tmp_path):
+    options = dict(cwd=tmp_path, env={"PYTHONPATH": source / "plugin", "MMVOXEL_CUDA": 0})
+    python("-m", "pip", "install", "--no-deps", "--prefix", tmp_path, "-e", source, **options)
+    said = python("-m", "mmvoxel", "doctor", **options)
+    assert f"{source}/plugin/mmvoxel/_native/libvoxel_layer.so" in said and "passed on cpu" in said
+
+
 @pytest.mark.parametrize(
     "requested, targets",
     [
@@ -127,16 +135,17 @@ def test_an_edit_rebuilds_only_what_includes_it(tmp_path, monkeypatch):
 
     def rebuilt(*flags):
         jobs = build_native.host_jobs(sorted(tmp_path.glob("*.cpp")), *flags)
-        outputs = [*map(build_native.object_of, jobs), tmp_path / "library.so"]
-        before = [each.exists() and each.stat().st_mtime_ns for each in outputs]
-        build_native.compile_and_link(jobs, ["-shared"], outputs[-1])
-        return [x.name for x, then in zip(outputs, before) if x.stat().st_mtime_ns != then]
+        objects = list(map(build_native.object_of, jobs))
+        before = [each.exists() and each.stat().st_mtime_ns for each in objects]
+        (tmp_path / "library.so").write_text("another build's")
+        build_native.compile_and_link(jobs, ["-shared"], tmp_path / "library.so")
+        assert (tmp_path / "library.so").read_bytes().startswith(b"\x7fELF")
+        return [x.name for x, then in zip(objects, before) if x.stat().st_mtime_ns != then]
 
-    assert rebuilt() == ["a.cpp.o", "b.cpp.o", "library.so"] and rebuilt() == []
+    assert rebuilt() == ["a.cpp.o", "b.cpp.o"] and rebuilt() == []
     (tmp_path / "b.h").write_text("int b = 2;")
-    assert rebuilt() == ["b.cpp.o", "library.so"]
-    assert rebuilt("-O1") == ["a.cpp.o", "b.cpp.o", "library.so"]
-    assert rebuilt() == ["library.so"]
+    assert rebuilt() == ["b.cpp.o"]
+    assert rebuilt("-O1") == ["a.cpp.o", "b.cpp.o"] and rebuilt() == []
 
 
 def test_a_missing_nvcc_means_no_cuda_unless_that_was_required(monkeypatch):

@@ -60,10 +60,8 @@ def _gpus(built: Sequence[str]) -> Iterator[Line]:
         yield Line("GPU", f"none: this torch {cause}, so the CUDA code cannot be checked here")
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         major, minor = torch.cuda.get_device_capability(index)
-        card, code = (
-            f"{torch.cuda.get_device_name(index)} ({major}.{minor})",
-            code_for(built, major, minor),
-        )
+        card = f"{torch.cuda.get_device_name(index)} ({major}.{minor})"
+        code = code_for(built, major, minor)
         if code:
             yield Line(f"GPU {index}", f"{card} takes {code}")
         else:

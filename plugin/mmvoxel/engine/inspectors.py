@@ -58,10 +58,8 @@ def _check_images(inspector: Inspector, positions: list[int]) -> None:
 
 
 def _check_queries(inspector: Inspector) -> None:
-    positions, queries = (
-        spread_positions(len(inspector.samples), COUNTED_SAMPLES),
-        inspector.queries,
-    )
+    positions = spread_positions(len(inspector.samples), COUNTED_SAMPLES)
+    queries = inspector.queries
     counts = [inspector.count_lines(inspector.samples[at]) for at in positions]
     problem = too_many_lines(max(counts), queries)
     if problem and queries and distributed.rank() == 0:

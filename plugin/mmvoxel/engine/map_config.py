@@ -81,10 +81,8 @@ def dataset_settings(config: Any, split: str) -> dict[str, Any]:
 
 def loader_sizes(config: Any) -> tuple[int, int]:
     """The samples in a training batch, and the worker processes, of one rank."""
-    batch_size, workers = (
-        config["data"].get("samples_per_gpu", 1),
-        config["data"].get("workers_per_gpu"),
-    )
+    batch_size = config["data"].get("samples_per_gpu", 1)
+    workers = config["data"].get("workers_per_gpu")
     return (
         as_cap("data.samples_per_gpu", batch_size, optional=False),
         as_cap("data.workers_per_gpu", workers, optional=False) if workers else 0,

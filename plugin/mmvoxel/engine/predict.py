@@ -152,11 +152,9 @@ def write_predictions(
     merged: bool = False,
 ) -> None:
     for stem, (frames, position) in progress(places.items(), "Predicting"):
-        out, picture, sample = (
-            out_dir / f"{stem}.json",
-            out_dir / f"{stem}.png",
-            frames.samples[position],
-        )
+        out = out_dir / f"{stem}.json"
+        picture = out_dir / f"{stem}.png"
+        sample = frames.samples[position]
         vectors = predictor.predict(frames, sample, picture, score_thr, merged=merged)
         with replacing(out) as partial:
             partial.write_text(json.dumps({"sample_token": sample.token, "vectors": vectors}))

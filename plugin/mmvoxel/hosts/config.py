@@ -103,10 +103,11 @@ def _supply_ops(config: Any, is_map: bool) -> None:
             replace_ops("mmcv")
         return
     replace_and_repair("mmcv")
-    settings = list(dicts_in([config.get("model"), {"imports": _custom_modules(config)}]))
+    imports = ({"imports": each} for each in _custom_modules(config))
+    settings = [*dicts_in([config.get("model")]), *imports]
     for name, target in TARGETS.items():
         key, text = target.config_sign
-        is_asked_for = any(text in str(each[key]) for each in settings if key in each)
+        is_asked_for = any(str(each[key]).startswith(text) for each in settings if key in each)
         if is_asked_for and not any(is_installed(each.name) for each in target.packages):
             replace_and_repair(name)
 

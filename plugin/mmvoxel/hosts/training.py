@@ -7,7 +7,7 @@ import functools
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 import torch
 
@@ -77,10 +77,8 @@ def training_of(
     config: Any, flags: TrainFlags, device: torch.device, generation: Generation, is_map: bool
 ) -> Training:
     _write_flags(config, flags, is_map)
-    hook, pointers = (
-        value_at(config, generation.checkpoint_hook) or {},
-        [x.pointer for x in GENERATIONS],
-    )
+    hook = value_at(config, generation.checkpoint_hook) or {}
+    pointers = [x.pointer for x in GENERATIONS]
     work_dir = WorkDir(config.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), pointers)
     asked, load_from = _to_resume(config, flags), config.get("load_from")
     resume = distributed.on_first_rank(work_dir.latest_checkpoint) if asked == "auto" else asked
@@ -119,6 +117,11 @@ def claim_work_dir(training: Training, logger: logging.Logger) -> tuple[dict[str
     paths, best_step = training.claim_work_dir(logger)
     earlier = training.resumed.notes if training.resumed else {}
     notes = {k: x for k, x in earlier.items() if not k.startswith(("best_ckpt", "best_score"))}
+    return {**notes, **distributed.on_first_rank(lambda: _notes_on_best(paths))}, best_step
+
+
+def _notes_on_best(paths: Iterable[Path]) -> dict[str, Any]:
+    notes = {}
     for path in paths:
         with contextlib.suppress(InputError):
             stored = read_checkpoint(path).notes
@@ -126,4 +129,4 @@ def claim_work_dir(training: Training, logger: logging.Logger) -> tuple[dict[str
                 if Path(stored[key]).name == path.name:
                     score = key.replace("best_ckpt", "best_score")
                     notes.update({key: str(path), score: stored[score]})
-    return notes, best_step
+    return notes

@@ -105,10 +105,8 @@ class MapHead(nn.Module):
                 for parameter in refine[-1].parameters():
                     nn.init.zeros_(parameter)
             else:
-                classify, refine = (
-                    _deep_mlp(width, num_classes, True),
-                    _deep_mlp(width, dims, False),
-                )
+                classify = _deep_mlp(width, num_classes, True)
+                refine = _deep_mlp(width, dims, False)
                 layer.start_as_maptr()
             nn.init.constant_(classify[-1].get_parameter("bias"), prior)
             self.classify.append(classify)

@@ -25,7 +25,7 @@ from ..meaning import meaning_of
 from ..parallel import parallelize
 from ..result_files import result_prefixes
 from ..training import TrainFlags
-from .runner import build_runner, fit, use_amp
+from .runner import after_hooks, build_runner, fit, use_amp
 
 
 def _settings(config: Any, ceph: bool) -> Any:
@@ -97,8 +97,7 @@ def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.de
         settings.model = {**settings.tta_model, "module": settings.model}
 
     def load(runner: Any) -> None:
-        runner.call_hook("after_load_checkpoint", checkpoint=checkpoint.content)
-        load_all_weights(runner.model, checkpoint, meaning_of(config))
+        load_all_weights(runner.model, after_hooks(runner, checkpoint), meaning_of(config))
         if flags.fuse_conv_bn:
             fuse_conv_bn(runner.model)
 

@@ -13,11 +13,13 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
+from ...engine.checkpoints import Checkpoint
 from ...engine.train import Training, check_before_saving, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError, MissingFileError
 from ...io.files import replacing
 from ...settings import check_arguments
+from ..checkpoints import as_checkpoint
 from ..training import claim_work_dir
 from .resume import restore
 
@@ -55,6 +57,11 @@ class DeviceRunner(Runner):
         for hook in self.hooks:
             if isinstance(getattr(hook, "file_backend", None), _RemovingLater):
                 hook.file_backend.remove_now(keep=path)
+
+
+def after_hooks(runner: Any, checkpoint: Checkpoint) -> Checkpoint:
+    runner.call_hook("after_load_checkpoint", checkpoint=checkpoint.content)
+    return as_checkpoint(checkpoint.name, checkpoint.content)  # a hook may replace the weights
 
 
 def build_runner(settings: Any, **methods: Any) -> Any:
@@ -114,8 +121,7 @@ class _StateHook(Hook):
             raise InputError("optim_wrapper has several optimizers, but mmvoxel trains with one")
         training.load_first_weights(runner.model, runner.logger)
         if resumed:
-            runner.call_hook("after_load_checkpoint", checkpoint=resumed.content)
-            load_all_weights(runner.model, resumed, training.meaning)
+            load_all_weights(runner.model, after_hooks(runner, resumed), training.meaning)
             restore(runner, resumed)
         notes, self._best_step = claim_work_dir(training, runner.logger)
         hub = runner.message_hub

@@ -20,7 +20,7 @@ class Target(NamedTuple):
     needs_mmcv: bool = False  # whether the project imports mmcv's extension too
     packages: tuple[Package, ...] = ()
     sign: str = ""  # a package that tells it from other targets with the same voxel op
-    config_sign: tuple[str, str] = ("", "")  # a setting that asks for it, and a part of its value
+    config_sign: tuple[str, str] = ("", "")  # a setting that asks for it, and its value's start
     if_absent: str = "For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
 
     def find_voxel_ops(self) -> list[Extension]:

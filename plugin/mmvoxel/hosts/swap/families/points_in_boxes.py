@@ -39,17 +39,11 @@ def _by_box(centred: AsCentred, margin: float, boxes: Tensor, points: Tensor, ou
     out.copy_(find_boxes(points, centred(boxes), True, margin).t())
 
 
-def _probe(name: str, functions: Functions, device: torch.device) -> Tensor:
-    first = torch.full((1, 1), -1, dtype=torch.int32, device=device)
-    functions[name](torch.ones(1, 1, 7, device=device), torch.ones(1, 1, 3, device=device), first)
-    return first
-
-
 def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> Shim:
-    """The first function finds each point's first box, and the last is the one for a CPU."""
-    first, *_, on_cpu = functions = {f"points_in_boxes_{k}": x for k, x in functions.items()}
-    probe = partial(_probe, first)
-    return Shim(extension, "points in boxes", functions, [on_cpu], probe, "", if_project_calls)
+    """It has no probe, since the projects' kernels end the process when a launch fails."""
+    functions = {f"points_in_boxes_{name}": each for name, each in functions.items()}
+    on_cpu = [name for name in functions if "cpu" in name]
+    return Shim(extension, "points in boxes", functions, on_cpu, if_project_calls=if_project_calls)
 
 
 def _of_openmmlab(centred: AsCentred, first: str, every: str, on_cpu: str) -> Functions:

@@ -22,10 +22,8 @@ def hard_voxelize_forward(
     *options: Any,
     **named_options: Any,
 ) -> None:
-    outputs, grid = (
-        (voxels, coors, num_points_per_voxel),
-        (voxel_size.tolist(), coors_range.tolist()),
-    )
+    outputs = (voxels, coors, num_points_per_voxel)
+    grid = (voxel_size.tolist(), coors_range.tolist())
     voxel_num.fill_(voxel_layer.hard_voxelize(points, *outputs, *grid, *options, **named_options))
 
 
