@@ -9,6 +9,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 from mmvoxel._native import operator
+from odd_tensors import in_child, try_every_kind
 from support import DTYPES, ROOT, as_array, assert_same
 
 needs_library = pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
@@ -40,24 +41,21 @@ def _moved(arguments, device):
     return _each_tensor(lambda x: x.detach().to(device).requires_grad_(x.requires_grad), arguments)
 
 
-def _freed(tensor):
-    view = torch.cat([tensor, tensor])[len(tensor) :]  # its address is then not even 0
-    (view.untyped_storage() if hasattr(view, "untyped_storage") else view.storage()).resize_(0)
-    return view
+def _as_list(outputs):
+    return [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
 
 
-# A tensor of one of these kinds is refused, if the kernel would read it.
-WRONG = {
-    "dtype": lambda x: x.int() if x.is_floating_point() else x.long(),
-    "rank": lambda x: x[None],
-    "device": lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"),
-    "layout": lambda x: x.to_sparse(),
-    "storage": _freed,
-}
-# These hold the same values as the tensor.
-UNUSUAL = {"strided": lambda x: torch.stack([x, x], -1)[..., 0]}
-if hasattr(torch, "_neg_view"):
-    UNUSUAL["negated"] = lambda x: torch._neg_view(-x)
+def _try_odd_tensors(op):
+    (case,) = (each for each in every_case() if each.op == op)
+    arguments = case.calls(9)[0]
+    expected = _as_list(case.reference(*_each_tensor(torch.Tensor.detach, arguments)))
+
+    def function(*tensors):
+        found = case.call(*_with_tensors(arguments, tensors))
+        found = _as_list(found)[: len(expected)]
+        return [None if right is None else x for x, right in zip(found, expected)]
+
+    try_every_kind(function, _tensors_in(arguments), lambda found: case.check(found, arguments))
 
 
 class OpCase:
@@ -83,7 +81,7 @@ class OpCase:
 
     def check(self, found, arguments):
         expected = self.reference(*_each_tensor(torch.Tensor.detach, arguments))
-        found, expected = ([x] if isinstance(x, torch.Tensor) else x for x in (found, expected))
+        found, expected = _as_list(found), _as_list(expected)
         assert len(found) >= len(expected) > 0
         for ours, right in zip(found, expected):
             if right is not None and right.is_floating_point():
@@ -112,19 +110,8 @@ class OpCase:
                 assert gradcheck(first_output, tensors, fast_mode=True)
                 assert gradgradcheck(first_output, tensors, fast_mode=True)
 
-    @pytest.mark.parametrize("kind", [*UNUSUAL, *WRONG])
-    def test_a_tensor_of_another_kind_is_read_rightly_or_refused(self, kind):
-        arguments, refused = self.calls(9)[0], 0
-        tensors = [each.detach() for each in _tensors_in(arguments)]
-        for at, tensor in enumerate(tensors):
-            changed = [*tensors[:at], {**UNUSUAL, **WRONG}[kind](tensor), *tensors[at + 1 :]]
-            try:
-                found = self.call(*_with_tensors(arguments, changed))
-            except (TypeError, ValueError):
-                refused += 1
-            else:
-                self.check(found, arguments)
-        assert bool(refused) == (kind in WRONG)
+    def test_an_odd_tensor_is_read_rightly_or_refused(self, tmp_path):
+        in_child(tmp_path, _try_odd_tensors, self.op)
 
     @needs_library
     def test_opcheck(self, real_device, garbage_buffers):

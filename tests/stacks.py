@@ -13,6 +13,7 @@ _ON_EVERY_STACK = (
     "tests/ops/test_autograd.py",
     "tests/ops/test_every_kernel.py",
     "tests/released/",
+    "tests/sparse/test_odd_tensors.py",
 )
 _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner

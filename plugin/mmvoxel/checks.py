@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ._native import abi, tracing
+from ._native.arguments import check_stored, is_dense
 from ._native.operator import MAX_ROWS
 from .errors import InputError
 
@@ -30,11 +31,14 @@ def check_tensor(name: str, value: Any) -> None:
             f"{name} is a {type(value).__name__}, but it must be a torch.Tensor; "
             "use torch.as_tensor"
         )
-    if not (value.is_cuda or value.device == _CPU) or value.layout is not torch.strided:
+    if not (value.is_cuda or value.device == _CPU) or not is_dense(value):
+        kind = "nested" if getattr(value, "is_nested", False) else value.layout
         raise ValueError(
-            f"{name} is a {value.layout} tensor on {value.device}, but mmvoxel takes dense tensors "
-            "on the CPU or on CUDA"
+            f"{name} is a {kind} tensor on {value.device}, but mmvoxel takes dense tensors on the "
+            "CPU or on CUDA"
         )
+    if tracing.is_plain(value):
+        check_stored(name, value)
 
 
 def check_floats(name: str, value: Any) -> None:

@@ -44,12 +44,19 @@ def _block(encoder):
     return encoder.encoder_layers[0][0]
 
 
+def _replace_data(encoder, view):
+    weight = _block(encoder).conv1.weight
+    weight.data = view(weight.data)
+
+
 CHANGES = {
     "values in place": (True, lambda e: e.conv_out[0].weight.data.mul_(2)),
     "a weight's data": (
         True,
         lambda e: setattr(e.conv_out[0].weight, "data", -e.conv_out[0].weight.data),
     ),
+    "a permuted weight": (False, lambda e: _replace_data(e, lambda x: x.transpose(0, 1))),
+    "one layer's dilation": (True, lambda e: setattr(_block(e).conv1, "dilation", [2, 1, 2])),
     "a buffer": (True, lambda e: setattr(_block(e).bn1, "running_var", torch.full([8], 9.0))),
     "eps": (True, lambda e: setattr(_block(e).bn2, "eps", 1.0)),
     "the dtype": (True, lambda e: e.half()),
@@ -63,6 +70,10 @@ CHANGES = {
 }
 
 
+if hasattr(torch, "_neg_view"):
+    CHANGES["a negated weight"] = False, lambda e: _replace_data(e, torch._neg_view)
+
+
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_after_the_first_call_takes_effect(change):
     encoder, (stays_prepared, apply) = _encoder(), CHANGES[change]
@@ -70,6 +81,17 @@ def test_a_change_after_the_first_call_takes_effect(change):
     apply(encoder)
     after, was_prepared = _check(encoder)
     assert was_prepared == stays_prepared and not torch.equal(after.double(), before.double())
+
+
+@pytest.mark.parametrize("hold", [nn.Module.register_buffer, setattr])
+def test_a_weight_that_is_no_parameter_can_be_replaced(hold):
+    encoder, found = _encoder(), []
+    conv, weight = encoder.conv_out[0], encoder.conv_out[0].weight.detach()
+    del conv.weight
+    for each in (weight, -weight):
+        hold(conv, "weight", each)
+        found.append(_check(encoder)[0])
+    assert not torch.equal(*found)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from mmvoxel import VoxelGrid, ops
+from op_case import needs_library
 from support import GRID, RANGE, SIZE
 
 POINTS, INDEX = torch.zeros(4, 5), torch.zeros(4, dtype=torch.int32)
@@ -31,6 +32,15 @@ def test_bad_points_are_named(points, message):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             op(points, GRID, *caps)
+
+
+@needs_library
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["strided", "jagged"])
+def test_a_nested_batch_is_named(layout):
+    batch = torch.nested.nested_tensor([POINTS, POINTS[:2]], layout=getattr(torch, layout))
+    with pytest.raises(ValueError, match="points is a nested tensor"):
+        ops.dynamic_voxelize(batch, GRID)
 
 
 @pytest.mark.parametrize(

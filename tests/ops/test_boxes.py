@@ -59,6 +59,19 @@ def test_the_3d_iou_is_the_shared_volumes(device):
     assert_close(ops.boxes_iou3d(*[boxes.float().to(device)] * 2), expected)
 
 
+@pytest.mark.parametrize("column", range(7))
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_3d_box_that_is_not_finite_overlaps_nothing(column, value):
+    boxes = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]] * 2)
+    boxes[0, column] = value
+    assert ops.boxes_iou3d(boxes, boxes).tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_small_3d_box_far_away_overlaps_itself_wholly():
+    box = torch.tensor([[1000, -1000, 1000, 0.07, 0.07, 0.07, 0.3]])
+    assert ops.boxes_iou3d(box, box).item() == 1
+
+
 @pytest.mark.parametrize("count", [1, 33, 256, 257, 900])
 @pytest.mark.parametrize("threshold", [0.01, 0.4])
 def test_nms_is_greedy_and_breaks_ties_by_row(device, count, threshold):

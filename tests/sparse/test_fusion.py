@@ -52,6 +52,24 @@ def test_the_fused_kernels_second_derivative():
         assert_close(ours, theirs, 1e-9)
 
 
+@pytest.mark.parametrize(
+    "dtype, centre, variance", [(torch.bfloat16, 20, 1.0), (torch.float16, 1000, 1e4)], ids=str
+)
+def test_half_precision_gradients_are_as_good_as_unfused(dtype, centre, variance):
+    conv, norm = sparse.SubMConv3d(5, 4, 1, bias=False), nn.BatchNorm1d(4).eval()
+    x = random_input(conv)
+    x.features = (x.features.detach() + centre).to(dtype)
+    conv.to(dtype).float()
+    norm.running_mean.copy_(conv(x).features.detach().mean(0))
+    norm.running_var.fill_(variance)
+    upstream = torch.rand(len(x.indices), 4).add(0.5).to(dtype)
+    leaves = conv.weight, norm.weight, norm.bias
+    expected = torch.autograd.grad(norm(conv(x).features), leaves, upstream.float())
+    found = torch.autograd.grad(conv_norm_act(x, conv.to(dtype), norm).features, leaves, upstream)
+    for ours, right in zip(found, expected):
+        assert_close(ours, right, 0.05)
+
+
 def test_nan_passes_the_fused_relu(device):
     parts = _parts(device)
     x = random_input(parts[0], device=device)

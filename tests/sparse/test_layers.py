@@ -9,7 +9,7 @@ from torch import nn
 
 from mmvoxel import sparse
 from mmvoxel.sparse import SparseConv3d, SparseInverseConv3d, SparseSequential, SubMConv3d
-from sparse_cases import random_input
+from sparse_cases import LAYERS, random_input
 from support import assert_close, assert_same
 
 
@@ -61,6 +61,28 @@ def test_a_key_is_refused_once_its_indices_were_cut_in_place():
     x.features, x.indices.data = x.features[:5], x.indices[:5]
     with pytest.raises(ValueError, match="other indices: 5 rows"):
         subm()(x)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_indices_edited_in_place_get_a_new_table(mode):
+    conv = sparse.SubMConv3d(5, 5, 3, indice_key="key")
+    with mode():
+        x = conv(random_input(conv))
+        x.indices.copy_(x.indices.roll(1, 0))
+        fresh = sparse.SparseConvTensor(x.features, x.indices.clone(), x.spatial_shape, 2)
+        assert torch.equal(conv(x).features, conv(fresh).features)
+        x.indices[0, 1] = 99
+        with pytest.raises(ValueError, match="outside a batch"):
+            conv(x)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_layer_whose_indices_were_edited_cannot_be_undone(mode):
+    down, up = LAYERS["inverse"](sparse)
+    with mode(), pytest.raises(ValueError, match="edited in place"):
+        x = down(random_input(down))
+        x.indices[:, 1:] //= 2
+        up(x)
 
 
 def test_a_key_is_refused_on_as_many_other_rows():

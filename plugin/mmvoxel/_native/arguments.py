@@ -16,9 +16,13 @@ from .threads import contiguous
 
 _TORCH_DTYPES = list(abi.DTYPES)
 # Old torch lacks these, and the kinds of tensor that they tell.
-_is_negated = getattr(Tensor, "is_neg", lambda tensor: False)
+is_negated = getattr(Tensor, "is_neg", lambda tensor: False)
 _is_zero = getattr(Tensor, "_is_zerotensor", lambda tensor: False)
 _HAS_UNTYPED_STORAGE = hasattr(Tensor, "untyped_storage")
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not getattr(tensor, "is_nested", False)
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -28,18 +32,46 @@ def wide_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
     tensor = torch.empty(shape, dtype=dtype, device=device)
+    if type(tensor) is not Tensor and not _is_stored(tensor):
+        raise ValueError(
+            f"torch.empty gave a {type(tensor).__name__} with no memory for a kernel to fill; "
+            "call mmvoxel outside the dispatch mode that makes these"
+        )
     if math.prod(shape) >= MIN_HUGE_ELEMENTS and not tensor.is_cuda:
         prefer_huge_pages(tensor)
     return tensor
 
 
-def _is_stored(tensor: Tensor, span: int) -> bool:
-    """Whether it has memory for `span` elements. A wrapper has none, and FSDP frees a weight's."""
-    size = tensor.element_size()
-    held = (
-        tensor.untyped_storage().nbytes() if _HAS_UNTYPED_STORAGE else len(tensor.storage()) * size
-    )
-    return not span or (held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() != 0)
+def _is_stored(tensor: Tensor) -> bool:
+    """Whether it has memory for its elements. A wrapper has none, and FSDP frees a weight's."""
+    size, span = tensor.element_size(), _span(tensor)
+    try:
+        held = (
+            tensor.untyped_storage().nbytes()
+            if _HAS_UNTYPED_STORAGE
+            else len(tensor.storage()) * size
+        )
+        return not span or (
+            held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() > 0
+        )
+    except RuntimeError:  # some wrappers will not even say
+        return False
+
+
+def _span(tensor: Tensor) -> int:
+    """The elements from its first to its last."""
+    if tensor.is_contiguous() or not tensor.numel():
+        return tensor.numel()
+    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+
+
+def check_stored(name: str, tensor: Tensor) -> None:
+    """Even torch's own ops crash on a tensor with no memory. Autograd's zeros need none."""
+    if not (_is_stored(tensor) or _is_zero(tensor)):
+        raise ValueError(
+            f"{name} has no memory for its values, as when it is vectorized or its storage is "
+            "freed; pass a plain tensor"
+        )
 
 
 class Arguments:
@@ -108,7 +140,7 @@ class Arguments:
 
     def _address(self, name: str, array: abi.Array, tensor: Any) -> int:
         """Of the tensor's values as the array must have them, which may take a copy."""
-        if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
+        if not isinstance(tensor, Tensor) or not is_dense(tensor):
             raise TypeError(f"{name} is {tensor!r:.60}, but it must be a dense tensor")
         if tensor.device != self.device:
             raise ValueError(f"{name} is on {tensor.device}, but the op runs on {self.device}")
@@ -121,21 +153,14 @@ class Arguments:
         if len(shape) != len(array.shape) or not all(map(self._agrees, array.shape, shape)):
             wanted = ", ".join(str(sizes.get(size, size)) for size in array.shape)
             raise ValueError(f"{name} has shape {tuple(shape)}, but it must be ({wanted})")
-        is_contiguous, span = tensor.is_contiguous(), tensor.numel()
-        if span and not is_contiguous:
-            span = 1 + sum((size - 1) * step for size, step in zip(shape, tensor.stride()))
-        if tensor.is_meta or not _is_stored(tensor, span):
-            if not _is_zero(tensor):  # which autograd makes, with no memory
-                raise ValueError(
-                    f"{name} has no memory for its values, as under torch.func or once its storage "
-                    "is freed; pass a plain tensor"
-                )
+        if not _is_stored(tensor):
+            check_stored(name, tensor)
             tensor = torch.zeros(shape, dtype=dtype, device=self.device)
-        elif _is_negated(tensor):
+        elif is_negated(tensor):
             tensor = tensor.resolve_neg()
         if array.strides:
             setattr(self.struct, array.strides, tensor.stride())
-        elif not is_contiguous:
+        elif not tensor.is_contiguous():
             tensor = contiguous(tensor)
         self._held.append(tensor)
         return tensor.data_ptr()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from . import tracing
+from .arguments import check_stored
 from .tracing import HAS_TORCH_LIBRARY, is_compiling
 
 MAX_ROWS = 2**30
@@ -33,8 +34,9 @@ OPS: dict[str, Op] = {}
 
 
 def needs_gradient(*values: Any) -> bool:
-    return torch.is_grad_enabled() and any(
-        isinstance(value, Tensor) and value.requires_grad for value in values
+    return torch.is_grad_enabled() and (
+        any(isinstance(value, Tensor) and value.requires_grad for value in values)
+        or tracing.is_functionalizing()  # whose wrappers do not say
     )
 
 
@@ -100,6 +102,8 @@ def _define(
         ctx.settings = saved
 
     def gradients(ctx: Any, gradient: Tensor, *unused: Tensor) -> tuple[Any, ...]:
+        if tracing.is_plain(gradient):
+            check_stored("the gradient", gradient)
         saved = Named(**ctx.settings, **dict(zip(ctx.tensor_names, ctx.saved_tensors)))
         found = backward(saved, gradient)
         return tuple(found.get(key) if key in saved.needs else None for key in names)
@@ -139,7 +143,9 @@ def _define(
         spread = (*inputs, *inputs[0]) if takes_list else inputs
         if is_compiling():
             return (onnx_form if onnx_form and tracing.is_exporting_onnx() else registered)(*inputs)
-        if registered and tracing.has_tensor_subclass(spread):
+        if backward and tracing.may_have_tangents():
+            tracing.refuse_tangents(spread)
+        if registered and (tracing.has_tensor_subclass(spread) or tracing.sees_only_ops()):
             return registered(*inputs)
         tracing.refuse_tracers()
         registries = tracing.flop_registries() if flops else []

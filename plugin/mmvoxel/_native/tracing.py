@@ -6,6 +6,7 @@ from typing import Any, Callable, Sequence, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ..errors import TracingError
 
@@ -20,6 +21,8 @@ _USUAL_TYPES = frozenset(
 )
 _count_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 _jit_tracing_state = torch._C._get_tracing_state
+_functorch: Any = getattr(torch._C, "_functorch", None)
+_innermost_transform = getattr(_functorch, "peek_interpreter_stack", lambda: None)
 Function = TypeVar("Function")
 
 
@@ -28,6 +31,40 @@ def has_tensor_subclass(values: Sequence[Any]) -> bool:
     if _USUAL_TYPES.issuperset(map(type, values)):
         return False
     return any(type(each) not in _USUAL_TYPES and isinstance(each, Tensor) for each in values)
+
+
+def _transforms() -> list[str]:
+    """Those of torch.func that are running. Under them, even a new tensor has no memory."""
+    if _innermost_transform() is None:
+        return []
+    return [each.key().name for each in _functorch.get_interpreter_stack()]
+
+
+def is_functionalizing() -> bool:
+    return HAS_TORCH_LIBRARY and not is_compiling() and set(_transforms()) == {"Functionalize"}
+
+
+def sees_only_ops() -> bool:
+    """Whether a native call must go through a registered op, since tensors have no memory."""
+    return is_compiling() or is_functionalizing()
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether it should have memory of its own."""
+    return type(tensor) in _USUAL_TYPES and not is_compiling() and _innermost_transform() is None
+
+
+def may_have_tangents() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def refuse_tangents(values: Sequence[Any]) -> None:
+    for value in values:
+        if isinstance(value, Tensor) and forward_ad.unpack_dual(value)[1] is not None:
+            raise TracingError(
+                "mmvoxel's ops have no forward-mode derivative, and would drop this dual tensor's "
+                "tangent; use torch.autograd.functional.jvp, which works by backward passes"
+            )
 
 
 def is_exporting_onnx() -> bool:
@@ -51,6 +88,12 @@ def refuse_tracers() -> None:
     """Call it before a kernel runs on real memory."""
     if _jit_tracing_state():
         raise refusal("torch.jit.trace, which torch.onnx.export also uses with dynamo=False,")
+    if _innermost_transform() is not None:
+        raise TracingError(
+            f"mmvoxel's ops cannot run under torch.func's {' and '.join(_transforms()).lower()}. "
+            "Use torch.autograd.grad or torch.autograd.functional for derivatives, and a loop or "
+            "one batch in place of vmap."
+        )
     if _count_dispatch_modes():
         for name in (type(mode).__name__ for mode in _dispatch_modes()):
             if name in ("ProxyTorchDispatchMode", "FakeTensorMode"):

@@ -2,7 +2,7 @@
 
 It applies while the encoder still has the modules that it was built with, and every convolution
 can be fused with its norm. The native calls are then prepared once. They hold tensor addresses, not
-values, and each forward pass checks that those addresses are unchanged.
+values, and each forward pass checks that the tensors still have those addresses and layouts.
 """
 
 from __future__ import annotations
@@ -12,13 +12,23 @@ from typing import Any, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from .._native import tracing
+from .._native.arguments import is_negated
 from .._native.launch import Launcher
-from .._native.tracing import flop_registries, is_compiling
 from ..ops.convolution import FrozenNorm, PreparedConvolution, compute_dtype
 from ..sparse import SparseConvTensor, fusion
 from ..sparse.conv import SparseConvolution
 from ..sparse.hooks import have_no_hooks
 from .sparse_blocks import ResidualBlock
+
+
+def _memory(tensor: Tensor | None) -> Any:
+    """All that a prepared call holds of a tensor, or False if its memory is not its values."""
+    if tensor is None:
+        return None
+    if type(tensor) not in (Tensor, nn.Parameter) or is_negated(tensor):
+        return False
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 class _Step:
@@ -35,6 +45,8 @@ class _Step:
             return None
         as_built = (self._weight_shape, self._weight_shape[-1:], features.device)
         if (weight.shape, norm.mean.shape, weight.device) != as_built:
+            return None
+        if weight.shape != self.conv._weight_shape():
             return None
         # Detached views keep the memory alive even if a parameter's `.data` is replaced.
         mean, variance, gamma, beta = map(Tensor.detach, norm[:4])
@@ -71,10 +83,11 @@ class FrozenEncoder:
 
     def calls_for(self, parts: Sequence[nn.Module], features: Tensor) -> list[PreparedConvolution]:
         """The prepared calls for `run`, or an empty list if the modules must be called normally."""
-        if torch.is_grad_enabled() or is_compiling() or type(features) is not Tensor:
+        if torch.is_grad_enabled() or tracing.sees_only_ops() or type(features) is not Tensor:
             return []
-        if flop_registries():
+        if tracing.flop_registries() or tracing.may_have_tangents():
             return []
+        tracing.refuse_tracers()
         if self._structure(parts) != self._as_built or not have_no_hooks(self._modules):
             return []
         state: list[Any] = [features.device]
@@ -82,12 +95,11 @@ class FrozenEncoder:
             conv, norm = step.conv, step.norm
             if norm is None or norm.training:
                 return []
-            tensors = (
-                *conv._parameters.values(),
-                *norm._parameters.values(),
-                *norm._buffers.values(),
-            )
-            state += [norm.eps, *[each is not None and each.data_ptr() for each in tensors]]
+            # A weight may be a buffer or a plain attribute too. A norm's tensors may not.
+            tensors = conv.weight, conv.bias, *norm._parameters.values(), *norm._buffers.values()
+            state += [(norm.eps, *conv.kernel_size), *map(_memory, tensors)]
+        if False in state:
+            return []
         prepared_for, calls = self._prepared
         if state != prepared_for:
             calls = [step.prepare(features) for step in self._steps]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Hashable, Mapping, Sequence
 
 from torch import Tensor, nn
 
-from .._native.tracing import is_compiling
+from .._native.tracing import is_compiling, sees_only_ops
 from ..checks import as_coors, as_extents, check_features
 from ..errors import InputError
 from ..ops.grid import check_coord_order
-from ..ops.neighbours import find_neighbours
+from ..ops.neighbours import Window, find_neighbours
 from ..ops.traced_neighbours import refuse_repeats, trace_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
 from ..sparse.conv import SparseConvolution
@@ -111,8 +111,7 @@ class SparseEncoder(nn.Module):
             indice_key="spconv_down2",
         )
         self.conv_out = conv_block(last, norm_cfg)
-        convs = [each for each in self.modules() if isinstance(each, SparseConvolution)]
-        self._windows = {conv.indice_key: conv.window for conv in convs}
+        self._convs = [each for each in self.modules() if isinstance(each, SparseConvolution)]
         self._frozen = FrozenEncoder(list(self.children()))
 
         shape = self._output_shape(self.sparse_shape)
@@ -120,8 +119,17 @@ class SparseEncoder(nn.Module):
             raise InputError(self._describe_too_small(shape))
         self.bev_channels = output_channels * shape[self._z_axis]
 
+    def _windows(self) -> dict[Hashable, Window]:
+        """By key, as the layers are now. One that was given another kernel gets its own key."""
+        windows: dict[Hashable, Window] = {}
+        for conv in self._convs:
+            window = conv.window
+            while windows.setdefault(conv.indice_key, window) != window:
+                conv.indice_key = f"{conv.indice_key}+"
+        return windows
+
     def _output_shape(self, shape: Sequence[int]) -> Sequence[int]:
-        for window in self._windows.values():
+        for window in self._windows().values():
             if min(shape) >= 1:
                 shape = window.output_shape(shape)
         return shape
@@ -199,19 +207,20 @@ class SparseEncoder(nn.Module):
             f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
-        if is_compiling():
+        windows = self._windows()
+        if sees_only_ops():
             indices, shape = x.indices, x.spatial_shape
-            for key, window in self._windows.items():
+            for key, window in windows.items():
                 traced = trace_neighbours(indices, x.batch_size, shape, window, True, hint)
                 x.indice_dict[key] = traced
                 indices, shape = traced.out_indices, traced.out_spatial_shape
             return
-        windows = tuple(self._windows.values())
         found = find_neighbours(
-            x.indices, x.batch_size, x.spatial_shape, windows, hint, with_inverses
+            x.indices, x.batch_size, x.spatial_shape, tuple(windows.values()), hint, with_inverses
         )
         refuse_repeats(found[0])
-        x.indice_dict.update(zip(self._windows, found))
+        x.indices = found[0].indices  # a copy, if they were made in inference mode
+        x.indice_dict.update(zip(windows, found))
 
 
 def _make_stages(

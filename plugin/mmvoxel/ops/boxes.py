@@ -100,6 +100,8 @@ def box_iou_rotated(
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """The IoU of boxes that turn only about z, as mmcv's op of this name. It has no gradient.
 
+    A box with no volume, or with a value that is not finite, overlaps nothing.
+
     Args:
         boxes_a: (N, 7) of x, y and z of the centre, the sizes along them, and the yaw in radians.
             mmdet3d's lidar boxes hold the z of the bottom, so add half of their height first.
@@ -118,8 +120,12 @@ def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     b = as_boxes("boxes_b", boxes_b, 7, a)
     areas = box_overlaps(footprints(a), footprints(b), abi.INTERSECTION)  # (N, M)
     a, b = a[:, None], b[None]  # (N, 1, 7) and (1, M, 7)
-    top = torch.min(a[..., 2] + a[..., 5] / 2, b[..., 2] + b[..., 5] / 2)
-    bottom = torch.max(a[..., 2] - a[..., 5] / 2, b[..., 2] - b[..., 5] / 2)
-    shared = areas * (top - bottom).clamp(min=0)
-    union = a[..., 3:6].prod(2) + b[..., 3:6].prod(2) - shared
-    return torch.where(shared > 0, shared / union, torch.zeros_like(shared)).to(boxes_a.dtype)
+    heights = a[..., 5], b[..., 5]
+    # From the distance between the centres, since a top and a bottom far from 0 would be rounded.
+    reach = (heights[0] + heights[1]) / 2 - (a[..., 2] - b[..., 2]).abs()
+    shared = areas * torch.min(reach, torch.min(*heights))
+    iou = shared / (
+        a[..., 3] * a[..., 4] * heights[0] + b[..., 3] * b[..., 4] * heights[1] - shared
+    )
+    overlaps = (shared > 0) & iou.isfinite()
+    return torch.where(overlaps, iou.clamp(max=1), torch.zeros_like(iou)).to(boxes_a.dtype)

@@ -83,25 +83,26 @@ def _save(given: Named, output: Tensor) -> ByName:
 
 def _backward(saved: Named, gradient: Tensor) -> ByName:
     """The features are (inputs, C), the weights (taps, C, D) and the gradient (outputs, D)."""
-    weights, tables, needs = saved.weights, _tables_in(saved), saved.needs
+    features, weights, tables, needs = saved.features, saved.weights, _tables_in(saved), saved.needs
+    wide = wide_dtype(gradient.dtype)
     if saved.relu:
         gradient = gradient.masked_fill(saved.output <= 0, 0)
     found = {"residual": gradient}
-    if needs & {"weights", "gamma"}:
-        found["weights"] = weight_gradient(saved.features, gradient, weights, tables)
-    if needs & {"bias", "gamma", "beta"}:
-        found["bias"] = found["beta"] = gradient.sum(0, dtype=wide_dtype(gradient.dtype))  # (D,)
     if saved.mean is not None:
-        inverse_deviation = (saved.variance + saved.eps).rsqrt()
+        if "beta" in needs:
+            found["beta"] = gradient.sum(0, dtype=wide)  # (D,)
         if "gamma" in needs:
-            # The sum over rows of gradient * convolution output equals the sum over taps and input
-            # channels of weights * their gradient, so that output need not be saved.
-            moment = (weights.to(found["bias"].dtype) * found["weights"]).sum((0, 1))  # (D,)
-            centre = -saved.mean if saved.bias is None else saved.bias - saved.mean
-            found["gamma"] = (moment + centre * found["bias"]) * inverse_deviation
-        scale = saved.gamma * inverse_deviation  # (D,)
-        weights = weights * scale
-        found.update({name: found[name] * scale for name in ("weights", "bias") if name in found})
+            # Computed again. To derive it from the weights' gradient would cancel large sums.
+            unit = torch.ones_like(saved.mean), torch.zeros_like(saved.mean)
+            norm = FrozenNorm(saved.mean, saved.variance, *unit, saved.eps)
+            normalized = convolve(features, weights, tables, saved.bias, norm)  # (outputs, D)
+            found["gamma"] = (gradient.to(wide) * normalized).sum(0)
+        scale = saved.gamma * (saved.variance.to(wide) + saved.eps).rsqrt()  # (D,)
+        gradient = (gradient * scale).to(gradient.dtype)
+    if "bias" in needs:
+        found["bias"] = gradient.sum(0, dtype=wide)
+    if "weights" in needs:
+        found["weights"] = weight_gradient(features, gradient, weights, tables)
     if "features" in needs:
         found["features"] = convolve(gradient, weights.transpose(1, 2), tables.inverted())
     return found

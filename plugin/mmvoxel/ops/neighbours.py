@@ -6,9 +6,10 @@ import functools
 import math
 from typing import Any, NamedTuple, Sequence
 
+import torch
 from torch import Tensor
 
-from .._native import abi
+from .._native import abi, tracing
 from .._native.arguments import Arguments
 from .._native.launch import Call
 
@@ -77,6 +78,22 @@ class Neighbours(NamedTuple):
     # (inputs,): for each row, the first row with the same cell. None if no cell repeats, or in a
     # traced graph if none may. Only those first rows appear in the tables.
     first_rows: Tensor | None
+    # `stamp` of `indices` and of `out_indices`, when the tables were built.
+    stamps: tuple[Any, Any]
+
+    def is_outdated(self) -> bool:
+        """Whether its indices have been edited in place. A graph fails instead, as it runs."""
+        pairs = zip((self.indices, self.out_indices), self.stamps)
+        if isinstance(self.stamps[0], int):
+            return any(stamp(indices) != before for indices, before in pairs)
+        for indices, before in () if tracing.is_exporting_onnx() else pairs:
+            tracing.check_in_graph(indices == before, "indices were edited after a layer read them")
+        return False
+
+
+def stamp(indices: Tensor) -> Any:
+    """torch's count of its edits, which needs no wait for the device. A graph needs a copy."""
+    return indices.clone() if tracing.sees_only_ops() else indices._version
 
 
 def checked_output_shape(window: Window, shape: list[int]) -> list[int]:
@@ -108,6 +125,13 @@ def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes
     return bytes(structs), shapes
 
 
+def _is_inference(tensor: Tensor) -> bool:
+    try:
+        return tensor._version < 0
+    except RuntimeError:  # torch 1.9 has no `is_inference`
+        return True
+
+
 def find_neighbours(
     indices: Tensor,
     batch_size: int,
@@ -121,6 +145,10 @@ def find_neighbours(
     `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError, whose
     message ends with `hint`. With `with_inverses=False`, the tables serve only a forward pass.
     """
+    if torch.is_inference_mode_enabled() or _is_inference(indices):
+        with torch.inference_mode(False):  # in which torch counts no edits
+            counted = indices.clone() if _is_inference(indices) else indices
+            return find_neighbours(counted, batch_size, spatial_shape, windows, hint, with_inverses)
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
     structs = (_WINDOW * len(windows)).from_buffer_copy(packed)
     call = Call("neighbours_plan", indices.device, columns=1 + len(spatial_shape), indices=indices)
@@ -141,11 +169,9 @@ def find_neighbours(
         windows, by_window, all_tables, shapes, shapes[1:]
     ):
         out_indices = indices if window.kind == SUBMANIFOLD else own.output("output_indices")
-        found.append(
-            Neighbours(
-                window, indices, list(shape), out_indices, list(out_shape), tables, first_rows
-            )
-        )
+        cells = indices, list(shape), out_indices, list(out_shape)
+        stamps = indices._version, out_indices._version
+        found.append(Neighbours(window, *cells, tables, first_rows, stamps))
         if window.kind != SUBMANIFOLD:
             indices, first_rows = out_indices, None
     call.run("neighbours_write")

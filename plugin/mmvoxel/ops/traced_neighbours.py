@@ -16,6 +16,7 @@ from .neighbours import (
     Window,
     checked_output_shape,
     find_neighbours,
+    stamp,
 )
 from .onnx_forms import tables as in_onnx
 
@@ -101,12 +102,8 @@ def trace_neighbours(
     )
     if window.is_symmetric:
         inverse, inverse_order = table, order
-    return Neighbours(
-        window,
-        indices,
-        shape,
-        indices if window.kind == SUBMANIFOLD else out_indices,
-        out_shape,
-        Tables(table, order, inverse, inverse_order, False, window.is_symmetric),
-        None if distinct else first_rows,
-    )
+    if window.kind == SUBMANIFOLD:
+        out_indices = indices
+    tables = Tables(table, order, inverse, inverse_order, False, window.is_symmetric)
+    cells, stamps = (indices, shape, out_indices, out_shape), (stamp(indices), stamp(out_indices))
+    return Neighbours(window, *cells, tables, None if distinct else first_rows, stamps)

@@ -39,7 +39,8 @@ def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
             return None
         if each.device != device or not each.is_contiguous():
             return None
-    return FrozenNorm(*vectors, norm.eps)
+    # The kernel has no gradient for the statistics, and torch's norm says so.
+    return None if any(x.requires_grad for x in vectors[:2]) else FrozenNorm(*vectors, norm.eps)
 
 
 def conv_norm_act(

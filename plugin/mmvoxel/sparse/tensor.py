@@ -162,7 +162,7 @@ class SparseConvTensor:
 
     def _neighbours(self, window: Window) -> Neighbours:
         grid = self.indices, self.batch_size, self.spatial_shape
-        if tracing.is_compiling():
+        if tracing.sees_only_ops():
             return trace_neighbours(*grid, window, self.indices is self._distinct_indices)
         return find_neighbours(*grid, (window,))[0]
 
