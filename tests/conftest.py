@@ -15,7 +15,7 @@ from mmvoxel._native import arguments, launch, loader, operator
 from mmvoxel.hosts import has_mmcv1
 from mmvoxel.hosts.swap.extensions import MMCV, Extension
 from mmvoxel.maps.devices import make_deterministic
-from support import DATA
+from support import DATA, undo_every_replacement
 
 # cuBLAS reads this once, so it cannot wait for the first deterministic test.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -63,7 +63,7 @@ def importable_mmdet3d(request):
         mmvoxel.replace_ops("mmcv")
     yield
     if "mmdet3d" in needs:
-        mmvoxel.replace_ops("mmcv").undo()
+        undo_every_replacement()
 
 
 @pytest.fixture(scope="session")

@@ -32,8 +32,10 @@ def replace_and_undo(target, order, package, built, host_first):
         with pytest.raises(ImportError, match="voxel_layer"):
             _layer(package)
 
-    mmvoxel.replace_ops(target)
-    replacement = mmvoxel.replace_ops(target)
+    first, replacement = mmvoxel.replace_ops(target), mmvoxel.replace_ops(target)
+    first.undo()
+    with mmvoxel.replace_ops(target):
+        pass
     layer = layer or _layer(package)
     assert layer(POINT) == CELLS[order]
     with pytest.warns(mmvoxel.ops.EmptySampleWarning, match=r"coors\[-1, 0\] \+ 1"):

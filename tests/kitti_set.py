@@ -1,11 +1,9 @@
 """A small dataset in KITTI's layout: real sweeps, with a made-up camera and made-up boxes."""
 
-import importlib
-from pathlib import Path
-
 import numpy as np
 from PIL import Image
 
+from mmvoxel.hosts.swap.extensions import package_folder
 from support import DATA, python
 
 SWEEPS = ("000000.bin", "000008.bin")
@@ -49,7 +47,7 @@ def build(root):
         (root / f"ImageSets/{split}.txt").write_text("".join(f"{each:06d}\n" for each in numbers))
         for number in numbers:
             _write_frame(root / ("testing" if split == "test" else "training"), number)
-    scripts = Path(importlib.import_module("mmdet3d").__path__[0], ".mim")
+    scripts = package_folder("mmdet3d") / ".mim"
     flags = ("--root-path", root, "--out-dir", root, "--extra-tag", "kitti", "--with-plane")
     run = "-m", "mmvoxel", "run", "--replace", "mmcv"
     python(*run, scripts / "tools/create_data.py", "kitti", *flags, paths=[scripts], cwd=root)

@@ -9,6 +9,7 @@ _ON_EVERY_STACK = (
     "tests/hosts/test_replace_forks.py::test_custom_imports",
     "tests/hosts/test_replace_mmcv.py",
     "tests/hosts/test_replace_spconv.py",
+    "tests/hosts/test_run.py",
     "tests/io/test_torch_files.py",
     "tests/ops/test_autograd.py",
     "tests/ops/test_every_kernel.py",

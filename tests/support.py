@@ -11,6 +11,7 @@ import torch
 from benchmarks.workloads import DATA
 
 from mmvoxel import VoxelGrid
+from mmvoxel.hosts.swap import replacement
 from mmvoxel.hosts.swap.extensions import Extension
 from mmvoxel.hosts.swap.shims import shims_for
 
@@ -75,6 +76,11 @@ def functions_of(extension, folder=None):
     return {
         k: x for shim in shims_for(Extension(extension, folder)) for k, x in shim.functions.items()
     }
+
+
+def undo_every_replacement():
+    for each in replacement._in_force[:]:
+        each.undo()
 
 
 def trained_looking(module):

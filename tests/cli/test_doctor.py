@@ -1,19 +1,19 @@
 import importlib.util
 import re
+import shutil
 
 import pytest
 
 from forks import add_other_ops, make_fork
-from mmvoxel import replace_ops
 from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
 from mmvoxel.hosts import is_installed
-from support import python
+from mmvoxel.hosts.swap.extensions import package_folder
+from support import python, undo_every_replacement
 
 
 def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
-    if is_installed("mmdet3d"):  # an earlier test's predictor may have stood in for mmcv's ops
-        replace_ops("mmcv").undo()
+    undo_every_replacement()  # an earlier test's predictor may have stood in for mmcv's ops
     status, said = command("doctor")
     assert "passed on cpu" in said
     if is_installed("mmdet3d") and not importlib.util.find_spec("mmcv._ext"):
@@ -43,6 +43,26 @@ def test_an_unbuilt_maptr_checkout_gets_a_command_that_works(tmp_path):
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/train.py").write_text("import mmdet3d.ops.others, GeometricKernelAttention")
     python("-m", "mmvoxel", *flags.split(), paths=paths.split(":"), cwd=tmp_path)
+
+
+@pytest.mark.needs("mmdet3d")
+@pytest.mark.only_on("lite")
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["2.3.6", "2.4.0"])
+def test_a_fork_over_another_mmcv_is_named_and_runs_if_it_is_known(tmp_path, version):
+    shutil.copytree(package_folder("mmcv"), tmp_path / "mmcv")
+    (tmp_path / "mmcv/version.py").write_text(
+        f"__all__ = ['__version__']; __version__ = {version!r}"
+    )
+    (tmp_path / "onedl_mmcv.dist-info").mkdir()
+    (tmp_path / "onedl_mmcv.dist-info/METADATA").write_text(f"Name: onedl-mmcv\nVersion: {version}")
+    (tmp_path / "use.py").write_text("import mmdet3d.models, mmcv; print('on', mmcv.__version__)")
+    said = python("-m", "mmvoxel", "doctor", paths=[tmp_path], succeeds=False)
+    assert f"onedl-mmcv {version}," in said and "mmcv-lite" not in said
+    is_known = version == "2.3.6"
+    assert ("but runs on it once the target 'mmcv'" in said) == is_known
+    words = "-m", "mmvoxel", "run", "--replace", "mmcv", tmp_path / "use.py"
+    assert (f"on {version}" in python(*words, paths=[tmp_path], succeeds=is_known)) == is_known
 
 
 @pytest.mark.parametrize(

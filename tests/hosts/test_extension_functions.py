@@ -10,6 +10,7 @@ from box_cases import greedy, in_3d, ious, random_boxes, shared_areas
 from mmvoxel import ops, sparse
 from mmvoxel.hosts.swap.extension_swap import runs_on
 from mmvoxel.hosts.swap.families import bev_pool as bev_pool_ext
+from mmvoxel.hosts.swap.families import boxes as box_shims
 from mmvoxel.hosts.swap.shims import every_shim
 from support import assert_close, assert_same, functions_of
 
@@ -135,7 +136,8 @@ def test_bev_pool(real_device):
     )
 
 
-def test_the_forks_boxes_are_corners_with_the_angle_the_other_way():
+def test_the_forks_boxes_are_corners_with_the_angle_the_other_way(monkeypatch):
+    monkeypatch.setattr(box_shims, "version_of", lambda package: "0.17.3")
     boxes, keep, found = random_boxes(40), torch.zeros(40).long(), torch.zeros(40, 40)
     theirs = torch.cat(
         [boxes[:, :2] - boxes[:, 2:4] / 2, boxes[:, :2] + boxes[:, 2:4] / 2, -boxes[:, 4:]], 1
@@ -152,6 +154,40 @@ def test_the_forks_boxes_are_corners_with_the_angle_the_other_way():
         for name, seen in (("nms_gpu", boxes), ("nms_normal_gpu", F.pad(boxes[:, :4], (0, 1)))):
             count = functions[name](given, keep, 0.2, *device_id)
             assert keep[:count].tolist() == greedy(ious(seen, seen), -torch.arange(40), 0.2)
+
+
+# Two cars at 45 degrees, one 0.85 m ahead of the other, or else beside it. The forks' own kernels,
+# compiled for a CPU, give these IoUs.
+CARS = torch.tensor([[-2, -1, 2, 1, math.pi / 4], [-1.4, -0.4, 2.6, 1.6, math.pi / 4]])
+AHEAD, BESIDE = 0.649985, 0.404234
+
+
+@pytest.mark.parametrize(
+    "sign, version, iou",
+    [("-", "0.17.3", AHEAD), ("+", "1.0", BESIDE), ("", "1.0.0rc0", AHEAD), ("", "0.17.3", BESIDE)],
+)
+def test_a_forks_direction_is_read_from_its_kernel_or_else_its_version(
+    tmp_path, monkeypatch, sign, version, iou
+):
+    monkeypatch.setattr(box_shims, "version_of", lambda package: version)
+    if sign:
+        (tmp_path / "src").mkdir()
+        turn = f"float new_x =\n (p.x - c.x) * angle_cos {sign} (p.y - c.y) * angle_sin + c.x;"
+        (tmp_path / "src/iou3d_kernel.cu").write_text(turn)
+    found = torch.zeros(1, 1)
+    functions_of("iou3d_cuda", tmp_path)["boxes_iou_bev_gpu"](CARS[:1], CARS[1:], found)
+    assert found.item() == pytest.approx(iou, abs=1e-5)
+
+
+def test_mmcv_before_1_5_2_takes_corners_under_other_names():
+    found, keep, count = torch.zeros(1, 1), torch.zeros(2).long(), torch.zeros(()).long()
+    MMCV["iou3d_boxes_iou_bev_forward"](CARS[:1], CARS[1:], found)
+    assert found.item() == pytest.approx(AHEAD, abs=1e-5)
+    MMCV["iou3d_boxes_overlap_bev_forward"](CARS[:1], CARS[1:], found)
+    assert found.item() == pytest.approx(16 * AHEAD / (1 + AHEAD), abs=1e-4)
+    for name, kept in [("iou3d_nms_forward", 1), ("iou3d_nms_normal_forward", 2)]:
+        MMCV[name](CARS, keep, count, nms_overlap_thresh=0.6)
+        assert count == kept
 
 
 def test_points_in_boxes():

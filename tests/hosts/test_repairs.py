@@ -22,6 +22,7 @@ def test_every_repair_names_versions_that_a_stack_has():
     )
     pinned = {" ".join(each) for each in re.findall(r"([\w-]+)==([\w.]+)", stacks)}
     others = {"Python 3.8", "Python 3.11", "MapTR e03f097", "MIT's BEVFusion"}
+    others |= {"OpenPCDet 8caccce", "onedl-mmcv 2.3.6"}
     assert {x for each in repairs.TESTED_ON.values() for x in each.split(", ")} <= pinned | others
 
 

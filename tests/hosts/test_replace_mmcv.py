@@ -59,6 +59,7 @@ def test_an_op_with_a_cpu_kernel_stays_mmcvs_unless_everything_is_asked(monkeypa
         suppression, "keep_best", lambda *x, **_: calls.append(x) or torch.arange(1)
     )
     with mmvoxel.replace_ops("mmcv", everything):
+        mmvoxel.replace_ops("mmcv", not everything).undo()  # which must change nothing
         ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)
         assert ops.boxes_iou3d(torch.ones(1, 7), torch.ones(1, 7)).item() == 1
     assert len(calls) == everything and _ext.nms is own

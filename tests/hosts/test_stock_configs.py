@@ -1,5 +1,7 @@
 """mmdet3d 1.4's own configs, unedited, after `replace_ops` alone."""
 
+import re
+
 import pytest
 import torch
 
@@ -12,22 +14,15 @@ pytestmark = [
     pytest.mark.needs("mmengine", "mmdet3d", "data"),
     pytest.mark.usefixtures("mmcv_replaced"),
 ]
-CONFIGS = """
-second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py
-dynamic_voxelization/second_dv_secfpn_8xb2-cosine-80e_kitti-3d-3class.py
-pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py
-dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py
-centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py
-centerpoint/centerpoint_pillar02_second_secfpn_8xb4-cyclic-20e_nus-3d.py
-ssn/ssn_hv_secfpn_sbn-all_16xb2-2x_nus-3d.py
-free_anchor/pointpillars_hv_fpn_head-free-anchor_sbn-all_8xb4-2x_nus-3d.py
-regnet/pointpillars_hv_regnet-400mf_secfpn_sbn-all_8xb4-2x_nus-3d.py
-mvxnet/mvxnet_fpn_dv_second_secfpn_8xb2-80e_kitti-3d-3class.py
-cylinder3d/cylinder3d_4xb4-3x_semantickitti.py
-"""
+# Those that the docs say run with nothing more.
+CONFIGS = re.findall(r"`(\S+\.py)` \| yes \| \|", (ROOT / "docs/migration.md").read_text())
 
 
-@pytest.mark.parametrize("name", CONFIGS.split())
+def test_the_docs_list_configs():
+    assert len(CONFIGS) >= 11
+
+
+@pytest.mark.parametrize("name", CONFIGS)
 def test_it_takes_a_step_and_predicts(name):
     assert step_and_predict(f"mmdet3d::{name}") > 0
 
@@ -37,10 +32,11 @@ def test_minkunet_runs_on_the_spconv_target():
     code = """
 import mmvoxel.replace.mmcv, mmvoxel.replace.spconv, mmvoxel.registry, stock_models
 config = "mmdet3d::minkunet/minkunet34_w32_spconv_8xb2-laser-polar-mix-3x_semantickitti.py"
-ours = {"model.data_preprocessor.type": "mmvoxel.VoxelDataPreprocessor"}  # its own calls .cuda()
-print("labels:", stock_models.step_and_predict(config, **ours))
+ours = {"model.data_preprocessor.type": "mmvoxel.VoxelDataPreprocessor"}
+with mmvoxel.hosts.no_gpu.on_the_cpu():  # its own preprocessor calls .cuda()
+    print("labels:", *(stock_models.step_and_predict(config, **each) for each in ({}, ours)))
 """
-    assert "labels: 5746" in python("-c", code, paths=[ROOT, ROOT / "tests"])
+    assert "labels: 5746 5746" in python("-c", code, paths=[ROOT, ROOT / "tests"])
 
 
 def test_a_model_with_an_op_that_we_lack_names_it():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import platform
+import re
 from importlib import metadata
 from typing import Iterator, NamedTuple, Sequence
 
@@ -12,18 +13,9 @@ import torch
 from .. import __version__, ops
 from .._native import abi, loader
 from ..hosts.survey import survey_hosts
+from ..hosts.swap.extensions import version_of
 
-PACKAGES = (
-    "torch",
-    "numpy",
-    "mmcv",
-    "mmcv-full",
-    "mmcv-lite",
-    "mmengine",
-    "mmdet",
-    "mmdet3d",
-    "spconv",
-)
+PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
 
 
 class Line(NamedTuple):
@@ -38,11 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _versions() -> Iterator[str]:
     yield f"mmvoxel {__version__}, Python {platform.python_version()}"
+    installed = {(each.metadata["Name"] or "", each.version) for each in metadata.distributions()}
     for package in PACKAGES:
-        try:
-            yield f"{package} {metadata.version(package)}"
-        except metadata.PackageNotFoundError:
-            continue
+        version = version_of(package)  # of the files, which another distribution may have replaced
+        # Such as mmcv-lite, onedl-mmcv, onedl-mmdetection or spconv-cu126.
+        pattern = rf"(onedl[-_])?{package}(ection|[-_](full|lite|cu\d+))?"
+        names = (name for name, at in installed if at == version and re.fullmatch(pattern, name))
+        if version:
+            yield f"{min(names, default=package)} {version}"
 
 
 def code_for(built: Sequence[str], major: int, minor: int) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import warnings
 from typing import Any, Sequence
@@ -21,7 +22,7 @@ from .checkpoints import read_checkpoint
 from .config import load_map_config
 from .generations import MMCV1, MMENGINE, generation_of, runner_for
 from .meaning import meaning_of
-from .repairs import safe_loading
+from .repairs import on_device, safe_loading
 from .training import TrainFlags, training_of
 
 
@@ -46,7 +47,8 @@ def train(config: Any, flags: TrainFlags, device: torch.device) -> None:
     training = training_of(config, flags, device, runner_for(config), is_map)
     if is_map:
         check_before_training(config)
-    with training.running(), safe_loading():
+    projects_code = contextlib.nullcontext() if is_map else on_device(device)
+    with training.running(), safe_loading(), projects_code:
         adapter.train(training, config, flags)
     distributed.stop()
 
@@ -74,7 +76,7 @@ def test(
         return
     if flags.format_only and flags.eval:
         raise InputError("--format-only does not score, so it cannot go with --eval; keep one")
-    with safe_loading():
+    with safe_loading(), on_device(device):
         _adapter(config, "detectors").test(config, read_checkpoint(checkpoint), flags, device)
     distributed.stop()
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import InputError, MissingPackageError
 from ..settings import first_with, value_at
 from . import has_mmcv1, is_installed
+from .repairs import newer_mmcv
 
 # mmcv 1.x's setup.py imports pkg_resources, which today's setuptools lacks.
 INSTALL_MMCV1 = (
@@ -59,7 +60,7 @@ MMENGINE = Generation(
     """,
     mmdet3d="mmdet3d 1.1 or later",
     # Beside numpy 2, pip falls back on a nuScenes devkit whose matplotlib is built for numpy 1.
-    install_mmdet3d="pip install 'numpy<2' 'mmcv-lite<2.2' mmdet 'mmdet3d>=1.1'",
+    install_mmdet3d="pip install 'numpy<2' mmcv-lite mmdet 'mmdet3d>=1.1'",
 )
 MMCV1 = Generation(
     "mmcv1",
@@ -127,7 +128,8 @@ def require_mmdet3d(generation: Generation | None, config: Any = None) -> None:
         )
     wanted = _known(generation)
     try:
-        version = importlib.import_module("mmdet3d").__version__
+        with newer_mmcv():
+            version = importlib.import_module("mmdet3d").__version__
     except (ImportError, AssertionError) as error:  # it asserts the versions of mmcv and mmdet
         found = " ".join(str(error).split()).rstrip(".")
     else:

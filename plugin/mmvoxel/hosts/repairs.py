@@ -21,8 +21,10 @@ import torch
 from ..errors import MissingPackageError
 from ..io.torch_files import read_torch_file
 from . import has_mmcv1, is_installed, patched
+from .no_gpu import on_the_cpu
 from .packaged_configs import locate
 from .swap.families import boxes
+from .swap.serving import ImportHook
 
 _KITTI_MODULES = (
     "mmdet3d.core.evaluation.kitti_utils.rotate_iou",
@@ -31,6 +33,7 @@ _KITTI_MODULES = (
 )
 _prepare_worker = spawn.get_preparation_data
 _worker_calls: list[_Call] = []
+_for_good = contextlib.ExitStack()
 
 
 def _add_module(name: str, **contents: Any) -> None:
@@ -49,14 +52,41 @@ def numba_errors() -> None:
         sys.modules["numba.errors"] = importlib.import_module("numba.core.errors")
 
 
+def _refusing(message: str, *args: Any, **options: Any) -> None:
+    raise MissingPackageError(message)
+
+
 def flash_attention() -> None:
     """MIT's BEVFusion imports it, which would have to be compiled, and never calls it."""
-
-    def refuse(*args: Any, **options: Any) -> None:
-        raise MissingPackageError("FlashMHA needs flash_attn; run: pip install 'flash-attn<2'")
-
+    refuse = functools.partial(_refusing, "FlashMHA needs flash_attn: pip install 'flash-attn<2'")
     if not is_installed("flash_attn"):
         _add_module("flash_attn.flash_attention", FlashMHA=refuse)
+
+
+def other_datasets() -> None:
+    """OpenPCDet imports what Argoverse 2 and shared memory need, even where it uses neither."""
+    name = "pcdet.datasets.argo2.argo2_dataset"
+
+    @contextlib.contextmanager
+    def failing_only_when_used() -> Iterator[None]:
+        try:
+            yield
+        except (ImportError, RuntimeError) as error:  # TorchScript refuses a newer kornia
+            cause = f"Argo2Dataset needs av2 and kornia<0.7: {str(error).strip().splitlines()[0]}"
+            _add_module(name, Argo2Dataset=functools.partial(_refusing, cause))
+
+    _for_good.enter_context(ImportHook([name], failing_only_when_used))
+    if not is_installed("SharedArray"):
+        refuse = functools.partial(_refusing, "USE_SHARED_MEMORY needs: pip install SharedArray")
+        _add_module("SharedArray", attach=refuse, create=refuse, delete=refuse)
+
+
+def newer_mmcv() -> ContextManager[None]:
+    """mmdet and mmdet3d assert an mmcv before 2.2, but run on 2.2 and on the onedl fork's 2.3."""
+    mmcv: Any = importlib.import_module("mmcv") if is_installed("mmcv") else None
+    if mmcv and mmcv.__version__.startswith(("2.2.", "2.3.")):
+        return patched(mmcv, "__version__", "2.1.0")
+    return contextlib.nullcontext()
 
 
 def kitti_overlaps() -> None:
@@ -97,6 +127,10 @@ def _loading_with(load: Callable[..., Any]) -> Any:
     return staticmethod(load_checkpoint)
 
 
+def _loads_only_weights() -> bool:
+    return tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 6)
+
+
 def own_checkpoints() -> None:
     """From 2.6, torch refuses the log and numpy values in a host's checkpoint. We read it then."""
 
@@ -106,9 +140,19 @@ def own_checkpoints() -> None:
         except pickle.UnpicklingError:
             return _load_safely(file)
 
-    is_strict = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 6)
-    if is_strict and (has_mmcv1() or is_installed("mmengine")):
+    if _loads_only_weights() and (has_mmcv1() or is_installed("mmengine")):
         loader_class().load_checkpoint = _loading_with(load)
+
+
+def numpy_in_checkpoints() -> None:
+    """From 2.6, torch refuses numpy's numbers, such as the rates in OpenPCDet's optimizer state."""
+    if _loads_only_weights():
+        rebuild = np.float64().__reduce__()[0]
+        names: list[Any] = [
+            (rebuild, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")
+        ]
+        names += np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLefd")
+        torch.serialization.add_safe_globals(names)
 
 
 def safe_loading() -> ContextManager[None]:
@@ -168,11 +212,25 @@ def repeated_in_workers(function: Callable[..., Any], *arguments: Any) -> Callab
     return stop
 
 
-# MapTR and MIT's BEVFusion are checked outside this repository, as docs/migration.md tells.
+def stay_on_the_cpu() -> None:
+    """`on_the_cpu` for as long as the process lasts."""
+    _for_good.enter_context(on_the_cpu())
+
+
+def on_device(device: torch.device) -> ContextManager[None]:
+    """For a project's code, which may take a GPU for granted."""
+    return on_the_cpu() if device.type == "cpu" else contextlib.nullcontext()
+
+
+# What no stack has is checked outside this repository, as docs/migration.md tells.
 TESTED_ON = {
     numpy_aliases: "mmdet3d 1.4.0",
     numba_errors: "MapTR e03f097",
     flash_attention: "MIT's BEVFusion",
+    other_datasets: "OpenPCDet 8caccce",
+    newer_mmcv: "mmcv-lite 2.2.0, onedl-mmcv 2.3.6",
+    numpy_in_checkpoints: "torch 2.13.0, torch 2.14.1",
+    on_the_cpu: "torch 1.9.1, torch 2.14.1",
     kitti_overlaps: "mmdet3d 1.0.0rc6, mmdet3d 1.4.0",
     own_checkpoints: "mmengine 0.10.7, torch 2.13.0, torch 2.14.1",
     safe_loading: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",

@@ -12,8 +12,9 @@ from typing import Iterator, NamedTuple
 import torch
 
 from . import is_installed, patched
+from .repairs import newer_mmcv
 from .swap.extension_swap import runs_on
-from .swap.extensions import MMCV, Extension, package_folder
+from .swap.extensions import MMCV, Extension, extensions_under, package_folder, version_of
 from .swap.shims import shims_for
 from .swap.targets import TARGETS, Target
 
@@ -82,17 +83,31 @@ def _survey(target: Target, voxel_ops: list[Extension]) -> Iterator[Finding]:
         yield Finding(f"{each.name} is {_fault(each) or 'built'}; {_order(each)[1]}")
     for package in (each.name for each in target.packages if not is_installed(each.name)):
         yield Finding(f"{target.project} needs {package}, which mmvoxel stands in for", True)
-    yield from _project(target.project, [*voxel_ops, *target.find_other_extensions(voxel_ops)])
+    own = extensions_under(f"{target.own_package}.ops") if target.own_package else []
+    others = target.find_other_extensions(voxel_ops)
+    yield from _project(target.project, [*voxel_ops, *others, *own])
+
+
+def _refusal_of(package: str) -> str | None:
+    try:
+        importlib.import_module(package)
+    except (AssertionError, ImportError) as error:
+        return " ".join(str(error).split())
+    return None
 
 
 def _versions() -> Iterator[Finding]:
     """mmdet and mmdet3d assert the versions of what they build on."""
     for name in filter(is_installed, ("mmdet", "mmdet3d")):
-        try:
-            importlib.import_module(name)
-        except (AssertionError, ImportError) as error:
-            yield Finding(f"{name} cannot be imported: {' '.join(str(error).split())}", True)
+        refusal = _refusal_of(name)
+        with newer_mmcv():
+            lasting = refusal and _refusal_of(name)
+        if lasting:
+            yield Finding(f"{name} cannot be imported: {lasting}", True)
             return
+        if refusal:
+            mend = "but runs on it once the target 'mmcv' is replaced"
+            yield Finding(f"{name} refuses mmcv {version_of('mmcv')}, {mend}", True)
 
 
 @contextlib.contextmanager
@@ -100,6 +115,7 @@ def _looking_in_the_checkout() -> Iterator[str]:
     """Yields what a command needs in front. MapTR keeps its mmdet3d in a folder of its own."""
     nested = not is_installed("mmdet3d") and Path("mmdetection3d/mmdet3d").is_dir()
     folders = [os.getcwd(), *[os.path.abspath("mmdetection3d")] * nested]
+    folders += [os.path.abspath("..")] * Path("_init_path.py").is_file()  # OpenPCDet's tools/
     with patched(sys, "path", [*sys.path, *folders]):
         yield "PYTHONPATH=.:mmdetection3d " * nested
 
@@ -116,7 +132,7 @@ def survey_hosts() -> list[Finding]:
             is_mmcv = extension.name == MMCV
             findings += [_mmcv(extension)] if is_mmcv else _survey(TARGETS[names[0]], [extension])
         for name, target in TARGETS.items():
-            if any(map(package_folder, target.ops_packages)):
+            if target.own_package and package_folder(f"{target.own_package}.ops"):
                 targets.append(name)
                 findings += _survey(target, [])
         findings += _versions()
@@ -124,4 +140,6 @@ def survey_hosts() -> list[Finding]:
         return [*findings, Finding("none with compiled ops of its own")]
     flags = " ".join(f"--replace {target}" for target in targets)
     also = "; or use `mmvoxel train CONFIG`, which needs no flag" * (targets == ["mmcv"])
-    return [*findings, Finding(f"to use our ops: {search_path}mmvoxel run {flags} {SCRIPT}{also}")]
+    command = f"{search_path}mmvoxel run {flags}"
+    no_gpu = ". With no GPU, add --cpu after `run`" * (not torch.cuda.is_available())
+    return [*findings, Finding(f"to use our ops: {command} {SCRIPT}{also}{no_gpu}")]

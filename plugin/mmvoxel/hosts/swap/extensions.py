@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib.util
 import re
+import runpy
 import sys
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
@@ -35,10 +37,14 @@ def package_folder(package: str) -> Path | None:
     return next((folder for folder in folders if folder.is_dir()), None)
 
 
-def _code_of(path: Path) -> str:
-    """C++ without comments and spaces. A fork often keeps the other order commented out."""
-    text = path.read_text(errors="replace") if path.is_file() else ""
-    return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
+def version_of(package: str) -> str | None:
+    """Of the copy that Python finds, without importing it."""
+    folder = package_folder(package)
+    for file in folder.glob("*version*.py") if folder else ():
+        if file.stem.strip("_") == "version":
+            with contextlib.suppress(ImportError, KeyError):
+                return str(runpy.run_path(str(file))["__version__"])
+    return None
 
 
 class StandIn(ModuleType):
@@ -94,6 +100,12 @@ class Extension:
             sys.modules.pop(self.name, None)  # where a compiled module puts itself
         return module
 
+    def source(self, file: str) -> str:
+        """C++ without comments and spaces. A fork often keeps the other order commented out."""
+        path = self.folder and self.folder / file
+        text = path.read_text(errors="replace") if path and path.is_file() else ""
+        return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
+
     def is_called_by_name(self, function: str) -> bool:
         wrappers = self.folder.glob("*.py") if self.folder else ()
         return any(f"{self.short_name}.{function}(".encode() in x.read_bytes() for x in wrappers)
@@ -101,7 +113,7 @@ class Extension:
     def read_order(self) -> tuple[str, str] | None:
         """The axis order and what showed it, or None if nothing does."""
         for file, order, pattern in _ORDER_IN_SOURCE:
-            if self.folder and re.search(pattern, _code_of(self.folder / file)):
+            if self.folder and re.search(pattern, self.source(file)):
                 return order, str(self.folder / file)
         probed = self._probe_order()
         return (probed, "its compiled op") if probed else None

@@ -36,12 +36,12 @@ class PackageSwap:
         for name, module in modules.items():
             vars(module).update(package.modules[name])
             parent, _, leaf = name.rpartition(".")
-            if parent:
+            if parent in modules:
                 vars(modules[parent]).update({"__path__": [], leaf: module})
         self._server = ModuleServer(modules)
 
     def start(self, order: str) -> None:
-        names = [name for name in sys.modules if name.partition(".")[0] == self._name]
+        names = [name for name in sys.modules if f"{name}.".startswith(f"{self._name}.")]
         self._theirs = {name: sys.modules.pop(name) for name in names}
         self._server.start()
         self.is_active = True

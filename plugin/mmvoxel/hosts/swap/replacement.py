@@ -2,37 +2,59 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from typing import Any, Callable
+import sys
+from typing import Any, Callable, Iterator
 
 from ..._native.loader import library
 from ...errors import InputError, MissingPackageError
-from ..repairs import repeated_in_workers
+from ..repairs import newer_mmcv, repeated_in_workers
 from .extension_swap import ExtensionSwap, logger
 from .extensions import MMCV, Extension
 from .package_swap import Package, PackageSwap
+from .serving import ImportHook
 from .targets import TARGETS
 
 _swaps: dict[str, Any] = {}  # by module, each that was ever started
 _started_by: dict[str, str] = {}  # by module, the target
-_in_workers: dict[tuple[str, bool], Callable[[], None]] = {}  # by replace_ops' arguments
+_in_force: list[Replacement] = []
 _repaired: set[Callable[[], None]] = set()
 
 
 class Replacement:
     """What `replace_ops` did. It is also a context manager, which undoes it on exit."""
 
-    def __init__(self, target: str, swaps: list[Any]) -> None:
-        self._target, self._swaps = target, swaps
+    def __init__(self, target: str, everything: bool) -> None:
+        self._target, self._everything = target, everything
+        self._swaps: list[Any] = []
+        self._hooks = contextlib.ExitStack()
+
+    def _hold(self, parts: list[Any], order: str) -> list[Any]:
+        """Keeps these extensions and packages replaced. Returns those that were not yet."""
+        started = []
+        for part in parts:
+            started += [part] * _start(part, self._target, order)
+            self._swaps.append(_swaps[part.name])
+            self._swaps[-1].everything |= self._everything
+        return started
+
+    @contextlib.contextmanager
+    def _holding_the_projects_parts(self) -> Iterator[None]:
+        record = TARGETS[self._target]
+        _report(self._hold(record.find_own_parts(), record.order), {}, record.order)
+        yield
 
     def undo(self) -> None:
-        """Gives the host its own ops back."""
+        """Gives the project its own ops back, but for those that another call still replaces."""
+        self._hooks.close()
+        _in_force[:] = [each for each in _in_force if each is not self]
         for swap in self._swaps:
-            if swap.is_active:
+            holders = [each for each in _in_force if swap in each._swaps]
+            swap.everything = any(each._everything for each in holders)
+            if swap.is_active and not holders:
                 swap.undo()
-        for key in [key for key in _in_workers if key[0] == self._target]:
-            _in_workers.pop(key)()
-        self._target, self._swaps = "", []
+        self._swaps = []
 
     def __enter__(self) -> Replacement:
         return self
@@ -112,7 +134,8 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
         everything: use mmvoxel's ops even where the project's own would run.
 
     Returns:
-        A handle whose `undo()` gives the project its own ops back. It is also a context manager.
+        A handle whose `undo()` gives the project its own ops back, once no other handle holds
+        them. It is also a context manager.
 
     Example:
         >>> with replace_ops("mmcv"):  # doctest: +SKIP
@@ -130,19 +153,21 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
             f"project, or put its folder on PYTHONPATH. {record.if_absent}"
         )
     evidence = {each.name: _check_order(each, target) for each in voxel_ops}
-    parts: list[Any] = [*record.packages, *voxel_ops, *record.find_other_extensions(voxel_ops)]
-    started = [part for part in parts if _start(part, target, record.order)]
+    replacement = Replacement(target, bool(everything))
+    parts = [*record.packages, *voxel_ops, *record.find_other_extensions(voxel_ops)]
+    if record.own_package in sys.modules:
+        parts += record.find_own_parts()
+    started = replacement._hold(parts, record.order)
     mmcv = Extension.find(MMCV) if record.needs_mmcv else None
     if mmcv and not mmcv.load():
-        started += [mmcv] * _start(mmcv, target, "zyx")
-        parts += [mmcv] * (_started_by[MMCV] == target)  # or else it is another target's to undo
+        started += replacement._hold([mmcv], "zyx")
     _report(started, evidence, record.order)
-    swaps = [_swaps[part.name] for part in parts]
-    for swap in swaps:
-        swap.everything = swap.everything or bool(everything)
-    if (target, everything) not in _in_workers:
-        _in_workers[target, everything] = repeated_in_workers(_replace_quietly, target, everything)
-    return Replacement(target, swaps)
+    hooks = replacement._hooks
+    hooks.enter_context(ImportHook([record.own_package], replacement._holding_the_projects_parts))
+    hooks.enter_context(ImportHook(["mmdet", "mmdet3d"] * (MMCV in evidence), newer_mmcv))
+    hooks.callback(repeated_in_workers(_replace_quietly, target, everything))
+    _in_force.append(replacement)
+    return replacement
 
 
 def replace_and_repair(target: str, everything: bool = False) -> None:

@@ -24,7 +24,8 @@ class Shim(NamedTuple):
     # build runs there. Many do not check their launches, so an error alone would not tell.
     probe: Callable[[Functions, torch.device], Tensor] | None = None
     order: str = ""  # of a voxel op, which is ours even where the project's own runs
-    if_project_calls: str = ""  # for extensions that share a name, but not their conventions
+    # For extensions that share a name, but not their conventions.
+    fits: Callable[[Extension], bool] = lambda extension: True
 
 
 def by_name(*functions: Callable[..., Any]) -> Functions:
@@ -42,5 +43,5 @@ def shims_for(extension: Extension, order: str = "zyx") -> list[Shim]:
         shim
         for shim in every_shim()
         if shim.extension == extension.name.rpartition(".")[2] and shim.order in ("", order)
-        if not shim.if_project_calls or extension.is_called_by_name(shim.if_project_calls)
+        if shim.fits(extension)
     ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from .. import repairs as repair
-from .extensions import MMCV, Extension, extensions_under
+from .extensions import MMCV, Extension, extensions_under, package_folder
 from .package_swap import Package
 from .spconv_layers import SPCONV
 
@@ -15,7 +15,7 @@ class Target(NamedTuple):
     order: str
     repairs: tuple[Callable[[], None], ...]  # which the commands apply
     voxel_ops: tuple[str, ...] = ()  # the extensions that may hold them; one must be there
-    ops_packages: tuple[str, ...] = ()  # whose Python files import the project's other extensions
+    own_package: str = ""  # the Python files of its `ops` import the project's extensions
     top_level_extensions: tuple[str, ...] = ()
     needs_mmcv: bool = False  # whether the project imports mmcv's extension too
     packages: tuple[Package, ...] = ()
@@ -29,8 +29,16 @@ class Target(NamedTuple):
     def find_other_extensions(self, voxel_ops: list[Extension]) -> list[Extension]:
         """Of a fork, those beside these voxel ops."""
         beside = (x.name.rpartition(".voxel.")[0] for x in voxel_ops if ".voxel." in x.name)
-        found = [x for each in (*beside, *self.ops_packages) for x in extensions_under(each)]
+        found = [x for each in beside for x in extensions_under(each)]
         return found + [Extension(name, None) for name in self.top_level_extensions]
+
+    def find_own_parts(self) -> list[Any]:
+        """What building `own_package` would make: its extensions, and its version.py."""
+        folder, version = package_folder(self.own_package), f"{self.own_package}.version"
+        parts: list[Any] = extensions_under(f"{self.own_package}.ops")
+        if folder and not (folder / "version.py").exists():
+            parts.append(Package(version, {version: {"__version__": "0.0.0+unbuilt"}}))
+        return parts
 
 
 _ANY = repair.numpy_aliases, repair.kitti_overlaps
@@ -39,7 +47,7 @@ _FORK_OPS = ("mmdet3d.ops.voxel.voxel_layer",)
 _FORK = Target("mmdet3d", "zyx", (*_OPENMMLAB, repair.numba_errors), _FORK_OPS, needs_mmcv=True)
 TARGETS = {
     "mmcv": Target(
-        "mmcv", "zyx", _OPENMMLAB, (MMCV,), if_absent="For mmcv, run: pip install 'mmcv-lite<2.2'"
+        "mmcv", "zyx", _OPENMMLAB, (MMCV,), if_absent="For mmcv, run: pip install mmcv-lite"
     ),
     "mmdet3d0": _FORK,
     "maptr": _FORK._replace(
@@ -56,8 +64,8 @@ TARGETS = {
     "spconv": Target(
         "OpenPCDet",
         "zyx",
-        _ANY,
-        ops_packages=("pcdet.ops",),
+        (*_ANY, repair.numpy_in_checkpoints, repair.other_datasets),
+        own_package="pcdet",
         packages=(SPCONV,),
         config_sign=("sparseconv_backend", "spconv"),  # MinkUNet's
     ),

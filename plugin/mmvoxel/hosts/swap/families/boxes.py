@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any, Callable
 
@@ -13,20 +14,38 @@ from .... import ops
 from ...._native.abi import INTERSECTION, IOF, IOU
 from ....ops.boxes import as_boxes, as_clockwise, box_overlaps, footprints
 from ....ops.suppression import keep_in_order
+from ..extensions import Extension, version_of
 from ..shims import Functions, Shim, by_name
 
 AsRotated = Callable[[Tensor], Tensor]  # to the (N, 5) boxes of `ops.box_iou_rotated`
 
 
-def _from_corners(boxes: Tensor) -> Tensor:
-    """mmdet3d 0.x's: x1, y1, x2, y2 before it is turned, and an angle that turns +y towards +x."""
+def _from_corners(boxes: Tensor, sign: int = 1) -> Tensor:
+    """x1, y1, x2, y2 before it is turned, and an angle that turns +x towards +y, by `sign`."""
     low, high, angle = as_boxes("boxes", boxes, 5).split(2, dim=1)
-    return torch.cat([(low + high) / 2, high - low, -angle], 1)
+    return torch.cat([(low + high) / 2, high - low, sign * angle], 1)
+
+
+def _upright(boxes: Tensor) -> Tensor:
+    return boxes[:, :4]
+
+
+def _turn_of(extension: Extension) -> int:
+    """The sign of a fork's angles: -1 in mmdet3d 0.x, and 1 from 1.0.0rc0."""
+    found = re.search(r"new_x=[^;]*angle_cos([+-])", extension.source("src/iou3d_kernel.cu"))
+    if found:
+        return 1 if found[1] == "-" else -1
+    return 1 if (version_of("mmdet3d") or "").startswith("1.") else -1
 
 
 def _from_3d(boxes: Tensor) -> Tensor:
     """OpenPCDet's and mmcv's, which are those of `ops.boxes_iou3d`."""
     return footprints(as_boxes("boxes", boxes, 7))
+
+
+def _from_either(boxes: Tensor) -> Tensor:
+    """mmcv kept a function's name when it went from corners to 3D boxes."""
+    return _from_corners(boxes) if boxes.shape[-1] == 5 else _from_3d(boxes)
 
 
 def _overlaps(
@@ -109,8 +128,13 @@ def _iou3d(rotated: AsRotated, upright: AsRotated) -> Functions:
     }
 
 
+def _of_fork(sign: int) -> Shim:
+    functions = _iou3d(partial(_from_corners, sign=sign), _upright)
+    probe = partial(_probe_overlaps, [0.0, 0, 1, 2, 0])
+    return Shim("iou3d_cuda", _ABOUT, functions, (), probe, fits=lambda x: _turn_of(x) == sign)
+
+
 _ABOUT = "rotated IoU and NMS"
-_IN_FORKS = _iou3d(_from_corners, lambda boxes: boxes[:, :4])
 _PCDET_ON_CPU: Functions = {
     "boxes_iou_bev_cpu": partial(_overlaps, _from_3d, IOU),
     "boxes_aligned_iou_bev_cpu": partial(_overlaps, _from_3d, IOU, aligned=True),
@@ -124,12 +148,17 @@ _IN_PCDET: Functions = {
 _MMCV_ON_CPU = by_name(box_iou_rotated, ops.nms, nms_rotated)
 _IN_MMCV: Functions = {
     **_MMCV_ON_CPU,
-    "iou3d_boxes_overlap_bev_forward": partial(_overlaps, _from_3d, INTERSECTION),
+    "iou3d_boxes_overlap_bev_forward": partial(_overlaps, _from_either, INTERSECTION),
+    # Up to mmcv 1.5.1, and the last in 1.5.2 alone, where it is an IoU from above.
+    "iou3d_boxes_iou_bev_forward": partial(_overlaps, _from_corners, IOU),
+    "iou3d_nms_forward": partial(_mmcv_nms3d, _from_corners),
+    "iou3d_nms_normal_forward": partial(_mmcv_nms3d, _upright),
+    "iou3d_boxes_iou3d_forward": partial(_overlaps, _from_3d, IOU),
     "iou3d_nms3d_forward": partial(_mmcv_nms3d, _from_3d),
     "iou3d_nms3d_normal_forward": partial(_mmcv_nms3d, _without_yaw),
 }
 SHIMS = [
-    Shim("iou3d_cuda", _ABOUT, _IN_FORKS, (), partial(_probe_overlaps, [0.0, 0, 1, 2, 0])),
+    *map(_of_fork, (-1, 1)),
     Shim("iou3d_nms_cuda", _ABOUT, _IN_PCDET, _PCDET_ON_CPU, partial(_probe_overlaps, [1.0] * 7)),
     Shim("_ext", _ABOUT, _IN_MMCV, _MMCV_ON_CPU, _probe_mmcv),
 ]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ....ops.points_in_boxes import find_boxes
+from ..extensions import Extension
 from ..shims import Functions, Shim
 
 AsCentred = Callable[[Tensor], Tensor]
@@ -43,7 +44,11 @@ def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> S
     """It has no probe, since the projects' kernels end the process when a launch fails."""
     functions = {f"points_in_boxes_{name}": each for name, each in functions.items()}
     on_cpu = [name for name in functions if "cpu" in name]
-    return Shim(extension, "points in boxes", functions, on_cpu, if_project_calls=if_project_calls)
+
+    def fits(found: Extension) -> bool:
+        return not if_project_calls or found.is_called_by_name(if_project_calls)
+
+    return Shim(extension, "points in boxes", functions, on_cpu, fits=fits)
 
 
 def _of_openmmlab(centred: AsCentred, first: str, every: str, on_cpu: str) -> Functions:
