@@ -31,6 +31,7 @@ class Faulty(MODELS.get("mmvoxel.MapTRv2Lidar")):
         state = torch.cat([each.double().flatten() for each in self.state_dict().values()])
         parameters = torch.cat([each.detach().double().flatten() for each in self.parameters()])
         print(f"step {self.step}: {state.sum().item()!r} {parameters.sum().item()!r}", flush=True)
+        print("TF32:", torch.backends.cuda.matmul.allow_tf32, flush=True)
         fault = self.fault if self.step in self.steps and distributed.rank() == self.rank else None
         if fault == "kill":
             _die()

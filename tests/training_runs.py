@@ -33,7 +33,7 @@ TWO_EPOCHS = {
     "mmcv1": """
 runner = dict(max_epochs=2)
 evaluation = dict(interval=1)
-lr_config = dict(warmup_iters=3)
+lr_config = dict(by_epoch=False, warmup_iters=3)
 log_config = dict(interval=1, hooks=[dict(type="TextLoggerHook")])
 """,
     "mmengine": """

@@ -6,4 +6,5 @@ _base_ = [
 
 model = dict(head=dict(dims=3))
 runner = dict(max_epochs=6)
+lr_config = dict(warmup_iters=200)
 evaluation = dict(interval=1)

@@ -15,6 +15,6 @@ data = dict(
 )
 runner = dict(max_epochs=6)
 optimizer = dict(lr=2e-3)
-lr_config = dict(warmup_iters=20)
+lr_config = dict(by_epoch=False, warmup_iters=20)
 evaluation = dict(interval=1)
 log_config = dict(interval=20)

@@ -11,6 +11,7 @@ model = dict(
         oversample=1,
         grid_mask=0,
         depth_weight=1.0,
+        ground_z=None,  # measured in each frame's points
     ),
 )
 dataset = dict(images=dict(size=(160, 288)))

@@ -6,3 +6,7 @@ _base_ = [
 
 model = dict(head=dict(dims=3))
 train_cfg = dict(max_epochs=6, val_interval=1)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=201),
+    dict(type="CosineAnnealingLR", eta_min_ratio=1e-3, by_epoch=True),
+]

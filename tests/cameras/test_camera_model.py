@@ -8,7 +8,7 @@ from mmvoxel import MapTRv2
 from mmvoxel.engine.map_config import build_model
 from mmvoxel.hosts.config import load_map_config
 from mmvoxel.maps.cameras.backbone import ImageBackbone
-from mmvoxel.maps.cameras.frustum import DepthBins
+from mmvoxel.maps.cameras.frustum import DepthBins, frustum_cells
 from mmvoxel.maps.cameras.grid_mask import draw_grid_mask
 from mmvoxel.maps.cameras.targets import NO_DEPTH, depth_targets, image_masks
 from rigs import BOX, dataset_of, write_folder
@@ -203,3 +203,39 @@ def test_every_shipped_model_builds(path):
 def test_a_setting_that_cannot_hold_is_refused(option, cause):
     with pytest.raises(ValueError, match=cause):
         build_model(load_map_config(f"mmvoxel::{HOST}/maptrv2_fusion_nuscenes.py", [option]))
+
+
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
+def test_mixed_precision_leaves_the_depth_net_in_float32(item):
+    model, seen = tiny_model(mixed_precision=True), []
+    for part in (model.camera_branch.neck, model.camera_branch.depth_net.depth):
+        part.register_forward_hook(lambda _, x, y: seen.append(y.dtype))
+    assert sum(model([item]).values()).isfinite() and seen == [torch.bfloat16, torch.float32]
+
+
+@pytest.mark.parametrize("point", [(0, 0, -8.5), (-24.9, 0, 0), (0, -12.5, 0)])
+def test_a_point_below_the_range_is_outside_but_for_weights_that_learned_otherwise(point):
+    matrix = torch.zeros(1, 4, 4)
+    matrix[0, :3, 3] = torch.tensor(point)
+
+    def is_inside(branch):
+        grid = DepthBins(1, 2, 1), [-24, -12, -3, 24, 12, 3], (24, 48), branch.cells_below_range
+        return frustum_cells(matrix, (8, 8), (1, 1), *grid).item() >= 0
+
+    branch, twin = tiny_model().camera_branch, tiny_model().camera_branch
+    released = {k: x for k, x in branch.state_dict().items() if k != "cells_below_range"}
+    twin.load_state_dict(branch.state_dict())
+    branch.load_state_dict({}, strict=False)  # as from a lidar model
+    assert not is_inside(twin) and not is_inside(branch)
+    branch.load_state_dict(released)
+    twin.load_state_dict(branch.state_dict())
+    assert is_inside(branch) and is_inside(twin)
+
+
+def test_without_a_ground_z_the_masks_lie_on_the_points_ground(item):
+    road = torch.nn.functional.pad(torch.rand(999, 2) * 20 - 10, (0, 3))
+    road[:, 2] = -0.7
+    model, losses = tiny_model().eval(), {}
+    for model.camera_branch.ground_z in (None, -0.7, -1.6):
+        losses[model.camera_branch.ground_z] = model([{**item, "points": road}])["loss_image_mask"]
+    assert losses[None] == losses[-0.7] != losses[-1.6]

@@ -1,6 +1,7 @@
 """A small fusion model through the commands, on this stack's runner."""
 
 import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from PIL import Image
 
 from mmvoxel.predict import MapPredictor
 from rigs import FRAMES, write_folder
-from training_runs import Command, assert_same_weights, on_ranks, refusal, tiny_config, train
+from training_runs import HOST, Command, assert_same_weights, on_ranks, refusal, tiny_config, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("torchvision")]
 
@@ -84,3 +85,22 @@ def test_a_folder_needs_no_polylines_but_a_lone_cloud_lacks_its_images(fusion, t
 def test_another_image_size_is_refused(fusion, tmp_path):
     words = "--work-dir", tmp_path, "--cfg-options", "dataset.images.size=[64,208]"
     assert "images.size was [32, 104]" in refusal("test", *fusion.model, *words)
+
+
+def test_frozen_weights_get_no_warning_and_a_wrong_ground_gets_one(
+    fusion, simulated_root, tmp_path
+):
+    data = shutil.copytree(simulated_root, tmp_path / "data")
+    header, *samples = map(json.loads, (data / "train.jsonl").read_text().splitlines())
+    for lines in (lines for each in samples for lines in each["polylines"].values()):
+        lines[:] = [[vertex[:2] for vertex in line] for line in lines]
+    (data / "train.jsonl").write_text("\n".join(map(json.dumps, [header, *samples])))
+    options = [
+        *("--data-root", data, "--cfg-options", "model.camera_encoder.ground_z=-1.6"),
+        "model.camera_encoder.backbone.frozen_norms=True",
+        f"{'optimizer' if HOST == 'mmcv1' else 'optim_wrapper'}.paramwise_cfg.bias_lr_mult=2",
+    ]
+    said = train(fusion.config, tmp_path, "--load-from", fusion.model[1], *options)
+    assert "requires_grad" not in said.rpartition("Config:")[2]
+    assert re.search(r"at z = -1.6, but the ground is at -?0.0", said)
+    assert "[ground]" in Command("inspect", fusion.config, *options).wait(1)

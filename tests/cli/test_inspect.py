@@ -1,12 +1,16 @@
+import errno
 import json
 import pickle
 import shutil
+import tempfile
 
 import numpy as np
 import pytest
 from benchmarks.workloads import WORKLOADS
 from PIL import Image
 
+from mmvoxel import read_points
+from mmvoxel.data.index import Index
 from support import DATA, OUTSIDE, RANGE, ROOT, SIZE, A, B, C, cloud
 
 GRID_FLAGS = ("--voxel-size", *SIZE, "--range", *RANGE)
@@ -90,3 +94,32 @@ def test_a_hosts_config(command, tmp_path, layout, load_dim):
     (tmp_path / "host.py").write_text("\n".join(f"{key} = {x!r}" for key, x in config.items()))
     status, said = command("inspect", tmp_path / "host.py", "--split", "train")
     assert "7 drops" in said and status == ("--load-dim 4" in said) == (load_dim == 5)
+
+
+@pytest.mark.parametrize(
+    "factor, scale, status", [(1, 0.25, 0), (1 / 255, 0.25, 1), (1 / 255, 60, 0), (257, 0.25, 1)]
+)
+def test_intensities_that_the_scale_does_not_fit(
+    command, simulated_root, tmp_path, factor, scale, status
+):
+    index = Index(shutil.copytree(simulated_root, tmp_path / "data") / "val.jsonl")
+    for path in (index.root / each.frame.points for each in index):
+        points = read_points(path, **index.reader)
+        points[:, 3] *= factor
+        np.save(path, points) if path.suffix == ".npy" else points.astype(
+            index.reader["dtype"]
+        ).tofile(path)
+    words = "--split", "val", "--cfg-options", f"dataset.intensity_scale={scale}"
+    found, said = command("inspect", DEMO, "--data-root", index.root, *words)
+    assert found == status == ("[intensity]" in said)
+
+
+def test_a_full_disk_is_named_behind_another_error(command, monkeypatch):
+    def write_temporary_file(*args, **options):
+        try:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        finally:
+            raise UnboundLocalError("temp_config_file")
+
+    monkeypatch.setattr(tempfile, "NamedTemporaryFile", write_temporary_file)
+    assert command("inspect", DEMO) == (1, "error: the disk is full; free some space")

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from mmvoxel.data.dataset import MapDataset, collate
 from mmvoxel.data.index import Index, Sample, Sweep, write_index
-from mmvoxel.data.polylines import clip
+from mmvoxel.data.polylines import clip, clockwise
 from mmvoxel.ops import EmptySampleWarning
 
 BOX = [-10, -10, -2, 10, 10, 2]
@@ -41,7 +41,7 @@ def test_version_1_opens_and_earlier_sweeps_move_into_the_frame(root):
     item = dataset(root, sweeps=3, remove_close=1, intensity_scale=0.01)[0]
     expected = [[*corner, 0.5, 0] for corner in RING[:3]] + [[1, -2, 0, 1, 0.1]]
     np.testing.assert_allclose(item["points"], expected, atol=1e-6)
-    assert (item["token"], item["polylines"].lines[0].tolist()) == ("a", RING)
+    assert (item["token"], item["polylines"].lines[0].tolist()) == ("a", RING[::-1])
 
 
 def test_augmentation_moves_points_and_polylines_together_and_keeps_a_rings_direction(root):
@@ -50,8 +50,42 @@ def test_augmentation_moves_points_and_polylines_together_and_keeps_a_rings_dire
     for item in items:
         ring, points = item["polylines"].lines[0], item["points"][:, :3].numpy()
         np.testing.assert_allclose(np.sort(ring[:3], 0), np.sort(points, 0), atol=1e-5)
-        assert np.linalg.det(ring[1:3, :2] - ring[0, :2]) > 0 and (ring[0] == ring[-1]).all()
+        assert np.linalg.det(ring[1:3, :2] - ring[0, :2]) < 0 and (ring[0] == ring[-1]).all()
     assert len({float(item["points"][0, 0]) for item in items}) == 12
+
+
+def _with_ring(root, ring, source="custom", name="zebra"):
+    text = VERSION_1.replace(json.dumps(RING).replace(" ", ""), json.dumps(ring))
+    (root / "val.jsonl").write_text(text.replace("custom", source).replace("zebra", name))
+
+
+@pytest.mark.parametrize(
+    "source, name, is_turned",
+    [("custom", "zebra", True), ("av2", "zebra", False), ("custom", "centerline", False)],
+)
+def test_a_ring_of_a_users_is_one_target_whichever_way_it_was_drawn(root, source, name, is_turned):
+    for drawn in (RING, RING[::-1]):
+        _with_ring(root, drawn, source, name)
+        (line,) = dataset(root, classes=[name])[0]["polylines"].lines
+        assert line.tolist() == (RING[::-1] if is_turned else drawn)
+
+
+@pytest.mark.parametrize("name", ["ped_crossing", "kerb"])
+def test_a_crossing_at_the_edge_stays_closed_under_augmentation(root, name):
+    _with_ring(root, [[7, 5, 1], [7, 9, 1], [10, 9, 1], [10, 5, 1], [7, 5, 1]], "nuscenes", name)
+    data = dataset(root, classes=[name], augment=dict(rotate=(-0.1, 0.1), scale=(0.95, 1.05)))
+    lines = [line for _ in range(40) for line in data[0]["polylines"].lines]
+    assert all((line[0] == line[-1]).all() for line in lines) == (name == "ped_crossing")
+    for line in lines:
+        assert (clockwise(line) == line).all() and np.abs(line[:, :2]).max() <= 10.25
+        assert (np.abs(line[:, 2] - 1) <= 0.05).all()
+
+
+def test_a_flip_stays_within_a_range_that_lies_to_one_side(root):
+    options = dict(point_cloud_range=[0, -10, -2, 10, 10, 2], augment=dict(flip_x=1, flip_y=1))
+    item = dataset(root, **options)[0]
+    assert item["points"][:, :2].tolist() == [[9, -1], [6, -1], [6, -3]]
+    assert sorted(item["polylines"].lines[0][:3, :2].tolist()) == [[6, -3], [6, -1], [9, -1]]
 
 
 def test_a_validation_sample_is_the_same_under_any_seed(root):

@@ -9,9 +9,11 @@ from torch import nn
 from mmvoxel.engine.bad_steps import MAX_BAD_STEPS, BadStepGuard, DivergedError
 from mmvoxel.engine.train import check_before_saving
 from training_runs import (
+    CHECKPOINTS,
     EPOCHS,
     FAULTS,
     OPTIMIZER,
+    assert_same_weights,
     names_in,
     on_ranks,
     refusal,
@@ -63,17 +65,28 @@ def test_both_ranks_stop_after_a_run_of_bad_steps(simulated_root, tmp_path, free
         assert len(states(said)) == 2 + MAX_BAD_STEPS <= 52 and cause in said.splitlines()[-1]
 
 
-@pytest.mark.parametrize("epochs, skipped", [(50, MAX_BAD_STEPS), (2, 3)])
-def test_a_huge_rate_stops_the_run_and_saves_nothing_that_is_not_finite(
+def test_a_huge_rate_ends_with_the_last_sound_checkpoint_however_often_it_is_resumed(trained, work):
+    options = "--resume", "--cfg-options", f"{EPOCHS}=9", f"{CHECKPOINTS}.max_keep_ckpts=1"
+    for _ in range(2):
+        said = refusal(
+            "train", trained.config, "--work-dir", work, *options, f"{OPTIMIZER}.lr=1e30"
+        )
+        assert re.search(r"diverged: .* grown past .* last sound checkpoint is .*epoch_2", said)
+        assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
+    assert "Resuming from" in train(trained.config, work, *options, f"{EPOCHS}=3")
+
+
+@pytest.mark.parametrize("epochs, skipped", [(50, MAX_BAD_STEPS), (4, 4)])
+def test_weights_that_look_sound_but_take_no_step_do_not_replace_sound_ones(
     trained, tmp_path, epochs, skipped
 ):
-    options = "--cfg-options", f"{OPTIMIZER}.lr=1e9", f"{EPOCHS}={epochs}"
-    said = refusal("train", trained.config, "--work-dir", tmp_path, *options)
-    assert re.search(rf"diverged: the last {skipped} steps .* not finite.* rate is .*e\+0", said)
-    assert names_in(tmp_path)
-    for name in names_in(tmp_path):
-        assert all(each.isfinite().all() for each in weights(tmp_path / name).values())
-    assert "not finite" in refusal("test", trained.config, tmp_path / names_in(tmp_path)[-1])
+    """Epoch 2 is saved before its weights fail, and rotates epoch 1 out."""
+    options = f"{EPOCHS}={epochs}", f"{CHECKPOINTS}.max_keep_ckpts=1"
+    failing = faulty("loss", str(list(range(5, 99))).replace(" ", ""))
+    said = refusal("train", trained.config, "--work-dir", tmp_path, *failing, *options)
+    assert re.search(rf"the last {skipped} steps .* sound checkpoint is .*epoch_1.* moved to", said)
+    assert names_in(tmp_path) == ["epoch_1.pth"] and not names_in(tmp_path, ".*")
+    assert "after epoch 1" in train(trained.config, tmp_path, "--resume")
 
 
 def test_a_bug_keeps_its_traceback(trained, tmp_path):

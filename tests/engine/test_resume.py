@@ -1,7 +1,10 @@
+import os
 import random
 import re
 import shutil
+import signal
 import time
+import zipfile
 from types import SimpleNamespace
 
 import pytest
@@ -102,6 +105,30 @@ def test_a_file_cut_short_and_a_second_best_are_cleared(trained, work):
     train(trained.config, work, "--resume")
     assert names_in(work) == names_in(trained.work)
     assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
+
+
+def test_a_damaged_checkpoint_is_refused_and_resuming_takes_the_one_before(trained, work):
+    content = bytearray(trained.checkpoint.read_bytes())
+    largest = max(
+        zipfile.ZipFile(trained.checkpoint).infolist(),
+        key=lambda x: x.file_size * ("/data/" in x.filename),
+    )
+    start = largest.header_offset + 512
+    content[start : start + 4096] = bytes(4096)
+    (work / "epoch_2.pth").write_bytes(content)
+    assert "epoch_2.pth is damaged" in refusal("test", trained.config, work / "epoch_2.pth")
+    said = train(trained.config, work, "--resume")
+    assert "epoch_2.pth is damaged" in said and "after epoch 1" in said
+    assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
+
+
+def test_ctrl_c_ends_a_run_with_one_line(trained, tmp_path):
+    run = Command("train", trained.config, "--work-dir", tmp_path, "--cfg-options", f"{EPOCHS}=99")
+    while not rates(run.said) and run.process.is_alive():
+        time.sleep(0.005)
+    os.kill(run.process.pid, signal.SIGINT)
+    said = run.wait(130)
+    assert said.endswith("interrupted\n") and "Traceback" not in said
 
 
 @pytest.mark.parametrize(

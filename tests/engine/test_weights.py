@@ -90,7 +90,7 @@ def test_weights_moved_to_the_other_axis_order_predict_the_same(trained, simulat
 def test_weights_that_are_not_finite_are_refused(trained, loader):
     checkpoint = read_checkpoint(trained.checkpoint)
     checkpoint.weights["head.point_embedding"][0, 0] = math.nan
-    with pytest.raises(ValueError, match=r"not finite, such as head\.point_embedding"):
+    with pytest.raises(ValueError, match=r"head\.point_embedding is not finite"):
         load(loader, trained, checkpoint=checkpoint)
 
 

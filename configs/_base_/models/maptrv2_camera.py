@@ -1,5 +1,6 @@
 # MapTRv2's published camera model. Its checkpoints load into this as they are.
 custom_imports = dict(imports=["mmvoxel.registry"])
+allow_tf32 = True  # in training on a GPU, as by default in the torch that MapTR trained on
 
 model = dict(
     type="mmvoxel.MapTRv2",

@@ -1,6 +1,7 @@
 # MapTRv2 at its published size, on the lidar branch of MapTR's fusion model.
 # The range and the classes come from the dataset's file, and every grid follows from them.
 custom_imports = dict(imports=["mmvoxel.registry"])
+allow_tf32 = True  # in training on a GPU, as by default in the torch that MapTR trained on
 
 model = dict(
     type="mmvoxel.MapTRv2Lidar",

@@ -5,10 +5,10 @@ optim_wrapper = dict(
     optimizer=dict(type="AdamW", lr=6e-4, weight_decay=0.01),
     clip_grad=dict(max_norm=35),
 )
-# With no `end`, the cosine spans however many steps the run has.
+# The warm-up takes 500 steps. With no `end`, the cosine spans however many epochs the run has.
 param_scheduler = [
-    dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=500),
-    dict(type="CosineAnnealingLR", eta_min_ratio=1e-3, by_epoch=False),
+    dict(type="LinearLR", start_factor=1 / 3, by_epoch=False, end=501),
+    dict(type="CosineAnnealingLR", eta_min_ratio=1e-3, by_epoch=True),
 ]
 auto_scale_lr = dict(enable=False, base_batch_size=32)
 

@@ -5,19 +5,34 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import errno
 import os
+import signal
 import sys
 from typing import Any, Iterator
 
 from ..data.index import READER_OPTIONS
-from ..errors import UserError
+from ..errors import OutputError, UserError
 
 EXTRAS = {
-    "maps": ("matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely"),
-    "cameras": ("cv2", "huggingface_hub", "safetensors", "torchvision"),
+    "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely"),
+    "cameras": ("huggingface_hub", "safetensors", "torchvision"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
 OWN_PACKAGES = ("bs4", "mmengine", "pyarrow", "tensorboard", "tqdm")
+
+
+def _full_disk(error: BaseException | None) -> str | None:
+    """It may lie behind another error, which a library's clean-up raised."""
+    if error is None or isinstance(error, OutputError):
+        return None
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"the disk is full{f' at {error.filename}' if error.filename else ''}; free some space"
+        )
+    if isinstance(error, OSError) and "No usable temporary directory" in str(error):
+        return "the disk for temporary files is full or read-only; free some space, or set TMPDIR"
+    return _full_disk(error.__context__)
 
 
 def _one_line(error: Exception) -> str | None:
@@ -40,8 +55,13 @@ def plain_errors() -> Iterator[None]:
     """A fault in the user's input ends the process with one line."""
     try:
         yield
+    except KeyboardInterrupt:
+        if os.environ.get("MMVOXEL_TRACEBACK"):
+            raise
+        print("interrupted", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        message = _one_line(error)
+        message = _full_disk(error) or _one_line(error)
         if message is None or os.environ.get("MMVOXEL_TRACEBACK"):
             raise
         sys.exit(f"error: {message}")

@@ -13,7 +13,7 @@ from .polylines import Polylines, is_closed, transform
 
 @dataclass
 class Augmentation:
-    flip_x: float = 0.0  # the chance that x becomes -x
+    flip_x: float = 0.0  # the chance that x is mirrored, about the middle of the range
     flip_y: float = 0.0
     rotate: Sequence[float] = (0.0, 0.0)  # the least and most, in radians about z
     scale: Sequence[float] = (1.0, 1.0)
@@ -27,14 +27,15 @@ class Augmentation:
                 "positive scale"
             )
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """A random 4 x 4 transform."""
+    def draw(self, rng: np.random.Generator, box: Sequence[float]) -> np.ndarray:
+        """A random 4 x 4 transform. Its flips map the range `box` onto itself."""
         signs = np.where(rng.random(2) < (self.flip_x, self.flip_y), -1, 1)
         angle = rng.uniform(min(self.rotate), max(self.rotate))
         cos, sin = np.cos(angle), np.sin(angle)
         matrix = np.eye(4)
         matrix[:2, :2] = np.array([[cos, -sin], [sin, cos]]) * signs
         matrix[:3, :3] *= rng.uniform(min(self.scale), max(self.scale))
+        matrix[:2, 3] = -matrix[:2, :2] @ (np.add(box[:2], box[3:5]) * (signs < 0))
         return matrix
 
 

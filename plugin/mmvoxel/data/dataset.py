@@ -23,10 +23,13 @@ from .polylines import (
     RANGE_SLACK,
     Polylines,
     clip_all,
+    clockwise,
     label_lines,
 )
 from .sweeps import SweepReader, move_points, warn_without_sweeps
 from .views import ViewReader
+
+ORIENTED_SOURCES = ("av2", "maptr", "nuscenes", "simulated")  # each has its own rule for rings
 
 
 def _within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> np.ndarray:
@@ -148,9 +151,19 @@ class MapDataset(Dataset):
         """The (N, 5) points of a `sample` and of its earlier sweeps, not augmented."""
         return self.reader.merge(sample, self.reader.read(sample.frame))
 
+    def _polylines_of(self, sample: Sample) -> Polylines:
+        """A ring's direction is part of its target, and people draw rings either way round."""
+        by_class = sample.polylines
+        if self.index.source not in ORIENTED_SOURCES:
+            by_class = {
+                name: lines if name in DIRECTED_CLASSES else list(map(clockwise, lines))
+                for name, lines in by_class.items()
+            }
+        return label_lines(by_class, self.classes)
+
     def __getitem__(self, item: int) -> dict[str, Any]:
         sample, box = self.sample(item), self.point_cloud_range
-        points, polylines = self.points_of(sample), label_lines(sample.polylines, self.classes)
+        points, polylines = self.points_of(sample), self._polylines_of(sample)
         has_lidar = self.reader.use_lidar and sample.frame.points
         if has_lidar and not _within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
@@ -163,14 +176,14 @@ class MapDataset(Dataset):
             sample, self.index.root, _generator(item) if self.jitter else None
         )
         if self.augmentation:
-            matrix = self.augmentation.draw(_generator(item))
+            matrix = self.augmentation.draw(_generator(item), box)
             points, polylines = self._move(matrix, points, polylines)
             views = views and views.moved(matrix)
         return {
             "position": item % len(self.positions),
             "token": sample.token,
             "points": torch.from_numpy(points),
-            "polylines": clip_all(polylines, box),
+            "polylines": clip_all(polylines, box, self.classes),
             **({"views": views} if views else {}),
         }
 

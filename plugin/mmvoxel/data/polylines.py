@@ -1,13 +1,15 @@
-"""Map elements as arrays of vertices, and the geometry that needs only numpy."""
+"""Map elements as arrays of vertices, and their geometry."""
 
 from __future__ import annotations
 
+import re
 from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 MAPTR_CLASSES = ("divider", "ped_crossing", "boundary")
 DIRECTED_CLASSES = ("centerline",)
+AREA_CLASSES = re.compile("cross|zebra", re.IGNORECASE)  # whose rings are clipped as polygons
 
 # Pitch and roll leave some vertices just outside the range that they were extracted for.
 RANGE_SLACK = 0.25
@@ -30,6 +32,13 @@ def label_lines(by_class: Mapping[str, Sequence[np.ndarray]], classes: Sequence[
 
 def is_closed(line: np.ndarray) -> bool:
     return len(line) > 2 and bool((line[0] == line[-1]).all())
+
+
+def clockwise(line: np.ndarray) -> np.ndarray:
+    """A ring as MapTR's nuScenes converter turns it. Any other line stays as it is."""
+    x, y = (line[:, :2] - line[0, :2]).T
+    is_anticlockwise = is_closed(line) and (x[:-1] * y[1:] - x[1:] * y[:-1]).sum() > 0
+    return line[::-1].copy() if is_anticlockwise else line
 
 
 def with_dims(line: np.ndarray, dims: int) -> np.ndarray:
@@ -84,8 +93,34 @@ def clip(line: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray
     return [np.array(piece) for piece in pieces]
 
 
-def clip_all(polylines: Polylines, point_cloud_range: Sequence[float]) -> Polylines:
+def _clip_area(line: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+    """`clip`, but a ring stays closed, along the box's edge."""
+    pieces = clip(line, low, high)
+    if not (pieces and is_closed(line) and len(line) > 3) or pieces[0] is line:
+        return pieces
+    from shapely.geometry import Polygon, box  # here, so that registering needs no extra
+
+    area = Polygon(line[:, :2])
+    if not area.is_valid:
+        return pieces
+    inside = area.intersection(box(*low, *high))
+    rings = []
+    for part in (each for each in getattr(inside, "geoms", [inside]) if each.area):
+        ring = np.array(part.exterior.coords)
+        ring = ring[:: 1 if part.exterior.is_ccw == area.exterior.is_ccw else -1]
+        known = np.concatenate(pieces)  # for each vertex's z
+        nearest = np.linalg.norm(ring[:, None] - known[:, :2], axis=2).argmin(1)
+        rings.append(np.hstack([ring, known[nearest, 2:]]))
+    return rings
+
+
+def clip_all(
+    polylines: Polylines, point_cloud_range: Sequence[float], classes: Sequence[str]
+) -> Polylines:
     low, high = np.array(point_cloud_range[:2]), np.array(point_cloud_range[3:5])
-    pieces = [clip(line, low, high) for line in polylines.lines]
+    pieces = [
+        (_clip_area if AREA_CLASSES.search(classes[label]) else clip)(line, low, high)
+        for line, label in zip(polylines.lines, polylines.labels)
+    ]
     labels = np.repeat(polylines.labels, np.array([len(each) for each in pieces], dtype=np.int64))
     return Polylines([piece for each in pieces for piece in each], labels)

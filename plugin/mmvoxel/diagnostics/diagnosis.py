@@ -10,6 +10,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 import torch
 
+from ..data.ground import MAPTR_GROUND_Z, measure_ground
 from ..data.polylines import resample, with_dims
 from ..data.sweeps import has_no_return
 from ..ops.notices import describe_empty_cloud
@@ -20,12 +21,11 @@ USUAL_REACH = (2.0, 300.0)  # in metres, of the nearest nine tenths of the point
 UNITS = {"centimetres": 0.01, "millimetres": 0.001, "kilometres": 1000.0}
 FOOT = 0.3048
 POLYLINE_CELL = 2.0
+GROUND_TOLERANCE = 0.5  # in metres. MapTR's own height for nuScenes is a quarter too high.
 
 
 class Problem(NamedTuple):
-    kind: (
-        str  # file, columns, empty, units, frame, axes, range, polylines, queries, camera or image
-    )
+    kind: str  # one of those in docs/own-data.md
     message: str
 
 
@@ -167,6 +167,43 @@ def too_many_lines(lines: int, queries: int | None) -> Problem | None:
         "queries",
         f"It has {lines} polylines in range, but the head has {queries} queries, which caps its "
         f"recall at {queries / lines:.0%}. Raise model.head.instances, or train on fewer classes.",
+    )
+
+
+def full_scale(most: float) -> float:
+    """The top of the scale that intensities up to `most` are on."""
+    return next((top for top in (1, 255, 65535) if most <= top), most)
+
+
+def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
+    most = float(np.nanmax(points[:, 3:4], initial=0))
+    is_faint, is_huge = full_scale(most) * scale < 0.5, most * scale > 1000
+    if len(points) < MIN_POINTS or not (0 < most < np.inf and (is_faint or is_huge)):
+        return None
+    top = full_scale(most)
+    return Problem(
+        "intensity",
+        f"Its intensities reach {most:.4g}, which intensity_scale={scale:.4g} makes "
+        f"{most * scale:.4g}: {'too faint to learn paint from' if is_faint else 'far too large'}. "
+        f"On a scale of {top:g}, use {60 / top:.3g} for a small model, or {1 / top:.3g} for a full "
+        "one.",
+    )
+
+
+def wrong_ground(points: np.ndarray, ground_z: float | None) -> Problem | None:
+    """For polylines with no z, which the image masks put at `ground_z`."""
+    found = measure_ground(points)
+    if found is None and ground_z is None:
+        cause = f"no points show the ground, so its image masks put them at z = {MAPTR_GROUND_Z}"
+        remedy = "the ground's z"
+    elif found is not None and ground_z is not None and abs(found - ground_z) > GROUND_TOLERANCE:
+        cause = f"its image masks put them at z = {ground_z:g}, but the ground is at {found:.1f}"
+        remedy = "that, or to None to measure it in each frame"
+    else:
+        return None
+    return Problem(
+        "ground",
+        f"Its polylines have no z, and {cause}. Set model.camera_encoder.ground_z to {remedy}.",
     )
 
 

@@ -16,7 +16,7 @@ from ..data.polylines import clip_all, label_lines
 from ..data.sweeps import SweepReader, has_no_return
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .camera_faults import diagnose_cameras
-from .diagnosis import Problem, diagnose, too_many_lines
+from .diagnosis import Problem, diagnose, full_scale, too_many_lines, wrong_ground, wrong_intensity
 
 SPARE_VOXELS = 1.1
 KEPT_VOXEL_SHARE = 0.95  # of the voxels keep all their points, at the suggested cap
@@ -59,6 +59,9 @@ class Inspector:
     classes: Sequence[str] = field(default_factory=list)
     use_cameras: bool = False
     queries: int | None = None  # of the head, which predicts one polyline with each
+    reads_intensity: bool = False
+    trains_image_masks: bool = False
+    ground_z: float | None = None  # of those masks
 
     def lines_of(self, sample: Sample) -> list[np.ndarray]:
         return [line for name in self.classes for line in sample.polylines.get(name, ())]
@@ -66,7 +69,7 @@ class Inspector:
     def count_lines(self, sample: Sample) -> int:
         """As training has them, cut to the range."""
         lines, box = label_lines(sample.polylines, self.classes), self.point_cloud_range
-        return len((lines if box is None else clip_all(lines, box)).lines)
+        return len((lines if box is None else clip_all(lines, box, self.classes)).lines)
 
     def inspect(self, position: int) -> Finding:
         finding = Finding(f"{self.name}, sample {position}")
@@ -94,6 +97,10 @@ class Inspector:
         if self.classes:
             finding.polylines = self.count_lines(sample)
             finding.problem = finding.problem or too_many_lines(finding.polylines, self.queries)
+        if self.reads_intensity:
+            finding.problem = finding.problem or wrong_intensity(frame, self.reader.intensity_scale)
+        if self.trains_image_masks and any(line.shape[1] == 2 for line in self.lines_of(sample)):
+            finding.problem = finding.problem or wrong_ground(frame, self.ground_z)
         no_return = has_no_return(frame)
         _describe_values(finding, frame[~no_return])
         returned = merged if self.reader.sweeps else frame[~no_return]
@@ -154,10 +161,7 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
         suggested["max_voxels"] = 1000 * math.ceil(SPARE_VOXELS * max(known("voxels")) / 1000)
         suggested["max_num_points"] = max(known("usual_voxel_points"))
     if summary["intensity"]:
-        most = summary["intensity"][1]
-        summary["intensity_full_scale"] = next(
-            (top for top in (1, 255, 65535) if most <= top), most
-        )
+        summary["intensity_full_scale"] = full_scale(summary["intensity"][1])
         suggested["intensity_scale"] = 1 / summary["intensity_full_scale"]
     return {
         "name": inspector.name,

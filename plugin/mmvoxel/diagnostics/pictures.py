@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from PIL import Image, UnidentifiedImageError
 
+from ..data.ground import ground_of
 from ..data.index import Sample
 from ..data.polylines import Polylines, lines_in_3d
 from ..data.views import image_of, lidar_to_pixel, project
@@ -82,14 +83,6 @@ def photos_of(sample: Sample, root: Path) -> list[Photo]:
     return [Photo(x.name, image_of(x, root), lidar_to_pixel(x, sample)) for x in sample.cameras]
 
 
-def _ground_z(points: np.ndarray, otherwise: float) -> float:
-    """The commonest height near the sensor, for polylines that have none."""
-    distances = np.hypot(points[:, 0], points[:, 1])
-    heights = points[(distances > 3) & (distances < 15) & np.isfinite(points[:, 2]), 2]
-    values, counts = np.unique(heights.round(1), return_counts=True)
-    return float(values[counts.argmax()]) if len(values) else otherwise
-
-
 def _draw_photo(axes: Any, photo: Photo, points: np.ndarray) -> None:
     axes.set_title(_plain(photo.name) + " (missing)" * (photo.image is None), fontsize=9)
     axes.set_axis_off()
@@ -117,12 +110,12 @@ def draw_scene(
     title: str = "",
     show_all: bool = False,
     photos: Sequence[Photo] = (),
-    ground_z: float = 0.0,
+    ground_z: float | None = None,
 ) -> None:
     """Writes a PNG of the range, or with `show_all` of everything, wherever it lies.
 
     The photos stand beside it. Points are drawn on them only if nothing is predicted, to show the
-    calibration. `ground_z` is for flat polylines, where no points show the ground.
+    calibration. `ground_z` is the model's, so flat polylines lie where its masks have them.
     """
     figure = Figure(figsize=(19 if photos else 9, 9))
     rows = max(1, (len(photos) + 1) // 2)
@@ -137,7 +130,7 @@ def draw_scene(
     panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
     for panel, photo in panels:
         _draw_photo(panel, photo, points[:0] if predicted else points)
-    ground_z = _ground_z(points, ground_z) if photos else ground_z
+    ground_z = ground_of(points, ground_z)
     _draw_points(axes, points)
     legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))

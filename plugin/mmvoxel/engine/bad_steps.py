@@ -92,8 +92,8 @@ class BadStepGuard:
         name = first_not_finite([*self._losses, *self._statistics.items(), *gradients])
         return name and f"{name} is not finite"
 
-    def end_step(self, step: int) -> None:
-        """`step` counts from 1."""
+    def end_step(self, step: int) -> bool:
+        """Whether it was good. `step` counts from 1."""
         if self._has_updated:
             self._causes.clear()
         else:
@@ -107,6 +107,7 @@ class BadStepGuard:
         self._has_updated, self._cause, self._saved_statistics, self._losses = False, None, None, []
         if len(self._causes) >= MAX_BAD_STEPS:
             raise self._diverged()
+        return not self._causes
 
     def end_run(self) -> None:
         """A short run can end before it reaches the limit."""
@@ -118,5 +119,5 @@ class BadStepGuard:
         return DivergedError(
             f"training diverged: the last {len(self._causes)} steps were skipped, as "
             f"{self._causes[-1]}. The learning rate is {rate:g}; lower it, or check the data with "
-            "`mmvoxel inspect`. No checkpoint holds a value that is not finite."
+            "`mmvoxel inspect`."
         )

@@ -8,6 +8,7 @@ from typing import Any
 from ..diagnostics.diagnosis import too_many_lines
 from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
+from ..maps.cameras.branch import CameraBranch
 from ..maps.head import MapHead
 from ..settings import first_with, with_defaults
 from . import distributed
@@ -40,6 +41,11 @@ def map_inspector(config: Any, split: str) -> Inspector:
     settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
     settings["use_cameras"] = bool(dataset.view_reader)
     settings["queries"] = with_defaults(MapHead, config["model"].get("head"))["instances"]
+    settings["reads_intensity"] = config["model"].get("lidar_encoder") is not None
+    if config["model"].get("camera_encoder") is not None:
+        camera = with_defaults(CameraBranch, config["model"]["camera_encoder"])
+        settings["ground_z"] = camera["ground_z"]
+        settings["trains_image_masks"] = split == "train" and bool(camera["mask_weight"])
     return Inspector(
         str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
     )
@@ -97,5 +103,6 @@ def check_before_training(config: Any) -> None:
     # The dataset itself warns of each empty frame and each missing image.
     said_elsewhere = ("empty", "range", "image", "queries")
     faults = [(file, problem) for file, problem in bad if problem.kind not in said_elsewhere]
-    if faults and distributed.rank() == 0:
-        warnings.warn(f"{faults[0][0]}: {faults[0][1].message} {advice}", stacklevel=2)
+    one_of_each = {problem.kind: (file, problem) for file, problem in reversed(faults)}
+    for file, problem in one_of_each.values() if distributed.rank() == 0 else ():
+        warnings.warn(f"{file}: {problem.message} {advice}", stacklevel=2)

@@ -15,7 +15,7 @@ from ..data.index import Sample
 from ..data.sources.unlabelled import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, warn_without_sweeps
 from ..diagnostics.camera_faults import diagnose_cameras
-from ..diagnostics.diagnosis import diagnose
+from ..diagnostics.diagnosis import diagnose, wrong_intensity
 from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
@@ -81,7 +81,10 @@ class FramePredictor:
         has_lidar = "lidar" in self.model.sensors
         if merged and not has_lidar:
             raise InputError("the model has no lidar branch, so it cannot take a merged cloud")
-        problems = [diagnose(cloud, self.model.point_cloud_range) if has_lidar else None]
+        problems = []
+        if has_lidar:
+            misfit = diagnose(cloud, self.model.point_cloud_range)
+            problems.append(misfit or wrong_intensity(cloud, reader.intensity_scale))
         if merged:
             points = as_features(_checked_as_merged(cloud, name), reader.intensity_scale, True)
         else:

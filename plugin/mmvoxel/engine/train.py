@@ -21,11 +21,11 @@ from . import distributed
 from .bad_steps import DivergedError
 from .checkpoints import RECORD, RECORD_VERSION, Checkpoint
 from .meaning import Meaning
-from .weights import first_diverged_weight, load_fitting_weights, unwrapped
+from .weights import describe_divergence, load_fitting_weights, unwrapped
 from .work_dir import WorkDir
 
 
-@dataclass(frozen=True)
+@dataclass
 class Training:
     """One run's settings, whichever runner they are for, and what that runner calls on the way."""
 
@@ -41,6 +41,9 @@ class Training:
     load_from: str | None
     first_weights: list[Checkpoint]  # that file, until it is loaded
     found_nothing_to_resume: bool
+    damaged: list[Path]  # later checkpoints, which resuming passes over
+    allow_tf32: bool | None
+    has_untried_checkpoint: bool = True
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -52,11 +55,32 @@ class Training:
     def running(self) -> Iterator[None]:
         if self.deterministic:
             make_deterministic()
+        if self.allow_tf32 is not None:
+            torch.backends.cuda.matmul.allow_tf32 = self.allow_tf32
+            torch.backends.cudnn.allow_tf32 = self.allow_tf32
         with contextlib.ExitStack() as held:
             distributed.on_first_rank(lambda: held.enter_context(self.work_dir.locked()))
-            yield
+            try:
+                yield
+            except DivergedError as error:
+                account = self.work_dir.roll_back() if distributed.rank() == 0 else ""
+                raise DivergedError(f"{error}{account}") from None
+            if distributed.rank() == 0:
+                self.work_dir.forget_sound()
+
+    def before_saving(self, model: nn.Module) -> None:
+        check_before_saving(model)
+        self.has_untried_checkpoint = True
+
+    def after_good_step(self) -> None:
+        """Finite weights may yet give no finite loss, so only this shows a checkpoint sound."""
+        if self.has_untried_checkpoint and distributed.rank() == 0:
+            self.work_dir.keep_latest_as_sound()
+        self.has_untried_checkpoint = False
 
     def load_first_weights(self, model: nn.Module, logger: logging.Logger) -> None:
+        for path in self.damaged:
+            logger.warning("%s is damaged or cut short, so it is not resumed.", path)
         if self.found_nothing_to_resume:
             logger.warning("%s has no checkpoint to resume, so the run starts.", self.work_dir.path)
         if self.first_weights:
@@ -92,11 +116,10 @@ def seed_everything(seed: int) -> None:
 
 
 def check_before_saving(model: nn.Module) -> None:
-    diverged = first_diverged_weight(unwrapped(model))
+    diverged = describe_divergence(unwrapped(model))
     if diverged:
         raise DivergedError(
-            f"training diverged: {diverged} is not finite, so no checkpoint is saved. Lower the "
-            "learning rate; the earlier checkpoints are sound."
+            f"training diverged: {diverged}, so no checkpoint is saved. Lower the learning rate."
         )
 
 

@@ -18,6 +18,7 @@ from .maptr_checkpoints import converted, is_maptrs
 from .meaning import Meaning, differences
 
 LISTED_NAMES = 100
+MAX_WEIGHT = 1e8  # far beyond any that is learned, though an update may leave it finite
 
 
 class _Misfits(NamedTuple):
@@ -58,8 +59,14 @@ def first_not_finite(tensors: Iterable[tuple[str, Any]]) -> str | None:
     return next(found, None)
 
 
-def first_diverged_weight(model: nn.Module) -> str | None:
-    return first_not_finite([*model.named_parameters(), *norm_statistics(model).items()])
+def describe_divergence(model: nn.Module) -> str | None:
+    name = first_not_finite([*model.named_parameters(), *norm_statistics(model).items()])
+    if name:
+        return f"{name} is not finite"
+    for name, weight in model.named_parameters():
+        if weight.requires_grad and (weight.detach().float().abs() > MAX_WEIGHT).any():
+            return f"{name} has grown past {MAX_WEIGHT:g}"
+    return None
 
 
 def _load(model: nn.Module, checkpoint: Checkpoint) -> _Misfits:
@@ -77,11 +84,10 @@ def _load(model: nn.Module, checkpoint: Checkpoint) -> _Misfits:
         for name in other_shape:
             weights.pop(name, None)
         missing, unexpected = model.load_state_dict(weights, strict=False)
-    diverged = first_diverged_weight(model)
+    diverged = describe_divergence(model)
     if diverged:
         raise InputError(
-            f"{checkpoint.name} has weights that are not finite, such as {diverged}, so its "
-            "training diverged; use an earlier checkpoint"
+            f"in {checkpoint.name}, {diverged}, so its training diverged; use an earlier checkpoint"
         )
     # mmcv's EMAHook adds its buffers to a model only while that trains.
     foreign = [name for name in unexpected if not name.startswith("ema_")]

@@ -15,8 +15,10 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from ..errors import OutputError
 from ..io.files import replacing, writing
+from ..io.torch_files import damaged_record
 
 CONFIG_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
+_SOUND = ".sound."  # before the name of the last checkpoint whose weights took a good step
 _RESULTS = ("results.json", "results_gt.json", "tf_logs")
 
 
@@ -89,20 +91,59 @@ class WorkDir:
             if match
         )
 
+    def _regular(self) -> list[_Saved]:
+        """Newest first. A best checkpoint may lack the optimizer's state."""
+        return [each for each in reversed(self._saved()) if not each.best_by]
+
     def latest_checkpoint(self) -> str | None:
-        """The last one that was written to its end. A best one may lack the optimizer's state."""
-        regular = (each.path for each in reversed(self._saved()) if not each.best_by)
-        return next((str(path) for path in regular if zipfile.is_zipfile(path)), None)
+        return next((str(each.path) for each in self._regular() if _is_whole(each.path)), None)
+
+    def damaged_checkpoints(self) -> list[Path]:
+        """Those that `latest_checkpoint` passes over."""
+        return list(
+            itertools.takewhile(lambda x: not _is_whole(x), (x.path for x in self._regular()))
+        )
+
+    def _kept_sound(self) -> list[Path]:
+        return list(self._checkpoints.glob(f"{_SOUND}*"))
+
+    def keep_latest_as_sound(self) -> None:
+        """Gives it a second, hidden name, so that it outlasts the runner's rotation."""
+        earlier = self._kept_sound()
+        for path in (each.path for each in self._regular()[:1]):
+            link = self._checkpoints / f"{_SOUND}{path.name}"
+            if link in earlier:
+                return
+            with replacing(link) as partial:
+                try:
+                    os.link(path, partial)
+                except OSError:  # some network file systems have no links
+                    shutil.copyfile(path, partial)
+        for path in earlier:
+            path.unlink()
+
+    def forget_sound(self) -> None:
+        for path in self._kept_sound():
+            path.unlink()
+
+    def roll_back(self) -> str:
+        """After divergence, makes the last sound checkpoint the latest again. Says what it did."""
+        sound = None
+        for link in self._kept_sound():
+            sound = link.with_name(link.name[len(_SOUND) :])
+            link.replace(sound)
+        self.forget_sound()  # renaming does nothing if both names are there
+        later = list(itertools.takewhile(lambda x: x != sound, (x.path for x in self._regular())))
+        pointers = [x / name for x in self._folders for name in self._pointers if later]
+        aside = self._set_aside([*later[::-1], *filter(os.path.lexists, pointers)], "")
+        said = f" The last sound checkpoint is {sound}." if sound else " No checkpoint is sound."
+        return said + f" The later ones were moved to {aside}." * bool(aside)
 
     def _left_behind(self, resumed: _Saved, is_latest: bool) -> list[Path]:
         """Checkpoints past the resumed one, and best ones that were beaten."""
         saved = self._saved()
         past = [x for x in saved if x.step > resumed.step and not (is_latest and x.best_by)]
-        best = {
-            x.best_by: x
-            for x in saved
-            if x.best_by and x not in past and zipfile.is_zipfile(x.path)
-        }
+        best = {x.best_by: x for x in saved if x.best_by and x not in past and _is_whole(x.path)}
         beaten = [x for x in saved if x.best_by and x not in (*past, *best.values(), resumed)]
         pointers = [x / name for x in self._folders for name in self._pointers if past]
         return [*(each.path for each in sorted(past + beaten)), *pointers]
@@ -128,6 +169,8 @@ class WorkDir:
         own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
         is_latest = bool(own) and _is_same(self.latest_checkpoint(), resumed)
         moved = self._left_behind(own, is_latest) if own else self._earlier_run()
+        if not is_latest:
+            self.forget_sound()
         saved_config = self.path / f"{Path(config_file).stem}.py"
         is_users_own = _is_same(saved_config, config_file) and not is_saved_config(saved_config)
         if saved_config.is_file() and not is_users_own:
@@ -160,6 +203,10 @@ class WorkDir:
         """Those that are here, and the step of the newest."""
         best = [each for each in self._saved() if each.best_by]
         return [each.path for each in best], best[-1].step if best else -1
+
+
+def _is_whole(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and not damaged_record(path)
 
 
 def _is_same(first: Any, second: Any) -> bool:

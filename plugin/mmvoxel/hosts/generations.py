@@ -17,9 +17,9 @@ INSTALL_MMCV1 = (
 )
 # Here and below, the top-level settings that are read, but that a config need not have.
 _OPTIONAL_IN_ANY = """
-    auto_resume auto_scale_lr custom_hooks custom_imports data_root dataset find_unused_parameters
-    ignore_mismatch load_from log_level map_classes model_wrapper_cfg randomness resume resume_from
-    seed sync_bn work_dir
+    allow_tf32 auto_resume auto_scale_lr custom_hooks custom_imports data_root dataset
+    find_unused_parameters ignore_mismatch load_from log_level map_classes model_wrapper_cfg
+    randomness resume resume_from seed sync_bn work_dir
 """
 
 

@@ -151,7 +151,7 @@ def numpy_in_checkpoints() -> None:
         names: list[Any] = [
             (rebuild, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")
         ]
-        names += np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLefd")
+        names += [np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLefd")]
         torch.serialization.add_safe_globals(names)
 
 

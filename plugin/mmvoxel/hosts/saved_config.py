@@ -6,6 +6,7 @@ import ast
 import math
 import os
 import pprint
+import re
 import textwrap
 from types import ModuleType
 from typing import Any
@@ -44,6 +45,9 @@ def as_text(config: Any, **changed: Any) -> str:
         if key in _NOT_SAVED or isinstance(value, ModuleType):
             continue
         text = pprint.pformat(_as_literal(value), width=96, compact=True, sort_dicts=False)
+        text = re.sub(
+            r"(?<=\{)\{", r"\\x7b", text
+        )  # the runners fill in {{ ... }}, even in a string
         is_long = "\n" in text
         lines.append(
             f"{key} = (\n{textwrap.indent(text, '    ')}\n)" if is_long else f"{key} = {text}"

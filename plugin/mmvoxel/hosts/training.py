@@ -90,6 +90,8 @@ def training_of(
     seed = next(each for each in seeds if each is not None)
     if not (isinstance(seed, int) and 0 <= seed < 2**32):
         raise InputError(f"the seed is {seed!r}, but it must be from 0 to 2^32 - 1")
+    if not isinstance(config.get("allow_tf32"), (bool, type(None))):
+        raise InputError(f"allow_tf32 is {config.allow_tf32!r}, but it must be True or False")
     deterministic = bool(flags.deterministic or randomness.get("deterministic"))
     config.randomness = {**randomness, "seed": seed, "deterministic": deterministic}
     return Training(
@@ -105,6 +107,8 @@ def training_of(
         load_from=load_from,
         first_weights=[read_checkpoint(load_from)] if load_from and not resumed else [],
         found_nothing_to_resume=bool(asked and not resume),
+        damaged=distributed.on_first_rank(work_dir.damaged_checkpoints) if asked == "auto" else [],
+        allow_tf32=config.get("allow_tf32"),
     )
 
 

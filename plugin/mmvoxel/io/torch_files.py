@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import zipfile
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -82,9 +84,25 @@ def _refuse_programs(file: IO[bytes]) -> None:
         raise ValueError("it does not start like a file of torch.save")
 
 
+def damaged_record(file: Any) -> str | None:
+    """Of a path or an open file, the first record that fails its checksum. torch checks none."""
+    # What is no archive at all is left for torch's reader to judge.
+    with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:
+        has_checksums = any(each.CRC for each in archive.infolist())  # torch.save may omit them
+        return archive.testzip() if has_checksums else None
+    return None
+
+
 def read_torch_file(file: IO[bytes], name: str) -> Any:
     """Tensors, on the CPU, and plain and numpy values. A file with anything else is refused."""
+    damaged = damaged_record(file)
+    if damaged:
+        raise InputError(
+            f"{name} is damaged: its record {damaged!r:.60} fails its checksum. Copy it again, or "
+            "use an earlier checkpoint."
+        )
     try:
+        file.seek(0)
         _refuse_programs(file)
         return _torch_load(file, map_location="cpu", pickle_module=_PICKLE_MODULE)
     except RefusedName as error:

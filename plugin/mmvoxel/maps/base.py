@@ -61,7 +61,7 @@ class MapModel(RunnerSteps, nn.Module):
     sensors: Sequence[str]  # "lidar", "camera" or both
     classes: list[str]
     point_cloud_range: list[float]
-    ground_z: float = 0.0  # where flat polylines are drawn on images
+    ground_z: float | None = None  # where flat polylines lie in images; None goes by the points
     dims: int  # of a polyline's vertices
 
     @property

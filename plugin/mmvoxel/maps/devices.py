@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Any, ContextManager
 
 import torch
 from torch import Tensor
@@ -16,6 +17,13 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type != "cuda" or tensor.is_cuda or is_compiling():
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def without_autocast(device: torch.device) -> ContextManager[Any]:
+    """For the depth net and the decoder, which MapTR keeps in float32."""
+    if hasattr(torch, "autocast"):
+        return torch.autocast(device.type, enabled=False)
+    return torch.cuda.amp.autocast(enabled=False)
 
 
 def make_deterministic() -> None:

@@ -26,7 +26,8 @@ class MapTRv2Lidar(MapTRv2):
         neck: `BevNeck`'s `channels` and `convs`. Add `in_channels` for a host's middle encoder.
         head: `MapHead`'s arguments.
         loss: the fields of `LossConfig`.
-        mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
+        mixed_precision: run the branch and the neck under autocast, in float16 on CUDA and
+            bfloat16 on the CPU.
 
     Example:
         >>> from mmvoxel import MapTRv2Lidar

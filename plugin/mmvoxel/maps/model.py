@@ -17,7 +17,7 @@ from ..settings import prefixed, settings_for, with_defaults
 from .base import MapModel, Samples
 from .blocks import conv_block, plain_mask_head
 from .cameras.branch import CameraBranch, CameraOutputs
-from .devices import to_device
+from .devices import to_device, without_autocast
 from .head import HeadOutputs, MapHead
 from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, Fuser
@@ -41,7 +41,8 @@ class MapTRv2(MapModel):
             one convolution fuses them, and the cameras' map alone is used as it is.
         head: `MapHead`'s arguments. MapTR's checkpoints need `variant="maptr"`.
         loss: the fields of `LossConfig`.
-        mixed_precision: run under autocast, in float16 on CUDA and bfloat16 on the CPU.
+        mixed_precision: run the backbones and the neck under autocast, in float16 on CUDA and
+            bfloat16 on the CPU.
 
     Example:
         >>> from mmvoxel import MapTRv2
@@ -162,7 +163,7 @@ class MapTRv2(MapModel):
                 raise InputError("the model has cameras, but a sample has none; set dataset.images")
             cameras = self.camera_branch([sample["views"] for sample in samples])
         clouds = [to_device(each["points"], self.device) for each in samples if self.lidar_branch]
-        return self._fuse(cameras, clouds), cameras
+        return self._fuse(cameras, clouds).to(self.head.point_embedding.dtype), cameras
 
     def _fuse(self, cameras: CameraOutputs | None, clouds: Sequence[Tensor]) -> Tensor:
         maps = [cameras.bev] if cameras else []
@@ -179,6 +180,7 @@ class MapTRv2(MapModel):
         """The losses by name, each a scalar, on `samples`, a list of `MapDataset` items."""
         with self._precision():
             bev, cameras = self._bev(samples)
+        with without_autocast(self.device):  # which mmengine's AmpOptimWrapper turns on for all
             outputs = self.head(bev)
             mask_logits = self.mask_head(bev).float() if self.mask_head else None
             of_cameras = self.camera_branch.losses(cameras, samples) if cameras else {}
@@ -224,8 +226,11 @@ class MapTRv2(MapModel):
         For each, it gives the best `head.instances` pairs of an instance and a class, by falling
         score: `lines`, each (points, dims) in metres, and their `labels` and `scores`.
         """
-        with self.evaluating(), self._precision():
-            outputs = self.head(self._bev(samples)[0])
+        with self.evaluating():
+            with self._precision():
+                bev, _ = self._bev(samples)
+            with without_autocast(self.device):
+                outputs = self.head(bev)
         if self.camera_branch:
             self.camera_branch.warn_of_another_rig([sample["views"] for sample in samples])
         arrays = (each.cpu().numpy() for each in self._best(outputs))

@@ -51,13 +51,15 @@ def make_targets(
 def draw_mask(
     polylines: Polylines, box: Sequence[float], size: Sequence[int], planes: int, thickness: int
 ) -> Tensor:
-    """(planes, Y, X): the lines on the BEV grid, all in one plane or a class in each."""
-    from PIL import Image, ImageDraw  # here, so that registering needs no extra
+    """(planes, Y, X): the lines on the BEV grid, all in one plane or a class in each.
 
-    rows, columns = size
-    pictures = [Image.new("L", (columns, rows)) for _ in range(planes)]
-    low, extent = np.array(box[:2]), np.subtract(box[3:5], box[:2])
+    They are drawn as in MapTR, by OpenCV, where a thickness of 3 is 5 cells wide.
+    """
+    import cv2  # here, so that registering needs no extra
+
+    masks = np.zeros((planes, *size), np.uint8)
+    scale = np.divide(size[::-1], np.subtract(box[3:5], box[:2]))
     for line, label in zip(polylines.lines, polylines.labels):
-        cells = np.floor((line[:, :2] - low) / extent * (columns, rows))
-        ImageDraw.Draw(pictures[label % planes]).line(cells.ravel().tolist(), 1, thickness)
-    return torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).float()
+        cells = (line[:, :2] * scale - box[:2] * scale).astype(np.int32)
+        cv2.polylines(masks[label % planes], [np.ascontiguousarray(cells)], False, (1,), thickness)
+    return torch.from_numpy(masks).float()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 from concurrent.futures import ProcessPoolExecutor
 from typing import Callable, Sequence, TypeVar
 
@@ -19,6 +20,8 @@ def map_jobs(
     workers = min(workers or min(os.cpu_count() or 1, 16), len(jobs))
     if workers <= 1:
         return list(progress(map(work, jobs), label, len(jobs)))
-    with ProcessPoolExecutor(workers) as pool:
+    # Ctrl-C ends a worker without a traceback, and this process says why.
+    quietly = signal.SIGINT, signal.SIG_DFL
+    with ProcessPoolExecutor(workers, initializer=signal.signal, initargs=quietly) as pool:
         results = pool.map(work, jobs, chunksize=1 + len(jobs) // (64 * workers))
         return list(progress(results, label, len(jobs)))

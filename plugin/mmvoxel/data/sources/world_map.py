@@ -65,12 +65,14 @@ def _height_offset(by_class: ByClass, poses: np.ndarray) -> float:
     return float(np.median(vertices[nearest, 2] - poses[:, 2, 3]))
 
 
-def _cut(shapes: ShapeSet, pose: np.ndarray, map_range: Sequence[float]) -> list[np.ndarray]:
+def _cut(
+    name: str, shapes: ShapeSet, pose: np.ndarray, map_range: Sequence[float]
+) -> list[np.ndarray]:
     lines = [np.array(line.coords) for line in shapes.near(Patch(pose, map_range))]
     to_frame = {2: np.linalg.inv(planar(pose)), 3: np.linalg.inv(pose)}
     moved = [transform(line, to_frame[line.shape[1]]) for line in lines]
     box = [*map_range[:2], 0, *map_range[2:], 0]
-    return list(clip_all(Polylines(moved, np.zeros(len(moved))), box).lines)
+    return list(clip_all(Polylines(moved, np.zeros(len(moved), int)), box, [name]).lines)
 
 
 def cut_map(by_class: ByClass, poses: np.ndarray, map_range: Sequence[float]) -> list[ByClass]:
@@ -90,4 +92,4 @@ def cut_map(by_class: ByClass, poses: np.ndarray, map_range: Sequence[float]) ->
         name: ShapeSet(LineString(line[:, :dims]) for line in lines)
         for name, lines in by_class.items()
     }
-    return [{name: _cut(shapes[name], pose, map_range) for name in shapes} for pose in poses]
+    return [{name: _cut(name, shapes[name], pose, map_range) for name in shapes} for pose in poses]

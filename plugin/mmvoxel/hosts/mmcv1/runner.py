@@ -28,7 +28,7 @@ from mmcv.utils import get_logger
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
 from ...engine.resume import optimizer_state, position
-from ...engine.train import Training, check_before_saving, unknown_optimizer
+from ...engine.train import Training, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError
 from ...io.files import replacing
@@ -48,7 +48,7 @@ class _SavingWhole:
         **options: Any,
     ) -> None:
         """As mmcv's, but a file has its name only once it is whole."""
-        check_before_saving(self.model)
+        self.before_saving(self.model)
         unit, done = (
             ("epoch", self.epoch) if isinstance(self, EpochBasedRunner) else ("iter", self.iter)
         )
@@ -133,13 +133,17 @@ class _StateHook(Hook):
 
 
 class _GuardHook(Hook):
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
     def before_run(self, runner: Any) -> None:
         self._guard = BadStepGuard(runner.model, runner.optimizer, runner.logger)
         self._interval = max(getattr(hook, "cumulative_iters", 1) for hook in runner.hooks)
 
     def after_train_iter(self, runner: Any) -> None:
-        if self.every_n_iters(runner, self._interval) or self.is_last_iter(runner):
-            self._guard.end_step(runner.iter + 1)
+        has_updated = self.every_n_iters(runner, self._interval) or self.is_last_iter(runner)
+        if has_updated and self._guard.end_step(runner.iter + 1):
+            self._training.after_good_step()
 
     def after_run(self, runner: Any) -> None:
         self._guard.end_run()
@@ -233,7 +237,7 @@ def fit(
         meta={**(meta or {}), **training.meta, "config": training.config_text()},
         **options,
     )
-    runner.timestamp = timestamp
+    runner.timestamp, runner.before_saving = timestamp, training.before_saving
     runner.register_training_hooks(
         settings.get("lr_config"),
         _optimizer_hook(settings, fp16),
@@ -246,7 +250,7 @@ def fit(
     if training.resumed:
         _resume(runner, training, loaders[0])
     runner.meta["hook_msgs"], best_step = claim_work_dir(training, logger)
-    runner.register_hook(_GuardHook(), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
+    runner.register_hook(_GuardHook(training), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
     if validation:
         runner.register_hook(validation, priority="LOW")
     runner.register_hook(_StateHook(training, validation, best_step), priority="LOWEST")

@@ -14,7 +14,7 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from ...engine import distributed
 from ...engine.bad_steps import BadStepGuard
 from ...engine.checkpoints import Checkpoint
-from ...engine.train import Training, check_before_saving, unknown_optimizer
+from ...engine.train import Training, unknown_optimizer
 from ...engine.weights import load_all_weights
 from ...errors import InputError, MissingFileError
 from ...io.files import replacing
@@ -29,12 +29,22 @@ class DeviceRunner(Runner):
 
     wrap: Callable[[Any], Any]
     load: Callable[[Any], None]
+    before_saving: Callable[[Any], None]
 
     def wrap_model(self, model_wrapper_cfg: Any, model: Any) -> Any:
         return self.wrap(model)
 
     def load_or_resume(self) -> None:
         self.load(self)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        """Without mmengine's warning for each weight that is frozen on purpose."""
+
+        def is_news(record: Any) -> bool:
+            return "is skipped since its requires_grad" not in record.getMessage()
+
+        self.logger.addFilter(is_news)
+        return super().build_optim_wrapper(optim_wrapper)
 
     def dump_config(self) -> None:
         """The work folder saves the config as the user wrote it."""
@@ -50,7 +60,7 @@ class DeviceRunner(Runner):
         """A file has its name only once it is whole, and only then are older ones removed."""
         if self.rank > 0:
             return
-        check_before_saving(self.model)
+        self.before_saving(self.model)
         path = Path(out_dir, filename)
         with replacing(path) as partial:
             super().save_checkpoint(out_dir, partial.name, *args, **options)
@@ -98,12 +108,15 @@ class _RemovingLater:
 class _GuardHook(Hook):
     priority = "HIGHEST"
 
+    def __init__(self, training: Training) -> None:
+        self._training = training
+
     def before_train(self, runner: Any) -> None:
         self._guard = BadStepGuard(runner.model, runner.optim_wrapper.optimizer, runner.logger)
 
     def after_train_iter(self, runner: Any, **unused: Any) -> None:
-        if runner.optim_wrapper.should_update():
-            self._guard.end_step(runner.iter + 1)
+        if runner.optim_wrapper.should_update() and self._guard.end_step(runner.iter + 1):
+            self._training.after_good_step()
 
     def after_train(self, runner: Any) -> None:
         self._guard.end_run()
@@ -185,8 +198,10 @@ def fit(training: Training, settings: Any, **methods: Any) -> None:
         settings.val_dataloader = settings.val_evaluator = settings.val_cfg = None
     settings.resume = bool(training.resumed)  # which EMAHook reads
     state = _StateHook(training)
-    runner = build_runner(settings, load=state.load, **methods)
-    runner.register_custom_hooks([_GuardHook(), state])
+    runner = build_runner(
+        settings, load=state.load, before_saving=training.before_saving, **methods
+    )
+    runner.register_custom_hooks([_GuardHook(training), state])
     runner.train()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from contextlib import nullcontext
 from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -12,13 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...checks import as_cap
+from ...data.ground import MAPTR_GROUND_Z, ground_of
 from ...data.views import MEAN_COLOUR, Views
 from ...errors import InputError
 from ...ops import bev_splat
 from ...settings import prefixed, settings_for, with_defaults
 from ..base import Samples
 from ..blocks import conv_block, plain_mask_head, start_with_xavier
-from ..devices import to_device
+from ..devices import to_device, without_autocast
 from .backbone import ImageBackbone
 from .depth_net import DepthNet
 from .frustum import DepthBins, frustum_cells
@@ -48,8 +50,11 @@ class CameraBranch(nn.Module):
         oversample: how many times finer than the BEV grid the pixels are splatted.
         grid_mask: the chance that a training batch is masked.
         depth_weight, mask_weight: of the losses on the lidar's depths and on the lines' pixels.
-        ground_z: the height of a polyline that has no z, for that mask.
+        ground_z: the height of a polyline that has no z, for that mask. With None, it is
+            measured in each frame's points.
     """
+
+    cells_below_range: Tensor
 
     def __init__(
         self,
@@ -64,7 +69,7 @@ class CameraBranch(nn.Module):
         grid_mask: float = 0.7,
         depth_weight: float = 3.0,
         mask_weight: float = 2.0,
-        ground_z: float = -1.6,
+        ground_z: float | None = MAPTR_GROUND_Z,
     ) -> None:
         super().__init__()
         is_sound = len(depths) == 3 and min(depths) > 0 and all(map(math.isfinite, depths))
@@ -90,6 +95,14 @@ class CameraBranch(nn.Module):
         )
         self.mask_head = plain_mask_head(width, 1) if mask_weight else None
         start_with_xavier(self.neck, self.depth_net, self.downsample)
+        self.register_buffer("cells_below_range", torch.zeros(()))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """Weights from MapTR or from mmvoxel 0.1.0 learned with a lift that reaches one further."""
+        key = f"{prefix}cells_below_range"
+        if key not in state_dict and f"{prefix}depth_net.depth.weight" in state_dict:
+            state_dict = {**state_dict, key: torch.ones(())}
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     @classmethod
     def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,7 +153,6 @@ class CameraBranch(nn.Module):
         if self.training and torch.rand(()) < self.grid_mask:
             images = images * to_device(draw_grid_mask(*images.shape[2:]), images.device)
         features = self.neck(self.backbone(images.contiguous(memory_format=torch.channels_last)))
-        logits, context = self.depth_net(features, calibration)
         cells = frustum_cells(
             pixel_to_lidar,
             images.shape[2:],
@@ -148,9 +160,19 @@ class CameraBranch(nn.Module):
             self.bins,
             self.point_cloud_range,
             self.grid_size,
+            self.cells_below_range,
         )  # (V, h, w, bins)
         area, owners = math.prod(self.grid_size), owners.view(-1, 1, 1, 1)
         cells = (cells + area * owners).masked_fill((cells < 0) | (owners < 0), -1)
+        dtype = self.depth_net.depth.weight.dtype
+        with without_autocast(images.device) if features.dtype != dtype else nullcontext():
+            return self._splat(features.to(dtype), calibration, cells, samples)
+
+    def _splat(
+        self, features: Tensor, calibration: Tensor, cells: Tensor, samples: int
+    ) -> CameraOutputs:
+        logits, context = self.depth_net(features, calibration)
+        area = math.prod(self.grid_size)
         feats, depth = (
             x.movedim(1, -1).flatten(0, 2) for x in (context.float(), logits.float().softmax(1))
         )
@@ -186,8 +208,11 @@ class CameraBranch(nn.Module):
             )
             losses["loss_depth"] = self.depth_weight * total / max(int((bins != NO_DEPTH).sum()), 1)
         if self.mask_head:
+            heights = (
+                ground_of(x["points"].detach().cpu().numpy(), self.ground_z) for x in samples
+            )
             masks = [
-                image_masks(x["polylines"], x["views"], stride, self.ground_z) for x in samples
+                image_masks(x["polylines"], x["views"], stride, z) for x, z in zip(samples, heights)
             ]
             present = torch.from_numpy(
                 np.concatenate([x["views"].present for x in samples])

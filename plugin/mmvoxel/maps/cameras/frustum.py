@@ -27,12 +27,13 @@ def frustum_cells(
     bins: DepthBins,
     box: Sequence[float],
     grid_size: Sequence[int],
+    cells_below_range: Tensor,
 ) -> Tensor:
     """(V, h, w, bins): cells of a flattened (Y, X) grid over `box`, or -1, from (V, 4, 4) matrices.
 
-    Two things are as in MapTR, whose weights depend on them. The features stand for pixels from
-    the first to the last, and not for their blocks' centres. And a cell's index is truncated, so a
-    point up to one cell below the range lands in its first cell.
+    As in MapTR, whose weights depend on it, the features stand for pixels from the first to the
+    last, and not for their blocks' centres. A point up to `cells_below_range` below the range lands
+    in its first cell. That is 0, or 1 as in MapTR, which truncates the index.
     """
     like: dict[str, Any] = {"dtype": pixel_to_lidar.dtype, "device": pixel_to_lidar.device}
     v, u = (torch.linspace(0, side - 1, n, **like) for side, n in zip(image_size, feature_size))
@@ -42,6 +43,6 @@ def frustum_cells(
         a, b, c, origin = pixel_to_lidar[:, axis, :, None, None, None].unbind(1)  # (V, 1, 1, 1)
         position = (a * u[:, None] + b * v[:, None, None] + c) * depths + origin  # (V, h, w, bins)
         in_cells = (position - box[axis]) * (count / (box[3 + axis] - box[axis]))
-        inside.append((in_cells > -1) & (in_cells < count))
+        inside.append(((in_cells >= 0) | (in_cells > -cells_below_range)) & (in_cells < count))
         cell.append(in_cells.int())
     return (cell[1] * grid_size[1] + cell[0]).masked_fill(~(inside[0] & inside[1] & inside[2]), -1)
