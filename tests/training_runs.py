@@ -68,6 +68,7 @@ def _run_command(words, log, variables):
     for stream in (1, 2):
         os.dup2(output, stream)
     os.environ.update(variables)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job has none
     torch.set_num_threads(1)
     time.sleep = lambda seconds: None  # mmcv's runner rests for two before each epoch
     sys.argv = ["mmvoxel", *words]

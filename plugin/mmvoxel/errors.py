@@ -9,6 +9,10 @@ class InputError(UserError, ValueError):
     """A setting, an argument or a file's content is wrong."""
 
 
+class PoseError(InputError):
+    """A file holds poses, but not those of a vehicle's lidar."""
+
+
 class MissingFileError(UserError, FileNotFoundError):
     """A file or a folder is not there."""
 

@@ -1,9 +1,10 @@
-"""Progress bars."""
+"""Progress bars, and other things that a command says as it works."""
 
 from __future__ import annotations
 
 import sys
-from typing import Iterable, TypeVar
+import warnings
+from typing import Iterable, Sequence, TypeVar
 
 Item = TypeVar("Item")
 
@@ -19,6 +20,14 @@ def progress(
     names = () if sys.stderr.isatty() else ("delay", "mininterval", "maxinterval")
     pace = dict.fromkeys(names, LOG_SECONDS)
     return tqdm(items, label, total, leave=False, disable=not shown, **pace)
+
+
+def warn_unused(place: object, what: str, names: Sequence[object]) -> None:
+    """Names and counts what a user's files hold and nothing reads."""
+    if names:
+        rest = f" and {len(names) - 8:,} more" * (len(names) > 8)
+        listed = ", ".join(map(str, names[:8]))
+        warnings.warn(f"{place}: {what} ({len(names):,}): {listed}{rest}", stacklevel=2)
 
 
 def say(line: str) -> None:

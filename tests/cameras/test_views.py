@@ -140,3 +140,37 @@ def test_jitter_changes_most_images_and_keeps_grey_grey():
     assert 0 < np.isclose(found, image, atol=0.01).all((1, 2)).mean() < 0.1
     assert np.ptp(found[:, 1], axis=1).max() < 0.01
     assert (99 - 32) * 0.5 <= found[:, 1].min() < 50 and 160 < found[:, 1].max() <= (99 + 32) * 1.5
+
+
+def _save_noise(path):
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(180, 320, 3), dtype="u1")).save(
+        path
+    )
+    return bytearray(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "suffix, start, damage",
+    [(".jpg", 9000, bytes(4096)), (".bmp", 18, b"\xff\xff\xff\x7f")],
+    ids=["jpg", "bmp"],
+)
+def test_a_damaged_image_is_named(tmp_path, suffix, start, damage):
+    (write_folder(tmp_path) / "images/front/1.png").unlink()
+    path = tmp_path / f"images/front/1{suffix}"
+    content = _save_noise(path)
+    path.write_bytes(content[:-2] + bytes(9) + content[-2:])  # as some cameras pad
+    dataset = dataset_of(tmp_path)
+    content[start : start + len(damage)] = damage
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=rf"1\{suffix} is damaged"):
+        dataset[0]
+
+
+def test_12_bits_in_a_16_bit_image_are_named(tmp_path, command):
+    Image.fromarray(np.full((180, 320), 4000, "u2")).save(
+        write_folder(tmp_path) / "images/front/1.png"
+    )
+    with pytest.warns(UserWarning, match="use 12 of their 16 bits"):
+        dataset_of(tmp_path)
+    status, said = command("inspect", tmp_path)
+    assert status == 1 and "1.png is nearly black" in said

@@ -87,9 +87,7 @@ def _add_scene(tables, root, name):
         )
 
 
-@pytest.fixture(scope="module")
-def converted(tmp_path_factory):
-    root = tmp_path_factory.mktemp("nuscenes")
+def _convert(root, *scenes):
     names = "category attribute visibility instance ego_pose scene sample sample_data"
     tables = {name: [] for name in [*names.split(), "sample_annotation"]}
     mounting = dict(rotation=[0.5**0.5, 0, 0, -(0.5**0.5)], translation=[0, 0, 2])
@@ -101,7 +99,7 @@ def converted(tmp_path_factory):
     tables["calibrated_sensor"].append(dict(token="camera", sensor_token="front", **lens, **ahead))
     tables["log"] = [dict(token="log", location=LOCATION)]
     tables["map"] = [dict(token="map", log_tokens=["log"], filename="maps/mask.png")]
-    for scene in ("scene-0061", "scene-0103"):  # of mini_train and of mini_val
+    for scene in scenes:
         _add_scene(tables, root, scene)
     _write_map(root / f"maps/expansion/{LOCATION}.json")
     Image.new("L", (2, 2)).save(root / "maps/mask.png")
@@ -112,8 +110,20 @@ def converted(tmp_path_factory):
     return root / "index"
 
 
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """With a scene of mini_train, one of mini_val and one of no split."""
+    return _convert(tmp_path_factory.mktemp("nuscenes"), "scene-0061", "scene-0103", "mine")
+
+
+@pytest.mark.slow
+def test_scenes_of_ones_own_are_split_by_name(tmp_path):
+    out = _convert(tmp_path, "a", "b")
+    assert [Index(out / f"{x}.jsonl")[0].token for x in ("train", "val")] == ["a_0", "b_0"]
+
+
 def test_key_frames_go_to_the_devkits_splits(converted):
-    for split, scene in (("train", "scene-0061"), ("val", "scene-0103")):
+    for split, scene in (("train", "scene-0061"), ("val", "scene-0103"), ("other", "mine")):
         tokens = [sample.token for sample in Index(converted / f"{split}.jsonl")]
         assert tokens == [f"{scene}_0", f"{scene}_4"]
 

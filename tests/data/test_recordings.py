@@ -133,8 +133,11 @@ def test_numbered_frames_take_a_line_each_and_a_mounting_moves_them(root):
     np.savetxt(root / "poses.txt", vehicles[:4])
     with pytest.raises(ValueError, match="4 poses for 6 frames"):
         convert(root)
-    np.savetxt(root / "poses.txt", [[1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 5 * at] for at in range(6)])
-    with pytest.raises(ValueError, match="do not keep z up"):
+    np.savetxt(root / "poses.txt", vehicles * 2)
+    with pytest.warns(UserWarning, match="12 poses for 6 frames"):
+        convert(root)
+    (root / "poses.txt").write_text(tum_text(np.arange(100) / 100))
+    with pytest.raises(ValueError, match="100 poses for 6 frames"):
         convert(root)
 
 

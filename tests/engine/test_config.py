@@ -114,7 +114,9 @@ def test_flags_win_over_a_runs_saved_config(trained, release):
 
 
 def test_a_saved_config_reads_back_whatever_its_text(tmp_path):
-    config = load_map_config(tiny_config(tmp_path), data_root='it\'s "é" \\ here {{{ fileBasename }} ' * 20)
+    config = load_map_config(
+        tiny_config(tmp_path), data_root='it\'s "é" \\ here {{{ fileBasename }} ' * 20
+    )
     (tmp_path / "saved.py").write_text(as_text(config), encoding="utf-8")
     assert as_dict(read_config(tmp_path / "saved.py")) == as_dict(config)
     assert parse_saved(as_text(config))["data_root"] == config.data_root

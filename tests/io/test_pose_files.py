@@ -11,6 +11,7 @@ TURN = Rotation.from_euler("ZYX", [5, -2, 3], degrees=True)  # yaw, then pitch, 
 POSE = make_pose(TURN.as_matrix(), [1, 2, 3])
 QX, QY, QZ, QW = TURN.as_quat()
 RADIANS = ",".join(map(str, np.radians([3, -2, 5])))
+W_FIRST = f"1700000000500000000 1 2 3 {QW} {QX} {QY} {QZ}"
 
 
 def read(tmp_path, text, name="poses.txt", projection=None):
@@ -33,6 +34,13 @@ def read(tmp_path, text, name="poses.txt", projection=None):
         + ",".join(f"field.pose.position.{axis}" for axis in "xyz")
         + "".join(f",field.pose.orientation.{axis}" for axis in "xyzw")
         + f"\n1700000000500000000,1,2,3,{QX},{QY},{QZ},{QW}",
+        f"%time,field.header.stamp,x,y,z,roll,pitch,yaw\n1700000000580000000,17000000005e8,1,2,3,{RADIANS}",
+        f"header.stamp.sec,header.stamp.nanosec,x,y,z,roll,pitch,yaw\n1700000000,5e8,1,2,3,{RADIANS}",
+        f"#timestamp p_RS_R_x p_RS_R_y p_RS_R_z q_RS_w q_RS_x q_RS_y q_RS_z\n{W_FIRST}",
+        "#timestamp, p_RS_R_x [m], p_RS_R_y [m], p_RS_R_z [m], q_RS_w [], q_RS_x [], q_RS_y [], "
+        f"q_RS_z [], v_RS_R_x [m s^-1]\n{W_FIRST.replace(' ', ',')},9",
+        "time,x,y,z,roll,pitch,yaw\n-,in,in,in,mrad,mrad,mrad\n1700000000.5,"
+        + ",".join(map(str, [*(POSE[:3, 3] / 0.0254), *np.radians([3000, -2000, 5000])])),
     ],
     ids=lambda text: text[:25],
 )
@@ -51,6 +59,35 @@ def test_kittis_matrices_and_times(tmp_path):
     assert found.times.tolist() == [0, 103_600_000]
 
 
+def test_unused_columns_are_named(tmp_path):
+    with pytest.warns(UserWarning, match=r"not used \(3\): roll_rate, health, v_z"):
+        read(tmp_path, "time,x,y,yaw,roll_rate,health,v_z\n1,2,3,0,1,1,1")
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        (f'{{"a": {POSE.tolist()}, "a": {POSE.tolist()}}}', "the key 'a' twice"),
+        (f'{{"a": {(POSE * [1, -1, 1, 1]).tolist()}}}', "pose of a.* mirrors"),
+    ],
+    ids=["twice", "mirrored"],
+)
+def test_a_bad_json_file_names_the_cause(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, text, "poses.json")
+
+
+@pytest.mark.parametrize(
+    "place, zone", [((60.39, 5.32), 32), ((55.9, 5.32), 31), ((78.2, 20), 33), ((-33.9, 151.2), 56)]
+)
+def test_utm_has_lanelet2s_zones_and_web_mercator_is_refused(place, zone):
+    projection, degrees = Projection(place, "utm"), np.array([place[::-1]])
+    projection.to_metres(degrees)
+    assert f"zone {zone}" in projection.description
+    with pytest.raises(ValueError, match=r"EPSG:3857 makes 100 m into \d{3} m"):
+        Projection(place, "EPSG:3857").to_metres(degrees)
+
+
 def test_a_gnss_yaw_starts_from_true_east_on_a_grid_that_is_turned(tmp_path):
     text = "time,lat,lon,alt,yaw (deg)\n0,49,11.5,400,90\n1,49.001,11.5,400,90"
     first, second = read(tmp_path, text, "poses.csv", Projection(name="EPSG:32632")).poses
@@ -67,10 +104,18 @@ def test_a_gnss_yaw_starts_from_true_east_on_a_grid_that_is_turned(tmp_path):
         ("1 0 0 0 0 0 0 1\n\n2 0 0 0 0 0 0 2", "line 3: the quaternion .* length 1"),
         ("1 0 0 0 0 0 0 1\n2 0 nan 0 0 0 0 1", "line 2: the pose .* is not finite"),
         ("1 0 0 0 1 0 0 0 1 5 6 7", "line 1: .* not a rotation"),
-        ("name,x,y,yaw (gon)\na,1,2,3", "the unit 'gon', but it must be one of rad, deg"),
+        ("name,x,y,yaw (gon)\na,1,2,3", "the unit 'gon', but it must be one of rad, mrad, deg"),
         ("name,x,y,roll,yaw (deg)\na,1,2,0.5,3", r"line 2: the roll is 0.5, but yaw is in degrees"),
         ("name,x,y,pitch,yaw\na,1,2,2.5,3", r"the pitch is 2.5.*'pitch \(deg\)'"),
         ("name,x,y,pitch_angle,yaw\na,1,2,0.1,3", "'pitch_angle' is unknown; name it 'pitch'"),
+        ("name,x,y,yaw\n-,yd,yd,rad\na,1,2,3", "'x' has the unit 'yd'"),
+        ("name,x (m),y,yaw\n-,mm,mm,rad\na,1,2,3", "the unit 'm or mm'"),
+        ("time,lat,lon,alt_msl,yaw\n1,49,8,100,0", "'alt_msl' is unknown; name it 'z'"),
+        ("time,x,y,imu_roll,yaw\n1,1,2,0.1,0", "'imu_roll' is unknown; name it 'roll'"),
+        (f"# t ax ay az bw bx by bz\n{W_FIRST}", "the header is"),
+        ("time,lat,lon,yaw\n1,49,8,0\n2,0,0,0", "line 3: .* no fix"),
+        ("1 0 0 0 0 -1 0 0 0 0 1 0", "pose 1 mirrors"),
+        ("".join(f"2024-01-0{x} 1 2 3 0 0 0 1\n" for x in "123"), "line 1: '2024-01-01'"),
         ("time,x,y,heading\n1,1,2,3", "a compass heading does not"),
         ("name,x,y,yaw\na,1,2,3\na,1,2,3", "'a' has two poses"),
         ("time,lat,lon,yaw\n1,139.7,35.6,0", "not a longitude and a latitude"),

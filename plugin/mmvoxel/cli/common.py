@@ -16,7 +16,7 @@ from ..errors import OutputError, UserError
 
 EXTRAS = {
     "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely"),
-    "cameras": ("huggingface_hub", "safetensors", "torchvision"),
+    "cameras": ("huggingface_hub", "safetensors", "simplejpeg", "torchvision"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
 OWN_PACKAGES = ("bs4", "mmengine", "pyarrow", "tensorboard", "tqdm")

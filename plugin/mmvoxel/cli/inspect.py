@@ -147,7 +147,7 @@ def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> 
         inspector.classes,
         truth,
         title=title,
-        show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity"),
+        show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
         photos=photos_of(sample, inspector.reader.root) if has_photos else (),
         ground_z=inspector.ground_z,
     )

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InputError, MissingFileError
 from ..io.calibration import Camera, as_mounting, make_camera
-from ..io.files import check_replaceable, replacing
+from ..io.files import check_replaceable, parse_json, replacing
 from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
 
 FORMAT, VERSION = "mmvoxel-index", 2
@@ -166,7 +166,7 @@ class Index:
             file.seek(self._offsets[line])
             text = file.readline()
         try:
-            return decode(json.loads(text.decode("utf-8-sig")))
+            return decode(parse_json(text.decode("utf-8-sig")))
         except json.JSONDecodeError as error:
             cause = f"not valid JSON at column {error.pos + 1} ({error.msg})"
         except (ValueError, RecursionError) as error:

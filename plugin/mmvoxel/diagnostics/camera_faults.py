@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Callable
 
@@ -11,6 +12,7 @@ from ..data.index import Sample
 from ..data.views import describe_missing, image_of, mounted_pose
 from ..errors import InputError
 from ..io.calibration import Camera
+from ..io.images import DarkImageWarning
 from .diagnosis import Problem
 
 MIN_UPRIGHT = 0.5  # the cosine between an image's up and the lidar's z
@@ -69,7 +71,11 @@ def diagnose_cameras(sample: Sample, root: Path) -> Problem | None:
     faults, missing = [_wrong_poses(sample)], []
     for camera in sample.cameras:
         try:
-            image = image_of(camera, root)
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", DarkImageWarning)
+                image = image_of(camera, root)
+        except DarkImageWarning as warning:
+            return Problem("camera", str(warning))
         except InputError as error:
             return Problem("file", str(error))
         if image is None:

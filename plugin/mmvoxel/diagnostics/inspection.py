@@ -14,6 +14,7 @@ from .. import ops
 from ..data.index import Sample
 from ..data.polylines import clip_all, label_lines
 from ..data.sweeps import SweepReader, has_no_return
+from ..data.trajectory import pose_fault
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .camera_faults import diagnose_cameras
 from .diagnosis import Problem, diagnose, full_scale, too_many_lines, wrong_ground, wrong_intensity
@@ -97,6 +98,9 @@ class Inspector:
         if self.classes:
             finding.polylines = self.count_lines(sample)
             finding.problem = finding.problem or too_many_lines(finding.polylines, self.queries)
+        fault = pose_fault([*reversed(sample.sweeps), sample.frame])
+        if fault and not finding.problem:
+            finding.problem = Problem("poses", f"Its earlier sweeps cannot be merged: {fault}.")
         if self.reads_intensity:
             finding.problem = finding.problem or wrong_intensity(frame, self.reader.intensity_scale)
         if self.trains_image_masks and any(line.shape[1] == 2 for line in self.lines_of(sample)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from .files import read_json
-from .geometry import as_pose, finite_matrix, is_transposed
+from .geometry import as_pose, finite_matrix, is_rigid, is_transposed
 
 MAX_CAMERAS = 64
 RIG_FILE = "cameras.json"
@@ -55,8 +55,7 @@ def as_mounting(values: Any, name: str) -> np.ndarray:
     pose = as_pose(values)
     if is_transposed(values):
         raise InputError(f"{name!r} is transposed; its last row must be 0 0 0 1")
-    turn = pose[:3, :3]
-    if not np.allclose(turn @ turn.T, np.eye(3), atol=0.01) or np.linalg.det(turn) < 0:
+    if not is_rigid(pose):
         raise InputError(f"{name!r} scales or mirrors, but it must be a rotation and a translation")
     return pose
 

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -46,11 +47,23 @@ def decode(content: bytes) -> str:
     return str(UnicodeDammit(content, user_encodings=encodings).unicode_markup) if content else ""
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r:.60} twice; keep one, or merge the two")
+    return found
+
+
+def parse_json(text: str | bytes) -> Any:
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
 def read_json(path: Path) -> Any:
     check_file(path)
     try:
         with _without_collection():
-            return json.loads(path.read_bytes())
+            return parse_json(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
 

@@ -26,6 +26,15 @@ def as_pose(values: Any) -> np.ndarray:
     return np.vstack([matrix[:3], [0, 0, 0, 1]])
 
 
+def keeps_lengths(poses: np.ndarray) -> np.ndarray:
+    turns = poses[..., :3, :3]
+    return np.abs(turns @ turns.swapaxes(-1, -2) - np.eye(3)).max((-1, -2)) <= 0.01
+
+
+def is_rigid(poses: np.ndarray) -> np.ndarray:
+    return keeps_lengths(poses) & (np.linalg.det(poses[..., :3, :3]) > 0)
+
+
 def is_transposed(values: Any) -> bool:
     """Whether a pose that `as_pose` takes has its translation in the last row."""
     return bool(finite_matrix(values)[3:, :3].any())

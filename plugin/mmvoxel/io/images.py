@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,10 @@ from .calibration import MAX_CAMERAS, Camera
 from .files import check_file
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+
+
+class DarkImageWarning(UserWarning):
+    """A 16-bit image uses only its low bits."""
 
 
 @functools.lru_cache(maxsize=MAX_CAMERAS)
@@ -27,15 +34,47 @@ def _undistortion(
     )
 
 
+def _check_jpeg(path: Path, content: np.ndarray) -> None:
+    """OpenCV fills in what a damaged JPEG lacks, and says so only on the terminal."""
+    import simplejpeg
+
+    try:
+        simplejpeg.decode_jpeg(content, "GRAY", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        # Some cameras pad a sound image by a few bytes.
+        if re.search(r"(Corrupt JPEG data|Premature end)(?!: \d\d? extraneous)", str(error)):
+            raise InputError(f"{path} is damaged ({error}); copy it again, or remove it") from None
+
+
+def _decode(path: Path) -> np.ndarray:
+    import cv2
+
+    check_file(path)
+    content, image = np.fromfile(path, np.uint8), None
+    if content[:2].tobytes() == b"\xff\xd8":
+        _check_jpeg(path, content)
+    with contextlib.suppress(cv2.error):
+        # A calibration is for the sensor's rows and columns, whichever way up EXIF says they are.
+        image = cv2.imdecode(content, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if image is None:
+        raise InputError(f"{path} is damaged, or is not an image; save it again, or remove it")
+    stored: Any = cv2.imdecode(content, cv2.IMREAD_ANYDEPTH) if image.max() < 64 else image
+    if stored.dtype == np.uint16 and stored.any():
+        bits = int(stored.max()).bit_length()
+        warnings.warn(
+            f"{path} is nearly black, as its values use {bits} of their 16 bits. If the camera "
+            "gives fewer than 16, scale them to fill the file's range, or save 8 bits.",
+            DarkImageWarning,
+            stacklevel=1,
+        )
+    return image
+
+
 def read_image(path: Path, camera: Camera) -> np.ndarray:
     """(H, W, 3) uint8 RGB, as a pinhole camera with the same intrinsics would see it."""
     import cv2  # here, so that only cameras need it
 
-    # A calibration is for the sensor's rows and columns, whichever way up EXIF says that they are.
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    image = cv2.imdecode(np.fromfile(path, np.uint8), flags) if check_file(path) else None
-    if image is None:
-        raise InputError(f"{path} is damaged, or is not an image; save it again, or remove it")
+    image = _decode(path)
     size = image.shape[1], image.shape[0]
     if camera.size and size != camera.size:
         raise InputError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 from xml.etree import ElementTree
 
 import numpy as np
@@ -24,15 +24,27 @@ def _elements(document: Any, kind: str) -> dict[str, Any]:
 
 
 def _places(nodes: dict[str, Any], in_degrees: bool) -> dict[str, list[Any]]:
-    """With z only if every node has it, since a missing height is not 0."""
+    """Lanelet2 leaves out a height of 0. A map with no height at all has no z."""
     tags = {name: _tags(node) for name, node in nodes.items()}
-    keys = ["ele"] if all("ele" in each for each in tags.values()) else []
-    if not in_degrees:
-        return {name: [tags[name][key] for key in ("local_x", "local_y", *keys)] for name in nodes}
-    return {
-        name: [node.get("lon"), node.get("lat"), *(tags[name][key] for key in keys)]
-        for name, node in nodes.items()
-    }
+    dims = 3 if any("ele" in each for each in tags.values()) else 2
+
+    def place(name: str) -> list[Any]:
+        source, keys = (nodes[name], "lon lat") if in_degrees else (tags[name], "local_x local_y")
+        return [*map(source.get, keys.split()), tags[name].get("ele", 0)][:dims]
+
+    return {name: place(name) for name in nodes}
+
+
+def _roles(relations: Iterable[Any]) -> dict[str, list[str]]:
+    """By way. A lanelet's bound is also "shared" with another, or else "outer"."""
+    roles: dict[str, list[str]] = {}
+    for member in (x for each in relations for x in each.iterfind("member")):
+        if member.get("type", "way") == "way" and member.get("role"):
+            roles.setdefault(member.get("ref"), []).append(member.get("role"))
+    for own in roles.values():
+        sides = own.count("left") + own.count("right")
+        own[:0] = ["shared" if sides > 1 else "outer"] * bool(sides)
+    return roles
 
 
 def _outline(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -49,6 +61,8 @@ def _read(document: Any, prefer_degrees: bool) -> MapFile:
     has_degrees = all(node.get("lat") and node.get("lon") for node in nodes.values())
     found = MapFile(in_degrees=not has_metres or (prefer_degrees and has_degrees))
     places, lines = _places(nodes, bool(found.in_degrees)), {}
+    relations = _elements(document, "relation").values()
+    roles = _roles(relations)
     for name, way in _elements(document, "way").items():
         stops, tags = [each.get("ref") for each in way.iterfind("nd")], _tags(way)
         for stop in (each for each in stops if each not in places):
@@ -58,8 +72,11 @@ def _read(document: Any, prefer_degrees: bool) -> MapFile:
             continue
         stops += stops[:1] * (tags.get("area") in ("yes", "true") and stops[0] != stops[-1])
         lines[name] = as_polyline([places[stop] for stop in stops], f"way {name},")
-        found.features.append(Feature(tags.get("type"), tags, [lines[name]]))
-    for relation in _elements(document, "relation").values():
+        found.nodes.update(zip(map(tuple, lines[name][:, :2].tolist()), stops))
+        own = roles.get(name, [])
+        kind = tags.get("type") or (f"role:{own[0]}" if own else None)
+        found.features.append(Feature(kind, tags, [lines[name]], own))
+    for relation in relations:
         tags = _tags(relation)
         sides = {x.get("role"): lines.get(x.get("ref")) for x in relation.iterfind("member")}
         if (tags.get("type"), tags.get("subtype")) == ("lanelet", "crosswalk"):

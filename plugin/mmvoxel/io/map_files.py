@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Collection, Mapping, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Feature(NamedTuple):
     name: str | None  # its class in the file
     tags: Mapping[str, str]  # by lower-case key
     lines: list[np.ndarray]
+    roles: Collection[str] = ()  # that it has in Lanelet2's relations
 
 
 @dataclass
@@ -29,6 +30,7 @@ class MapFile:
     features: list[Feature] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # what is no line, by its kind
     in_degrees: bool | None = None  # None if the format does not say
+    nodes: dict[tuple[float, float], str] = field(default_factory=dict)  # their ids, by position
 
 
 def _lines_of(geometry: Any, skipped: Counter[str]) -> list[Any]:

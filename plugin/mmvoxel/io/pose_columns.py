@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import unicodedata
@@ -15,7 +16,7 @@ QUATERNION = ("qx", "qy", "qz", "qw")
 ANGLES = ("roll", "pitch", "yaw")
 _SPELLINGS = {
     "name": "name file filename frame",
-    "timestamp": "timestamp time t stamp headerstamp",
+    "timestamp": "headerstamp timestamp stamp time t",  # rostopic's `%time` is when a pose arrived
     **{axis: f"{SPELLINGS[axis]} t{axis} p{axis} translation{axis}" for axis in "xyz"},
     **{q: f"{q} orientation{q[1]} rotation{q[1]} quat{q[1]} quaternion{q[1]}" for q in QUATERNION},
     **{angle: angle for angle in ANGLES},
@@ -23,23 +24,25 @@ _SPELLINGS = {
     "longitude": "longitude lon lng long",
 }
 _SPELLINGS["z"] += " alt"
-_LENGTHS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
+_LENGTHS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254}
 _UNITS = {
     "timestamp": TIME_UNITS,
     **dict.fromkeys("xyz", _LENGTHS),
-    **dict.fromkeys(ANGLES, {"rad": 1.0, "deg": math.pi / 180}),  # noqa: RUF024
+    **dict.fromkeys(ANGLES, {"rad": 1.0, "mrad": 1e-3, "deg": math.pi / 180}),  # noqa: RUF024
     **dict.fromkeys(("latitude", "longitude"), {"deg": 1.0, "rad": 180 / math.pi}),  # noqa: RUF024
 }
 _UNIT_WORDS = {
     "s": "sec secs second seconds",
     "ms": "msec millisecond milliseconds",
     "us": "µs μs usec microsecond microseconds",
-    "ns": "nsec nanosecond nanoseconds",
+    "ns": "nsec nsecs nanosec nanosecond nanoseconds",
     "m": "metre metres meter meters",
     "cm": "centimetres centimeters",
     "mm": "millimetres millimeters",
     "km": "kilometres kilometers",
     "ft": "feet",
+    "in": "inch inches",
+    "mrad": "milliradians",
     "deg": "° degree degrees",
     "rad": "radian radians",
 }
@@ -47,6 +50,15 @@ _SHORT_UNITS = {
     word: unit for unit, words in _UNIT_WORDS.items() for word in [unit, *words.split()]
 }
 _ROS_PREFIX = re.compile(r"^(field\.)?(pose\.|transform\.)*")  # as rostopic writes a message
+_WITH_FRAMES = re.compile(r"^([pq])_[a-z_]+_([wxyz])\b")  # as EuRoC's p_RS_R_x
+_NO_UNIT = re.compile(r"\W*|1|n/?a|none|unitless|str(ing)?|text|(float|double|u?int)\d*")
+# To pass over one of these would leave every polyline in the wrong place.
+_LOOKS_LIKE = {
+    "z": r"(\b|_)(alt|z(\b|_)|up(\b|_))|altitude|height|elev",
+    "roll": "roll",
+    "pitch": "pitch",
+}
+_DERIVED = re.compile(r"rate|std|dev|var|cov|err|acc|sigma|vel|speed|twist|gyro|(\b|_)[abvw]_")
 
 
 class Column(NamedTuple):
@@ -56,37 +68,51 @@ class Column(NamedTuple):
 
 def _split_unit(name: str) -> tuple[str, str]:
     name = _ROS_PREFIX.sub("", unicodedata.normalize("NFKC", name).strip().lower())
+    name = _WITH_FRAMES.sub(r"\1\2", name)
     brackets = IN_BRACKETS.search(name)
     if brackets:
         return plain_name(name), brackets[0][1:-1].strip()
-    suffix = re.fullmatch(r"(.+)(?:[\s_/]([^\s_/]+)|(°))", name)
+    suffix = re.fullmatch(r"(.+)(?:[\s_/.]([^\s_/.]+)|(°))", name)
     if suffix and (suffix[2] or suffix[3]) in _SHORT_UNITS:
         return plain_name(suffix[1]), suffix[2] or suffix[3]
     return plain_name(name), ""
 
 
+def _with_units(names: Sequence[str], units_row: Sequence[str]) -> list[tuple[str, str]]:
+    """Each column's plain name and its unit, which is empty or `_SHORT_UNITS`' if it is known."""
+    parsed = [(name, _SHORT_UNITS.get(unit, unit)) for name, unit in map(_split_unit, names)]
+    words = [unicodedata.normalize("NFKC", x).strip("()[] ").lower() for x in units_row]
+    is_prose = not any(x in _SHORT_UNITS for x in words) and max(map(len, words), default=0) > 8
+    for at, word in enumerate(() if is_prose else words[: len(names)]):
+        (name, own), unit = parsed[at], _SHORT_UNITS.get(word, word)
+        if not _NO_UNIT.fullmatch(word) or word == "°":
+            parsed[at] = name, unit if own in ("", unit) else f"{own} or {unit}"
+    return parsed
+
+
 def pose_columns(names: Sequence[str], units_row: Sequence[str]) -> dict[str, Column]:
-    """By quantity, for those that the header has."""
-    parsed, found = [_split_unit(name) for name in names], {}
-    for position, cell in enumerate(units_row[: len(names)]):
-        word = cell.strip("()[] ").lower()
-        if word in _SHORT_UNITS and not parsed[position][1]:
-            parsed[position] = parsed[position][0], word
+    """By quantity, for those that the header has. ROS splits a time, so it has "nanoseconds"."""
+    parsed, found = _with_units(names, units_row), {}
     plain = [name for name, _ in parsed]
     for quantity, spellings in _SPELLINGS.items():
         at = next((plain.index(each) for each in spellings.split() if each in plain), None)
         if at is None:
             continue
         unit, units = parsed[at][1], _UNITS.get(quantity)
-        if unit and units and _SHORT_UNITS.get(unit) not in units:
+        if unit and units and unit not in units:
             raise InputError(
                 f"the column {names[at]!r} has the unit {unit!r}, but it must be one of "
                 f"{', '.join(units)}"
             )
-        found[quantity] = Column(at, units[_SHORT_UNITS[unit]] if unit and units else None)
-    # A tilt that is passed over would leave every polyline in the wrong place.
-    for name, (bare, _) in zip(names, parsed):
-        for angle in (x for x in ANGLES[:2] if bare.startswith(x) and x not in found):
-            if "qw" not in found and not re.search("rate|std|dev|var|err|acc|sigma|vel", bare):
-                raise InputError(f"the column {name!r} is unknown; name it {angle!r}, or remove it")
+        found[quantity] = Column(at, units[unit] if unit and units else None)
+        is_split = parsed[at : at + 2] == [(plain[at], "s"), (plain[at], "ns")]
+        if quantity == "timestamp" and is_split and re.search("n(ano)?sec", names[at + 1]):
+            found["nanoseconds"] = Column(at + 1, 1e-9)
+    missing = [x for x in _LOOKS_LIKE if x not in found and (x == "z" or "qw" not in found)]
+    for quantity, name in itertools.product(
+        missing if found.keys() & {"x", "latitude"} else (), names
+    ):
+        bare = IN_BRACKETS.sub("", name.lower())
+        if re.search(_LOOKS_LIKE[quantity], bare) and not _DERIVED.search(bare):
+            raise InputError(f"the column {name!r} is unknown; name it {quantity!r}, or remove it")
     return found

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import math
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Collection, Iterator, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..errors import InputError
+from ..errors import InputError, PoseError
+from ..progress import warn_unused
 from .calibration import as_mounting
+from .column_names import IN_BRACKETS, plain_name
 from .files import check_file, decode, read_json
-from .geometry import as_pose, is_transposed
+from .geometry import is_rigid, keeps_lengths
 from .pose_columns import ANGLES, QUATERNION, Column, pose_columns
 from .projection import Projection
 from .tables import Rows, TextTable
@@ -29,6 +31,7 @@ class Trajectory(NamedTuple):
     names: list[str] | None = None  # of the frames
     times: np.ndarray | None = None  # in nanoseconds
     is_geographic: bool = False  # whether the file has latitudes and longitudes
+    columns: Collection[int] = ()  # those of a table that were read
 
 
 @contextlib.contextmanager
@@ -36,7 +39,7 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
+        raise type(error)(error if str(path) in str(error) else f"{path}: {error}") from None
 
 
 def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
@@ -50,11 +53,6 @@ def _finite_numbers(table: Rows, positions: list[int]) -> np.ndarray:
         raise InputError("it holds no pose")
     _require(table, np.isfinite(values).all(1), values, "the pose {} is not finite")
     return values
-
-
-def _is_rotation(poses: np.ndarray) -> np.ndarray:
-    turns = poses[..., :3, :3]
-    return np.abs(turns @ turns.swapaxes(-1, -2) - np.eye(3)).max((-1, -2)) <= 0.01
 
 
 def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, Any]) -> Rotation:
@@ -86,6 +84,8 @@ def _poses_in_columns(
     turns, poses = _rotations(table, columns, values), np.tile(np.eye(4), (numbers.shape[1], 1, 1))
     if is_geographic:
         degrees = np.column_stack([values["longitude"], values["latitude"]])
+        has_fix = degrees.any(1) | (np.abs(degrees).max() < 1)
+        _require(table, has_fix, degrees, "its position is {}, as with no fix; remove that line")
         values["x"], values["y"] = projection.to_metres(degrees).T
         turns = Rotation.from_rotvec(projection.east_angles(degrees)[:, None] * [0, 0, 1]) * turns
     poses[:, :3, :3] = turns.as_matrix()
@@ -93,8 +93,11 @@ def _poses_in_columns(
         poses[:, axis, 3] = values.get(key, 0)
     times = None
     if "timestamp" in columns:
-        times = as_nanoseconds(values["timestamp"], 1.0 if columns["timestamp"].scale else None)
-    return Trajectory(poses, table.texts(name.position) if name else None, times, is_geographic)
+        seconds = values["timestamp"] + values.get("nanoseconds", 0)
+        times = as_nanoseconds(seconds, 1.0 if columns["timestamp"].scale else None)
+    names = table.texts(name.position) if name else None
+    read = [each.position for each in (*columns.values(), name) if each]
+    return Trajectory(poses, names, times, is_geographic, read)
 
 
 def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
@@ -102,7 +105,7 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
     poses = np.tile(np.eye(4), (len(values), 1, 1))
     poses[:, :3] = values.reshape(-1, 3, 4)
     fault = "{} is not a rotation and a translation, as three rows of four"
-    _require(table, _is_rotation(poses), values, fault)
+    _require(table, keeps_lengths(poses), values, fault)
     if not times_file.is_file():
         return Trajectory(poses)
     with _naming(times_file):
@@ -122,9 +125,12 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     if has_place and has_turn and has & {"name", "timestamp"}:
         if "name" in has and "timestamp" in has and not _holds_numbers(table, columns["timestamp"]):
             del columns["timestamp"]
-        return _poses_in_columns(table, columns, projection)
+        found = _poses_in_columns(table, columns, projection)
+        unused = [x for at, x in enumerate(table.names or ()) if x and at not in found.columns]
+        warn_unused(path, "these columns are not used", unused)
+        return found
     if path.suffix == ".txt" and not (has_place or has_turn):
-        if table.width == len(TUM_COLUMNS):
+        if table.width == len(TUM_COLUMNS) and _may_head_tums(table):
             tum = {name: Column(at, None) for at, name in enumerate(TUM_COLUMNS)}
             return _poses_in_columns(table, tum, projection)
         if table.width == KITTI_WIDTH:
@@ -142,6 +148,13 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     )
 
 
+def _may_head_tums(table: TextTable) -> bool:
+    """Names that we do not know may yet show another order, or other units."""
+    *others, last = map(plain_name, table.names or ["w"])
+    has_units = table.units or IN_BRACKETS.search("".join(table.names or ()))
+    return last.endswith("w") and not (has_units or any(each.endswith("w") for each in others))
+
+
 def _holds_numbers(table: TextTable, column: Column) -> bool:
     """Beside names, a column called `time` may be a date for people to read."""
     assert table.names
@@ -152,12 +165,7 @@ def _holds_numbers(table: TextTable, column: Column) -> bool:
 def _poses_of_json(document: Any) -> Trajectory:
     if not isinstance(document, dict):
         raise InputError("expected an object of frame names and 4 x 4 matrices")
-    poses = [as_pose(matrix) for matrix in document.values()]
-    for (name, matrix), pose in zip(document.items(), poses):
-        if not _is_rotation(pose):
-            raise InputError(f"the pose of {name!r} is not a rotation and a translation")
-        if is_transposed(matrix):
-            raise InputError(f"the pose of {name!r} is transposed; its last row must be 0 0 0 1")
+    poses = [as_mounting(matrix, f"the pose of {name}") for name, matrix in document.items()]
     return Trajectory(np.reshape(poses, (-1, 4, 4)), list(document))
 
 
@@ -166,6 +174,8 @@ def read_poses(path: Path, projection: Projection) -> Trajectory:
     with _naming(path):
         is_json = path.suffix == ".json"
         found = _poses_of_json(read_json(path)) if is_json else _poses_of_table(path, projection)
+        for row in np.flatnonzero(~is_rigid(found.poses))[:1].tolist():
+            raise PoseError(f"pose {row + 1} mirrors; make its frames right-handed")
         seen: set[str] = set()
         for name in found.names or ():
             if name in seen:

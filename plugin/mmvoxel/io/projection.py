@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Sequence
 
 import numpy as np
@@ -17,7 +18,18 @@ def are_degrees(lines: Sequence[np.ndarray]) -> bool:
         return False
     xy = np.concatenate([line[:, :2] for line in lines])
     steps = np.concatenate([np.hypot(*np.diff(line[:, :2], axis=0).T) for line in lines])
-    return bool(np.abs(xy).max() <= 180 and (np.ptp(xy, axis=0).max() < 1 or steps.mean() < 2e-3))
+    return bool(
+        np.abs(xy).max() <= 180 and (np.ptp(xy, axis=0).max() < 1 or np.median(steps) < 2e-3)
+    )
+
+
+def _utm_zone(latitude: float, longitude: float) -> int:
+    """With the wider zones of Norway and Svalbard, as Lanelet2 has them."""
+    if 56 <= latitude < 64 and 3 <= longitude < 12:
+        return 32
+    if latitude >= 72 and 0 <= longitude < 42:
+        return 31 + 2 * int((longitude + 3) // 12)
+    return 1 + int(longitude + 180) // 6 % 60
 
 
 class Projection:
@@ -44,7 +56,7 @@ class Projection:
         latitude, longitude = first[::-1] if self._origin is None else self._origin
         name = self._name or f"+proj=tmerc +lat_0={latitude} +lon_0={longitude} +datum=WGS84"
         if name.lower() == "utm":
-            name = f"EPSG:{(32601 if latitude >= 0 else 32701) + int(longitude + 180) // 6 % 60}"
+            name = f"EPSG:{(32600 if latitude >= 0 else 32700) + _utm_zone(latitude, longitude)}"
         try:
             target = pyproj.CRS(name)
         except pyproj.exceptions.CRSError:
@@ -55,11 +67,27 @@ class Projection:
                 "code such as EPSG:32632, or a PROJ string"
             )
         self._transformer = pyproj.Transformer.from_crs("EPSG:4326", target, always_xy=True)
+        self._check_scale(name, longitude, latitude)
         place, self._offset = f"{latitude:.8g}, {longitude:.8g}", np.zeros(2)
         self.description = target.name if self._name else f"metres east and north of {place}"
         if self._name and self._origin is not None:
             self._offset = np.array(self._transformer.transform(longitude, latitude))
             self.description += f", less the position of {place}"
+
+    def _check_scale(self, name: str, longitude: float, latitude: float) -> None:
+        """A sensor's metres are true, and those of a projection such as Web Mercator are not."""
+        import pyproj
+
+        geod, project = pyproj.Geod(ellps="WGS84"), self._transformer.transform
+        for bearing in (0, 90):
+            end = geod.fwd(longitude, latitude, bearing, 100)[:2]
+            length = math.dist(project(longitude, latitude), project(*end))
+            if abs(length - 100) > 1:
+                raise InputError(
+                    f"--projection {name} makes 100 m into {length:.0f} m at latitude "
+                    f"{latitude:.4g} and longitude {longitude:.4g}; use one that keeps lengths "
+                    "there, such as utm"
+                )
 
     def to_metres(self, degrees: np.ndarray) -> np.ndarray:
         """(N, 2) of longitude and latitude."""

@@ -20,6 +20,7 @@ MISSING = ["", "na", "n/a", "null", "none"]
 _NOT_A_ROW = re.compile(rf"\n(?![-\d])(?:{COMMENT.pattern}.*|[{FILLER}]+(?=\n))")
 _LOOSE_END = re.compile(r"\n(?<=[,;| \t]\n)")
 _FULL_WIDTH_DIGIT = re.compile("[\uff10-\uff19]")
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -110,9 +111,9 @@ class Rows:
                 column = compute.if_else(is_missing, "nan", column)
             try:
                 values[:, at] = compute.cast(column, pa.float64()).to_numpy()
-            except pa.ArrowInvalid as error:
-                shown = str(error).partition("'")[2].rpartition("' as ")[0]
-                row = max(0, compute.index(column, shown).as_py())
+            except pa.ArrowInvalid:
+                is_number = compute.match_substring_regex(column, _NUMBER, ignore_case=True)
+                row = max(0, compute.index(is_number, False).as_py())
                 raise self._fault(as_written[at], row, "is not a number") from None
         return values
 

@@ -10,6 +10,7 @@ from typing import Sequence
 from pyarrow import ArrowException
 
 from ...errors import InputError
+from ...progress import warn_unused
 from ..index import Sample, write_index
 from ..polylines import MAPTR_CLASSES
 from .av2_map import LogMap
@@ -64,7 +65,9 @@ def convert(
     written = []
     for split in SPLITS:
         logs = [lidar.parents[1] for lidar in sorted((root / split).glob("*/sensors/lidar"))]
-        logs = [log for log in logs if log.name not in SKIPPED_LOGS]
+        skipped = [log.name for log in logs if log.name in SKIPPED_LOGS]
+        warn_unused(root / split, "these logs are left out, as by MapTRv2", skipped)
+        logs = [log for log in logs if log.name not in skipped]
         if not logs:
             continue
         samples = [each for log in map_jobs(convert_log, logs, workers, split) for each in log]

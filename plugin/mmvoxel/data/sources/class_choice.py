@@ -18,7 +18,8 @@ ByClass = Dict[str, List[np.ndarray]]
 def _selectors_of(feature: Feature) -> set[str]:
     subtype = feature.tags.get("subtype")
     own = [feature.name, subtype and f"{feature.name}/{subtype}"] if feature.name else []
-    return {*filter(None, own), *(f"{key}:{value}" for key, value in feature.tags.items())}
+    tags = [*feature.tags.items(), *(("role", each) for each in feature.roles)]
+    return {*filter(None, own), *(f"{key}:{value}" for key, value in tags)}
 
 
 def _listed(counts: Counter[str]) -> str:

@@ -14,13 +14,21 @@ from ...errors import InputError, MissingFileError
 from ...io.files import check_file
 from ...io.map_files import read_polylines
 from ...io.projection import Projection
+from ...progress import warn_unused
 from ..index import Sample, write_index
 from ..sweeps import SweepReader
 from ..views import image_of
 from .class_choice import ByClass, ClassChoice
 from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
-from .recording import POSE_FILES, Recording, read_recording, reader_for, recordings_in
+from .recording import (
+    POSE_FILES,
+    Recording,
+    move_under,
+    read_recording,
+    recordings_in,
+    shared_reader,
+)
 from .splits import TRAIN, VAL, Splitter
 from .world_map import cut_map, read_map
 
@@ -46,7 +54,11 @@ def _map_of(folder: Path, parent: Path) -> Path | None:
     """The recording's own, or else that of the folder of recordings."""
     paths = [place / name for place in (folder, parent) for name in MAP_FILES]
     allowed = paths[:1] if (folder / "polylines").is_dir() else paths
-    return next((path for path in allowed if path.is_file()), None)
+    found = next((path for path in allowed if path.is_file()), None)
+    own = [x.name for x in (*paths[:2], folder / "polylines") if x.exists() and x != found]
+    others = own if found else own[:-1]
+    warn_unused(folder, f"{found.name if found else 'polylines/'} is read in place of", others)
+    return found
 
 
 class _Labeller:
@@ -61,6 +73,10 @@ class _Labeller:
         world = str(recording.root)
         if path is None:
             found = [_own_polylines(recording.root, x, self._choice) for x in recording.posed]
+            frames = {each.token for each in recording.frames}
+            files = sorted(recording.root.glob("polylines/[!.]*json"))
+            strays = [each.name for each in files if each.stem not in frames]
+            warn_unused(recording.root, "these polylines belong to no frame", strays)
         elif not recording.has_poses:
             raise MissingFileError(f"{path} needs a {' or '.join(POSE_FILES)} in {recording.root}")
         else:
@@ -70,10 +86,7 @@ class _Labeller:
                 options = self._choice, self._projection, recording.is_geographic
                 self._maps[world] = read_map(path, *options)
             poses = np.array([sample.frame.pose for sample in recording.posed])
-            try:
-                found = cut_map(self._maps[world], poses, self._box)
-            except InputError as error:
-                raise InputError(f"{recording.root}: {error}") from None
+            found = cut_map(self._maps[world], poses, self._box)
         for sample, polylines in zip(recording.posed, found):
             sample.polylines = polylines
         return "the Earth" if recording.is_geographic or self._projection.is_given else world
@@ -91,29 +104,6 @@ def _read_all(sample: Sample, reader: SweepReader) -> None:
     reader.read(sample.frame)
     for camera in sample.cameras:
         image_of(camera, reader.root)
-
-
-def _move_under(root: Path, recording: Recording) -> str:
-    """Makes its paths relative to `root`, and its frames' names unique. Returns its own name."""
-    name = Path(os.path.abspath(recording.root)).relative_to(root).as_posix()
-    for sample in recording.posed if name != "." else ():
-        sample.token = f"{name}/{sample.token}"
-        sample.frame.points = sample.frame.points and f"{name}/{sample.frame.points}"
-        for camera in sample.cameras:
-            camera.image = camera.image and f"{name}/{camera.image}"
-    return name
-
-
-def _shared_reader(recordings: Sequence[Recording], options: dict[str, Any]) -> dict[str, Any]:
-    readers = {x.root: reader_for(x.root, x.posed, **options) for x in recordings}
-    fullest = max(readers, key=lambda root: len(readers[root]))
-    for root, reader in readers.items():
-        if any(readers[fullest][key] != value for key, value in reader.items()):
-            raise InputError(
-                f"the .bin files of {fullest} have {readers[fullest]}, and those of {root} "
-                f"{reader}, but a dataset has one layout; save them alike"
-            )
-    return readers[fullest]
 
 
 def _split(
@@ -160,7 +150,7 @@ def convert(
         for folder in recordings_in(parent)
     }
     recordings = [read_recording(x, to_metres, sensor_to_vehicle, bool(maps[x])) for x in maps]
-    reader = _shared_reader(recordings, reader_options)
+    reader = shared_reader(recordings, reader_options)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
     worlds = [labeller.label(each, maps[each.root]) for each in recordings]
@@ -180,7 +170,7 @@ def convert(
             )
 
     base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
-    names = [_move_under(base, each) for each in recordings]
+    names = [move_under(base, each) for each in recordings]
     samples = [sample for each in recordings for sample in each.posed]
     counts = [len(each.posed) for each in recordings]
     numbers = [worlds.index(x) if each.has_poses else -1 for x, each in zip(worlds, recordings)]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from typing import Dict, Mapping, Tuple
+from pathlib import Path
+from typing import Dict, Mapping, NamedTuple, Tuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation, Slerp
 
 from ...errors import InputError
 from ...io.pose_files import Trajectory
 from ...io.times import times_in_names
+from ...progress import warn_unused
+from ..trajectory import poses_at
 
 Posed = Dict[str, Tuple[int, np.ndarray]]  # by frame: its time in nanoseconds, and its pose
 
@@ -18,22 +20,33 @@ SAME_TIME = 1_000_000  # in nanoseconds; tools round their timestamps
 # A step between poses is a dropout if it is longer than both of these.
 DROPOUT, DROPOUT_STEPS = 500_000_000, 3
 SPARSE_STEP = 2 * 10**9
+SHORTEST_FRAME = 20_000_000  # no lidar sweeps faster
+MAX_REPEATS = 0.1  # of the poses
 
 
-def _in_order(times: np.ndarray, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class Pairing(NamedTuple):
+    frames: Posed
+    # Rising times on the clock of the files' names, and the poses then. None if there is none.
+    motion: tuple[np.ndarray, np.ndarray] | None
+
+
+def _in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A logger repeats a time now and then. Rounded times repeat all along."""
     distinct, first, which = np.unique(times, return_index=True, return_inverse=True)
     differs = np.abs(poses - poses[first][which]).max((1, 2)) > 0.01
-    if differs.any():
+    if differs.sum() > MAX_REPEATS * len(times):
         raise InputError(
-            f"it has two poses at {times[differs][0] * 1e-9:.6f} s; save the times with all "
-            "their digits"
+            f"it has two poses at {times[differs][0] * 1e-9:.6f} s, and {differs.sum():,} such "
+            "repeats in all; save the times with all their digits"
         )
+    repeats = [f"{each * 1e-9:.6f} s" for each in np.delete(times, first)]
+    warn_unused(path, "the poses that repeat a time are dropped", repeats)
     return distinct, poses[first]
 
 
-def _interpolated(trajectory: Trajectory, names: list[str], wanted: np.ndarray) -> Posed:
-    assert trajectory.times is not None
-    times, poses = _in_order(trajectory.times, trajectory.poses)
+def _interpolated(
+    times: np.ndarray, poses: np.ndarray, names: list[str], wanted: np.ndarray
+) -> Posed:
     after = times.searchsorted(wanted).clip(max=len(times) - 1)
     before = (after - 1).clip(min=0)
     nearest = np.minimum(np.abs(times[after] - wanted), np.abs(times[before] - wanted))
@@ -52,19 +65,22 @@ def _interpolated(trajectory: Trajectory, names: list[str], wanted: np.ndarray) 
             f"The poses are {usual_step * 1e-9:g} s apart, so those between them are rough.",
             stacklevel=1,
         )
-    found = np.tile(poses[0], (len(wanted), 1, 1))
-    if len(times) > 1:
-        known, asked = ((x - times[0]) * 1e-9 for x in (times, wanted.clip(times[0], times[-1])))
-        found[:, :3, :3] = Slerp(known, Rotation.from_matrix(poses[:, :3, :3]))(asked).as_matrix()
-        found[:, :3, 3] = np.column_stack([np.interp(asked, known, x) for x in poses[:, :3, 3].T])
+    found = poses_at(times, poses, wanted.clip(times[0], times[-1]))
     return {names[at]: (int(wanted[at]), found[at]) for at in np.flatnonzero(has_pose)}
 
 
-def _rows_by_number(names: list[str], count: int) -> dict[str, int]:
+def _rows_by_number(names: list[str], trajectory: Trajectory, path: Path) -> dict[str, int]:
     """For a file with a line for each frame, as KITTI's."""
+    count, times = len(trajectory.poses), trajectory.times
     if len(names) == count:
         return {name: row for row, name in enumerate(names)}
-    if all(name.isdecimal() and int(name) < count for name in names) and min(map(int, names)) == 0:
+    is_numbered = all(x.isdecimal() and int(x) < count for x in names) and min(map(int, names)) == 0
+    if is_numbered and (times is None or np.median(np.diff(times)) >= SHORTEST_FRAME):
+        warnings.warn(
+            f"{path} has {count:,} poses for {len(names):,} frames. Frame N takes pose N, which is "
+            "right only if the poses came one a frame.",
+            stacklevel=1,
+        )
         return {name: int(name) for name in names}
     raise InputError(
         f"it has {count:,} poses for {len(names):,} frames, and nothing to pair them by. Give "
@@ -73,7 +89,7 @@ def _rows_by_number(names: list[str], count: int) -> dict[str, int]:
     )
 
 
-def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str]) -> Posed:
+def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str], path: Path) -> Pairing:
     """`file_names` has each frame's point file, in order. A frame with no pose is left out."""
     names, times = list(file_names), trajectory.times
     own_times = times_in_names(names)
@@ -81,21 +97,28 @@ def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str]) -> Posed:
     keys = {name: name if name in listed else file for name, file in file_names.items()}
     rows = {name: listed[key] for name, key in keys.items() if key in listed}
     if not rows and times is not None and own_times is not None:
-        return _interpolated(trajectory, names, own_times)
+        motion = _in_order(times, trajectory.poses, path)
+        return Pairing(_interpolated(*motion, names, own_times), motion)
     if trajectory.names is None:
         in_time = names if own_times is None else [names[at] for at in own_times.argsort()]
         if times is not None and (np.diff(times) < 0).any():
             raise InputError("its times do not rise, so its lines cannot be the frames in order")
-        rows = _rows_by_number(in_time, len(trajectory.poses))
+        rows = _rows_by_number(in_time, trajectory, path)
     if not rows:
         raise InputError(
             f"it has no pose for {names[0]!r} or any other frame; its names are like "
             f"{next(iter(listed), '')!r}"
         )
+    used = set(rows.values())
+    warn_unused(path, "these poses have no frame", [x for x in listed if listed[x] not in used])
     # With no times to bear them out, names such as 1.1 and 1.2 may mean anything.
     is_dated = own_times is not None and own_times.min() > 10**17
     by_name = dict(zip(names, np.asarray(own_times).tolist() if is_dated else [0] * len(names)))
-    return {
+    posed = {
         name: (by_name[name] if times is None else int(times[row]), trajectory.poses[row])
         for name, row in rows.items()
     }
+    if own_times is None:
+        return Pairing(posed, None)
+    when, first = np.unique(own_times[[name in rows for name in names]], return_index=True)
+    return Pairing(posed, (when, trajectory.poses[[rows[x] for x in names if x in rows]][first]))

@@ -18,7 +18,11 @@ def _partners(pieces: Sequence[np.ndarray], directed: bool) -> dict[int, int]:
     tips = np.array([piece[at, :2] for piece in pieces for at in (0, -1)])
     inward = np.array([piece[at, :2] for piece in pieces for at in (1, -2)]) - tips
     inward /= np.maximum(np.hypot(*inward.T), 1e-12)[:, None]
-    meeting = cKDTree(tips).query_ball_point(tips, TOUCHING)
+    # Three ends at a point are already too many, so a crowd of them is not listed.
+    order = np.lexsort(tips.T)
+    kept = np.append(order[:3], order[3:][(tips[order[3:]] != tips[order[:-3]]).any(1)])
+    apart, nearest = cKDTree(tips[kept]).query(tips, 3, distance_upper_bound=TOUCHING)
+    meeting = [kept[row[is_near]].tolist() for row, is_near in zip(nearest, np.isfinite(apart))]
     partners = {}
     for end, near in enumerate(meeting):
         other = sum(near) - end

@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import InputError, MissingFileError, MissingPackageError
 from ...io.calibration import make_camera
 from ...io.poses import make_pose
+from ...progress import warn_unused
 from ..index import Sample, Sweep, write_index
 from ..polylines import MAPTR_CLASSES
 from .parallel import map_jobs
@@ -122,7 +123,7 @@ def _sweeps_up_to(database: Any, token: str) -> list[Sweep]:
 
 def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, Sample]]:
     """Locations and samples, without polylines, of the frames that have been downloaded."""
-    frames = []
+    frames, absent = [], []
     for record in sorted(database.sample, key=lambda each: each["timestamp"]):
         scene = database.get("scene", record["scene_token"])
         if scene["name"] in scenes:
@@ -132,7 +133,25 @@ def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, 
                 sample = Sample(record["token"], frame, {}, earlier)
                 _add_cameras(database, sample, record["data"])
                 frames.append((location, sample))
+            else:
+                absent.append(frame.points)
+    warn_unused(root, "these key frames are left out, as their files are not there", absent)
     return frames
+
+
+def _scenes_by_split(database: Any, version: str) -> dict[str, set[str]]:
+    """Users keep their own recordings in this format too, under names that no split has."""
+    official, names = create_splits_scenes(), [scene["name"] for scene in database.scene]
+    splits = {split: {*official[name]} & {*names} for split, name in SPLITS[version].items()}
+    others = sorted(set(names).difference(*splits.values()))
+    if others and any(splits.values()):
+        print(f"{len(others):,} scenes are in no official split, and go to other.jsonl")
+        return {**splits, "other": set(others)}
+    if others:
+        in_train = max(1, len(others) - max(1, round(len(others) / 5)))
+        print(f"No scene is in an official split: {in_train:,} go to train, and any others to val")
+        return {"train": set(others[:in_train]), "val": set(others[in_train:])}
+    return splits
 
 
 def convert(
@@ -152,8 +171,8 @@ def convert(
     except (AssertionError, KeyError, ValueError) as error:
         raise InputError(f"the devkit cannot read {root / present[0]}: {error!r}") from None
     written = []
-    for split, name in SPLITS[present[0]].items():
-        frames = _key_frames(database, root, set(create_splits_scenes()[name]))
+    for split, scenes in _scenes_by_split(database, present[0]).items():
+        frames = _key_frames(database, root, scenes)
         if not frames:
             continue
         jobs = [(location, sample.frame.pose) for location, sample in frames]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
-from ...io.calibration import has_cameras
+from ...io.calibration import RIG_FILE, has_cameras
 from ...io.points import NoPointFilesError, find_point_files
 from ...io.projection import Projection
 from ..index import Index, Sample, Sweep
@@ -18,17 +19,13 @@ class Frames(NamedTuple):
     reader: Mapping[str, Any]  # for read_points
 
 
-def is_dataset(path: Path) -> bool:
-    """An index, or a folder laid out as for `create-data custom`."""
-    return path.suffix == ".jsonl" or has_cameras(path) or _has_only_subfolder(path)
-
-
-def _has_only_subfolder(path: Path) -> bool:
-    """A folder with point files of its own stands for those."""
+def _holds_recordings(path: Path) -> bool:
+    """A folder with point files of its own, and no cameras, stands for those."""
     try:
-        return (path / "points").is_dir() and not find_point_files(path)
+        return has_cameras(path) or not find_point_files(path)
     except NoPointFilesError:
-        return True
+        marks = ("points", "*/points", f"*/{RIG_FILE}", "*/poses.*", "*/polylines")
+        return any(any(path.glob(each)) for each in marks)
 
 
 def loose_frames(*paths: Path) -> Frames:
@@ -37,13 +34,17 @@ def loose_frames(*paths: Path) -> Frames:
 
 
 def frames_in(path: Path, **reader_options: Any) -> Frames:
-    if not is_dataset(path):
-        return loose_frames(path)._replace(reader=reader_options)
     if path.suffix == ".jsonl":
         index = Index(path)
         return Frames(index, index.root, {**index.reader, **reader_options})
-    from .recording import read_recording, reader_for  # here, as poses need the `maps` extra
+    if not _holds_recordings(path):
+        return loose_frames(path)._replace(reader=reader_options)
+    # Here, as poses need the `maps` extra.
+    from .recording import move_under, read_recording, recordings_in, shared_reader
 
-    recording = read_recording(path, Projection())
-    link_sweeps(recording.posed)
-    return Frames(recording.frames, path, reader_for(path, recording.frames, **reader_options))
+    recordings = [read_recording(each, Projection()) for each in recordings_in(path)]
+    reader = shared_reader(recordings, reader_options)
+    for recording in recordings:
+        move_under(Path(os.path.abspath(path)), recording)
+        link_sweeps(recording.posed)
+    return Frames([frame for each in recordings for frame in each.frames], path, reader)

@@ -11,13 +11,14 @@ from shapely.geometry import LineString
 
 from ...errors import InputError
 from ...io.lanelet2 import read_lanelet2
-from ...io.map_files import read_polylines
+from ...io.map_files import MapFile, read_polylines
 from ...io.projection import Projection, are_degrees
 from ..polylines import DIRECTED_CLASSES, Polylines, clip_all, transform
 from .class_choice import ByClass, ClassChoice
 from .joining import join_pieces
 from .shapes import Patch, ShapeSet, planar
 
+FARTHEST_STEP = 20_000  # in metres, between two vertices of a line
 OTHER_DATUM = 10.0  # in metres, between the heights of the poses and of the lines beside them
 
 
@@ -29,11 +30,32 @@ def _projected(lines: list[np.ndarray], projection: Projection) -> list[np.ndarr
     return [np.hstack([part, line[:, 2:]]) for part, line in zip(parts, lines)]
 
 
+def _refuse_strays(lines: list[np.ndarray], found: MapFile, longest_step: float) -> None:
+    """A vertex with no position is often saved as (0, 0), and would draw a line towards there."""
+    for xy in (line[:, :2] for line in lines):
+        for at in np.flatnonzero(np.hypot(*np.diff(xy, axis=0).T) > longest_step)[:1]:
+            middle = np.median(np.concatenate([line[:, :2] for line in lines]), axis=0)
+            x, y = max(xy[at : at + 2].tolist(), key=lambda each: np.hypot(*each - middle))
+            name = f"node {found.nodes[x, y]}" if (x, y) in found.nodes else "the vertex"
+            raise InputError(
+                f"{name} at ({x:.10g}, {y:.10g}) is over {FARTHEST_STEP // 1000} km from the next "
+                "on its line; move it, or remove it"
+            )
+
+
 def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic: bool) -> ByClass:
     """`geographic` says that the poses are latitudes and longitudes."""
     can_project = projection.is_given or geographic
     is_osm = path.suffix.lower() == ".osm"
-    found = read_lanelet2(path, can_project) if is_osm else read_polylines(path)
+    try:
+        found = read_lanelet2(path, can_project) if is_osm else read_polylines(path)
+    except InputError:
+        if path.suffix.lower() in (".osm", ".geojson", ".json"):
+            raise
+        raise InputError(
+            f"{path} is not a map that mmvoxel reads: GeoJSON, or Lanelet2 in a file named .osm. "
+            "QGIS and ogr2ogr convert most others to GeoJSON."
+        ) from None
     lines = [line for feature in found.features for line in feature.lines]
     in_degrees = are_degrees(lines) if found.in_degrees is None else found.in_degrees
     if in_degrees and lines and not can_project:
@@ -49,6 +71,7 @@ def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic
     by_class = choice.sort(found, path)
     try:
         for name, own in by_class.items():
+            _refuse_strays(own, found, FARTHEST_STEP / (111_000 if in_degrees else 1))
             in_metres = _projected(own, projection) if in_degrees else own
             by_class[name] = join_pieces(in_metres, name in DIRECTED_CLASSES)
     except InputError as error:
@@ -77,13 +100,6 @@ def _cut(
 
 def cut_map(by_class: ByClass, poses: np.ndarray, map_range: Sequence[float]) -> list[ByClass]:
     """The polylines around each of the (N, 4, 4) poses, in its own frame."""
-    if np.median(poses[:, 2, 2]) < 0.5 or np.ptp(poses[:, :3, 3], axis=0)[2] > max(
-        10, np.ptp(poses[:, :2, 3], axis=0).max()
-    ):
-        raise InputError(
-            "the poses do not keep z up, so they may be a camera's, as KITTI's own are. Give the "
-            "poses of the lidar or the vehicle, in the map's frame"
-        )
     offset, dims = _height_offset(by_class, poses), 3
     if abs(offset) > OTHER_DATUM:  # a tilt would then shift every line sideways
         print(f"The map's heights are {offset:+,.0f} m from the poses', so its z is left out")
