@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel import MapTRv2
+from mmvoxel import MapDataset, MapTRv2
+from mmvoxel.data.sources import custom
 from mmvoxel.engine.map_config import build_model
 from mmvoxel.hosts.config import load_map_config
 from mmvoxel.maps.cameras.backbone import ImageBackbone
@@ -12,7 +13,7 @@ from mmvoxel.maps.cameras.frustum import DepthBins, frustum_cells
 from mmvoxel.maps.cameras.grid_mask import draw_grid_mask
 from mmvoxel.maps.cameras.targets import NO_DEPTH, depth_targets, image_masks
 from rigs import BOX, dataset_of, write_folder
-from support import ROOT, assert_close
+from support import DATA, ROOT, assert_close
 from training_runs import HOST
 
 pytestmark = [
@@ -135,9 +136,9 @@ def test_the_manuals_config_for_another_rig_builds(tmp_path):
 
 
 def test_the_image_mask_follows_the_line_on_the_ground(item):
-    front, back = image_masks(item["polylines"], item["views"], 8, ground_z=-1.5)[:, 0]
+    front, back = image_masks(item, 8, ground_z=-1.5)[:, 0]
     assert front[7, 5] and 5 < front.sum() < 15 and not back.any()
-    assert not image_masks(item["polylines"], item["views"], 8, ground_z=0)[0, 0, 7, 5]
+    assert not image_masks(item, 8, ground_z=0)[0, 0, 7, 5]
 
 
 def test_the_grid_mask_hides_about_a_quarter():
@@ -232,10 +233,27 @@ def test_a_point_below_the_range_is_outside_but_for_weights_that_learned_otherwi
     assert is_inside(branch) and is_inside(twin)
 
 
-def test_without_a_ground_z_the_masks_lie_on_the_points_ground(item):
-    road = torch.nn.functional.pad(torch.rand(999, 2) * 20 - 10, (0, 3))
-    road[:, 2] = -0.7
+def test_without_a_ground_z_the_masks_follow_the_roads_camber(item):
+    road = torch.nn.functional.pad(torch.rand(9999, 2) * 30 - 15, (0, 3))
+    road[:, 2] = -1 - 0.08 * road[:, 1].abs().clamp(max=3)  # the line is at y = 3.5
     model, losses = tiny_model().eval(), {}
-    for model.camera_branch.ground_z in (None, -0.7, -1.6):
+    for model.camera_branch.ground_z in (None, -1.24, -1):
         losses[model.camera_branch.ground_z] = model([{**item, "points": road}])["loss_image_mask"]
-    assert losses[None] == losses[-0.7] != losses[-1.6]
+    assert losses[None] == losses[-1.24] != losses[-1]
+
+
+@pytest.mark.needs("data")
+def test_ddads_masks_lie_on_its_yellow_line(tmp_path):
+    custom.convert(DATA / "ddad/scene_02", tmp_path, workers=1)
+    box, images = [-24, -12, -3, 24, 12, 3], dict(size=(608, 960))
+    item = MapDataset(tmp_path, "train.jsonl", box, ["lane"], images=images)[0]
+    red, green, blue = item["views"].images[0, :, 400:, :480]  # the road ahead, to the left
+    is_yellow = ((red > 200) & (green > 170) & (blue < red - 50)).float()[None]
+    for ground_z, least, most in [(None, 0.9, 1), (-1.6, 0, 0.1)]:
+        mask = image_masks(item, 8, ground_z)[0, :, 50:, :60]
+        near = (
+            torch.nn.functional.max_pool2d(mask, 7, 1, 3)
+            .repeat_interleave(8, 1)
+            .repeat_interleave(8, 2)
+        )
+        assert least <= (near * is_yellow).sum() / is_yellow.sum() <= most

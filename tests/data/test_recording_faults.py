@@ -126,6 +126,7 @@ def test_what_nothing_reads_is_named(root):
         convert(root)
     _add_images(root, 0)
     (root / "map.osm").touch()
+    (root / "Poses.CSV").touch()
     names = [path.stem for path in root.glob("points/*")]
     (root / "poses.json").write_text(
         json.dumps(dict.fromkeys([*names, "stray"], np.eye(4).tolist()))
@@ -134,7 +135,7 @@ def test_what_nothing_reads_is_named(root):
         convert(root)
     said = "\n".join(str(each.message) for each in caught)
     assert "images is not used, as there is no cameras.json" in said
-    assert all(f"(1): {name}" in said for name in ("map.osm", "poses.txt", "stray"))
+    assert all(f"(1): {name}" in said for name in ("map.osm", "poses.txt", "stray", "Poses.CSV"))
 
 
 def test_a_folder_of_recordings_is_inspected_and_predicted(tmp_path, command, trained):

@@ -13,7 +13,6 @@ AREA_CLASSES = re.compile("cross|zebra", re.IGNORECASE)  # whose rings are clipp
 
 # Pitch and roll leave some vertices just outside the range that they were extracted for.
 RANGE_SLACK = 0.25
-LINE_STEPS = 200  # of a line that is projected into an image
 
 
 class Polylines(NamedTuple):
@@ -59,12 +58,6 @@ def resample(lines: Sequence[np.ndarray], count: int) -> np.ndarray:
     points = np.stack([np.interp(wanted, along, column) for column in vertices.T], axis=-1)
     points[:, 0], points[:, -1] = vertices[first], vertices[last]
     return points
-
-
-def lines_in_3d(lines: Sequence[np.ndarray], ground_z: float) -> np.ndarray:
-    """(lines, LINE_STEPS, 3). A line with no z lies on the ground."""
-    lifted = [np.pad(x, ((0, 0), (0, 3 - x.shape[1])), constant_values=ground_z) for x in lines]
-    return resample(lifted, LINE_STEPS) if lifted else np.zeros((0, LINE_STEPS, 3))
 
 
 def transform(points: np.ndarray, pose: np.ndarray) -> np.ndarray:

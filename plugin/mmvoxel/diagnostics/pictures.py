@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from PIL import Image, UnidentifiedImageError
 
-from ..data.ground import ground_of
+from ..data.ground import lines_in_3d
 from ..data.index import Sample
-from ..data.polylines import Polylines, lines_in_3d
+from ..data.polylines import Polylines
 from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
 from ..io.files import replacing
@@ -94,8 +94,12 @@ def _draw_photo(axes: Any, photo: Photo, points: np.ndarray) -> None:
         axes.scatter(u, v, s=0.7, c=np.log(depth), cmap="turbo_r", vmin=1, vmax=4, linewidths=0)
 
 
-def _on_photo(polylines: Polylines, photo: Photo, ground_z: float) -> Polylines:
-    seen = [project(line, photo.lidar_to_pixel) for line in lines_in_3d(polylines.lines, ground_z)]
+def _on_photo(
+    polylines: Polylines, photo: Photo, points: np.ndarray, ground_z: float | None
+) -> Polylines:
+    seen = [
+        project(x, photo.lidar_to_pixel) for x in lines_in_3d(polylines.lines, points, ground_z)
+    ]
     return polylines._replace(lines=[np.where(x[:, 2:] > NEAREST_DRAWN, x, np.nan) for x in seen])
 
 
@@ -130,7 +134,6 @@ def draw_scene(
     panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
     for panel, photo in panels:
         _draw_photo(panel, photo, points[:0] if predicted else points)
-    ground_z = ground_of(points, ground_z)
     _draw_points(axes, points)
     legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
@@ -143,7 +146,7 @@ def draw_scene(
         if polylines is not None:
             _draw_lines(axes, polylines, score_thr, style)
             for panel, photo in (each for each in panels if each[1].image is not None):
-                lines = _on_photo(polylines, photo, ground_z)
+                lines = _on_photo(polylines, photo, points, ground_z)
                 _draw_lines(panel, lines, score_thr, {**style, "marker": ""})
             legend.append((Line2D([], [], color="black", **style), name))
     if point_cloud_range is not None:

@@ -22,6 +22,7 @@ from .class_choice import ByClass, ClassChoice
 from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
 from .recording import (
+    MAP_FILES,
     POSE_FILES,
     Recording,
     move_under,
@@ -33,7 +34,6 @@ from .splits import TRAIN, VAL, Splitter
 from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
-MAP_FILES = ("map.geojson", "map.osm")
 VAL_SHARE = 0.2
 
 

@@ -24,6 +24,7 @@ from .frame_files import ImageTimes, find_frames
 from .frame_poses import SPARSE_STEP, Pairing, pose_frames
 
 POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
+MAP_FILES = ("map.geojson", "map.osm")
 MOUNTING_FILE = "sensor_to_vehicle.json"
 
 
@@ -74,9 +75,18 @@ def _allow_for_motion(
         camera.camera_to_lidar = np.linalg.inv(sample.frame.pose) @ pose @ camera.camera_to_ego
 
 
+def _warn_of_near_misses(root: Path) -> None:
+    """Such as Poses.CSV or cameras.yaml."""
+    known = {*POSE_FILES, *MAP_FILES, MOUNTING_FILE, RIG_FILE, "times.txt"}
+    stems = {Path(name).stem for name in known} - {"map"}  # --map may name any
+    near = (x.name for x in root.glob("*.*") if x.stem.lower() in stems or x.name.lower() in known)
+    warn_unused(root, "these files have no name that is read", sorted(set(near) - known))
+
+
 def read_recording(
     root: Path, projection: Projection, mounting_file: Path | None = None, has_map: bool = False
 ) -> Recording:
+    _warn_of_near_misses(root)
     frames, image_times = find_frames(root)
     times = times_in_names([each.token for each in frames])
     if times is not None:  # by name, 1.25 would follow 1.5

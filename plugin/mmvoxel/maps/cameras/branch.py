@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...checks import as_cap
-from ...data.ground import MAPTR_GROUND_Z, ground_of
+from ...data.ground import MAPTR_GROUND_Z
 from ...data.views import MEAN_COLOUR, Views
 from ...errors import InputError
 from ...ops import bev_splat
@@ -208,12 +208,7 @@ class CameraBranch(nn.Module):
             )
             losses["loss_depth"] = self.depth_weight * total / max(int((bins != NO_DEPTH).sum()), 1)
         if self.mask_head:
-            heights = (
-                ground_of(x["points"].detach().cpu().numpy(), self.ground_z) for x in samples
-            )
-            masks = [
-                image_masks(x["polylines"], x["views"], stride, z) for x, z in zip(samples, heights)
-            ]
+            masks = [image_masks(sample, stride, self.ground_z) for sample in samples]
             present = torch.from_numpy(
                 np.concatenate([x["views"].present for x in samples])
             ).float()

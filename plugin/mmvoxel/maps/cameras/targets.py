@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.polylines import LINE_STEPS, Polylines, lines_in_3d
+from ...data.ground import LINE_STEPS, lines_in_3d
 from ...data.views import Views, project
 from .frustum import DepthBins
 
@@ -27,13 +29,14 @@ def depth_targets(points: Tensor, views: Views, stride: int, bins: DepthBins) ->
     return torch.from_numpy(np.where(nearest < bins.number, nearest, NO_DEPTH))
 
 
-def image_masks(polylines: Polylines, views: Views, stride: int, ground_z: float) -> Tensor:
+def image_masks(sample: Mapping[str, Any], stride: int, ground_z: float | None) -> Tensor:
     """(N, 1, h, w): 1 in each block that a line crosses."""
     import cv2
 
+    views, cloud = sample["views"], sample["points"].detach().cpu().numpy()
     count, _, height, width = views.images.shape
     masks = np.zeros((count, height // stride, width // stride), np.uint8)
-    points = lines_in_3d(polylines.lines, ground_z).reshape(-1, 3)
+    points = lines_in_3d(sample["polylines"].lines, cloud, ground_z).reshape(-1, 3)
     for mask, matrix in zip(masks, views.lidar_to_pixel):
         blocks = (project(points, matrix)[:, :2] / stride).clip(-1e6, 1e6)
         ahead = (line[~np.isnan(line[:, 0])] for line in blocks.reshape(-1, LINE_STEPS, 2))
