@@ -1,7 +1,7 @@
 # STACK is torch, lite, mmcv1, mmcv2 or maptr; docs/development.md has what each holds.
 STACK ?= torch
 MARKS ?= not slow
-DEMO_CONFIG ?= configs/mmengine/maptrv2_lidar_demo.py
+DEMO_CONFIG ?= configs/mmengine/maptrv2_lidar_demo_maptr_head.py
 DEMO_DATA ?= data/simulated
 DEMO_DIR ?= work_dirs/$(basename $(notdir $(DEMO_CONFIG)))
 
@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 REPORTS = build/test-reports
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
 
-.PHONY: env native test test-all lint demo
+.PHONY: env native test test-all test-wheel lint wheel docs demo
 
 env:
 	@bash scripts/setup_env.sh $(STACK)
@@ -25,11 +25,26 @@ test: native
 	OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist worksteal \
 	  --stack $(STACK) -m "$(MARKS)" --junit-xml "$(REPORTS)/$(strip $(STACK) $(MARKS)).xml" $(PYTEST_ARGS)
 
+test-all: export MMVOXEL_DIST = $(CURDIR)/build/wheel
 test-all: test
+	TORCH_CUDA_ARCH_LIST=8.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
 	find $(REPORTS) -name '*.xml' ! -name 'torch not slow.xml' -delete
 	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) $(MAKE) test MARKS=slow || failed=1; \
 	for stack in lite mmcv1 mmcv2 maptr; do $(MAKE) test STACK=$$stack MARKS= || failed=1; done; \
 	"$(BIN)/python" scripts/report_tests.py $(REPORTS)/*.xml && test -z "$$failed"
+
+wheel:
+	bash scripts/build_wheel.sh dist
+
+# The wheel that `make wheel` left, on the oldest stack and the newest.
+test-wheel: export MMVOXEL_DIST = $(CURDIR)/dist
+test-wheel:
+	for stack in maptr lite; do \
+	  $(MAKE) test STACK=$$stack MARKS= PYTEST_ARGS=tests/install/test_wheel.py || exit; done
+
+docs: override STACK = torch
+docs: env
+	"$(BIN)/sphinx-build" --fail-on-warning --keep-going --fresh-env --quiet docs build/docs
 
 lint: override STACK = torch
 lint: env

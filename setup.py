@@ -27,7 +27,10 @@ class BuildVoxelLayer(build_ext):
 
 
 class BuildWithConfigs(build_py):
-    """configs/ and the C header stay where they are in the checkout, and ship in the package."""
+    """configs/ and the native sources stay where they are in the checkout, and ship in the package.
+
+    With those sources, `mmvoxel build` needs no checkout.
+    """
 
     def run(self) -> None:
         super().run()
@@ -35,7 +38,11 @@ class BuildWithConfigs(build_py):
         shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(ROOT / "configs", target, ignore=shutil.ignore_patterns("__pycache__"))
         if not self.editable_mode:
-            shutil.copy(ROOT / "csrc/voxel_layer.h", target.with_name("_native"))
+            source = target.with_name("_native") / "source"
+            shutil.rmtree(source, ignore_errors=True)
+            shutil.copytree(ROOT / "csrc", source / "csrc")
+            (source / "scripts").mkdir()
+            shutil.copy(build_native.__file__, source / "scripts")
 
 
 class WheelForAnyPython(bdist_wheel):

@@ -51,13 +51,14 @@ def table_line(row: Row) -> str:
 
 
 def draw_chart(rows: Sequence[Row], title: str, path: Path) -> None:
-    """One panel an op, for a lone cloud on all threads."""
+    """A panel for each of four ops, which fit a page, on a lone cloud and all threads."""
     from matplotlib.figure import Figure
 
     threads = max(row.threads for row in rows)
     rows = [row for row in rows if row.cloud == "as is" and row.threads == threads and row.speedup]
     by_op = {row.op: [each for each in rows if each.op == row.op] for row in rows}
-    figure = Figure(figsize=(3.2 * len(by_op), 4.4), layout="constrained")
+    by_op = dict(sorted(by_op.items(), key=lambda each: each[0] == "scatter")[:4])
+    figure = Figure(figsize=(2.6 * max(len(by_op), 3), 3.8), layout="constrained")
     bars = {}
     for axes, (op, cases) in zip(figure.subplots(1, len(by_op), squeeze=False)[0], by_op.items()):
         for at, row in enumerate(cases):
@@ -73,4 +74,4 @@ def draw_chart(rows: Sequence[Row], title: str, path: Path) -> None:
     figure.legend(bars.values(), bars.keys(), loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(f"{title}, {threads} threads", fontsize=10)
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=130)

@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import fcntl
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -36,6 +37,7 @@ COMMON_FLAGS = ["-std=c++17", "-O3", "-Icsrc"]
 # The oldest architecture with the instructions of csrc/runtime/mma.h. Code built for an older one
 # lacks them even on a newer GPU.
 FIRST_WITH_TENSOR_CORES = 80
+JETSONS = {72, 87, 101, 110}  # Xavier, Orin and Thor, which run no other GPU's machine code
 MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 OLDER_TOOLKIT = "point CUDA_HOME at an older toolkit, such as CUDA 12, or set MMVOXEL_CUDA=0"
 
@@ -106,7 +108,12 @@ def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) ->
 
 def architectures_for(gpus: Sequence[Gpu], supported: Sequence[int]) -> str:
     """The newest architecture that each GPU can run. With no GPU, the first with our MMA code."""
-    usable = ([n for n in supported if n <= gpu.capability] for gpu in gpus)
+    if not gpus and platform.machine() == "aarch64":  # a Jetson may have no nvidia-smi
+        return ""
+    usable = (
+        [n for n in supported if n == gpu.capability or (n < gpu.capability and n not in JETSONS)]
+        for gpu in gpus
+    )
     numbers = {max(each) for each in usable if each} or {FIRST_WITH_TENSOR_CORES}
     return " ".join(f"{number / 10:.1f}" for number in sorted(numbers))
 
@@ -123,7 +130,7 @@ def find_nvcc() -> str | None:
         filter(None, map(shutil.which, [*candidates, "nvcc", "/usr/local/cuda/bin/nvcc"])), None
     )
     if wanted == "1" and not nvcc:
-        raise BuildError("MMVOXEL_CUDA=1, but nvcc was not found; set CUDA_HOME")
+        raise BuildError("nvcc was not found; set CUDA_HOME, or MMVOXEL_CUDA=0 for the CPU only")
     return nvcc
 
 
@@ -151,7 +158,10 @@ def cuda_targets(requested: str, supported: Sequence[int]) -> list[str]:
                 with_ptx.add(number)
     if not numbers:
         # Code built for x.0 also runs on the later GPUs of major version x.
-        numbers = {min(n for n in supported if n // 10 == each // 10) for each in supported}
+        usual = [n for n in supported if n not in JETSONS]
+        numbers = {min(n for n in usual if n // 10 == each // 10) for each in usual}
+        if platform.machine() == "aarch64":
+            numbers |= JETSONS.intersection(supported)
     with_ptx.add(max(numbers))
     return [f"sm_{n}" for n in sorted(numbers)] + [f"compute_{n}" for n in sorted(with_ptx)]
 
@@ -280,4 +290,5 @@ if __name__ == "__main__":
         action="store_true",
         help="without TORCH_CUDA_ARCH_LIST, build for the GPUs at hand only, or else for 8.0",
     )
-    build(for_this_machine=parser.parse_args().for_this_machine)
+    parser.add_argument("--output", type=Path, default=IN_PLACE, help="default: in the checkout")
+    build(**vars(parser.parse_args()))

@@ -9,11 +9,12 @@ cache=$(realpath -ms "${MMVOXEL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mmvoxel}"
 env=$cache/envs/$stack
 lists=(requirements/test.txt "requirements/$stack.txt")
 case $stack in
-  torch) versions="3.11 3.12 3.13" mmcv="" lists+=(requirements/lint.txt) ;;
+  torch) versions="3.11 3.12 3.13" mmcv="" lists+=(requirements/lint.txt requirements/docs.txt) ;;
   mmcv1) versions="3.11 3.10" mmcv=mmcv-full==1.7.0 standard=c++14 ;;
   mmcv2) versions="3.11 3.10" mmcv=mmcv==2.1.0 standard=c++17 ;;
   lite) versions="3.11" mmcv="" ;;
   maptr) versions="3.8" mmcv=mmcv==1.4.0 ;;
+  wheel) versions="3.11 3.12 3.13" mmcv="" lists=(requirements/wheel.txt) ;; # tools, and no stack
   *) echo "STACK is '$stack', but it must be torch, lite, mmcv1, mmcv2 or maptr" >&2; exit 2 ;;
 esac
 

@@ -1,6 +1,8 @@
 """Builds the test-only variants of voxel_layer. Their objects are kept, as the library's are."""
 
 import functools
+import platform
+import shutil
 
 import build_native
 from build_native import CPU_SOURCES, CSRC, FAMILIES, ROOT, api_jobs, compile_and_link, host_jobs
@@ -28,15 +30,27 @@ def shuffled_library():
     return _build("libshuffled.so", jobs, ["-shared", *build_native.link_flags()])
 
 
+def _program_jobs(options, of_library):
+    own = [NATIVE / "threaded_backend.cpp", NATIVE / "sanitized_main.cpp"]
+    jobs = [*_on_host_executor("device", 3, *options), *host_jobs(own, *options)]
+    return [*jobs, *api_jobs(*of_library), *host_jobs(CPU_SOURCES, *of_library)]
+
+
 @functools.lru_cache(maxsize=None)
 def sanitized_program(sanitizers):
+    """The words that start it."""
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-pthread"]
     options = ALIASING, "-Og", "-g1", *flags
-    own = [NATIVE / "threaded_backend.cpp", NATIVE / "sanitized_main.cpp"]
-    jobs = [*_on_host_executor("device", 3, *options), *api_jobs(*options)]
-    jobs += host_jobs([*own, *CPU_SOURCES], *options)
     for_emulator = [] if sanitizers == "thread" else flags  # its first lines say why
-    return _build(sanitizers.replace(",", "_"), jobs, flags, for_emulator)
+    name = sanitizers.replace(",", "_")
+    # Older sanitizers cannot start under a new kernel's address randomization.
+    launcher = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
+    return [*launcher, _build(name, _program_jobs(options, options), flags, for_emulator)]
+
+
+def plain_program(name):
+    """That program with the library's own objects for the CPU, by whichever compiler CXX names."""
+    return _build(name, _program_jobs((ALIASING, "-O1"), ()), ["-static", "-pthread"])
 
 
 def fragment_check(include_folders):

@@ -7,6 +7,7 @@ import torch
 
 from mmvoxel._native.arguments import Arguments
 from mmvoxel._native.launch import Launcher
+from op_case import every_case
 
 
 def _extent(item):
@@ -56,3 +57,14 @@ def record(monkeypatch, calls):
             every.clear()
             function(*arguments)
     return encoded
+
+
+def record_every_case(monkeypatch):
+    calls = [
+        (case.call, arguments)
+        for case in every_case()
+        for dtype in case.dtypes
+        for rows in (0, 1, 45)
+        for arguments in case.calls(rows, dtype)
+    ]
+    return record(monkeypatch, calls)

@@ -13,7 +13,7 @@ from .maps.lidar_model import MapTRv2Lidar
 from .maps.model import MapTRv2
 from .ops import VoxelGrid
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DynamicScatter",

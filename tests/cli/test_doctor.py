@@ -26,7 +26,7 @@ def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
 def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
     monkeypatch.setattr(loader, "library", lambda: loader.open_library(tmp_path / "none.so"))
     status, said = command("doctor")
-    assert status == 1 and "is not built" in said and "build_native.py" in said
+    assert status == 1 and "is not built" in said and "run: mmvoxel build" in said
 
 
 @pytest.mark.skipif(is_installed("mmdet3d"), reason="needs a stack without mmdet3d")
@@ -66,7 +66,14 @@ def test_a_fork_over_another_mmcv_is_named_and_runs_if_it_is_known(tmp_path, ver
 
 
 @pytest.mark.parametrize(
-    "card, code", [((8, 0), "sm_80"), ((8, 9), "sm_80"), ((12, 0), "compute_80"), ((7, 5), None)]
+    "card, code",
+    [
+        ((8, 0), "sm_80"),
+        ((8, 9), "sm_80"),
+        ((12, 0), "compute_80"),
+        ((7, 5), None),
+        ((8, 7), "compute_80"),
+    ],
 )
 def test_which_code_a_card_takes(card, code):
     assert code_for(["sm_80", "compute_80"], *card) == code

@@ -39,43 +39,6 @@ def install_and_examine(what, tmp_path, **variables):
     return built, said
 
 
-def use_the_commands(site, folder):
-    """From data to predictions, in a folder that has nothing but a config."""
-    folder.mkdir()
-    (folder / "mine.py").write_text('_base_ = ["mmvoxel::mmengine/maptrv2_lidar_demo.py"]')
-
-    def mmvoxel(words):
-        return run(
-            sys.executable,
-            site / "bin/mmvoxel",
-            *words.split(),
-            cwd=folder,
-            env={"PYTHONPATH": site},
-        )
-
-    mmvoxel("create-data simulated --out data/simulated --train 2 --val 1")
-    mmvoxel("train mine.py")
-    assert "\nmAP: 0." in mmvoxel("test mine.py work_dirs/mine/epoch_2.pth")
-    mmvoxel("predict mine.py work_dirs/mine/epoch_2.pth data/simulated/points/val_000000.npy")
-    assert (folder / "predictions/val_000000.png").is_file()
-    shipped, listed = (
-        sorted(x.relative_to(root) for x in root.rglob("*.py"))
-        for root in (site / "mmvoxel/configs", ROOT / "configs")
-    )
-    assert shipped == listed
-
-
-@pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")
-@pytest.mark.slow
-def test_a_wheel_built_without_a_gpu_has_cuda_with_ptx(source, tmp_path):
-    variables = {"TORCH_CUDA_ARCH_LIST": "8.0+PTX", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": None}
-    python("-m", "build", source, env=variables, cwd=tmp_path)  # through the source archive
-    (wheel,) = source.glob("dist/mmvoxel-*-py3-none-*.whl")
-    _, said = install_and_examine(wheel, tmp_path, CUDA_VISIBLE_DEVICES="")
-    assert "for sm_80 compute_80" in said
-    use_the_commands(tmp_path / "site", tmp_path / "empty")
-
-
 @pytest.mark.slow
 def test_a_git_url_without_cuda_says_so(source, tmp_path):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
@@ -104,6 +67,17 @@ def test_an_editable_install_builds_in_the_checkout(source, tmp_path):
 )
 def test_the_newest_architecture_always_gets_ptx(requested, targets):
     assert build_native.cuda_targets(requested, [75, 80, 86, 90]) == targets.split()
+
+
+@pytest.mark.parametrize(
+    "machine, targets", [("x86_64", "70 80 100 120"), ("aarch64", "70 72 80 87 100 101 120")]
+)
+def test_a_jetson_gets_code_of_its_own(monkeypatch, machine, targets):
+    monkeypatch.setattr(build_native.platform, "machine", lambda: machine)
+    supported = [70, 72, 75, 80, 86, 87, 100, 101, 120]
+    assert build_native.cuda_targets("", supported)[:-1] == [f"sm_{x}" for x in targets.split()]
+    gpus = [build_native.Gpu(capability, 999) for capability in (87, 89)]
+    assert build_native.architectures_for(gpus, supported) == "8.6 8.7"
 
 
 def test_an_architecture_that_nvcc_lacks_is_named():

@@ -1,5 +1,7 @@
 // Runs the larger ops on the CPU backend and on the threaded kernels, and compares their bytes.
-// Arguments plant a fault that must be reported, or name recorded calls to replay.
+// Arguments plant a fault that must be reported, or name recorded calls to replay, after
+// which "portable" keeps to code that every processor has.
+#include <cinttypes>
 #include <cmath>
 #include <cstdio>
 #include <string>
@@ -141,6 +143,11 @@ std::vector<Bytes> run_boxes(Run run, int64_t count) {
   return std::move(run.outputs);
 }
 
+bool differ(const std::vector<Bytes>& on_cpu, const std::vector<Bytes>& on_device) {
+  for (const Bytes& output : on_cpu) add_to_checksum(output);
+  return on_cpu != on_device;
+}
+
 void plant(const std::string& fault) {
   std::vector<int> values(64, 1 << 30);
   int* data = values.data();
@@ -157,8 +164,9 @@ int main(int count, char** arguments) {
   mmvoxel::emulator::Settings& emulated = mmvoxel::emulator::settings;
   const std::string fault = count > 1 ? arguments[1] : "";
   if (fault == "replay") {
-    const int on_cpu = replay(arguments[2], Run(-1, MMV_AVX2, true));
-    return std::printf("%d and %d calls\n", on_cpu, replay(arguments[2], Run(0, 0, true))), 0;
+    const int on_cpu = replay(arguments[2], Run(-1, count > 3 ? MMV_PORTABLE : MMV_AVX2, true));
+    const int on_device = replay(arguments[2], Run(0, 0, true));
+    return std::printf("%d and %d calls: %" PRIx64 "\n", on_cpu, on_device, checksum), 0;
   } else if (fault == "barrier") {
     emulated.skipped_file = arguments[2];
     emulated.skipped_line = std::stoi(arguments[3]);
@@ -169,21 +177,24 @@ int main(int count, char** arguments) {
   }
   for (int seed = 0; seed < SparseCase::kCount; ++seed) {
     const SparseCase c(seed);
-    if (run_sparse_ops(Run(-1, seed % 3, true), c) != run_sparse_ops(Run(0, 0, seed % 4 != 3), c)) {
+    if (differ(run_sparse_ops(Run(-1, seed % 3, true), c),
+               run_sparse_ops(Run(0, 0, seed % 4 != 3), c))) {
       return std::printf("the backends differ on sparse case %d\n", seed), 1;
     }
   }
   for (int seed = 0; seed < 36; ++seed) {
     const Case c(seed);
-    if (run_ops(Run(-1, seed / 4 % 3, seed % 7), c) != run_ops(Run(0, 0, seed % 7), c)) {
+    if (differ(run_ops(Run(-1, seed / 4 % 3, seed % 7), c), run_ops(Run(0, 0, seed % 7), c))) {
       return std::printf("the backends differ on seed %d\n", seed), 1;
     }
   }
   for (int64_t count : {0, 1, 256, 700}) {
-    if (run_boxes<float>(Run(-1, 1, true), count) != run_boxes<float>(Run(0, 0, true), count) ||
-        run_boxes<double>(Run(-1, 0, true), count) != run_boxes<double>(Run(0, 0, false), count)) {
+    if (differ(run_boxes<float>(Run(-1, 1, true), count),
+               run_boxes<float>(Run(0, 0, true), count)) ||
+        differ(run_boxes<double>(Run(-1, 0, true), count),
+               run_boxes<double>(Run(0, 0, false), count))) {
       return std::printf("the backends differ on %d boxes\n", int(count)), 1;
     }
   }
-  std::puts("the backends agree");
+  std::printf("the backends agree: %" PRIx64 "\n", checksum);
 }

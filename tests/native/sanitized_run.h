@@ -11,6 +11,12 @@
 using Bytes = std::vector<char>;
 constexpr int kElementBytes[] = {4, 8, 2, 2};
 
+// Of all results so far, for comparing one processor's with another's.
+inline uint64_t checksum = 0;
+inline void add_to_checksum(const Bytes& bytes) {
+  for (char byte : bytes) checksum = (checksum ^ uint8_t(byte)) * 0x100000001b3;
+}
+
 class Run {
  public:
   // With `separate`, each working array is an allocation of its own. Otherwise they share one.

@@ -36,13 +36,13 @@ def test_only_the_c_entry_points_are_exported():
 
 def test_a_missing_broken_or_stale_library_names_the_cause_and_the_mend(tmp_path, monkeypatch):
     path = tmp_path / "libvoxel_layer.so"
-    with pytest.raises(ImportError, match=r"is not built.*run: python .*build_native\.py"):
+    with pytest.raises(ImportError, match=r"is not built.*run: mmvoxel build"):
         loader.open_library(path)
     path.write_bytes(b"not a library")
-    with pytest.raises(ImportError, match=r"cannot be loaded.*run: python"):
+    with pytest.raises(ImportError, match=r"cannot be loaded.*run: mmvoxel build"):
         loader.open_library(path)
     monkeypatch.setattr(abi, "VERSION", 999)
-    with pytest.raises(ImportError, match=r"is stale.*voxel_layer\.h.*run: python"):
+    with pytest.raises(ImportError, match=r"is stale.*voxel_layer\.h.*run: mmvoxel build"):
         loader.open_library(loader.PATH)
 
 

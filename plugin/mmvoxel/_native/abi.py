@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-_IN_WHEEL = Path(__file__).resolve().with_name("voxel_layer.h")
-HEADER = _IN_WHEEL if _IN_WHEEL.exists() else _IN_WHEEL.parents[3] / "csrc/voxel_layer.h"
+_IN_WHEEL = Path(__file__).resolve().with_name("source")
+SOURCE = _IN_WHEEL if _IN_WHEEL.exists() else _IN_WHEEL.parents[3]  # holds csrc/ and scripts/
+HEADER = SOURCE / "csrc/voxel_layer.h"
 VERSION = zlib.crc32(HEADER.read_bytes()) // 2
 ArraySource = CFUNCTYPE(c_void_p, c_int64, c_int64)
 _ELEMENTS = {"int32_t": torch.int32, "uint8_t": torch.bool}

@@ -10,21 +10,14 @@ from ..errors import MissingPackageError
 from . import abi
 
 PATH = Path(__file__).with_name("libvoxel_layer.so")
-REBUILD = "in the mmvoxel checkout, run: pip install --force-reinstall --no-deps ."
+REBUILD = "run: mmvoxel build"
 # By CUDA's major version: the oldest GPU that it builds for, and the oldest driver that it runs on.
 TOOLKIT_NEEDS = {11: ((3, 5), 450), 12: ((5, 0), 525), 13: ((7, 5), 580)}
 
 
-def rebuild_advice() -> str:
-    script = Path(__file__).resolve().parents[3] / "scripts/build_native.py"
-    return f"run: python {script}" if script.exists() else REBUILD
-
-
 def open_library(path: Path) -> ctypes.CDLL:
     def unusable(cause: str) -> ImportError:
-        return MissingPackageError(
-            f"mmvoxel's voxel_layer {cause}. To compile it, {rebuild_advice()}"
-        )
+        return MissingPackageError(f"mmvoxel's voxel_layer {cause}. To compile it, {REBUILD}")
 
     if not path.exists():
         raise unusable(f"is not built: {path} is missing")
@@ -50,7 +43,7 @@ def explain_failure(message: str, capability: tuple[int, int] | None = None) -> 
     if message == "built without CUDA":
         return (
             "mmvoxel was built without CUDA, because nvcc was not found or MMVOXEL_CUDA was 0. "
-            f"Put nvcc on PATH or set CUDA_HOME; then, {rebuild_advice()}"
+            f"Put nvcc on PATH or set CUDA_HOME; then, {REBUILD}"
         )
     toolkit = library().mmv_cuda_version() // 1000
     oldest_gpu, min_driver = TOOLKIT_NEEDS.get(toolkit, TOOLKIT_NEEDS[max(TOOLKIT_NEEDS)])
@@ -59,17 +52,17 @@ def explain_failure(message: str, capability: tuple[int, int] | None = None) -> 
     if lacks_code and capability is not None and capability < oldest_gpu:
         return (
             f"{message}. mmvoxel was built with CUDA {toolkit}, which cannot build for this GPU "
-            f"({capability[0]}.{capability[1]}). So {older}; then, {rebuild_advice()}"
+            f"({capability[0]}.{capability[1]}). So {older}; then, {REBUILD}"
         )
     if lacks_code:
         built_for = library().mmv_cuda_architectures().decode()
         return (
-            f"{message}. mmvoxel was built for {built_for}. Add this GPU to TORCH_CUDA_ARCH_LIST; "
-            f"then, {rebuild_advice()}"
+            f"{message}. mmvoxel was built for {built_for}. To compile it for this machine's GPUs, "
+            f"or those in TORCH_CUDA_ARCH_LIST, install a CUDA toolkit that has them and {REBUILD}"
         )
     if "driver version is insufficient" in message:
         return (
             f"{message}. mmvoxel was built with CUDA {toolkit}, which needs driver {min_driver} "
-            f"or later. Update the driver, or {older}; then, {rebuild_advice()}"
+            f"or later. Update the driver. Or {older}; then, {REBUILD}"
         )
     return f"voxel_layer failed: {message}"

@@ -16,6 +16,7 @@ from ..hosts.survey import survey_hosts
 from ..hosts.swap.extensions import version_of
 
 PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
+JETSONS = {53, 62, 72, 87, 101, 110}  # by compute capability
 
 
 class Line(NamedTuple):
@@ -41,12 +42,16 @@ def _versions() -> Iterator[str]:
 
 
 def code_for(built: Sequence[str], major: int, minor: int) -> str | None:
-    """Machine code runs on later GPUs of its own family, and PTX on every later GPU."""
-    for name in built:
-        kind, _, number = name.partition("_")
-        if int(number) <= 10 * major + minor and (kind == "compute" or int(number) // 10 == major):
-            return name
-    return None
+    """PTX runs on every later GPU. Machine code runs on later ones of its family, but no Jetson's."""
+    own = 10 * major + minor
+
+    def runs(name: str) -> bool:
+        kind, number = name.partition("_")[0], int(name.partition("_")[2])
+        is_of_family = number // 10 == major and JETSONS.isdisjoint({number, own})
+        return number == own or (number < own and (kind == "compute" or is_of_family))
+
+    by_preference = sorted(built, key=lambda x: (x.startswith("sm"), int(x.partition("_")[2])))
+    return next(filter(runs, reversed(by_preference)), None)
 
 
 def _gpus(built: Sequence[str]) -> Iterator[Line]:
@@ -87,9 +92,7 @@ def _self_test(device: str) -> Line:
     ]
     if all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
         return Line("self-test", f"passed on {device}")
-    return Line(
-        "self-test", f"wrong results on {device}. To rebuild, {loader.rebuild_advice()}", True
-    )
+    return Line("self-test", f"wrong results on {device}. To rebuild, {loader.REBUILD}", True)
 
 
 def _native() -> Iterator[Line]:

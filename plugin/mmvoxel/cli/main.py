@@ -7,11 +7,12 @@ import io
 import sys
 
 from .. import __version__
-from . import create_data, doctor, evaluate, export, inspect, predict, run, test, train
+from . import build, create_data, doctor, evaluate, export, inspect, predict, run, test, train
 from .common import plain_errors
 
 COMMANDS = {
     "doctor": doctor,
+    "build": build,
     "inspect": inspect,
     "create-data": create_data,
     "train": train,

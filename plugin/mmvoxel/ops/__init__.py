@@ -1,20 +1,20 @@
 """Voxel ops on torch tensors, for the CPU and CUDA.
 
 Points to voxels:
-    hard_voxelize, mean_voxelize: each voxel's points, or their mean.
-    hard_voxelize_padded, mean_voxelize_padded: the same with fixed output shapes.
-    dynamic_voxelize, assign_voxels: each point's cell, or its voxel's row.
-    count_dropped: how many points the range and the caps drop.
+    - `hard_voxelize`, `mean_voxelize`: each voxel's points, or their mean.
+    - `hard_voxelize_padded`, `mean_voxelize_padded`: the same with fixed output shapes.
+    - `dynamic_voxelize`, `assign_voxels`: each point's cell, or its voxel's row.
+    - `count_dropped`: how many points the range and the caps drop.
 
 Features between points and voxels:
-    dynamic_scatter, spvoxelize: reduce point features to voxel features.
-    trilinear_weights, spdevoxelize: interpolate voxel features at points.
+    - `dynamic_scatter`, `spvoxelize`: reduce point features to voxel features.
+    - `trilinear_weights`, `spdevoxelize`: interpolate voxel features at points.
 
 For detectors:
-    bev_pool, bev_splat: sum rows, or pixels along their rays, into a bird's-eye-view grid.
-    box_iou_rotated, boxes_iou3d: how much boxes overlap.
-    nms, nms_rotated, nms3d: non-maximum suppression.
-    points_in_boxes: the boxes that hold each point.
+    - `bev_pool`, `bev_splat`: sum rows, or pixels along their rays, into a bird's-eye-view grid.
+    - `box_iou_rotated`, `boxes_iou3d`: how much boxes overlap.
+    - `nms`, `nms_rotated`, `nms3d`: non-maximum suppression.
+    - `points_in_boxes`: the boxes that hold each point.
 
 `points` is one (N, C) cloud with x, y, z first, or a list of B clouds with the same C, dtype and
 device. One cloud gives (M, 3) `coors`: the integer cells of its M voxels, as z, y, x by default. A

@@ -4,11 +4,11 @@ A `SparseConvTensor` holds a whole batch: (N, C) `features`, and (N, 1 + axes) `
 each row's sample and cell. Samples may have different numbers of rows, so nothing is padded.
 
 Layers, each also in 2d:
-    SubMConv3d: a convolution that keeps the input's cells.
-    SparseConv3d: a convolution with an output wherever its window covers an input.
-    SparseConvTranspose3d: a transposed convolution.
-    SparseInverseConv3d: a transposed convolution back onto an earlier layer's input cells.
-    SparseMaxPool3d: max pooling.
+    - `SubMConv3d`: a convolution that keeps the input's cells.
+    - `SparseConv3d`: a convolution with an output wherever its window covers an input.
+    - `SparseConvTranspose3d`: a transposed convolution.
+    - `SparseInverseConv3d`: a transposed convolution back onto an earlier layer's input cells.
+    - `SparseMaxPool3d`: max pooling.
 
 `SparseSequential` chains them with ordinary torch modules. Derive your own from `SparseModule`.
 

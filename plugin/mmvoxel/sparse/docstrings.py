@@ -28,17 +28,17 @@ _ARGUMENTS = {
     "name": "a label, kept as the attribute `name`.",
 }
 _CONVOLUTION_SHAPES = """Shape:
-    Input: a `SparseConvTensor` with features (N, in_channels) and indices (N, {columns}).
-    Output: a `SparseConvTensor` with features (M, out_channels) and indices (M, {columns}).
-    Weight: (out_channels, *kernel_size, in_channels), as in spconv 2. Checkpoints in mmcv's
-        (*kernel_size, in_channels, out_channels) layout also load.
+    - Input: a `SparseConvTensor` with features (N, in_channels) and indices (N, {columns}).
+    - Output: a `SparseConvTensor` with features (M, out_channels) and indices (M, {columns}).
+    - Weight: `(out_channels, *kernel_size, in_channels)`, as in spconv 2. Checkpoints in mmcv's
+      `(*kernel_size, in_channels, out_channels)` layout also load.
 
 As in spconv, a kernel of size 1 with stride 1 and no padding is a linear layer on each row: it
 keeps the input's rows in order, stores no neighbour table, and reads the weight's memory as
 (in_channels, out_channels)."""
 _POOL_SHAPES = """Shape:
-    Input: a `SparseConvTensor` with features (N, C) and indices (N, {columns}).
-    Output: a `SparseConvTensor` with features (M, C) and indices (M, {columns})."""
+    - Input: a `SparseConvTensor` with features (N, C) and indices (N, {columns}).
+    - Output: a `SparseConvTensor` with features (M, C) and indices (M, {columns})."""
 _EXAMPLE = """Example:
 >>> from mmvoxel import sparse
 >>> indices = torch.tensor({indices})  # sample, then cell

@@ -115,7 +115,7 @@ class SparseConvTensor:
         """Makes a sparse tensor from the cells that have a nonzero channel.
 
         Args:
-            x: (B, *spatial_shape, C) floats, with the channels last.
+            x: `(B, *spatial_shape, C)` floats, with the channels last.
 
         Returns:
             A `SparseConvTensor` whose rows are sorted by sample and cell.
@@ -173,7 +173,7 @@ class SparseConvTensor:
             channels_first: whether the channel axis comes before the spatial axes, or after them.
 
         Returns:
-            (batch_size, C, *spatial_shape), or (batch_size, *spatial_shape, C).
+            `(batch_size, C, *spatial_shape)`, or `(batch_size, *spatial_shape, C)`.
 
         Example:
             >>> from mmvoxel import sparse
