@@ -42,6 +42,8 @@ class Faulty(MODELS.get("mmvoxel.MapTRv2Lidar")):
         losses = super().forward(samples)
         if fault == "loss":
             losses["loss_pts"] = losses["loss_pts"] + math.nan
+        if fault == "growth":
+            losses["loss_pts"] = losses["loss_pts"] + 1e7
         if fault == "gradient":
             losses["loss_pts"].register_hook(lambda gradient: gradient * math.inf)
         return losses

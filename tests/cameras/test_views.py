@@ -158,7 +158,7 @@ def test_a_damaged_image_is_named(tmp_path, suffix, start, damage):
     (write_folder(tmp_path) / "images/front/1.png").unlink()
     path = tmp_path / f"images/front/1{suffix}"
     content = _save_noise(path)
-    path.write_bytes(content[:-2] + bytes(9) + content[-2:])  # as some cameras pad
+    path.write_bytes(content[:-2] + bytes(999) + content[-2:])  # as some cameras pad
     dataset = dataset_of(tmp_path)
     content[start : start + len(damage)] = damage
     path.write_bytes(content)

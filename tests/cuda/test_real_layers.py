@@ -36,7 +36,7 @@ def _crop(half_width):
 
 
 def _tables(key, device):
-    windows = SparseEncoder(**MAPTR_ENCODER)._windows()
+    windows = SparseEncoder(**MAPTR_ENCODER)._windows_by_key()
     coors = ops.mean_voxelize([_crop(4).to(device)], GRID).coors
     found = find_neighbours(coors, 1, MAPTR_ENCODER["sparse_shape"], tuple(windows.values()))
     return dict(zip(windows, found))[key].tables

@@ -74,6 +74,11 @@ def test_an_index_with_such_poses_opens_but_is_named(root, command):
     assert status == 1 and "Problems in 1 of 6" in said and "[poses]" in said
 
 
+def test_a_parked_vehicles_height_may_drift(root):
+    write_poses(root, lambda at: forward_along_z(at / 7))
+    assert len(convert(root)) == 6
+
+
 def test_upside_down_poses_need_no_map_to_be_named(root):
     write_poses(root, lambda at: np.diag([1, -1, -1, 1]) @ pose_at(at / 10))
     with pytest.raises(ValueError, match="do not keep z up"):

@@ -5,6 +5,7 @@ import pytest
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import read_points
+from mmvoxel.data.ground import measure_ground
 from mmvoxel.data.index import Index
 from mmvoxel.diagnostics.diagnosis import diagnose
 from support import DATA
@@ -77,3 +78,17 @@ def test_polylines_that_miss_the_cloud(av2_root, spoil):
         lines = [line for each in sample.polylines.values() for line in each]
         assert diagnose(points, AV2, lines) is None
         assert diagnose(points, AV2, list(map(spoil, lines))).kind == "polylines"
+
+
+@pytest.mark.parametrize(
+    "name, height",
+    [
+        ("av2/**/315973157959879000.feather", -0.33),
+        ("kitti/000000.bin", -1.7),
+        ("nuscenes/one_sweep.pcd.bin", -1.8),
+    ],
+)
+def test_the_ground_is_found_in_any_half_of_a_sweep(name, height):
+    xyz = real(name)
+    for half in (xyz[sign * xyz[:, axis] > 0] for axis in (0, 1) for sign in (-1, 1)):
+        assert measure_ground(half) == pytest.approx(height, abs=0.3)

@@ -89,6 +89,18 @@ def test_weights_that_look_sound_but_take_no_step_do_not_replace_sound_ones(
     assert "after epoch 1" in train(trained.config, tmp_path, "--resume")
 
 
+def test_a_loss_that_explodes_but_stays_finite_is_divergence_too(trained, work):
+    options = *faulty("growth", "[2,3,4,5,6]"), f"{EPOCHS}=5", f"{CHECKPOINTS}.max_keep_ckpts=1"
+    said = refusal("train", trained.config, "--work-dir", work, "--resume", *options)
+    assert "the loss has grown from" in said and names_in(work, "epoch*") == ["epoch_2.pth"]
+
+
+def test_bad_steps_just_after_resuming_leave_the_checkpoint_that_was_resumed(trained, work):
+    words = "--work-dir", work, "--resume", *faulty("loss", "[1,2]"), f"{EPOCHS}=3"
+    assert "It resumed from" in refusal("train", trained.config, *words)
+    assert names_in(work) == names_in(trained.work)
+
+
 def test_a_bug_keeps_its_traceback(trained, tmp_path):
     said = train(trained.config, tmp_path, *faulty("bug", "[1]"), status=1)
     assert "Traceback" in said and "training_faults.py" in said

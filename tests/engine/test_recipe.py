@@ -30,7 +30,7 @@ def test_a_full_size_config_has_tf32_and_the_schedule_but_no_mixed_precision(nam
     config, warm_up = read_config(f"mmvoxel::{HOST}/{name}"), 200 if "av2" in name else 500
     assert config.allow_tf32 and not config.model.get("mixed_precision")
     if HOST == "mmcv1":
-        assert config.lr_config.by_epoch and config.lr_config.warmup_iters == warm_up
+        assert "by_epoch" not in config.lr_config and config.lr_config.warmup_iters == warm_up
     else:
         linear, cosine = config.param_scheduler
         assert cosine.by_epoch and linear.end == warm_up + 1
@@ -62,3 +62,17 @@ def test_mixed_precision_leaves_the_decoder_in_float32(by_the_runner):
         with torch.autocast("cpu", enabled=by_the_runner):
             call([scene(0)])
         assert seen == {"neck": torch.bfloat16, "decoder": torch.float32}
+
+
+@pytest.mark.slow
+def test_a_run_by_iterations_keeps_the_cosine_that_it_inherits(trained, tmp_path):
+    loop = {
+        "mmcv1": "runner = dict(_delete_=True, type='IterBasedRunner', max_iters=4)",
+        "mmengine": "train_cfg = dict(_delete_=True, type='IterBasedTrainLoop', max_iters=4)",
+    }[HOST]
+    schedule = read_config(f"mmvoxel::_base_/runners/{HOST}.py")[SCHEDULE]
+    schedule = {**schedule, "_delete_": True} if HOST == "mmcv1" else schedule
+    config = tmp_path / "by_steps.py"
+    config.write_text(f"_base_ = [{str(trained.config)!r}]\n{loop}\n{SCHEDULE} = {schedule}")
+    first, *_, last = rates(train(config, tmp_path, "--no-validate"))
+    assert last < first / 5

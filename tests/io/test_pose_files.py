@@ -39,6 +39,10 @@ def read(tmp_path, text, name="poses.txt", projection=None):
         f"#timestamp p_RS_R_x p_RS_R_y p_RS_R_z q_RS_w q_RS_x q_RS_y q_RS_z\n{W_FIRST}",
         "#timestamp, p_RS_R_x [m], p_RS_R_y [m], p_RS_R_z [m], q_RS_w [], q_RS_x [], q_RS_y [], "
         f"q_RS_z [], v_RS_R_x [m s^-1]\n{W_FIRST.replace(' ', ',')},9",
+        f"__time,/odom/header/stamp,x,y,z,roll,pitch,yaw\n1700000001,1700000000.5,1,2,3,{RADIANS}",
+        f"%time,field.header.stamp,x,y,z,roll,pitch,yaw,controller\n17000000005e8,0,1,2,3,{RADIANS},1",
+        f"t_sec,t_nsec,x,y,z,roll,pitch,yaw\n1700000000.5,17000000005e8,1,2,3,{RADIANS}",
+        f"t,x,y,z,roll,pitch,yaw\nUTC,centimetre,m,m,-,-,-\n1700000000.5,100,2,3,{RADIANS}",
         "time,x,y,z,roll,pitch,yaw\n-,in,in,in,mrad,mrad,mrad\n1700000000.5,"
         + ",".join(map(str, [*(POSE[:3, 3] / 0.0254), *np.radians([3000, -2000, 5000])])),
     ],
@@ -60,8 +64,8 @@ def test_kittis_matrices_and_times(tmp_path):
 
 
 def test_unused_columns_are_named(tmp_path):
-    with pytest.warns(UserWarning, match=r"not used \(3\): roll_rate, health, v_z"):
-        read(tmp_path, "time,x,y,yaw,roll_rate,health,v_z\n1,2,3,0,1,1,1")
+    with pytest.warns(UserWarning, match=r"not used \(4\): roll_rate, health, v_z"):
+        read(tmp_path, "time,x,y,yaw,roll_rate,health,v_z,controller\n1,2,3,0,1,1,1,1")
 
 
 @pytest.mark.parametrize(
@@ -109,6 +113,7 @@ def test_a_gnss_yaw_starts_from_true_east_on_a_grid_that_is_turned(tmp_path):
         ("name,x,y,pitch,yaw\na,1,2,2.5,3", r"the pitch is 2.5.*'pitch \(deg\)'"),
         ("name,x,y,pitch_angle,yaw\na,1,2,0.1,3", "'pitch_angle' is unknown; name it 'pitch'"),
         ("name,x,y,yaw\n-,yd,yd,rad\na,1,2,3", "'x' has the unit 'yd'"),
+        ("name,x,y,yaw\n-,decimetres,decimetres,-\na,1,2,3", "the unit 'decimetres'"),
         ("name,x (m),y,yaw\n-,mm,mm,rad\na,1,2,3", "the unit 'm or mm'"),
         ("time,lat,lon,alt_msl,yaw\n1,49,8,100,0", "'alt_msl' is unknown; name it 'z'"),
         ("time,x,y,imu_roll,yaw\n1,1,2,0.1,0", "'imu_roll' is unknown; name it 'roll'"),

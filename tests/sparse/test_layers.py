@@ -85,6 +85,22 @@ def test_a_layer_whose_indices_were_edited_cannot_be_undone(mode):
         up(x)
 
 
+def test_a_clone_of_the_indices_stays_the_callers_own():
+    conv = sparse.SubMConv3d(5, 5, 3, indice_key="key")
+    x = conv(random_input(conv))
+    x.indices = x.indices.clone()
+    assert conv(x).indices is x.indices
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_deep_copy_is_no_edit(mode):
+    conv, (down, up) = sparse.SubMConv3d(6, 6, 3, indice_key="key"), LAYERS["inverse"](sparse)
+    with mode():
+        x = random_input(conv)
+        for first, second in ((conv, conv), (down, up)):
+            assert torch.equal(second(copy.deepcopy(first(x))).features, second(first(x)).features)
+
+
 def test_a_key_is_refused_on_as_many_other_rows():
     x = subm()(random_input(subm()))
     x.indices = x.indices.flip(0)

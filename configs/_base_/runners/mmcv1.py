@@ -4,7 +4,6 @@ optimizer = dict(type="AdamW", lr=6e-4, weight_decay=0.01)
 optimizer_config = dict(grad_clip=dict(max_norm=35))
 lr_config = dict(
     policy="CosineAnnealing",
-    by_epoch=True,
     min_lr_ratio=1e-3,
     warmup="linear",
     warmup_iters=500,

@@ -21,8 +21,7 @@ _USUAL_TYPES = frozenset(
 )
 _count_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 _jit_tracing_state = torch._C._get_tracing_state
-_functorch: Any = getattr(torch._C, "_functorch", None)
-_innermost_transform = getattr(_functorch, "peek_interpreter_stack", lambda: None)
+_interpreters = getattr(getattr(torch._C, "_functorch", None), "get_interpreter_stack", list)
 Function = TypeVar("Function")
 
 
@@ -35,9 +34,7 @@ def has_tensor_subclass(values: Sequence[Any]) -> bool:
 
 def _transforms() -> list[str]:
     """Those of torch.func that are running. Under them, even a new tensor has no memory."""
-    if _innermost_transform() is None:
-        return []
-    return [each.key().name for each in _functorch.get_interpreter_stack()]
+    return [each.key().name for each in _interpreters() or ()]
 
 
 def is_functionalizing() -> bool:
@@ -51,7 +48,7 @@ def sees_only_ops() -> bool:
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether it should have memory of its own."""
-    return type(tensor) in _USUAL_TYPES and not is_compiling() and _innermost_transform() is None
+    return type(tensor) in _USUAL_TYPES and not is_compiling() and not _interpreters()
 
 
 def may_have_tangents() -> bool:
@@ -88,7 +85,7 @@ def refuse_tracers() -> None:
     """Call it before a kernel runs on real memory."""
     if _jit_tracing_state():
         raise refusal("torch.jit.trace, which torch.onnx.export also uses with dynamo=False,")
-    if _innermost_transform() is not None:
+    if _interpreters():
         raise TracingError(
             f"mmvoxel's ops cannot run under torch.func's {' and '.join(_transforms()).lower()}. "
             "Use torch.autograd.grad or torch.autograd.functional for derivatives, and a loop or "

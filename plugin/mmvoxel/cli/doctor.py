@@ -42,7 +42,7 @@ def _versions() -> Iterator[str]:
 
 
 def code_for(built: Sequence[str], major: int, minor: int) -> str | None:
-    """PTX runs on every later GPU. Machine code runs on later ones of its family, but no Jetson's."""
+    """PTX runs on every later GPU, and machine code on later ones of its family, Jetsons aside."""
     own = 10 * major + minor
 
     def runs(name: str) -> bool:
@@ -51,7 +51,7 @@ def code_for(built: Sequence[str], major: int, minor: int) -> str | None:
         return number == own or (number < own and (kind == "compute" or is_of_family))
 
     by_preference = sorted(built, key=lambda x: (x.startswith("sm"), int(x.partition("_")[2])))
-    return next(filter(runs, reversed(by_preference)), None)
+    return next((name for name in reversed(by_preference) if runs(name)), None)
 
 
 def _gpus(built: Sequence[str]) -> Iterator[Line]:

@@ -22,13 +22,15 @@ def _around_the_middle(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def measure_ground(points: np.ndarray) -> float | None:
-    """The commonest height from 3 to 15 m around the middle. None if few points lie there."""
+    """From 3 to 15 m around the middle. None if few points lie there."""
     xyz, distances = _around_the_middle(points)
-    heights = xyz[(distances > 3) & (distances < 15), 2]
-    if len(heights) < MIN_GROUND_POINTS:
+    near = xyz[(distances > 3) & (distances < 15)]
+    if len(near) < MIN_GROUND_POINTS:
         return None
-    values, counts = np.unique(heights.round(1), return_counts=True)
-    return float(np.median(heights[np.abs(heights - values[counts.argmax()]) < 0.2]))
+    # Each square metre counts once, by its lowest point, so a bus or a wall has little say.
+    near = near[near[:, 2].argsort()]
+    _, lowest = np.unique(np.floor(near[:, :2]) @ [1, 1j], return_index=True)
+    return float(np.quantile(near[lowest, 2], 0.4))
 
 
 def _ground_under(xy: np.ndarray, points: np.ndarray) -> np.ndarray | float:

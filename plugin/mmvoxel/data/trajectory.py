@@ -10,6 +10,7 @@ from ..io.geometry import is_rigid
 from .index import Sweep
 
 MAX_SPEED = 150.0  # in metres a second
+MAX_DRIFT, MAX_DRIFT_A_STEP = 3.0, 0.4  # in metres, of a parked vehicle's GNSS height
 _GIVE_THE_LIDARS = "Give the poses of the lidar, or add its mounting as sensor_to_vehicle.json"
 
 
@@ -19,7 +20,8 @@ def pose_fault(sweeps: Sequence[Sweep]) -> str | None:
     if not is_rigid(poses).all():
         return "a pose scales or mirrors, but it must be a rotation and a translation"
     steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
-    if abs(steps[:, 2].sum()) > max(0.5, np.hypot(steps[:, 0], steps[:, 1]).sum()):
+    drift = min(MAX_DRIFT, MAX_DRIFT_A_STEP * len(steps))
+    if abs(steps[:, 2].sum()) > max(drift, np.hypot(steps[:, 0], steps[:, 1]).sum()):
         return (
             "the poses move along their own z, and not along the ground, so they may be a "
             f"camera's, as KITTI's own are. {_GIVE_THE_LIDARS}"

@@ -176,9 +176,10 @@ def full_scale(most: float) -> float:
 
 
 def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
-    most = float(np.nanmax(points[:, 3:4], initial=0))
+    values = points[:, 3:4][np.isfinite(points[:, 3:4])]
+    most = float(np.quantile(values, 0.999)) if len(values) else 0  # but for a few reflectors
     is_faint, is_huge = full_scale(most) * scale < 0.5, most * scale > 1000
-    if len(points) < MIN_POINTS or not (0 < most < np.inf and (is_faint or is_huge)):
+    if len(points) < MIN_POINTS or not (most > 0 and (is_faint or is_huge)):
         return None
     top = full_scale(most)
     return Problem(

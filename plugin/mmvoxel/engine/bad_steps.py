@@ -14,6 +14,7 @@ from ..maps.devices import mean_over_ranks
 from .weights import first_not_finite, norm_statistics, unwrapped
 
 MAX_BAD_STEPS = 25  # more than the 16 halvings that can bring a loss scale down to 1
+MAX_GROWTH = 1000  # of the loss, from the first step's or from 1
 _OVERFLOW = "the float16 gradients overflowed"
 
 
@@ -38,6 +39,7 @@ class BadStepGuard:
         self._saved_statistics: Tensor | None = None
         self._losses: list[tuple[str, Tensor]] = []
         self._has_updated = False
+        self._first_loss: float | None = None
         self._cause: str | None = None  # of this step's fault
         self._causes: list[str] = []  # of the bad steps since the last good one
         self._model.register_forward_pre_hook(self._save_statistics)
@@ -80,7 +82,14 @@ class BadStepGuard:
         values = _flat(
             [*(loss for _, loss in self._losses), *self._statistics.values(), *gradients]
         )
-        if not mean_over_ranks((~values.isfinite().all()).float()).item():
+        total = values[: sum(loss.numel() for _, loss in self._losses)].abs().sum()
+        is_bad, loss = mean_over_ranks(
+            torch.stack([(~values.isfinite().all()).float(), total])
+        ).tolist()
+        if not is_bad:
+            self._first_loss = self._first_loss or max(loss, 1.0)
+            if loss > MAX_GROWTH * self._first_loss:  # the step is taken, as a run may recover
+                self._cause = f"the loss has grown from {self._first_loss:.3g} to {loss:.3g}"
             return True
         self._cause = self._find_cause() or "a value is not finite on another rank"
         return False
@@ -95,7 +104,7 @@ class BadStepGuard:
     def end_step(self, step: int) -> bool:
         """Whether it was good. `step` counts from 1."""
         if self._has_updated:
-            self._causes.clear()
+            self._causes = [*self._causes, self._cause] if self._cause else []
         else:
             # With no cause yet, it was the loss scaler that skipped the update.
             loss = first_not_finite(self._losses)
@@ -117,7 +126,7 @@ class BadStepGuard:
     def _diverged(self) -> DivergedError:
         rate = max(group["lr"] for group in self._optimizer.param_groups)
         return DivergedError(
-            f"training diverged: the last {len(self._causes)} steps were skipped, as "
+            f"training diverged: the last {len(self._causes)} steps were bad, as "
             f"{self._causes[-1]}. The learning rate is {rate:g}; lower it, or check the data with "
             "`mmvoxel inspect`."
         )

@@ -63,7 +63,8 @@ class Training:
             try:
                 yield
             except DivergedError as error:
-                account = self.work_dir.roll_back() if distributed.rank() == 0 else ""
+                resumed = self.resumed.name if self.resumed else None
+                account = self.work_dir.roll_back(resumed) if distributed.rank() == 0 else ""
                 raise DivergedError(f"{error}{account}") from None
             if distributed.rank() == 0:
                 self.work_dir.forget_sound()

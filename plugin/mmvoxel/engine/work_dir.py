@@ -126,17 +126,21 @@ class WorkDir:
         for path in self._kept_sound():
             path.unlink()
 
-    def roll_back(self) -> str:
+    def roll_back(self, resumed: str | None) -> str:
         """After divergence, makes the last sound checkpoint the latest again. Says what it did."""
-        sound = None
+        kept, said = (
+            resumed,
+            f" It resumed from {resumed}." if resumed else " No checkpoint is sound.",
+        )
         for link in self._kept_sound():
-            sound = link.with_name(link.name[len(_SOUND) :])
-            link.replace(sound)
+            kept = str(link.with_name(link.name[len(_SOUND) :]))
+            link.replace(kept)
+            said = f" The last sound checkpoint is {kept}."
         self.forget_sound()  # renaming does nothing if both names are there
-        later = list(itertools.takewhile(lambda x: x != sound, (x.path for x in self._regular())))
+        step = next((x.step for x in self._saved() if _is_same(x.path, kept)), -1)
+        later = [each.path for each in self._saved() if each.step > step]
         pointers = [x / name for x in self._folders for name in self._pointers if later]
-        aside = self._set_aside([*later[::-1], *filter(os.path.lexists, pointers)], "")
-        said = f" The last sound checkpoint is {sound}." if sound else " No checkpoint is sound."
+        aside = self._set_aside([*later, *filter(os.path.lexists, pointers)], "")
         return said + f" The later ones were moved to {aside}." * bool(aside)
 
     def _left_behind(self, resumed: _Saved, is_latest: bool) -> list[Path]:

@@ -41,8 +41,11 @@ def _check_jpeg(path: Path, content: np.ndarray) -> None:
     try:
         simplejpeg.decode_jpeg(content, "GRAY", min_height=1, min_width=1, strict=True)
     except ValueError as error:
-        # Some cameras pad a sound image by a few bytes.
-        if re.search(r"(Corrupt JPEG data|Premature end)(?!: \d\d? extraneous)", str(error)):
+        # Some cameras pad a sound image: by a few bytes, or by many that are all the same.
+        spare = int((re.findall(r"(\d+) extraneous", str(error)) or [0])[0])
+        before_end = content.tobytes().rpartition(b"\xff\xd9")[0]
+        is_padded = spare and (spare < 100 or len(set(before_end[-spare:])) == 1)
+        if re.search("Corrupt JPEG data|Premature end", str(error)) and not is_padded:
             raise InputError(f"{path} is damaged ({error}); copy it again, or remove it") from None
 
 

@@ -37,12 +37,12 @@ _UNIT_WORDS = {
     "us": "µs μs usec microsecond microseconds",
     "ns": "nsec nsecs nanosec nanosecond nanoseconds",
     "m": "metre metres meter meters",
-    "cm": "centimetres centimeters",
-    "mm": "millimetres millimeters",
+    "cm": "centimetre centimetres centimeter centimeters",
+    "mm": "millimetre millimetres millimeter millimeters",
     "km": "kilometres kilometers",
     "ft": "feet",
     "in": "inch inches",
-    "mrad": "milliradians",
+    "mrad": "milliradian milliradians",
     "deg": "° degree degrees",
     "rad": "radian radians",
 }
@@ -51,14 +51,19 @@ _SHORT_UNITS = {
 }
 _ROS_PREFIX = re.compile(r"^(field\.)?(pose\.|transform\.)*")  # as rostopic writes a message
 _WITH_FRAMES = re.compile(r"^([pq])_[a-z_]+_([wxyz])\b")  # as EuRoC's p_RS_R_x
-_NO_UNIT = re.compile(r"\W*|1|n/?a|none|unitless|str(ing)?|text|(float|double|u?int)\d*")
+_NO_UNIT = re.compile(
+    r"\W*|1|n/?a|none|unitless|str(ing)?|text|(float|double|u?int)\d*|utc|gps|unix|epoch|.*hh:mm.*"
+)
+_IN_A_UNIT = re.compile("met(re|er)|f(ee|oo)t|inch|yard|mile|degree|radian|second")
 # To pass over one of these would leave every polyline in the wrong place.
 _LOOKS_LIKE = {
     "z": r"(\b|_)(alt|z(\b|_)|up(\b|_))|altitude|height|elev",
-    "roll": "roll",
+    "roll": r"(\b|_)roll|roll$",
     "pitch": "pitch",
 }
-_DERIVED = re.compile(r"rate|std|dev|var|cov|err|acc|sigma|vel|speed|twist|gyro|(\b|_)[abvw]_")
+_DERIVED = re.compile(
+    r"rate|std|dev|var|cov|err|acc|sigma|vel|speed|twist|gyro|image|img|(\b|_)[abvw]_"
+)
 
 
 class Column(NamedTuple):
@@ -68,6 +73,7 @@ class Column(NamedTuple):
 
 def _split_unit(name: str) -> tuple[str, str]:
     name = _ROS_PREFIX.sub("", unicodedata.normalize("NFKC", name).strip().lower())
+    name = re.sub(r"^.*(?=header.stamp)", "", name)  # after a topic's name
     name = _WITH_FRAMES.sub(r"\1\2", name)
     brackets = IN_BRACKETS.search(name)
     if brackets:
@@ -82,7 +88,8 @@ def _with_units(names: Sequence[str], units_row: Sequence[str]) -> list[tuple[st
     """Each column's plain name and its unit, which is empty or `_SHORT_UNITS`' if it is known."""
     parsed = [(name, _SHORT_UNITS.get(unit, unit)) for name, unit in map(_split_unit, names)]
     words = [unicodedata.normalize("NFKC", x).strip("()[] ").lower() for x in units_row]
-    is_prose = not any(x in _SHORT_UNITS for x in words) and max(map(len, words), default=0) > 8
+    has_units = any(x in _SHORT_UNITS or _IN_A_UNIT.search(x) for x in words)
+    is_prose = not has_units and max(map(len, words), default=0) > 8
     for at, word in enumerate(() if is_prose else words[: len(names)]):
         (name, own), unit = parsed[at], _SHORT_UNITS.get(word, word)
         if not _NO_UNIT.fullmatch(word) or word == "°":

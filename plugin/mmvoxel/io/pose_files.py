@@ -93,7 +93,8 @@ def _poses_in_columns(
         poses[:, axis, 3] = values.get(key, 0)
     times = None
     if "timestamp" in columns:
-        seconds = values["timestamp"] + values.get("nanoseconds", 0)
+        fraction = values.get("nanoseconds", np.zeros(1))  # unless it is the whole time again
+        seconds = values["timestamp"] + fraction * (fraction < 1)
         times = as_nanoseconds(seconds, 1.0 if columns["timestamp"].scale else None)
     names = table.texts(name.position) if name else None
     read = [each.position for each in (*columns.values(), name) if each]
@@ -119,6 +120,10 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
 def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     table = TextTable(path)
     columns = pose_columns(table.names or [], table.units)
+    for at in (x.position for key, x in columns.items() if key == "timestamp"):
+        if table.names and "stamp" in table.names[at] and set(table.texts(at)) == {"0"}:
+            unset = pose_columns([*table.names[:at], "", *table.names[at + 1 :]], table.units)
+            columns = unset if "timestamp" in unset else columns  # a driver that sets no stamp
     has = columns.keys()
     has_place = {"x", "y"} <= has or {"latitude", "longitude"} <= has
     has_turn = set(QUATERNION) <= has or ("yaw" in has and has.isdisjoint(QUATERNION))

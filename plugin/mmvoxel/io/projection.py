@@ -19,7 +19,8 @@ def are_degrees(lines: Sequence[np.ndarray]) -> bool:
     xy = np.concatenate([line[:, :2] for line in lines])
     steps = np.concatenate([np.hypot(*np.diff(line[:, :2], axis=0).T) for line in lines])
     return bool(
-        np.abs(xy).max() <= 180 and (np.ptp(xy, axis=0).max() < 1 or np.median(steps) < 2e-3)
+        np.abs(xy).max() <= 180
+        and (np.ptp(xy, axis=0).max() < 1 or np.median(steps[steps > 0]) < 2e-3)
     )
 
 

@@ -77,6 +77,10 @@ class FrozenEncoder:
         """Drops the prepared calls, because a copy's tensors have other addresses."""
         return {**vars(self), "_prepared": (None, [])}
 
+    def convolutions(self) -> list[SparseConvolution]:
+        """Those that the encoder was built with, in order."""
+        return [each for each in self._modules if isinstance(each, SparseConvolution)]
+
     def _structure(self, parts: Sequence[nn.Module]) -> list[Any]:
         children = (list(parent._modules.values()) for parent in self._parents)
         return [list(parts), list(map(type, self._modules)), *children]

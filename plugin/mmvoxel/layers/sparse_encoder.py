@@ -13,7 +13,6 @@ from ..ops.grid import check_coord_order
 from ..ops.neighbours import Window, find_neighbours
 from ..ops.traced_neighbours import refuse_repeats, trace_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
-from ..sparse.conv import SparseConvolution
 from ..sparse.tensor import to_dense
 from .frozen_encoder import FrozenEncoder
 from .sparse_blocks import EncoderConv, ResidualBlock, conv_block, submanifold
@@ -111,7 +110,6 @@ class SparseEncoder(nn.Module):
             indice_key="spconv_down2",
         )
         self.conv_out = conv_block(last, norm_cfg)
-        self._convs = [each for each in self.modules() if isinstance(each, SparseConvolution)]
         self._frozen = FrozenEncoder(list(self.children()))
 
         shape = self._output_shape(self.sparse_shape)
@@ -119,17 +117,17 @@ class SparseEncoder(nn.Module):
             raise InputError(self._describe_too_small(shape))
         self.bev_channels = output_channels * shape[self._z_axis]
 
-    def _windows(self) -> dict[Hashable, Window]:
-        """By key, as the layers are now. One that was given another kernel gets its own key."""
+    def _windows_by_key(self) -> dict[Hashable, Window]:
+        """As the layers are now. One that was given another kernel gets its own key."""
         windows: dict[Hashable, Window] = {}
-        for conv in self._convs:
+        for conv in self._frozen.convolutions():
             window = conv.window
             while windows.setdefault(conv.indice_key, window) != window:
                 conv.indice_key = f"{conv.indice_key}+"
         return windows
 
     def _output_shape(self, shape: Sequence[int]) -> Sequence[int]:
-        for window in self._windows().values():
+        for window in self._windows_by_key().values():
             if min(shape) >= 1:
                 shape = window.output_shape(shape)
         return shape
@@ -207,7 +205,7 @@ class SparseEncoder(nn.Module):
             f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
-        windows = self._windows()
+        windows = self._windows_by_key()
         if sees_only_ops():
             indices, shape = x.indices, x.spatial_shape
             for key, window in windows.items():

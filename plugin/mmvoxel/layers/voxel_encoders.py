@@ -51,7 +51,7 @@ class MeanVoxelEncoder(nn.Module):
         Args:
             voxels: (M, max_num_points, C), padded with zeros.
             num_points: (M,): how many points each voxel has.
-            coors: ignored, as are any further args and kwargs. mmdet3d passes them to every encoder.
+            coors: ignored, as are `args` and `kwargs`. mmdet3d passes them to every encoder.
 
         Returns:
             (M, num_features) means, in the dtype of `voxels`.

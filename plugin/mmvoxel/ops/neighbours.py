@@ -78,22 +78,23 @@ class Neighbours(NamedTuple):
     # (inputs,): for each row, the first row with the same cell. None if no cell repeats, or in a
     # traced graph if none may. Only those first rows appear in the tables.
     first_rows: Tensor | None
-    # `stamp` of `indices` and of `out_indices`, when the tables were built.
-    stamps: tuple[Any, Any]
+    # The `id` of `indices`, and torch's count of the edits to it and to `out_indices`, which needs
+    # no wait for the device. In a traced graph, a copy of each of the two.
+    stamps: tuple[Any, ...]
 
-    def is_outdated(self) -> bool:
-        """Whether its indices have been edited in place. A graph fails instead, as it runs."""
-        pairs = zip((self.indices, self.out_indices), self.stamps)
+    def is_outdated(self, if_unknown: bool) -> bool:
+        """Whether its indices have been edited in place. A graph fails instead, as it runs.
+
+        There is no telling after a deep copy or a pickle, or for tables from outside the graph.
+        """
         if isinstance(self.stamps[0], int):
-            return any(stamp(indices) != before for indices, before in pairs)
+            if tracing.is_compiling() or self.stamps[0] != id(self.indices):
+                return if_unknown
+            return self.stamps[1:] != (self.indices._version, self.out_indices._version)
+        pairs = zip((self.indices, self.out_indices), self.stamps)
         for indices, before in () if tracing.is_exporting_onnx() else pairs:
             tracing.check_in_graph(indices == before, "indices were edited after a layer read them")
         return False
-
-
-def stamp(indices: Tensor) -> Any:
-    """torch's count of its edits, which needs no wait for the device. A graph needs a copy."""
-    return indices.clone() if tracing.sees_only_ops() else indices._version
 
 
 def checked_output_shape(window: Window, shape: list[int]) -> list[int]:
@@ -170,7 +171,7 @@ def find_neighbours(
     ):
         out_indices = indices if window.kind == SUBMANIFOLD else own.output("output_indices")
         cells = indices, list(shape), out_indices, list(out_shape)
-        stamps = indices._version, out_indices._version
+        stamps = id(indices), indices._version, out_indices._version
         found.append(Neighbours(window, *cells, tables, first_rows, stamps))
         if window.kind != SUBMANIFOLD:
             indices, first_rows = out_indices, None

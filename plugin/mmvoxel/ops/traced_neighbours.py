@@ -16,7 +16,6 @@ from .neighbours import (
     Window,
     checked_output_shape,
     find_neighbours,
-    stamp,
 )
 from .onnx_forms import tables as in_onnx
 
@@ -105,5 +104,5 @@ def trace_neighbours(
     if window.kind == SUBMANIFOLD:
         out_indices = indices
     tables = Tables(table, order, inverse, inverse_order, False, window.is_symmetric)
-    cells, stamps = (indices, shape, out_indices, out_shape), (stamp(indices), stamp(out_indices))
+    cells, stamps = (indices, shape, out_indices, out_shape), (indices.clone(), out_indices.clone())
     return Neighbours(window, *cells, tables, None if distinct else first_rows, stamps)

@@ -193,7 +193,7 @@ class SparseConvolution(WindowLayer):
                 f"indice_key {key!r} belongs to {found.window}, but this inverse convolution needs "
                 f"one that makes new cells, with kernel_size={self.kernel_size}"
             )
-        if found.is_outdated():
+        if found.is_outdated(if_unknown=False):
             raise ValueError(
                 f"the indices under indice_key {key!r} were edited in place after its layer ran, "
                 "so that layer cannot be undone; edit a clone of them"

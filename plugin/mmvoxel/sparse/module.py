@@ -124,8 +124,9 @@ class WindowLayer(SparseModule):
         """Returns the neighbour tables, and an output that still has the input's features."""
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
-        if found is None or (found.window == window and found.is_outdated()):
+        if found is None or (found.window == window and found.is_outdated(if_unknown=True)):
             found = x._neighbours(window)
+            output.indices = found.indices  # a copy, if they were made in inference mode
             if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
         elif found.window != window:
@@ -135,8 +136,8 @@ class WindowLayer(SparseModule):
             )
         else:
             self._check_rows(x, found.indices, found.spatial_shape, found.tables.inverse, "read")
-        output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
         if not self.subm:
+            output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
             output._distinct_indices = found.out_indices
         if self.record_voxel_count:
             self._buffers[_MAX_VOXELS].clamp_(min=output.indices.shape[0])  # type: ignore[union-attr]

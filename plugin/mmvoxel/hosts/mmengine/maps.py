@@ -62,9 +62,18 @@ def _loader(config: Any, split: str, device: torch.device) -> dict[str, Any]:
     }
 
 
+def _step_by_iterations_if_there_are_no_epochs(settings: Any) -> None:
+    """Or the cosine that a config inherits would never move."""
+    schedulers = settings.get("param_scheduler")
+    if "max_iters" in settings.get("train_cfg", {}) and isinstance(schedulers, list):
+        for each in (x for x in schedulers if x.keys() == {"type", "eta_min_ratio", "by_epoch"}):
+            each["by_epoch"] = False
+
+
 def train(training: Training, config: Any, flags: TrainFlags) -> None:
     device = training.device
     settings = Config(as_dict(config), filename=config.filename)
+    _step_by_iterations_if_there_are_no_epochs(settings)
     torch.manual_seed(training.seed)
     model = build_model(config)
     if config.model.get("mixed_precision") and device.type == "cuda":

@@ -97,6 +97,11 @@ class CameraBranch(nn.Module):
         start_with_xavier(self.neck, self.depth_net, self.downsample)
         self.register_buffer("cells_below_range", torch.zeros(()))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For a model that 0.1.0 pickled whole."""
+        super().__setstate__(state)
+        self._buffers.setdefault("cells_below_range", next(self.parameters()).new_ones(()))
+
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         """Weights from MapTR or from mmvoxel 0.1.0 learned with a lift that reaches one further."""
         key = f"{prefix}cells_below_range"
