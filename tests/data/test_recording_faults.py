@@ -143,6 +143,16 @@ def test_what_nothing_reads_is_named(root):
     assert all(f"(1): {name}" in said for name in ("map.osm", "poses.txt", "stray", "Poses.CSV"))
 
 
+def test_columns_of_the_clouds_that_are_not_read_are_named(root):
+    for path in root.glob("points/*"):
+        points = np.load(path)
+        np.save(path, np.rec.fromarrays([*points.T, points[:, 3]], names="x,y,z,echo,ring"))
+    with pytest.warns(UserWarning, match=r"columns are not used.* \(2\): echo, ring$"):
+        convert(root)
+    with pytest.warns(UserWarning, match=r"columns are not used.* \(1\): ring$"):
+        convert(root, columns=["x", "y", "z", "echo"])
+
+
 def test_a_folder_of_recordings_is_inspected_and_predicted(tmp_path, command, trained):
     for name in "ab":
         write_recording(tmp_path / "drives" / name, frames=1)

@@ -12,7 +12,13 @@ import numpy as np
 
 from ...errors import InputError, MissingFileError, PoseError
 from ...io.calibration import RIG_FILE
-from ...io.points import NoPointFilesError, find_point_files, natural_order, read_points
+from ...io.points import (
+    NoPointFilesError,
+    find_point_files,
+    natural_order,
+    read_points,
+    unread_columns,
+)
 from ...io.points.raw import layout_options
 from ...io.pose_files import read_mounting, read_poses
 from ...io.projection import Projection
@@ -170,4 +176,8 @@ def shared_reader(recordings: Sequence[Recording], options: dict[str, Any]) -> d
                 f"the .bin files of {fullest} have {readers[fullest]}, and those of {root} "
                 f"{reader}, but a dataset has one layout; save them alike"
             )
+    first = next((x.root / x.posed[0].frame.points for x in recordings if x.posed), None)
+    if first:
+        unread = unread_columns(first, options.get("columns"))
+        warn_unused(first, "these columns are not used, unless --columns names them", unread)
     return readers[fullest]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -16,7 +17,7 @@ from . import libraries, pcd, ply, raw, text
 from .columns import Chooser, choose_columns
 from .raw import PointLayoutWarning
 
-__all__ = ["PointLayoutWarning", "find_point_files", "read_points"]
+__all__ = ["PointLayoutWarning", "find_point_files", "read_points", "unread_columns"]
 
 _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".npy": libraries.read_npy,
@@ -116,3 +117,19 @@ def read_points(
             f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "
             "extra: pip install 'mmvoxel[formats]'"
         ) from None
+
+
+def unread_columns(path: Path, columns: Sequence[str | int] | None) -> list[str]:
+    """The named columns that `read_points` leaves out. A faulty file is for that to report."""
+    unread: list[str] = []
+
+    def choose(names: Sequence[str | None]) -> list[int]:
+        chosen = choose_columns(columns, names)
+        unread[:] = [name for at, name in enumerate(names) if name and at not in chosen]
+        return chosen
+
+    if path.suffix.lower() in _READERS:
+        with contextlib.suppress(ValueError, OSError, ModuleNotFoundError):
+            check_file(path)
+            _READERS[path.suffix.lower()](path, choose)
+    return unread
