@@ -17,6 +17,6 @@ def find(name: str, *modules: str) -> Any:
     for module in modules:
         try:
             return getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError):
+        except (ImportError, AttributeError, AssertionError):  # mmdet asserts mmcv's version
             continue
     return None

@@ -2,6 +2,7 @@ import importlib.util
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 from forks import add_other_ops, make_fork
@@ -15,7 +16,7 @@ from support import python, undo_every_replacement
 def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
     undo_every_replacement()  # an earlier test's predictor may have stood in for mmcv's ops
     status, said = command("doctor")
-    assert "passed on cpu" in said
+    assert "passed on cpu" in said and f"numpy {np.__version__}" in said
     if is_installed("mmdet3d") and not importlib.util.find_spec("mmcv._ext"):
         assert status == 1 and "PROBLEM: mmcv._ext is not built, so mmdet3d's models" in said
         assert "mmvoxel run --replace mmcv tools/train.py CONFIG" in said

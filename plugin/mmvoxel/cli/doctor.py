@@ -33,7 +33,8 @@ def _versions() -> Iterator[str]:
     yield f"mmvoxel {__version__}, Python {platform.python_version()}"
     installed = {(each.metadata["Name"] or "", each.version) for each in metadata.distributions()}
     for package in PACKAGES:
-        version = version_of(package)  # of the files, which another distribution may have replaced
+        # The files come first, as another distribution may have replaced them.
+        version = version_of(package) or dict(installed).get(package)
         # Such as mmcv-lite, onedl-mmcv, onedl-mmdetection or spconv-cu126.
         pattern = rf"(onedl[-_])?{package}(ection|[-_](full|lite|cu\d+))?"
         names = (name for name, at in installed if at == version and re.fullmatch(pattern, name))
