@@ -35,6 +35,7 @@ enum mmv_features { MMV_NO_FEATURES, MMV_MEMBER_POINTS, MMV_MEAN_POINT };
 enum mmv_notice { MMV_HIT_MAX_VOXELS = 1, MMV_EMPTY_SAMPLE = 2 };
 enum mmv_window_kind { MMV_SUBMANIFOLD, MMV_REGULAR, MMV_TRANSPOSED };
 enum mmv_overlap { MMV_IOU, MMV_IOF, MMV_INTERSECTION };
+enum mmv_region { MMV_OPEN_BALL, MMV_CLOSED_BALL, MMV_CLOSED_CUBE };
 
 /* GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all export. */
 typedef void (*mmv_team)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
@@ -262,27 +263,107 @@ typedef struct {
   uint8_t* inside; /* [point_count, width]: whether each of the first `width` boxes does */
 } mmv_points_in_boxes_args;
 
+/* The point ops. Sample s has the rows from offsets[s] up to offsets[s + 1]; the first offset is 0,
+ * the last is the row count, and none falls. A result is a row of `points`, or -1 for none. A
+ * squared distance is fma(dz, dz, fma(dx, dx, dy * dy)), as nvcc compiles mmcv's. A point that is
+ * not finite is never found, and a centre that is not finite finds nothing. */
+
+/* Each pick is the point whose squared distance from the nearest earlier pick, up to `cap`, is the
+ * largest. With i counting within the sample, a tie goes to the least i % 1024 with its 10 bits
+ * reversed, and then to the least i. That is how the original's block of threads breaks it. */
+typedef struct {
+  const float* points;                         /* [point_count, 3] */
+  const int32_t *point_offsets, *pick_offsets; /* [bounds] */
+  int64_t point_count, pick_count, bounds;
+  double cap;
+  int32_t* picks; /* [pick_count] */
+} mmv_furthest_points_args;
+
+/* The same, where row i of a sample's matrix has the distances from its point i. NaN is skipped. */
+typedef struct {
+  const float* distances; /* [samples, point_count, point_count] */
+  int64_t samples, point_count, pick_count;
+  double cap;
+  int32_t* picks; /* [samples, pick_count], counting within the sample */
+} mmv_furthest_by_matrix_args;
+
+/* Each centre's k nearest points, nearest first, of those whose squared distance is under `cap`. */
+typedef struct {
+  const float* points;                           /* [point_count, 3] */
+  const float* centres;                          /* [centre_count, 3] */
+  const int32_t *point_offsets, *centre_offsets; /* [bounds] */
+  int64_t point_count, centre_count, bounds, k;
+  int64_t stable; /* whether a tie goes to the lower row, or as mmcv's heap leaves it */
+  double cap;
+  int32_t* rows;            /* [centre_count, k] */
+  float* squared_distances; /* [centre_count, k]; `cap` where there is no point */
+} mmv_nearest_points_args;
+
+/* The k lowest rows in the region around each centre, ascending. With `cells`, the cube around the
+ * region is cut into k cells, z fastest, and each gets its own lowest row. Only a cell's number is
+ * clamped, so a point on an upper face falls into another cell, as in OpenPCDet. */
+typedef struct {
+  const float* points;                           /* [point_count, 3] */
+  const float* centres;                          /* [centre_count, 3] */
+  const int32_t *point_offsets, *centre_offsets; /* [bounds] */
+  int64_t point_count, centre_count, bounds, k, region;
+  double radius;
+  double min_radius; /* a ball leaves out what is nearer than this, but for its very centre */
+  int64_t cells[3];  /* along x, y and z, or zeros */
+  int32_t* rows;     /* [centre_count, k] */
+} mmv_points_within_args;
+
+/* The first k points within a closed ball, going by the cells around the centre's, x fastest. */
+typedef struct {
+  const float* points;         /* [point_count, 3] */
+  const float* centres;        /* [centre_count, 3] */
+  const int32_t* centre_cells; /* [centre_count, 4]: sample, z, y, x */
+  const int32_t* table;        /* [samples, depth, height, width]: each cell's point, or -1 */
+  int64_t point_count, centre_count, samples, depth, height, width, k;
+  int64_t reach[3]; /* in cells, along z, y and x */
+  double radius;
+  int32_t* rows; /* [centre_count, k] */
+} mmv_voxel_query_args;
+
+/* For each spot of a group, the three nearest of the group's listed rows. The earlier wins a tie.
+ */
+typedef struct {
+  const float* points;  /* [point_count, 3] */
+  const float* spots;   /* [groups, group_size, 3] */
+  const int32_t* lists; /* [entries] */
+  const int32_t* spans; /* [groups, 2]: the start of its list, and the length */
+  int64_t point_count, groups, group_size, entries;
+  int32_t* rows;            /* [groups, group_size, 3] */
+  float* squared_distances; /* [groups, group_size, 3]; infinity where there is no point */
+} mmv_nearest_listed_args;
+
 /* Each X(name, args) below is: int mmv_<name>(mmv_context*, args*), returning an mmv_status. */
-#define MMV_OPS(X)                               \
-  X(dynamic_voxelize, mmv_dynamic_voxelize_args) \
-  X(voxelize_plan, mmv_voxelize_args)            \
-  X(voxelize_write, mmv_voxelize_args)           \
-  X(scatter_plan, mmv_scatter_args)              \
-  X(scatter_write, mmv_scatter_args)             \
-  X(max_backward, mmv_max_backward_args)         \
-  X(gather_rows, mmv_gather_rows_args)           \
-  X(scatter_rows, mmv_scatter_rows_args)         \
-  X(row_products, mmv_row_products_args)         \
-  X(trilinear_weights, mmv_trilinear_args)       \
-  X(neighbours_plan, mmv_neighbours_args)        \
-  X(neighbours_write, mmv_neighbours_args)       \
-  X(convolve, mmv_convolution_args)              \
-  X(weight_gradient, mmv_convolution_args)       \
-  X(max_pool, mmv_pool_args)                     \
-  X(max_pool_backward, mmv_pool_args)            \
-  X(box_overlaps, mmv_box_overlaps_args)         \
-  X(nms, mmv_nms_args)                           \
-  X(points_in_boxes, mmv_points_in_boxes_args)
+#define MMV_OPS(X)                                   \
+  X(dynamic_voxelize, mmv_dynamic_voxelize_args)     \
+  X(voxelize_plan, mmv_voxelize_args)                \
+  X(voxelize_write, mmv_voxelize_args)               \
+  X(scatter_plan, mmv_scatter_args)                  \
+  X(scatter_write, mmv_scatter_args)                 \
+  X(max_backward, mmv_max_backward_args)             \
+  X(gather_rows, mmv_gather_rows_args)               \
+  X(scatter_rows, mmv_scatter_rows_args)             \
+  X(row_products, mmv_row_products_args)             \
+  X(trilinear_weights, mmv_trilinear_args)           \
+  X(neighbours_plan, mmv_neighbours_args)            \
+  X(neighbours_write, mmv_neighbours_args)           \
+  X(convolve, mmv_convolution_args)                  \
+  X(weight_gradient, mmv_convolution_args)           \
+  X(max_pool, mmv_pool_args)                         \
+  X(max_pool_backward, mmv_pool_args)                \
+  X(box_overlaps, mmv_box_overlaps_args)             \
+  X(nms, mmv_nms_args)                               \
+  X(points_in_boxes, mmv_points_in_boxes_args)       \
+  X(furthest_points, mmv_furthest_points_args)       \
+  X(furthest_by_matrix, mmv_furthest_by_matrix_args) \
+  X(nearest_points, mmv_nearest_points_args)         \
+  X(points_within, mmv_points_within_args)           \
+  X(voxel_query, mmv_voxel_query_args)               \
+  X(nearest_listed, mmv_nearest_listed_args)
 
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
 MMV_OPS(MMV_DECLARE_OP)

@@ -31,7 +31,8 @@ CPU_SOURCES = [*FAMILIES, *sorted(CSRC.glob("*/cpu/*.cpp"))]
 CUDA_SOURCES = [CSRC / "runtime/cuda/backend.cu", *FAMILIES]
 
 # Contracting a * b + c would make results depend on the processor.
-HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-pthread"]
+# No trap is ever on, and allowing for one would keep loops with a comparison from vectors.
+HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math", "-pthread"]
 COMMON_FLAGS = ["-std=c++17", "-O3", "-Icsrc"]
 
 # The oldest architecture with the instructions of csrc/runtime/mma.h. Code built for an older one

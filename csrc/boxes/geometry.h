@@ -8,14 +8,6 @@
 namespace mmvoxel {
 
 template <class W>
-MMV_HD W greater(W a, W b) {
-  return a < b ? b : a;
-}
-template <class W>
-MMV_HD W magnitude(W value) {
-  return value < 0 ? -value : value;
-}
-template <class W>
 MMV_HD W clamp_to(W value, W half_extent) {
   return lesser(greater(value, -half_extent), half_extent);
 }

@@ -36,11 +36,8 @@ struct FindBoxes {
   const SolidBox<W>* boxes;
 
   MMV_HD void operator()(int64_t row) const {
-    int64_t next = 0, past = args.bounds;  // finds the first offset that is above the row
-    while (next < past) {
-      const int64_t middle = (next + past) / 2;
-      args.point_offsets[middle] <= row ? next = middle + 1 : past = middle;
-    }
+    const int64_t next =
+        count_leading(args.bounds, [&](int64_t at) { return args.point_offsets[at] <= row; });
     // Checking the offsets would wait for the GPU, so they are held within the boxes.
     const bool has_sample = next > 0 && next < args.bounds;
     const int64_t start = has_sample ? greater(args.box_offsets[next - 1], 0) : 0;

@@ -14,7 +14,7 @@
 #endif
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-#define MMV_SM80 1  // cp.async, and mma.sync in all of the three types that mma.h has
+#define MMV_SM80 1  // redux, cp.async, and mma.sync in all of the three types that mma.h has
 #else
 #define MMV_SM80 0
 #endif
@@ -32,6 +32,16 @@ using Chunk = Pack<T, 16 / sizeof(T)>;
 MMV_DEVICE int thread_index() { return threadIdx.x; }
 MMV_DEVICE void sync_block() { __syncthreads(); }
 MMV_DEVICE uint32_t warp_ballot(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+MMV_DEVICE int32_t warp_max(int32_t value) {
+#if MMV_SM80
+  return __reduce_max_sync(0xffffffffu, value);
+#else
+  for (int step = kWarpThreads / 2; step; step /= 2) {
+    value = greater(value, __shfl_xor_sync(0xffffffffu, value, step));
+  }
+  return value;
+#endif
+}
 MMV_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 MMV_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 
@@ -71,6 +81,7 @@ MMV_DEVICE void wait_for_copies() {
 int thread_index();
 void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 uint32_t warp_ballot(bool vote);
+int32_t warp_max(int32_t value);
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline int lowest_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
 void copy_async(void* shared, const void* global, bool wanted);

@@ -33,6 +33,13 @@
 #define MMV_ROLLED
 #endif
 
+// GCC turns a short loop into vector instructions more surely if it has not unrolled it first.
+#if defined(__CUDACC__) || defined(__clang__)
+#define MMV_VECTORIZE MMV_UNROLL
+#else
+#define MMV_VECTORIZE _Pragma("GCC unroll 2")
+#endif
+
 namespace mmvoxel {
 
 // What a fill with 0xff leaves: above every index, and -1 once cast to int32.
@@ -48,6 +55,26 @@ struct SortBuffers {
 template <class T>
 MMV_HD T lesser(T a, T b) {
   return b < a ? b : a;
+}
+
+template <class T>
+MMV_HD T greater(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+MMV_HD T magnitude(T value) {
+  return value < 0 ? -value : value;
+}
+
+// How many of 0 to count - 1 pass a test that holds up to some number, and for none after it.
+template <class Test>
+MMV_HD int64_t count_leading(int64_t count, const Test& passes) {
+  int64_t next = 0;
+  while (next < count) {
+    const int64_t middle = (next + count) / 2;
+    passes(middle) ? next = middle + 1 : count = middle;
+  }
+  return next;
 }
 
 MMV_HD int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }

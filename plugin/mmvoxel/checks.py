@@ -104,30 +104,30 @@ def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = 
     return coors
 
 
-def as_clouds(points: Points) -> tuple[list[Tensor], bool]:
+def as_clouds(points: Points, name: str = "points") -> tuple[list[Tensor], bool]:
     """Checks `points`. Returns a list of clouds, and whether they were given as a list."""
     if not isinstance(points, (list, tuple)):
-        _check_cloud("points", points)
-        check_size("points", points.shape[0])  # type: ignore[union-attr]
+        _check_cloud(name, points)
+        check_size(name, points.shape[0])  # type: ignore[union-attr]
         return [points], False  # type: ignore[list-item]
     if not points:
         raise ValueError(
-            "points is an empty list, but a batch needs a cloud; an empty cloud is (0, C)"
+            f"{name} is an empty list, but a batch needs a cloud; an empty cloud is (0, C)"
         )
     check_size("clouds", len(points), MAX_SAMPLES)
     first = points[0]
     for sample, cloud in enumerate(points):
-        _check_cloud(f"points[{sample}]", cloud)
+        _check_cloud(f"{name}[{sample}]", cloud)
         if (cloud.shape[1], cloud.dtype, cloud.device) != (
             first.shape[1],
             first.dtype,
             first.device,
         ):
             raise ValueError(
-                f"points[{sample}] has {_describe(cloud)}, but points[0] has {_describe(first)}; "
+                f"{name}[{sample}] has {_describe(cloud)}, but {name}[0] has {_describe(first)}; "
                 "the clouds of a batch must agree"
             )
-    check_size("points", sum(cloud.shape[0] for cloud in points))
+    check_size(name, sum(cloud.shape[0] for cloud in points))
     return list(points), True
 
 

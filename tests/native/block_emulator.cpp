@@ -31,6 +31,7 @@ enum class Step {
   kDone,
   kBarrier,
   kBallot,
+  kMax,
   kLoad,
   kLoadTransposed,
   kMmaHalf,
@@ -173,6 +174,12 @@ void vote_for_warp(Thread* lanes) {
   for (int lane = 0; lane < kWarpThreads; ++lane) lanes[lane].vote = votes;
 }
 
+void max_for_warp(Thread* lanes) {
+  int32_t most = lanes->vote;
+  for (int lane = 0; lane < kWarpThreads; ++lane) most = std::max<int32_t>(most, lanes[lane].vote);
+  for (int lane = 0; lane < kWarpThreads; ++lane) lanes[lane].vote = most;
+}
+
 void require_same_step(const Thread* threads, int count) {
   for (int i = 1; i < count; ++i) {
     if (threads[i].step != threads->step || threads[i].line != threads->line) {
@@ -193,6 +200,7 @@ void run_warp(Block& block, int warp) {
     const Step step = lanes->step;
     if (step == Step::kDone || step == Step::kBarrier) return;
     if (step == Step::kBallot) vote_for_warp(lanes);
+    if (step == Step::kMax) max_for_warp(lanes);
     if (step == Step::kLoad || step == Step::kLoadTransposed)
       load_for_warp(lanes, step != Step::kLoad);
     if (step == Step::kMmaHalf) multiply_for_warp<Half>(lanes);
@@ -268,6 +276,12 @@ void sync_block(const char* file, int line) {
 uint32_t warp_ballot(bool vote) {
   self().vote = vote;
   stop_at(*current, Step::kBallot);
+  return self().vote;
+}
+
+int32_t warp_max(int32_t value) {
+  self().vote = value;
+  stop_at(*current, Step::kMax);
   return self().vote;
 }
 

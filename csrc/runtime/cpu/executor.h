@@ -44,6 +44,12 @@ class Executor {
     });
   }
 
+  // For tuned code whose items are few and long, such as whole clouds.
+  template <class Task>
+  void for_each_task(int64_t count, const Task& task) {
+    for_ranges(count, 1, [&](int64_t item, int64_t) { Task{task}(item); });
+  }
+
   void fill(void* pointer, int byte, int64_t bytes) {
     for_ranges(bytes, 1 << 20, [&](int64_t from, int64_t to) {
       memset(static_cast<char*>(pointer) + from, byte, to - from);

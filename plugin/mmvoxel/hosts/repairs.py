@@ -81,6 +81,57 @@ def other_datasets() -> None:
         _add_module("SharedArray", attach=refuse, create=refuse, delete=refuse)
 
 
+def _wrap_on_import(module: str, name: str, method: str, wrapper: Callable[..., Any]) -> None:
+    """Has a class's method call `wrapper(self, the original, ...)`."""
+
+    def wrap() -> None:
+        owner = getattr(sys.modules[module], name)
+        original = getattr(owner, method)
+
+        @functools.wraps(original)
+        def wrapped(self: Any, *args: Any, **options: Any) -> Any:
+            return wrapper(self, original, *args, **options)
+
+        setattr(owner, method, wrapped)
+
+    @contextlib.contextmanager
+    def wrapping_afterwards() -> Iterator[None]:
+        yield
+        wrap()
+
+    if module in sys.modules:
+        wrap()
+    _for_good.enter_context(ImportHook([module], wrapping_afterwards))
+
+
+def _copy_output(module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    return output.clone()
+
+
+def h3dnet_sum() -> None:
+    """H3DNet adds in place to a ReLU's output, which today's autograd refuses."""
+
+    def build(head: Any, original: Any, *args: Any, **options: Any) -> None:
+        original(head, *args, **options)
+        head.bbox_pred[0].register_forward_hook(_copy_output)
+
+    module = "mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head"
+    _wrap_on_import(module, "H3DBboxHead", "__init__", build)
+
+
+def negative_background() -> None:
+    """FCAF3D and ImVoxelNet label it -1, which mmdet's focal loss takes only on a GPU."""
+
+    def forward(
+        loss: Any, original: Any, pred: Any, target: Any, *args: Any, **options: Any
+    ) -> Any:
+        if target.dim() == 1 and pred.dim() == 2 and not pred.is_cuda:
+            target = target.masked_fill(target < 0, pred.shape[1])
+        return original(loss, pred, target, *args, **options)
+
+    _wrap_on_import("mmdet.models.losses.focal_loss", "FocalLoss", "forward", forward)
+
+
 def newer_mmcv() -> ContextManager[None]:
     """mmdet and mmdet3d assert an mmcv before 2.2, but run on 2.2 and on the onedl fork's 2.3."""
     mmcv: Any = importlib.import_module("mmcv") if is_installed("mmcv") else None
@@ -228,6 +279,8 @@ TESTED_ON = {
     numba_errors: "MapTR e03f097",
     flash_attention: "MIT's BEVFusion",
     other_datasets: "OpenPCDet 8caccce",
+    h3dnet_sum: "mmdet3d 1.4.0",
+    negative_background: "mmdet 3.3.0",
     newer_mmcv: "mmcv-lite 2.2.0, onedl-mmcv 2.3.6",
     numpy_in_checkpoints: "torch 2.13.0, torch 2.14.1",
     on_the_cpu: "torch 1.9.1, torch 2.14.1",

@@ -83,7 +83,7 @@ def _survey(target: Target, voxel_ops: list[Extension]) -> Iterator[Finding]:
         yield Finding(f"{each.name} is {_fault(each) or 'built'}; {_order(each)[1]}")
     for package in (each.name for each in target.packages if not is_installed(each.name)):
         yield Finding(f"{target.project} needs {package}, which mmvoxel stands in for", True)
-    own = extensions_under(f"{target.own_package}.ops") if target.own_package else []
+    own = [x for package in target.own_packages for x in extensions_under(f"{package}.ops")]
     others = target.find_other_extensions(voxel_ops)
     yield from _project(target.project, [*voxel_ops, *others, *own])
 
@@ -132,7 +132,8 @@ def survey_hosts() -> list[Finding]:
             is_mmcv = extension.name == MMCV
             findings += [_mmcv(extension)] if is_mmcv else _survey(TARGETS[names[0]], [extension])
         for name, target in TARGETS.items():
-            if target.own_package and package_folder(f"{target.own_package}.ops"):
+            has_ops = any(package_folder(f"{each}.ops") for each in target.own_packages)
+            if has_ops and not target.voxel_ops:
                 targets.append(name)
                 findings += _survey(target, [])
         findings += _versions()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
-from typing import Any, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from .._native.launch import Call
 from .._native.operator import SymInt, define
 from ..checks import Points, as_clouds, check_size
 from .boxes import MAX_PAIRS, as_boxes
+from .ragged import for_each_cloud, ragged
 
 
 def _fake(points: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -37,25 +37,21 @@ def _points_in_boxes(
     return found
 
 
-def _ragged(samples: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """All the rows, and the offsets at which the samples start and the last one ends."""
-    offsets = [0, *accumulate(each.shape[0] for each in samples)]
-    rows = torch.cat(list(samples))
-    return rows, torch.tensor(offsets, dtype=torch.int32, device=rows.device)
+def as_scene(points: Points, boxes: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """Checks them. Gives each sample's x, y, z and its boxes, detached and in one dtype."""
+    clouds, batched = as_clouds(points)
+    samples = for_each_cloud("boxes", boxes, clouds, batched)
+    positions = [cloud.detach()[:, :3].to(wide_dtype(cloud.dtype)) for cloud in clouds]
+    return positions, [as_boxes("boxes", each, 7, clouds[0]) for each in samples]
 
 
 def find_boxes(points: Points, boxes: Any, as_mask: bool, margin: float = 0.0) -> Tensor:
-    clouds, batched = as_clouds(points)
-    if batched != isinstance(boxes, (list, tuple)) or (batched and len(boxes) != len(clouds)):
-        given = f"a list of {len(boxes)}" if isinstance(boxes, (list, tuple)) else "not a list"
-        wanted = f"a list of {len(clouds)} tensors" if batched else "one tensor"
-        raise ValueError(f"boxes is {given}, but it must be {wanted}, as points is")
-    samples = [as_boxes("boxes", each, 7, clouds[0]) for each in (boxes if batched else [boxes])]
-    rows, offsets = _ragged([cloud.detach()[:, :3].to(wide_dtype(cloud.dtype)) for cloud in clouds])
+    positions, samples = as_scene(points, boxes)
+    rows, offsets = ragged(positions)
     most = max(each.shape[0] for each in samples)
     check_size("boxes", sum(each.shape[0] for each in samples))
     check_size("pairs of a point and a box", rows.shape[0] * most, MAX_PAIRS)
-    first, mask = _points_in_boxes(rows, offsets, *_ragged(samples), margin, most if as_mask else 0)
+    first, mask = _points_in_boxes(rows, offsets, *ragged(samples), margin, most if as_mask else 0)
     return mask if as_mask else first
 
 

@@ -20,14 +20,14 @@ def _gather_backward(saved: Named, gradient: Tensor) -> ByName:
     index, counts = saved.index, saved.counts
     found = {"values": scatter_rows(gradient, index, saved.weights, counts, saved.value_rows)}
     if "weights" in saved.needs:
-        found["weights"] = _row_products(gradient, saved.values, index, counts)
+        found["weights"] = row_products(gradient, saved.values, index, counts)
     return found
 
 
 def _scatter_backward(saved: Named, gradient: Tensor) -> ByName:
     found = {"values": gather_rows(gradient, saved.index, saved.weights, saved.counts)}
     if "weights" in saved.needs:
-        found["weights"] = _row_products(saved.values, gradient, saved.index, saved.counts)
+        found["weights"] = row_products(saved.values, gradient, saved.index, saved.counts)
     return found
 
 
@@ -73,7 +73,7 @@ def scatter_rows(
     ),
     _products_backward,
 )
-def _row_products(by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None) -> Tensor:
+def row_products(by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor | None) -> Tensor:
     """The dot product of each of the (N, C) points with each of the (M, C) rows that it indexes."""
     given = dict(by_point=by_point, by_row=by_row, index=index, counts=counts)
     return Call("row_products", by_point.device, **given).result("products")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import sys
 from types import ModuleType
 from typing import Any, Mapping, NamedTuple
@@ -19,6 +21,20 @@ class Package(NamedTuple):
     def short_name(self) -> str:
         return self.name
 
+    def imports(self) -> bool:
+        try:
+            importlib.import_module(self.name)
+        except (ImportError, OSError, RuntimeError):  # as one built for another torch raises
+            return False
+        return True
+
+
+def _lacking(module: str, name: str) -> Any:
+    raise AttributeError(
+        f"{module}.{name} is not among the names of mmvoxel's stand-in; do without it, or install "
+        "that package and leave its target out"
+    )
+
 
 class PackageSwap:
     """A layer cannot change its class by device, so it is all of the package or none."""
@@ -34,6 +50,8 @@ class PackageSwap:
         self._name, self.is_active, self.everything = package.name, False, False
         modules = {name: ModuleType(name) for name in package.modules}
         for name, module in modules.items():
+            # `from ... import` gives a message of its own, which names only the file.
+            vars(module).update(__getattr__=functools.partial(_lacking, name), __file__=__file__)
             vars(module).update(package.modules[name])
             parent, _, leaf = name.rpartition(".")
             if parent in modules:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import sys
 from typing import Any, Callable, Iterator
@@ -40,9 +41,9 @@ class Replacement:
         return started
 
     @contextlib.contextmanager
-    def _holding_the_projects_parts(self) -> Iterator[None]:
+    def _holding_the_parts_of(self, package: str) -> Iterator[None]:
         record = TARGETS[self._target]
-        _report(self._hold(record.find_own_parts(), record.order), {}, record.order)
+        _report(self._hold(record.find_own_parts(package), record.order), {}, record.order)
         yield
 
     def undo(self) -> None:
@@ -65,8 +66,8 @@ class Replacement:
 
 def _check_order(extension: Extension, target: str) -> str:
     """Returns what the order was confirmed by."""
-    wanted, swap = TARGETS[target].order, _swaps.get(extension.name)
-    if swap is not None and swap.is_active and extension.name != MMCV:
+    wanted = TARGETS[target].order
+    if _is_replaced(extension) and extension.name != MMCV:
         found: Any = TARGETS[_started_by[extension.name]].order, "an earlier replace_ops"
     else:
         found = extension.read_order()
@@ -91,6 +92,10 @@ def _replace_quietly(target: str, everything: bool) -> None:
         replace_ops(target, everything)
     finally:
         logger.setLevel(level)
+
+
+def _is_replaced(part: Extension | Package) -> bool:
+    return part.name in _swaps and _swaps[part.name].is_active
 
 
 def _start(part: Extension | Package, target: str, order: str) -> bool:
@@ -155,15 +160,19 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
     evidence = {each.name: _check_order(each, target) for each in voxel_ops}
     replacement = Replacement(target, bool(everything))
     parts = [*record.packages, *voxel_ops, *record.find_other_extensions(voxel_ops)]
-    if record.own_package in sys.modules:
-        parts += record.find_own_parts()
+    for package in filter(sys.modules.__contains__, record.own_packages):
+        parts += record.find_own_parts(package)
+    spares = (each for each in record.spare_packages if each not in parts)
+    parts += [each for each in spares if _is_replaced(each) or not each.imports()]
     started = replacement._hold(parts, record.order)
     mmcv = Extension.find(MMCV) if record.needs_mmcv else None
     if mmcv and not mmcv.load():
         started += replacement._hold([mmcv], "zyx")
     _report(started, evidence, record.order)
     hooks = replacement._hooks
-    hooks.enter_context(ImportHook([record.own_package], replacement._holding_the_projects_parts))
+    for package in record.own_packages:
+        holding = functools.partial(replacement._holding_the_parts_of, package)
+        hooks.enter_context(ImportHook([package], holding))
     hooks.enter_context(ImportHook(["mmdet", "mmdet3d"] * (MMCV in evidence), newer_mmcv))
     hooks.callback(repeated_in_workers(_replace_quietly, target, everything))
     _in_force.append(replacement)

@@ -8,6 +8,7 @@ from .. import repairs as repair
 from .extensions import MMCV, Extension, extensions_under, package_folder
 from .package_swap import Package
 from .spconv_layers import SPCONV
+from .torch_scatter import TORCH_SCATTER
 
 
 class Target(NamedTuple):
@@ -15,10 +16,12 @@ class Target(NamedTuple):
     order: str
     repairs: tuple[Callable[[], None], ...]  # which the commands apply
     voxel_ops: tuple[str, ...] = ()  # the extensions that may hold them; one must be there
-    own_package: str = ""  # the Python files of its `ops` import the project's extensions
+    own_packages: tuple[str, ...] = ()  # the Python files of each one's `ops` import extensions
+    generates_version: bool = False  # whether building one writes its version.py
     top_level_extensions: tuple[str, ...] = ()
     needs_mmcv: bool = False  # whether the project imports mmcv's extension too
     packages: tuple[Package, ...] = ()
+    spare_packages: tuple[Package, ...] = (TORCH_SCATTER,)  # only if they do not import
     sign: str = ""  # a package that tells it from other targets with the same voxel op
     config_sign: tuple[str, str] = ("", "")  # a setting that asks for it, and its value's start
     if_absent: str = "For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
@@ -32,22 +35,27 @@ class Target(NamedTuple):
         found = [x for each in beside for x in extensions_under(each)]
         return found + [Extension(name, None) for name in self.top_level_extensions]
 
-    def find_own_parts(self) -> list[Any]:
-        """What building `own_package` would make: its extensions, and its version.py."""
-        folder, version = package_folder(self.own_package), f"{self.own_package}.version"
-        parts: list[Any] = extensions_under(f"{self.own_package}.ops")
-        if folder and not (folder / "version.py").exists():
+    def find_own_parts(self, package: str) -> list[Any]:
+        """What building one of `own_packages` would make: its extensions, and its version.py."""
+        folder, version = package_folder(package), f"{package}.version"
+        parts: list[Any] = extensions_under(f"{package}.ops")
+        if self.generates_version and folder and not (folder / "version.py").exists():
             parts.append(Package(version, {version: {"__version__": "0.0.0+unbuilt"}}))
         return parts
 
 
 _ANY = repair.numpy_aliases, repair.kitti_overlaps
-_OPENMMLAB = *_ANY, repair.own_checkpoints
+_OPENMMLAB = *_ANY, repair.own_checkpoints, repair.h3dnet_sum, repair.negative_background
 _FORK_OPS = ("mmdet3d.ops.voxel.voxel_layer",)
 _FORK = Target("mmdet3d", "zyx", (*_OPENMMLAB, repair.numba_errors), _FORK_OPS, needs_mmcv=True)
 TARGETS = {
     "mmcv": Target(
-        "mmcv", "zyx", _OPENMMLAB, (MMCV,), if_absent="For mmcv, run: pip install mmcv-lite"
+        "mmcv",
+        "zyx",
+        _OPENMMLAB,
+        (MMCV,),
+        own_packages=("mmdet3d", "projects.DSVT.dsvt"),  # BEVDet adds to the first
+        if_absent="For mmcv, run: pip install mmcv-lite",
     ),
     "mmdet3d0": _FORK,
     "maptr": _FORK._replace(
@@ -65,8 +73,10 @@ TARGETS = {
         "OpenPCDet",
         "zyx",
         (*_ANY, repair.numpy_in_checkpoints, repair.other_datasets),
-        own_package="pcdet",
+        own_packages=("pcdet",),
+        generates_version=True,
         packages=(SPCONV,),
         config_sign=("sparseconv_backend", "spconv"),  # MinkUNet's
     ),
+    "torch_scatter": Target("torch_scatter", "zyx", (), packages=(TORCH_SCATTER,)),
 }

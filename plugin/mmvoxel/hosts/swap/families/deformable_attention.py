@@ -1,4 +1,4 @@
-"""mmcv's multi-scale deformable attention, in plain torch."""
+"""mmcv's multi-scale deformable attention in plain torch, and MapTR's variant of it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...._native.arguments import wide_dtype
 from ....maps.sampling import sample
-from ..shims import Shim, by_name
+from ....ops.rows import gather_rows
+from ..shims import Shim, by_name, fill, gradients_of
 
 
 def _attend(
@@ -41,26 +42,41 @@ def ms_deform_attn_forward(value: Tensor, *inputs: Tensor, im2col_step: Any = No
     return _attend(value, *inputs[:4]).to(value.dtype).clone(memory_format=torch.contiguous_format)
 
 
-@torch.enable_grad()
-def ms_deform_attn_backward(
-    value: Tensor,
-    shapes: Tensor,
-    starts: Tensor,
-    spots: Tensor,
-    weights: Tensor,
-    gradient: Tensor,
-    for_value: Tensor,
-    for_spots: Tensor,
-    for_weights: Tensor,
-    im2col_step: Any = None,
-) -> None:
-    leaves = [each.detach().requires_grad_() for each in (value, spots, weights)]
-    output = _attend(leaves[0], shapes, starts, *leaves[1:])
-    found = torch.autograd.grad(output, leaves, gradient.detach().to(output.dtype))
-    for buffer, result in zip((for_value, for_spots, for_weights), found):
-        buffer.copy_(result)
+def ms_deform_attn_backward(value: Tensor, *tensors: Tensor, im2col_step: Any = None) -> None:
+    shapes, starts, spots, weights, gradient, *buffers = tensors[:8]
+
+    def forward(value: Tensor, spots: Tensor, weights: Tensor) -> Tensor:
+        return _attend(value, shapes, starts, spots, weights)
+
+    fill(buffers, gradients_of(forward, [value, spots, weights], gradient))
 
 
+def geometric_kernel_attn_cuda_forward(
+    value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor, step: Any = None
+) -> Tensor:
+    """MapTR's has whole pixels for spots, and holds them within the map."""
+    batch, keys, heads, width = value.shape
+    rows, columns = shapes[:, :, None].unbind(1)  # each (levels, 1)
+    x, y = (x.clamp(min=0).minimum(size - 1) for x, size in zip(pixels.unbind(5), (columns, rows)))
+    sample, head = (torch.arange(size, device=value.device) for size in (batch, heads))
+    key = sample.view(-1, 1, 1, 1, 1) * keys + starts[:, None] + y * columns + x
+    taps = key * heads + head.view(-1, 1, 1), weights.to(wide_dtype(value.dtype))
+    index, weights = (each.flatten(3).flatten(0, 2) for each in taps)
+    found = gather_rows(value.reshape(-1, width), index.int(), weights, None)
+    return found.view(batch, pixels.shape[1], heads * width).clone()  # autograd refuses a view
+
+
+def geometric_kernel_attn_cuda_backward(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    shapes, starts, pixels, weights, gradient = inputs[:5]
+
+    def forward(value: Tensor, weights: Tensor) -> Tensor:
+        return geometric_kernel_attn_cuda_forward(value, shapes, starts, pixels, weights)
+
+    return gradients_of(forward, [value, weights], gradient)
+
+
+_IN_MAPTR = by_name(geometric_kernel_attn_cuda_forward, geometric_kernel_attn_cuda_backward)
 SHIMS = [
-    Shim("_ext", "deformable attention", by_name(ms_deform_attn_forward, ms_deform_attn_backward))
+    Shim("_ext", "deformable attention", by_name(ms_deform_attn_forward, ms_deform_attn_backward)),
+    Shim("GeometricKernelAttention", "geometric attention", _IN_MAPTR),
 ]

@@ -1,0 +1,140 @@
+"""PV-RCNN++'s local neighbours and vector pooling.
+
+A caller guesses how long its lists must be, and calls again if the count that it gets is larger.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from ...._native import abi
+from ....ops import search_kernels as kernels
+from ....ops.grouping import check_rows
+from ....ops.point_search import NO_CELLS, check_radii
+from ....ops.rows import gather_rows, scatter_rows
+from ..batches import stacked, triples
+from ..shims import Shim, fill, with_numbers
+
+_MOST_NEIGHBOURS = 1000
+
+
+class _Regions:
+    """Closed balls or cubes around the centres."""
+
+    def __init__(self, stacks: Sequence[Tensor], reach: float, neighbor_type: int) -> None:
+        check_radii(reach)
+        self.points, self.centres = stacked(*stacks[:2]), stacked(*stacks[2:])
+        self.reach, self.kind = reach, abi.CLOSED_BALL if neighbor_type == 1 else abi.CLOSED_CUBE
+
+    def _search(self, k: int, cells: Sequence[int] = NO_CELLS) -> Tensor:
+        given = *self.points, *self.centres, k, self.kind, self.reach, 0.0, cells
+        return kernels.points_within(*given)
+
+    def first(self, most: int) -> Tensor:
+        """Rows are only as long as the fullest region needs, since `most` may be the whole cloud."""
+        k = min(most, 256)
+        while True:
+            rows = self._search(k)
+            if k == most or not (rows[:, -1] >= 0).any():
+                return rows
+            k = min(most, 4 * k)
+
+    def offsets(self, point_rows: Tensor, centre_rows: Tensor) -> Tensor:
+        return self.points.rows[point_rows.long()] - self.centres.rows[centre_rows]
+
+    def all_in_cells(self, grid: Sequence[int], nsample: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Each accepted point's row, its centre and its cell."""
+        rows = self.first(nsample if nsample > 0 else len(self.points.rows) + 1)
+        centres, places = (rows >= 0).nonzero(as_tuple=True)
+        rows, reach = rows[centres, places], self.points.rows.new_tensor(self.reach)
+        steps = (self.offsets(rows, centres) + reach) / (reach * 2 / reach.new_tensor(grid))
+        x, y, z = steps.long().unbind(1)
+        return rows, centres, ((x * grid[1] + y) * grid[2] + z).clamp(max=math.prod(grid) - 1)
+
+    def first_in_cells(self, grid: Sequence[int], nsample: int) -> tuple[Tensor, Tensor, Tensor]:
+        rows = self._search(math.prod(grid), grid)
+        if 0 < nsample < rows.shape[1]:
+            ranked = rows.masked_fill(rows < 0, len(self.points.rows)).sort(1).values
+            rows = rows.masked_fill(rows > ranked[:, nsample - 1, None], -1)
+        centres, cells = (rows >= 0).nonzero(as_tuple=True)
+        return rows[centres, cells], centres, cells
+
+
+def _fill_start(buffer: Tensor, entries: Tensor) -> None:
+    buffer[: len(entries)] = entries[: len(buffer)]
+
+
+def list_neighbours(*tensors: Tensor, reach: float, nsample: int, neighbor_type: int) -> None:
+    *stacks, lists, spans, total = tensors
+    most = min(nsample, _MOST_NEIGHBOURS) if nsample > 0 else _MOST_NEIGHBOURS
+    rows = _Regions(stacks, reach, neighbor_type).first(most)
+    is_found = rows >= 0
+    lengths = is_found.sum(1)
+    _fill_start(lists, rows[is_found])
+    fill([spans, total], [torch.stack([lengths.cumsum(0) - lengths, lengths], 1), lengths.sum()])
+
+
+def three_nn_in_lists(
+    xyz: Tensor, at: Tensor, spots: Tensor, idx: Tensor, dist2: Tensor, lists: Tensor, spans: Tensor
+) -> None:
+    check_rows("a list of neighbours", lists, len(xyz))
+    rows, distances = kernels.nearest_listed(triples(xyz), spots.float(), lists, spans)
+    fill([idx, dist2], [torch.where(rows < 0, x[..., :1], x) for x in (rows, distances)])
+
+
+def vector_pool(
+    *tensors: Tensor,
+    x: int,
+    y: int,
+    z: int,
+    reach: float,
+    use_xyz: Any,
+    nsample: int,
+    neighbor_type: int,
+    pooling_type: int,
+) -> int:
+    """Type 0 sums a cell's points, and type 1 keeps its first. Channels fold into a cell's width."""
+    xyz, xyz_counts, feats, at, at_counts, out, out_xyz, counts, accepted = tensors
+    if pooling_type not in (0, 1):
+        raise ValueError(f"pooling_type is {pooling_type!r}, but it must be 0 or 1")
+    regions, width = (
+        _Regions([xyz, xyz_counts, at, at_counts], reach, neighbor_type),
+        out.shape[1] // (x * y * z),
+    )
+    find = regions.first_in_cells if pooling_type else regions.all_in_cells
+    rows, centres, cells = find((x, y, z), nsample)
+    folds = feats.reshape(len(feats), feats.shape[1] // width, width)
+    members = gather_rows(folds[:, -1] if pooling_type else folds.sum(1), rows[:, None], None, None)
+    slots = centres * (x * y * z) + cells
+    sums = [members, regions.offsets(rows, centres)][: 2 if use_xyz else 1]
+    index = slots.int()[:, None]
+    fill([out, out_xyz], [scatter_rows(each, index, None, None, counts.numel()) for each in sums])
+    fill([counts], [slots.bincount(minlength=counts.numel())])
+    _fill_start(accepted, torch.stack([rows.long(), centres, cells], 1))
+    return len(rows)
+
+
+def vector_pool_backward(gradient: Tensor, counts: Tensor, accepted: Tensor, out: Tensor) -> None:
+    """As in the original, every channel gets its fold's gradient, even one that was overwritten."""
+    width = gradient.shape[1] // counts.shape[1]
+    slots = accepted[:, 1:2] * counts.shape[1] + accepted[:, 2:]
+    shares = gather_rows(gradient.reshape(-1, width), slots, None, counts.flatten())
+    folded = scatter_rows(shares, accepted[:, :1], None, None, len(out))
+    out.copy_(folded.repeat(1, out.shape[1] // width))
+
+
+_FUNCTIONS = {
+    "query_stacked_local_neighbor_idxs_wrapper_stack": with_numbers(
+        list_neighbours, "mean_length reach nsample neighbor_type"
+    ),
+    "query_three_nn_by_stacked_local_idxs_wrapper_stack": with_numbers(three_nn_in_lists, "m g"),
+    "vector_pool_wrapper": with_numbers(
+        vector_pool, "x y z reach use_xyz capacity nsample neighbor_type pooling_type"
+    ),
+    "vector_pool_grad_wrapper": vector_pool_backward,
+}
+SHIMS = [Shim("pointnet2_stack_cuda", "vector pooling", _FUNCTIONS)]

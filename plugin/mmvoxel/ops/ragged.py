@@ -1,0 +1,43 @@
+"""The one layout of a batch in the point ops: all rows, and the offsets at which samples start."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any, Iterable, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+
+class Ragged(NamedTuple):
+    rows: Tensor
+    offsets: Tensor  # (samples + 1,) int32
+
+
+def offsets_of(counts: Iterable[int], device: torch.device) -> Tensor:
+    return torch.tensor([0, *accumulate(counts)], dtype=torch.int32, device=device)
+
+
+def ragged(samples: Sequence[Tensor]) -> Ragged:
+    rows = torch.cat(list(samples)) if len(samples) > 1 else samples[0]
+    return Ragged(rows, offsets_of((each.shape[0] for each in samples), rows.device))
+
+
+def sample_of_rows(rows: Tensor, offsets: Tensor) -> Tensor:
+    return torch.bucketize(rows, offsets[1:].long(), right=True)
+
+
+def for_each_cloud(name: str, value: Any, clouds: Sequence[Tensor], batched: bool) -> list[Any]:
+    """An argument that is a list if `points` is, and otherwise one tensor."""
+    if batched != isinstance(value, (list, tuple)) or (batched and len(value) != len(clouds)):
+        given = f"a list of {len(value)}" if isinstance(value, (list, tuple)) else "not a list"
+        wanted = f"a list of {len(clouds)} tensors" if batched else "one tensor"
+        raise ValueError(f"{name} is {given}, but it must be {wanted}, as points is")
+    return list(value) if batched else [value]
+
+
+def rank_in_group(groups: Tensor) -> Tensor:
+    """For each of (N,) integers, how many earlier ones equal it."""
+    ordered, order = groups.sort(stable=True, dim=0)
+    ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
+    return torch.empty_like(ranks).index_copy_(0, order, ranks)
