@@ -18,6 +18,7 @@ from .detector_ops import DETECTOR_OPS
 from .peers import OURS, TORCH, Contenders, find
 from .plain_torch import TorchVoxelizer, scatter_mean
 from .spconv_encoder import in_library
+from .point_ops import POINT_OPS
 from .workloads import Workload
 
 SPARSE_LIBRARIES = {"spconv": "spconv", "triton": "spconv_triton"}
@@ -187,5 +188,6 @@ OPS: dict[str, Callable[..., Contenders]] = {
     "dynamic": dynamic,
     "scatter": scatter,
     **ENCODER_OPS,
+    **POINT_OPS,
     **{name: contenders for name, (_, contenders) in DETECTOR_OPS.items()},
 }

@@ -15,6 +15,7 @@ from . import contenders, measure
 from .contenders import ENCODER_OPS, GPU_ONLY_OPS
 from .detector_ops import DETECTOR_OPS
 from .peers import OURS, TORCH
+from .point_ops import POINT_OPS
 from .workloads import WORKLOADS, Workload, variants
 
 
@@ -65,6 +66,8 @@ class Suite:
             return []
         if op in DETECTOR_OPS and work.name != DETECTOR_OPS[op][0]:
             return []
+        if op in POINT_OPS and work.name != "second":
+            return []
         if op in GPU_ONLY_OPS and self.device.type != "cuda":
             return []
         points = work.recording.simulate() if self.simulated else work.recording.load()
@@ -75,6 +78,12 @@ class Suite:
             cases.append(("as is", [points], 1))
         if op in DETECTOR_OPS:
             return cases
+        if op in POINT_OPS:
+            return cases + [
+                (*variant, threads)
+                for variant in variants(points, work.grid).items()
+                if variant[0] in ("shuffled", "10x points")
+            ]
         if op in ENCODER_OPS and self.device.type == "cuda":
             cases.append(("batch of 4", [points.clone() for _ in range(4)], threads))
         if op not in ENCODER_OPS:
@@ -99,8 +108,9 @@ class Suite:
         differing = [
             name for name, call in calls.items() if not measure.agree(ours, call(), exactly)
         ]
-        # With every point in one voxel, torch's own float32 sum drifts.
-        if OURS in differing or (TORCH in differing and (exactly or cloud != "one voxel")):
+        # With every point in one voxel, torch's own float32 sum drifts. Its sampling has other ties.
+        is_excused = op == "sample" or (cloud == "one voxel" and not exactly)
+        if OURS in differing or ({TORCH, "scipy"} & {*differing} and not is_excused):
             raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
         del ours
         torch.set_num_threads(threads)

@@ -5,6 +5,7 @@ _ON_EVERY_STACK = (
     "tests/cli/test_doctor.py",
     "tests/export/test_tracing.py",
     "tests/hosts/test_extension_functions.py",
+    "tests/hosts/test_point_stand_ins.py",
     "tests/hosts/test_registry.py",
     "tests/hosts/test_replace_forks.py::test_custom_imports",
     "tests/hosts/test_replace_mmcv.py",

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import torch
 
 from mmvoxel.hosts import repairs
 from mmvoxel.hosts.swap.targets import TARGETS
@@ -35,5 +36,21 @@ def test_run_and_train_make_the_same_repairs(tmp_path):
     config = ROOT / f"configs/{HOST}/detectors/second.py"
     loading = f"from mmvoxel.hosts.config import *; apply_flags(read_config('{config}'))"
     by_train = python("-c", loading + REPORT)
-    expected = "True kitti_overlaps numpy_aliases own_checkpoints"
+    expected = "True h3dnet_sum kitti_overlaps negative_background numpy_aliases own_checkpoints"
     assert by_run.splitlines()[-1] == by_train.splitlines()[-1] == expected
+
+
+@pytest.mark.needs("mmengine")
+def test_a_checkpoint_with_a_one_cycle_schedule_opens_and_resumes(tmp_path):
+    from mmengine.optim import OneCycleLR
+
+    def schedule():
+        return OneCycleLR(torch.optim.SGD([torch.ones(1, requires_grad=True)], 1), 1, 9)
+
+    first, resumed = schedule(), schedule()
+    first.step()
+    torch.save({"param_schedulers": [first.state_dict()]}, tmp_path / "saved.pth")
+    resumed.load_state_dict(*repairs._load_safely(tmp_path / "saved.pth")["param_schedulers"])
+    first.step()
+    resumed.step()
+    assert resumed.get_last_value() == first.get_last_value() != schedule().get_last_value()

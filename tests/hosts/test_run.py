@@ -75,6 +75,10 @@ def test_what_is_sent_to_a_gpu_stays_on_the_cpu(tmp_path):
         torch.cuda.synchronize()
         made = [torch.ones(2).cuda(0), torch.cuda.IntTensor(2), torch.nn.Linear(1, 2).cuda().bias]
         made.append(torch.load(tmp_path / "from_a_gpu.pth"))
+        made += map(made[0].type, (torch.cuda.LongTensor, "torch.cuda.LongTensor", torch.long))
+        assert {each.type() for each in made[-3:]} == {"torch.LongTensor"}
+        assert isinstance(made[1], torch.cuda.IntTensor)
+        assert len({torch.BoolTensor, torch.cuda.BoolTensor}) == 2  # mmengine needs two
         if hasattr(torch.overrides, "TorchFunctionMode"):
             made += [torch.ones(2, device="cuda:0"), torch.ones(2).to(torch.device("cuda"))]
             made += [torch.nn.Linear(1, 2).to("cuda").bias, torch.ones(2).to(0, torch.int32)]

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "host_executor.h"
+#include "sanitized_points.h"
 #include "sanitized_replay.h"
 #include "sanitized_sparse.h"
 
@@ -174,6 +175,12 @@ int main(int count, char** arguments) {
     emulated.extra_pending_copies = 1;
   } else if (count > 1) {
     return plant(fault), 0;
+  }
+  for (bool on_lattice : {false, true}) {
+    if (differ(run_point_searches(Run(-1, on_lattice, true), on_lattice),
+               run_point_searches(Run(0, 0, on_lattice), on_lattice))) {
+      return std::printf("the backends differ on points\n"), 1;
+    }
   }
   for (int seed = 0; seed < SparseCase::kCount; ++seed) {
     const SparseCase c(seed);

@@ -5,7 +5,7 @@ import torch
 
 from mmvoxel import ops
 from op_case import OpCase, floats, needs_library
-from support import DTYPES, assert_same, functions_of
+from support import DTYPES, assert_close, assert_same, functions_of
 
 
 def holds(box, point, margin=0.0):
@@ -120,3 +120,53 @@ def test_each_projects_functions_read_its_own_boxes(tmp_path, extension, names, 
         out = torch.full(expected.shape, 7).int()
         function(*inputs, out)
         assert_same(out, expected.int())
+
+
+@pytest.mark.parametrize(
+    "extension, prefix, wrappers, box",
+    [
+        ("_ext", "roiaware_pool3d_", "", ON_BOTTOM),
+        ("roiaware_pool3d_ext", "", "roiaware_pool3d_ext.points_in_boxes_all()", ON_BOTTOM),
+        ("roiaware_pool3d_ext", "", "roiaware_pool3d_ext.points_in_boxes_batch()", BEFORE_1_0),
+        ("roiaware_pool3d_cuda", "", "", CENTRED),
+    ],
+)
+@pytest.mark.parametrize("method, mode", [(0, "max"), (1, "mean")])
+def test_each_project_pools_cells_in_its_own_boxes(
+    tmp_path, extension, prefix, wrappers, box, method, mode
+):
+    (tmp_path / "wrappers.py").write_text(wrappers)
+    functions = functions_of(extension, tmp_path)
+    points, feats = torch.randn(300, 3) + torch.tensor([1, 2, 0]), floats(torch.float32, 300, 2)
+    expected = ops.roiaware_pool3d(points, feats, torch.tensor([CENTRED] * 2), (4, 2, 3), mode, 3)
+    argmax, lists = (torch.zeros(2, 4, 2, 3, width, dtype=torch.int32) for width in (2, 4))
+    out, gradient, found = (
+        torch.zeros_like(expected),
+        torch.randn_like(expected),
+        torch.zeros(300, 2),
+    )
+    functions[f"{prefix}forward"](
+        torch.tensor([box] * 2), points, feats, argmax, lists, out, method
+    )
+    functions[f"{prefix}backward"](lists, argmax, gradient, found, method)
+    assert_same(out, expected)
+    assert_close(found, torch.autograd.grad(expected, feats, gradient)[0])
+
+
+@pytest.mark.parametrize(
+    "extension, name, box",
+    [
+        ("_ext", "roipoint_pool3d_forward", ON_BOTTOM),
+        ("roipoint_pool3d_ext", "forward", ON_BOTTOM),
+        ("roipoint_pool3d_cuda", "forward", CENTRED),
+    ],
+)
+def test_each_project_pools_points_in_its_own_boxes(extension, name, box):
+    points, feats = torch.randn(2, 99, 3) + torch.tensor([1, 2, 0]), torch.randn(2, 99, 2)
+    points[0] += 99
+    out, is_empty = torch.ones(2, 1, 50, 5), torch.zeros(2, 1, dtype=torch.int32)
+    functions_of(extension)[name](points, torch.tensor([[box]] * 2), feats, out, is_empty)
+    assert_same(
+        out[1], ops.roipoint_pool3d(points[1], feats[1], torch.tensor([CENTRED]), 50).points
+    )
+    assert is_empty.tolist() == [[1], [0]] and not out[0].any()

@@ -5,6 +5,7 @@ import pytest
 import torch
 from benchmarks import contenders, measure, report, suite, text_files
 from benchmarks.detector_ops import DETECTOR_OPS
+from benchmarks.point_ops import POINT_OPS
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import sparse
@@ -27,6 +28,19 @@ def test_the_benchmark_checks_and_times_every_installed_peer(tmp_path):
 def test_the_detector_ops_agree_with_their_peers():
     cases = suite.Suite(torch.device("cpu"), DETECTOR_OPS, WORKLOADS, True, 0, quick=True)
     assert {row.op: row.differing for row in cases.run()} == {op: [] for op in DETECTOR_OPS}
+
+
+def test_the_point_searches_agree_with_scipy():
+    rows = _rows(*POINT_OPS)[1:]
+    assert [(row.fastest_peer, row.differing) for row in rows] == [("scipy", [])] * 4
+
+
+@pytest.mark.parametrize("op", POINT_OPS)
+def test_the_point_ops_have_torch_for_a_peer_on_a_gpu(gpu, monkeypatch, op):
+    monkeypatch.setattr("benchmarks.point_ops.PICKS", 20)
+    monkeypatch.setattr("benchmarks.point_ops.find", lambda *names: None)
+    makers = POINT_OPS[op](WORKLOADS["second"], [torch.randn(300, 4).cuda()])
+    assert measure.agree(makers["mmvoxel"]()(), makers["torch"]()(), exactly=False)
 
 
 def test_the_benchmark_times_no_wrong_result(monkeypatch):

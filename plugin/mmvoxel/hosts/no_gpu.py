@@ -14,6 +14,34 @@ _TENSOR_TYPES = [name for name in vars(torch.cuda) if name.endswith("Tensor")]
 _Mode: Any = getattr(torch.overrides, "TorchFunctionMode", None)  # from torch 1.13
 
 
+class _TensorType(type):
+    """Acts as a CPU tensor type. It cannot be that type: mmengine takes a Union of the two apart."""
+
+    on_cpu: Any
+
+    def __call__(cls, *args: Any, **options: Any) -> Tensor:
+        return cls.on_cpu(*args, **options)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.on_cpu)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.on_cpu, name)
+
+
+_STAND_INS = {x: _TensorType(x, (), {"on_cpu": getattr(torch, x)}) for x in _TENSOR_TYPES}
+_to_type = Tensor.type
+
+
+def _to_cpu_type(tensor: Tensor, dtype: Any = None, *args: Any, **options: Any) -> Any:
+    dtype = dtype.replace(".cuda", "") if isinstance(dtype, str) else getattr(dtype, "on_cpu", dtype)
+    return _to_type(tensor, dtype, *args, **options)
+
+
+def _unmoved(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
+    return tensor
+
+
 def _on_cpu(value: Any) -> Any:
     """Of what may be a device. A number is a GPU's index."""
     is_named = isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
@@ -32,7 +60,7 @@ def _redirect(mode: Any, function: Any, types: Any, args: Any = (), options: Any
 def on_the_cpu() -> Iterator[None]:
     """For the block, `.cuda()`, `torch.cuda.IntTensor` and `device="cuda"` give CPU tensors."""
     in_torch_cuda = {
-        **{name: getattr(torch, name) for name in _TENSOR_TYPES},
+        **_STAND_INS,
         "is_available": lambda: False,
         "current_device": lambda: 0,
         "set_device": lambda device: None,
@@ -41,8 +69,8 @@ def on_the_cpu() -> Iterator[None]:
     with contextlib.ExitStack() as patches:
         for name, new in in_torch_cuda.items():
             patches.enter_context(patched(torch.cuda, name, new))
-        for name in ("cuda", "pin_memory"):  # which Tensor only inherits
-            setattr(Tensor, name, lambda tensor, *args, **options: tensor)
+        for name, method in dict(cuda=_unmoved, pin_memory=_unmoved, type=_to_cpu_type).items():
+            setattr(Tensor, name, method)  # which it only inherits
             patches.callback(delattr, Tensor, name)
         # For a checkpoint that was saved from a GPU.
         restore = "default_restore_location", lambda storage, location: storage

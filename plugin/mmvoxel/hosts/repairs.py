@@ -157,13 +157,14 @@ def _load_safely(file: Any) -> Any:
     ) as opened:
         opened.seek(0)
         content = read_torch_file(opened, str(getattr(opened, "name", "the checkpoint")))
-    meta, hub = (
-        content.get(key) if isinstance(content, dict) else None for key in ("meta", "message_hub")
-    )
+    keys = "meta", "message_hub", "param_schedulers"
+    meta, hub, schedulers = map(content.get, keys) if isinstance(content, dict) else [None] * 3
     if isinstance(meta, dict) and "config" in meta:  # which a host's `resume` would execute
         meta["cfg"] = meta.pop("config")
     if isinstance(hub, dict):
         hub["log_scalars"] = {}  # our reader does not rebuild them
+    for state in schedulers if isinstance(schedulers, list) else ():
+        state.pop("anneal_func", None)  # nor OneCycleLR's, which the new scheduler has
     return content
 
 

@@ -20,15 +20,15 @@ _OLD_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # the form
 _torch_load = torch.load  # hosts/ puts our reader in its place while a host loads a file
 
 
-class _LogHistory:
-    """Stands in for mmengine's `HistoryBuffer`, which nothing here reads."""
+class _Unread:
+    """Stands in for mmengine's classes whose methods its checkpoints name. Nothing reads those."""
 
     def __setstate__(self, state: Any) -> None:
         pass
 
 
-def _method_of_history(owner: Any, name: str) -> None:
-    if owner is not _LogHistory:
+def _method_of_unread(owner: Any, name: str) -> None:
+    if owner is not _Unread:
         raise RefusedName("it names builtins.getattr")
 
 
@@ -55,12 +55,13 @@ class _TensorUnpickler(PlainUnpickler):
         "builtins.list": list,
         "builtins.range": range,
         "builtins.xrange": range,
-        "builtins.getattr": _method_of_history,
+        "builtins.getattr": _method_of_unread,
         "collections.Counter": collections.Counter,
         "collections.defaultdict": collections.defaultdict,
         "mmcv.utils.config.ConfigDict": collections.OrderedDict,
         "mmengine.config.config.ConfigDict": collections.OrderedDict,
-        "mmengine.logging.history_buffer.HistoryBuffer": _LogHistory,
+        "mmengine.logging.history_buffer.HistoryBuffer": _Unread,
+        "mmengine.optim.scheduler.param_scheduler.OneCycleParamScheduler": _Unread,
     }
 
 

@@ -1,0 +1,114 @@
+"""The stand-ins that camera models need, against mmcv's CPU ops or a plain reference."""
+
+import pytest
+import torch
+
+import mmvoxel
+from op_case import floats, indices
+from support import assert_close, functions_of
+
+
+def _with_gradients(function, inputs):
+    found = function(*inputs)
+    return [found, *torch.autograd.grad(found.square().sum(), inputs)]
+
+
+def _check_as_in_mmcv(results):
+    expected = results()
+    with mmvoxel.replace_ops("mmcv", everything=True):
+        found = results()
+    assert len(found) == len(expected)
+    for pair in zip(found, expected):
+        assert_close(*pair, 1e-4)
+
+
+@pytest.mark.needs("mmcv._ext")
+@pytest.mark.parametrize("kind", ["plain", "modulated", "with bias"])
+def test_deformable_convolution(kind):
+    from mmcv import ops
+
+    shapes = [(2, 4, 9, 8), (2, 24, 4, 6), (2, 12, 4, 6), (6, 2, 3, 2), (6,)]
+    image, offset, mask, weight, bias = (floats(torch.float32, *shape) for shape in shapes)
+    geometry = (2, 1), (0, 0), (1, 2), 2, 2
+    if kind == "plain":
+        inputs, function = [image, offset, weight], lambda *x: ops.deform_conv2d(*x, *geometry)
+    else:
+        inputs = [image, offset, mask, weight, bias][: 4 + (kind == "with bias")]
+        function = lambda *x: ops.modulated_deform_conv2d(*[*x, None][:5], *geometry)  # noqa: E731
+    _check_as_in_mmcv(lambda: _with_gradients(function, inputs))
+
+
+@pytest.mark.needs("mmcv._ext")
+@pytest.mark.parametrize("aligned, samples", [(True, 0), (False, 2)])
+def test_roi_align(aligned, samples):
+    from mmcv.ops import RoIAlign
+
+    image, rois = (
+        floats(torch.float32, 2, 3, 9, 8),
+        torch.tensor([[1, 2.5, 1, 11, 9], [0, -4, 3, 5, 30]]),
+    )
+    layer = RoIAlign((3, 2), 0.5, samples, aligned=aligned)
+    _check_as_in_mmcv(lambda: _with_gradients(lambda x: layer(x, rois), [image]))
+    with mmvoxel.replace_ops("mmcv", everything=True), pytest.raises(
+        NotImplementedError, match="'max'"
+    ):
+        RoIAlign(2, pool_mode="max")(image, rois)
+
+
+@pytest.mark.needs("mmcv._ext")
+@pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
+def test_soft_nms_and_matching(method):
+    from mmcv.ops import nms_match, soft_nms
+
+    corners, scores = torch.rand(60, 2) * 9, torch.rand(60)
+    boxes = torch.cat([corners, corners + 2 + 4 * torch.rand(60, 2)], 1)
+    _check_as_in_mmcv(
+        lambda: soft_nms(boxes, scores, 0.3, 0.4, 0.1, method, int(method == "linear"))
+    )
+    _check_as_in_mmcv(lambda: nms_match(torch.cat([boxes, scores[:, None]], 1), 0.3))
+
+
+@pytest.mark.parametrize("backward", ["bev_pool_v2_backward", "bev_pool_v2_backward_opt"])
+def test_bev_pool_v2_sums_depth_times_feature(backward):
+    functions = functions_of("bev_pool_v2_ext")
+    inputs = floats(torch.float32, 1, 2, 5, 3, 4), floats(torch.float32, 1, 2, 3, 4, 6)
+    entries, pixels, cells = (
+        torch.randperm(120)[:70],
+        indices(0, 24, 70).long(),
+        indices(0, 8, 70).long(),
+    )
+    products = inputs[0].flatten()[entries, None] * inputs[1].view(24, 6)[pixels]
+    expected = torch.zeros(8, 6).index_add(0, cells, products).view(1, 1, 2, 4, 6)
+    ranks, gradient = [each.int() for each in (entries, pixels, cells)], torch.randn_like(expected)
+    found = [torch.zeros_like(each) for each in (expected, *inputs)]
+    functions["bev_pool_v2_forward"](*inputs, found[0], *ranks, None, None)
+    functions[backward](gradient, *found[1:], *inputs, *ranks, None, None)
+    for pair in zip(found, [expected, *torch.autograd.grad(expected, inputs, gradient)]):
+        assert_close(*pair)
+    functions["bev_pool_v2_forward"](*inputs, found[0], *(each[:0] for each in ranks))
+    assert not found[0].any()
+    with pytest.raises(IndexError, match="ranks_bev holds 8, but there are 8 cells"):
+        functions["bev_pool_v2_forward"](*inputs, found[0], *ranks[:2], ranks[2] + 1)
+
+
+def test_geometric_attention_weighs_whole_pixels():
+    functions = functions_of("GeometricKernelAttention")
+    value, weights = floats(torch.float32, 2, 18, 3, 4), floats(torch.float32, 2, 5, 3, 2, 2)
+    shapes, starts, pixels = [[3, 4], [2, 3]], [0, 12], indices(-1, 6, 2, 5, 3, 2, 2, 2).long()
+    expected = torch.zeros(2, 5, 3, 4)
+    for place in map(tuple, torch.ones_like(weights).nonzero().tolist()):
+        (sample, _, head, level, _), (x, y) = place, pixels[place].clamp(min=0).tolist()
+        rows, columns = shapes[level]
+        key = starts[level] + min(y, rows - 1) * columns + min(x, columns - 1)
+        expected[place[:3]] += weights[place] * value[sample, key, head]
+    given, gradient = (
+        (value, torch.tensor(shapes), torch.tensor(starts), pixels, weights),
+        torch.randn(2, 5, 12),
+    )
+    found = functions["geometric_kernel_attn_cuda_forward"](*given, 64)
+    gradients = functions["geometric_kernel_attn_cuda_backward"](*given, gradient, 64)
+    expected = expected.flatten(2)
+    for pair in zip(
+        [found, *gradients], [expected, *torch.autograd.grad(expected, [value, weights], gradient)]
+    ):
+        assert_close(*pair)

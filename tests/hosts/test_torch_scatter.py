@@ -1,0 +1,85 @@
+import importlib
+import sys
+
+import pytest
+import torch
+
+import mmvoxel
+from op_case import floats
+from support import assert_close, assert_same, python
+
+REDUCE = dict(sum=torch.sum, mean=torch.mean, max=torch.amax, min=torch.amin)
+
+
+@pytest.fixture
+def library():
+    with mmvoxel.replace_ops("torch_scatter"):
+        yield importlib.import_module("torch_scatter")
+
+
+@pytest.mark.parametrize("reduce", REDUCE)
+@pytest.mark.parametrize("index_shape", [(9,), (1, 9), (2, 9, 3)])
+def test_each_group_is_reduced_and_an_empty_one_is_zero(library, reduce, index_shape):
+    values, index = floats(torch.float32, 2, 9, 3), torch.randint(4, index_shape)
+    spread = (index if index.dim() == 3 else index.view(1, 9, 1)).expand_as(values)
+    expected = torch.zeros(2, 6, 3)
+    for a, group, b in torch.ones(2, 6, 3).nonzero().tolist():
+        members = values[a, :, b][spread[a, :, b] == group]
+        expected[a, group, b] = REDUCE[reduce](members, 0) if len(members) else 0
+    found, gradient = (
+        library.scatter(values, index, 1, dim_size=6, reduce=reduce),
+        torch.randn(2, 6, 3),
+    )
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(each, values, gradient)[0] for each in (found, expected)))
+    if reduce in ("max", "min"):
+        extremes, rows = getattr(library, f"scatter_{reduce}")(values, index, dim=1, dim_size=6)
+        assert_same(torch.cat([values, torch.zeros(2, 1, 3)], 1).gather(1, rows), extremes)
+
+
+def test_the_first_of_equal_maxima_gets_the_gradient(library):
+    values = torch.ones(3, 1, requires_grad=True)
+    found, rows = library.scatter_max(values, torch.tensor([1, 1, 1]), dim=0)
+    found.sum().backward()
+    assert rows.tolist() == [[3], [0]] and values.grad.tolist() == [[1], [0], [0]]
+
+
+def test_integers_segments_and_nothing(library):
+    values = torch.tensor([5, -2, -1, 2**40 + 1, 4])
+    assert_same(
+        library.scatter_mean(values, torch.tensor([0, 1, 1, 2, 0])),
+        torch.tensor([4, -2, 2**40 + 1]),
+    )
+    assert library.segment_csr(values, torch.tensor([1, 3, 3, 4])).tolist() == [-3, 0, 2**40 + 1]
+    assert library.scatter_max(torch.ones(0, 2), values[:0], 0)[0].shape == (0, 2)
+
+
+def test_what_it_cannot_do_is_refused_by_name(library):
+    values, index = torch.ones(2), torch.tensor([0, 3])
+    with pytest.raises(IndexError, match="index holds 3, but there are 2 groups"):
+        library.scatter_add(values, index, dim_size=2)
+    with pytest.raises(ValueError, match="takes no `out`"):
+        library.scatter_add(values, index, out=values)
+    with pytest.raises(ValueError, match="reduce is 'mul'"):
+        library.scatter(values, index, reduce="mul")
+    with pytest.raises(AttributeError, match="torch_scatter.scatter_std is not among .* mmvoxel"):
+        library.scatter_std(values, index)
+    with pytest.raises(ImportError, match="scatter_std.*mmvoxel"):
+        from torch_scatter import scatter_std  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    "text, is_ours", [("", False), ("raise OSError('undefined symbol')", True)]
+)
+def test_a_projects_target_stands_in_only_for_one_that_does_not_import(tmp_path, text, is_ours):
+    (tmp_path / "torch_scatter.py").write_text(text)
+    code = "import mmvoxel.replace.spconv, torch_scatter; print(hasattr(torch_scatter, 'scatter'))"
+    assert python("-c", code, paths=[tmp_path]).endswith(f"{is_ours}\n")
+
+
+def test_it_lasts_while_any_target_holds_it():
+    first, second = map(mmvoxel.replace_ops, ("torch_scatter", "spconv"))
+    first.undo()
+    assert importlib.import_module("torch_scatter").scatter
+    second.undo()
+    assert "torch_scatter" not in sys.modules
