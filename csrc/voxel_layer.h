@@ -190,6 +190,17 @@ typedef struct {
   int64_t table_entries;
 } mmv_neighbours_args;
 
+/* table[q, t] is the lowest row of `cells` that equals queries[q] + offsets[t], or -1. Cells have
+ * no bounds and may be negative. `order` is as in mmv_window. It never waits for the device. */
+typedef struct {
+  const int32_t* cells;   /* [cell_count, columns], from 2 to 5 columns */
+  const int32_t* queries; /* [query_count, columns] */
+  const int32_t* offsets; /* [taps, columns] */
+  int64_t cell_count, query_count, taps, columns;
+  int32_t* table; /* [query_count, taps] */
+  int32_t* order; /* optional [query_count] */
+} mmv_find_rows_args;
+
 /*   convolve:        outputs[o] = sum over t of inputs[table[o, t]] @ weights[t]
  *   weight_gradient: weights[t] = sum over o of outer(inputs[table[o, t]], outputs[o])
  * convolve then adds the bias, applies the batch norm, adds the residual and takes the ReLU, each
@@ -213,7 +224,7 @@ typedef struct {
 } mmv_convolution_args;
 
 /* With r = table[o, t], over the taps t where r is not -1:
- *   max_pool:          outputs[o] = the largest of 0 and inputs[r], passing over NaN
+ *   max_pool:          outputs[o] = the largest of `floor` and inputs[r], passing over NaN
  *   max_pool_backward: outputs[o] = sum of inputs[r] where own_values[o] == other_values[r] */
 typedef struct {
   const void* inputs;   /* [input_rows, channels] */
@@ -222,6 +233,8 @@ typedef struct {
   int64_t rows, taps, channels, dtype;
   const void* own_values;   /* [rows, channels], for the backward pass */
   const void* other_values; /* [input_rows, channels], likewise */
+  double floor;
+  int32_t* winners; /* optional [rows, channels]: the first r that gives each, or -1 */
 } mmv_pool_args;
 
 /* A rotated box is x, y, width, height, and the angle in radians that turns +x towards +y. One
@@ -351,6 +364,7 @@ typedef struct {
   X(trilinear_weights, mmv_trilinear_args)           \
   X(neighbours_plan, mmv_neighbours_args)            \
   X(neighbours_write, mmv_neighbours_args)           \
+  X(find_rows, mmv_find_rows_args)                   \
   X(convolve, mmv_convolution_args)                  \
   X(weight_gradient, mmv_convolution_args)           \
   X(max_pool, mmv_pool_args)                         \

@@ -25,7 +25,9 @@ BOXES = {
 
 def _made_up_frame(number):
     points = np.fromfile(DATA / "kitti" / SWEEPS[number % 2], np.float32).reshape(-1, 4)
-    return points[number // 2 :: 1 + number // 2], [(name, *box, 0.3) for name, box in BOXES.items()]
+    return points[number // 2 :: 1 + number // 2], [
+        (name, *box, 0.3) for name, box in BOXES.items()
+    ]
 
 
 def _write_frame(folder, number, points, boxes):
@@ -37,10 +39,7 @@ def _write_frame(folder, number, points, boxes):
     Image.new("RGB", (1242, 375)).save(path("image_2", "png"))
     path("calib", "txt").write_text("".join(f"{k}: {v}\n" for k, v in CALIBRATION.items()))
     path("planes", "txt").write_text("# Plane\nWidth 4\nHeight 1\n0 -1 0 1.7\n")
-    rows = [
-        f"{name} 0 0 0 500 100 700 250 {' '.join(map(str, box))}\n"
-        for name, *box in boxes
-    ]
+    rows = [f"{name} 0 0 0 500 100 700 250 {' '.join(map(str, box))}\n" for name, *box in boxes]
     path("label_2", "txt").write_text("".join(rows))
 
 
@@ -50,7 +49,9 @@ def build(root, frame=_made_up_frame, splits=SPLITS):
     for split, numbers in splits.items():
         (root / f"ImageSets/{split}.txt").write_text("".join(f"{each:06d}\n" for each in numbers))
         for number in numbers:
-            _write_frame(root / ("testing" if split == "test" else "training"), number, *frame(number))
+            _write_frame(
+                root / ("testing" if split == "test" else "training"), number, *frame(number)
+            )
     scripts = package_folder("mmdet3d") / ".mim"
     flags = ("--root-path", root, "--out-dir", root, "--extra-tag", "kitti", "--with-plane")
     run = "-m", "mmvoxel", "run", "--replace", "mmcv"

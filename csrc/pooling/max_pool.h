@@ -14,13 +14,19 @@ struct PoolRows {
   MMV_HD void operator()(int64_t row, int64_t lane_group) const {
     const int64_t channel = lane_group * kLanes;
     const int lanes = kLanes == 1 ? 1 : lesser<int64_t>(kLanes, args.channels - channel);
-    W results[kLanes] = {};
+    W results[kLanes];
+    int32_t winners[kLanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      results[lane] = kBackward ? 0 : W(args.floor);
+      winners[lane] = -1;
+    }
     for (int64_t tap = 0; tap < args.taps; ++tap) {
       const int64_t source = args.table[row * args.taps + tap];
       if (source < 0) continue;
       for (int lane = 0; lane < lanes; ++lane) {
         const W value = at(args.inputs, source, channel + lane);
         if (!kBackward) {
+          winners[lane] = value > results[lane] ? int32_t(source) : winners[lane];
           results[lane] = value > results[lane] ? value : results[lane];
         } else if (at(args.own_values, row, channel + lane) ==
                    at(args.other_values, source, channel + lane)) {
@@ -30,6 +36,9 @@ struct PoolRows {
     }
     T* to = static_cast<T*>(args.outputs) + row * args.channels + channel;
     for (int lane = 0; lane < lanes; ++lane) store(to[lane], results[lane]);
+    for (int lane = 0; args.winners && lane < lanes; ++lane) {
+      args.winners[row * args.channels + channel + lane] = winners[lane];
+    }
   }
 
   MMV_HD W at(const void* matrix, int64_t row, int64_t channel) const {

@@ -27,9 +27,10 @@ def _check_as_in_mmcv(results):
 def test_deformable_convolution(kind):
     from mmcv import ops
 
-    shapes = [(2, 4, 9, 8), (2, 24, 4, 6), (2, 12, 4, 6), (6, 2, 3, 2), (6,)]
+    shapes = [(2, 4, 9, 8), (2, 24, 5, 8), (2, 12, 5, 8), (6, 2, 3, 2), (6,)]
     image, offset, mask, weight, bias = (floats(torch.float32, *shape) for shape in shapes)
-    geometry = (2, 1), (0, 0), (1, 2), 2, 2
+    geometry = (2, 1), (1, 1), (1, 2), 2, 2
+    offset.data[0] = 0  # as training starts, with padded taps exactly one pixel outside
     if kind == "plain":
         inputs, function = [image, offset, weight], lambda *x: ops.deform_conv2d(*x, *geometry)
     else:

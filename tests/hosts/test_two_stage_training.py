@@ -26,7 +26,9 @@ def _best_overlaps(root, work, *options):
     """Of each labelled car with the six surest boxes, and how sure the next box is."""
     flags = "--data-root", root, "--work-dir", work
     python("-m", "mmvoxel", "train", CONFIG, *flags, "--seed", 0, *options)
-    python("-m", "mmvoxel", "test", CONFIG, work / "epoch_1.pth", *flags, "--out", work / "boxes.pkl")
+    python(
+        "-m", "mmvoxel", "test", CONFIG, work / "epoch_1.pth", *flags, "--out", work / "boxes.pkl"
+    )
     found = pickle.loads((work / "boxes.pkl").read_bytes())[0]["pred_instances_3d"]
     scores, order = found["scores_3d"].sort(descending=True)
     cars, boxes = torch.from_numpy(kitti_scene.cars()), found["bboxes_3d"].tensor[order[:6]]

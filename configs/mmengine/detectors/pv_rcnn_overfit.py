@@ -12,7 +12,10 @@ floor = [0, -12.8, -1.7, 38.4, 12.8, -1.7]
 model = dict(
     data_preprocessor=dict(voxel_layer=grid),
     middle_encoder=dict(
-        sparse_shape=[41, 256, 384], encoder_channels=[[16]] + [[16] * 3] * 3, output_channels=32, norm_cfg=norm_1d
+        sparse_shape=[41, 256, 384],
+        encoder_channels=[[16]] + [[16] * 3] * 3,
+        output_channels=32,
+        norm_cfg=norm_1d,
     ),
     points_encoder=dict(
         **grid,

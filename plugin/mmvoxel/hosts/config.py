@@ -105,10 +105,14 @@ def _supply_ops(config: Any, is_map: bool) -> None:
     replace_and_repair("mmcv")
     imports = ({"imports": each} for each in _custom_modules(config))
     settings = [*dicts_in([config.get("model")]), *imports]
+    unets = (x for x in settings if str(x.get("type")).startswith(("MinkUNetBackbone", "SPVCNN")))
+    settings += [{"sparseconv_backend": "torchsparse", **each} for each in unets]  # its default
     for name, target in TARGETS.items():
-        key, text = target.config_sign
-        is_asked_for = any(str(each[key]).startswith(text) for each in settings if key in each)
-        if is_asked_for and not any(is_installed(each.name) for each in target.packages):
+        signs = target.config_signs
+        is_asked_for = any(
+            str(x.get(key)).startswith(text) for x in settings for key, text in signs
+        )
+        if is_asked_for and not any(each.imports() for each in target.packages):
             replace_and_repair(name)
 
 

@@ -34,7 +34,9 @@ _to_type = Tensor.type
 
 
 def _to_cpu_type(tensor: Tensor, dtype: Any = None, *args: Any, **options: Any) -> Any:
-    dtype = dtype.replace(".cuda", "") if isinstance(dtype, str) else getattr(dtype, "on_cpu", dtype)
+    dtype = (
+        dtype.replace(".cuda", "") if isinstance(dtype, str) else getattr(dtype, "on_cpu", dtype)
+    )
     return _to_type(tensor, dtype, *args, **options)
 
 

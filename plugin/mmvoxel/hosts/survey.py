@@ -88,6 +88,20 @@ def _survey(target: Target, voxel_ops: list[Extension]) -> Iterator[Finding]:
     yield from _project(target.project, [*voxel_ops, *others, *own])
 
 
+def _libraries(targets: list[str]) -> Iterator[Finding]:
+    """Adds the targets of those that are installed and broken."""
+    absent = []
+    for name, target in TARGETS.items():
+        for package in target.packages if name not in targets else ():
+            if not is_installed(package.name):
+                absent.append(f"{package.name} (--replace {name})")
+            elif not package.imports():
+                targets.append(name)
+                yield Finding(f"{package.name} is installed, but does not import", True)
+    if absent:
+        yield Finding(f"not installed, but mmvoxel can stand in: {', '.join(absent)}")
+
+
 def _refusal_of(package: str) -> str | None:
     try:
         importlib.import_module(package)
@@ -136,7 +150,7 @@ def survey_hosts() -> list[Finding]:
             if has_ops and not target.voxel_ops:
                 targets.append(name)
                 findings += _survey(target, [])
-        findings += _versions()
+        findings += [*_libraries(targets), *_versions()]
     if not targets:
         return [*findings, Finding("none with compiled ops of its own")]
     flags = " ".join(f"--replace {target}" for target in targets)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
+import torch
 from torch import Tensor
 
 from .._native.launch import Call
 from .._native.operator import ByName, Named, define
+from ..checks import check_size
 from .onnx_forms import products as in_onnx
+from .rows import gather_rows
 
 
 def _fake(inputs: Tensor, table: Tensor, *unused: Tensor) -> Tensor:
@@ -38,4 +43,29 @@ def _backward(saved: Named, gradient: Tensor) -> ByName:
 
 @define(_fake, _backward, lambda given, output: {**vars(given), "output": output}, in_onnx.max_pool)
 def max_pool(features: Tensor, table: Tensor, inverse: Tensor) -> Tensor:
-    return Call("max_pool", features.device, inputs=features, table=table).result("outputs")
+    """spconv's: no maximum is below 0, and each input that ties for one gets its gradient."""
+    return Call("max_pool", features.device, inputs=features, table=table, floor=0).result(
+        "outputs"
+    )
+
+
+@define(lambda features, table: table.new_empty(table.shape[0], features.shape[1]))
+def _pool_winners(features: Tensor, table: Tensor) -> Tensor:
+    call = Call("max_pool", features.device, inputs=features, table=table, floor=-math.inf)
+    call.output("outputs")
+    return call.result("winners")
+
+
+def pool(features: Tensor, table: Tensor, reduce: str) -> Tensor:
+    """The "sum", "mean" or "max" of the rows under each window, or 0 if there are none.
+
+    The first tap that reaches a maximum gets its gradient.
+    """
+    if reduce == "max":
+        check_size("features", features.numel())
+        winners, width = _pool_winners(features.detach(), table), features.shape[1]
+        elements = winners * width + torch.arange(width, dtype=torch.int32, device=table.device)
+        found = gather_rows(features.reshape(-1, 1), elements.view(-1, 1), None, None)
+        return found.view(winners.shape).clone()  # which an activation may then edit in place
+    sums = gather_rows(features, table, None, None)
+    return sums / (table >= 0).sum(1, keepdim=True).clamp(min=1) if reduce == "mean" else sums

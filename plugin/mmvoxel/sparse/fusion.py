@@ -16,14 +16,18 @@ from .hooks import have_no_hooks
 from .norms import SyncBatchNorm, call_on_rows
 from .tensor import SparseConvTensor
 
-_NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SyncBatchNorm)
+NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SyncBatchNorm)
 
 
 def as_frozen(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
     """The norm's tensors if it can be fused into the convolution, and otherwise None."""
-    if type(norm) not in _NORMS or norm.training or not isinstance(features, Tensor):
-        return None
-    if type(conv).forward is not SparseConvolution.forward or not have_no_hooks((conv, norm)):
+    is_standard = type(norm) in NORMS and type(conv).forward is SparseConvolution.forward
+    return frozen_after(conv, norm, features) if is_standard else None
+
+
+def frozen_after(conv: Any, norm: Any, features: Any) -> FrozenNorm | None:
+    """The same, for any convolution and batch norm whose classes are known to do nothing else."""
+    if norm.training or not isinstance(features, Tensor) or not have_no_hooks((conv, norm)):
         return None
     # Read from the dicts directly, because nn.Module.__getattr__ takes a microsecond per call.
     buffers, parameters = norm._buffers.get, norm._parameters.get
@@ -68,6 +72,6 @@ def conv_norm_act(
 def count_fusable(modules: list[nn.Module], at: int) -> int:
     """3 if a convolution, batch norm and ReLU start at index `at`; 2 without the ReLU; else 0."""
     conv, norm, act = (*modules[at : at + 3], None, None)[:3]
-    if not isinstance(conv, SparseConvolution) or type(norm) not in _NORMS:
+    if not isinstance(conv, SparseConvolution) or type(norm) not in NORMS:
         return 0
     return 3 if type(act) is nn.ReLU else 2

@@ -44,7 +44,11 @@ def _window_fields(*settings: Any) -> tuple[Any, ...]:
     return tuple(make_window(*settings))
 
 
-class SparseModule(nn.Module):
+class TakesSparse:
+    """Marks a module to which `SparseSequential` passes the whole sparse tensor."""
+
+
+class SparseModule(nn.Module, TakesSparse):
     """The base class for modules that take a whole `SparseConvTensor`.
 
     `SparseSequential` passes the sparse tensor to these, and only its features to other modules.

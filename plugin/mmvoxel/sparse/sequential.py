@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from .fusion import conv_norm_act, count_fusable
-from .module import SparseModule
+from .module import SparseModule, TakesSparse
 from .norms import call_on_rows
 from .tensor import SparseConvTensor
 
@@ -59,7 +59,7 @@ class SparseSequential(nn.Sequential, SparseModule):
             group = count_fusable(modules, at)
             if group:
                 input = conv_norm_act(input, *modules[at : at + group])
-            elif is_sparse and not isinstance(module, SparseModule):
+            elif is_sparse and not isinstance(module, TakesSparse):
                 input = input.replace_feature(call_on_rows(module, input.features))
             else:
                 input = module(input)

@@ -156,6 +156,26 @@ class SparseConvTensor:
         copy.features = feature
         return copy
 
+    def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
+        """Returns a sparse tensor with only some of the rows, and no neighbour tables.
+
+        Args:
+            valid_indices: row numbers, or a mask.
+
+        Example:
+            >>> from mmvoxel import sparse
+            >>> x = sparse.SparseConvTensor.from_dense(torch.tensor([[[[4.0], [5.0]]]]))
+            >>> x.select_by_index(x.features[:, 0] > 4).indices.tolist()
+            [[0, 0, 1]]
+        """
+        copy = self.replace_feature(self.features[valid_indices])
+        copy.indices, copy.indice_dict = self.indices[valid_indices], {}
+        return copy
+
+    def minus(self) -> SparseConvTensor:
+        """Returns a sparse tensor with the same cells, and the features negated."""
+        return self.replace_feature(-self.features)
+
     def find_indice_pair(self, key: Hashable) -> Neighbours | None:
         """Returns the neighbour tables that a layer stored under `key`, or None."""
         return self.indice_dict.get(key)

@@ -131,11 +131,12 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
     can be imported, and raises `NotImplementedError` when it is called.
 
     It works before or after the project is imported, for models that are already built, and in
-    worker processes. Only "spconv" must come before the project's import.
+    worker processes. A stand-in for a whole package, such as "spconv", must come before the
+    project's import.
 
     Args:
-        target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr", "bevfusion", or
-            "spconv" (also for OpenPCDet).
+        target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr", "bevfusion",
+            "spconv" (also for OpenPCDet), "torchsparse", "minkowski" or "torch_scatter".
         everything: use mmvoxel's ops even where the project's own would run.
 
     Returns:

@@ -6,9 +6,11 @@ from typing import Any, Callable, NamedTuple
 
 from .. import repairs as repair
 from .extensions import MMCV, Extension, extensions_under, package_folder
+from .minkowski import MINKOWSKI
 from .package_swap import Package
-from .spconv_layers import SPCONV
+from .spconv import CUMM, SPCONV
 from .torch_scatter import TORCH_SCATTER
+from .torchsparse import TORCHSPARSE
 
 
 class Target(NamedTuple):
@@ -23,7 +25,7 @@ class Target(NamedTuple):
     packages: tuple[Package, ...] = ()
     spare_packages: tuple[Package, ...] = (TORCH_SCATTER,)  # only if they do not import
     sign: str = ""  # a package that tells it from other targets with the same voxel op
-    config_sign: tuple[str, str] = ("", "")  # a setting that asks for it, and its value's start
+    config_signs: tuple[tuple[str, str], ...] = ()  # settings that ask for it, and how they start
     if_absent: str = "For mmdet3d 1.0.0rc1 or later, the target is 'mmcv'."
 
     def find_voxel_ops(self) -> list[Extension]:
@@ -42,6 +44,10 @@ class Target(NamedTuple):
         if self.generates_version and folder and not (folder / "version.py").exists():
             parts.append(Package(version, {version: {"__version__": "0.0.0+unbuilt"}}))
         return parts
+
+
+def _library(package: Package, *config_signs: tuple[str, str]) -> Target:
+    return Target(package.name, "zyx", (), packages=(package,), config_signs=config_signs)
 
 
 _ANY = repair.numpy_aliases, repair.kitti_overlaps
@@ -67,7 +73,7 @@ TARGETS = {
         repairs=(*_FORK.repairs, repair.flash_attention),
         voxel_ops=(*_FORK_OPS, "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"),
         sign="mmdet3d.ops.feature_decorator",
-        config_sign=("imports", "projects.BEVFusion"),
+        config_signs=(("imports", "projects.BEVFusion"),),
     ),
     "spconv": Target(
         "OpenPCDet",
@@ -76,7 +82,12 @@ TARGETS = {
         own_packages=("pcdet",),
         generates_version=True,
         packages=(SPCONV,),
-        config_sign=("sparseconv_backend", "spconv"),  # MinkUNet's
+        spare_packages=(TORCH_SCATTER, CUMM),
+        config_signs=(("sparseconv_backend", "spconv"),),
     ),
-    "torch_scatter": Target("torch_scatter", "zyx", (), packages=(TORCH_SCATTER,)),
+    "torchsparse": _library(TORCHSPARSE, ("sparseconv_backend", "torchsparse")),
+    "minkowski": _library(
+        MINKOWSKI, ("sparseconv_backend", "minkowski"), ("type", "MinkResNet"), ("type", "TR3D")
+    ),
+    "torch_scatter": _library(TORCH_SCATTER),
 }

@@ -11,21 +11,10 @@ from torch import Tensor
 
 from ...ops import scatter as groups
 from ...ops.grouping import check_rows
-from ...ops.rows import scatter_rows
 from .package_swap import Package
 from .shims import by_name
 
 _REDUCTIONS = ("sum", "add", "mean", "max", "min")
-
-
-def _reduce_rows(values: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
-    """(N, C) to (size, C). An empty group gives 0."""
-    if reduce in ("max", "min"):
-        sign = 1 if reduce == "max" else -1
-        found, present, _, _ = groups.scatter(sign * values, index[:, None], "max", with_map=True)
-        return found.new_zeros(size, values.shape[1]).index_copy(0, present[:, 0], sign * found)
-    counts = index.bincount(minlength=size).int() if reduce == "mean" else None
-    return scatter_rows(values, index.int()[:, None], None, counts, size)
 
 
 def _scatter(
@@ -55,7 +44,10 @@ def _scatter(
         index = index.reshape(length, width) * width + torch.arange(width, device=src.device)
         values, index, columns = values.reshape(-1, 1), index.flatten(), width
     index = index.long().expand(len(values))
-    found = _reduce_rows(values, index, size * columns, reduce)
+    if reduce == "min":
+        found = -groups.reduce_groups(-values, index, size * columns, "max")
+    else:
+        found = groups.reduce_groups(values, index, size * columns, reduce)
     results = [found if src.is_floating_point() else found.floor().to(src.dtype)]
     if with_rows:
         rows = groups.rows_of_maxima(values, found, index)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 
+from ...._native.arguments import wide_dtype
 from ....errors import MissingOpError, MissingPackageError
 from ..shims import Shim, by_name, fill, gradients_of
 
@@ -27,6 +28,22 @@ def _torchvision() -> Any:
     return torchvision.ops
 
 
+def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Any) -> Tensor:
+    """Whether each sample lies a whole pixel above or left of the image, in the shape of `offset`."""
+    by_tap = offset.view(len(offset), -1, *kernel, 2, *offset.shape[2:])
+    places = []
+    for axis, (stride, padding, dilation) in enumerate(zip(*geometry)):
+        taps, outputs = (
+            torch.arange(n[axis], device=offset.device) for n in (kernel, offset.shape[2:])
+        )
+        start = (
+            taps.view(-1, *[1] * (3 - axis)) * dilation
+            + outputs.view(-1, *[1] * (1 - axis)) * stride
+        )
+        places.append(by_tap[:, :, :, :, axis] + (start - padding))
+    return (torch.minimum(*places) <= -1).unsqueeze(4).expand_as(by_tap).reshape(offset.shape)
+
+
 def _convolve(
     options: dict[str, Any],
     image: Tensor,
@@ -36,7 +53,13 @@ def _convolve(
     bias: Tensor | None = None,
 ) -> Tensor:
     geometry = [(options[h], options[w]) for h, w in (_PLAIN if mask is None else _MODULATED)]
-    return _torchvision().deform_conv2d(image, offset, weight, bias, *geometry, mask)
+    if offset.requires_grad:  # mmcv gives no gradient there, where every padded tap starts out
+        is_outside = _is_outside(offset.detach().contiguous(), weight.shape[2:], geometry)
+        offset = torch.where(is_outside, offset.detach(), offset)
+    tensors = [image, offset, weight, bias, mask]
+    if not image.is_cuda:
+        tensors = [x if x is None else x.to(wide_dtype(x.dtype)) for x in tensors]
+    return _torchvision().deform_conv2d(*tensors[:4], *geometry, tensors[4])
 
 
 @torch.no_grad()

@@ -1,0 +1,66 @@
+"""MinkowskiEngine's description of a kernel, and the offsets of its taps."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import math
+from typing import Any, Sequence
+
+from ....checks import is_whole
+from ....errors import MissingOpError
+from ....ops.cell_lookup import Offsets
+from ..cell_layers import as_sizes
+
+RegionType = enum.Enum("RegionType", "HYPER_CUBE HYPER_CROSS CUSTOM", start=0)
+
+
+def check_dimension(dimension: Any) -> None:
+    if not (is_whole(dimension) and 1 <= dimension <= 4):
+        raise ValueError(f"dimension is {dimension!r}, but mmvoxel's cells have from 1 to 4 axes")
+
+
+@functools.lru_cache(maxsize=256)
+def box_offsets(sizes: tuple[int, ...], steps: tuple[int, ...], centred: bool = True) -> Offsets:
+    """With x fastest. An even size starts at 0."""
+    axes = [
+        [(at - k // 2 * (centred and k % 2)) * step for at in range(k)]
+        for k, step in zip(sizes, steps)
+    ]
+    return tuple((0, *each[::-1]) for each in itertools.product(*axes[::-1]))
+
+
+class KernelGenerator:
+    def __init__(
+        self,
+        kernel_size: Any = -1,
+        stride: Any = 1,
+        dilation: Any = 1,
+        is_transpose: bool = False,
+        region_type: Any = RegionType.HYPER_CUBE,
+        region_offsets: Any = None,
+        expand_coordinates: bool = False,
+        axis_types: Any = None,
+        dimension: int = -1,
+    ) -> None:
+        """Its layer says whether it is transposed, and whether it expands."""
+        check_dimension(dimension)
+        if region_type != RegionType.HYPER_CUBE or region_offsets is not None or axis_types:
+            raise MissingOpError(
+                f"the kernel has {region_type} and axis_types={axis_types}, but mmvoxel stands in "
+                "for MinkowskiEngine's HYPER_CUBE only; use a box, or that library itself"
+            )
+        self.kernel_size = list(as_sizes("kernel_size", kernel_size, dimension))
+        self.kernel_stride = list(as_sizes("stride", stride, dimension))
+        self.kernel_dilation = list(as_sizes("dilation", dilation, dimension))
+        self.kernel_volume = math.prod(self.kernel_size)
+        self.region_type, self.dimension = region_type, dimension
+
+    def offsets(self, units: Sequence[int]) -> Offsets:
+        steps = tuple(unit * each for unit, each in zip(units, self.kernel_dilation))
+        return box_offsets(tuple(self.kernel_size), steps)
+
+    def __repr__(self) -> str:
+        sizes = self.kernel_size, self.kernel_stride, self.kernel_dilation
+        return "kernel_size={}, stride={}, dilation={}".format(*sizes)

@@ -1,0 +1,120 @@
+"""The sets of cells that related tensors share, each under a key, and the tables between them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+
+from ....checks import check_shape, check_tensor
+from ....ops import cell_lookup
+from ....ops.cell_lookup import Distinct, Offsets
+from ....ops.neighbours import Tables
+from ..cell_layers import as_sizes
+from .kernels import check_dimension
+
+
+class CoordinateMapKey(NamedTuple):
+    stride: tuple[int, ...]
+    tag: str = ""
+
+    def get_tensor_stride(self) -> list[int]:
+        return list(self.stride)
+
+    def get_key(self) -> tuple[list[int], str]:
+        return list(self.stride), self.tag
+
+
+Key = CoordinateMapKey
+
+
+def distinct_cells(coordinates: Tensor) -> tuple[Tensor, Distinct]:
+    """Floors them, and finds those that differ, in order of appearance."""
+    fault = None
+    if coordinates.dtype != torch.int32:
+        fits = (coordinates.double().abs() < 2**31).all()
+        fault = ~fits, "coordinates has NaN, or a cell beyond 2^31; drop those points first"
+        coordinates = (
+            coordinates.floor() if coordinates.is_floating_point() else coordinates
+        ).int()
+    found = cell_lookup.distinct(coordinates, fault=fault)
+    return coordinates.index_select(0, found.rows), found
+
+
+class CoordinateManager:
+    def __init__(self, D: int = 0, *hints: Any, **more_hints: Any) -> None:
+        """The hints choose among the original's threads and allocators, and change no result."""
+        check_dimension(D)
+        self.D = D
+        self._cells: dict[Key, Tensor] = {}
+        self._given: list[Tensor] = []  # the sample column of each set that came from outside
+        self._tables: dict[Any, Tables] = {}
+        self._origin: Key | None = None
+
+    def get_coordinates(self, key: Key) -> Tensor:
+        if key not in self._cells:
+            raise ValueError(f"{key} is not this manager's; pass the manager that goes with it")
+        return self._cells[key]
+
+    def size(self, key: Key) -> int:
+        return len(self.get_coordinates(key))
+
+    def add(self, cells: Tensor, stride: Sequence[int], tag: str = "") -> Key:
+        """The cells must be distinct. A key that is taken gets a new tag."""
+        key = Key(tuple(stride), tag)
+        key = Key(key.stride, f"{tag}#{len(self._cells)}") if key in self._cells else key
+        self._cells[key] = cells
+        return key
+
+    def add_new(self, cells: Tensor, stride: Sequence[int], purpose: str) -> Key:
+        """Under a tag that no stride has yet, so that strided layers make their cells afresh."""
+        return self.add(cells, stride, f"{purpose}#{len(self._cells)}")
+
+    def insert_and_map(
+        self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
+    ) -> tuple[Key, Distinct]:
+        check_tensor("coordinates", coordinates)
+        check_shape("coordinates", coordinates, (None, 1 + self.D), coordinates)
+        cells, found = distinct_cells(coordinates.detach())
+        self._given.append(cells[:, 0])
+        self._origin = None
+        return self.add(cells, as_sizes("tensor_stride", tensor_stride, self.D), string_id), found
+
+    def stride(self, key: Key, stride: Any) -> Key:
+        """Every layer with this stride shares these cells, whatever its kernel."""
+        steps = as_sizes("stride", stride, self.D)
+        coarse = Key(tuple(unit * step for unit, step in zip(key.stride, steps)), key.tag)
+        if coarse not in self._cells:
+            cells = cell_lookup.floored(self.get_coordinates(key), (1, *coarse.stride))
+            self._cells[coarse] = distinct_cells(cells)[0]
+        return coarse
+
+    def finer(self, key: Key, stride: Sequence[int], offsets: Offsets, expand: bool) -> Key:
+        """The untagged cells of that stride. If there are none, or with `expand`, all in reach."""
+        if not expand and Key(tuple(stride)) in self._cells:
+            return Key(tuple(stride))
+        reached = cell_lookup.reached_from(self.get_coordinates(key), offsets)
+        return self.add(distinct_cells(reached)[0], stride)
+
+    def tables(self, source: Key, target: Key, offsets: Offsets) -> Tables:
+        if (source, target, offsets) not in self._tables:
+            sets = self.get_coordinates(source), self.get_coordinates(target)
+            self._tables[source, target, offsets] = cell_lookup.tables_between(*sets, offsets)
+        return self._tables[source, target, offsets]
+
+    def origin(self) -> Key:
+        """Of a cell for each sample, in order, which global pools fill."""
+        if self._origin is None:
+            cells = torch.nn.functional.pad(torch.cat(self._given).unique()[:, None], (0, self.D))
+            self._origin = self.add(cells, (0,) * self.D)
+        return self._origin
+
+    def rows_by_sample(self, key: Key, origin: Key) -> Tensor:
+        """(N, 1): the row in `origin` of each cell's sample."""
+        samples = torch.nn.functional.pad(self.get_coordinates(key)[:, :1], (0, self.D))
+        return cell_lookup.find_rows(self.get_coordinates(origin), samples)
+
+    def batch_size(self) -> int:
+        samples = self.get_coordinates(self.origin())[:, 0]
+        return int(samples[-1]) + 1 if len(samples) else 0

@@ -1,0 +1,266 @@
+"""MinkowskiEngine's tensors. A cell is the sample and then up to four axes, in the input's units."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from ...._native.arguments import wide_dtype
+from ....checks import check_shape, check_tensor
+from ....errors import MissingOpError
+from ....ops import cell_lookup
+from ....ops.rows import gather_rows
+from ....ops.scatter import reduce_groups
+from ..cell_layers import as_sizes
+from .kernels import box_offsets
+from .manager import CoordinateManager, Key, distinct_cells
+
+
+class SparseTensorQuantizationMode(enum.Enum):
+    RANDOM_SUBSAMPLE, UNWEIGHTED_AVERAGE, UNWEIGHTED_SUM, NO_QUANTIZATION, MAX_POOL = range(5)
+
+
+class MinkowskiAlgorithm(enum.Enum):
+    """Accepted as a hint. There is one algorithm."""
+
+    DEFAULT, MEMORY_EFFICIENT, SPEED_OPTIMIZED = range(3)
+
+
+_Mode = SparseTensorQuantizationMode
+_REDUCTIONS = {_Mode.UNWEIGHTED_AVERAGE: "mean", _Mode.UNWEIGHTED_SUM: "sum", _Mode.MAX_POOL: "max"}
+
+
+def _of_features(name: str) -> Any:
+    return property(lambda x: getattr(x.F, name))
+
+
+def _converting(method: str) -> Any:
+    def convert(x: _Rows) -> _Rows:
+        x._F = getattr(x.F, method)()
+        return x
+
+    return convert
+
+
+class _Rows:
+    """Features, with a row of coordinates for each."""
+
+    applied: tuple[Any, ...] = ()  # the layers whose work a convolution has done
+    C: Any
+    F = features = property(lambda x: x._F)
+    coordinates = property(lambda x: x.C)
+    D = dimension = property(lambda x: x.coordinate_manager.D)
+    shape, size, dtype, device = map(_of_features, ("shape", "size", "dtype", "device"))
+    requires_grad, requires_grad_ = map(_of_features, ("requires_grad", "requires_grad_"))
+    float, double, detach = map(_converting, ("float", "double", "detach"))
+
+    def _hold(
+        self, features: Tensor, coordinates: Any, manager: Any, requires_grad: Any, device: Any
+    ) -> Any:
+        """Returns the coordinates, on the device."""
+        check_tensor("features", features)
+        self._F = features if device is None else features.to(device)
+        if requires_grad is not None:
+            self._F.requires_grad_(requires_grad)
+        if coordinates is not None:
+            check_tensor("coordinates", coordinates)
+            coordinates = coordinates if device is None else coordinates.to(device)
+            check_shape("coordinates", coordinates, (len(features), None), self._F)
+        self.coordinate_manager = manager or CoordinateManager(coordinates.shape[1] - 1)
+        return coordinates
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{type(self).__name__}.{name} is not in mmvoxel's MinkowskiEngine")
+
+    def with_features(self, features: Tensor) -> Any:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _F=features, applied=())
+        return other
+
+    def __len__(self) -> int:
+        return len(self.F)
+
+    def _batch_size(self) -> int:
+        return int(self.C[:, 0].max()) + 1 if len(self) else 0
+
+    @property
+    def decomposition_permutations(self) -> list[Tensor]:
+        samples, order = self.C[:, 0].long().sort(stable=True, dim=0)
+        return list(order.split(samples.bincount(minlength=self._batch_size()).tolist()))
+
+    @property
+    def decomposed_coordinates(self) -> list[Tensor]:
+        return [self.C[rows, 1:] for rows in self.decomposition_permutations]
+
+    @property
+    def decomposed_features(self) -> list[Tensor]:
+        return [self.F[rows] for rows in self.decomposition_permutations]
+
+    @property
+    def decomposed_coordinates_and_features(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self.decomposed_coordinates, self.decomposed_features
+
+    def coordinates_at(self, batch_index: int) -> Tensor:
+        return self.C[self.decomposition_permutations[batch_index], 1:]
+
+    def features_at(self, batch_index: int) -> Tensor:
+        return self.F[self.decomposition_permutations[batch_index]]
+
+
+def _combining(combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    def combined(x: SparseTensor, other: Any) -> SparseTensor:
+        if not isinstance(other, SparseTensor):
+            return x.with_features(combine(x.F, other))
+        if x.coordinate_map_key == x.key_of(other):
+            return x.with_features(combine(x.F, other.F))
+        cells, found = distinct_cells(torch.cat([x.C, other.C]))  # those of x come first
+        values, rows = (
+            torch.cat([x.F, x.F.new_zeros(len(cells) - len(x), x.shape[1])]),
+            found.inverse[len(x) :],
+        )
+        key = x.coordinate_manager.add_new(cells, x.tensor_stride, "union")
+        return x.at(key, values.index_copy(0, rows, combine(values[rows], other.F)))
+
+    return combined
+
+
+def _updating(update: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    def updated(x: SparseTensor, other: SparseTensor) -> SparseTensor:
+        x.check_same_cells(other)
+        x._F = update(x.F, other.F)
+        return x
+
+    return updated
+
+
+class SparseTensor(_Rows):
+    C = property(lambda x: x.coordinate_manager.get_coordinates(x.coordinate_map_key))
+    tensor_stride = property(lambda x: x.coordinate_map_key.get_tensor_stride())
+    coordinate_key = property(lambda x: x.coordinate_map_key)
+    __add__, __sub__, __mul__, __truediv__ = map(
+        _combining, (operator.add, operator.sub, operator.mul, operator.truediv)
+    )
+    __iadd__, __isub__, __imul__ = map(_updating, (operator.iadd, operator.isub, operator.imul))
+
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor | None = None,
+        tensor_stride: Any = 1,
+        coordinate_map_key: Any = None,
+        coordinate_manager: Any = None,
+        quantization_mode: _Mode = _Mode.RANDOM_SUBSAMPLE,
+        allocator_type: Any = None,
+        minkowski_algorithm: Any = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        if (coordinates is None) != bool(coordinate_map_key and coordinate_manager):
+            raise ValueError(
+                "pass either coordinates, or coordinate_map_key and coordinate_manager"
+            )
+        coordinates = self._hold(features, coordinates, coordinate_manager, requires_grad, device)
+        self.coordinate_map_key, self.quantization_mode = (
+            coordinate_map_key,
+            _Mode(quantization_mode),
+        )
+        if coordinates is None:
+            check_shape("features", self.F, (len(self.C), None), self.C)
+            return
+        self.coordinate_map_key, found = self.coordinate_manager.insert_and_map(
+            coordinates, tensor_stride
+        )
+        self.unique_index, self.inverse_mapping = found
+        if len(found.rows) == len(self):
+            return
+        if quantization_mode == _Mode.NO_QUANTIZATION:
+            raise ValueError("coordinates repeats a cell, so it cannot go with NO_QUANTIZATION")
+        reduce = _REDUCTIONS.get(quantization_mode)
+        self._F = (
+            reduce_groups(self.F, found.inverse, len(found.rows), reduce)
+            if reduce
+            else self.F[found.rows]
+        )
+
+    def at(self, key: Key, features: Tensor) -> SparseTensor:
+        return SparseTensor(
+            features, coordinate_map_key=key, coordinate_manager=self.coordinate_manager
+        )
+
+    def key_of(self, other: SparseTensor) -> Key:
+        if other.coordinate_manager is not self.coordinate_manager:
+            raise ValueError(
+                "the sparse tensors have different coordinate managers; make the second with "
+                "coordinate_manager=first.coordinate_manager"
+            )
+        return other.coordinate_map_key
+
+    def check_same_cells(self, other: SparseTensor) -> None:
+        if self.key_of(other) != self.coordinate_map_key:
+            raise ValueError(
+                f"the sparse tensors must have one key here, but have {self.coordinate_map_key} and "
+                f"{other.coordinate_map_key}; `a + b` takes the union of their cells"
+            )
+
+    def _batch_size(self) -> int:
+        return self.coordinate_manager.batch_size()
+
+    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
+        """Multilinear. A corner that is absent counts as 0."""
+        check_shape("query_coordinates", query_coordinates, (None, 1 + self.D), self.F)
+        units, places = (1, *self.tensor_stride), query_coordinates.to(wide_dtype(self.dtype))
+        low, offsets = (
+            cell_lookup.floored(places.floor().int(), units),
+            box_offsets((2,) * self.D, units[1:]),
+        )
+        upper = ((places - low) / cell_lookup.on_device((units,), self.device))[:, None, 1:]
+        is_upper = cell_lookup.on_device(offsets, self.device)[:, 1:] > 0
+        weights = torch.where(is_upper, upper, 1 - upper).prod(2)
+        return gather_rows(self.F, cell_lookup.find_rows(self.C, low, offsets), weights, None)
+
+    def slice(self, X: TensorField) -> TensorField:
+        """Gives each point its cell's features, or zeros."""
+        if not isinstance(X, TensorField):
+            raise MissingOpError("mmvoxel slices only by a TensorField; use F[X.inverse_mapping]")
+        cells = cell_lookup.floored(X.C.floor().int(), (1, *self.tensor_stride))
+        return X.with_features(
+            gather_rows(self.F, cell_lookup.find_rows(self.C, cells), None, None)
+        )
+
+    def __repr__(self) -> str:
+        return f"SparseTensor(features={tuple(self.shape)}, key={self.coordinate_map_key})"
+
+
+class TensorField(_Rows):
+    """Points, which `sparse` puts into cells."""
+
+    def __init__(
+        self,
+        features: Tensor,
+        coordinates: Tensor,
+        *,
+        coordinate_manager: Any = None,
+        quantization_mode: _Mode = _Mode.UNWEIGHTED_AVERAGE,
+        allocator_type: Any = None,
+        minkowski_algorithm: Any = None,
+        requires_grad: bool | None = None,
+        device: Any = None,
+    ) -> None:
+        places = self._hold(features, coordinates, coordinate_manager, requires_grad, device)
+        self.C, self.quantization_mode = places.to(wide_dtype(places.dtype)), quantization_mode
+
+    def sparse(self, tensor_stride: Any = 1, *, quantization_mode: Any = None) -> SparseTensor:
+        units = self.C.new_tensor([1, *as_sizes("tensor_stride", tensor_stride, self.D)])
+        cells, mode = (self.C / units).floor() * units, quantization_mode or self.quantization_mode
+        return SparseTensor(self.F, cells, tensor_stride, None, self.coordinate_manager, mode)
+
+
+def cat(*tensors: Any) -> Any:
+    first, *others = tensors[0] if len(tensors) == 1 else tensors
+    for other in others if isinstance(first, SparseTensor) else ():
+        first.check_same_cells(other)
+    return first.with_features(torch.cat([each.F for each in (first, *others)], 1))

@@ -1,0 +1,83 @@
+"""TorchSparse's functions between points and cells, and those that prepare a batch."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....checks import check_shape
+from ....ops.cell_lookup import find_rows
+from ....ops.scatter import reduce_groups
+from .convolution import get_kernel_offsets
+from .tensors import SparseTensor
+
+_FNV_START, _FNV_PRIME = 14695981039346656037 - 2**64, 1099511628211
+
+
+def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """FNV-1a, folded to 60 bits. SPVCNN orders its cells by these values."""
+    check_shape("coords", coords, (None, 4), coords)
+    hashed: Any = _FNV_START
+    for axis, column in enumerate(coords.long().unbind(1)):
+        moved = column if offsets is None or axis == 3 else column + offsets[:, axis, None]
+        hashed = ((moved & 0xFFFFFFFF) ^ hashed) * _FNV_PRIME
+    return (hashed >> 60 & 15) ^ (hashed & 2**60 - 1)
+
+
+def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
+    halves = (torch.stack([x >> 32, x], -1).view(-1, 2).int() for x in (references, queries))
+    return find_rows(*halves).view(queries.shape).long()  # type: ignore[arg-type]
+
+
+def spcount(coords: Tensor, num: int) -> Tensor:
+    ones = torch.ones(len(coords), 1, dtype=torch.float64, device=coords.device)
+    return reduce_groups(ones, coords, int(num), "sum")[:, 0].int()
+
+
+@torch.no_grad()
+def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
+    """(8, N), with z fastest. The corners that exist share the whole weight."""
+    check_shape("idx_query", idx_query, (8, len(coords)), coords)
+    upper = coords[:, :3] / scale - (coords[:, :3] / scale).floor()
+    is_upper = get_kernel_offsets(2, device=coords.device)[:, None].bool()
+    weights = torch.where(is_upper, upper, 1 - upper).prod(2).masked_fill(idx_query == -1, 0)
+    return weights / (weights.sum(0) + 1e-8)
+
+
+def sparse_quantize(
+    coords: Any, voxel_size: Any = 1, *, return_index: bool = False, return_inverse: bool = False
+) -> Any:
+    """The sorted cells come back counted from their least, as in 1.4."""
+    cells = np.floor(coords / np.broadcast_to(voxel_size, 3))
+    if not (np.abs(cells) < 2**30).all():
+        raise ValueError("coords has a cell beyond 2^30, or NaN; drop those points first")
+    cells = cells.astype(np.int32)
+    cells -= cells.min(0, initial=2**30)
+    cells, index, inverse = np.unique(cells, return_index=True, return_inverse=True, axis=0)
+    wanted = [cells, *[index] * return_index, *[inverse.reshape(-1)] * return_inverse]
+    return wanted if len(wanted) > 1 else cells
+
+
+def sparse_collate(inputs: Sequence[SparseTensor]) -> SparseTensor:
+    if len({each.stride for each in inputs}) > 1:
+        raise ValueError(f"the samples have strides {[x.stride for x in inputs]}, but must agree")
+    pad = torch.nn.functional.pad
+    cells = [pad(torch.as_tensor(x.C), (0, 1), value=sample) for sample, x in enumerate(inputs)]
+    features = torch.cat([torch.as_tensor(each.F) for each in inputs])
+    return SparseTensor(features, torch.cat(cells), inputs[0].stride)
+
+
+def sparse_collate_fn(inputs: Sequence[Any]) -> Any:
+    def collate(values: list[Any]) -> Any:
+        if isinstance(values[0], (np.ndarray, Tensor)):
+            return torch.stack(list(map(torch.as_tensor, values)))
+        return (sparse_collate if isinstance(values[0], SparseTensor) else sparse_collate_fn)(
+            values
+        )
+
+    if not isinstance(inputs[0], dict):
+        return inputs
+    return {name: collate([each[name] for each in inputs]) for name in inputs[0]}
