@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import contenders, exported_model, report, suite, text_files, workloads
+from benchmarks import contenders, exported_model, minkunet, report, suite, text_files, workloads
 
 
 def main() -> None:
@@ -33,6 +33,9 @@ def main() -> None:
     instead.add_argument(
         "--csv", action="store_true", help="instead, time reading CSV files beside release 0.1.0"
     )
+    instead.add_argument(
+        "--minkunet", action="store_true", help="instead, time a MinkUNet34 through each front end"
+    )
     args = parser.parse_args()
     if args.csv:
         print(*text_files.run(), sep="\n")
@@ -40,6 +43,11 @@ def main() -> None:
 
     has_data = all(workloads.WORKLOADS[name].recording.is_present for name in args.workloads)
     simulated = args.simulated or not has_data
+    if args.minkunet:
+        sweep = workloads.WORKLOADS["second"].recording
+        points = sweep.simulate() if simulated else sweep.load()
+        print(*minkunet.run(points.to(args.device), args.seconds), sep="\n")
+        return
     if args.onnx:
         config, checkpoint, file = args.onnx
         print(*exported_model.run(config, checkpoint, file, simulated, args.seconds), sep="\n")

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from benchmarks import contenders, measure, report, suite, text_files
+from benchmarks import contenders, measure, minkunet, report, suite, text_files
 from benchmarks.detector_ops import DETECTOR_OPS
 from benchmarks.point_ops import POINT_OPS
 from benchmarks.workloads import WORKLOADS
@@ -41,6 +41,12 @@ def test_the_point_ops_have_torch_for_a_peer_on_a_gpu(gpu, monkeypatch, op):
     monkeypatch.setattr("benchmarks.point_ops.find", lambda *names: None)
     makers = POINT_OPS[op](WORKLOADS["second"], [torch.randn(300, 4).cuda()])
     assert measure.agree(makers["mmvoxel"]()(), makers["torch"]()(), exactly=False)
+
+
+def test_minkunet_is_the_same_through_each_front_end(monkeypatch):
+    monkeypatch.setattr(measure, "MIN_CALLS", 1)
+    *_, last = minkunet.run(WORKLOADS["second"].recording.simulate()[:400], 0)
+    assert last.startswith("| minkowski | ")
 
 
 def test_the_benchmark_times_no_wrong_result(monkeypatch):

@@ -1,7 +1,7 @@
 """The classes of `spconv.pytorch`.
 
 The layers are subclasses, because mmdet3d patches the `SparseModule` that it is given, and the
-rest of mmvoxel must not change with it.
+rest of mmvoxel must not change with it. Pickled models name this module, so it keeps its name.
 """
 
 from __future__ import annotations
@@ -12,15 +12,15 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor, nn
 
-from .... import sparse
-from ....errors import MissingOpError
-from ....ops.grouping import check_rows
-from ....ops.pooling import pool
-from ....ops.scatter import reduce_groups, scatter
-from ....sparse import SparseConvTensor
-from ....sparse.conv import SparseConvolution
-from ....sparse.module import TakesSparse, WindowLayer
-from ....sparse.tensor import add_repeated_rows, same_indices
+from ... import sparse
+from ...errors import MissingOpError
+from ...ops.grouping import check_rows
+from ...ops.pooling import pool
+from ...ops.scatter import reduce_groups, scatter
+from ...sparse import SparseConvTensor
+from ...sparse.conv import SparseConvolution
+from ...sparse.module import TakesSparse, WindowLayer
+from ...sparse.tensor import add_repeated_rows, same_indices
 
 
 class SparseModule(sparse.SparseModule):

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .... import ops
-from ....errors import MissingOpError
-from ....ops.cell_lookup import find_rows
-from ....ops.grouping import check_rows
+from ... import ops
+from ...errors import MissingOpError
+from ...ops.cell_lookup import find_rows
+from ...ops.grouping import check_rows
 
 
 class PointToVoxel:

@@ -1,11 +1,12 @@
 """The package `spconv`, with the names of its version 2.3.8, and the layers where 1.x had them."""
 
-from ....sparse import SparseConvTensor
-from ....sparse.conv import SparseConvolution
-from ....sparse.pool import SparseMaxPool
-from ..package_swap import Package
-from ..shims import by_name
-from . import layers, voxels
+from ...sparse import SparseConvTensor
+from ...sparse.conv import SparseConvolution
+from ...sparse.pool import SparseMaxPool
+from .package_swap import Package
+from .shims import by_name
+from . import spconv_layers as layers
+from . import spconv_voxels as voxels
 
 _CORE = by_name(SparseConvTensor, layers.ConvAlgo)
 _MODULES = {
