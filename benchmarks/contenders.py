@@ -17,8 +17,8 @@ from mmvoxel import SparseEncoder, ops
 from .detector_ops import DETECTOR_OPS
 from .peers import OURS, TORCH, Contenders, find
 from .plain_torch import TorchVoxelizer, scatter_mean
-from .spconv_encoder import in_library
 from .point_ops import POINT_OPS
+from .spconv_encoder import in_library
 from .workloads import Workload
 
 SPARSE_LIBRARIES = {"spconv": "spconv", "triton": "spconv_triton"}

@@ -16,21 +16,33 @@ struct ByDistance {
   }
 };
 
-template <class List>
+// One call serves a run of centres. In a sweep, each lies near the one before, whose neighbours
+// then bound its search closely.
+template <class List, int kRun>
 struct FindNearest {
   mmv_nearest_points_args args;
   Forest forest;
 
-  MMV_HD void operator()(int64_t i) const {
-    const ByDistance measure{Position::of(args.centres, i)};
-    const int64_t sample = sample_of_centre(args, i);
-    List list({reinterpret_cast<uint32_t*>(args.squared_distances) + i * args.k,
-               reinterpret_cast<uint32_t*>(args.rows) + i * args.k, args.k},
-              same_bits<uint32_t>(float(args.cap)));
-    if (measure.centre.is_finite()) search(forest, sample, measure, list);
-    list.finish();
-    if (!args.stable && has_tie(list)) replay_heap(list, measure, forest.starts[sample]);
+  MMV_HD void operator()(int64_t run) const {
+    int64_t last_filled = -1;  // the sample of the centre before, if it found k points
+    for (int64_t i = run * kRun; i < lesser((run + 1) * kRun, args.centre_count); ++i) {
+      const ByDistance measure{Position::of(args.centres, i)};
+      const int64_t sample = sample_of_centre(args, i);
+      uint32_t* rows = reinterpret_cast<uint32_t*>(args.rows) + i * args.k;
+      uint32_t bound = sample == last_filled ? 0 : cap();
+      for (int64_t at = -args.k; at < 0 && sample == last_filled; ++at) {
+        bound = greater(bound, measure.of_point(Position::of(args.points, rows[at]), 0));
+      }
+      List list({reinterpret_cast<uint32_t*>(args.squared_distances) + i * args.k, rows, args.k},
+                lesser(bound, cap() - 1) + 1);
+      if (measure.centre.is_finite()) search(forest, sample, measure, list);
+      list.finish();
+      if (!args.stable && has_tie(list)) replay_heap(list, measure, forest.starts[sample]);
+      last_filled = list.size == args.k ? sample : -1;
+    }
   }
+
+  MMV_HD uint32_t cap() const { return same_bits<uint32_t>(float(args.cap)); }
 
   static MMV_HD bool has_tie(const ListState& list) {
     const uint32_t* scores = list.slots.scores;
@@ -44,9 +56,9 @@ struct FindNearest {
   MMV_HD void replay_heap(const ListState& list, ByDistance measure, uint32_t first_row) const {
     const Slots slots = list.slots;
     const uint64_t compared = rank_of(kNone, 0);
-    uint32_t last_row = 0, limit = list.cap;
+    uint32_t last_row = 0, limit = cap();
     for (int64_t at = 0; at < list.size; ++at) last_row = greater(last_row, slots.rows[at]);
-    for (int64_t at = 0; at < slots.k; ++at) slots.set(at, rank_of(list.cap, kNone));
+    for (int64_t at = 0; at < slots.k; ++at) slots.set(at, rank_of(cap(), kNone));
     for (uint32_t row = first_row; row <= last_row; ++row) {
       const uint32_t score = measure.of_point(Position::of(args.points, row), row);
       if (score >= limit) continue;
@@ -57,17 +69,28 @@ struct FindNearest {
   }
 };
 
+template <class Executor, class Kernel>
+void for_each_run(Executor& executor, int64_t runs, const Kernel& kernel) {
+  if constexpr (Executor::kRunsBlocks) {
+    executor.for_each(runs, kernel);
+  } else {
+    executor.for_each_task(runs, kernel);
+  }
+}
+
 template <class Executor>
 void launch_nearest_points(Executor& executor, Workspace workspace, mmv_nearest_points_args& args) {
   ForestBuilder<Executor> builder(executor, workspace, args);
   workspace.require();
   if (args.centre_count * args.k == 0) return;
   const Forest forest = builder.build();
-  const auto run = [&](auto kernel) { executor.for_each(args.centre_count, kernel); };
-  if (args.k <= 3) return run(FindNearest<ShortList<int64_t, 3>>{args, forest});
-  if (args.k <= 16) return run(FindNearest<ShortList<int64_t, 16>>{args, forest});
-  if (args.k <= 32) return run(FindNearest<ShortList<int64_t, 32>>{args, forest});
-  run(FindNearest<LongList>{args, forest});
+  constexpr int kRun = Executor::kRunsBlocks ? 1 : 64;
+  const int64_t runs = divide_up(args.centre_count, kRun);
+  const auto run = [&](auto kernel) { for_each_run(executor, runs, kernel); };
+  if (args.k <= 3) return run(FindNearest<ShortList<int64_t, 3>, kRun>{args, forest});
+  if (args.k <= 16) return run(FindNearest<ShortList<int64_t, 16>, kRun>{args, forest});
+  if (args.k <= 32) return run(FindNearest<ShortList<int64_t, 32>, kRun>{args, forest});
+  run(FindNearest<LongList, kRun>{args, forest});
 }
 
 struct FindNearestListed {

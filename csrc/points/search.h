@@ -12,7 +12,7 @@ namespace mmvoxel {
 MMV_HD uint64_t rank_of(uint32_t score, uint32_t row) { return uint64_t(score) << 32 | row; }
 MMV_HD uint32_t score_in(uint64_t rank) { return uint32_t(rank >> 32); }
 
-// Hands out a node's lanes by rising score, but for the lowest four bits.
+// Hands out a branch's lanes by rising score, but for the lowest four bits.
 struct LaneQueue {
   alignas(64) uint32_t scores[kFan];
   uint32_t floor;
@@ -31,11 +31,16 @@ template <class Measure, class List>
 MMV_HD void search(const Forest& forest, int64_t sample, const Measure& measure, List& list) {
   const auto visit_leaf = [&](int64_t number) {
     const Leaf& leaf = forest.leaves[forest.first_node(0, sample) + number];
-    LaneQueue queue;
-    queue.floor = 0;
-    MMV_EACH_LANE(lane) queue.scores[lane] = measure.of_point(leaf.points[lane], leaf.rows[lane]);
-    for (int lane; (lane = queue.pop(list.limit())) >= 0;) {
-      const uint64_t rank = rank_of(queue.scores[lane], leaf.rows[lane]);
+    alignas(64) uint32_t scores[kFan];
+    const uint32_t limit = list.limit();
+    uint32_t lanes = 0;
+    MMV_EACH_LANE(lane) {
+      scores[lane] = measure.of_point(leaf.points[lane], leaf.rows[lane]);
+      lanes |= uint32_t(scores[lane] <= limit) << lane;
+    }
+    for (; lanes; lanes &= lanes - 1) {
+      const int lane = lowest_bit(lanes);
+      const uint64_t rank = rank_of(scores[lane], leaf.rows[lane]);
       if (list.wants(rank, leaf.box(lane))) list.add(rank, leaf.points[lane]);
     }
   };

@@ -43,7 +43,6 @@ MMV_DEVICE int32_t warp_max(int32_t value) {
 #endif
 }
 MMV_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
-MMV_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 
 MMV_DEVICE uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
@@ -83,7 +82,6 @@ void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE()
 uint32_t warp_ballot(bool vote);
 int32_t warp_max(int32_t value);
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
-inline int lowest_bit(uint32_t bits) { return __builtin_ffs(bits) - 1; }
 void copy_async(void* shared, const void* global, bool wanted);
 void commit_copies();
 void wait_for_copies(int pending);

@@ -79,6 +79,14 @@ MMV_HD int64_t count_leading(int64_t count, const Test& passes) {
 
 MMV_HD int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+MMV_HD int lowest_bit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(bits) - 1;
+#else
+  return __builtin_ffs(bits) - 1;
+#endif
+}
+
 inline int bits_to_hold(uint64_t largest) { return largest ? 64 - __builtin_clzll(largest) : 1; }
 
 // A bijection that spreads lattice points, which a bare multiplication would leave in runs.

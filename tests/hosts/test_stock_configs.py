@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import mmvoxel
-from stock_models import step_and_predict
+import model_families
+from mmvoxel.hosts.swap.extensions import package_folder
 from support import ROOT, assert_close, python
 
 pytestmark = [
@@ -14,34 +15,68 @@ pytestmark = [
     pytest.mark.needs("mmengine", "mmdet3d", "data"),
     pytest.mark.usefixtures("mmcv_replaced"),
 ]
-# Those that the docs say run with nothing more.
-CONFIGS = re.findall(r"`(\S+\.py)` \| yes \| \|", (ROOT / "docs/migration.md").read_text())
+FAMILIES = {each.name: each for each in model_families.families(model_families.MMDET3D)}
+# A few families, and the ops that only they reach here. Together, all that mmdet3d's models call.
+REACHED = {
+    "3DSSD": "furthest_point_sampling_with_dist ball_query gather_points group_points boxes_all",
+    "CenterPoint, deformable": "deform_conv_backward_input deform_conv_backward_parameters",
+    "Cylinder3D": "dynamic_point_to_voxel_backward indice_conv_backward",
+    "FCAF3D": "sort_vertices nms3d",
+    "H3DNet": "three_nn three_interpolate_backward",
+    "MinkUNet, spconv": "",
+    "nuImages": "roi_align_backward",
+    "PAConv": "knn assign_score_withk_backward",
+    "Part-A2": "hard_voxelize roiaware_pool3d_backward boxes_part nms_rotated",
+    "PointRCNN": "roipoint_pool3d",
+    "PV-RCNN": "stack_ball_query stack_group_points_backward",
+    "SMOKE": "modulated_deform_conv_backward",
+    "SPVCNN": "",
+}
 
 
-def test_the_docs_list_configs():
-    assert len(CONFIGS) >= 11
+def test_the_docs_list_each_family_of_the_package():
+    folders = {each.name for each in (package_folder("mmdet3d") / ".mim/configs").glob("*/")}
+    listed = {each.config.partition("/")[0] for each in FAMILIES.values()}
+    assert folders - listed == {"_base_", "benchmark", "monoflex"}
+    rows = re.findall(r"\| (.+?) \| `\S+\.py` \| yes", model_families.PAGE.read_text())
+    assert rows == list(FAMILIES)
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.only_on("lite")
+@pytest.mark.parametrize("name", REACHED)
 def test_it_takes_a_step_and_predicts(name):
-    assert step_and_predict(f"mmdet3d::{name}") > 0
+    called = " ".join(FAMILIES[name].run(threads=1))
+    assert [op for op in REACHED[name].split() if op not in called] == []
 
 
-def test_minkunet_runs_on_the_spconv_target():
-    """In a process of its own, as mmdet3d chooses its backend once."""
+@pytest.mark.only_on("mmcv2")
+@pytest.mark.parametrize("name", ["SECOND", "VoteNet"])
+def test_also_beside_an_mmcv_that_has_no_cpu_kernel_for_it(name):
+    assert FAMILIES[name].run(threads=1)
+
+
+@pytest.mark.only_on("lite")
+def test_train_picks_the_targets_that_a_config_needs():
+    """Each in a process of its own, as mmdet3d chooses its libraries once."""
     code = """
-import mmvoxel.replace.mmcv, mmvoxel.replace.spconv, mmvoxel.registry, stock_models
-config = "mmdet3d::minkunet/minkunet34_w32_spconv_8xb2-laser-polar-mix-3x_semantickitti.py"
-ours = {"model.data_preprocessor.type": "mmvoxel.VoxelDataPreprocessor"}
-with mmvoxel.hosts.no_gpu.on_the_cpu():  # its own preprocessor calls .cuda()
-    print("labels:", *(stock_models.step_and_predict(config, **each) for each in ({}, ours)))
+import sys, stock_models
+from mmvoxel.hosts.config import apply_flags, read_config
+apply_flags(read_config("mmdet3d::" + sys.argv[1]))
+print("labels:", stock_models.step_and_predict(sys.argv[1], **{sys.argv[2]: sys.argv[3]}))
 """
-    assert "labels: 5746 5746" in python("-c", code, paths=[ROOT, ROOT / "tests"])
+    ours = "model.data_preprocessor.type", "mmvoxel.VoxelDataPreprocessor"
+    for name, library in ("MinkUNet V2", "torchsparse"), ("MinkUNet, MinkowskiEngine", "Minkowski"):
+        said = python("-c", code, FAMILIES[name].config, *ours, paths=[ROOT, ROOT / "tests"])
+        assert "labels: 6000" in said and re.findall("mmvoxel stands in for (.{9})", said) == [
+            library[:9]
+        ]
 
 
-def test_a_model_with_an_op_that_we_lack_names_it():
-    with pytest.raises(RuntimeError, match="three_nn_forward"):
-        step_and_predict("mmdet3d::sassd/sassd_8xb6-80e_kitti-3d-3class.py")
+def test_an_op_that_we_lack_is_named():
+    from mmcv.ops import chamfer_distance
+
+    with pytest.raises(RuntimeError, match="chamfer_distance_forward"):
+        chamfer_distance(torch.ones(1, 2, 2), torch.ones(1, 2, 2))
 
 
 def test_mmdets_focal_loss_is_the_same_through_the_op_that_it_calls_on_a_gpu(monkeypatch):

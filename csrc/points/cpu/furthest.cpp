@@ -66,7 +66,7 @@ class Sampler {
     reached[root_] = lanes_reached(root_, 0, pick);
     for (int level = root_;;) {
       if (reached[level]) {
-        const int lane = __builtin_ctz(reached[level]);
+        const int lane = lowest_bit(reached[level]);
         reached[level] &= reached[level] - 1;
         if (level == 1) {
           at(1, number).set(lane, update_leaf(number * kFan + lane, pick));

@@ -3,10 +3,10 @@
 from ...sparse import SparseConvTensor
 from ...sparse.conv import SparseConvolution
 from ...sparse.pool import SparseMaxPool
-from .package_swap import Package
-from .shims import by_name
 from . import spconv_layers as layers
 from . import spconv_voxels as voxels
+from .package_swap import Package
+from .shims import by_name
 
 _CORE = by_name(SparseConvTensor, layers.ConvAlgo)
 _MODULES = {
@@ -21,7 +21,7 @@ _POOLS = {
 _TABLES = by_name(layers.AddTable, layers.AddTableMisaligned, layers.ConcatTable, layers.JoinTable)
 _TOP = {**_CORE, **_MODULES, **layers.LAYERS, **_POOLS, **_TABLES, **by_name(layers.Identity)}
 _ADDING = dict.fromkeys(("sparse_add", "sparse_add_hash_based"), layers.sparse_add)
-_CONVOLUTIONS = {**by_name(SparseConvolution), **layers.LAYERS}
+_CONVOLUTIONS = {**by_name(SparseConvolution), **_TOP}
 SPCONV = Package(
     "spconv",
     {
@@ -40,7 +40,7 @@ SPCONV = Package(
         "spconv.pytorch.identity": by_name(layers.Identity),
         "spconv.pytorch.modules": _MODULES,
         "spconv.pytorch.ops": by_name(layers.ConvAlgo),
-        "spconv.pytorch.pool": {**_POOLS, **layers.LAYERS},
+        "spconv.pytorch.pool": _TOP,
         "spconv.pytorch.tables": _TABLES,
         "spconv.pytorch.utils": by_name(voxels.PointToVoxel, voxels.gather_features_by_pc_voxel_id),
     },

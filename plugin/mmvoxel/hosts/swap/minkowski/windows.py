@@ -19,7 +19,7 @@ def _link(layer: Any, x: SparseTensor, wanted: Any, is_pool: bool = False) -> tu
     """The output's key, which `wanted` may give as a tensor, a key or cells, and the tables."""
     kernel, manager, key = layer.kernel_generator, x.coordinate_manager, x.coordinate_map_key
     stride, units = kernel.kernel_stride, key.stride
-    if x.D != kernel.dimension:
+    if kernel.dimension != x.D:
         raise ValueError(
             f"the input has {x.D} axes, but the layer has dimension={kernel.dimension}"
         )
