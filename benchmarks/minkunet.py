@@ -1,4 +1,4 @@
-"""One MinkUNet34 through each of our three front ends, and on MinkowskiEngine if it is installed."""
+"""One MinkUNet34 through each of our three front ends, and on MinkowskiEngine if it imports."""
 
 from __future__ import annotations
 
@@ -165,7 +165,8 @@ def run(points: Tensor, seconds: float) -> Iterator[str]:
         forward = measure.median_milliseconds(calls, points.device, seconds)
     calls = {name: functools.partial(_step, x.train(), *inputs) for name, x in models.items()}
     step = measure.median_milliseconds(calls, points.device, seconds)
-    yield f"| {len(cells):,} cells, torch {torch.__version__} | Inference, ms | Ratio | Step, ms | Ratio |"
+    yield f"{len(cells):,} cells, torch {torch.__version__}\n"
+    yield "| Front end | Inference, ms | Ratio | Step, ms | Ratio |"
     yield "|---" * 5 + "|"
     for name in models:
         figures = (f"{x[name]:,.0f} | {x[name] / x['spconv']:.2f}x" for x in (forward, step))

@@ -108,7 +108,7 @@ class Suite:
         differing = [
             name for name, call in calls.items() if not measure.agree(ours, call(), exactly)
         ]
-        # With every point in one voxel, torch's own float32 sum drifts. Its sampling has other ties.
+        # With every point in one voxel, torch's float32 sum drifts. Its sampling has other ties.
         is_excused = op == "sample" or (cloud == "one voxel" and not exactly)
         if OURS in differing or ({TORCH, "scipy"} & {*differing} and not is_excused):
             raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")

@@ -72,10 +72,8 @@ def stand_in_for_the_rest():
         others = importlib.import_module("mmdet3d.ops.others")
         importlib.import_module("GeometricKernelAttention")
         assert others.pool(torch.ones(3, 2), torch.zeros(3, 4).int()).flatten().tolist() == [3, 3]
-        with pytest.raises(
-            NotImplementedError, match=r"ball_query_wrapper of .*ball_query_ext.*setup\.py"
-        ):
-            others.ball_query_wrapper()
+        with pytest.raises(NotImplementedError, match=r"decorate of .*decorator_ext.*setup\.py"):
+            others.decorate()
     assert (sys.meta_path, multiprocessing.spawn.get_preparation_data) == before
     with pytest.raises(ImportError, match="undone"):
         others.pool(torch.ones(3, 2), torch.zeros(3, 4).int())

@@ -40,7 +40,7 @@ def make_fork(root, order, built, with_source=True, package=FORK):
 
 POOLING = """
 from . import bev_pool_ext
-from .ball_query_ext import ball_query_wrapper
+from .decorator_ext import decorate
 
 def pool(feats, coords):
     return bev_pool_ext.bev_pool_forward(feats, coords, None, None, 1, 1, 1, 1)
@@ -56,7 +56,7 @@ def bev_pool_forward(feats, *rest):
 
 
 def add_other_ops(root, works=None):
-    """bev_pool_ext, which is built unless `works` is None, and an unbuilt ball_query_ext."""
+    """bev_pool_ext, which is built unless `works` is None, and an unbuilt decorator_ext."""
     folder = root / "mmdet3d/ops/others"
     folder.mkdir()
     (folder / "__init__.py").write_text(POOLING)

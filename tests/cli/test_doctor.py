@@ -30,6 +30,17 @@ def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):
     assert status == 1 and "is not built" in said and "run: mmvoxel build" in said
 
 
+def test_a_sparse_library_that_is_absent_or_broken_gets_its_target(command, monkeypatch, tmp_path):
+    undo_every_replacement()
+    (tmp_path / "torchsparse.py").write_text("raise ImportError('undefined symbol')")
+    monkeypatch.syspath_prepend(tmp_path)
+    status, said = command("doctor")
+    assert status == 1 and "PROBLEM: torchsparse is installed, but does not import" in said
+    assert (
+        "--replace torchsparse tools/" in said and "MinkowskiEngine (--replace minkowski)" in said
+    )
+
+
 @pytest.mark.skipif(is_installed("mmdet3d"), reason="needs a stack without mmdet3d")
 @pytest.mark.slow
 def test_an_unbuilt_maptr_checkout_gets_a_command_that_works(tmp_path):
@@ -38,8 +49,8 @@ def test_an_unbuilt_maptr_checkout_gets_a_command_that_works(tmp_path):
     add_other_ops(tmp_path / "mmdetection3d")
     said = python("-m", "mmvoxel", "doctor", cwd=tmp_path, succeeds=False)
     assert "voxel_layer is not built; xyz order" in said
-    assert "replaces: voxel_layer (voxelization), bev_pool_ext (bev_pool)\n" in said
-    assert "needs it built: ball_query_ext, GeometricKernelAttention\n" in said
+    assert "replaces: voxel_layer (voxelization), bev_pool_ext (bev_pool), Geometric" in said
+    assert "needs it built: decorator_ext\n" in said
     paths, flags = re.search(r"PYTHONPATH=(\S+) mmvoxel (.*) CONFIG", said).groups()
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/train.py").write_text("import mmdet3d.ops.others, GeometricKernelAttention")

@@ -216,7 +216,7 @@ def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample():
 
 
 def test_another_signature_is_refused():
-    with pytest.raises(TypeError, match="knows the form that takes .*'m'"):
+    with pytest.raises(TypeError, match=r"knows the form that takes .*'m'"):
         STACK["farthest_point_sampling_wrapper"](1, 2, 3, 4, torch.ones(1, 2, 3), None, junk(1, 3))
 
 

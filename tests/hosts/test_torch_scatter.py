@@ -62,9 +62,9 @@ def test_what_it_cannot_do_is_refused_by_name(library):
         library.scatter_add(values, index, out=values)
     with pytest.raises(ValueError, match="reduce is 'mul'"):
         library.scatter(values, index, reduce="mul")
-    with pytest.raises(AttributeError, match="torch_scatter.scatter_std is not among .* mmvoxel"):
+    with pytest.raises(AttributeError, match=r"torch_scatter.scatter_std is not among .* mmvoxel"):
         library.scatter_std(values, index)
-    with pytest.raises(ImportError, match="scatter_std.*mmvoxel"):
+    with pytest.raises(ImportError, match=r"scatter_std.*mmvoxel"):
         from torch_scatter import scatter_std  # noqa: F401
 
 

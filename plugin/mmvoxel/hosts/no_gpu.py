@@ -15,7 +15,7 @@ _Mode: Any = getattr(torch.overrides, "TorchFunctionMode", None)  # from torch 1
 
 
 class _TensorType(type):
-    """Acts as a CPU tensor type. It cannot be that type: mmengine takes a Union of the two apart."""
+    """Acts as a CPU tensor type. It cannot be that type, as mmengine needs a Union of both."""
 
     on_cpu: Any
 

@@ -129,8 +129,8 @@ def knn(points: Points, centres: Points, k: int, stable: bool = False) -> Neighb
         points: (N, 3 or more) with x, y, z first, or a list of such clouds.
         centres: (M, 3 or more), or a list with the centres of each cloud.
         k: how many to find.
-        stable: gives ties to the lower row. By default they fall as in mmcv, which takes a pass over
-            the cloud for each centre that has one. That is slow on a large lattice.
+        stable: gives ties to the lower row. By default they fall as in mmcv, which takes a pass
+            over the cloud for each centre that has one. That is slow on a large lattice.
 
     Returns:
         `Neighbours`, whose rows are those of the clouds, concatenated.

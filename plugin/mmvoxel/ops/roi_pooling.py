@@ -61,7 +61,7 @@ def cell_members(contents: Contents, sizes: Sequence[int], most: int) -> tuple[T
 
 
 def pool_cells(members: Tensor, cells: Tensor, mode: str) -> tuple[Tensor, ...]:
-    """Of the (N, C) features of their members: the cells' values, their numbers and their counts."""
+    """From their members' (N, C) features: the occupied cells' values, numbers and counts."""
     pooled, occupied, _, counts = scatter(members, cells[:, None], mode, with_map=True)
     return pooled.masked_fill(pooled == -math.inf, 0), occupied[:, 0], counts  # if all were NaN
 

@@ -63,11 +63,13 @@ class Fusable:
         return x
 
 
+def _has_our_forward(module: Any) -> bool:
+    return str(getattr(type(module).forward, "__module__", "")).startswith(__package__)
+
+
 def _is_standard(module: Any, kind: Any) -> bool:
     """Whether it is one of ours, with nothing added to its call."""
-    is_ours = isinstance(module, Fusable) and type(module).forward.__module__.startswith(
-        __package__
-    )  # type: ignore[attr-defined]
+    is_ours = isinstance(module, Fusable) and _has_our_forward(module)
     return is_ours and isinstance(module.plain(), kind) and have_no_hooks([module, module.plain()])
 
 
@@ -84,6 +86,8 @@ def _next_in_sequence(module: nn.Module) -> Sequence[Any]:
 
 class CellConvolution(nn.Module):
     """A subclass has `convolve(x, epilogue, ...)`, and a `forward` that calls `in_sequence`."""
+
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -108,8 +112,7 @@ class CellConvolution(nn.Module):
 
     def epilogue_of(self, x: Any, norm: Any = None, act: Any = None) -> Epilogue:
         """As much of a batch norm and then a ReLU as this layer's kernel can do."""
-        is_ours = type(self).forward.__module__.startswith(__package__)
-        if not (is_ours and _is_standard(norm, nn.modules.batchnorm._BatchNorm)):
+        if not (_has_our_forward(self) and _is_standard(norm, nn.modules.batchnorm._BatchNorm)):
             return Epilogue()
         frozen = frozen_after(self, norm.plain(), getattr(x, "F", None))
         return Epilogue(frozen, None, bool(frozen) and _is_standard(act, nn.ReLU))

@@ -12,7 +12,7 @@ from ...._native.arguments import wide_dtype
 from ....errors import MissingOpError, MissingPackageError
 from ..shims import Shim, by_name, fill, gradients_of
 
-# The groups follow from the tensors' shapes, and `im2col_step` changes only the memory that is used.
+# The groups follow from the tensors' shapes, and `im2col_step` changes only the memory used.
 _PLAIN = ("dH", "dW"), ("padH", "padW"), ("dilationH", "dilationW")
 _MODULATED = ("stride_h", "stride_w"), ("pad_h", "pad_w"), ("dilation_h", "dilation_w")
 
@@ -29,7 +29,7 @@ def _torchvision() -> Any:
 
 
 def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Any) -> Tensor:
-    """Whether each sample lies a whole pixel above or left of the image, in the shape of `offset`."""
+    """For each offset, whether its sample lies a whole pixel above or left of the image."""
     by_tap = offset.view(len(offset), -1, *kernel, 2, *offset.shape[2:])
     places = []
     for axis, (stride, padding, dilation) in enumerate(zip(*geometry)):

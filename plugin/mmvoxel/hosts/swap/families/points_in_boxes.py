@@ -122,14 +122,14 @@ def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> S
 
 _MMCV, _MMDET3D0 = _Convention(_from_bottom), _Convention(_from_mmdet3d0)
 _PCDET = _Convention(Tensor.detach, 1e-5)
-_IN_MMCV = {
+_IN_MMCV: Functions = {
     **_finding(_MMCV, "part_forward", "all_forward", "cpu_forward"),
     **_pooling(_MMCV, "roiaware_pool3d_"),
     "roipoint_pool3d_forward": _MMCV.pool_points,
 }
 _IN_MMDET3D0 = {**_finding(_MMDET3D0, "gpu", "batch", "cpu"), **_pooling(_MMDET3D0)}
 _IN_RC0 = {**_finding(_MMCV, "part", "all", "cpu"), **_pooling(_MMCV)}
-_IN_PCDET = {
+_IN_PCDET: Functions = {
     "points_in_boxes_gpu": _PCDET.find,
     "points_in_boxes_cpu": _PCDET._replace(margin=1e-2).find_by_box,
     **_pooling(_PCDET),

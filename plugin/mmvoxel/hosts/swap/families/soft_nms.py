@@ -28,7 +28,7 @@ def softnms(
     method: int,
     offset: int,
 ) -> Tensor:
-    """Method 0 is plain NMS, 1 is linear and 2 is Gaussian. Of equal scores, the earlier is first."""
+    """Method 0 is plain NMS, 1 is linear and 2 is Gaussian. A tie goes to the earlier box."""
     corners, left = boxes.detach().numpy(), np.arange(len(boxes))
     values, kept = scores.detach().numpy().copy(), []
     while len(left):

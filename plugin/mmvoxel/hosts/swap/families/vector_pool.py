@@ -17,7 +17,7 @@ from ....ops.grouping import check_rows
 from ....ops.point_search import NO_CELLS, check_radii
 from ....ops.rows import gather_rows, scatter_rows
 from ..batches import stacked, triples
-from ..shims import Shim, fill, with_numbers
+from ..shims import Functions, Shim, fill, with_numbers
 
 _MOST_NEIGHBOURS = 1000
 
@@ -35,7 +35,7 @@ class _Regions:
         return kernels.points_within(*given)
 
     def first(self, most: int) -> Tensor:
-        """Rows are only as long as the fullest region needs, since `most` may be the whole cloud."""
+        """Rows grow only as the fullest region needs, since `most` may be the whole cloud."""
         k = min(most, 256)
         while True:
             rows = self._search(k)
@@ -97,7 +97,7 @@ def vector_pool(
     neighbor_type: int,
     pooling_type: int,
 ) -> int:
-    """Type 0 sums a cell's points, and type 1 keeps its first. Channels fold into a cell's width."""
+    """Type 0 sums a cell's points, and type 1 keeps its first. Channels fold to fit a cell."""
     xyz, xyz_counts, feats, at, at_counts, out, out_xyz, counts, accepted = tensors
     if pooling_type not in (0, 1):
         raise ValueError(f"pooling_type is {pooling_type!r}, but it must be 0 or 1")
@@ -127,7 +127,7 @@ def vector_pool_backward(gradient: Tensor, counts: Tensor, accepted: Tensor, out
     out.copy_(folded.repeat(1, out.shape[1] // width))
 
 
-_FUNCTIONS = {
+_FUNCTIONS: Functions = {
     "query_stacked_local_neighbor_idxs_wrapper_stack": with_numbers(
         list_neighbours, "mean_length reach nsample neighbor_type"
     ),

@@ -31,7 +31,7 @@ class _Block(nn.Module):
         widths = [inplanes, *[planes] * (len(self.kernel_sizes) - 1), planes * self.expansion]
         for at, size in enumerate(self.kernel_sizes):
             geometry = size, stride if at == self.kernel_sizes.index(3) else 1, dilation
-            conv = MinkowskiConvolution(*widths[at : at + 2], *geometry, dimension=dimension)  # type: ignore[misc]
+            conv = MinkowskiConvolution(widths[at], widths[at + 1], *geometry, dimension=dimension)
             self.add_module(f"conv{at + 1}", conv)
             self.add_module(
                 f"norm{at + 1}", MinkowskiBatchNorm(widths[at + 1], momentum=bn_momentum)
@@ -50,7 +50,7 @@ class _Block(nn.Module):
             and residual.dtype == compute_dtype(x.F, conv.kernel)
         ):
             x.check_same_cells(residual)  # which the last convolution keeps
-            return conv.convolve(x, epilogue._replace(residual=residual.F))
+            return conv.convolve(x, Epilogue(epilogue.norm, residual.F, relu=True))
         x = norm(conv(x))
         if residual is not None:
             x += residual

@@ -76,7 +76,10 @@ def _on_features(function: Any, input: Any, *args: Any, **options: Any) -> Any:
     return input.with_features(function(input.F, *args, **options))
 
 
-_FUNCTIONS = "relu relu6 leaky_relu prelu elu selu celu gelu silu softplus softmax log_softmax dropout normalize linear"
+_FUNCTIONS = """
+    relu relu6 leaky_relu prelu elu selu celu gelu silu softplus softmax log_softmax dropout
+    normalize linear
+"""
 FUNCTIONS = {
     x: functools.partial(_on_features, getattr(nn.functional, x)) for x in _FUNCTIONS.split()
 }

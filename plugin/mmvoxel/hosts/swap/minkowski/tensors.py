@@ -1,4 +1,4 @@
-"""MinkowskiEngine's tensors. A cell is the sample and then up to four axes, in the input's units."""
+"""MinkowskiEngine's tensors. A cell is the sample and up to four axes, in the input's units."""
 
 from __future__ import annotations
 
@@ -174,7 +174,8 @@ class SparseTensor(_Rows):
         self.coordinate_map_key, found = self.coordinate_manager.insert_and_map(
             coordinates, tensor_stride
         )
-        self.unique_index, self.inverse_mapping = found
+        self.unique_index: Tensor = found.rows
+        self.inverse_mapping: Tensor = found.inverse
         if len(found.rows) == len(self):
             return
         if quantization_mode == _Mode.NO_QUANTIZATION:
@@ -202,7 +203,7 @@ class SparseTensor(_Rows):
     def check_same_cells(self, other: SparseTensor) -> None:
         if self.key_of(other) != self.coordinate_map_key:
             raise ValueError(
-                f"the sparse tensors must have one key here, but have {self.coordinate_map_key} and "
+                f"the tensors must have one key here, but have {self.coordinate_map_key} and "
                 f"{other.coordinate_map_key}; `a + b` takes the union of their cells"
             )
 

@@ -12,13 +12,10 @@ from ....ops.scatter import reduce_groups
 from .manager import distinct_cells
 
 
-def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
-) -> Tensor:
+def kaiming_normal_(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
     """A kernel with one tap has its fans the other way round, as in the original."""
-    torch.nn.init.kaiming_normal_(
-        tensor.permute(2, 1, 0) if tensor.dim() == 3 else tensor, a, mode, nonlinearity
-    )  # type: ignore[arg-type]
+    as_in_torch = tensor.permute(2, 1, 0) if tensor.dim() == 3 else tensor
+    torch.nn.init.kaiming_normal_(as_in_torch, *args, **options)
     return tensor
 
 
@@ -41,7 +38,7 @@ def sparse_quantize(
     device: Any = "cpu",
 ) -> Any:
     """A cell keeps its first point. One whose points have different labels gets `ignore_label`."""
-    places = torch.as_tensor(coordinates).to(device)
+    places: Any = torch.as_tensor(coordinates).to(device)
     if np.isscalar(quantization_size):
         places = places if quantization_size == 1 else places / quantization_size
     elif quantization_size is not None:  # numpy would divide by a list in float64
@@ -98,4 +95,5 @@ def sparse_collate(
 def batch_sparse_collate(
     data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
 ) -> tuple[Any, ...]:
-    return sparse_collate(*zip(*data), dtype=dtype, device=device)  # type: ignore[misc]
+    coords, feats, *labels = zip(*data)
+    return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)

@@ -106,9 +106,8 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
     is_transpose = True
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(
-            *args[:7], **dict(zip(("convolution_mode", "dimension"), args[7:])), **options
-        )
+        options.update(zip(("convolution_mode", "dimension"), args[7:]))  # it has no eighth flag
+        super().__init__(*args[:7], **options)
         self.expand_coordinates = True
 
 

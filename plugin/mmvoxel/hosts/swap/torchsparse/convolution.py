@@ -126,8 +126,8 @@ def _convolve(
         level = x.kmaps.get(output.stride)
         if level is None or (kernel_size, stride) not in level.links:
             raise KeyError(
-                f"no layer with kernel_size={kernel_size} and stride={stride} has read the cells at "
-                f"stride {output.stride}, so this transposed one has none to undo; keep the kmaps"
+                f"no layer with kernel_size={kernel_size} and stride={stride} has read the cells "
+                f"at stride {output.stride}, so this transposed one has none to undo; keep kmaps"
             )
         tables, output.coords = level.links[kernel_size, stride][0].inverted(), level.cells
         if stride == _ONES and level.first_rows is not None:
