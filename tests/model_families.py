@@ -94,7 +94,7 @@ class Family(NamedTuple):
             cwd=folder / "tools" if is_pcdet else folder,
             env={"OMP_NUM_THREADS": threads} if threads else None,
         )
-        return set(re.findall(r"^called: (.*)", said, re.MULTILINE)[0].split())
+        return set(re.findall(r"^called:(.*)", said, re.MULTILINE)[0].split())
 
     def row(self, folder):
         try:

@@ -56,6 +56,16 @@ def test_roi_align(aligned, samples):
         RoIAlign(2, pool_mode="max")(image, rois)
 
 
+@pytest.mark.needs("mmdet3d")
+def test_a_half_image_does_not_round_its_rois():
+    image, rois = torch.rand(1, 1, 4, 600).half(), torch.tensor([[0, 1101.4, 0, 1109.4, 8]])
+    options = dict(aligned_height=2, aligned_width=2, spatial_scale=0.5, pool_mode=1, aligned=True)
+    found, expected = torch.ones(1, 1, 2, 2).half(), torch.ones(1, 1, 2, 2)
+    for out in (found, expected):
+        functions_of("_ext")["roi_align_forward"](image.to(out.dtype), rois, out, **options)
+    assert_close(found, expected, 1e-3)
+
+
 @pytest.mark.needs("mmcv._ext")
 @pytest.mark.parametrize("method", ["naive", "linear", "gaussian"])
 def test_soft_nms_and_matching(method):

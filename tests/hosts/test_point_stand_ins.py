@@ -215,6 +215,16 @@ def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample():
         forward(feats, expected.detach())
 
 
+def test_a_batch_may_have_no_samples():
+    points = torch.ones(0, 5, 3)
+    assert called(
+        STACK["farthest_point_sampling_wrapper"], 0, 5, 2, points, points, junk(0, 2)
+    ).shape == (0, 2)
+    assert called(
+        MMCV["three_nn_forward"], 0, 5, 5, points, points, points, junk(0, 5, 3)
+    ).shape == (0, 5, 3)
+
+
 def test_another_signature_is_refused():
     with pytest.raises(TypeError, match=r"knows the form that takes .*'m'"):
         STACK["farthest_point_sampling_wrapper"](1, 2, 3, 4, torch.ones(1, 2, 3), None, junk(1, 3))

@@ -73,6 +73,7 @@ def test_what_is_sent_to_a_gpu_stays_on_the_cpu(tmp_path):
     with on_the_cpu():
         torch.cuda.set_device(torch.cuda.current_device())
         torch.cuda.synchronize()
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
         made = [torch.ones(2).cuda(0), torch.cuda.IntTensor(2), torch.nn.Linear(1, 2).cuda().bias]
         made.append(torch.load(tmp_path / "from_a_gpu.pth"))
         made += map(made[0].type, (torch.cuda.LongTensor, "torch.cuda.LongTensor", torch.long))

@@ -58,6 +58,8 @@ def test_what_it_cannot_do_is_refused_by_name(library):
     values, index = torch.ones(2), torch.tensor([0, 3])
     with pytest.raises(IndexError, match="index holds 3, but there are 2 groups"):
         library.scatter_add(values, index, dim_size=2)
+    with pytest.raises(ValueError, match="exact only below"):
+        library.scatter_max(index + 2**60, index)
     with pytest.raises(ValueError, match="takes no `out`"):
         library.scatter_add(values, index, out=values)
     with pytest.raises(ValueError, match="reduce is 'mul'"):

@@ -305,9 +305,18 @@ def test_a_subclass_or_a_layer_that_is_called_by_hand_is_not_fused():
         def forward(self, x):
             return TS.nn.utils.fapply(super().forward(x), torch.add, 1)
 
-    x = some_tensor("TS")
-    for layers in (Doubling(3, 3), TS.nn.BatchNorm(3)), (conv("TS", 3), Shifted(3)):
-        net = trained_looking(nn.Sequential(*layers, TS.nn.ReLU()))
+    class Rectified(nn.BatchNorm1d):
+        def forward(self, rows):
+            return super().forward(rows).relu()
+
+    holder = ME.MinkowskiBatchNorm(3)
+    holder.bn = Rectified(3)
+    for library, *layers in [
+        ("TS", Doubling(3, 3), TS.nn.BatchNorm(3), TS.nn.ReLU()),
+        ("TS", conv("TS", 3), Shifted(3), TS.nn.ReLU()),
+        ("ME", conv("ME", 3), holder, ME.MinkowskiELU()),
+    ]:
+        x, net = some_tensor(library), trained_looking(nn.Sequential(*layers))
         assert_same(net(x).F, net[2](net[1](net[0](x))).F)
 
 
@@ -337,6 +346,26 @@ def test_autocast_no_rows_and_pickling(gpu, library):
     assert found.dtype == torch.float16
     assert_close(found, net(x).F, 2e-2)
     assert net.train()(tensor_of(library, cells[:0], x.F[:0])).F.shape == (0, 3)
+
+
+def test_a_sibling_branch_leaves_a_transposed_layer_its_tables():
+    x, halve = some_tensor("TS"), conv("TS", 2, 2)
+    middle = halve(x)
+    coarse, _ = halve(middle), conv("TS", 3, 2)(x)
+    assert conv("TS", 2, 2, transposed=True)(coarse).C is middle.C
+
+
+def test_global_pools_of_one_manager_share_a_key_and_unions_promote():
+    a, pool = some_tensor("ME"), ME.MinkowskiGlobalPooling()
+    first = pool(a)
+    b = ME.SparseTensor(a.F[:50].double(), a.C[:50], coordinate_manager=a.coordinate_manager)
+    assert pool(b).coordinate_map_key == first.coordinate_map_key and (a + b).dtype == b.dtype
+
+
+def test_large_and_reversed_arrays_are_quantized_as_numpy_divides():
+    places = (np.arange(300).reshape(-1, 3) + 500_000_000)[:, ::-1]
+    assert as_set(ME.utils.sparse_quantize(places, quantization_size=10)) == as_set(places // 10)
+    assert ME.utils.batched_coordinates([places])[0].tolist() == [0, *places[0]]
 
 
 def test_quantizing_and_collating():

@@ -19,8 +19,8 @@ class _TensorType(type):
 
     on_cpu: Any
 
-    def __call__(cls, *args: Any, **options: Any) -> Tensor:
-        return cls.on_cpu(*args, **options)
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        return cls.on_cpu(*args)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.on_cpu)
@@ -30,14 +30,15 @@ class _TensorType(type):
 
 
 _STAND_INS = {x: _TensorType(x, (), {"on_cpu": getattr(torch, x)}) for x in _TENSOR_TYPES}
-_to_type = Tensor.type
+_to_type, _set_default_type = Tensor.type, torch.set_default_tensor_type
+
+
+def _cpu_type(kind: Any) -> Any:
+    return kind.replace(".cuda", "") if isinstance(kind, str) else getattr(kind, "on_cpu", kind)
 
 
 def _to_cpu_type(tensor: Tensor, dtype: Any = None, *args: Any, **options: Any) -> Any:
-    dtype = (
-        dtype.replace(".cuda", "") if isinstance(dtype, str) else getattr(dtype, "on_cpu", dtype)
-    )
-    return _to_type(tensor, dtype, *args, **options)
+    return _to_type(tensor, _cpu_type(dtype), *args, **options)
 
 
 def _unmoved(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -74,6 +75,8 @@ def on_the_cpu() -> Iterator[None]:
         for name, method in dict(cuda=_unmoved, pin_memory=_unmoved, type=_to_cpu_type).items():
             setattr(Tensor, name, method)  # which it only inherits
             patches.callback(delattr, Tensor, name)
+        set_default = "set_default_tensor_type", lambda kind: _set_default_type(_cpu_type(kind))
+        patches.enter_context(patched(torch, *set_default))
         # For a checkpoint that was saved from a GPU.
         restore = "default_restore_location", lambda storage, location: storage
         patches.enter_context(patched(torch.serialization, *restore))

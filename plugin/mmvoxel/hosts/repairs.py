@@ -20,6 +20,7 @@ import torch
 
 from ..errors import MissingPackageError
 from ..io.torch_files import read_torch_file
+from ..settings import dicts_in
 from . import has_mmcv1, is_installed, patched
 from .no_gpu import on_the_cpu
 from .packaged_configs import locate
@@ -163,7 +164,7 @@ def _load_safely(file: Any) -> Any:
         meta["cfg"] = meta.pop("config")
     if isinstance(hub, dict):
         hub["log_scalars"] = {}  # our reader does not rebuild them
-    for state in schedulers if isinstance(schedulers, list) else ():
+    for state in list(dicts_in([schedulers])):
         state.pop("anneal_func", None)  # nor OneCycleLR's, which the new scheduler has
     return content
 

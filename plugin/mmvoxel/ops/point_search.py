@@ -35,7 +35,7 @@ def _origin(cloud: Tensor) -> Tensor | None:
     """Searches run in float32, which would round a float64 cloud in map coordinates to 0.5 m."""
     if cloud.dtype != torch.float64 or not cloud.shape[0]:
         return None
-    middle = cloud.detach()[:, :3].nanmedian(0).values.nan_to_num(0, 0, 0)
+    middle = torch.stack([axis.nanmedian() for axis in cloud.detach().t()[:3]]).nan_to_num(0, 0, 0)
     return (middle / _ORIGIN_STEP).round() * _ORIGIN_STEP
 
 

@@ -107,17 +107,19 @@ def scatter(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[
     return reduced, row_coors.to(coors.dtype), point_rows, counts
 
 
+def count_groups(groups: Tensor, size: int) -> Tensor:
+    """(size,) int32, skipping groups out of range. Old torch's bincount is not deterministic."""
+    ones = torch.ones(len(groups), 1, dtype=torch.float64, device=groups.device)
+    return scatter_rows(ones, groups.int()[:, None], None, None, size)[:, 0].int()
+
+
 def reduce_groups(values: Tensor, groups: Tensor, size: int, reduce: str) -> Tensor:
     """(N, C) to (size, C), by (N,) groups that are in range. An empty group gives 0."""
     if reduce == "max":
         found, present, _, _ = scatter(values, groups.long()[:, None], "max", with_map=True)
         return found.new_zeros(size, values.shape[1]).index_copy(0, present[:, 0], found)
-    groups = groups.int()[:, None]
-    counts = None
-    if reduce == "mean":
-        ones = torch.ones_like(groups, dtype=torch.float64)
-        counts = scatter_rows(ones, groups, None, None, size)[:, 0].int()
-    return scatter_rows(values, groups, None, counts, size)
+    counts = count_groups(groups, size) if reduce == "mean" else None
+    return scatter_rows(values, groups.int()[:, None], None, counts, size)
 
 
 def rows_of_maxima(feats: Tensor, maxima: Tensor, groups: Tensor) -> Tensor:

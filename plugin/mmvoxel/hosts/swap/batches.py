@@ -37,7 +37,9 @@ def triples(points: Tensor) -> Tensor:
 
 
 def even_offsets(batch: Tensor) -> Tensor:
-    return torch.arange(len(batch) + 1, dtype=torch.int32, device=batch.device) * batch.shape[1]
+    """A batch of no samples counts as one that is empty."""
+    samples = torch.arange(max(len(batch), 1) + 1, dtype=torch.int32, device=batch.device)
+    return samples * batch.shape[1] * bool(len(batch))
 
 
 def counted_offsets(counts: Tensor, rows: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from ...checks import as_cap, as_extents, check_features, check_shape, check_siz
 from ...ops.convolution import FrozenNorm, compute_dtype, convolve
 from ...ops.neighbours import Tables
 from ...sparse.conv import MAX_CHANNELS
-from ...sparse.fusion import frozen_after
+from ...sparse.fusion import NORMS, frozen_after
 from ...sparse.hooks import have_no_hooks
 from ...sparse.module import MAX_TAPS
 
@@ -63,14 +63,18 @@ class Fusable:
         return x
 
 
-def _has_our_forward(module: Any) -> bool:
-    return str(getattr(type(module).forward, "__module__", "")).startswith(__package__)
+def _is_ours(module: Any) -> bool:
+    """Whether it is of one of our own classes, and not of a user's subclass."""
+    return type(module).__module__.startswith(__package__)
 
 
-def _is_standard(module: Any, kind: Any) -> bool:
-    """Whether it is one of ours, with nothing added to its call."""
-    is_ours = isinstance(module, Fusable) and _has_our_forward(module)
-    return is_ours and isinstance(module.plain(), kind) and have_no_hooks([module, module.plain()])
+def _is_standard(module: Any, *kinds: Any) -> bool:
+    """Whether calling it does only what a torch module of one of these kinds does."""
+    if not (isinstance(module, Fusable) and _is_ours(module)):
+        return False
+    plain: Any = module.plain()
+    is_of_kind = isinstance(plain, kinds) if plain is module else type(plain) in kinds
+    return is_of_kind and have_no_hooks([module, plain])  # type: ignore[list-item]
 
 
 def _next_in_sequence(module: nn.Module) -> Sequence[Any]:
@@ -112,7 +116,7 @@ class CellConvolution(nn.Module):
 
     def epilogue_of(self, x: Any, norm: Any = None, act: Any = None) -> Epilogue:
         """As much of a batch norm and then a ReLU as this layer's kernel can do."""
-        if not (_has_our_forward(self) and _is_standard(norm, nn.modules.batchnorm._BatchNorm)):
+        if not (_is_ours(self) and _is_standard(norm, *NORMS)):
             return Epilogue()
         frozen = frozen_after(self, norm.plain(), getattr(x, "F", None))
         return Epilogue(frozen, None, bool(frozen) and _is_standard(act, nn.ReLU))

@@ -17,6 +17,17 @@ from .shims import by_name
 _REDUCTIONS = ("sum", "add", "mean", "max", "min")
 
 
+def _as_exact_floats(integers: Tensor, reduce: str) -> Tensor:
+    values = integers.double()
+    sizes = values.abs() if reduce in ("max", "min") else values.abs().sum(0)
+    if (sizes >= 2**53).any():
+        raise ValueError(
+            f"src reaches {float(sizes.max()):.3g}, but mmvoxel's torch_scatter is exact only "
+            "below 2^53; reduce the ranks that torch.unique gives"
+        )
+    return values
+
+
 def _scatter(
     reduce: str,
     with_rows: bool,
@@ -37,7 +48,7 @@ def _scatter(
     length, others = src.shape[dim], src.movedim(dim, 0).shape[1:]
     width = math.prod(others)
     values = src.movedim(dim, 0).reshape(length, width)
-    values = values if src.is_floating_point() else values.double()
+    values = values if src.is_floating_point() else _as_exact_floats(values, reduce)
     columns = 1
     if index.dim() > 1:  # each element has a group of its own
         index = index[(..., *[None] * (src.dim() - index.dim()))].expand_as(src).movedim(dim, 0)

@@ -107,8 +107,8 @@ def _align(
         raise MissingOpError(
             "mmvoxel has RoIAlign only with pool_mode='avg'; for 'max', install an mmcv with ops"
         )
-    size = aligned_height, aligned_width
-    return _torchvision().roi_align(image, rois.detach().to(image.dtype), size, **options)
+    size, wide = (aligned_height, aligned_width), wide_dtype(image.dtype)  # half would move a RoI
+    return _torchvision().roi_align(image.to(wide), rois.detach().to(wide), size, **options)
 
 
 @torch.no_grad()

@@ -26,7 +26,7 @@ def _in_sample(rows: Tensor, points: Ragged, centres: Ragged) -> Tensor:
 def sample(xyz: Tensor, temp: Tensor, idx: Tensor) -> None:
     points = batched(xyz)
     rows = kernels.furthest_points(*points, even_offsets(idx), idx.numel(), _CAP)
-    idx.copy_((rows.view(idx.shape) - points.offsets[:-1, None]).clamp(min=0))
+    idx.copy_((rows.view(idx.shape) - points.offsets[: len(idx), None]).clamp(min=0))
 
 
 def sample_by_matrix(matrix: Tensor, temp: Tensor, idx: Tensor) -> None:

@@ -54,6 +54,8 @@ class _Convention(NamedTuple):
         out.copy_(find_boxes(_positions(points), self.centred(boxes), True, self.margin).t())
 
     def pool_points(self, points: Tensor, boxes: Tensor, feats: Tensor, *outputs: Tensor) -> None:
+        if not len(points):
+            return
         feats, samples = feats.detach().flatten(0, 1), list(self.centred(boxes))
         contents = roi_pooling.find_contents(list(_positions(points)), feats, samples, self.margin)
         fill(outputs, roi_pooling.pool_points(contents, feats, outputs[0].shape[2]))
@@ -74,16 +76,12 @@ class _Convention(NamedTuple):
         rows, cells, places = roi_pooling.cell_members(contents, out.shape[1:4], lists.shape[4] - 1)
         members = gather_rows(feats.detach(), rows.int()[:, None], None, None)
         pooled, occupied, counts = roi_pooling.pool_cells(members, cells, mode)
-        out.flatten(0, 3)[occupied] = pooled
-        lists.flatten(0, 3)[occupied, 0] = counts
-        lists.flatten(0, 3)[cells, places + 1] = rows.int()
+        argmax, lists, out = (each.view(-1, each.shape[4]) for each in (argmax, lists, out))
+        out[occupied], lists[occupied, 0], lists[cells, places + 1] = pooled, counts, rows.int()
         if mode == "max":
-            winners = rows_of_maxima(
-                members, pooled, torch.searchsorted(occupied.contiguous(), cells)
-            )
-            argmax.fill_(-1).flatten(0, 3)[occupied] = (
-                rows[winners].masked_fill(winners < 0, -1).int()
-            )
+            groups = torch.searchsorted(occupied.contiguous(), cells)
+            winners = rows_of_maxima(members, pooled, groups)
+            argmax.fill_(-1)[occupied] = rows[winners].masked_fill(winners < 0, -1).int()
 
 
 def _pool_cells_backward(

@@ -15,7 +15,9 @@ from ...._native import abi
 from ....ops import search_kernels as kernels
 from ....ops.grouping import check_rows
 from ....ops.point_search import NO_CELLS, check_radii
+from ....ops.ragged import Ragged
 from ....ops.rows import gather_rows, scatter_rows
+from ....ops.scatter import count_groups
 from ..batches import stacked, triples
 from ..shims import Functions, Shim, fill, with_numbers
 
@@ -30,33 +32,37 @@ class _Regions:
         self.points, self.centres = stacked(*stacks[:2]), stacked(*stacks[2:])
         self.reach, self.kind = reach, abi.CLOSED_BALL if neighbor_type == 1 else abi.CLOSED_CUBE
 
-    def _search(self, k: int, cells: Sequence[int] = NO_CELLS) -> Tensor:
-        given = *self.points, *self.centres, k, self.kind, self.reach, 0.0, cells
-        return kernels.points_within(*given)
+    def _search(self, centres: Ragged, k: int, cells: Sequence[int] = NO_CELLS) -> Tensor:
+        return kernels.points_within(*self.points, *centres, k, self.kind, self.reach, 0.0, cells)
 
-    def first(self, most: int) -> Tensor:
-        """Rows grow only as the fullest region needs, since `most` may be the whole cloud."""
-        k = min(most, 256)
-        while True:
-            rows = self._search(k)
-            if k == most or not (rows[:, -1] >= 0).any():
-                return rows
-            k = min(most, 4 * k)
+    def first(self, most: int) -> tuple[Tensor, Tensor]:
+        """Each found point's row and centre, by centre. Only crowded centres get long rows."""
+        left, k = torch.arange(len(self.centres.rows)).to(self.centres.offsets), 128
+        found: list[tuple[Tensor, Tensor]] = []
+        while len(left) or not found:
+            offsets = torch.searchsorted(left, self.centres.offsets).int()
+            rows = self._search(Ragged(self.centres.rows[left.long()], offsets), min(k, most))
+            is_cut_short = (rows[:, -1] >= 0) & (k < most)
+            centres, places = ((rows >= 0) & ~is_cut_short[:, None]).nonzero(as_tuple=True)
+            found.append((rows[centres, places], left[centres].long()))
+            left, k = left[is_cut_short], 8 * k
+        rows, centres = map(torch.cat, zip(*found))
+        centres, order = centres.sort(stable=True, dim=0)
+        return rows[order], centres
 
     def offsets(self, point_rows: Tensor, centre_rows: Tensor) -> Tensor:
         return self.points.rows[point_rows.long()] - self.centres.rows[centre_rows]
 
     def all_in_cells(self, grid: Sequence[int], nsample: int) -> tuple[Tensor, Tensor, Tensor]:
         """Each accepted point's row, its centre and its cell."""
-        rows = self.first(nsample if nsample > 0 else len(self.points.rows) + 1)
-        centres, places = (rows >= 0).nonzero(as_tuple=True)
-        rows, reach = rows[centres, places], self.points.rows.new_tensor(self.reach)
+        rows, centres = self.first(nsample if nsample > 0 else len(self.points.rows) + 1)
+        reach = self.points.rows.new_tensor(self.reach)
         steps = (self.offsets(rows, centres) + reach) / (reach * 2 / reach.new_tensor(grid))
         x, y, z = steps.long().unbind(1)
         return rows, centres, ((x * grid[1] + y) * grid[2] + z).clamp(max=math.prod(grid) - 1)
 
     def first_in_cells(self, grid: Sequence[int], nsample: int) -> tuple[Tensor, Tensor, Tensor]:
-        rows = self._search(math.prod(grid), grid)
+        rows = self._search(self.centres, math.prod(grid), grid)
         if 0 < nsample < rows.shape[1]:
             ranked = rows.masked_fill(rows < 0, len(self.points.rows)).sort(1).values
             rows = rows.masked_fill(rows > ranked[:, nsample - 1, None], -1)
@@ -71,10 +77,9 @@ def _fill_start(buffer: Tensor, entries: Tensor) -> None:
 def list_neighbours(*tensors: Tensor, reach: float, nsample: int, neighbor_type: int) -> None:
     *stacks, lists, spans, total = tensors
     most = min(nsample, _MOST_NEIGHBOURS) if nsample > 0 else _MOST_NEIGHBOURS
-    rows = _Regions(stacks, reach, neighbor_type).first(most)
-    is_found = rows >= 0
-    lengths = is_found.sum(1)
-    _fill_start(lists, rows[is_found])
+    rows, centres = _Regions(stacks, reach, neighbor_type).first(most)
+    lengths = count_groups(centres, len(spans)).long()
+    _fill_start(lists, rows)
     fill([spans, total], [torch.stack([lengths.cumsum(0) - lengths, lengths], 1), lengths.sum()])
 
 
@@ -101,10 +106,8 @@ def vector_pool(
     xyz, xyz_counts, feats, at, at_counts, out, out_xyz, counts, accepted = tensors
     if pooling_type not in (0, 1):
         raise ValueError(f"pooling_type is {pooling_type!r}, but it must be 0 or 1")
-    regions, width = (
-        _Regions([xyz, xyz_counts, at, at_counts], reach, neighbor_type),
-        out.shape[1] // (x * y * z),
-    )
+    regions = _Regions([xyz, xyz_counts, at, at_counts], reach, neighbor_type)
+    width = out.shape[1] // (x * y * z)
     find = regions.first_in_cells if pooling_type else regions.all_in_cells
     rows, centres, cells = find((x, y, z), nsample)
     folds = feats.reshape(len(feats), feats.shape[1] // width, width)
@@ -113,7 +116,7 @@ def vector_pool(
     sums = [members, regions.offsets(rows, centres)][: 2 if use_xyz else 1]
     index = slots.int()[:, None]
     fill([out, out_xyz], [scatter_rows(each, index, None, None, counts.numel()) for each in sums])
-    fill([counts], [slots.bincount(minlength=counts.numel())])
+    fill([counts], [count_groups(slots, counts.numel())])
     _fill_start(accepted, torch.stack([rows.long(), centres, cells], 1))
     return len(rows)
 

@@ -13,7 +13,7 @@ from ....ops.rows import gather_rows
 from ....ops.scatter import reduce_groups
 from ....sparse.norms import SyncBatchNorm, call_on_rows
 from ..cell_layers import Fusable
-from .tensors import SparseTensor
+from .tensors import SparseTensor, check_sparse
 
 
 class MinkowskiNetwork(nn.Module):
@@ -89,6 +89,7 @@ FUNCTIONS.update(
 
 
 def _pooled(x: SparseTensor, reduce: str) -> SparseTensor:
+    check_sparse(x)
     manager, origin = x.coordinate_manager, x.coordinate_manager.origin()
     rows = manager.rows_by_sample(x.coordinate_map_key, origin)[:, 0]
     return x.at(origin, reduce_groups(x.F, rows, manager.size(origin), reduce))

@@ -48,9 +48,9 @@ class CoordinateManager:
         check_dimension(D)
         self.D = D
         self._cells: dict[Key, Tensor] = {}
-        self._given: list[Tensor] = []  # the sample column of each set that came from outside
+        self._unseen: list[Tensor] = []  # the samples of given cells, until `origin` has them
         self._tables: dict[Any, Tables] = {}
-        self._origin: Key | None = None
+        self._origin: Any = None
 
     def get_coordinates(self, key: Key) -> Tensor:
         if key not in self._cells:
@@ -77,8 +77,7 @@ class CoordinateManager:
         check_tensor("coordinates", coordinates)
         check_shape("coordinates", coordinates, (None, 1 + self.D), coordinates)
         cells, found = distinct_cells(coordinates.detach())
-        self._given.append(cells[:, 0])
-        self._origin = None
+        self._unseen.append(cells[:, 0])
         return self.add(cells, as_sizes("tensor_stride", tensor_stride, self.D), string_id), found
 
     def stride(self, key: Key, stride: Any) -> Key:
@@ -105,9 +104,12 @@ class CoordinateManager:
 
     def origin(self) -> Key:
         """Of a cell for each sample, in order, which global pools fill."""
-        if self._origin is None:
-            cells = torch.nn.functional.pad(torch.cat(self._given).unique()[:, None], (0, self.D))
-            self._origin = self.add(cells, (0,) * self.D)
+        if self._unseen:
+            known = [self._cells[self._origin][:, 0]] if self._origin else []
+            samples, self._unseen = torch.cat(known + self._unseen).unique(), []
+            if not known or len(samples) > len(known[0]):
+                cells = torch.nn.functional.pad(samples[:, None], (0, self.D))
+                self._origin = self.add(cells, (0,) * self.D)
         return self._origin
 
     def rows_by_sample(self, key: Key, origin: Key) -> Tensor:

@@ -14,7 +14,7 @@ from ....checks import check_shape, check_tensor
 from ....errors import MissingOpError
 from ....ops import cell_lookup
 from ....ops.rows import gather_rows
-from ....ops.scatter import reduce_groups
+from ....ops.scatter import count_groups, reduce_groups
 from ..cell_layers import as_sizes
 from .kernels import box_offsets
 from .manager import CoordinateManager, Key, distinct_cells
@@ -90,7 +90,7 @@ class _Rows:
     @property
     def decomposition_permutations(self) -> list[Tensor]:
         samples, order = self.C[:, 0].long().sort(stable=True, dim=0)
-        return list(order.split(samples.bincount(minlength=self._batch_size()).tolist()))
+        return list(order.split(count_groups(samples, self._batch_size()).tolist()))
 
     @property
     def decomposed_coordinates(self) -> list[Tensor]:
@@ -118,12 +118,11 @@ def _combining(combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
         if x.coordinate_map_key == x.key_of(other):
             return x.with_features(combine(x.F, other.F))
         cells, found = distinct_cells(torch.cat([x.C, other.C]))  # those of x come first
-        values, rows = (
-            torch.cat([x.F, x.F.new_zeros(len(cells) - len(x), x.shape[1])]),
-            found.inverse[len(x) :],
-        )
+        values = torch.cat([x.F, x.F.new_zeros(len(cells) - len(x), x.shape[1])])
+        rows = found.inverse[len(x) :]
+        results = combine(values[rows], other.F)
         key = x.coordinate_manager.add_new(cells, x.tensor_stride, "union")
-        return x.at(key, values.index_copy(0, rows, combine(values[rows], other.F)))
+        return x.at(key, values.to(results.dtype).index_copy(0, rows, results))
 
     return combined
 
@@ -234,6 +233,13 @@ class SparseTensor(_Rows):
 
     def __repr__(self) -> str:
         return f"SparseTensor(features={tuple(self.shape)}, key={self.coordinate_map_key})"
+
+
+def check_sparse(x: Any) -> None:
+    if not isinstance(x, SparseTensor):
+        raise TypeError(
+            f"the input is a {type(x).__name__}, but this layer of mmvoxel's takes a SparseTensor"
+        )
 
 
 class TensorField(_Rows):

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ....ops.scatter import reduce_groups
 from .manager import distinct_cells
+
+
+def _as_tensor(values: Any) -> Tensor:
+    """torch takes no reversed array."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
 
 
 def kaiming_normal_(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -38,43 +43,44 @@ def sparse_quantize(
     device: Any = "cpu",
 ) -> Any:
     """A cell keeps its first point. One whose points have different labels gets `ignore_label`."""
-    places: Any = torch.as_tensor(coordinates).to(device)
-    if np.isscalar(quantization_size):
-        places = places if quantization_size == 1 else places / quantization_size
-    elif quantization_size is not None:  # numpy would divide by a list in float64
-        exact = torch.float64 if isinstance(coordinates, np.ndarray) else torch.float32
-        places = places / torch.as_tensor(quantization_size, dtype=exact, device=device)
-    cells, found = distinct_cells(places)
+    is_numpy, places = isinstance(coordinates, np.ndarray), coordinates
+    if quantization_size is not None and np.any(np.asarray(quantization_size) != 1):
+        # In the input's own library, whose precision decides the cells.
+        as_divisor: Any = np.asarray if is_numpy else torch.as_tensor
+        is_number = isinstance(quantization_size, Real)
+        places = places / (quantization_size if is_number else as_divisor(quantization_size))
+    cells, found = distinct_cells(
+        _as_tensor(places.astype(float) if is_numpy else places).to(device)
+    )
     if return_maps_only:
         return tuple(found) if return_inverse else found.rows
 
     def first_of(values: Any) -> Any:
-        return values[
-            found.rows.to(values.device) if isinstance(values, Tensor) else found.rows.cpu().numpy()
-        ]
+        rows = found.rows.cpu()
+        return values[rows if isinstance(values, Tensor) else rows.numpy()]
 
-    results = [first_of(each) for each in (features, labels) if each is not None]
+    maps: list[Any] = [cells, *[found.rows] * return_index, *[found.inverse] * return_inverse]
+    values = [] if features is None else [first_of(features)]
     if labels is not None:
-        given = torch.as_tensor(labels).to(device)
-        differs = (given != given[found.rows][found.inverse]).float().view(-1, 1)
-        is_mixed = reduce_groups(differs, found.inverse, len(cells), "sum")[:, 0] > 0
-        results[-1][is_mixed.cpu().numpy()] = ignore_label
-        cells = cells if isinstance(coordinates, Tensor) else cells.cpu().numpy()  # type: ignore[assignment]
-    results += [*[found.rows] * return_index, *[found.inverse] * return_inverse]
-    return (cells, *results) if results else cells
+        given = _as_tensor(labels).to(device)
+        differs = given != given[found.rows][found.inverse]
+        values.append(first_of(labels.long() if isinstance(labels, Tensor) else labels))
+        values[-1][found.inverse[differs].cpu().numpy()] = ignore_label
+        maps = [each.cpu().numpy() for each in maps] if is_numpy else maps
+    return (maps[0], *values, *maps[1:]) if values or maps[1:] else cells
 
 
 def batched_coordinates(
     coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
 ) -> Tensor:
-    places = [torch.as_tensor(each) for each in coords]
+    places = [_as_tensor(each) for each in coords]
     if not dtype.is_floating_point:
         places = [each.floor() if each.is_floating_point() else each for each in places]
     rows = [
         torch.nn.functional.pad(x, (1, 0), value=sample).to(dtype)
         for sample, x in enumerate(places)
     ]
-    return torch.cat(rows).to(device or "cpu")
+    return torch.cat(rows).to("cpu" if device is None else device)
 
 
 def sparse_collate(
@@ -84,11 +90,13 @@ def sparse_collate(
     dtype: torch.dtype = torch.int32,
     device: Any = None,
 ) -> tuple[Any, ...]:
-    cells = batched_coordinates(coords, dtype, device or torch.as_tensor(coords[0]).device)
-    joined: list[Any] = [cells, torch.cat(list(map(torch.as_tensor, feats)))]
+    cells = batched_coordinates(
+        coords, dtype, _as_tensor(coords[0]).device if device is None else device
+    )
+    joined: list[Any] = [cells, torch.cat(list(map(_as_tensor, feats)))]
     if labels is not None:
         are_arrays = isinstance(labels[0], (np.ndarray, Tensor))
-        joined.append(torch.cat(list(map(torch.as_tensor, labels))) if are_arrays else list(labels))
+        joined.append(torch.cat(list(map(_as_tensor, labels))) if are_arrays else list(labels))
     return tuple(joined)
 
 

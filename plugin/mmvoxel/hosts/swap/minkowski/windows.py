@@ -12,7 +12,7 @@ from ....ops.pooling import pool
 from ..cell_layers import CellConvolution, Epilogue, convolve_rows
 from .kernels import KernelGenerator, box_offsets
 from .manager import Key
-from .tensors import SparseTensor
+from .tensors import SparseTensor, check_sparse
 
 
 def _link(layer: Any, x: SparseTensor, wanted: Any, is_pool: bool = False) -> tuple[Key, Tables]:
@@ -46,11 +46,6 @@ def _link(layer: Any, x: SparseTensor, wanted: Any, is_pool: bool = False) -> tu
     return target, manager.tables(key, target, offsets)
 
 
-def _check_input(x: Any) -> None:
-    if not isinstance(x, SparseTensor):
-        raise TypeError(f"the input is a {type(x).__name__}, but it must be a SparseTensor")
-
-
 class MinkowskiConvolutionBase(CellConvolution):
     is_transpose = False
 
@@ -82,7 +77,7 @@ class MinkowskiConvolutionBase(CellConvolution):
         self.expand_coordinates = expand_coordinates
 
     def convolve(self, x: SparseTensor, epilogue: Epilogue, wanted: Any = None) -> SparseTensor:
-        _check_input(x)
+        check_sparse(x)
         stays = self.use_mm and wanted is None
         key, tables = (x.coordinate_map_key, None) if stays else _link(self, x, wanted)
         return x.at(key, convolve_rows(x.F, self.kernel, self.bias, tables, epilogue))
@@ -130,7 +125,7 @@ class MinkowskiPoolingBase(nn.Module):
         self.kernel_generator, self.dimension = kernel, kernel.dimension
 
     def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
-        _check_input(input)
+        check_sparse(input)
         key, tables = _link(self, input, coordinates, is_pool=True)
         return input.at(key, pool(input.F, tables.table, self.reduce))
 

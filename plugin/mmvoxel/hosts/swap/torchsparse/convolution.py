@@ -35,7 +35,8 @@ def get_kernel_offsets(
 ) -> Tensor:
     steps = tuple(a * b for a, b in zip(make_ntuple(stride, 3), make_ntuple(dilation, 3)))
     offsets = _offsets(as_sizes("kernel_size", size, 3), steps)
-    return cell_lookup.on_device(offsets, torch.device(device))[:, :3].clone()
+    indexed = torch.empty(0, device=device).device
+    return cell_lookup.on_device(offsets, indexed)[:, :3].clone()
 
 
 def _sorted(cells: Tensor) -> Tensor:
@@ -123,8 +124,8 @@ def _convolve(
     tables = spread = None
     if transposed and (kernel_size, stride) != (_ONES, _ONES):
         output.stride = tuple(unit // s for unit, s in zip(x.stride, stride))
-        level = x.kmaps.get(output.stride)
-        if level is None or (kernel_size, stride) not in level.links:
+        level = x.kmaps.get((output.stride, kernel_size, stride))
+        if level is None:
             raise KeyError(
                 f"no layer with kernel_size={kernel_size} and stride={stride} has read the cells "
                 f"at stride {output.stride}, so this transposed one has none to undo; keep kmaps"
@@ -133,7 +134,8 @@ def _convolve(
         if stride == _ONES and level.first_rows is not None:
             features = add_repeated_rows(features, level.first_rows)
     elif (kernel_size, stride) != (_ONES, _ONES):
-        tables, level = _link(_level_of(x), x.stride, kernel_size, stride)
+        level = x.kmaps[x.stride, kernel_size, stride] = _level_of(x)
+        tables, level = _link(level, x.stride, kernel_size, stride)
         output.stride = tuple(unit * s for unit, s in zip(x.stride, stride))
         output.coords, spread, x.kmaps[output.stride] = level.cells, level.first_rows, level
     output.feats = convolve_rows(features, kernel, bias, tables, epilogue)

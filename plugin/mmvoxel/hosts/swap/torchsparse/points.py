@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ....checks import check_shape
 from ....ops.cell_lookup import find_rows
-from ....ops.scatter import reduce_groups
+from ....ops.scatter import count_groups
 from .convolution import get_kernel_offsets
 from .tensors import SparseTensor
 
@@ -33,8 +33,7 @@ def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
 
 
 def spcount(coords: Tensor, num: int) -> Tensor:
-    ones = torch.ones(len(coords), 1, dtype=torch.float64, device=coords.device)
-    return reduce_groups(ones, coords, int(num), "sum")[:, 0].int()
+    return count_groups(coords, int(num))
 
 
 @torch.no_grad()
