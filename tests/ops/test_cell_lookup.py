@@ -3,7 +3,7 @@ import torch
 
 from mmvoxel.ops import cell_lookup
 from mmvoxel.ops.pooling import pool
-from op_case import OpCase, floats, indices
+from op_case import OpCase, indices
 from support import DTYPES, assert_same
 
 
@@ -33,7 +33,7 @@ class TestPoolWinners(OpCase):
     op = "pool_winners"
 
     def arguments(self, rows, dtype):
-        features = floats(dtype, rows, 70, gradient=False).round()
+        features = indices(-3, 3, rows, 70).to(dtype)
         features[::4, 1] = float("nan")
         yield features, indices(-1, rows, rows // 2, 3)
 

@@ -147,7 +147,7 @@ def test_four_axes_are_a_sum_of_convolutions_in_three(device):
     features = torch.randn(len(cells), 3).to(device).requires_grad_()
     layer = ME.MinkowskiConvolution(3, 3, (1, 1, 3, 2), dimension=4).to(device)
     steps = (cells[None] - cells[:, None]).long()  # (output, input, column)
-    is_under = (steps[..., :3] == 0).all(2) & (steps[..., 3].abs() <= 1) & (steps[..., 4] // 2 == 0)
+    is_under = (steps[..., :3] == 0).all(2) & (steps[..., 3].abs() <= 1) & (steps[..., 4] >> 1 == 0)
     taps = (steps[..., 3] + 1 + 3 * steps[..., 4]).clamp(0, 5)
     expected = torch.einsum("oi,ic,oicd->od", is_under.float(), features, layer.kernel[taps])
     assert_same_with_gradients(
