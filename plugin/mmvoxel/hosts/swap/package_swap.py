@@ -42,7 +42,7 @@ class _PackageServer(ModuleServer):
             # With a path, `from ... import` looks for a module too, which `find_spec` then refuses.
             vars(module).update(package.modules[name], __getattr__=lacking, __path__=[])
             parent, _, leaf = name.rpartition(".")
-            if parent:
+            if parent in modules:
                 setattr(modules[parent], leaf, module)
         super().__init__(modules)
 
