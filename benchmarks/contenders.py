@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmvoxel import SparseEncoder, ops
+from mmvoxel import LidarBranch, SparseEncoder, StaticBranch, ops
 
 from .detector_ops import DETECTOR_OPS
 from .peers import OURS, TORCH, Contenders, find
@@ -175,16 +175,56 @@ def encoder(
     return {name: contender(module) for name, module in encoders.items()}
 
 
+def _replayed(call: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+    """On a GPU, as a CUDA graph."""
+    if device.type != "cuda":
+        return call
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = call()
+
+    def replay(kept_alive: Any) -> Any:
+        graph.replay()
+        return results
+
+    return functools.partial(replay, call)
+
+
+def padded_mean(work: Workload, clouds: list[Tensor]) -> Contenders:
+    arguments = clouds, work.grid, work.max_num_points, work.max_voxels
+    call = functools.partial(ops.mean_voxelize_padded, *arguments)
+    return {OURS: lambda: _replayed(call, clouds[0].device), "eager": lambda: call}
+
+
+def branch(work: Workload, clouds: list[Tensor], dtype: torch.dtype = torch.float32) -> Contenders:
+    """From points to the map, by a StaticBranch and by the LidarBranch that it is made of."""
+    grid, device = work.grid, clouds[0].device
+    voxelize = dict(voxel_size=grid.voxel_size, point_cloud_range=grid.point_cloud_range)
+    caps = dict(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
+    torch.manual_seed(0)
+    eager = LidarBranch({**voxelize, **caps}, MAPTR_ENCODER).to(device, dtype).eval()
+
+    def static() -> Any:
+        call = StaticBranch(eager, len(clouds[0]), len(clouds))
+        return _replayed(lambda: call(clouds)[:1], device)
+
+    return {OURS: static, "eager": lambda: lambda: [eager(clouds)]}
+
+
 ENCODER_OPS: dict[str, Callable[..., Contenders]] = {
+    "branch": branch,
+    "branch16": functools.partial(branch, dtype=torch.float16),
     "encoder": encoder,
     "step": functools.partial(encoder, step=True),
     "encoder16": functools.partial(encoder, half=True),
     "step16": functools.partial(encoder, half=True, step=True),
 }
-GPU_ONLY_OPS = ("encoder16", "step16")
+GPU_ONLY_OPS = ("encoder16", "step16", "branch16", "padded")
 OPS: dict[str, Callable[..., Contenders]] = {
     "hard": hard,
     "mean": mean,
+    "padded": padded_mean,
     "dynamic": dynamic,
     "scatter": scatter,
     **ENCODER_OPS,

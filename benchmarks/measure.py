@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import random
 import re
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -57,6 +60,17 @@ def median_milliseconds(
             times[name].append(time.perf_counter() - start)
         rounds += 1
     return {name: 1e3 * statistics.median(each) for name, each in times.items()}
+
+
+@contextlib.contextmanager
+def busy_process() -> Iterator[None]:
+    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            time.sleep(0.1)
+            yield
+        finally:
+            process.kill()
 
 
 def _resident_bytes(field: str) -> int:

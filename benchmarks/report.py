@@ -12,10 +12,20 @@ import torch
 from .peers import OURS, TORCH
 from .suite import Row, Suite
 
-NAMES = (OURS, "mmcv", "spconv", "triton", "numba", "fpsample", "scipy", TORCH)
-COLOURS = ("#d55e00", "#0072b2", "#56b4e9", "#cc79a7", "#009e73", "#e69f00", "#f0e442", "#999999")
+NAMES = (OURS, "mmcv", "spconv", "triton", "numba", "fpsample", "scipy", TORCH, "eager")
+COLOURS = (
+    "#d55e00",
+    "#0072b2",
+    "#56b4e9",
+    "#cc79a7",
+    "#009e73",
+    "#e69f00",
+    "#f0e442",
+    "#999999",
+    "#000000",
+)
 COLUMNS = ("op", "workload", "cloud", "threads", *NAMES, "speed-up", "MB, ours / peer's")
-WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 8, 8, 17)
+WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 8, 8, 8, 17)
 
 
 def describe(suite: Suite) -> str:

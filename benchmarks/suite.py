@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from dataclasses import dataclass
 from typing import Iterator, Sequence
@@ -17,6 +18,8 @@ from .detector_ops import DETECTOR_OPS
 from .peers import OURS, TORCH
 from .point_ops import POINT_OPS
 from .workloads import WORKLOADS, Workload, variants
+
+BUSY = "busy core"  # another process takes one, as a data loader does
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Suite:
         if self.quick:
             return cases
         if threads > 1 and self.device.type == "cpu":
-            cases.append(("as is", [points], 1))
+            cases += [("as is", [points], 1), (BUSY, [points], threads)]
         if op in DETECTOR_OPS:
             return cases
         if op in POINT_OPS:
@@ -110,11 +113,12 @@ class Suite:
         ]
         # With every point in one voxel, torch's float32 sum drifts. Its sampling has other ties.
         is_excused = op == "sample" or (cloud == "one voxel" and not exactly)
-        if OURS in differing or ({TORCH, "scipy"} & {*differing} and not is_excused):
+        if OURS in differing or ({TORCH, "scipy", "eager"} & {*differing} and not is_excused):
             raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
         del ours
         torch.set_num_threads(threads)
-        milliseconds = measure.median_milliseconds(calls, self.device, self.seconds)
+        with measure.busy_process() if cloud == BUSY else contextlib.nullcontext():
+            milliseconds = measure.median_milliseconds(calls, self.device, self.seconds)
         row = Row(op, work.name, cloud, threads, milliseconds, {}, differing)
         for name in filter(None, (OURS, row.fastest_peer)) if with_memory else ():
             row.megabytes[name] = measure.working_megabytes(makers[name], self.device)

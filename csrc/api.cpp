@@ -36,6 +36,15 @@ using namespace mmvoxel;
   }
 MMV_OPS(MMV_DEFINE_OP)
 
+int64_t mmv_branch_workspace_bytes(const mmv_branch* branch) {
+  return branch->state ? static_cast<const BranchState*>(branch->state)->workspace_bytes : 0;
+}
+
+void mmv_branch_destroy(mmv_branch* branch) {
+  delete static_cast<BranchState*>(branch->state);
+  branch->state = nullptr;
+}
+
 int mmv_abi_version() { return MMV_ABI_VERSION; }
 const char* mmv_last_error() { return last_error; }
 int mmv_cpu_simd() { return cpu::best_simd(); }

@@ -15,6 +15,12 @@
 namespace mmvoxel {
 MMV_OPS(MMV_DECLARE_BACKENDS)
 
+// What mmv_branch::state points to, in either backend.
+struct BranchState {
+  virtual ~BranchState() = default;
+  int64_t device, workspace_bytes;
+};
+
 namespace device {
 int version();
 const char* architectures();

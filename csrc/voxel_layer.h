@@ -1,9 +1,9 @@
 /* The C interface of voxel_layer, and the contract that its CPU and CUDA paths keep.
  *
- * The caller owns all memory. Arrays are contiguous, row-major and on the context's device unless
- * marked "host". Indices and cells are int32. Results do not depend on the thread count or the
- * instruction set, nor, convolution and rotated boxes aside, on the device. Sums run in at least
- * float32: members in input order in runs of 256, then the runs in order.
+ * The caller owns all memory but a branch's weights. Arrays are contiguous, row-major and on the
+ * context's device unless marked "host". Indices and cells are int32. Results do not depend on the
+ * thread count or the instruction set, nor, convolution and rotated boxes aside, on the device.
+ * Sums run in at least float32: members in input order in runs of 256, then the runs in order.
  *
  * Python reads this file, and checks each tensor against the comment after its field:
  *   optional [rows, 3] of weight_dtype, by weight_strides
@@ -350,6 +350,56 @@ typedef struct {
   float* squared_distances; /* [groups, group_size, 3]; infinity where there is no point */
 } mmv_nearest_listed_args;
 
+/* A lidar branch at fixed capacities, from points to the bird's-eye-view map. These calls and the
+ * structs that they take keep working in later releases; the rest of this file is internal. */
+typedef struct {
+  void* state;                                /* host */
+  int64_t samples, max_points, point_columns; /* of a call's clouds; max_points is for each */
+  int64_t map_channels, height, width, map_dtype;
+} mmv_branch;
+
+/* Checks a branch's file, and copies its weights to the context's device. It takes no workspace. */
+typedef struct {
+  const void* file; /* host [file_bytes] */
+  int64_t file_bytes;
+  mmv_branch* branch; /* host; set by the call */
+} mmv_branch_create_args;
+
+/* It allocates nothing on a GPU, and never waits. Its launches follow from the clouds' addresses
+ * and sizes alone, so a CUDA graph can replay them on other points: fill a cloud up with NaN. */
+typedef struct {
+  const mmv_branch* branch; /* host */
+  const mmv_clouds* clouds; /* host; its coor_columns is not read */
+  void* bev;                /* [samples, map_channels, height, width] of map_dtype */
+  uint8_t* overflowed;      /* []: whether points or rows were dropped for lack of room */
+} mmv_branch_enqueue_args;
+
+MMV_EXPORT int64_t mmv_branch_workspace_bytes(const mmv_branch* branch);
+MMV_EXPORT void mmv_branch_destroy(mmv_branch* branch); /* once its last call has finished */
+
+/* A branch's file is little-endian: this header, an mmv_grid, the layers, and then each layer's
+ * weights [taps, in, out], bias, mean, variance, gamma and beta, in the wide dtype. */
+enum mmv_branch_file { MMV_BRANCH_VERSION = 1 };
+typedef struct {
+  int64_t magic; /* the letters MMVOXELB */
+  int64_t version;
+  int64_t checksum; /* the CRC-32 of the rest of the file */
+  int64_t samples, max_points, point_columns;
+  int64_t max_num_points, max_voxels; /* the voxelizer's own caps, which set no flag */
+  int64_t in_channels;                /* the leading columns whose means are the features */
+  int64_t shape[3];                   /* in the order of the grid's coors */
+  int64_t max_rows;                   /* the batch's voxels that there is room for */
+  int64_t dtype, allow_tf32, layer_count;
+} mmv_branch_header;
+
+typedef struct {
+  int64_t kind, kernel[3], stride[3], padding[3], dilation[3]; /* as in mmv_window */
+  int64_t max_rows;                                            /* if it is not submanifold */
+  int64_t out_channels, relu;
+  int64_t adds_input; /* whether its residual is the input of the layer before */
+  double epsilon;
+} mmv_branch_layer;
+
 /* Each X(name, args) below is: int mmv_<name>(mmv_context*, args*), returning an mmv_status. */
 #define MMV_OPS(X)                                   \
   X(dynamic_voxelize, mmv_dynamic_voxelize_args)     \
@@ -377,7 +427,9 @@ typedef struct {
   X(nearest_points, mmv_nearest_points_args)         \
   X(points_within, mmv_points_within_args)           \
   X(voxel_query, mmv_voxel_query_args)               \
-  X(nearest_listed, mmv_nearest_listed_args)
+  X(nearest_listed, mmv_nearest_listed_args)         \
+  X(branch_create, mmv_branch_create_args)           \
+  X(branch_enqueue, mmv_branch_enqueue_args)
 
 #define MMV_DECLARE_OP(name, Args) MMV_EXPORT int mmv_##name(mmv_context* context, Args* args);
 MMV_OPS(MMV_DECLARE_OP)

@@ -35,9 +35,9 @@ CUDA_SOURCES = [CSRC / "runtime/cuda/backend.cu", *FAMILIES]
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math", "-pthread"]
 COMMON_FLAGS = ["-std=c++17", "-O3", "-Icsrc"]
 
-# The oldest architecture with the instructions of csrc/runtime/mma.h. Code built for an older one
-# lacks them even on a newer GPU.
-FIRST_WITH_TENSOR_CORES = 80
+# The oldest architectures with csrc/runtime/mma.h's instructions for float16, and with all of them.
+# Code built for an older one lacks them even on a newer GPU.
+TURING, AMPERE = 75, 80
 JETSONS = {72, 87, 101, 110}  # Xavier, Orin and Thor, which run no other GPU's machine code
 MIN_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 OLDER_TOOLKIT = "point CUDA_HOME at an older toolkit, such as CUDA 12, or set MMVOXEL_CUDA=0"
@@ -108,14 +108,14 @@ def toolkit_faults(major: int, supported: Sequence[int], gpus: Sequence[Gpu]) ->
 
 
 def architectures_for(gpus: Sequence[Gpu], supported: Sequence[int]) -> str:
-    """The newest architecture that each GPU can run. With no GPU, the first with our MMA code."""
+    """The newest architecture that each GPU can run. With no GPU, Ampere."""
     if not gpus and platform.machine() == "aarch64":  # a Jetson may have no nvidia-smi
         return ""
     usable = (
         [n for n in supported if n == gpu.capability or (n < gpu.capability and n not in JETSONS)]
         for gpu in gpus
     )
-    numbers = {max(each) for each in usable if each} or {FIRST_WITH_TENSOR_CORES}
+    numbers = {max(each) for each in usable if each} or {AMPERE}
     return " ".join(f"{number / 10:.1f}" for number in sorted(numbers))
 
 
@@ -161,13 +161,16 @@ def cuda_targets(requested: str, supported: Sequence[int]) -> list[str]:
         # Code built for x.0 also runs on the later GPUs of major version x.
         usual = [n for n in supported if n not in JETSONS]
         numbers = {min(n for n in usual if n // 10 == each // 10) for each in usual}
+        numbers |= {TURING}.intersection(supported)
         if platform.machine() == "aarch64":
             numbers |= JETSONS.intersection(supported)
     with_ptx.add(max(numbers))
     return [f"sm_{n}" for n in sorted(numbers)] + [f"compute_{n}" for n in sorted(with_ptx)]
 
 
-def cuda_command(nvcc: str, for_this_machine: bool = False) -> tuple[list[str], list[str]]:
+def cuda_command(
+    nvcc: str, for_this_machine: bool = False, architectures: str = ""
+) -> tuple[list[str], list[str]]:
     listed = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
     supported = sorted({int(number) for number in re.findall(r"compute_(\d+)", listed)})
     if not supported:
@@ -180,7 +183,8 @@ def cuda_command(nvcc: str, for_this_machine: bool = False) -> tuple[list[str], 
     for fault in toolkit_faults(int(release[1]) if release else 0, supported, gpus):
         print(f"mmvoxel: warning: {fault}. To run here, {OLDER_TOOLKIT}.", file=sys.stderr)
     default = architectures_for(gpus, supported) if for_this_machine else ""
-    targets = cuda_targets(os.environ.get("TORCH_CUDA_ARCH_LIST") or default, supported)
+    requested = architectures or os.environ.get("TORCH_CUDA_ARCH_LIST") or default
+    targets = cuda_targets(requested, supported)
     command = [nvcc, *host_compiler_for_nvcc(), *COMMON_FLAGS, "-fmad=false"]
     command += ["-Xcompiler", ",".join(HOST_FLAGS), "-Wno-deprecated-gpu-targets"]
     command += [f'-DMMV_CUDA_ARCHITECTURES="{" ".join(targets)}"']
@@ -267,12 +271,13 @@ def cudart_flags(nvcc: str) -> list[str]:
     ]
 
 
-def build(output: Path = IN_PLACE, for_this_machine: bool = False) -> None:
+def build(output: Path = IN_PLACE, for_this_machine: bool = False, lineinfo: bool = False) -> None:
     link = ["-shared", *link_flags()]
     nvcc = find_nvcc()
     if nvcc:
         command, targets = cuda_command(nvcc, for_this_machine)
         print(f"mmvoxel: building for the CPU and for CUDA ({' '.join(targets)})", flush=True)
+        command += ["-lineinfo"] * lineinfo
         device_jobs: list[Job] = [(command, source) for source in CUDA_SOURCES]
         link += cudart_flags(nvcc)
     else:
@@ -291,5 +296,6 @@ if __name__ == "__main__":
         action="store_true",
         help="without TORCH_CUDA_ARCH_LIST, build for the GPUs at hand only, or else for 8.0",
     )
+    parser.add_argument("--lineinfo", action="store_true", help="for compute-sanitizer's reports")
     parser.add_argument("--output", type=Path, default=IN_PLACE, help="default: in the checkout")
     build(**vars(parser.parse_args()))

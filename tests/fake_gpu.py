@@ -99,7 +99,7 @@ class _Library:
 
     def __getattr__(self, name):
         def call(*arguments):
-            if not arguments or arguments[0]._obj.device < 0:
+            if not arguments or getattr(arguments[0]._obj, "device", -1) < 0:
                 return getattr(self._on_cpu, name)(*arguments)
             context = arguments[0]._obj
             device, context.device = context.device, -1  # there, they stand in for the CPU's
@@ -234,6 +234,20 @@ class FakeGpu(TorchDispatchMode):
                 torch.set_autocast_enabled("cuda", False)
                 torch.set_autocast_dtype("cuda", torch.float16)
 
+        @contextlib.contextmanager
+        def capture(graph):
+            self.library.mmv_capture(True)
+            before = self.torch_launches.total()
+            try:
+                yield
+            finally:
+                self.library.mmv_capture(False)
+            assert self.torch_launches.total() == before, "only native launches can be replayed"
+
+        graph = SimpleNamespace(replay=self.library.mmv_replay)
+        monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
+        monkeypatch.setattr(torch.cuda, "graph", capture)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
         module_to, real_autocast = torch.nn.Module.to, torch.autocast
         for name in FACTORIES.split():
             monkeypatch.setattr(torch, name, on_any_device(name, getattr(torch, name)))

@@ -113,6 +113,17 @@ class OpCase:
     def test_an_odd_tensor_is_read_rightly_or_refused(self, tmp_path):
         in_child(tmp_path, _try_odd_tensors, self.op)
 
+    @pytest.mark.skipif(
+        not hasattr(getattr(torch, "Tag", 0), "cudagraph_unsafe"), reason="needs torch 2.8"
+    )
+    def test_it_is_kept_out_of_cuda_graphs_if_it_waits(self, fake_gpu):
+        calls = [_moved(arguments, "cuda") for arguments in self.calls(9)]
+        fake_gpu.reset()
+        for arguments in calls:
+            self.call(*arguments)
+        tags = getattr(torch.ops.mmvoxel, self.op).default.tags
+        assert (torch.Tag.cudagraph_unsafe in tags) == (fake_gpu.waits > 0)
+
     @needs_library
     def test_opcheck(self, real_device, garbage_buffers):
         for arguments in self.calls(9):

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +21,11 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 SANITIZERS = ("memcheck", "initcheck", "racecheck", "synccheck")
-STEPS = ("build", "doctor", "tests", "model", *SANITIZERS, "benchmark")
-SANITIZED_TESTS = ["tests/ops", "-k", "test_every_kernel or every_backend_gives_the_reference"]
-REPORTED_LINES = 80
+STEPS = ("build", "doctor", "graph", "tests", "layers", "model", *SANITIZERS, "benchmark")
+SANITIZED_TESTS = [
+    *("tests/ops", "tests/layers/test_static_branch.py"),
+    *("-k", "test_every_kernel or every_backend_gives_the_reference or too_many_sets_the_flag"),
+]
 
 
 class Step(NamedTuple):
@@ -31,6 +33,8 @@ class Step(NamedTuple):
     command: list[str]
     seconds: int  # its limit
     variables: tuple[tuple[str, str], ...] = ()
+    # Each file among these gets a process, since after a CUDA fault all later tests would fail.
+    tests: tuple[str, ...] = ()
 
 
 def find_sanitizer() -> str:
@@ -43,14 +47,15 @@ def plan(dry_run: bool) -> list[Step]:
     """A dry run has the same steps, on the CPU and cut short."""
     python = sys.executable
     pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    on_gpu = ["-m", "gpu", "-rs" if dry_run else "-rf"]
+    on_gpu = ["-m", "gpu", "-rfs"]
     # Only these run without the `maps` extra.
-    kernels = ["tests/ops", "tests/sparse", "tests/layers", "tests/cuda/test_real_layers.py"]
-    kernels.append("tests/hosts/test_extension_functions.py")
-    model = ["tests/maps/test_model.py", "tests/maps/test_deterministic.py"]
-    model.append("tests/cameras/test_camera_model.py")
+    kernels = "tests/ops", "tests/sparse", "tests/hosts/test_extension_functions.py"
+    layers = "tests/layers", "tests/cuda/test_real_layers.py"
+    model = "tests/maps", "tests/cameras/test_camera_model.py"
+    graph = ["tests/layers/test_static_branch.py", "-k", "captured or ten_sweeps"]
     benchmark = [python, "tools/benchmark.py", "--quick", "--seconds", "0.2", "--device"]
     build: tuple[tuple[str, str], ...] = ()
+    lineinfo = [] if dry_run else ["--lineinfo"]
     if dry_run:
         benchmark += ["cpu", "--ops", "dynamic"]
         sanitized = [("memcheck", [*pytest, *SANITIZED_TESTS, "-m", "not gpu"])]
@@ -60,42 +65,65 @@ def plan(dry_run: bool) -> list[Step]:
         benchmark.append("cuda")
         # torch and CUB probe the driver with calls that are meant to fail.
         wrapper = [find_sanitizer(), "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
+        ours = {"racecheck": ["--kernel-name", "kns=mmvoxel"]}
         sanitized = [
-            (tool, [*wrapper, tool, *pytest, *SANITIZED_TESTS, *on_gpu]) for tool in SANITIZERS
+            (tool, [*wrapper, tool, *ours.get(tool, ()), *pytest, *SANITIZED_TESTS, *on_gpu])
+            for tool in SANITIZERS
         ]
     # Each array gets an allocation of its own, or an overrun would land in memory that is ours.
     separate = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"), ("MMVOXEL_SEPARATE_ARRAYS", "1"))
     return [
-        Step("build", [python, "scripts/build_native.py", "--for-this-machine"], 300, build),
+        Step(
+            "build",
+            [python, "scripts/build_native.py", "--for-this-machine", *lineinfo],
+            300,
+            build,
+        ),
         Step("doctor", [python, "-m", "mmvoxel", "doctor"], 60),
-        Step("tests", [*pytest, *kernels, *on_gpu], 300),
-        Step("model", [*pytest, *model, *on_gpu], 120),
+        Step("graph", [*pytest, *graph, *on_gpu], 60),
+        Step("tests", [*pytest, *on_gpu], 480, tests=kernels[-1:] if dry_run else kernels),
+        Step("layers", [*pytest, *on_gpu], 180, tests=layers[-1:] if dry_run else layers),
+        Step("model", [*pytest, *on_gpu], 120, tests=model[-1:] if dry_run else model),
         *(Step(name, command, 120, separate) for name, command in sanitized),
         Step("benchmark", benchmark, 300),
     ]
 
 
-def run(step: Step, patience: float) -> tuple[str, str]:
-    """The outcome and the output."""
+def run_command(command: list[str], step: Step, deadline: float, log: Path) -> str:
+    """Returns the outcome, and adds all of the output to the log."""
     search_path = os.pathsep.join(
         filter(None, [str(ROOT / "plugin"), os.environ.get("PYTHONPATH")])
     )
     variables = {**os.environ, "PYTHONPATH": search_path, **dict(step.variables)}
-    if not shutil.which(step.command[0]):
-        return "not run", f"{step.command[0]} was not found; install it, or set CUDA_HOME"
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with log.open("a") as output:
+        print("$", *command, file=output, flush=True)
+        if not shutil.which(command[0]):
+            print(f"{command[0]} was not found; install it, or set CUDA_HOME", file=output)
+            return "not run"
         process = subprocess.Popen(
-            step.command, cwd=ROOT, env=variables, stdout=log, stderr=log, start_new_session=True
+            command, cwd=ROOT, env=variables, stdout=output, stderr=output, start_new_session=True
         )
         try:
-            outcome = "failed" if process.wait(step.seconds * patience) else "passed"
+            return "failed" if process.wait(max(0, deadline - time.monotonic())) else "passed"
         except subprocess.TimeoutExpired:
-            outcome = "timed out"
+            return "timed out"
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-        log.seek(0)
-        return outcome, log.read()
+
+
+def run(step: Step, patience: float, log: Path) -> tuple[str, str]:
+    """The outcome and the output."""
+    deadline = time.monotonic() + step.seconds * patience
+    log.write_text("")
+    listing = ["--collect-only", "-q", *step.tests] if step.tests else []
+    outcomes = [run_command([*step.command, *listing], step, deadline, log)]
+    files = re.findall(r"^(tests/\S+\.py): \d+$", log.read_text(errors="replace"), re.MULTILINE)
+    outcomes += [run_command([*step.command, file], step, deadline, log) for file in files]
+    output = log.read_text(errors="replace")
+    if "pytest" in step.command and not re.search(r"\d passed", output):
+        outcomes.append("skipped")
+    return next((each for each in outcomes if each != "passed"), "passed"), output
 
 
 def main() -> None:
@@ -113,17 +141,17 @@ def main() -> None:
     args.report.parent.mkdir(parents=True, exist_ok=True)
     for step in (each for each in plan(args.dry_run) if each.name in args.steps):
         start = time.monotonic()
-        outcome, output = run(step, args.patience)
+        outcome, output = run(step, args.patience, args.report.with_suffix(".log"))
         outcomes.append(outcome)
         heading = f"{step.name}: {outcome} ({time.monotonic() - start:.0f} s)"
         print(heading, flush=True)
-        lines = [" ".join(step.command), *output.splitlines()[-REPORTED_LINES:]]
-        sections += [f"## {heading}", "\n".join(f"    {line}" for line in lines)]
+        sections += [f"## {heading}", "\n".join(f"    {line}" for line in output.splitlines())]
         args.report.write_text("\n\n".join(sections) + "\n")
         if step.name == "build" and outcome != "passed":
             break
+    args.report.with_suffix(".log").unlink(missing_ok=True)
     print(f"Wrote {args.report}")
-    sys.exit(set(outcomes) != {"passed"})
+    sys.exit(not set(outcomes) <= ({"passed", "skipped"} if args.dry_run else {"passed"}))
 
 
 if __name__ == "__main__":

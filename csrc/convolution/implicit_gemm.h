@@ -1,160 +1,170 @@
 // Sparse convolution as a masked implicit GEMM. The input gradient is the same product, over the
 // inverse table.
 //
-// A block owns a tile of outputs. The summed axis is the channels of only those taps that some row
-// of the tile has, laid end to end, so a narrow layer covers several taps in a step. Input rows go
-// from where they lie straight to shared memory, and a missing neighbour becomes zeros there.
+// A block owns a tile of outputs, for all the taps or for every n-th. The summed axis is the
+// channels of only those taps that some row of the tile has, laid end to end, so a narrow layer
+// covers several taps in a step. Input rows go from where they lie straight to shared memory, and a
+// missing neighbour becomes zeros there.
 #pragma once
 
-#include "convolution/operands.h"
+#include "convolution/outputs.h"
 #include "convolution/tiles.h"
 
 namespace mmvoxel {
-
-// Casts the weights to [taps * chunks a row, out_channels] chunks, whatever their layout.
-template <class T>
-struct PackWeights {
-  mmv_convolution_args args;
-  uint32_t row_chunks;
-  Chunk<T>* packed;
-  Affine<Wide<T>>* affines;
-
-  MMV_HD void operator()(int64_t depth, int64_t out) const {
-    constexpr int kElements = 16 / sizeof(T);
-    const uint32_t tap = uint32_t(depth) / row_chunks,
-                   first = uint32_t(depth) % row_chunks * kElements;
-    Chunk<T> chunk;
-    MMV_UNROLL for (int i = 0; i < kElements; ++i) chunk.at[i] =
-        weight_at<T>(args, tap, first + i, out);
-    packed[depth * args.out_channels + out] = chunk;
-    if (depth == 0) affines[out] = fold_affine<Wide<T>>(args, out);
-  }
-};
 
 template <class V>
 struct ImplicitGemm {
   using T = typename V::Element;
   using W = Wide<T>;
   using Stage = Chunk<T>[V::kRows + V::kColumns][kStageChunks];  // inputs, then weights
+  static constexpr int kChunkBytes = sizeof(Chunk<T>), kRowBytes = kStageChunks * kChunkBytes;
   using Totals = W[2][V::kFragments][4];
   static constexpr int kResidentBlocks = V::kResidentBlocks;
   static constexpr int kThreads = kTileThreads, kWarps = kThreads / kWarpThreads;
-  static constexpr int kRowsAPass = kThreads / kStageChunks;
+  // A thread copies the same chunk of one row in each pass.
+  static constexpr int kRowsAPass = kThreads / kStageChunks, kPasses = V::kRows / kRowsAPass;
+  static constexpr int kListed = kWarpThreads + 2 * kStageChunks;  // the loads run past the end
+  static constexpr int kStages = stages_that_fit(sizeof(Stage), 4 * (kListed + kWarps));
+  using Entries = const int32_t* [kPasses];  // those rows of the table
 
   struct Shared {
-    union {
-      Stage stages[V::kStages];
-      Pack<W, 4> results[V::kRows][V::kColumns / 4 + 1];
-    };
-    int32_t rows[V::kRows];                       // -1 past the end
-    int32_t sources[V::kRows][kWarpThreads + 1];  // their table entries, for 32 taps
+    Stage stages[kStages];
+    int32_t taps[kListed];
     uint32_t taps_present[kWarps];
   };
 
   const Chunk<T>* inputs;
   const Chunk<T>* weights;
-  const Affine<W>* affines;
   const int32_t* table;
   const int32_t* order;
-  const T* residual;
-  T* outputs;
-  int32_t rows, taps, row_chunks, out_channels, column_tiles;
-  bool relu, packs_are_aligned;
+  Outputs<T> outputs;
+  int32_t taps, row_chunks, columns, column_tiles;
 
   MMV_DEVICE void operator()(uint32_t block, Shared& shared) const {
-    const int thread = thread_index();
-    const int first_column = block % column_tiles * V::kColumns;
-    const int position = block / column_tiles * V::kRows + thread;
-    if (thread < V::kRows) {
-      shared.rows[thread] = position >= rows ? -1 : order ? order[position] : position;
+    const int slice = block % outputs.slices, tile = block / outputs.slices;
+    const int first_column = tile % column_tiles * V::kColumns;
+    const int first_position = tile / column_tiles * V::kRows, rows = outputs.rows.get();
+    if (first_position >= rows) return;
+    Entries entries;
+    MMV_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      const int position = first_position + pass * kRowsAPass + thread_index() / kStageChunks;
+      entries[pass] = opaque(row_of(table, row_at(lesser(position, rows - 1)), 4 * taps));
     }
-    sync_block();
     Totals totals = {};
-    for (int first_tap = 0; first_tap < taps; first_tap += kWarpThreads) {
-      uint32_t taps_left = read_table(shared, first_tap);
-      const int steps = (count_bits(taps_left) * row_chunks + kStageChunks - 1) / kStageChunks;
-      int chunk = thread % kStageChunks;
-      const auto load = [&](int stage) {
-        for (; chunk >= row_chunks; chunk -= row_chunks) taps_left &= taps_left - 1;
-        load_stage(shared, shared.stages[stage], first_tap, lowest_bit(taps_left), chunk,
-                   first_column);
-        chunk += kStageChunks;
-      };
-      run_pipeline<V::kStages>(steps, load,
-                               [&](int stage) { multiply(shared.stages[stage], totals); });
-      sync_block();  // every warp is done with the stages and the table
+    for (int first_tap = slice; first_tap < taps; first_tap += kWarpThreads * outputs.slices) {
+      add_taps(shared, entries, list_taps(shared, entries, first_tap), first_column, totals);
     }
-    share_totals(totals, shared);
-    sync_block();
-    write_outputs(shared, first_column);
+    write_totals(totals, slice, first_position, rows, first_column);
   }
 
  private:
   // Spreads the same chunk of any eight adjacent rows over all the banks.
   static MMV_DEVICE int swizzle(int row, int chunk) { return chunk ^ (row >> 1 & 3); }
-
-  // Returns a bit for each of the 32 taps that some row has.
-  MMV_DEVICE uint32_t read_table(Shared& shared, int first_tap) const {
-    const int warp = thread_index() / kWarpThreads, lane = thread_index() % kWarpThreads;
-    constexpr int kShare = V::kRows / kWarps;
-    int32_t sources[kShare];
-    MMV_UNROLL for (int i = 0; i < kShare; ++i) {
-      const int64_t row = shared.rows[warp * kShare + i];
-      sources[i] = row >= 0 && first_tap + lane < taps ? table[row * taps + first_tap + lane] : -1;
-    }
-    bool present = false;
-    MMV_UNROLL for (int i = 0; i < kShare; ++i) {
-      shared.sources[warp * kShare + i][lane] = sources[i];
-      present |= sources[i] >= 0;
-    }
-    uint32_t mask = warp_ballot(present);
-    if (lane == 0) shared.taps_present[warp] = mask;
-    sync_block();
-    MMV_UNROLL for (int other = 0; other < kWarps; ++other) mask |= shared.taps_present[other];
-    return mask;
+  static MMV_DEVICE int offset_of(int row, int chunk) {
+    return opaque(row * kRowBytes + swizzle(row, chunk) * kChunkBytes);
   }
 
-  // A thread copies one chunk of one tap for several rows. The tap is -1 past the last.
-  MMV_DEVICE void load_stage(const Shared& shared, Stage& stage, int first_tap, int tap, int chunk,
-                             int first_column) const {
-    const int first_row = thread_index() / kStageChunks;
-    const int place = swizzle(first_row, thread_index() % kStageChunks);
-    MMV_UNROLL for (int row = 0; row < V::kRows; row += kRowsAPass) {
-      const int32_t source = tap < 0 ? -1 : shared.sources[first_row + row][tap];
-      copy_async(&stage[first_row + row][place],
-                 inputs + (source < 0 ? 0 : int64_t(source) * row_chunks + chunk), source >= 0);
-    }
-    const int64_t depth = int64_t((first_tap + tap) * row_chunks + chunk) * out_channels;
-    MMV_UNROLL for (int pass = 0; pass < V::kColumns; pass += kRowsAPass) {
-      const int column = first_row + pass, out = first_column + column;
-      if (V::kColumns < kRowsAPass && column >= V::kColumns) break;
-      const bool exists = tap >= 0 && out < out_channels;
-      copy_async(&stage[V::kRows + column][place], weights + (exists ? depth + out : 0), exists);
-    }
-  }
+  MMV_DEVICE int row_at(int position) const { return order ? order[position] : position; }
 
-  MMV_DEVICE void multiply(const Stage& stage, Totals& totals) const {
+  // Lists those of the slice's next 32 taps that some row has. Returns how many.
+  MMV_DEVICE int list_taps(Shared& shared, const Entries& entries, int first_tap) const {
+    constexpr int kGroups = kWarpThreads / kStageChunks;
     const int thread = thread_index(), lane = thread % kWarpThreads;
-    const int row = V::warp_row(thread), column = V::kRows + V::warp_column(thread);
-    if constexpr (V::kTensorCores) {
-      if (has_tensor_cores()) return multiply_on_tensor_cores(stage, totals, row, column, lane);
+    int32_t common[kGroups];  // negative if none of this thread's rows has that tap
+    MMV_UNROLL for (int group = 0; group < kGroups; ++group) {
+      const int tap = first_tap + (group * kStageChunks + lane % kStageChunks) * outputs.slices;
+      common[group] = -1;
+      MMV_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        if (tap < taps) common[group] &= read_global(entries[pass] + tap);
+      }
     }
-    multiply_plainly(stage, totals, row + lane / 4, column + lane % 4 * 2);
+    uint32_t voters = 0;
+    MMV_UNROLL for (int group = 0; group < kGroups; ++group) {
+      const uint32_t votes = warp_ballot(common[group] >= 0);
+      if (group == lane / kStageChunks) voters = votes;
+    }
+    uint32_t present = warp_ballot(voters >> lane % kStageChunks & 0x11111111);
+    if (lane == 0) shared.taps_present[thread / kWarpThreads] = present;
+    sync_block();  // every warp is also done with the last list and its stages
+    MMV_UNROLL for (int other = 0; other < kWarps; ++other) present |= shared.taps_present[other];
+    const int count = count_bits(present);
+    if (thread < kWarpThreads && present >> lane & 1) {
+      shared.taps[count_bits(present & ((1u << lane) - 1))] = first_tap + lane * outputs.slices;
+    }
+    if (thread >= count && thread < kListed) shared.taps[thread] = 0;
+    sync_block();
+    return count;
   }
 
-  static MMV_DEVICE void multiply_on_tensor_cores(const Stage& stage, Totals& totals, int row,
-                                                  int column, int lane) {
-    row += lane % 16;
-    column += lane / 16 * 8 + lane % 8;
-    MMV_UNROLL for (int chunk = 0; chunk < kStageChunks; chunk += 2) {
-      const int a_place = swizzle(row, chunk + lane / 16),
-                b_place = swizzle(column, chunk + lane / 8 % 2);
-      multiply_fragments<T>(
-          totals,
-          [&](uint32_t(&a)[4], int offset) { load_matrices(a, &stage[row + offset][a_place]); },
-          [&](uint32_t(&b)[4], int offset) { load_matrices(b, &stage[column + offset][b_place]); });
-    }
+  MMV_DEVICE void add_taps(Shared& shared, const Entries& entries, int count, int first_column,
+                           Totals& totals) const {
+    const int first_row = thread_index() / kStageChunks, own = thread_index() % kStageChunks;
+    const int place = offset_of(first_row, own);
+    const int slot_step = kStageChunks / row_chunks, chunk_step = kStageChunks % row_chunks;
+    const int input_bytes = opaque(row_chunks * kChunkBytes);
+    const int weight_bytes = opaque(columns * kChunkBytes);
+    const Chunk<T>* const own_weights = opaque(weights + first_column + first_row);
+    // The table is read a step early, so that the copies need not wait for it.
+    int slot = own / row_chunks, chunk = own % row_chunks, tap, sources[kPasses];
+    const auto find_sources = [&] {
+      tap = shared.taps[slot];
+      MMV_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        sources[pass] = read_global(entries[pass] + uint32_t(tap));
+      }
+    };
+    const auto load = [&](char* stage) {
+      const bool exists = slot < count;
+      const Chunk<T>* const own_inputs = opaque(inputs + chunk);
+      MMV_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+        copy_async(stage + place + pass * kRowsAPass * kRowBytes,
+                   row_of(own_inputs, sources[pass], input_bytes), exists && sources[pass] >= 0);
+      }
+      const Chunk<T>* const factors = row_of(own_weights, tap * row_chunks + chunk, weight_bytes);
+      MMV_UNROLL for (int column = 0; column < V::kColumns; column += kRowsAPass) {
+        if (V::kColumns < kRowsAPass && first_row >= V::kColumns) break;
+        copy_async(stage + place + (V::kRows + column) * kRowBytes, factors + column, exists);
+      }
+      chunk += chunk_step;
+      const bool wraps = chunk >= row_chunks;
+      slot += slot_step + wraps, chunk -= wraps ? row_chunks : 0;
+      find_sources();
+    };
+    find_sources();
+    const Factors factors;
+    run_pipeline(shared.stages, (count * row_chunks + kStageChunks - 1) / kStageChunks, load,
+                 [&](const char* stage) { factors.multiply(stage, totals); });
   }
+
+  // Where a thread reads each half of a stage.
+  struct Factors {
+    int lane = thread_index() % kWarpThreads, row = V::warp_row(thread_index());
+    int column = V::kRows + V::warp_column(thread_index()), a_places[2], b_places[2];
+
+    MMV_DEVICE Factors() {
+      MMV_UNROLL for (int half = 0; half < 2; ++half) {
+        a_places[half] = offset_of(row + lane % 16, 2 * half + lane / 16);
+        b_places[half] = offset_of(column + lane / 16 * 8 + lane % 8, 2 * half + lane / 8 % 2);
+      }
+    }
+
+    MMV_DEVICE void multiply(const char* stage, Totals& totals) const {
+      if constexpr (V::kTensorCores) {
+        if (has_tensor_cores(T{})) return multiply_on_tensor_cores(stage, totals);
+      }
+      multiply_plainly(*reinterpret_cast<const Stage*>(stage), totals, row + lane / 4,
+                       column + lane % 4 * 2);
+    }
+
+    MMV_DEVICE void multiply_on_tensor_cores(const char* stage, Totals& totals) const {
+      MMV_UNROLL for (int half = 0; half < 2; ++half) {
+        const char *a_rows = stage + a_places[half], *b_rows = stage + b_places[half];
+        multiply_fragments<T, false>(
+            totals,
+            [&](uint32_t(&a)[4], int first) { load_matrices(a, a_rows + first * kRowBytes); },
+            [&](uint32_t(&b)[4], int first) { load_matrices(b, b_rows + first * kRowBytes); });
+      }
+    }
+  };
 
   // Each thread computes the same output elements that it would hold with tensor cores.
   static MMV_DEVICE void multiply_plainly(const Stage& stage, Totals& totals, int row, int column) {
@@ -177,89 +187,26 @@ struct ImplicitGemm {
     }
   }
 
-  // The totals pass through shared memory, so that a warp writes whole rows.
-  static MMV_DEVICE void share_totals(const Totals& totals, Shared& shared) {
+  MMV_DEVICE void write_totals(const Totals& totals, int slice, int first_position, int rows,
+                               int first_column) const {
     const int thread = thread_index(), lane = thread % kWarpThreads;
     MMV_UNROLL for (int m = 0; m < 4; ++m) {
-      MMV_UNROLL for (int n = 0; n < 2 * V::kFragments; ++n) {
-        const int column = V::warp_column(thread) + n / 2 * 8 + lane % 4 * 2 + n % 2;
-        shared.results[V::warp_row(thread) + 8 * m + lane / 4][column / 4].at[column % 4] =
-            totals[m / 2][n / 2][m % 2 * 2 + n % 2];
+      const int position = first_position + V::warp_row(thread) + 8 * m + lane / 4;
+      if (position >= rows) return;
+      const int row = row_at(position);
+      MMV_UNROLL for (int n = 0; n < V::kFragments; n += 2) {
+        const int out = first_column + V::warp_column(thread) + 8 * n + lane % 4 * 4;
+        Pack<W, 4> pack;
+        MMV_UNROLL for (int i = 0; i < 4; ++i) pack.at[i] =
+            totals[m / 2][n + i / 2][m % 2 * 2 + i % 2];
+        if (outputs.slices > 1) {
+          outputs.slice_total(slice, row, out) = pack;
+        } else {
+          outputs.write(row, out, pack);
+        }
       }
-    }
-  }
-
-  MMV_DEVICE void write_outputs(const Shared& shared, int first_column) const {
-    constexpr int kPacks = V::kColumns / 4;
-    const int pack = thread_index() % kPacks, out = first_column + 4 * pack;
-    const int count = lesser(4, out_channels - out);
-    if (count <= 0) return;
-    Affine<W> affine[4];
-    MMV_UNROLL for (int i = 0; i < 4; ++i) affine[i] = affines[out + lesser(i, count - 1)];
-    for (int row = thread_index() / kPacks; row < V::kRows; row += kThreads / kPacks) {
-      if (shared.rows[row] < 0) return;
-      const int64_t at = int64_t(shared.rows[row]) * out_channels + out;
-      const Pack<W, 4> result = shared.results[row][pack];
-      Pack<T, 4> values = residual ? load_pack(residual + at, count) : Pack<T, 4>{};
-      MMV_UNROLL for (int i = 0; i < 4; ++i) {
-        store(values.at[i],
-              finish(result.at[i], affine[i].scale, affine[i].shift, widen(values.at[i]), relu));
-      }
-      store_pack(outputs + at, count, values);
-    }
-  }
-
-  MMV_DEVICE Pack<T, 4> load_pack(const T* from, int count) const {
-    if (packs_are_aligned) return *reinterpret_cast<const Pack<T, 4>*>(from);
-    Pack<T, 4> values;
-    MMV_UNROLL for (int i = 0; i < 4; ++i) values.at[i] = from[lesser(i, count - 1)];
-    return values;
-  }
-
-  MMV_DEVICE void store_pack(T* to, int count, const Pack<T, 4>& values) const {
-    if (packs_are_aligned) {
-      *reinterpret_cast<Pack<T, 4>*>(to) = values;
-      return;
-    }
-    MMV_UNROLL for (int i = 0; i < 4; ++i) {
-      if (i < count) to[i] = values.at[i];
     }
   }
 };
-
-template <class V, class Executor>
-void launch_implicit_gemm(Executor& executor, Workspace workspace,
-                          const mmv_convolution_args& args) {
-  using T = typename V::Element;
-  const PaddedRows<T, T> inputs(workspace, args.inputs, args.input_rows, args.in_channels,
-                                V::kChunkElements, sizeof(Chunk<T>));
-  const int64_t row_chunks = inputs.width / V::kChunkElements, depth = args.taps * row_chunks;
-  const PackWeights<T> pack{args, uint32_t(row_chunks),
-                            workspace.take<Chunk<T>>(depth * args.out_channels),
-                            workspace.take<Affine<Wide<T>>>(args.out_channels)};
-  workspace.require();
-  inputs.fill(executor);
-  executor.for_each(depth, args.out_channels, pack);
-  const uintptr_t addresses =
-      reinterpret_cast<uintptr_t>(args.outputs) | reinterpret_cast<uintptr_t>(args.residual);
-  executor.for_each_block(
-      V::count(args.rows, args.out_channels),
-      ImplicitGemm<V>{reinterpret_cast<const Chunk<T>*>(inputs.values), pack.packed, pack.affines,
-                      args.table, args.order, static_cast<const T*>(args.residual),
-                      static_cast<T*>(args.outputs), int32_t(args.rows), int32_t(args.taps),
-                      int32_t(row_chunks), int32_t(args.out_channels),
-                      int32_t(V::count(1, args.out_channels)), args.relu != 0,
-                      args.out_channels % 4 == 0 && addresses % 16 == 0});
-}
-
-template <class Executor>
-void launch_convolve(Executor& executor, Workspace workspace, mmv_convolution_args& args) {
-  if (args.rows == 0) return;
-  // Wide tiles read each input once, but at batch 1 there may be too few to fill the GPU.
-  const bool fills = WideTile::count(args.rows, args.out_channels) >= executor.multiprocessors();
-  with_variant(args, fills, [&](auto variant) {
-    launch_implicit_gemm<Plain<decltype(variant)>>(executor, workspace, args);
-  });
-}
 
 }  // namespace mmvoxel

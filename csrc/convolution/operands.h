@@ -25,7 +25,7 @@ MMV_HD T weight_at(const mmv_convolution_args& args, int64_t tap, int64_t in, in
   return weight;
 }
 
-// One channel's bias and batch norm. They are folded on every call, since nothing tells us when
+// One channel's bias and batch norm. An op folds them on every call, since nothing tells it when
 // a parameter is changed through `.data`.
 template <class W>
 struct Affine {
@@ -70,14 +70,12 @@ struct PaddedRows {
 
   PaddedRows(Workspace& workspace, const void* from, int64_t rows, int64_t channels,
              int64_t multiple, uintptr_t alignment)
-      : values(static_cast<const To*>(from)), width(divide_up(channels, multiple) * multiple) {
-    // An empty input still needs a valid address, because zero-filling copies take one.
-    if (std::is_same<From, To>::value && width == channels && rows > 0 &&
+      : values(static_cast<const To*>(from)), width(round_up(channels, multiple)) {
+    if (std::is_same<From, To>::value && width == channels &&
         reinterpret_cast<uintptr_t>(from) % alignment == 0) {
       return;
     }
-    padding_ = {static_cast<const From*>(from), workspace.take<To>((rows + !rows) * width),
-                channels, width};
+    padding_ = {static_cast<const From*>(from), workspace.take<To>(rows * width), channels, width};
     values = padding_.to;
     rows_to_copy_ = rows;
   }

@@ -1,6 +1,7 @@
 // How a block's share of a product is cut among its four warps, and which kernels exist.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/mma.h"
@@ -10,10 +11,16 @@ namespace mmvoxel {
 constexpr int kTileThreads = 128;
 constexpr int kStageChunks = 4;  // a stage is 64 bytes deep along the summed axis
 
+// Three blocks must fit the 100 KiB of a consumer GPU's multiprocessor, where each also costs 1
+// KiB.
+constexpr int stages_that_fit(int stage_bytes, int other_bytes) {
+  return std::min(4, ((100 << 10) / 3 / 128 * 128 - 1024 - other_bytes) / stage_bytes);
+}
+
 // A warp has 32 rows: two fragments of 16, by kFragments of 8 columns.
-template <int kTileRows, int kTileColumns, int kTileStages>
+template <int kTileRows, int kTileColumns>
 struct Tile {
-  static constexpr int kRows = kTileRows, kColumns = kTileColumns, kStages = kTileStages;
+  static constexpr int kRows = kTileRows, kColumns = kTileColumns;
   static constexpr int kRowWarps = kRows / 32;
   static constexpr int kWarpColumns = kColumns * kRowWarps / (kTileThreads / kWarpThreads);
   static constexpr int kFragments = kWarpColumns / 8;
@@ -29,10 +36,10 @@ struct Tile {
   }
 };
 
-using NarrowestTile = Tile<128, 16, 3>;
-using NarrowTile = Tile<128, 32, 3>;
-using SquareTile = Tile<64, 64, 4>;
-using WideTile = Tile<64, 128, 3>;
+using NarrowestTile = Tile<128, 16>;
+using NarrowTile = Tile<128, 32>;
+using SquareTile = Tile<64, 64>;
+using WideTile = Tile<64, 128>;
 
 // Even with kTensorCores, a GPU without tensor cores uses plain multiply-adds.
 template <class T, bool kUseTensorCores, class TileShape>
@@ -56,7 +63,7 @@ void with_variant(const mmv_convolution_args& args, bool may_be_wide, const Body
   const int64_t columns = args.out_channels;
   if (args.dtype == MMV_FLOAT16) return with_tile<Half, true>(columns, may_be_wide, body);
   if (args.dtype == MMV_BFLOAT16) return with_tile<BFloat16, true>(columns, may_be_wide, body);
-  if (args.dtype == MMV_FLOAT64) return body(Variant<double, false, Tile<64, 32, 3>>{});
+  if (args.dtype == MMV_FLOAT64) return body(Variant<double, false, Tile<64, 32>>{});
   if (args.allow_tf32) return with_tile<float, true>(columns, may_be_wide, body);
   with_tile<float, false>(columns, may_be_wide, body);
 }
@@ -73,7 +80,7 @@ MMV_DEVICE void round_factors(uint32_t (&words)[4]) {
 
 // One step of a warp's product on tensor cores. The loaders fill the words of 16 rows of A, and of
 // 16 columns of B, from an offset within the warp's share.
-template <class T, int kFragments, class LoadA, class LoadB>
+template <class T, bool kRoundsB, int kFragments, class LoadA, class LoadB>
 MMV_DEVICE void multiply_fragments(float (&totals)[2][kFragments][4], const LoadA& load_a,
                                    const LoadB& load_b) {
   uint32_t a[2][4], b[4];
@@ -83,7 +90,7 @@ MMV_DEVICE void multiply_fragments(float (&totals)[2][kFragments][4], const Load
   }
   MMV_UNROLL for (int n = 0; n < kFragments; n += 2) {
     load_b(b, 8 * n);
-    round_factors<T>(b);
+    if (kRoundsB) round_factors<T>(b);
     MMV_UNROLL for (int m = 0; m < 2; ++m) {
       mma(T{}, totals[m][n], a[m], b[0], b[1]);
       mma(T{}, totals[m][n + 1], a[m], b[2], b[3]);

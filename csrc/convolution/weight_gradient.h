@@ -19,20 +19,25 @@ struct WeightGradient {
   using Totals = W[2][V::kFragments][4];
   static constexpr int kResidentBlocks = V::kResidentBlocks;
   static constexpr int kThreads = kTileThreads, kWarps = kThreads / kWarpThreads;
-  static constexpr int kDepth = kStageChunks * V::kChunkElements;  // rows per stage
-  static constexpr int kListedRows = 1024;
+  static constexpr int kDepth = kStageChunks * V::kChunkElements;           // rows per stage
+  static constexpr int kListedRows = 1024, kListed = kListedRows + kDepth;  // loads run ahead
+  // A thread copies the same chunk of a few adjacent rows of the list.
   static constexpr int kInputChunks = V::kRows / V::kChunkElements;
-  static constexpr int kInputPasses = kDepth * kInputChunks / kThreads;
   static constexpr int kGradientChunks = V::kColumns / V::kChunkElements;
+  static constexpr int kOwnInputs = kDepth * kInputChunks / kThreads;
+  static constexpr int kOwnGradients = (kDepth * kGradientChunks + kThreads - 1) / kThreads;
 
   // Eight spare elements put adjacent rows in different banks.
   struct alignas(16) Stage {
     T inputs[kDepth][V::kRows + 8];
     T gradients[kDepth][V::kColumns + 8];
   };
+  static constexpr int kInputRow = (V::kRows + 8) * sizeof(T), kFirstGradient = kDepth * kInputRow;
+  static constexpr int kGradientRow = (V::kColumns + 8) * sizeof(T), kChunkBytes = sizeof(Chunk<T>);
+  static constexpr int kStages = stages_that_fit(sizeof(Stage), 4 * (kListed + kWarps));
   struct Shared {
-    Stage stages[V::kStages];
-    int32_t listed[kListedRows];
+    Stage stages[kStages];
+    int32_t listed[kListed];  // then -1
     int32_t listed_by_warp[kWarps];
   };
 
@@ -49,22 +54,12 @@ struct WeightGradient {
     const int first_column = tile % column_tiles * V::kColumns;
     const int first_tap = first_chunk / input_chunks;
     const int last_tap = lesser((first_chunk + kInputChunks - 1) / input_chunks, taps - 1);
-    const int own_chunk = first_chunk + thread % kInputChunks, own_tap = own_chunk / input_chunks;
     const int end = lesser(rows, (slice + 1) * slice_rows);
     Totals totals = {};
     for (int from = slice * slice_rows; from < end; from += kListedRows) {
       const int count = list_rows(shared, from, end, first_tap, last_tap);
-      // Each step's table entries are read a step early, so that its copies need not wait for them.
-      int32_t sources[kInputPasses];
-      int loaded = 0;
-      find_sources(shared, loaded, count, own_tap, sources);
-      const auto load = [&](int stage) {
-        load_inputs(shared.stages[stage], sources, own_chunk % input_chunks);
-        load_gradients(shared, shared.stages[stage], loaded, count, first_column);
-        find_sources(shared, loaded += kDepth, count, own_tap, sources);
-      };
-      run_pipeline<V::kStages>((count + kDepth - 1) / kDepth, load,
-                               [&](int stage) { multiply(shared.stages[stage], totals); });
+      add_rows(shared, count, first_chunk + thread % kInputChunks,
+               first_column / V::kChunkElements + thread % kGradientChunks, totals);
     }
     write_totals(totals, slice, first_chunk * V::kChunkElements, first_column);
   }
@@ -99,81 +94,105 @@ struct WeightGradient {
       if (wanted >> pass & 1) shared.listed[place + rank] = first_row + pass * kWarpThreads;
       place += count_bits(votes[pass]);
     }
+    const int after = count + thread_index();
+    if (after < kListed) shared.listed[after] = -1;
     sync_block();
     return count;
   }
 
-  static MMV_DEVICE int input_depth(int pass) {
-    return (pass * kThreads + thread_index()) / kInputChunks;
+  template <int kCount>
+  static MMV_DEVICE Pack<int32_t, kCount> read_list(const int32_t* first) {
+    return *reinterpret_cast<const Pack<int32_t, kCount>*>(first);
   }
 
-  MMV_DEVICE void find_sources(const Shared& shared, int first, int count, int tap,
-                               int32_t (&sources)[kInputPasses]) const {
-    MMV_UNROLL for (int pass = 0; pass < kInputPasses; ++pass) {
-      const int at = first + input_depth(pass);
-      sources[pass] =
-          at < count && tap < taps ? table[int64_t(shared.listed[at]) * taps + tap] : -1;
-    }
+  // The thread's chunk of the inputs counts through all taps.
+  MMV_DEVICE void add_rows(Shared& shared, int count, int input_chunk, int gradient_chunk,
+                           Totals& totals) const {
+    const int thread = thread_index(), tap = input_chunk / input_chunks;
+    const int input_depth = thread / kInputChunks * kOwnInputs;
+    const int gradient_depth = thread / kGradientChunks * kOwnGradients;
+    const int input_place = opaque(input_depth * kInputRow + thread % kInputChunks * kChunkBytes);
+    const int gradient_place = opaque(kFirstGradient + gradient_depth * kGradientRow +
+                                      thread % kGradientChunks * kChunkBytes);
+    // Past the last tap or channel, any will do: those totals are not written.
+    const int32_t* const entries = opaque(table + lesser(tap, taps - 1));
+    const Chunk<T>* const own_inputs = opaque(inputs + input_chunk % input_chunks);
+    const Chunk<T>* const own_gradients =
+        opaque(gradients + lesser(gradient_chunk, gradient_chunks - 1));
+    const int table_bytes = opaque(4 * taps), input_bytes = opaque(input_chunks * kChunkBytes);
+    const int gradient_bytes = opaque(gradient_chunks * kChunkBytes);
+    const int none = opaque(-1);  // a test of the sign would take three instructions
+    // The table is read a step early, so that the copies need not wait for it.
+    const int32_t* listed = shared.listed;
+    Pack<int32_t, kOwnInputs> sources;
+    const auto find_sources = [&] {
+      sources = read_list<kOwnInputs>(listed + input_depth);
+      MMV_UNROLL for (int32_t& row : sources.at) {
+        if (row > none) row = read_global(row_of(entries, row, table_bytes));
+      }
+    };
+    const auto load = [&](char* stage) {
+      const bool has_gradients = kDepth * kGradientChunks >= kThreads || gradient_depth < kDepth;
+      const auto own = read_list<kOwnGradients>(listed + gradient_depth);
+      MMV_UNROLL for (int i = 0; i < kOwnInputs; ++i) {
+        copy_async(stage + input_place + i * kInputRow,
+                   row_of(own_inputs, sources.at[i], input_bytes), sources.at[i] > none);
+      }
+      MMV_UNROLL for (int i = 0; i < kOwnGradients; ++i) {
+        if (!has_gradients) break;
+        copy_async(stage + gradient_place + i * kGradientRow,
+                   row_of(own_gradients, own.at[i], gradient_bytes), own.at[i] > none);
+      }
+      listed += kDepth;
+      find_sources();
+    };
+    find_sources();
+    const int a_place = opaque(first_word<true>(V::warp_row(thread)));
+    const int b_place = opaque(kFirstGradient + first_word<false>(V::warp_column(thread)));
+    run_pipeline(shared.stages, (count + kDepth - 1) / kDepth, load,
+                 [&](const char* stage) { multiply(stage, a_place, b_place, totals); });
   }
 
-  MMV_DEVICE void load_inputs(Stage& stage, const int32_t (&sources)[kInputPasses],
-                              int chunk) const {
-    const int column = thread_index() % kInputChunks * V::kChunkElements;
-    MMV_UNROLL for (int pass = 0; pass < kInputPasses; ++pass) {
-      const int64_t source = sources[pass];
-      copy_async(&stage.inputs[input_depth(pass)][column],
-                 inputs + (source < 0 ? 0 : source * input_chunks + chunk), source >= 0);
-    }
-  }
-
-  MMV_DEVICE void load_gradients(const Shared& shared, Stage& stage, int first, int count,
-                                 int first_column) const {
-    const int place = thread_index() % kGradientChunks,
-              chunk = first_column / V::kChunkElements + place;
-    MMV_UNROLL for (int pass = 0; pass < kDepth * kGradientChunks; pass += kThreads) {
-      const int depth = (pass + thread_index()) / kGradientChunks;
-      if (kDepth * kGradientChunks < kThreads && depth >= kDepth) break;
-      const bool exists = first + depth < count && chunk < gradient_chunks;
-      const int64_t at =
-          exists ? int64_t(shared.listed[first + depth]) * gradient_chunks + chunk : 0;
-      copy_async(&stage.gradients[depth][place * V::kChunkElements], gradients + at, exists);
-    }
-  }
-
-  MMV_DEVICE void multiply(const Stage& stage, Totals& totals) const {
-    const int thread = thread_index(), lane = thread % kWarpThreads;
-    const int row = V::warp_row(thread), column = V::warp_column(thread);
+  static MMV_DEVICE void multiply(const char* stage, int a_place, int b_place, Totals& totals) {
     if constexpr (V::kTensorCores) {
-      if (has_tensor_cores()) {
+      if (has_tensor_cores(T{})) {
         MMV_UNROLL for (int k = 0; k < kDepth; k += kDepth / 2) {
-          multiply_fragments<T>(
+          const char *a_rows = stage + a_place + k * kInputRow,
+                     *b_rows = stage + b_place + k * kGradientRow;
+          multiply_fragments<T, true>(
               totals,
-              [&](uint32_t(&a)[4], int offset) {
-                load_words<true>(a, stage.inputs, k, row + offset);
-              },
-              [&](uint32_t(&b)[4], int offset) {
-                load_words<false>(b, stage.gradients, k, column + offset);
+              [&](uint32_t(&a)[4], int first) { load_words<true>(a, a_rows + first * sizeof(T)); },
+              [&](uint32_t(&b)[4], int first) {
+                load_words<false>(b, b_rows + first * sizeof(T));
               });
         }
         return;
       }
     }
-    multiply_plainly(stage, totals, row + lane / 4 * 4, column + lane % 4 * 4);
+    const int thread = thread_index(), lane = thread % kWarpThreads;
+    multiply_plainly(*reinterpret_cast<const Stage*>(stage), totals,
+                     V::warp_row(thread) + lane / 4 * 4, V::warp_column(thread) + lane % 4 * 4);
   }
 
   // Both factors lie with the summed axis outermost. A's words step across first, and B's down.
-  template <bool kIsA, int kWidth>
-  static MMV_DEVICE void load_words(uint32_t (&words)[4], const T (&matrix)[kDepth][kWidth], int k,
-                                    int first) {
+  template <bool kIsA>
+  static MMV_DEVICE int first_word(int column) {
+    constexpr int kRow = kIsA ? kInputRow : kGradientRow, kSize = sizeof(T);
     const int lane = thread_index() % kWarpThreads;
+    if (kSize > 2) return lane % 4 * kRow + (column + lane / 4) * kSize;
+    const int down = kIsA ? lane / 16 : lane / 8 % 2, across = kIsA ? lane / 8 % 2 : lane / 16;
+    return (8 * down + lane % 8) * kRow + (column + 8 * across) * kSize;
+  }
+
+  template <bool kIsA>
+  static MMV_DEVICE void load_words(uint32_t (&words)[4], const char* first) {
     if constexpr (sizeof(T) == 2) {
-      const int down = kIsA ? lane / 16 : lane / 8 % 2, across = kIsA ? lane / 8 % 2 : lane / 16;
-      load_matrices_transposed(words, &matrix[k + 8 * down + lane % 8][first + 8 * across]);
+      load_matrices_transposed(words, first);
     } else {
       MMV_UNROLL for (int i = 0; i < 4; ++i) {
         const int down = kIsA ? i / 2 : i % 2, across = kIsA ? i % 2 : i / 2;
-        words[i] =
-            same_bits<uint32_t>(matrix[k + 4 * down + lane % 4][first + 8 * across + lane / 4]);
+        const char* row = first + 4 * down * (kIsA ? kInputRow : kGradientRow);
+        words[i] = reinterpret_cast<const uint32_t*>(row)[8 * across];
       }
     }
   }
@@ -200,7 +219,7 @@ struct WeightGradient {
                                int first_column) const {
     const int thread = thread_index(), g = thread % kWarpThreads / 4, t = thread % 4;
     const int height = taps * input_chunks * V::kChunkElements;
-    const bool fragments = V::kTensorCores && has_tensor_cores();
+    const bool fragments = V::kTensorCores && has_tensor_cores(T{});
     MMV_UNROLL for (int m = 0; m < 4; ++m) {
       const int row = first_row + V::warp_row(thread) + (fragments ? 8 * m + g : 4 * g + m);
       if (row >= height) continue;
@@ -243,7 +262,7 @@ void launch_sliced_gradient(Executor& executor, Workspace workspace,
   const int64_t height = args.taps * inputs.width, tiles = V::count(height, args.out_channels);
   // Launch at most one wave of blocks: a few more would run in a second wave and double the time.
   const int64_t max_slices =
-      std::max<int64_t>(1, V::kResidentBlocks * executor.multiprocessors() / tiles);
+      std::max<int64_t>(1, executor.resident_blocks(WeightGradient<V>{}) / tiles);
   const int64_t slice_rows = std::max(kMinSliceRows, divide_up(args.rows, max_slices));
   const int64_t slices = divide_up(args.rows, slice_rows);
   Wide<T>* slice_totals = workspace.take<Wide<T>>(slices * height * args.out_channels);

@@ -40,7 +40,8 @@ void launch_find_rows(Executor& executor, Workspace workspace, mmv_find_rows_arg
   if (args.columns == 4) executor.for_each(args.query_count, args.taps, FindRows<4>{args, cells});
   if (args.columns == 5) executor.for_each(args.query_count, args.taps, FindRows<5>{args, cells});
   if constexpr (Executor::kRunsBlocks) {
-    const TableToOrder table{args.table, args.order, int32_t(args.query_count), int32_t(args.taps)};
+    const TableToOrder table{
+        args.table, args.order, {nullptr, int32_t(args.query_count)}, int32_t(args.taps)};
     if (args.order && args.taps) order_rows(executor, {table});
   }
 }

@@ -143,10 +143,13 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
     }
     const Links links{inputs, first_rows,    Window(*window),
                       *level, window->table, window->inverse_table};
-    tables.push_back({window->table, window->order, int32_t(window->outputs), links.window.taps});
+    tables.push_back(
+        {window->table, window->order, {nullptr, int32_t(window->outputs)}, links.window.taps});
     if (window->inverse_table) {
-      tables.push_back(
-          {window->inverse_table, window->inverse_order, int32_t(input_count), links.window.taps});
+      tables.push_back({window->inverse_table,
+                        window->inverse_order,
+                        {nullptr, int32_t(input_count)},
+                        links.window.taps});
     }
     if (makes_indices || links.window.taps % 2 == 0) {
       executor.for_each(input_count, LinkOutputs{links});

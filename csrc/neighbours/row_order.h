@@ -13,7 +13,8 @@ namespace mmvoxel {
 struct TableToOrder {
   const int32_t* table;
   int32_t* order;
-  int32_t rows, taps;
+  RowCount rows;
+  int32_t taps;
 };
 
 struct OrderRows {
@@ -34,7 +35,7 @@ struct OrderRows {
         first_row = (block - first_blocks[i]) * kRunRows;
       }
     }
-    const int rows = lesser(+kRunRows, job.rows - first_row), thread = thread_index();
+    const int rows = lesser(+kRunRows, job.rows.get() - first_row), thread = thread_index();
     int size = 2;
     while (size < rows) size *= 2;
     for (int i = thread; i < size; i += kThreads) {
@@ -75,7 +76,7 @@ void order_rows(Executor& executor, const std::vector<TableToOrder>& tables) {
     for (int i = 0; i < OrderRows::kMaxTables && done < tables.size(); ++i, ++done) {
       kernel.tables[i] = tables[done];
       kernel.first_blocks[i] = blocks;
-      blocks += uint32_t(divide_up(tables[done].rows, OrderRows::kRunRows));
+      blocks += uint32_t(divide_up(tables[done].rows.capacity, OrderRows::kRunRows));
     }
     executor.for_each_block(blocks, kernel);
   }

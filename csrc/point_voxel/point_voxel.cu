@@ -1,3 +1,4 @@
+#include "point_voxel/row_products.h"
 #include "point_voxel/rows.h"
 #include "point_voxel/trilinear.h"
 #include "runtime/launch.h"

@@ -42,47 +42,6 @@ void launch_gather_rows(Executor& executor, Workspace, mmv_gather_rows_args& arg
   });
 }
 
-template <class T>
-struct RowProducts {
-  using W = Wide<T>;
-  static constexpr int kPartialSums = 16;  // so that a CPU can use its vectors, in a fixed order
-  mmv_row_products_args args;
-
-  MMV_HD void operator()(int64_t i, int64_t k) const {
-    const int64_t tap = i * args.taps + k, row = args.index[tap];
-    const W share = row < 0 || row >= args.rows ? 0 : args.counts ? args.counts[row] : 1;
-    static_cast<W*>(args.products)[tap] = share == 0 ? 0 : dot(i, row) / share;
-  }
-
-  MMV_HD W dot(int64_t i, int64_t row) const {
-    const T* first = static_cast<const T*>(args.by_point) + i * args.channels;
-    const T* second = static_cast<const T*>(args.by_row) + row * args.channels;
-    W sums[kPartialSums] = {};
-    int64_t start = 0;
-    for (; start + kPartialSums <= args.channels; start += kPartialSums) {
-      MMV_UNROLL
-      for (int lane = 0; lane < kPartialSums; ++lane) {
-        sums[lane] += widen(first[start + lane]) * widen(second[start + lane]);
-      }
-    }
-    W total = 0;
-    MMV_UNROLL
-    for (int lane = 0; lane < kPartialSums; ++lane) {
-      const int64_t channel = start + lane;
-      const W last = channel < args.channels ? widen(first[channel]) * widen(second[channel]) : 0;
-      total += sums[lane] + last;
-    }
-    return total;
-  }
-};
-
-template <class Executor>
-void launch_row_products(Executor& executor, Workspace, mmv_row_products_args& args) {
-  with_dtype(args.dtype, [&](auto element) {
-    executor.for_each(args.points, args.taps, RowProducts<Plain<decltype(element)>>{args});
-  });
-}
-
 struct KeyTapsByRow {
   const int32_t* index;
   uint32_t rows;

@@ -42,13 +42,34 @@ MMV_DEVICE int32_t warp_max(int32_t value) {
   return value;
 #endif
 }
-MMV_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+
+// Keeps a value in registers, where the compiler would work it out again in every step of a loop.
+template <class T>
+MMV_DEVICE T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+MMV_DEVICE int32_t opaque(int32_t value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// One instruction, where a product of 64-bit indices would take several.
+template <class T>
+MMV_DEVICE const T* row_of(const T* first, int32_t row, int32_t row_bytes) {
+  int64_t offset;  // ptxas fuses this with the addition, but takes a mad.wide apart
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(offset) : "r"(row), "r"(row_bytes));
+  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(first) + offset);
+}
+
+// Of memory that the kernel does not write.
+MMV_DEVICE int32_t read_global(const int32_t* address) { return __ldg(address); }
 
 MMV_DEVICE uint32_t shared_address(const void* pointer) {
   return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-// Starts copying a chunk, or zeros if it is not wanted. `global` must be valid either way.
+// Starts copying a chunk, or zeros if it is not wanted, in which case `global` is not read.
 MMV_DEVICE void copy_async(void* shared, const void* global, bool wanted) {
 #if MMV_SM80
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -81,7 +102,15 @@ int thread_index();
 void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 uint32_t warp_ballot(bool vote);
 int32_t warp_max(int32_t value);
-inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+template <class T>
+T opaque(T value) {
+  return value;
+}
+template <class T>
+const T* row_of(const T* first, int32_t row, int32_t row_bytes) {
+  return reinterpret_cast<const T*>(reinterpret_cast<intptr_t>(first) + int64_t(row) * row_bytes);
+}
+inline int32_t read_global(const int32_t* address) { return *address; }
 void copy_async(void* shared, const void* global, bool wanted);
 void commit_copies();
 void wait_for_copies(int pending);
@@ -93,22 +122,26 @@ void wait_for_copies() {
 #endif
 
 // Runs steps through a ring of stages in shared memory, loading ahead of the one in use. `load`
-// starts one step's copies into a stage, and is called for the steps in order.
-template <int kStages, class Load, class Use>
-MMV_DEVICE void run_pipeline(int steps, const Load& load, const Use& use) {
+// starts one step's copies into a stage, and is called for the steps in order. Both get a stage's
+// first byte, so that a thread's own offsets into it can be worked out once.
+template <class Stage, int kStages, class Load, class Use>
+MMV_DEVICE void run_pipeline(Stage (&stages)[kStages], int steps, const Load& load,
+                             const Use& use) {
+  constexpr int kBytes = sizeof(Stage), kLast = (kStages - 1) * kBytes;
+  char* const first = reinterpret_cast<char*>(stages);
   for (int step = 0; step < kStages - 1; ++step) {
-    if (step < steps) load(step);
+    if (step < steps) load(first + step * kBytes);
     commit_copies();
   }
-  int stage = 0, free_stage = kStages - 1;
-  for (int step = 0; step < steps; ++step) {
+  int used = 0, spare = kLast;
+  MMV_ROLLED for (; steps > 0; --steps) {
     wait_for_copies<kStages - 2>();
     sync_block();  // this stage has arrived, and every warp has left the one before
-    if (step + kStages - 1 < steps) load(free_stage);
+    if (steps >= kStages) load(first + spare);
     commit_copies();
-    use(stage);
-    free_stage = stage;
-    stage = stage + 1 < kStages ? stage + 1 : 0;
+    use(first + used);
+    spare = used;
+    used = used == kLast ? 0 : used + kBytes;
   }
 }
 

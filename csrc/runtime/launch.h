@@ -19,8 +19,10 @@
 // MMV_LAUNCH_ON_CUDA is for an op that has a tuned function in its family's cpu/.
 #ifdef MMV_BACKEND
 #define MMV_LAUNCH_ON_CUDA MMV_LAUNCH
+#define MMV_RUNS_CUDA_KERNELS 1
 #else
 #include "runtime/cpu/executor.h"
 #define MMV_BACKEND cpu
 #define MMV_LAUNCH_ON_CUDA(name)
+#define MMV_RUNS_CUDA_KERNELS 0
 #endif

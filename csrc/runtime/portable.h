@@ -8,15 +8,18 @@
 //   kRunsBlocks                      whether it has the next two, as CUDA does
 //   for_each_block(n, f)             f(block, shared), on each of a block's threads: see block.h
 //   multiprocessors()
+//   resident_blocks(f)               how many of f's blocks the whole device holds at once
 //   fill(pointer, byte, bytes)
 //   scan(n, f, sums, scratch)        sums[i] = f(0) + ... + f(i - 1) for i in [0, n]
 //   sort(buffers, n, bits, scratch)  stable, by the keys' low bits
 //   scratch_bytes(n)                 for scan and sort
-//   read(host, pointer, bytes)       the only call that waits for the device
+//   read(host, pointer, bytes)       waits for the device
+//   keep(bytes)                      allocates a copy on the device, and waits for that
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define MMV_HD __host__ __device__ __forceinline__
@@ -78,12 +81,29 @@ MMV_HD int64_t count_leading(int64_t count, const Test& passes) {
 }
 
 MMV_HD int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+MMV_HD int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
+
+// A number of rows that only the device may know. Kernels are launched for the capacity.
+struct RowCount {
+  const int32_t* on_device;  // null if it is the capacity
+  int32_t capacity;
+
+  MMV_HD int32_t get() const { return on_device ? *on_device : capacity; }
+};
 
 MMV_HD int lowest_bit(uint32_t bits) {
 #ifdef __CUDA_ARCH__
   return __ffs(bits) - 1;
 #else
   return __builtin_ffs(bits) - 1;
+#endif
+}
+
+MMV_HD int count_bits(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popcll(bits);
+#else
+  return __builtin_popcountll(bits);
 #endif
 }
 
@@ -175,7 +195,18 @@ MMV_HD uint64_t atomic_swap_if(uint64_t* address, uint64_t expected, uint64_t va
 #endif
 }
 
-// Reads first, so that threads that would not change the value skip the contended atomic.
+// These two read first, so that threads that would change nothing skip the contended atomic.
+template <class Word>
+MMV_HD void atomic_or(Word* address, Word bits) {
+  if ((atomic_load(address) & bits) == bits) return;
+#ifdef __CUDA_ARCH__
+  using Known = std::conditional_t<sizeof(Word) == 8, unsigned long long, unsigned>;
+  atomicOr(reinterpret_cast<Known*>(address), Known(bits));
+#else
+  __atomic_fetch_or(address, bits, __ATOMIC_RELAXED);
+#endif
+}
+
 MMV_HD uint32_t atomic_min(uint32_t* address, uint32_t value) {
   uint32_t found = atomic_load(address);
 #ifdef __CUDA_ARCH__

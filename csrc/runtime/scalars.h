@@ -53,12 +53,16 @@ MMV_HD void store(BFloat16& to, float value) {
   to.bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 MMV_HD void store(Half& to, float value) {
+#ifdef __CUDA_ARCH__
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(value));
+#else
   const uint32_t bits = same_bits<uint32_t>(value), magnitude = bits & 0x7fffffff;
   uint32_t half = (magnitude - kHalfToFloatBias + 0xfff + (magnitude >> 13 & 1)) >> 13;
   // Adding 0.5 leaves a subnormal's rounded digits at the end of the mantissa.
   if (magnitude < 0x38800000) half = same_bits<uint32_t>(same_bits<float>(magnitude) + 0.5f);
   if (magnitude >= 0x477ff000) half = magnitude > kFloatInfinity ? 0x7e00 : 0x7c00;
   to.bits = uint16_t((bits >> 16 & 0x8000) | half);
+#endif
 }
 
 // For small arrays, whose type is not worth a kernel of its own.

@@ -25,7 +25,7 @@ class Workspace {
   T* take(int64_t count) {
     if (arrays_) return static_cast<T*>(arrays_(taken_++, count * sizeof(T)));
     T* array = reinterpret_cast<T*>(base_ + used_);
-    used_ += divide_up(count * sizeof(T), kAlignment) * kAlignment;
+    used_ += round_up(count * sizeof(T), kAlignment);
     return array;
   }
 
@@ -37,6 +37,8 @@ class Workspace {
   void require() const {
     if (used_ > bytes_) throw WorkspaceTooSmall{used_};
   }
+
+  int64_t used_bytes() const { return used_; }
 
   struct Array {
     template <class T>

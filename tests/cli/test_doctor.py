@@ -10,6 +10,7 @@ from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
 from mmvoxel.hosts import is_installed
 from mmvoxel.hosts.swap.extensions import package_folder
+from mmvoxel.sparse import conv
 from support import python, undo_every_replacement
 
 
@@ -22,6 +23,13 @@ def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
         assert "mmvoxel run --replace mmcv tools/train.py CONFIG" in said
     else:
         assert status == 0 and said.endswith("No problem found.\n")
+
+
+def test_a_wrong_convolution_fails_the_self_test(command, monkeypatch):
+    convolve = conv.convolve
+    monkeypatch.setattr(conv, "convolve", lambda *given: convolve(*given).roll(1, 0))
+    status, said = command("doctor")
+    assert status == 1 and "PROBLEM: wrong results on cpu" in said
 
 
 def test_a_missing_library_comes_with_its_mend(command, monkeypatch, tmp_path):

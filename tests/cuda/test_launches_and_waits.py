@@ -5,7 +5,7 @@ import torch
 from benchmarks.workloads import WORKLOADS
 
 from map_models import scene, tiny_model
-from mmvoxel import LidarBranch
+from mmvoxel import LidarBranch, StaticBranch
 from mmvoxel.engine.bad_steps import BadStepGuard
 from support import MAPTR_LIDAR_ENCODER
 
@@ -23,7 +23,19 @@ def test_maptrs_branch_at_batch_4_in_eval_mode(fake_gpu, with_gradients, half):
     with torch.set_grad_enabled(with_gradients):
         bev = torch.autocast("cuda")(branch)(clouds) if half else branch(clouds)
     assert bev.dtype == (torch.float16 if half else torch.float32) and fake_gpu.waits == 2
-    assert fake_gpu.launches <= 90, fake_gpu.torch_launches
+    assert fake_gpu.launches <= 95, fake_gpu.torch_launches
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_maptrs_static_branch(fake_gpu, samples):
+    branch = LidarBranch(**MAPTR_LIDAR_ENCODER).to("cuda", torch.float16).eval()
+    static, clouds = StaticBranch(branch, 300_000, samples), _clouds(samples, 40)
+    fake_gpu.reset()
+    with torch.cuda.graph(None):
+        static(clouds)
+    assert fake_gpu.waits == 0 and 40 < fake_gpu.launches <= 55
+    with pytest.raises(RuntimeError, match="a capture cannot wait"), torch.cuda.graph(None):
+        branch(clouds)
 
 
 def test_no_buffer_has_the_size_of_gathered_rows(fake_gpu):

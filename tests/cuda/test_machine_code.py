@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import build_native
 import native_builds
 from mmvoxel._native import loader
-from support import python, run
+from support import ROOT, python, run
 
 pytestmark = [
     pytest.mark.any_stack,
@@ -18,9 +19,15 @@ pytestmark = [
     pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc"),
 ]
 MMA_BY_TYPE = {
-    "4Half": "HMMA.16816.F32 ",
-    "8BFloat16": "HMMA.16816.F32.BF16",
-    "f": "HMMA.1688.F32.TF32",
+    "float16": "HMMA.16816.F32 ",
+    "bfloat16": "HMMA.16816.F32.BF16",
+    "TF32": "HMMA.1688.F32.TF32",
+}
+MOST_INSTRUCTIONS_FOR_AN_MMA = {
+    "float16 forward, 128 x 16": 13,
+    "float16 forward, 64 x 64": 5,
+    "TF32 forward, 64 x 128": 5.5,
+    "float16 weight gradient, 64 x 128": 5,
 }
 
 
@@ -31,26 +38,31 @@ def _installed(package, file):
         pytest.skip(f"needs {package}")
 
 
-@pytest.mark.parametrize("architecture", ["8.0", "9.0", "12.0"])
-def test_convolution_uses_tensor_cores_and_no_stack(architecture, monkeypatch):
-    dump = _installed("nvidia-cuda-cuobjdump", "bin/cuobjdump")
-    paths = {"NVDISASM_PATH": _installed("nvidia-cuda-nvdisasm", "bin/nvdisasm").parent}
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", architecture)
-    command, _ = build_native.cuda_command(build_native.find_nvcc())
-    jobs = [(command, source) for source in build_native.CSRC.glob("convolution/*.cu")]
-    build_native.compile_and_link(jobs, [], None)  # for 8.0, `make` has built them
-    assert len(jobs) == 2
-    for built in map(build_native.object_of, jobs):
-        resources, listing = run(dump, "-res-usage", built), run(dump, "-sass", built, env=paths)
-        assert set(re.findall(r"STACK:(\d+)", resources)) == {"0"}
-        # The mangled name has Variant<element, uses tensor cores, tile>.
-        kernels = re.findall(
-            r"Function : \S*run_block\S*?VariantI(?:NS_)?(\w+?)E?Lb([01])(.*?)\.{10}", listing, re.S
-        )
-        assert sorted(uses for _, uses, _ in kernels) == ["0"] * 5 + ["1"] * 12
-        for element, uses, code in kernels:
-            assert "LDGSTS" in code and not re.search(r"\b(ATOM|RED)[GS]?\b", code)
-            assert MMA_BY_TYPE[element] in code if uses == "1" else "HMMA" not in code
+def _kernels(architecture):
+    _installed("nvidia-cuda-cuobjdump", "bin/cuobjdump")
+    return runpy.run_path(str(ROOT / "tools/machine_code.py"))["compile_kernels"](architecture)
+
+
+@pytest.mark.parametrize("architecture", ["7.5", "8.0", "9.0", "12.0"])
+def test_convolution_uses_tensor_cores_and_no_stack(architecture):
+    kernels, is_turing = _kernels(architecture), architecture == "7.5"
+    mmas = {"float16": "HMMA.1688.F32 "} if is_turing else MMA_BY_TYPE
+    assert len(kernels) == 34
+    for kernel in kernels:
+        mma, code = mmas.get(kernel.name.split()[0]), kernel.code
+        assert kernel.resources["STACK"] == 0 and not re.search(r"\b(ATOM|RED)[GS]?\b", code)
+        assert mma in code if mma else "HMMA" not in code
+        assert is_turing or "LDGSTS" in code
+        # Code for 8.0 also runs on 8.9, which has less shared memory.
+        on = "8.9" if architecture == "8.0" else architecture
+        assert kernel.resident_blocks(on) >= (2 if is_turing else 3), kernel.name
+
+
+def test_the_main_loops_stay_lean():
+    _kernels("9.0")
+    table = python(ROOT / "tools/machine_code.py", "--blocks", "9.0")
+    for name, most in MOST_INSTRUCTIONS_FOR_AN_MMA.items():
+        assert 1 < float(re.search(rf"\| {name} \| \d+ \| \d+ \| ([\d.]+)", table)[1]) < most
 
 
 def test_the_emulated_instructions_follow_cutes_tables():

@@ -1,4 +1,4 @@
-"""The CUDA kernels on the layers that MapTR's encoder makes of a real cloud."""
+"""The CUDA kernels on the layers that MapTR's encoder makes of a real or simulated cloud."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from mmvoxel.ops.convolution import convolve
 from mmvoxel.ops.neighbours import find_neighbours
 from support import GRID, MAPTR_LIDAR_ENCODER, assert_close
 
-pytestmark = [pytest.mark.slow, pytest.mark.needs("data")]
+pytestmark = pytest.mark.slow
 LAYERS = [
     ("subm1", 5, 16),
     ("subm1", 16, 16),
@@ -31,7 +31,8 @@ PRECISIONS = {
 
 
 def _crop(half_width):
-    points = WORKLOADS["maptr"].recording.load()
+    recording = WORKLOADS["maptr"].recording
+    points = recording.load() if recording.is_present else recording.simulate()
     return points[((points[:, :2] - torch.tensor([6, 8])).abs() < half_width).all(1)]
 
 

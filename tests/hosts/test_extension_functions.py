@@ -272,5 +272,21 @@ def test_a_probe_tells_a_build_that_runs_from_one_that_fails_or_does_nothing(gpu
         return torch.zeros(3, 3, device=device)
 
     assert runs_on([shim], shim.functions, device)
+    assert not runs_on([shim._replace(probe=None)], shim.functions, device)
     for broken in (fail, do_nothing):
         assert not runs_on([shim], dict.fromkeys(shim.functions, broken), device)
+
+
+def test_a_probe_takes_the_error_of_a_launch_that_was_not_checked(fake_gpu):
+    def fail_once(*unused):
+        del fake_gpu._count
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    def probe(functions, device):
+        result = torch.ones(1, device=device)
+        if functions is not PROBED[0].functions:
+            fake_gpu._count = fail_once  # at the next kernel
+        return result
+
+    assert not runs_on([PROBED[0]._replace(probe=probe)], {}, torch.device("cuda", 0))
+    assert torch.ones(1, device="cuda").item() == 1

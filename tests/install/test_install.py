@@ -70,7 +70,7 @@ def test_the_newest_architecture_always_gets_ptx(requested, targets):
 
 
 @pytest.mark.parametrize(
-    "machine, targets", [("x86_64", "70 80 100 120"), ("aarch64", "70 72 80 87 100 101 120")]
+    "machine, targets", [("x86_64", "70 75 80 100 120"), ("aarch64", "70 72 75 80 87 100 101 120")]
 )
 def test_a_jetson_gets_code_of_its_own(monkeypatch, machine, targets):
     monkeypatch.setattr(build_native.platform, "machine", lambda: machine)

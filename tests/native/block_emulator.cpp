@@ -289,8 +289,6 @@ void copy_async(void* shared, const void* global, bool wanted) {
   Thread& thread = self();
   if (thread.started - thread.finished == kMaxCopies) fail("too many copies are in flight");
   const Words* from = aligned(global);
-  // Even an unwanted copy needs a real address.
-  static_cast<void>(*static_cast<const volatile char*>(global));
   thread.copies[thread.started++ % kMaxCopies] = {in_shared(shared), wanted ? from : nullptr,
                                                   thread.groups};
   write(in_shared(shared), {{kNone, kNone, kNone, kNone}});
@@ -307,16 +305,11 @@ void wait_for_copies(int pending) {
   }
 }
 
-bool has_tensor_cores() { return settings.tensor_cores; }
+bool emulates_tensor_cores() { return settings.tensor_cores; }
 
 void load_matrices(uint32_t (&words)[4], const void* row) { stop_at_load(Step::kLoad, words, row); }
 void load_matrices_transposed(uint32_t (&words)[4], const void* row) {
   stop_at_load(Step::kLoadTransposed, words, row);
-}
-
-// To nearest, ties away from zero.
-uint32_t round_to_tf32(uint32_t bits) {
-  return (bits & kFloatInfinity) == kFloatInfinity ? bits : (bits + 0x1000) & ~0x1fffu;
 }
 
 void mma(Half, float (&totals)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {

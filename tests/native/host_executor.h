@@ -5,6 +5,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -18,6 +19,20 @@ namespace mmvoxel {
 inline int64_t device_waits = 0, device_launches = 0;
 inline int device_multiprocessors = 132;  // an H100's
 
+// As with a CUDA graph, a captured launch does not run: it is kept, with a copy of its arguments.
+inline bool is_capturing = false;
+inline std::vector<std::function<void()>> captured;
+
+inline void submit(int launches, std::function<void()> work) {
+  device_launches += launches;
+  is_capturing ? captured.push_back(std::move(work)) : work();
+}
+
+inline void wait_for_device() {
+  if (is_capturing) throw std::runtime_error("a capture cannot wait for the device");
+  ++device_waits;
+}
+
 // Each launch visits its indices in a new random order, shared among kThreads threads.
 template <int kThreads>
 class HostExecutor {
@@ -29,42 +44,47 @@ class HostExecutor {
 
   template <class Kernel>
   void for_each(int64_t count, const Kernel& kernel) {
-    device_launches += count > 0;
-    visit_shuffled(count, [&](int, int64_t i) { kernel(i); });
+    submit(count > 0, [=] { visit_shuffled(count, [&](int, int64_t i) { kernel(i); }); });
   }
 
   template <class Kernel>
   void for_each(int64_t rows, int64_t columns, const Kernel& kernel) {
-    for_each(rows * columns, [&](int64_t i) { kernel(i / columns, i % columns); });
+    for_each(rows * columns, [=](int64_t i) { kernel(i / columns, i % columns); });
   }
 
   // Shared memory starts as NaN, in an allocation of its own for AddressSanitizer to guard.
   template <class Kernel>
   void for_each_block(int64_t blocks, const Kernel& kernel) {
     static_assert(sizeof(typename Kernel::Shared) <= 48 << 10, "not every GPU has more");
-    device_launches += blocks > 0;
-    visit_shuffled(blocks, [&](int worker, int64_t block) {
-      const auto shared = std::make_unique<typename Kernel::Shared>();
-      memset(shared.get(), 0xff, sizeof *shared);
-      emulator::run_block(worker, Kernel::kThreads, shared.get(), sizeof *shared,
-                          [&] { kernel(uint32_t(block), *shared); });
+    submit(blocks > 0, [=] {
+      visit_shuffled(blocks, [&](int worker, int64_t block) {
+        const auto shared = std::make_unique<typename Kernel::Shared>();
+        memset(shared.get(), 0xff, sizeof *shared);
+        emulator::run_block(worker, Kernel::kThreads, shared.get(), sizeof *shared,
+                            [&] { kernel(uint32_t(block), *shared); });
+      });
     });
   }
 
   int multiprocessors() const { return device_multiprocessors; }
 
+  template <class Kernel>
+  int resident_blocks(const Kernel&) const {
+    return Kernel::kResidentBlocks * device_multiprocessors;
+  }
+
   void fill(void* pointer, int byte, int64_t bytes) {
-    device_launches += bytes > 0;
-    std::fill_n(static_cast<char*>(pointer), bytes, byte);
+    submit(bytes > 0, [=] { std::fill_n(static_cast<char*>(pointer), bytes, byte); });
   }
 
   template <class Term>
   void scan(int64_t count, const Term& term, uint64_t* sums, void* scratch) {
-    sums[0] = 0;
-    device_launches += 2;  // CUB sets up its tiles, then scans
-    visit_shuffled(count, [&](int, int64_t i) { sums[i + 1] = term(i); });
-    std::partial_sum(sums, sums + count + 1, sums);
-    memset(scratch, 0x5a, scratch_bytes(count));
+    submit(2, [=] {  // CUB sets up its tiles, then scans
+      sums[0] = 0;
+      visit_shuffled(count, [&](int, int64_t i) { sums[i + 1] = term(i); });
+      std::partial_sum(sums, sums + count + 1, sums);
+      memset(scratch, 0x5a, scratch_bytes(count));
+    });
   }
 
   // As CUB does, it ignores the higher bits and spoils the spare buffers.
@@ -72,25 +92,32 @@ class HostExecutor {
     if (count == 0) return;
     // CUB's onesweep has two kernels and one a byte, a memset for each, and may end in the spares.
     const int passes = (bits + 7) / 8;
-    device_launches += 2 * (2 + passes) + passes % 2 * 2;
-    std::vector<std::pair<uint32_t, uint32_t>> pairs;
-    for (int64_t i = 0; i < count; ++i) pairs.emplace_back(buffers.keys[i], buffers.values[i]);
-    const uint64_t mask = (uint64_t(1) << bits) - 1;
-    std::stable_sort(pairs.begin(), pairs.end(),
-                     [=](auto a, auto b) { return (a.first & mask) < (b.first & mask); });
-    for (int64_t i = 0; i < count; ++i) {
-      buffers.keys[i] = pairs[i].first;
-      buffers.values[i] = pairs[i].second;
-      buffers.spare_keys[i] = buffers.spare_values[i] = 0x5a5a5a5a;
-    }
-    memset(scratch, 0x5a, scratch_bytes(count));
+    submit(2 * (2 + passes) + passes % 2 * 2, [=] {
+      std::vector<std::pair<uint32_t, uint32_t>> pairs;
+      for (int64_t i = 0; i < count; ++i) pairs.emplace_back(buffers.keys[i], buffers.values[i]);
+      const uint64_t mask = (uint64_t(1) << bits) - 1;
+      std::stable_sort(pairs.begin(), pairs.end(),
+                       [=](auto a, auto b) { return (a.first & mask) < (b.first & mask); });
+      for (int64_t i = 0; i < count; ++i) {
+        buffers.keys[i] = pairs[i].first;
+        buffers.values[i] = pairs[i].second;
+        buffers.spare_keys[i] = buffers.spare_values[i] = 0x5a5a5a5a;
+      }
+      memset(scratch, 0x5a, scratch_bytes(count));
+    });
   }
 
   static int64_t scratch_bytes(int64_t count) { return count + 64; }
 
   void read(void* host, const void* pointer, int64_t bytes) {
-    ++device_waits;
+    wait_for_device();
     memcpy(host, pointer, bytes);
+  }
+
+  std::shared_ptr<void> keep(const std::vector<char>& bytes) {
+    wait_for_device();
+    const auto copy = std::make_shared<std::vector<char>>(bytes);
+    return {copy, copy->data()};
   }
 
  private:

@@ -1,12 +1,13 @@
 // Runs the larger ops on the CPU backend and on the threaded kernels, and compares their bytes.
-// Arguments plant a fault that must be reported, or name recorded calls to replay, after
-// which "portable" keeps to code that every processor has.
+// Arguments plant a fault that must be reported, or name a branch and its clouds, or recorded calls
+// to replay, after which "portable" keeps to code that every processor has.
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
 #include <string>
 
 #include "host_executor.h"
+#include "sanitized_branch.h"
 #include "sanitized_points.h"
 #include "sanitized_replay.h"
 #include "sanitized_sparse.h"
@@ -168,6 +169,10 @@ int main(int count, char** arguments) {
     const int on_cpu = replay(arguments[2], Run(-1, count > 3 ? MMV_PORTABLE : MMV_AVX2, true));
     const int on_device = replay(arguments[2], Run(0, 0, true));
     return std::printf("%d and %d calls: %" PRIx64 "\n", on_cpu, on_device, checksum), 0;
+  } else if (fault == "branch") {
+    for (int device : {-1, 0})
+      run_branch(Run(device, MMV_AVX2, true), arguments[2], {arguments + 3, arguments + count});
+    return 0;
   } else if (fault == "barrier") {
     emulated.skipped_file = arguments[2];
     emulated.skipped_line = std::stoi(arguments[3]);

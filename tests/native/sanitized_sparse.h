@@ -12,8 +12,8 @@
 
 struct SparseCase {
   // Four widths for each of six ways to multiply, the first with more rows than a block lists;
-  // then no rows, and a wide layer.
-  static constexpr int kCount = 26;
+  // then no rows, and two wide layers.
+  static constexpr int kCount = 27;
   int seed;
   int64_t dtype, rows, columns, in_channels, out_channels, kernel, extent, shape;
   bool tensor_cores, allow_tf32;
@@ -26,9 +26,11 @@ struct SparseCase {
     constexpr int64_t kIn[] = {8, 5, 12, 3}, kOut[] = {16, 29, 40, 72};
     dtype = kDtypes[way], tensor_cores = way != 5, allow_tf32 = way == 2;
     in_channels = kIn[(seed + way) % 4], out_channels = kOut[seed % 4];
-    if (seed == 25) in_channels = out_channels = 64;  // for the CPU's product over nonzeros
+    if (seed == 25) in_channels = out_channels = 64;      // for the CPU's product over nonzeros
+    if (seed == 26) in_channels = 40, out_channels = 72;  // for slices of the taps
     rows = seed == 0 ? 4400 : seed == 24 ? 0 : 70, extent = seed == 0 ? 14 : 5;
     columns = seed % 3 == 2 ? 3 : 4, kernel = seed % 5 == 1 ? 4 : 3;
+    if (seed == 26) columns = 4;
     shape = seed % 2 ? 1 << 18 : extent;  // the larger one's keys take two sorts
     std::mt19937 random(seed);
     for (int64_t i = 0; i < rows * columns; ++i)
@@ -125,7 +127,8 @@ inline void run_pooling(Run& run, const SparseCase& c, const mmv_window& window)
 
 inline std::vector<Bytes> run_sparse_ops(Run run, const SparseCase& c) {
   mmvoxel::emulator::settings.tensor_cores = c.tensor_cores;
-  mmvoxel::device_multiprocessors = 1;  // so that few rows get wide tiles, and one long slice
+  // With one, few rows get wide tiles and one long slice.
+  mmvoxel::device_multiprocessors = c.seed == 26 ? 4 : 1;
   mmv_window windows[4] = {c.window(MMV_SUBMANIFOLD, 1, c.shape),
                            c.window(MMV_REGULAR, 2, c.shape)};
   windows[2] = c.window(MMV_SUBMANIFOLD, 1, windows[1].output_shape[0]);

@@ -33,7 +33,7 @@ def _through_the_sparse_layers(features, indices):
         torch.nn.BatchNorm1d(16).eval(),
         sparse.SparseConv3d(16, 30, 3, 2, 1, indice_key="down"),
         sparse.SubMConv3d(30, 64, (2, 1, 1)),
-        sparse.SparseInverseConv3d(64, 72, 3, "down"),
+        sparse.SparseInverseConv3d(64, 72, 3, "down"),  # wide tiles, in slices of the taps
     ).to(features.device, features.dtype)
     x = sparse.SparseConvTensor(features.detach().requires_grad_(), indices, [2**12] * 3, 2)
     outputs = [net(x).features, sparse.SparseMaxPool3d(2)(x).features]
@@ -62,11 +62,11 @@ def test_the_sparse_layers_agree_with_the_cpu(gpu, dtype, tf32, allow_tf32):
         assert_close(ours, theirs, 5e-3 if tf32 else max(8 * torch.finfo(dtype).eps, 1e-5))
 
 
-def test_enough_rows_for_the_widest_tile(gpu):
-    conv, indices = sparse.SubMConv2d(8, 72, (1, 3)).half(), torch.ones(1, 100, 120).nonzero()
+def test_enough_rows_for_wide_tiles_with_all_their_taps(gpu):
+    conv, indices = sparse.SubMConv2d(8, 72, (1, 3)).half(), torch.ones(1, 130, 120).nonzero()
     features = torch.randn(len(indices), 8).half()
-    expected = conv(sparse.SparseConvTensor(features, indices, [100, 120], 1)).features
-    x = sparse.SparseConvTensor(features.cuda(), indices.cuda(), [100, 120], 1)
+    expected = conv(sparse.SparseConvTensor(features, indices, [130, 120], 1)).features
+    x = sparse.SparseConvTensor(features.cuda(), indices.cuda(), [130, 120], 1)
     assert_close(conv.to("cuda")(x).features, expected, 2e-3)
 
 

@@ -211,6 +211,16 @@ class TestVoxelize(OpCase):
         ]
 
 
+class TestVoxelizePadded(TestVoxelize):
+    op = "voxelize_padded"
+
+    def arguments(self, rows, dtype):
+        return ((*x[:-2], x[-1]) for x in super().arguments(rows, dtype) if x[-2])
+
+    def reference(self, *arguments):
+        return super().reference(*arguments, True)
+
+
 class TestDynamicVoxelize(OpCase):
     op = "dynamic_voxelize"
 

@@ -10,7 +10,8 @@ def test_the_gpu_checks_dry_run(tmp_path):
     flags = ("--dry-run", "--patience", 6, "--report", tmp_path / "report.md")
     tool("gpu_check.py", *flags, env={"CUDA_VISIBLE_DEVICES": ""})
     text = (tmp_path / "report.md").read_text()
-    assert text.count(": passed (") == 6 and "needs a GPU" in text and "| dynamic" in text
+    assert text.count(": passed (") == 4 and "| dynamic" in text
+    assert text.count(": skipped (") == 4 and "-rfs tests/cuda/test_real_layers.py\n" in text
 
 
 @pytest.mark.any_stack

@@ -2,6 +2,7 @@
 #include "backends.h"
 #include "convolution/cpu/nonzeros.h"
 #include "convolution/operands.h"
+#include "convolution/packed.h"
 #include "runtime/cpu/executor.h"
 
 #define MMV_IN_REGISTERS _Pragma("GCC unroll 8")
@@ -162,17 +163,15 @@ void finish_row(const W* __restrict totals, const W* __restrict scales, const W*
   }
 }
 
+// The weights' panels, then a scale for each output channel, then a shift for each.
+template <class W>
+int64_t packed_size(const mmv_convolution_args& args) {
+  return args.taps * Product<W>{args}.tap_size() + 2 * args.out_channels;
+}
+
 template <class T, class W = Wide<T>>
-void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
-  Workspace workspace(context);
-  Executor executor(context);
-  const PaddedRows<T, W> inputs(workspace, args.inputs, args.input_rows, args.in_channels, 1, 1);
-  Product<W> product{args, inputs.values, simd_for(context)};
-  const NonzeroInputs nonzeros(workspace, args, product.simd);
-  W* weights = workspace.take<W>(args.taps * product.tap_size());
-  W *scales = workspace.take<W>(args.out_channels), *shifts = workspace.take<W>(args.out_channels);
-  workspace.require();
-  inputs.fill(executor);
+void pack(const mmv_context& context, const mmv_convolution_args& args, W* weights) {
+  const Product<W> product{args};
   if (args.weight_dtype == args.dtype) {  // avoids a dtype test for each weight
     product.for_each_weight(
         context, [weights, args](int64_t offset, int64_t tap, int64_t in, int64_t out) {
@@ -186,12 +185,29 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args) {
                               weights[offset] = widen(weight_at<T>(args, tap, in, out));
                             });
   }
-  if (nonzeros.list(executor, inputs.values, weights, args.taps * product.tap_size()))
-    product.nonzeros = &nonzeros;
+  W *scales = weights + args.taps * product.tap_size(), *shifts = scales + args.out_channels;
   for (int64_t out = 0; out < args.out_channels; ++out) {
     const Affine<W> affine = fold_affine<W>(args, out);
     scales[out] = affine.scale, shifts[out] = affine.shift;
   }
+}
+
+// Without `packed`, it packs the weights of `args` first.
+template <class T, class W = Wide<T>>
+void convolve_as(const mmv_context& context, const mmv_convolution_args& args, const void* packed) {
+  Workspace workspace(context);
+  Executor executor(context);
+  const PaddedRows<T, W> inputs(workspace, args.inputs, args.input_rows, args.in_channels, 1, 1);
+  Product<W> product{args, inputs.values, simd_for(context)};
+  const NonzeroInputs nonzeros(workspace, args, product.simd);
+  W* const weights = packed ? static_cast<W*>(const_cast<void*>(packed))  // only read
+                            : workspace.take<W>(packed_size<W>(args));
+  workspace.require();
+  inputs.fill(executor);
+  if (!packed) pack<T>(context, args, weights);
+  const W *scales = weights + args.taps * product.tap_size(), *shifts = scales + args.out_channels;
+  if (nonzeros.list(executor, inputs.values, weights, scales - weights))
+    product.nonzeros = &nonzeros;
   parallel_for(context, divide_up(args.rows, kTileRows), [&](int64_t tile) {
     const int64_t first = tile * kTileRows, rows = std::min(kTileRows, args.rows - first);
     alignas(64) W totals[kTileRows * kBand<W>];
@@ -244,7 +260,24 @@ void weight_gradient_as(const mmv_context& context, const mmv_convolution_args& 
 }  // namespace
 
 void convolve(mmv_context& context, mmv_convolution_args& args) {
-  with_dtype(args.dtype, [&](auto element) { convolve_as<decltype(element)>(context, args); });
+  with_dtype(args.dtype,
+             [&](auto element) { convolve_as<decltype(element)>(context, args, nullptr); });
+}
+
+std::vector<char> pack_layer(const mmv_convolution_args& args) {
+  std::vector<char> packed;
+  with_dtype(args.dtype, [&](auto element) {
+    using W = Wide<decltype(element)>;
+    packed.resize(packed_size<W>(args) * sizeof(W));
+    pack<decltype(element)>(mmv_context{}, args, reinterpret_cast<W*>(packed.data()));
+  });
+  return packed;
+}
+
+void convolve_packed(mmv_context& context, const mmv_convolution_args& args,
+                     const PackedLayer& layer) {
+  with_dtype(args.dtype,
+             [&](auto element) { convolve_as<decltype(element)>(context, args, layer.weights); });
 }
 
 void weight_gradient(mmv_context& context, mmv_convolution_args& args) {

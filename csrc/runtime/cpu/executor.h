@@ -1,6 +1,9 @@
 // Runs launch sequences on the thread pool.
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "runtime/cpu/simd.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/portable.h"
@@ -71,6 +74,14 @@ class Executor {
   static int64_t scratch_bytes(int64_t count);
 
   void read(void* host, const void* pointer, int64_t bytes) { memcpy(host, pointer, bytes); }
+
+  static std::shared_ptr<void> keep(const std::vector<char>& bytes) {
+    struct alignas(64) Line {
+      char bytes[64];
+    };
+    const auto lines = std::make_shared<std::vector<Line>>(divide_up(bytes.size(), sizeof(Line)));
+    return {lines, memcpy(lines->data(), bytes.data(), bytes.size())};
+  }
 
  private:
   // Several tasks per thread balance the load. Small jobs run on the calling thread.

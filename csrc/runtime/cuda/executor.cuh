@@ -3,8 +3,11 @@
 
 #include <cuda_runtime.h>
 
+#include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "runtime/block.h"
 #include "runtime/cuda/context_guard.h"
@@ -43,6 +46,21 @@ inline void check(cudaError_t status) {
   cudaGetLastError();  // or the next launch would report it again
   throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
+
+// A garbage collector may free memory at any time, even while a graph is being captured.
+struct Release {
+  int device;
+
+  void operator()(void* memory) const {
+    const ContextGuard callers_context;
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaSetDevice(device);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    cudaFree(memory);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    cudaGetLastError();  // as when the runtime has already shut down
+  }
+};
 
 class Executor {
  public:
@@ -86,6 +104,17 @@ class Executor {
     return count;
   }
 
+  template <class Kernel>
+  int resident_blocks(const Kernel&) const {
+    static thread_local std::map<int, int> by_device;
+    int& blocks = by_device[device_];
+    if (!blocks) {
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, run_block<Kernel>,
+                                                          Kernel::kThreads, 0));
+    }
+    return blocks * multiprocessors();
+  }
+
   void fill(void* pointer, int byte, int64_t bytes) {
     if (bytes) check(cudaMemsetAsync(pointer, byte, bytes, stream_));
   }
@@ -101,6 +130,15 @@ class Executor {
   void read(void* host, const void* pointer, int64_t bytes) {
     check(cudaMemcpyAsync(host, pointer, bytes, cudaMemcpyDeviceToHost, stream_));
     check(cudaStreamSynchronize(stream_));
+  }
+
+  std::shared_ptr<void> keep(const std::vector<char>& bytes) {
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes.size()));
+    const std::shared_ptr<void> copy(memory, Release{device_});
+    check(cudaMemcpyAsync(memory, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_));
+    check(cudaStreamSynchronize(stream_));
+    return copy;
   }
 
  private:

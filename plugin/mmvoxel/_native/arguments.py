@@ -82,11 +82,6 @@ class Arguments:
         self.sizes: dict[Any, Any] = {}
         self._held: list[Any] = []
 
-    def copy(self) -> Arguments:
-        twin = Arguments(type(self.struct).from_buffer_copy(self.struct), self.device)
-        twin.sizes, twin._held = self.sizes.copy(), [self]
-        return twin
-
     def set(self, **given: Any) -> None:
         """Takes inputs, numbers, and structs for pointers to them. Shapes fill the sizes."""
         struct, arrays = self.struct, self.struct.arrays_

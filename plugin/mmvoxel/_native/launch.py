@@ -66,14 +66,14 @@ class Launcher:
         elif device.type == "cpu":
             context.device, context.threads = -1, torch.get_num_threads()
             context.max_simd, context.team = max_simd(), team()
-            self._use(getattr(_kept, "workspace", None))
+            self.use(getattr(_kept, "workspace", None))
         else:
             raise ValueError(f"a tensor is on {device}, but mmvoxel runs on the CPU or on CUDA")
         if SEPARATE_ARRAYS:
             self._array_source = _separate_arrays(device)
             self.context.arrays = cast(self._array_source, c_void_p).value
 
-    def _use(self, workspace: Tensor | None) -> None:
+    def use(self, workspace: Tensor | None) -> None:
         if workspace is not None:
             self.workspace = workspace
             self.context.workspace = workspace.data_ptr()
@@ -85,7 +85,7 @@ class Launcher:
         if keep:
             self.workspace = None
             release_workspace()
-        self._use(empty(self.device, size, dtype=torch.uint8))
+        self.use(empty(self.device, size, dtype=torch.uint8))
         if keep:
             _kept.workspace = self.workspace
 

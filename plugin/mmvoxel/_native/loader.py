@@ -28,6 +28,7 @@ def open_library(path: Path) -> ctypes.CDLL:
         raise unusable(f"cannot be loaded ({error})") from error
     if version != abi.VERSION:
         raise unusable(f"is stale: {path} was not built from {abi.HEADER}")
+    library.mmv_branch_workspace_bytes.restype = ctypes.c_int64
     library.mmv_last_error.restype = ctypes.c_char_p
     library.mmv_cuda_architectures.restype = ctypes.c_char_p
     return library

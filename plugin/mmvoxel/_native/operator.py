@@ -69,6 +69,7 @@ def define(
     save: Callable[[Named, Any], ByName] = lambda given, output: vars(given),
     onnx_form: Callable[..., Any] | None = None,
     flops: Callable[..., int] | None = None,
+    waits: bool = False,
 ) -> Callable[[Kernel], Kernel]:
     """Makes a kernel the op mmvoxel::NAME, less a leading underscore. Call it by position.
 
@@ -82,12 +83,19 @@ def define(
             these and what was saved also have `needs`, the names that need a gradient.
         onnx_form: computes the same in torch ops that ONNX has.
         flops: gives FlopCounterMode its count.
+        waits: whether it waits for a GPU, so that torch.compile must keep it out of CUDA graphs.
     """
-    return lambda kernel: _define(kernel, fake, backward, save, onnx_form, flops)
+    return lambda kernel: _define(kernel, fake, backward, save, onnx_form, flops, waits)
 
 
 def _define(
-    kernel: Callable[..., Any], fake: Any, backward: Any, save: Any, onnx_form: Any, flops: Any
+    kernel: Callable[..., Any],
+    fake: Any,
+    backward: Any,
+    save: Any,
+    onnx_form: Any,
+    flops: Any,
+    waits: bool,
 ) -> Any:
     name, schema = kernel.__name__.lstrip("_"), _schema(kernel)
     names, takes_list = list(inspect.signature(kernel).parameters), schema.startswith("(Tensor[]")
@@ -113,7 +121,10 @@ def _define(
         qualified = f"mmvoxel::{name}"
         # A second import, as after a reload, finds the op in place.
         if not hasattr(torch.ops.mmvoxel, name):
-            torch.library.define(qualified, schema)
+            unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)  # from torch 2.8
+            torch.library.define(
+                qualified, schema, tags=[unsafe] if waits and unsafe is not None else []
+            )
             torch.library.impl(qualified, ("cpu", "cuda"), _with_row_limit(kernel))
             torch.library.register_fake(qualified, fake)
             if backward:

@@ -10,7 +10,7 @@ from typing import Iterator, NamedTuple, Sequence
 
 import torch
 
-from .. import __version__, ops
+from .. import __version__, ops, sparse
 from .._native import abi, loader
 from ..hosts.survey import survey_hosts
 from ..hosts.swap.extensions import version_of
@@ -74,6 +74,16 @@ def _gpus(built: Sequence[str]) -> Iterator[Line]:
             yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
 
 
+def _convolves_rightly(device: str, dtype: torch.dtype) -> bool:
+    """On whole numbers, so that every sum is exact."""
+    dense = torch.arange(2 * 60).view(1, 2, 3, 4, 5).remainder(7).float()
+    conv = sparse.SubMConv3d(2, 3, 3, bias=False).requires_grad_(False)
+    weight = conv.weight.copy_(torch.arange(3 * 27 * 2).view(conv.weight.shape) % 5 - 2)
+    expected = torch.nn.functional.conv3d(dense, weight.movedim(-1, 1), padding=1)
+    x = sparse.SparseConvTensor.from_dense(dense.movedim(1, -1).to(device, dtype))
+    return torch.equal(conv.to(device, dtype)(x).dense().float().cpu(), expected)
+
+
 def _self_test(device: str) -> Line:
     points = torch.randn(2000, 4, generator=torch.Generator().manual_seed(0))
     grid = ops.VoxelGrid((0.5, 0.5, 1), (-2, -3, -2, 2, 3, 2))
@@ -84,6 +94,7 @@ def _self_test(device: str) -> Line:
             *ops.hard_voxelize(points[:0].to(device), grid, 5, 1000),
             *ops.dynamic_scatter(points.to(device), coors.to(device), "mean"),
         ]
+        convolves = all(_convolves_rightly(device, x) for x in (torch.float32, torch.float16))
     except RuntimeError as error:
         return Line("self-test", f"on {device}: {error}", True)
     expected = [
@@ -91,7 +102,7 @@ def _self_test(device: str) -> Line:
         *ops.reference.hard_voxelize(points[:0], grid, 5, 1000),
         *ops.reference.dynamic_scatter(points, coors, "mean"),
     ]
-    if all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
+    if convolves and all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
         return Line("self-test", f"passed on {device}")
     return Line("self-test", f"wrong results on {device}. To rebuild, {loader.REBUILD}", True)
 

@@ -13,8 +13,8 @@ from ..ops.grid import check_coord_order
 from ..ops.neighbours import Window, find_neighbours
 from ..ops.traced_neighbours import refuse_repeats, trace_neighbours
 from ..sparse import SparseConvTensor, SparseSequential
+from ..sparse.conv import SparseConvolution
 from ..sparse.tensor import to_dense
-from .frozen_encoder import FrozenEncoder
 from .sparse_blocks import EncoderConv, ResidualBlock, conv_block, submanifold
 
 DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
@@ -110,7 +110,7 @@ class SparseEncoder(nn.Module):
             indice_key="spconv_down2",
         )
         self.conv_out = conv_block(last, norm_cfg)
-        self._frozen = FrozenEncoder(list(self.children()))
+        self._convolutions = [x for x in self.modules() if isinstance(x, SparseConvolution)]
 
         shape = self._output_shape(self.sparse_shape)
         if min(shape) < 1:
@@ -120,7 +120,7 @@ class SparseEncoder(nn.Module):
     def _windows_by_key(self) -> dict[Hashable, Window]:
         """As the layers are now. One that was given another kernel gets its own key."""
         windows: dict[Hashable, Window] = {}
-        for conv in self._frozen.convolutions():
+        for conv in self._convolutions:
             window = conv.window
             while windows.setdefault(conv.indice_key, window) != window:
                 conv.indice_key = f"{conv.indice_key}+"
@@ -171,12 +171,8 @@ class SparseEncoder(nn.Module):
 
     def _encode(self, x: SparseConvTensor) -> tuple[SparseConvTensor, list[SparseConvTensor]]:
         """The last layer's output, and each stage's if they are wanted."""
-        parts = self.conv_input, self.encoder_layers, self.conv_out
         stages: list[SparseConvTensor] = []
-        calls = [] if self.return_middle_feats else self._frozen.calls_for(parts, x.features)
-        self._add_tables(x, with_inverses=not calls)
-        if calls:
-            return self._frozen.run(calls, x), stages
+        self._add_tables(x)
         x = self.conv_input(x)
         for stage in self.encoder_layers:
             x = stage(x)
@@ -199,7 +195,7 @@ class SparseEncoder(nn.Module):
         indices = as_coors(coors, (features.shape[0], 4), features)
         return _Stage(features, indices, self.sparse_shape, batch_size)
 
-    def _add_tables(self, x: SparseConvTensor, with_inverses: bool) -> None:
+    def _add_tables(self, x: SparseConvTensor) -> None:
         """Builds all layers' neighbour tables together, so that the host waits only once."""
         hint = (
             f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
@@ -214,7 +210,7 @@ class SparseEncoder(nn.Module):
                 indices, shape = traced.out_indices, traced.out_spatial_shape
             return
         found = find_neighbours(
-            x.indices, x.batch_size, x.spatial_shape, tuple(windows.values()), hint, with_inverses
+            x.indices, x.batch_size, x.spatial_shape, tuple(windows.values()), hint
         )
         refuse_repeats(found[0])
         x.indices = found[0].indices  # a copy, if they were made in inference mode

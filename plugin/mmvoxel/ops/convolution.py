@@ -6,14 +6,13 @@ form, so the gradients of each are the other two. All three only gather, so none
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._native import abi
-from .._native.arguments import Arguments, wide_dtype
-from .._native.launch import Call, Launcher
+from .._native.arguments import wide_dtype
+from .._native.launch import Call
 from .._native.operator import ByName, Named, define
 from .neighbours import Tables
 from .onnx_forms import products as in_onnx
@@ -47,30 +46,6 @@ def compute_dtype(features: Tensor, weights: Tensor) -> torch.dtype:
 
 def _may_round(features: Tensor) -> bool:
     return features.dtype is torch.float32 and features.is_cuda and allows_tf32()
-
-
-class PreparedConvolution:
-    """A `convolve` call without gradients, with its weights checked once for reuse.
-
-    It holds the addresses of its tensors, so it sees later changes to their values.
-    """
-
-    def __init__(self, weights: Tensor, norm: Any, relu: bool, **options: Any) -> None:
-        self.weights, self._args = weights, Arguments(abi.OPS["convolve"](), weights.device)
-        mean, variance, gamma, beta, eps = norm
-        self._args.set(weights=weights, relu=relu, epsilon=eps, **options)
-        if mean is not None:
-            self._args.set(mean=mean, variance=variance, gamma=gamma, beta=beta)
-
-    def __call__(
-        self, launcher: Launcher, features: Tensor, tables: Tables, residual: Tensor | None
-    ) -> Tensor:
-        args = self._args.copy()
-        args.set(inputs=features, table=tables.table, order=tables.order, residual=residual)
-        args.set(allow_tf32=_may_round(features))
-        outputs = args.output("outputs")
-        launcher.run("convolve", args)
-        return outputs
 
 
 def _tables_in(saved: Named) -> Tables:
@@ -146,9 +121,12 @@ def _convolve(
     residual: Tensor | None,
     relu: bool,
 ) -> Tensor:
-    launcher, norm = Launcher(features.device), (mean, variance, gamma, beta, eps)
-    call = PreparedConvolution(weights, norm, relu, bias=bias, mirrored=mirrored)
-    return call(launcher, features, Tables(table, order, inverse, inverse_order), residual)
+    call = Call("convolve", features.device, weights=weights, inputs=features, table=table)
+    call.set(order=order, mirrored=mirrored, allow_tf32=_may_round(features))
+    call.set(bias=bias, residual=residual, relu=relu)
+    if mean is not None:
+        call.set(mean=mean, variance=variance, gamma=gamma, beta=beta, epsilon=eps)
+    return call.result("outputs")
 
 
 @define(

@@ -138,7 +138,7 @@ def _count_cells(numbers: tuple[float, ...]) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def _native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
+def native_grid(numbers: tuple[float, ...], zyx: bool) -> Any:
     size, low, _ = map(tuple, np.array(numbers, dtype=np.float32).reshape(3, 3).tolist())
     return abi.STRUCTS["grid"](origin=low, size=size, shape=_count_cells(numbers), zyx=zyx)
 
@@ -148,7 +148,7 @@ def call_on_clouds(
 ) -> Call:
     batch = Clouds(clouds, batched)
     call = Call(op, batch.device, clouds=batch)
-    call.point_to("grid", _native_grid(tuple(numbers), zyx))
+    call.point_to("grid", native_grid(tuple(numbers), zyx))
     return call
 
 

@@ -139,17 +139,16 @@ def find_neighbours(
     spatial_shape: Sequence[int],
     windows: tuple[Window, ...],
     hint: str = "",
-    with_inverses: bool = True,
 ) -> list[Neighbours]:
     """Builds the neighbour tables of consecutive layers, waiting for the device only once.
 
     `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError, whose
-    message ends with `hint`. With `with_inverses=False`, the tables serve only a forward pass.
+    message ends with `hint`.
     """
     if torch.is_inference_mode_enabled() or _is_inference(indices):
         with torch.inference_mode(False):  # in which torch counts no edits
             counted = indices.clone() if _is_inference(indices) else indices
-            return find_neighbours(counted, batch_size, spatial_shape, windows, hint, with_inverses)
+            return find_neighbours(counted, batch_size, spatial_shape, windows, hint)
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
     structs = (_WINDOW * len(windows)).from_buffer_copy(packed)
     call = Call("neighbours_plan", indices.device, columns=1 + len(spatial_shape), indices=indices)
@@ -165,7 +164,7 @@ def find_neighbours(
         )
     first_rows = call.output("first_rows") if args.first_repeated >= 0 else None
     by_window = [Arguments(struct, call.device) for struct in structs]
-    all_tables, found = _allocate_tables(call, windows, by_window, with_inverses), []
+    all_tables, found = _allocate_tables(call, windows, by_window), []
     for window, own, tables, shape, out_shape in zip(
         windows, by_window, all_tables, shapes, shapes[1:]
     ):
@@ -180,7 +179,7 @@ def find_neighbours(
 
 
 def _allocate_tables(
-    call: Call, windows: Sequence[Window], by_window: Sequence[Arguments], with_inverses: bool
+    call: Call, windows: Sequence[Window], by_window: Sequence[Arguments]
 ) -> list[Tables]:
     """Tables that must be cleared share one array, so that a single launch clears them all."""
     inputs, shapes = call.struct.inputs, []
@@ -188,7 +187,7 @@ def _allocate_tables(
         outputs, taps = own.struct.outputs, math.prod(window.kernel_size)
         own.sizes.update(inputs=inputs, outputs=outputs, taps=taps, columns=call.struct.columns)
         if not window.is_symmetric:
-            shapes += [(outputs, taps), (inputs, taps)][: 1 + with_inverses]
+            shapes += [(outputs, taps), (inputs, taps)]
         inputs = outputs
     entries = list(map(math.prod, shapes))
     call.set(table_entries=sum(entries))
@@ -198,8 +197,8 @@ def _allocate_tables(
         is_symmetric = window.is_symmetric
         table = own.output("table", into=None if is_symmetric else next(cleared))
         order = own.output("order")
-        inverse: Any = (table, order) if is_symmetric else (None, None)
-        if with_inverses and not is_symmetric:
+        inverse = table, order
+        if not is_symmetric:
             inverse = own.output("inverse_table", into=next(cleared)), own.output("inverse_order")
         found.append(Tables._make((table, order, *inverse, False, is_symmetric)))
     return found

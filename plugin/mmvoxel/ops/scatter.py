@@ -76,7 +76,7 @@ def _fake(feats: Tensor, coors: Tensor, reduce: str, with_map: bool) -> tuple[Te
     )
 
 
-@define(_fake, _backward, _save, in_onnx.dynamic_scatter)
+@define(_fake, _backward, _save, in_onnx.dynamic_scatter, waits=True)
 def _dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce: str, with_map: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

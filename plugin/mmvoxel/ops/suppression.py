@@ -15,7 +15,7 @@ from .boxes import as_boxes, as_clockwise, footprints
 MAX_BOXES = 2**20  # the time is quadratic if few overlap
 
 
-@define(lambda boxes, *unused: boxes.new_empty(data_dependent_size()).long())
+@define(lambda boxes, *unused: boxes.new_empty(data_dependent_size()).long(), waits=True)
 def _nms(boxes: Tensor, threshold: float, inclusive: bool, offset: float) -> Tensor:
     rotated = boxes.shape[-1] == 5
     call = Call("nms", boxes.device, rotated=rotated, columns=4 + rotated, boxes=boxes)

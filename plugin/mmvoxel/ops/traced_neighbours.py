@@ -57,7 +57,7 @@ def _find_in_onnx(indices: Tensor, *options: Any) -> tuple[Any, ...]:
     return (table, None, inverse, None, *rest)
 
 
-@define(_fake_find, onnx_form=_find_in_onnx)
+@define(_fake_find, onnx_form=_find_in_onnx, waits=True)
 def _neighbours(
     indices: Tensor,
     batch_size: SymInt,

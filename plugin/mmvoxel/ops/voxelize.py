@@ -112,8 +112,14 @@ def voxelize(
     point_cap = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
     voxel_cap = as_cap("max_voxels", max_voxels, optional=not padded)
     numbers, zyx = unpack(grid)
-    features, coors, counts, _, scalar = voxelize_kernels.voxelize(
-        clouds, numbers, zyx, batched, point_cap, voxel_cap, kind, padded, needs_gradient(*clouds)
+    given, with_slots = (
+        (clouds, numbers, zyx, batched, point_cap, voxel_cap, kind),
+        needs_gradient(*clouds),
+    )
+    features, coors, counts, _, scalar = (
+        voxelize_kernels.voxelize_padded(*given, with_slots)
+        if padded
+        else voxelize_kernels.voxelize(*given, False, with_slots)
     )
     if reporter is not None and not is_compiling():
         reporter.report(int(scalar), clouds, grid, voxel_cap)

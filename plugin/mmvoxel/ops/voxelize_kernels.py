@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -49,7 +49,26 @@ def _backward(saved: Named, gradient: Tensor) -> ByName:
     return {"clouds": list(by_point.split(saved.sizes))}
 
 
-@define(_fake_voxelize, _backward, _save, in_onnx.voxelize)
+def _run(clouds: Sequence[Tensor], *options: Any) -> Any:
+    grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots = options
+    call = call_on_clouds("voxelize_plan", clouds, grid, zyx, batched)
+    call.set(max_points=max_points, max_voxels=max_voxels, feature_kind=kind)
+    slots = call.output("point_slots") if with_slots else empty(call.device, 0)
+    if padded:
+        scalar = call.output("device_count")
+        call.set(rows=max_voxels * len(clouds))
+    call.run()
+    if not padded:
+        scalar = torch.scalar_tensor(call.struct.notices, dtype=torch.int32, device="cpu")
+    slot_count = call.struct.rows * (max_points if kind == abi.MEMBER_POINTS else 1)
+    check_size("point slots (voxels x max_num_points)", slot_count, LARGEST_INDEX)
+    features = call.output("features", *_feature_shape(kind, max_points, call.sizes["channels"]))
+    coors, counts = call.output("coors"), call.output("counts")
+    call.run("voxelize_write")
+    return features, coors, counts, slots, scalar
+
+
+@define(_fake_voxelize, _backward, _save, in_onnx.voxelize, waits=True)
 def voxelize(
     clouds: Sequence[Tensor],
     grid: Sequence[float],
@@ -66,21 +85,26 @@ def voxelize(
     A slot is the point's row in the features, viewed as (rows, C), or -1. If `padded`, the scalar
     is the voxel count, on the device. Otherwise it holds the `mmv_notice` bits, on the CPU.
     """
-    call = call_on_clouds("voxelize_plan", clouds, grid, zyx, batched)
-    call.set(max_points=max_points, max_voxels=max_voxels, feature_kind=kind)
-    slots = call.output("point_slots") if with_slots else empty(call.device, 0)
-    if padded:
-        scalar = call.output("device_count")
-        call.set(rows=max_voxels * len(clouds))
-    call.run()
-    if not padded:
-        scalar = torch.scalar_tensor(call.struct.notices, dtype=torch.int32, device="cpu")
-    slot_count = call.struct.rows * (max_points if kind == abi.MEMBER_POINTS else 1)
-    check_size("point slots (voxels x max_num_points)", slot_count, LARGEST_INDEX)
-    features = call.output("features", *_feature_shape(kind, max_points, call.sizes["channels"]))
-    coors, counts = call.output("coors"), call.output("counts")
-    call.run("voxelize_write")
-    return features, coors, counts, slots, scalar
+    return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots)
+
+
+def _padded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *given: function(*given[:-1], True, given[-1])
+
+
+@define(_padded(_fake_voxelize), _backward, _save, _padded(in_onnx.voxelize))
+def voxelize_padded(
+    clouds: Sequence[Tensor],
+    grid: Sequence[float],
+    zyx: bool,
+    batched: bool,
+    max_points: int,
+    max_voxels: int,
+    kind: int,
+    with_slots: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """An op of its own, which a CUDA graph may hold. Saved programs may pass `padded` instead."""
+    return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, True, with_slots)
 
 
 @define(

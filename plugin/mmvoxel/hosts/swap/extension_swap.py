@@ -31,12 +31,13 @@ def _rebind(old: Functions, new: Functions, compiled: ModuleType) -> None:
 
 
 def runs_on(shims: Iterable[Shim], theirs: Functions, device: torch.device) -> bool:
-    """Whether a compiled extension has kernels for this GPU."""
+    """Whether a compiled extension is known to have kernels for this GPU."""
     shim = next((each for each in shims if each.probe), None)
     if not (shim and shim.probe):
-        return True
+        return False
     try:
-        found = shim.probe(theirs, device).float().cpu()
+        # A launch that was not checked leaves its error to the next of torch's kernels.
+        found = shim.probe(theirs, device).float().add(0).cpu()
     except (RuntimeError, KeyError, TypeError):
         return False
     expected = shim.probe(shim.functions, device).float().cpu()
@@ -68,7 +69,9 @@ class ExtensionSwap:
             self._runs_on_gpu[device] = runs_on(self._shims.values(), self._theirs, device)
             if not self._runs_on_gpu[device]:
                 logger.warning(
-                    "%s has no kernels for %s, so mmvoxel's run", self.extension.name, device
+                    "%s is not known to run on %s, so mmvoxel's kernels do",
+                    self.extension.name,
+                    device,
                 )
         return self._runs_on_gpu[device]
 
