@@ -1,5 +1,7 @@
 """One result, whatever the threads, the instruction set, the process, the stream or the device."""
 
+import ctypes
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,6 +107,28 @@ def test_the_librarys_own_threads(expected, threads, monkeypatch):
     threads(3)
     monkeypatch.setattr(launch, "team", lambda: 0)
     assert_same(every_op(POINTS), expected)
+
+
+def test_a_team_that_keeps_its_caller_waiting_is_left_out_and_tried_again(monkeypatch):
+    calls, body = [], ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+    @ctypes.CFUNCTYPE(None, body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+    def late_team(work, job, *unused):
+        calls[-1] += 1
+        work(job)
+        time.sleep(0.02)
+
+    def voxelize_until_the_second_try():
+        while sum(calls) < 2 and len(calls) < 100_000:
+            calls.append(0)
+            assert torch.equal(ops.dynamic_voxelize(POINTS, GRID), cells)
+
+    cells = ops.dynamic_voxelize(POINTS, GRID)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(launch, "team", lambda: ctypes.cast(late_team, ctypes.c_void_p).value)
+    with ThreadPoolExecutor(1) as pool:  # each thread keeps its own account
+        pool.submit(voxelize_until_the_second_try).result()
+    assert calls[:2] == [1, 0] and sum(calls) == 2
 
 
 @pytest.mark.parametrize("kernels", ["cpu", "cuda"])

@@ -7,6 +7,7 @@
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -29,6 +30,7 @@ struct Job {
   struct alignas(64) {
     std::atomic<int64_t> started{0};
   } progress[kMaxPartitions]{};
+  std::atomic<int64_t> cpu_nanoseconds{0};  // of torch's team
 
   void work() {
     static std::atomic<int64_t> helpers_seen{0};
@@ -119,13 +121,39 @@ Pool* pool = [] {
   return new Pool;
 }();
 
+int64_t nanoseconds(clockid_t clock) {
+  timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
 void work_in_team(void* erased) {
   Job& job = *static_cast<Job*>(erased);
+  const int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   std::fenv_t own_mode;
   std::fegetenv(&own_mode);
   std::fesetenv(&job.float_mode);
   job.work();
   std::fesetenv(&own_mode);
+  job.cpu_nanoseconds += nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+
+// A team waits for its last thread, which takes milliseconds if another process has that one's
+// core. So count the time that the team saves. Once it has lost more, the caller works alone until
+// that loss is a twentieth of the time since, and then tries the team again.
+void run_in_team(const mmv_context& context, Job& job) {
+  constexpr int64_t kMostSaved = 8'000'000, kMostLost = 20'000'000;
+  static thread_local int64_t saved = kMostSaved;
+  const int64_t start = nanoseconds(CLOCK_MONOTONIC);
+  if (saved < 0) {
+    job.work();
+    saved += (nanoseconds(CLOCK_MONOTONIC) - start) / 20;
+    return;
+  }
+  // The whole team, even for fewer tasks: GCC's runtime ends the threads that a call leaves out.
+  context.team(work_in_team, &job, unsigned(context.threads), 0);
+  const int64_t taken = nanoseconds(CLOCK_MONOTONIC) - start;
+  saved = std::clamp(saved + job.cpu_nanoseconds - taken, -kMostLost, kMostSaved);
 }
 
 }  // namespace
@@ -137,8 +165,7 @@ void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
           schedule == Schedule::kInOrder ? 1 : std::min(threads, kMaxPartitions)};
   if (job.helpers < 1) return job.work();
   std::fegetenv(&job.float_mode);
-  // The whole team, even for fewer tasks: GCC's runtime ends the threads that a call leaves out.
-  if (context.team) return context.team(work_in_team, &job, unsigned(context.threads), 0);
+  if (context.team) return run_in_team(context, job);
   if (!pool->try_run(job)) job.work();
 }
 
