@@ -51,7 +51,7 @@ lint: env
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
-	find csrc tests/native -regex '.*\.\(h\|cpp\|cu\|cuh\|inc\)' | xargs "$(BIN)/clang-format" --dry-run --Werror
+	find csrc examples tests/native -regex '.*\.\(h\|cpp\|cu\|cuh\|inc\)' | xargs "$(BIN)/clang-format" --dry-run --Werror
 
 $(DEMO_DATA)/val.jsonl: | native
 	"$(BIN)/python" tools/create_data.py simulated --out "$(DEMO_DATA)"

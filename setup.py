@@ -40,7 +40,8 @@ class BuildWithConfigs(build_py):
         if not self.editable_mode:
             source = target.with_name("_native") / "source"
             shutil.rmtree(source, ignore_errors=True)
-            shutil.copytree(ROOT / "csrc", source / "csrc")
+            for name in ("csrc", "examples"):
+                shutil.copytree(ROOT / name, source / name)
             (source / "scripts").mkdir()
             shutil.copy(build_native.__file__, source / "scripts")
 

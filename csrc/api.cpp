@@ -14,6 +14,9 @@ thread_local char last_error[512];
 template <class Args>
 int call(void (*op)(mmv_context&, Args&), mmv_context& context, Args& args) {
   try {
+    if (context.device < 0 && context.threads < 1) {
+      throw std::invalid_argument("the context has no threads; on the CPU, set at least 1");
+    }
     op(context, args);
     return MMV_OK;
   } catch (const WorkspaceTooSmall& shortage) {

@@ -45,9 +45,9 @@ typedef void* (*mmv_array_source)(int64_t number, int64_t bytes);
 typedef struct {
   int64_t device; /* CUDA device index, or -1 for the CPU */
   void* stream;
-  int64_t threads;
-  int64_t max_simd;
-  void* workspace; /* 64-byte aligned, any contents; keep it from a _plan call to its _write */
+  int64_t threads;  /* on the CPU, at least 1 */
+  int64_t max_simd; /* on the CPU, the best mmv_simd to use */
+  void* workspace;  /* 64-byte aligned, any contents; keep it from a _plan call to its _write */
   int64_t workspace_bytes;
   mmv_team team;           /* optional: runs CPU tasks, in place of the library's own threads */
   mmv_array_source arrays; /* optional: replaces the workspace, so that a checker sees overruns */
@@ -378,7 +378,10 @@ MMV_EXPORT int64_t mmv_branch_workspace_bytes(const mmv_branch* branch);
 MMV_EXPORT void mmv_branch_destroy(mmv_branch* branch); /* once its last call has finished */
 
 /* A branch's file is little-endian: this header, an mmv_grid, the layers, and then each layer's
- * weights [taps, in, out], bias, mean, variance, gamma and beta, in the wide dtype. */
+ * weights [taps, in, out], bias, mean, variance, gamma and beta, in the wide dtype.
+ *
+ * With prepares_points, a cloud is first made float32, column 3 is multiplied by the scale, and the
+ * rows that are then not finite, or are at exactly (0, 0, 0), are dropped, as for a map model. */
 enum mmv_branch_file { MMV_BRANCH_VERSION = 1 };
 typedef struct {
   int64_t magic; /* the letters MMVOXELB */
@@ -390,6 +393,8 @@ typedef struct {
   int64_t shape[3];                   /* in the order of the grid's coors */
   int64_t max_rows;                   /* the batch's voxels that there is room for */
   int64_t dtype, allow_tf32, layer_count;
+  int64_t prepares_points;
+  double intensity_scale;
 } mmv_branch_header;
 
 typedef struct {

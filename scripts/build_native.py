@@ -273,6 +273,8 @@ def cudart_flags(nvcc: str) -> list[str]:
 
 def build(output: Path = IN_PLACE, for_this_machine: bool = False, lineinfo: bool = False) -> None:
     link = ["-shared", *link_flags()]
+    if sys.platform == "linux":  # so that a C program finds it by name, wherever it is copied
+        link.append("-Wl,-soname,libvoxel_layer.so")
     nvcc = find_nvcc()
     if nvcc:
         command, targets = cuda_command(nvcc, for_this_machine)

@@ -1,5 +1,6 @@
 // A lidar branch as one sequence of launches: voxelizing, the tables, the layers and the dense map.
 #include "branch/network.h"
+#include "branch/prepare_points.h"
 #include "convolution/packed.h"
 #include "neighbours/row_order.h"
 #include "runtime/cuda/scan.cuh"
@@ -31,13 +32,17 @@ int64_t workspace_of(mmv_context context, const Op& op) {
 struct Arrays {
   RankedLevels levels;
   void *means, *scan_scratch, *op_workspace;
+  float* prepared_points;
   int32_t *coors, *point_counts, *voxel_count;
   std::vector<int32_t*> tables, orders;
   void* features[3];  // in turn a layer's input, its output and its residual
 
   Arrays(Workspace& workspace, const Network& network, int64_t op_bytes) : levels(network.levels) {
     const int64_t voxels = network.max_voxel_rows;
-    means = workspace.take<double>(voxels * network.header.point_columns);
+    const mmv_branch_header& header = network.header;
+    prepared_points = workspace.take<float>(
+        header.prepares_points ? header.samples * header.max_points * header.point_columns : 0);
+    means = workspace.take<double>(voxels * header.point_columns);
     coors = workspace.take<int32_t>(voxels * 4);
     point_counts = workspace.take<int32_t>(voxels);
     voxel_count = workspace.take<int32_t>(1);
@@ -60,7 +65,7 @@ struct Arrays {
       sizes[(i + 1) % 3] = greater(sizes[(i + 1) % 3], args.rows * args.out_channels);
     }
     for (int i = 0; i < 3; ++i) {
-      features[i] = workspace.take<char>(sizes[i] * element_bytes(network.header.dtype));
+      features[i] = workspace.take<char>(sizes[i] * element_bytes(header.dtype));
     }
     op_workspace = workspace.take<char>(op_bytes);
   }
@@ -107,7 +112,8 @@ class Branch : public BranchState {
     const Voxels voxels{reinterpret_cast<Coord*>(arrays.coors), arrays.voxel_count,
                         levels.at[0].capacity};
 
-    const bool has_dropped_points = voxelize(for_ops, *args.clouds, arrays);
+    const bool has_dropped_points = voxelize(executor, for_ops, *args.clouds, arrays);
+    const int64_t means_dtype = network_.header.prepares_points ? MMV_FLOAT32 : args.clouds->dtype;
     const int64_t voxel_rows = rows_to_launch(voxels.count, voxels.capacity);
     executor.fill(levels.at[0].words, 0, levels.word_count * sizeof(uint64_t));
     executor.for_each(voxel_rows, MarkCells{voxels, levels});
@@ -120,7 +126,7 @@ class Branch : public BranchState {
       using T = Plain<decltype(element)>;
       executor.for_each(
           voxel_rows,
-          PlaceVoxels<T>{voxels, levels.at[0], arrays.means, args.clouds->dtype,
+          PlaceVoxels<T>{voxels, levels.at[0], arrays.means, means_dtype,
                          network_.header.point_columns, network_.header.in_channels,
                          network_.layers[0].args.in_channels, static_cast<T*>(arrays.features[0])});
       run_layers(for_ops, arrays);
@@ -180,17 +186,27 @@ class Branch : public BranchState {
   }
 
   // Returns whether a cloud had more than max_points.
-  bool voxelize(mmv_context& context, mmv_clouds clouds, const Arrays& arrays) const {
+  bool voxelize(Executor& executor, mmv_context& context, mmv_clouds clouds,
+                const Arrays& arrays) const {
     const mmv_branch_header& header = network_.header;
     require_within("number of clouds", clouds.samples, header.samples, header.samples);
     require_within("number of columns", clouds.channels, header.point_columns,
                    header.point_columns);
+    require_within("points' dtype", clouds.dtype, MMV_FLOAT32, MMV_BFLOAT16);
+    std::vector<const void*> prepared;
     std::vector<int64_t> starts{0};
     for (int64_t sample = 0; sample < clouds.samples; ++sample) {
       const int64_t points = clouds.starts[sample + 1] - clouds.starts[sample];
       require_within("number of points", points, 0, INT64_MAX);
       starts.push_back(starts.back() + lesser(points, header.max_points));
+      if (!header.prepares_points) continue;
+      float* rows = arrays.prepared_points + starts[sample] * clouds.channels;
+      executor.for_each(starts.back() - starts[sample],
+                        PreparePoints{clouds.points[sample], clouds.dtype, clouds.channels,
+                                      float(header.intensity_scale), rows});
+      prepared.push_back(rows);
     }
+    if (header.prepares_points) clouds.points = prepared.data(), clouds.dtype = MMV_FLOAT32;
     const bool drops = starts.back() < clouds.starts[clouds.samples] - clouds.starts[0];
     clouds.starts = starts.data(), clouds.coor_columns = 4;
     mmv_voxelize_args args = voxelize_args(clouds);

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Iterator, Sequence, Union
+from typing import Any, Iterator, Mapping, Sequence, Union
 
 import numpy as np
 import torch
 
 from .data.index import Sample, Sweep
+from .data.sources.live import LiveFrames, as_sweep
 from .data.sources.unlabelled import Frames, frames_in
 from .errors import InputError
 from .hosts.commands import load_predictor
 from .maps.inference import MapInference
 
-__all__ = ["MapPredictor"]
+__all__ = ["LivePredictor", "MapPredictor"]
 
 PathLike = Union[str, os.PathLike]
 
@@ -69,12 +70,9 @@ class MapPredictor:
             metres, `pts_num`, `cls_name`, its label `type`, and `confidence_level`.
         """
         is_file = isinstance(cloud, (str, os.PathLike))
-        points = None if is_file else np.asarray(cloud, dtype=np.float64)
-        if points is not None and (points.ndim != 2 or points.shape[1] < 3):
-            raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
-        sample = Sample("", Sweep(str(cloud) if is_file else "the array"), {})
+        sample = Sample("", Sweep(str(cloud)) if is_file else as_sweep(cloud), {})
         frames, path = Frames([sample], Path(), reader_options), Path(picture) if picture else None
-        return self._predictor.predict(frames, sample, path, score_thr, points, merged)
+        return self._predictor.predict(frames, sample, path, score_thr, merged)
 
     def as_module(self) -> MapInference:
         """The model with its config's intensity scale, as a module for `torch.export.export`."""
@@ -96,3 +94,73 @@ class MapPredictor:
         frames = frames_in(Path(path), **reader_options)
         for sample in frames.samples:
             yield sample.token, self._predictor.predict(frames, sample, None, score_thr)
+
+
+class LivePredictor:
+    """A trained map model, to call on each frame of a drive as it arrives.
+
+    It keeps the earlier sweeps, and merges them and prepares the images just as training did.
+
+    Args:
+        config, checkpoint, device, options: as for `MapPredictor`.
+        cameras: for a model with cameras, their calibration: the recording's cameras.json, or an
+            index, whose first sample's is taken.
+
+    Example:
+        >>> live = LivePredictor("mine.py", "epoch_24.pth", "drive/cameras.json")  # doctest: +SKIP
+        >>> vectors = live(points, {"front": rgb}, lidar_to_world, 1712.35)  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        config: PathLike,
+        checkpoint: PathLike,
+        cameras: PathLike | None = None,
+        device: str | torch.device | None = None,
+        options: Sequence[str] = (),
+    ) -> None:
+        self._predictor = load_predictor(str(config), str(checkpoint), device, options)
+        self._sensors = self._predictor.model.sensors
+        merges = "lidar" in self._sensors and self._predictor.dataset_settings["sweeps"] > 0
+        self._frames = LiveFrames(Path(cameras) if cameras else None, merges)
+        if ("camera" in self._sensors) != bool(self._frames.cameras):
+            raise InputError(
+                f"the model reads {' and '.join(self._sensors)}, but cameras is {cameras!r}; give "
+                "the calibration of its cameras if it has any, and otherwise none"
+            )
+
+    def __call__(
+        self,
+        cloud: np.ndarray | None = None,
+        images: Mapping[str, np.ndarray | None] | None = None,
+        pose: np.ndarray | None = None,
+        time: float | None = None,
+        score_thr: float = 0.3,
+    ) -> list[dict[str, Any]]:
+        """Predicts the next frame. A call that raises an error keeps nothing of it.
+
+        Args:
+            cloud: one sweep, (N, 3 or more) of x, y, z and intensity, for a model with lidar.
+            images: by camera name, (H, W, 3) uint8 RGB at the calibration's size, with the lens's
+                distortion. A camera that is left out gives a warning.
+            pose: 4 x 4, from the lidar to the world, if the config merges sweeps.
+            time: in seconds, likewise. It must rise from call to call.
+            score_thr: the least score to keep.
+
+        Returns:
+            MapTR's vectors in the lidar's frame, as from `MapPredictor`.
+        """
+        if (cloud is None) == ("lidar" in self._sensors):
+            raise InputError(
+                f"the model reads {' and '.join(self._sensors)}; give a cloud if that has lidar, "
+                "and otherwise none"
+            )
+        points = np.zeros((0, 4)) if cloud is None else cloud
+        sample = self._frames.sample(points, {} if images is None else images, pose, time)
+        vectors = self._predictor.predict(Frames([sample], Path(), {}), sample, None, score_thr)
+        self._frames.keep(sample)
+        return vectors
+
+    def reset(self) -> None:
+        """Forgets the earlier sweeps, for another recording."""
+        self._frames.earlier = []

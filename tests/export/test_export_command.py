@@ -13,7 +13,8 @@ from benchmarks import exported_model
 
 from mmvoxel.data.polylines import Polylines
 from mmvoxel.data.sources.unlabelled import frames_in
-from mmvoxel.engine import export, export_check
+from mmvoxel.engine.export import writing
+from mmvoxel.engine.export.maps import differences
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT, run
 from training_runs import Command, tiny_config, train
@@ -85,7 +86,7 @@ def test_real_clouds_give_the_predictors_results(exported):
     for points in (sweeps, spoiled, sweeps[:1], sweeps[:0]):
         scores, labels, lines = session.run(None, {"points": points})
         expected = as_polylines(exported.predictor(points, score_thr=0, merged=True))
-        apart = export_check.differences(Polylines(lines, labels, scores), expected)
+        apart = differences(Polylines(lines, labels, scores), expected)
         assert apart[0] < 1e-4 and apart[1] < 0.01 and (np.diff(scores) <= 0).all()
 
 
@@ -104,7 +105,7 @@ def test_the_manuals_script_needs_no_torch(exported, simulated_root, tmp_path):
     assert [frame["sample_token"] for frame in frames] == list(expected)
     for frame in frames:
         pair = map(as_polylines, (frame["vectors"], expected[frame["sample_token"]]))
-        assert max(export_check.differences(*pair)) < 1e-3
+        assert max(differences(*pair)) < 1e-3
 
 
 @pytest.mark.needs("onnxruntime")
@@ -113,7 +114,7 @@ def test_nothing_is_written_if_the_results_differ(
 ):
     import onnx
 
-    monkeypatch.setattr(export, "_to_onnx", lambda *_: onnx.load(exported.file))
+    monkeypatch.setattr(writing, "_to_onnx", lambda *_: onnx.load(exported.file))
     out = shutil.copy(exported.file, tmp_path / "earlier.onnx")
     status, said = command("export", *exported.model, "--out", out)  # no caps
     assert status == 1 and "nothing was written. A made-up frame (points: 300,000)" in said
@@ -143,11 +144,11 @@ def test_a_camera_model_takes_any_number_of_cameras(simulated_root, tmp_path):
 def test_lines_may_swap_only_if_their_scores_tie():
     lines, labels = np.arange(4.0)[:, None, None] * np.ones((4, 2, 2)), np.zeros(4, int)
     tied = Polylines(lines, labels, np.array([0.9, 0.5, 0.5, 0.1]))
-    assert export_check.differences(tied._replace(lines=lines[[0, 2, 1, 3]]), tied) == (0, 0)
-    assert export_check.differences(tied._replace(lines=lines[[1, 0, 2, 3]]), tied)[1] > 1
-    assert export_check.differences(tied._replace(labels=labels + 1), tied)[1] > 1
+    assert differences(tied._replace(lines=lines[[0, 2, 1, 3]]), tied) == (0, 0)
+    assert differences(tied._replace(lines=lines[[1, 0, 2, 3]]), tied)[1] > 1
+    assert differences(tied._replace(labels=labels + 1), tied)[1] > 1
     level = tied._replace(scores=np.zeros(4))
-    assert export_check.differences(level._replace(lines=lines + 0.5), level)[1] > 0.5
+    assert differences(level._replace(lines=lines + 0.5), level)[1] > 0.5
 
 
 @pytest.mark.any_stack

@@ -9,7 +9,9 @@ from torch import nn
 
 from branches import clouds_of, rows_by_level, small_branch
 from mmvoxel import LidarBranch, StaticBranch, sparse
+from mmvoxel.data.sweeps import as_features
 from mmvoxel.layers import static_branch
+from mmvoxel.layers.branch_file import branch_file
 from support import DTYPES, MAPTR_LIDAR_ENCODER, assert_close, assert_same, trained_looking
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # LidarBranch's, of empty samples
@@ -172,6 +174,35 @@ def test_it_and_its_copies_keep_their_weights_and_their_results(duplicate):
     static(clouds_of(9))
     del static
     assert_same([first, twin(clouds)[0]], [expected] * 2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+def test_a_map_models_file_prepares_raw_points(device, dtype, tmp_path):
+    branch, clouds = small_branch(), clouds_of(300, 0, 90, dtype=dtype)
+    for cloud in clouds:
+        cloud[::7, :3], cloud[1::7, :2], cloud[2::9, 3], cloud[3::9, 4] = (
+            0,
+            0,
+            float("inf"),
+            float("nan"),
+        )
+    (tmp_path / "a.branch").write_bytes(branch_file(branch, 300, 3, intensity_scale=0.3))
+    bev, _ = StaticBranch.load(tmp_path / "a.branch", device)([x.to(device) for x in clouds])
+    prepared = [torch.from_numpy(as_features(x.numpy(), 0.3, merged=True)) for x in clouds]
+    assert_close(bev, branch(prepared))
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda file: b"PK" + file, "is not a branch's"),
+        (lambda file: file[:-1], "is damaged or cut short"),
+        (lambda file: file[:8] + b"\2" + file[9:], "has version 2, which this mmvoxel cannot read"),
+    ],
+)
+def test_a_file_that_is_not_whole_is_refused(change, message):
+    with pytest.raises(RuntimeError, match=message):
+        StaticBranch.load(change(branch_file(small_branch(), 9)))
 
 
 def test_threads_take_turns():

@@ -173,6 +173,8 @@ int main(int count, char** arguments) {
     for (int device : {-1, 0})
       run_branch(Run(device, MMV_AVX2, true), arguments[2], {arguments + 3, arguments + count});
     return 0;
+  } else if (fault == "damaged") {
+    return try_branches(arguments[2], {arguments + 3, arguments + count}), 0;
   } else if (fault == "barrier") {
     emulated.skipped_file = arguments[2];
     emulated.skipped_line = std::stoi(arguments[3]);

@@ -1,9 +1,16 @@
+import ctypes
+import random
+import struct
+import zlib
+
 import pytest
 import torch
 
 from branches import clouds_of, rows_by_level, small_branch
 from build_native import CSRC
 from mmvoxel import StaticBranch
+from mmvoxel._native import abi
+from mmvoxel.layers.branch_file import branch_file
 from mmvoxel.ops.pooling import max_pool
 from native_builds import sanitized_program
 from native_calls import record, record_every_case
@@ -67,6 +74,47 @@ def test_a_static_branch_is_clean_at_each_capacity_and_one_row_past_it(sanitizer
     for size in (0, 1):
         static = StaticBranch(branch.float(), 1)
         assert not check_branch(sanitizers, tmp_path, static, clouds_of(size))
+
+
+def _try_branches(folder, files):
+    """What each backend says of each file."""
+    clouds_of(12)[0].numpy().tofile(folder / "cloud")
+    paths = [folder / str(at) for at in range(len(files))]
+    for path, file in zip(paths, files):
+        path.write_bytes(file)
+    said = run(*sanitized_program("address,undefined"), "damaged", folder / "cloud", *paths)
+    assert len(said.splitlines()) == 2 * len(files)
+    return said.splitlines()
+
+
+def _damaged(file, chance):
+    file, at = bytearray(file), chance.randrange(len(file))
+    flipped = file[:at] + bytes([file[at] ^ 1 << chance.randrange(8)]) + file[at + 1 :]
+    return chance.choice([flipped, file[:at], file + bytes(1 + at % 9), chance.randbytes(at)])
+
+
+def test_a_damaged_or_foreign_branch_is_refused(tmp_path):
+    file, chance = branch_file(small_branch(), 12), random.Random(0)
+    files = [*(_damaged(file, chance) for _ in range(200)), *(file[:size] for size in range(200))]
+    whole, _, *said = _try_branches(tmp_path, [file, *files])
+    assert whole == "ran" and all(each.endswith("; export it again") for each in said)
+
+
+def test_a_branch_with_wrong_fields_and_a_right_checksum_stays_in_bounds(tmp_path):
+    file, chance = branch_file(small_branch(), 12, intensity_scale=2), random.Random(0)
+    header, grid, layer = (abi.STRUCTS[x] for x in ("branch_header", "grid", "branch_layer"))
+    parts = [header, grid, *[layer] * header.from_buffer_copy(file).layer_count]
+    fields = range(header.samples.offset, sum(map(ctypes.sizeof, parts)), 8)
+    odd = [-(2**63), -1, 0, 1, 2, 3, 16, 1024, 2**14, 2**16, 2**30, 2**31 - 1, 2**32, 2**63 - 1]
+    files = []
+    for at in [*fields, *fields, *fields]:
+        changed = bytearray(file)
+        for place in [at, chance.choice(fields)][: chance.choice([1, 1, 2])]:
+            struct.pack_into("q", changed, place, chance.choice(odd))
+        header.from_buffer(changed).checksum = zlib.crc32(changed[header.samples.offset :])
+        files.append(changed)
+    said = _try_branches(tmp_path, files)
+    assert 50 < said.count("ran") < len(said) / 2 and not any("damaged" in x for x in said)
 
 
 def test_a_recorded_read_past_the_end_is_caught(tmp_path, monkeypatch):

@@ -1,11 +1,13 @@
-"""`mmvoxel export`: writes a map model as one ONNX file, from raw points to scored polylines."""
+"""`mmvoxel export`: writes a map model or a detector as ONNX, from raw points to its results."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from .common import add_config_options, add_reader_options, reader_options
+from .common import add_config_options, add_reader_options, positive, reader_options
+
+MAX_POINTS = 500_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,18 +26,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_reader_options(parser)
     add_config_options(parser, data_root=False)
+    split = parser.add_argument_group("for C++ and for runtimes that need fixed shapes")
+    split.add_argument(
+        "--split",
+        action="store_true",
+        help="write the lidar branch as its own .branch file, and start the ONNX file at its map",
+    )
+    split.add_argument("--cameras", type=positive, help="how many, if the model has any")
+    split.add_argument("--max-points", type=positive, help=f"of a cloud (default: {MAX_POINTS:,})")
+    split.add_argument(
+        "--max-rows", nargs="+", type=positive, help="of each level, or of all, as in StaticBranch"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     from ..data.sources.unlabelled import frames_in
-    from ..engine.export import check_can_export, export
-    from ..engine.export_check import own_cases
+    from ..engine.export.writing import check_can_export, export
     from ..errors import InputError
-    from ..hosts.commands import load_predictor
+    from ..hosts.commands import load_exportable
+    from ..hosts.config import read_config
 
     if reader_options(args) and not args.check:
         raise InputError("--load-dim, --dtype and --columns describe the files of --check; add it")
-    check_can_export(args.out)
+    check_can_export(args.out, args.split)
     sources = [frames_in(path, **reader_options(args)) for path in args.check]
-    predictor = load_predictor(args.config, args.checkpoint, "cpu", args.cfg_options)
-    export(predictor, args.out, [case for each in sources for case in own_cases(predictor, each)])
+    config = read_config(args.config)
+    model = load_exportable(config, args.checkpoint, args.cfg_options, args.split, args.cameras)
+    if (args.max_points or args.max_rows) and not (args.split and model.branch):
+        raise InputError("--max-points and --max-rows are for --split and a model that has lidar")
+    rows = args.max_rows[0] if len(args.max_rows or ()) == 1 else args.max_rows
+    capacities = {"max_points": args.max_points or MAX_POINTS, "max_rows": rows}
+    export(model, args.out, sources, capacities if args.split else None)

@@ -7,7 +7,19 @@ import io
 import sys
 
 from .. import __version__
-from . import build, create_data, doctor, evaluate, export, inspect, predict, run, test, train
+from . import (
+    build,
+    create_data,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    run,
+    test,
+    train,
+    where,
+)
 from .common import plain_errors
 
 COMMANDS = {
@@ -20,6 +32,7 @@ COMMANDS = {
     "predict": predict,
     "evaluate": evaluate,
     "export": export,
+    "where": where,
     "run": run,
 }
 

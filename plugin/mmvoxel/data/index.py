@@ -25,6 +25,7 @@ class Sweep:
     points: str  # a path, relative to the index's root unless absolute; empty with no lidar
     timestamp: int = 0  # nanoseconds
     pose: np.ndarray = field(default_factory=lambda: np.eye(4))  # from its frame to the world
+    cloud: np.ndarray | None = None  # in the place of the file, which `points` then only names
 
 
 @dataclass

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..checks import as_extents
 from ..errors import InputError
 from ..io.calibration import Camera
-from ..io.images import read_image
+from ..io.images import read_image, undistorted
 from .index import Sample
 from .jitter import jitter_colours
 
@@ -79,6 +79,8 @@ def project(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def image_of(camera: Camera, root: Path) -> np.ndarray | None:
     """None if it is missing."""
+    if camera.pixels is not None:
+        return undistorted(camera.pixels, camera)
     is_there = camera.image and (root / camera.image).exists()
     return read_image(root / str(camera.image), camera) if is_there else None
 

@@ -62,11 +62,10 @@ class FramePredictor:
         self,
         frames: Frames,
         sample: Sample,
-        cloud: np.ndarray | None = None,
         merged: bool = False,
         **sweep_settings: Any,
     ) -> dict[str, Any]:
-        """The frame as a dataset item. `cloud` takes the place of its point file."""
+        """The frame as a dataset item."""
         settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
         reader = SweepReader(frames.root, frames.reader, **{**settings, **sweep_settings})
         if self._view_reader and not sample.cameras:
@@ -76,8 +75,8 @@ class FramePredictor:
             )
         if frames.root != Path() and sample.token == frames.samples[0].token and not merged:
             warn_without_sweeps(frames.samples, reader.sweeps * reader.use_lidar, frames.root)
-        name = reader.name_of(sample) if cloud is None else "The cloud"
-        cloud = reader.read(sample.frame) if cloud is None else cloud
+        name = reader.name_of(sample) if sample.frame.cloud is None else "The cloud"
+        cloud = reader.read(sample.frame)
         has_lidar = "lidar" in self.model.sensors
         if merged and not has_lidar:
             raise InputError("the model has no lidar branch, so it cannot take a merged cloud")
@@ -103,11 +102,10 @@ class FramePredictor:
         sample: Sample,
         picture: Path | None,
         score_thr: float,
-        cloud: np.ndarray | None = None,
         merged: bool = False,
     ) -> list[dict[str, Any]]:
         """MapTR's vectors."""
-        model, item = self.model, self.prepare(frames, sample, cloud, merged)
+        model, item = self.model, self.prepare(frames, sample, merged)
         (found,) = model.predict_samples([item])
         vectors = as_vectors(found, model.classes)
         if picture:
@@ -158,7 +156,7 @@ def write_predictions(
         out = out_dir / f"{stem}.json"
         picture = out_dir / f"{stem}.png"
         sample = frames.samples[position]
-        vectors = predictor.predict(frames, sample, picture, score_thr, merged=merged)
+        vectors = predictor.predict(frames, sample, picture, score_thr, merged)
         with replacing(out) as partial:
             partial.write_text(json.dumps({"sample_token": sample.token, "vectors": vectors}))
         origin = SweepReader(frames.root).name_of(sample)

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..maps.devices import make_deterministic
 from ..settings import value_at
 from .checkpoints import read_checkpoint
-from .config import load_map_config
+from .config import apply_flags, load_map_config
 from .generations import MMCV1, MMENGINE, generation_of, runner_for
 from .meaning import meaning_of
 from .repairs import on_device, safe_loading
@@ -84,10 +84,30 @@ def test(
 def load_predictor(
     config: str, checkpoint: str, device: Any = None, options: Sequence[str] = ()
 ) -> Any:
+    return _predictor(load_map_config(config, options), checkpoint, device)
+
+
+def _predictor(settings: Any, checkpoint: str, device: Any) -> Any:
     from ..engine.predict import FramePredictor  # here, as it needs the `maps` extra
 
-    settings = load_map_config(config, options)
     model = build_model(settings)
     load_all_weights(model, read_checkpoint(checkpoint), meaning_of(settings))
     model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     return FramePredictor(model, settings)
+
+
+def load_exportable(
+    config: Any, checkpoint: str, options: Sequence[str], is_split: bool, cameras: int | None
+) -> Any:
+    from ..engine.export.maps import ExportableMap
+
+    if is_for_mmdet3d_1_0(config):
+        raise InputError("this config is for mmdet3d 1.0, but only those of 1.1 or later export")
+    apply_flags(config, options)
+    if is_map_config(config):
+        return ExportableMap(_predictor(config, checkpoint, "cpu"), is_split, cameras)
+    if cameras:
+        raise InputError("--cameras is for --split and a model that has cameras; leave it out")
+    from .mmengine.detector_export import ExportableDetector
+
+    return ExportableDetector(config, checkpoint, is_split)

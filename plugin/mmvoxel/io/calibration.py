@@ -33,6 +33,7 @@ class Camera:
     lens: str = "pinhole"
     image: str | None = None  # a path, relative to the index's root unless absolute
     camera_to_lidar: np.ndarray | None = None  # with the vehicle's motion since the sweep
+    pixels: np.ndarray | None = None  # (H, W, 3) uint8 RGB, in the place of the file
 
 
 def _intrinsics(values: Any) -> np.ndarray:

@@ -73,18 +73,24 @@ def _decode(path: Path) -> np.ndarray:
     return image
 
 
-def read_image(path: Path, camera: Camera) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, as a pinhole camera with the same intrinsics would see it."""
+def undistorted(image: np.ndarray, camera: Camera, name: object = "the image") -> np.ndarray:
+    """As a pinhole camera with the same intrinsics would see it."""
     import cv2  # here, so that only cameras need it
 
-    image = _decode(path)
     size = image.shape[1], image.shape[0]
     if camera.size and size != camera.size:
         raise InputError(
-            f"{path} is {size[0]} x {size[1]}, but the intrinsics of {camera.name!r} are for "
+            f"{name} is {size[0]} x {size[1]}, but the intrinsics of {camera.name!r} are for "
             f"{camera.size[0]} x {camera.size[1]}; scale the intrinsics and their size to it"
         )
     if camera.lens == "fisheye" or any(camera.distortion):
         maps = _undistortion(camera.lens, tuple(camera.intrinsics.flat), camera.distortion, size)
         image = cv2.remap(image, maps[0], maps[1], cv2.INTER_LINEAR)
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    return image
+
+
+def read_image(path: Path, camera: Camera) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, undistorted."""
+    import cv2
+
+    return cv2.cvtColor(undistorted(_decode(path), camera, path), cv2.COLOR_BGR2RGB)

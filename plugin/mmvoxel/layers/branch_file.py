@@ -24,7 +24,7 @@ from .sparse_encoder import SparseEncoder
 from .voxel_encoders import MeanVoxelEncoder
 from .voxelization import Voxelization
 
-MAGIC = int.from_bytes(b"MMVOXELB", "little")
+MAGIC = b"MMVOXELB"
 _HEADER, _LAYER = abi.STRUCTS["branch_header"], abi.STRUCTS["branch_layer"]
 
 
@@ -92,8 +92,14 @@ def _capacities(max_rows: Any, levels: int, voxels: int, samples: int) -> list[i
     return [min(as_cap("max_rows", each, optional=False), 2**30) for each in given]
 
 
-def branch_file(branch: Any, max_points: int, batch_size: int = 1, max_rows: Any = None) -> bytes:
-    """The arguments are `StaticBranch`'s."""
+def branch_file(
+    branch: Any,
+    max_points: int,
+    batch_size: int = 1,
+    max_rows: Any = None,
+    intensity_scale: float | None = None,
+) -> bytes:
+    """Of `StaticBranch`'s arguments. With a scale, it prepares raw points as a map model does."""
     _require_own_class("the branch", branch, LidarBranch)
     voxelizer, encoder = branch.voxelize, branch.backbone
     _require_own_class("the voxelizer", voxelizer, Voxelization)
@@ -121,7 +127,7 @@ def branch_file(branch: Any, max_points: int, batch_size: int = 1, max_rows: Any
     capacities = iter(_capacities(max_rows, levels, samples * min(points, voxels), samples))
     dtype = compute_dtype(like, like)
     header = _HEADER(
-        magic=MAGIC,
+        magic=int.from_bytes(MAGIC, "little"),
         version=abi.BRANCH_VERSION,
         samples=samples,
         max_points=points,
@@ -134,6 +140,8 @@ def branch_file(branch: Any, max_points: int, batch_size: int = 1, max_rows: Any
         dtype=abi.DTYPES[dtype],
         allow_tf32=dtype is torch.float32 and like.is_cuda and allows_tf32(),
         layer_count=len(layers),
+        prepares_points=intensity_scale is not None,
+        intensity_scale=intensity_scale or 0,
     )
     pieces = [bytes(native_grid(*unpack(voxelizer.grid)))]
     for (conv, _, act, adds_input), epsilon in zip(layers, epsilons):

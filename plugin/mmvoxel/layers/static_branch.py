@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from ctypes import byref, c_char
+from pathlib import Path
 from typing import Any, Sequence
 
 import torch
@@ -56,6 +58,14 @@ class StaticBranch:
         file = branch_file(branch, max_points, batch_size, max_rows)
         takes_wider = branch.voxel_encoder.num_features is not None
         self.__setstate__((file, next(branch.backbone.parameters()).device, takes_wider))
+
+    @classmethod
+    def load(cls, file: str | os.PathLike[str] | bytes, device: Any = "cpu") -> StaticBranch:
+        """Opens the branch that `mmvoxel export --split` wrote, from its path or its bytes."""
+        static = cls.__new__(cls)
+        content = file if isinstance(file, bytes) else Path(file).read_bytes()
+        static.__setstate__((content, torch.empty(0, device=device).device, False))
+        return static
 
     def __getstate__(self) -> tuple[bytes, torch.device, bool]:
         return self._file, self._device, self._takes_wider

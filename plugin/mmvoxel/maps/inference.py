@@ -76,6 +76,16 @@ class MapInference(nn.Module):
         names = [name for name, value in given if value is not None]
         if names != self.input_names:
             raise InputError(f"the model takes {self.input_names}, but was given {names}")
+        bev = None if points is None else self.model.lidar_branch([self._features(points)])
+        return self._from_bev(bev, images, pixel_to_lidar, calibration)
+
+    def _from_bev(
+        self,
+        bev: Tensor | None = None,
+        images: Tensor | None = None,
+        pixel_to_lidar: Tensor | None = None,
+        calibration: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
         cameras = None
         if images is not None and pixel_to_lidar is not None and calibration is not None:
             check_floats("images", images)
@@ -85,8 +95,7 @@ class MapInference(nn.Module):
             check_shape("calibration", calibration, (count, CALIBRATION_WIDTH), images)
             owners = images.new_zeros(count, dtype=torch.int32)
             cameras = self.model.camera_branch.lift(images, pixel_to_lidar, calibration, owners, 1)
-        clouds = [] if points is None else [self._features(points)]
-        outputs = self.model.head(self.model._fuse(cameras, clouds))
+        outputs = self.model.head(self.model._fuse(cameras, bev))
         scores, labels, polylines = self.model._best(outputs)
         return scores[0], labels[0], polylines[0]
 
@@ -97,3 +106,9 @@ class MapInference(nn.Module):
         features = points * points.new_tensor([1, 1, 1, self.intensity_scale, 1])
         is_sound = features.isfinite().all(1) & (features[:, :3] != 0).any(1)
         return features.index_select(0, is_sound.nonzero().squeeze(1))
+
+
+class DenseMapInference(MapInference):
+    """All that comes after the lidar branch, whose map it takes in the place of the points."""
+
+    forward = MapInference._from_bev  # type: ignore[assignment]

@@ -163,12 +163,12 @@ class MapTRv2(MapModel):
                 raise InputError("the model has cameras, but a sample has none; set dataset.images")
             cameras = self.camera_branch([sample["views"] for sample in samples])
         clouds = [to_device(each["points"], self.device) for each in samples if self.lidar_branch]
-        return self._fuse(cameras, clouds).to(self.head.point_embedding.dtype), cameras
+        lidar = self.lidar_branch(clouds) if self.lidar_branch else None
+        return self._fuse(cameras, lidar).to(self.head.point_embedding.dtype), cameras
 
-    def _fuse(self, cameras: CameraOutputs | None, clouds: Sequence[Tensor]) -> Tensor:
+    def _fuse(self, cameras: CameraOutputs | None, lidar: Tensor | None) -> Tensor:
         maps = [cameras.bev] if cameras else []
-        if self.lidar_branch:
-            lidar = self.lidar_branch(clouds)
+        if lidar is not None:
             maps.append(resize(lidar, self.bev_size, "bicubic") if cameras else lidar)
         return self.neck(torch.cat(maps, 1) if maps[1:] else maps[0])
 

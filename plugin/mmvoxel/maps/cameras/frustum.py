@@ -36,7 +36,8 @@ def frustum_cells(
     in its first cell. That is 0, or 1 as in MapTR, which truncates the index.
     """
     like: dict[str, Any] = {"dtype": pixel_to_lidar.dtype, "device": pixel_to_lidar.device}
-    v, u = (torch.linspace(0, side - 1, n, **like) for side, n in zip(image_size, feature_size))
+    steps = (torch.arange(n, **like) / max(n - 1, 1) for n in feature_size)
+    v, u = (each * (side - 1) for each, side in zip(steps, image_size))
     depths = bins.least + bins.step * torch.arange(bins.number, **like)
     cell, inside = [], []
     for axis, count in enumerate((grid_size[1], grid_size[0], 1)):

@@ -12,6 +12,7 @@ from .cells import CellIndex
 from .indexing import (
     count_rows,
     flat,
+    row_numbers,
     sum_rows,
     take,
     where_true,
@@ -45,7 +46,8 @@ def scatter_rows(
     values: Tensor, index: Tensor, weights: Tensor | None, counts: Tensor | None, rows: int
 ) -> Tensor:
     numbers = flat(_numbers(index, rows))  # (N * K,)
-    used = where_true(numbers > 0)
+    is_fixed = isinstance(numbers.shape[0], int)  # and then no later shape depends on the data
+    used = row_numbers(numbers) if is_fixed else where_true(numbers > 0)
     terms = widened(values).index_select(0, used // index.shape[1])
     if weights is not None:
         terms = terms * take(flat(weights), used)[:, None]

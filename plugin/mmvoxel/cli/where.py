@@ -1,0 +1,18 @@
+"""`mmvoxel where`: prints the path of voxel_layer's C header, its library or its C++ example."""
+
+from __future__ import annotations
+
+import argparse
+
+from .._native import abi, loader
+
+PATHS = {"header": abi.HEADER, "library": loader.PATH, "example": abi.SOURCE / "examples/bev_map"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("part", choices=PATHS)
+
+
+def run(args: argparse.Namespace) -> None:
+    loader.library()  # a library that is missing, or from another header, is an error
+    print(PATHS[args.part].resolve())

@@ -1,0 +1,1 @@
+"""Exporting to ONNX. `writing.py` does it for any kind of model that `exportable.py` describes."""
