@@ -1,8 +1,9 @@
-"""Times an exported lidar model in onnxruntime, beside the eager model."""
+"""Times an exported lidar model in onnxruntime, whole or split, beside the eager model."""
 
 from __future__ import annotations
 
 import copy
+from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import torch
@@ -15,6 +16,7 @@ def run(config: str, checkpoint: str, file: str, simulated: bool, seconds: float
     """The lines of a table. Memory is from loading the weights through the first frame."""
     import onnxruntime
 
+    from mmvoxel import StaticBranch
     from mmvoxel.predict import MapPredictor
 
     recording, cpu = WORKLOADS["maptr"].recording, torch.device("cpu")
@@ -31,7 +33,14 @@ def run(config: str, checkpoint: str, file: str, simulated: bool, seconds: float
         # Its idle threads would spin while the other contender is timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-        return lambda: [*map(torch.from_numpy, session.run(None, {"points": points.numpy()}))]
+        name = session.get_inputs()[0].name
+        branch = StaticBranch.load(Path(file).with_suffix(".branch")) if name == "bev" else None
+
+        def call() -> list[torch.Tensor]:
+            given = branch([points])[0] if branch else points
+            return [*map(torch.from_numpy, session.run(None, {name: given.numpy()}))]
+
+        return call
 
     makers = {"eager": eager, "onnxruntime": exported}
     with torch.no_grad():

@@ -3,7 +3,9 @@
 import json
 
 import numpy as np
+import torch
 
+from mmvoxel import ops
 from support import DATA
 
 LIDAR_TO_CAMERA = np.float32([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
@@ -19,6 +21,14 @@ def cloud(columns=4, count=None):
 def cars():
     """(6, 7), with the z of the bottom."""
     return np.float32(json.loads((DATA / "kitti/000008_labels.json").read_text())["Car"])
+
+
+def overlaps_of_cars(boxes):
+    """Each car's best 3D IoU with any of these boxes."""
+    pair = [torch.tensor(each) for each in (cars(), boxes)]
+    for each in pair:
+        each[:, 2] += each[:, 5] / 2
+    return ops.boxes_iou3d(*pair).numpy().max(1, initial=0)
 
 
 def intrinsics(height, width):

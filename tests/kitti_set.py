@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+import kitti_scene
 from mmvoxel.hosts.swap.extensions import package_folder
 from support import DATA, python
 
@@ -57,3 +58,10 @@ def build(root, frame=_made_up_frame, splits=SPLITS):
     run = "-m", "mmvoxel", "run", "--replace", "mmcv"
     python(*run, scripts / "tools/create_data.py", "kitti", *flags, paths=[scripts], cwd=root)
     return root
+
+
+def build_labelled(root):
+    """Of frame 000008 alone, with its true cars."""
+    cars = kitti_scene.cars().tolist()
+    boxes = [("Car", h, w, n, -y, -z, x, -yaw - np.pi / 2) for x, y, z, n, w, h, yaw in cars]
+    return build(root, lambda _: (kitti_scene.cloud(), boxes), dict(train=[0], val=[1], test=[0]))

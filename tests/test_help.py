@@ -10,7 +10,7 @@ import torch
 
 import mmvoxel
 from mmvoxel import layers, ops, sparse, voxel_layer
-from mmvoxel.predict import MapPredictor
+from mmvoxel.predict import LivePredictor, MapPredictor
 
 MODULES = [ops, ops.reference, sparse, voxel_layer, layers]
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
@@ -25,7 +25,9 @@ PUBLIC = [
     mmvoxel.MapInference,
     mmvoxel.MapTRv2,
     mmvoxel.MapTRv2Lidar,
+    mmvoxel.StaticBranch,
     MapPredictor,
+    LivePredictor,
 ]
 
 

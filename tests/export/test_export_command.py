@@ -11,36 +11,19 @@ import pytest
 import torch
 from benchmarks import exported_model
 
+from mmvoxel.data.index import write_index
 from mmvoxel.data.polylines import Polylines
 from mmvoxel.data.sources.unlabelled import frames_in
 from mmvoxel.engine.export import writing
 from mmvoxel.engine.export.maps import differences
 from mmvoxel.predict import MapPredictor
-from support import DATA, ROOT, run
+from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
+from rigs import write_folder
+from support import ROOT, run
 from training_runs import Command, tiny_config, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 CAPS = [f"model.lidar_encoder.voxelize.{x}" for x in ("max_voxels=[9000,2500]", "max_num_points=4")]
-
-
-def as_polylines(vectors):
-    keys = "pts", "type", "confidence_level"
-    return Polylines(*(np.array([each[key] for each in vectors]) for key in keys))
-
-
-def save_responsive(config, checkpoint, index, out):
-    """After a few steps a model hardly reads its inputs, and any file would agree with it."""
-    predictor = MapPredictor(config, checkpoint)
-    model, frames = predictor.as_module().model, frames_in(index)
-    items = [predictor._predictor.prepare(frames, sample) for sample in frames.samples]
-    with torch.no_grad():
-        for module in model.modules():
-            module.momentum = 1.0
-        model.train()._bev(items)
-        for refine in model.head.refine:
-            refine[-1].weight.normal_(0, 0.1)
-    torch.save({"state_dict": model.state_dict()}, out)
-    return out
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +47,13 @@ def test_the_file_is_standard_and_says_what_it_predicts(exported):
     facts = {each.key: json.loads(each.value) for each in model.metadata_props}
     assert facts["classes"] == ["divider", "ped_crossing", "boundary"]
     assert facts["point_cloud_range"] == [-24, -12, -1, 24, 12, 3]
-    assert {node.domain for node in model.graph.node} == {""} and not model.functions
+    assert_standard(exported.file, is_split=False)
     assert [x.name for x in (*model.graph.input, *model.graph.output)] == [
         "points",
         "scores",
         "labels",
         "polylines",
     ]
-    assert str(ROOT).encode() not in exported.file.read_bytes()
     assert "The frame 'val_000002': scores differ by" in exported.said
 
 
@@ -80,7 +62,7 @@ def test_real_clouds_give_the_predictors_results(exported):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(str(exported.file))
-    sweeps = np.fromfile(DATA / "nuscenes/ten_sweeps.float16.bin", "f2").reshape(-1, 5).astype("f4")
+    sweeps = ten_sweeps()
     spoiled = sweeps[::9].copy()
     spoiled[::3, :3], spoiled[1::7, 3], spoiled[2::11, 4] = 0, np.nan, np.inf
     for points in (sweeps, spoiled, sweeps[:1], sweeps[:0]):
@@ -90,22 +72,23 @@ def test_real_clouds_give_the_predictors_results(exported):
         assert apart[0] < 1e-4 and apart[1] < 0.01 and (np.diff(scores) <= 0).all()
 
 
-@pytest.mark.needs("onnxruntime")
-def test_the_manuals_script_needs_no_torch(exported, simulated_root, tmp_path):
-    (script,) = re.findall(
-        r"```python\n(import json.*?)```", (ROOT / "docs/export.md").read_text(), re.S
-    )
+def _check_the_manuals_script(file, predictor, index, folder):
+    page = (ROOT / "docs/export.md").read_text()
+    (script,) = re.findall(r"```python\n(import json.*?)```", page, re.S)
     without = "import sys; sys.modules.update(torch=None, mmvoxel=None)\n"
-    results = tmp_path / "results.json"
-    run(
-        sys.executable, "-c", without + script, exported.file, simulated_root / "val.jsonl", results
-    )
-    expected = dict(exported.predictor.predict_dataset(simulated_root / "val.jsonl", score_thr=0))
-    frames = json.loads(results.read_text())["results"]
+    run(sys.executable, "-c", without + script, file, index, folder / "results.json")
+    expected = dict(predictor.predict_dataset(index, score_thr=0))
+    frames = json.loads((folder / "results.json").read_text())["results"]
     assert [frame["sample_token"] for frame in frames] == list(expected)
     for frame in frames:
         pair = map(as_polylines, (frame["vectors"], expected[frame["sample_token"]]))
         assert max(differences(*pair)) < 1e-3
+
+
+@pytest.mark.needs("onnxruntime")
+def test_the_manuals_script_needs_no_torch(exported, simulated_root, tmp_path):
+    index = simulated_root / "val.jsonl"
+    _check_the_manuals_script(exported.file, exported.predictor, index, tmp_path)
 
 
 @pytest.mark.needs("onnxruntime")
@@ -138,6 +121,14 @@ def test_a_camera_model_takes_any_number_of_cameras(simulated_root, tmp_path):
     flags = "--out", tmp_path / "model.onnx", "--check", index
     said = Command("export", config, weights, *flags).wait(seconds=900)
     assert "(cameras: 1)" in said and "takes images, pixel_to_lidar, calibration." in said
+
+    shutil.rmtree(write_folder(tmp_path / "bent", distortion=[-0.3, 0, 0, 0]) / "polylines")
+    (tmp_path / "bent/images/back/2.png").unlink()
+    frames = frames_in(tmp_path / "bent")
+    about = dict(source="custom", root=frames.root, classes=["kerb"], map_range=None)
+    write_index(tmp_path / "bent.jsonl", frames.samples, **about)
+    for each in (index, tmp_path / "bent.jsonl"):
+        _check_the_manuals_script(flags[1], MapPredictor(config, weights), each, tmp_path)
 
 
 @pytest.mark.any_stack

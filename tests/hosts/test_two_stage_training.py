@@ -1,25 +1,16 @@
 """A PV-RCNN learns KITTI's frame 000008 through the point ops. With -s, it prints the figures."""
 
-import math
 import pickle
 
 import numpy as np
 import pytest
-import torch
 
 import kitti_scene
 import kitti_set
-from mmvoxel import ops
 from support import python
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("mmdet3d", "data"), pytest.mark.only_on("lite")]
 CONFIG = "mmvoxel::mmengine/detectors/pv_rcnn_overfit.py"
-
-
-def _frame(number):
-    cars = kitti_scene.cars().tolist()
-    in_camera = [("Car", h, w, n, -y, -z, x, -yaw - math.pi / 2) for x, y, z, n, w, h, yaw in cars]
-    return kitti_scene.cloud(), in_camera
 
 
 def _best_overlaps(root, work, *options):
@@ -31,17 +22,14 @@ def _best_overlaps(root, work, *options):
     )
     found = pickle.loads((work / "boxes.pkl").read_bytes())[0]["pred_instances_3d"]
     scores, order = found["scores_3d"].sort(descending=True)
-    cars, boxes = torch.from_numpy(kitti_scene.cars()), found["bboxes_3d"].tensor[order[:6]]
-    for each in (cars, boxes):
-        each[:, 2] += each[:, 5] / 2
-    overlaps = ops.boxes_iou3d(cars, boxes).numpy().max(1, initial=0)
+    overlaps = kitti_scene.overlaps_of_cars(found["bboxes_3d"].tensor[order[:6]].numpy())
     print("3D IoU of each car:", overlaps.round(2), "scores:", np.round(scores[:8].numpy(), 2))
     return overlaps
 
 
 def test_it_finds_the_six_cars_and_one_that_has_not_learnt_finds_none(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
-    root = kitti_set.build(tmp_path / "kitti", _frame, dict(train=[0], val=[1], test=[0]))
+    root = kitti_set.build_labelled(tmp_path / "kitti")
     assert _best_overlaps(root, tmp_path / "trained").min() > 0.7
     one_step = "--cfg-options", "train_dataloader.dataset.times=1"
     assert _best_overlaps(root, tmp_path / "control", *one_step).max() < 0.5

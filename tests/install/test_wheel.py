@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mmvoxel
@@ -87,6 +88,20 @@ def test_it_passes_doctor_and_goes_from_data_to_predictions(installed):
     assert "\nmAP: 0." in installed.mmvoxel(f"test {model}")
     installed.mmvoxel(f"predict {model} data/simulated/points/val_000000.npy")
     assert (installed.empty / "predictions/val_000000.png").is_file()
+
+
+@pytest.mark.any_stack
+def test_its_example_builds_against_it_and_runs_a_stored_branch(installed, tmp_path):
+    variables = {"PYTHONPATH": installed.site, "PATH": f"{installed.site}/bin:{os.environ['PATH']}"}
+    example = installed.mmvoxel("where example").strip()
+    run("cmake", "-S", example, "-B", tmp_path, env=variables)
+    run("cmake", "--build", tmp_path)
+    assert str(installed.site / LIBRARY) in run("ldd", tmp_path / "bev_map")
+    stored = np.load(ROOT / "tests/released/branch-1.npz")
+    for name in ("branch", "points"):
+        stored[name].tofile(tmp_path / name)
+    run(tmp_path / "bev_map", tmp_path / "branch", tmp_path / "points", tmp_path / "map")
+    np.testing.assert_allclose(np.fromfile(tmp_path / "map", "f4"), stored["bev"].flat, atol=1e-5)
 
 
 def test_its_ops_give_their_references(installed):

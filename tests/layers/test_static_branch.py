@@ -2,6 +2,7 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from benchmarks.workloads import WORKLOADS
@@ -12,7 +13,7 @@ from mmvoxel import LidarBranch, StaticBranch, sparse
 from mmvoxel.data.sweeps import as_features
 from mmvoxel.layers import static_branch
 from mmvoxel.layers.branch_file import branch_file
-from support import DTYPES, MAPTR_LIDAR_ENCODER, assert_close, assert_same, trained_looking
+from support import DTYPES, MAPTR_LIDAR_ENCODER, ROOT, assert_close, assert_same, trained_looking
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # LidarBranch's, of empty samples
 TOLERANCES = dict(zip(DTYPES, (1e-5, 1e-12, 4e-3, 3e-2)))
@@ -203,6 +204,13 @@ def test_a_map_models_file_prepares_raw_points(device, dtype, tmp_path):
 def test_a_file_that_is_not_whole_is_refused(change, message):
     with pytest.raises(RuntimeError, match=message):
         StaticBranch.load(change(branch_file(small_branch(), 9)))
+
+
+def test_a_stored_file_of_version_1_gives_its_map(device):
+    stored = np.load(ROOT / "tests/released/branch-1.npz")
+    static = StaticBranch.load(stored["branch"].tobytes(), device)
+    bev, _ = static([torch.from_numpy(stored["points"]).to(device)])
+    assert_close(bev, torch.from_numpy(stored["bev"]))
 
 
 def test_threads_take_turns():

@@ -72,7 +72,7 @@ def refusal(tracer: str) -> TracingError:
     return TracingError(
         f"{tracer} cannot trace mmvoxel's ops: it would record their empty outputs, and not the "
         "kernels that fill them. On torch 2.9 or later, use torch.export.export, "
-        "torch.onnx.export with dynamo=True, or `mmvoxel export` for a map model; they take "
+        "torch.onnx.export with dynamo=True, or `mmvoxel export`; they take "
         "checkpoints from any torch."
     )
 

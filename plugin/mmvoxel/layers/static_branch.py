@@ -61,7 +61,7 @@ class StaticBranch:
 
     @classmethod
     def load(cls, file: str | os.PathLike[str] | bytes, device: Any = "cpu") -> StaticBranch:
-        """Opens the branch that `mmvoxel export --split` wrote, from its path or its bytes."""
+        """Opens on `device` the `file` that `mmvoxel export --split` wrote: a path, or bytes."""
         static = cls.__new__(cls)
         content = file if isinstance(file, bytes) else Path(file).read_bytes()
         static.__setstate__((content, torch.empty(0, device=device).device, False))

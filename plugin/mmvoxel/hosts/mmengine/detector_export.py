@@ -69,6 +69,18 @@ def _parts_of(settings: Any) -> dict[str, Any]:
     return parts
 
 
+class _WithSpareVoxel(nn.Module):
+    """A graph cannot know whether there are any voxels, and a pillar encoder's norms must."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, *voxels: Tensor) -> Tensor:
+        padded = (torch.cat([each.new_ones(1, *each.shape[1:]), each]) for each in voxels)
+        return self.encoder(*padded).narrow(0, 1, voxels[0].shape[0])
+
+
 def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch:
     """mmdet3d's sparse encoder becomes ours, which has an ONNX form and a branch's file."""
     layer = detector.data_preprocessor.voxel_layer
@@ -76,8 +88,8 @@ def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch
     voxelize = {name: getattr(layer, name) for name in names}
     voxelize["coord_order"] = getattr(layer, "coord_order", "zyx")
     reducer, middle = (getattr(detector, prefix + x) for x in ("voxel_encoder", "middle_encoder"))
-    if _type_of(parts["voxel_encoder"]) in _MEANS:
-        reducer = {"num_features": reducer.num_features}
+    is_mean = _type_of(parts["voxel_encoder"]) in _MEANS
+    reducer = {"num_features": reducer.num_features} if is_mean else _WithSpareVoxel(reducer)
     if _type_of(parts["middle_encoder"]) != "SparseEncoder":
         return LidarBranch(voxelize, middle, reducer)
     branch = LidarBranch(voxelize, {**parts["middle_encoder"], "type": "SparseEncoder"}, reducer)

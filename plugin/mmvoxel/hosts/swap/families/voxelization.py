@@ -8,7 +8,18 @@ from typing import Any
 from torch import Tensor
 
 from .... import voxel_layer
+from ...._native.tracing import is_exporting_onnx
+from ....errors import TracingError
 from ..shims import Shim, by_name
+
+
+def _grid(voxel_size: Tensor, coors_range: Tensor) -> tuple[list[float], list[float]]:
+    if is_exporting_onnx():
+        raise TracingError(
+            "mmcv's voxel layer passes its grid as tensors, which an exporter cannot read; use "
+            "`mmvoxel export` for a detector, or mmvoxel.Voxelization in a model of your own"
+        )
+    return voxel_size.tolist(), coors_range.tolist()
 
 
 def hard_voxelize_forward(
@@ -23,7 +34,7 @@ def hard_voxelize_forward(
     **named_options: Any,
 ) -> None:
     outputs = (voxels, coors, num_points_per_voxel)
-    grid = (voxel_size.tolist(), coors_range.tolist())
+    grid = _grid(voxel_size, coors_range)
     voxel_num.fill_(voxel_layer.hard_voxelize(points, *outputs, *grid, *options, **named_options))
 
 
@@ -35,7 +46,7 @@ def dynamic_voxelize_forward(
     *options: Any,
     **named_options: Any,
 ) -> None:
-    grid = voxel_size.tolist(), coors_range.tolist()
+    grid = _grid(voxel_size, coors_range)
     voxel_layer.dynamic_voxelize(points, coors, *grid, *options, **named_options)
 
 

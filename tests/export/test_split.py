@@ -1,0 +1,139 @@
+"""`mmvoxel export --split`, and the C++ example that runs its branch."""
+
+import json
+import os
+import re
+import sys
+import zlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from benchmarks import exported_model
+
+import build_native
+from mmvoxel.data.polylines import Polylines
+from mmvoxel.engine.export.maps import differences
+from mmvoxel.predict import MapPredictor
+from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
+from support import ROOT, run
+from training_runs import Command, tiny_config, train
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.needs("onnxruntime"),
+]
+
+
+@pytest.fixture(scope="module")
+def split(trained, simulated_root, tmp_path_factory):
+    file, index = tmp_path_factory.mktemp("split") / "head.onnx", simulated_root / "val.jsonl"
+    weights = save_responsive(trained.config, trained.checkpoint, index, file.with_suffix(".pth"))
+    model = trained.config, weights
+    flags = "--out", file, "--split", "--max-points", 280_000, "--check", index
+    said = Command("export", *model, *flags).wait()
+    return SimpleNamespace(file=file, branch=file.with_suffix(".branch"), model=model, said=said)
+
+
+def _build_example(folder, *options):
+    (folder / "mmvoxel").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m mmvoxel "$@"\n')
+    (folder / "mmvoxel").chmod(0o755)
+    variables = {"PATH": f"{folder}:{os.environ['PATH']}", "PYTHONPATH": ROOT / "plugin"}
+    example = run(folder / "mmvoxel", "where", "example", env=variables).strip()
+    strict = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
+    run("cmake", "-S", example, "-B", folder / "build", strict, *options, env=variables)
+    run("cmake", "--build", folder / "build")
+    return folder / "build/bev_map"
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return _build_example(tmp_path_factory.mktemp("example"))
+
+
+def test_the_dense_file_is_fixed_and_names_its_branch(split):
+    import onnx
+
+    assert_standard(split.file, is_split=True)
+    facts = {each.key: json.loads(each.value) for each in onnx.load(split.file).metadata_props}
+    assert facts["branch_crc32"] == zlib.crc32(split.branch.read_bytes())
+    assert "(points: 300,000), thinned: scores" in split.said and "takes bev." in split.said
+    *_, eager, both = exported_model.run(*map(str, (*split.model, split.file)), True, 0)
+    assert eager.startswith("| eager") and both.startswith("| onnxruntime")
+
+
+@pytest.mark.needs("data")
+def test_the_example_and_the_dense_file_give_the_predictors_polylines(split, program, tmp_path):
+    import onnxruntime
+
+    session, predictor = onnxruntime.InferenceSession(str(split.file)), MapPredictor(*split.model)
+    sweeps, found = ten_sweeps(), []
+    spoiled = sweeps[::9].copy()
+    spoiled[::3, :3], spoiled[1::7, 3], spoiled[2::11, 4] = 0, np.nan, np.inf
+    for points in (sweeps, spoiled, sweeps[:1], sweeps[:0]):
+        points.tofile(tmp_path / "cloud.bin")
+        run(program, split.branch, tmp_path / "cloud.bin", tmp_path / "map.bin")
+        bev = np.fromfile(tmp_path / "map.bin", "f4").reshape(session.get_inputs()[0].shape)
+        scores, labels, lines = session.run(None, {"bev": bev})
+        found.append(Polylines(lines, labels, scores))
+        apart = differences(found[-1], as_polylines(predictor(points, score_thr=0, merged=True)))
+        assert apart[0] < 1e-4 and apart[1] < 0.01
+    assert differences(found[0], found[1])[1] > 0.01
+
+
+def test_the_example_names_what_is_wrong(split, program, tmp_path):
+    cloud, out = tmp_path / "cloud.bin", tmp_path / "map.bin"
+    for floats, branch, more, cause in [
+        (5, split.file, [], "is not a branch's"),
+        (5, tmp_path / "absent", [], "cannot read"),
+        (4, split.branch, [], "float32 rows of 5 columns"),
+        (5 * 280_001, split.branch, [], "larger --max-points"),
+        (5, split.branch, ["cuda"], "usage:"),
+    ]:
+        np.ones(floats, "f4").tofile(cloud)
+        assert cause in run(program, branch, cloud, out, *more, succeeds=False)
+        assert not out.exists()
+
+
+@pytest.mark.skipif(not build_native.find_nvcc(), reason="needs nvcc")
+def test_the_example_compiles_for_cuda(tmp_path):
+    source, header = ROOT / "examples/bev_map/bev_map.cpp", f"-I{build_native.CSRC}"
+    flags = "-std=c++17", "-DWITH_CUDA", "-c", "-o", tmp_path / "example.o"
+    run(build_native.find_nvcc(), *flags, header, source)
+    assert "cudaMemcpy" in run("nm", tmp_path / "example.o")
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--max-points 9", "are for --split"),
+        ("--split --cameras 2", "a model that has cameras"),
+        ("--split --max-rows 9 9", "levels: the voxels"),
+        ("--split --max-points 9 --check INDEX", "'val_000000', of .* overflows the branch"),
+        ("--split --out a.branch", "end it in .onnx"),
+        ("--split --out notes.onnx", "notes.branch is there, and mmvoxel did not write it"),
+    ],
+)
+def test_flags_are_honoured_or_refused(
+    trained, simulated_root, command, tmp_path, monkeypatch, flags, cause
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.branch").write_text("mine")
+    words = [simulated_root / "val.jsonl" if x == "INDEX" else x for x in flags.split()]
+    status, said = command("export", trained.config, trained.checkpoint, *words)
+    assert status == 1 and re.search(cause, said) and os.listdir() == ["notes.branch"]
+
+
+@pytest.mark.needs("torchvision")
+def test_a_fusion_model_splits_with_room_for_its_cameras(simulated_root, command, tmp_path):
+    config, index = tiny_config(tmp_path, simulated_root), simulated_root / "val.jsonl"
+    text = config.read_text().replace("lidar_small", "fusion_small")
+    config.write_text(text + "dataset = dict(images=dict(size=(32, 104)))\n")
+    train(config, tmp_path, "--no-validate")
+    weights = save_responsive(config, tmp_path / "epoch_2.pth", index, tmp_path / "model.pth")
+    words = "export", config, weights, "--out", tmp_path / "head.onnx", "--split", "--check", index
+    assert "give the number of cameras" in command(*words)[1]
+    assert "but --cameras is 1" in command(*words, "--cameras", 1)[1]
+    assert "takes bev, images, pixel_to_lidar" in Command(*words, "--cameras", 6).wait()
+    assert_standard(tmp_path / "head.onnx", is_split=True)
