@@ -84,14 +84,14 @@ class MapPredictor:
         """Predicts each frame in turn, with its images and earlier sweeps as the config has them.
 
         Args:
-            path: an index, or a folder laid out as for `create-data custom`. It needs no polylines.
+            path: an index, or a folder or bag as for `create-data custom`. It needs no polylines.
             score_thr: the least score to keep.
-            reader_options: for `read_points`.
+            reader_options: for `read_points`, and for a bag its flags, as in `lidar_topics`.
 
         Returns:
             Each frame's name, and its vectors as from a call on one cloud.
         """
-        frames = frames_in(Path(path), **reader_options)
+        frames = frames_in(Path(path), "camera" in self._predictor.model.sensors, **reader_options)
         for sample in frames.samples:
             yield sample.token, self._predictor.predict(frames, sample, None, score_thr)
 

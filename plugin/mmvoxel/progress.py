@@ -30,6 +30,11 @@ def warn_unused(place: object, what: str, names: Sequence[object]) -> None:
         warnings.warn(f"{place}: {what} ({len(names):,}): {listed}{rest}", stacklevel=2)
 
 
+def note(line: str) -> None:
+    """Says how input was read, on stderr, since a command's output may be JSON."""
+    print(line, file=sys.stderr)
+
+
 def say(line: str) -> None:
     """Prints a line without breaking a bar."""
     from tqdm import tqdm

@@ -9,13 +9,16 @@ import errno
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any, Iterator
 
 from ..data.index import READER_OPTIONS
+from ..data.sources import options
 from ..errors import OutputError, UserError
 
 EXTRAS = {
-    "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely"),
+    "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely", "yaml"),
+    "bags": ("rosbags",),
     "cameras": ("huggingface_hub", "safetensors", "simplejpeg", "torchvision"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }
@@ -84,6 +87,62 @@ def add_reader_options(parser: argparse.ArgumentParser) -> None:
 def reader_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those that were given, for `read_points`."""
     return {name: getattr(args, name) for name in READER_OPTIONS if getattr(args, name)}
+
+
+def add_projection_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--origin",
+        type=float,
+        nargs=2,
+        metavar=("LATITUDE", "LONGITUDE"),
+        help="for degrees: where the poses' x and y are 0",
+    )
+    parser.add_argument(
+        "--projection", help="for degrees: utm, EPSG:CODE or a PROJ string (default: east, north)"
+    )
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    """The reader's too."""
+    add_reader_options(parser)
+    parser.add_argument(
+        "--sensor-to-vehicle",
+        type=Path,
+        metavar="FILE",
+        help="a 4 x 4 matrix in JSON, if the poses are the vehicle's",
+    )
+    parser.add_argument(
+        "--no-deskew",
+        action="store_const",
+        const=True,
+        help="the points have times, but the vehicle's motion is out of them already",
+    )
+    bags = parser.add_argument_group("for bags; see docs/bags.md")
+    bags.add_argument(
+        "--lidar-topics", nargs="+", metavar="TOPIC", help="merged into the first's frame"
+    )
+    bags.add_argument(
+        "--camera-topics", nargs="*", metavar="TOPIC", help="default: all with a CameraInfo"
+    )
+    bags.add_argument(
+        "--rig",
+        type=Path,
+        metavar="FILE",
+        help="a cameras.json by topic, in place of CameraInfo and tf",
+    )
+    bags.add_argument("--pose-topic", metavar="TOPIC", help="default: tf, or else the one Odometry")
+    bags.add_argument(
+        "--world-frame",
+        metavar="FRAME",
+        help="of tf (default: map, or the highest that the lidar moves in)",
+    )
+    bags.add_argument("--body-frame", metavar="FRAME", help="what the poses are of")
+
+
+def recording_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, for `frames_in`."""
+    given = {name: vars(args).get(name) for name in options.NAMES}
+    return {**reader_options(args), **{key: x for key, x in given.items() if x is not None}}
 
 
 def add_settings(parser: Any, flags: str, about: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..engine.distributed import is_launched
 from ..errors import InputError
-from .common import add_reader_options, positive
+from .common import add_projection_options, add_recording_options, positive
 
 
 def _add_custom_options(custom: argparse.ArgumentParser) -> None:
@@ -31,29 +31,14 @@ def _add_custom_options(custom: argparse.ArgumentParser) -> None:
         help="default: the folder's map.geojson or map.osm",
     )
     custom.add_argument(
-        "--origin",
-        type=float,
-        nargs=2,
-        metavar=("LATITUDE", "LONGITUDE"),
-        help="for degrees: where the poses' x and y are 0",
-    )
-    custom.add_argument(
-        "--projection", help="for degrees: utm, EPSG:CODE or a PROJ string (default: east, north)"
-    )
-    custom.add_argument(
-        "--sensor-to-vehicle",
-        type=Path,
-        metavar="FILE",
-        help="a 4 x 4 matrix in JSON, if the poses are the vehicle's",
-    )
-    custom.add_argument(
         "--split-by",
         choices=("time", "recording", "place"),
         help="default: recording if there are several, or else time",
     )
     custom.add_argument("--val-share", type=float, help="of the frames (default: 0.2)")
     custom.add_argument("--hold-out", nargs="+", metavar="RECORDING", help="those that become val")
-    add_reader_options(custom)
+    add_projection_options(custom)
+    add_recording_options(custom)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,8 +81,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
     )
 
-    about = "your own point files, images, poses and maps; see docs/own-data.md"
-    _add_custom_options(source("custom", about, "recordings, or a folder of them"))
+    about = "your own bags, or point files, images, poses and maps; see docs/own-data.md"
+    _add_custom_options(source("custom", about, "folders or bags, or a folder of them"))
 
     simulated = source("simulated", "simulated streets, lidar and cameras")
     simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")

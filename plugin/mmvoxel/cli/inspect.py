@@ -13,22 +13,32 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from ..data.polylines import label_lines
-from ..data.sources.unlabelled import frames_in, loose_frames
+from ..data.sources.unlabelled import Frames, frames_in, loose_frames
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Finding, Inspector, spread_positions, summarize
 from ..errors import InputError
+from ..io.bags import is_bag
 from ..ops import VoxelGrid
 from ..progress import progress
-from .common import add_config_options, add_reader_options, positive, reader_options
+from .common import (
+    add_config_options,
+    add_recording_options,
+    positive,
+    reader_options,
+    recording_options,
+)
 
 LISTED_SAMPLES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="point files, folders, an index or a config"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="point files, a folder, a bag, an index or a config",
     )
-    add_reader_options(parser)
+    add_recording_options(parser)
     parser.add_argument("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"))
     edges = ("X_MIN", "Y_MIN", "Z_MIN", "X_MAX", "Y_MAX", "Z_MAX")
     parser.add_argument("--range", dest="point_cloud_range", type=float, nargs=6, metavar=edges)
@@ -50,22 +60,25 @@ def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
     return inspectors_for(args.paths[0], splits, args.cfg_options, args.data_root)
 
 
-def _file_inspector(paths: Sequence[str], options: dict[str, Any]) -> Inspector:
-    first = Path(paths[0])
-    frames = loose_frames(*map(Path, paths)) if paths[1:] else frames_in(first, **options)
+def _file_inspector(paths: Sequence[str], frames: Frames) -> Inspector:
     name = f"{len(frames.samples)} files" if paths[1:] else paths[0]
     classes = getattr(frames.samples, "classes", [])
     reader = SweepReader(frames.root, frames.reader)
     return Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)
 
 
-def _inspectors(args: argparse.Namespace) -> list[Inspector]:
-    is_config = len(args.paths) == 1 and args.paths[0].endswith(".py")
-    found = (
-        _config_inspectors(args)
-        if is_config
-        else [_file_inspector(args.paths, reader_options(args))]
-    )
+def _frames(args: argparse.Namespace) -> Frames | None:
+    """None for a config."""
+    first, *others = map(Path, args.paths)
+    if not others and first.suffix != ".py":
+        return frames_in(first, **recording_options(args))
+    if recording_options(args) != reader_options(args) or any(map(is_bag, others)):
+        raise InputError("bags and the flags of recordings take one path, which may be a folder")
+    return loose_frames(first, *others) if others else None
+
+
+def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspector]:
+    found = [_file_inspector(args.paths, frames)] if frames else _config_inspectors(args)
     for inspector in found:
         inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
         for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
@@ -154,8 +167,8 @@ def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> 
 
 
 def run(args: argparse.Namespace) -> int:
-    reports, drawable = [], []
-    for inspector in _inspectors(args):
+    reports, drawable, frames = [], [], _frames(args)
+    for inspector in _inspectors(args, frames):
         positions = spread_positions(len(inspector.samples), args.limit)
         findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
         reports.append(summarize(inspector, findings))

@@ -5,14 +5,19 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .common import add_config_options, add_reader_options, reader_options
+from .common import (
+    add_config_options,
+    add_projection_options,
+    add_recording_options,
+    recording_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config")
     parser.add_argument("checkpoint")
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="point files, folders or indexes"
+        "files", nargs="+", type=Path, metavar="FILE", help="point files, folders, bags or indexes"
     )
     parser.add_argument("--out-dir", type=Path, default=Path("predictions"), metavar="DIR")
     parser.add_argument(
@@ -23,16 +28,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="each file holds merged sweeps, with the time lag in seconds as its fifth column",
     )
-    add_reader_options(parser)
+    parser.add_argument(
+        "--geojson", type=Path, metavar="FILE", help="also write all polylines in the map's frame"
+    )
+    add_projection_options(parser)
+    add_recording_options(parser)
     add_config_options(parser, data_root=False)
 
 
 def run(args: argparse.Namespace) -> None:
     from ..data.sources.unlabelled import frames_in
     from ..engine.predict import name_outputs, write_predictions
+    from ..engine.world_lines import check_geojson
+    from ..errors import InputError
     from ..hosts.commands import load_predictor
 
-    sources = [frames_in(path, **reader_options(args)) for path in args.files]
-    places = name_outputs(sources, args.out_dir)
     predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
-    write_predictions(predictor, places, args.out_dir, args.score_thr, args.merged)
+    needs = "camera" in predictor.model.sensors, bool(args.geojson)
+    options = recording_options(args)
+    if options.keys() & {"origin", "projection"} and not args.geojson:
+        raise InputError("--origin and --projection place the lines of --geojson; add it")
+    sources = [frames_in(path, *needs, **options) for path in args.files]
+    places = name_outputs(sources, args.out_dir)
+    if args.geojson:
+        check_geojson(args.geojson, sources)
+    write_predictions(predictor, places, args.out_dir, args.score_thr, args.merged, args.geojson)

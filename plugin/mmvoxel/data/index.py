@@ -6,7 +6,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class Sweep:
     points: str  # a path, relative to the index's root unless absolute; empty with no lidar
     timestamp: int = 0  # nanoseconds
     pose: np.ndarray = field(default_factory=lambda: np.eye(4))  # from its frame to the world
-    cloud: np.ndarray | None = None  # in the place of the file, which `points` then only names
+    # Gives the cloud from the reader's options. `points` then only names it.
+    source: Callable[..., np.ndarray] | None = None
 
 
 @dataclass
@@ -71,6 +72,10 @@ def _encode(sample: Sample) -> dict[str, Any]:
     return record
 
 
+def check_index_path(path: Path) -> None:
+    check_replaceable(path, f'{{"format": "{FORMAT}"'.encode(), "choose another --out")
+
+
 def write_index(
     path: Path,
     samples: Iterable[Sample],
@@ -82,7 +87,7 @@ def write_index(
     reader: Mapping[str, Any] | None = None,
 ) -> None:
     """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
-    check_replaceable(path, f'{{"format": "{FORMAT}"'.encode(), "choose another --out")
+    check_index_path(path)
     folder, root = path.resolve().parent, root.resolve()
     # A folder that holds both the index and its points can then be moved whole.
     travels_along = root == folder or folder in root.parents or root in folder.parents

@@ -78,8 +78,8 @@ class SweepReader:
     def read(self, sweep: Sweep) -> np.ndarray:
         if not (self.use_lidar and sweep.points):
             return np.zeros((0, 4), np.float32)
-        if sweep.cloud is not None:
-            return sweep.cloud
+        if sweep.source:
+            return sweep.source(**self.options)
         return read_points(self.path_of(sweep), **self.options)
 
     def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:

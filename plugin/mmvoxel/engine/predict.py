@@ -23,9 +23,10 @@ from ..maps.base import MapModel
 from ..maps.inference import MapInference
 from ..maps.model import MapTRv2
 from ..maps.results import as_vectors
-from ..progress import progress, say
+from ..progress import progress, say, warn_unused
 from ..settings import with_defaults
 from .map_config import dataset_settings
+from .world_lines import writing_geojson
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
 MAX_TIME_LAG = 10.0  # in seconds. Ring numbers and timestamps go beyond it.
@@ -75,8 +76,7 @@ class FramePredictor:
             )
         if frames.root != Path() and sample.token == frames.samples[0].token and not merged:
             warn_without_sweeps(frames.samples, reader.sweeps * reader.use_lidar, frames.root)
-        name = reader.name_of(sample) if sample.frame.cloud is None else "The cloud"
-        cloud = reader.read(sample.frame)
+        name, cloud = reader.name_of(sample), reader.read(sample.frame)
         has_lidar = "lidar" in self.model.sensors
         if merged and not has_lidar:
             raise InputError("the model has no lidar branch, so it cannot take a merged cloud")
@@ -131,7 +131,10 @@ def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Fr
     for frames in sources:
         for position, sample in enumerate(frames.samples):
             # A token in an index may be any text, and a file's stem is already a name.
-            is_safe = sample.token == Path(sample.frame.points).stem
+            is_safe = sample.token in (
+                Path(sample.frame.points).stem,
+                Path(sample.frame.points).name,
+            )
             stem = sample.token if is_safe else file_name_for(sample.token, "")
             origin = SweepReader(frames.root).name_of(sample)
             if origins.setdefault(stem, origin) != origin:
@@ -151,13 +154,26 @@ def write_predictions(
     out_dir: Path,
     score_thr: float,
     merged: bool = False,
+    geojson: Path | None = None,
 ) -> None:
-    for stem, (frames, position) in progress(places.items(), "Predicting"):
-        out = out_dir / f"{stem}.json"
-        picture = out_dir / f"{stem}.png"
-        sample = frames.samples[position]
-        vectors = predictor.predict(frames, sample, picture, score_thr, merged)
-        with replacing(out) as partial:
-            partial.write_text(json.dumps({"sample_token": sample.token, "vectors": vectors}))
-        origin = SweepReader(frames.root).name_of(sample)
-        say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")
+    sources = {id(frames): frames for frames, _ in places.values()}
+    posed = {key: {each.token for each in sources[key].posed()} for key in sources}
+    unplaced = []
+    with writing_geojson(geojson) as add_to_geojson:
+        for stem, (frames, position) in progress(places.items(), "Predicting"):
+            out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png"
+            sample = frames.samples[position]
+            vectors = predictor.predict(frames, sample, picture, score_thr, merged)
+            result = {"sample_token": sample.token, "vectors": vectors}
+            if sample.token in posed[id(frames)]:
+                result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
+                add_to_geojson(frames, sample, vectors)
+            else:
+                unplaced.append(sample.token)
+            with replacing(out) as partial:
+                partial.write_text(json.dumps(result))
+            origin = SweepReader(frames.root).name_of(sample)
+            say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")
+    if geojson:
+        warn_unused(geojson, "these frames have no pose, and are left out", unplaced)
+        say(f"Wrote {geojson}")

@@ -11,9 +11,10 @@ import numpy as np
 from ..errors import InputError
 from .files import read_json
 from .geometry import as_pose, finite_matrix, is_rigid, is_transposed
+from .ros_cameras import read_ros_camera
 
 MAX_CAMERAS = 64
-RIG_FILE = "cameras.json"
+RIG_FILE, LIDARS_FILE = "cameras.json", "lidars.json"
 _IF_FOREIGN = "If this file is not meant for mmvoxel, rename it."
 LENS_KEYS = ("intrinsics", "size", "distortion", "lens")
 # By lens, how many coefficients OpenCV's model of it takes.
@@ -77,8 +78,8 @@ def make_camera(name: str, camera_to_ego: np.ndarray, record: Mapping[str, Any])
     return Camera(name, intrinsics, camera_to_ego, size, tuple(distortion.tolist()), lens)
 
 
-def _camera_of_rig(name: str, record: Any) -> Camera:
-    known = (*LENS_KEYS, *_POSE_KEYS)
+def _camera_of_rig(name: str, record: Any, folder: Path) -> Camera:
+    known = (*LENS_KEYS, "camera_info", "rectified", *_POSE_KEYS)
     if not isinstance(record, dict):
         raise InputError(f"expected an object of {', '.join(known)}, but found {record!r:.60}")
     for key in (each for each in record if each not in known):
@@ -87,7 +88,17 @@ def _camera_of_rig(name: str, record: Any) -> Camera:
     if len(keys) != 1:
         raise InputError("it needs either 'camera_to_lidar' or 'lidar_to_camera'")
     pose = as_mounting(record[keys[0]], keys[0])
-    return make_camera(name, pose if keys == ["camera_to_lidar"] else np.linalg.inv(pose), record)
+    pose = pose if keys == ["camera_to_lidar"] else np.linalg.inv(pose)
+    if not record.keys() & {"camera_info", "rectified"}:
+        return make_camera(name, pose, record)
+    file, is_rectified = record.get("camera_info"), record.get("rectified", False)
+    if not (isinstance(file, str) and isinstance(is_rectified, bool)) or record.keys() & LENS_KEYS:
+        raise InputError(
+            f"'camera_info' must name a YAML file, in the place of {', '.join(LENS_KEYS)}; and "
+            "'rectified' is true or false beside it"
+        )
+    found = read_ros_camera(folder / file, is_rectified)
+    return make_camera(name, as_mounting((pose @ found.turn).tolist(), keys[0]), found.lens)
 
 
 def has_cameras(folder: Path) -> bool:
@@ -104,7 +115,20 @@ def read_rig(path: Path) -> list[Camera]:
     cameras = []
     for name, record in document.items():
         try:
-            cameras.append(_camera_of_rig(name, record))
+            cameras.append(_camera_of_rig(name, record, path.parent))
         except InputError as error:
             raise InputError(f"{path}, camera {name!r}: {error}. {_IF_FOREIGN}") from None
     return cameras
+
+
+def read_lidars(path: Path) -> dict[str, np.ndarray]:
+    """By name, each one's pose in the frame of the first. The file has them in any one frame."""
+    document = read_json(path)
+    if not (isinstance(document, dict) and document):
+        raise InputError(f"{path} must be an object of lidars' names and 4 x 4 matrices")
+    try:
+        poses = {name: as_mounting(matrix, name) for name, matrix in document.items()}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    to_first = np.linalg.inv(next(iter(poses.values())))
+    return {name: to_first @ pose for name, pose in poses.items()}

@@ -6,6 +6,9 @@ import contextlib
 import gc
 import json
 import os
+import shutil
+import tempfile
+import weakref
 from collections import Counter
 from pathlib import Path
 from typing import Any, Iterator
@@ -101,3 +104,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
+
+
+class ScratchFolder:
+    """A temporary folder, in `parent` or else in TMPDIR, that lasts as long as this object."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        with writing(parent or tempfile.gettempdir()):
+            if parent:
+                parent.mkdir(parents=True, exist_ok=True)
+            self.path = Path(tempfile.mkdtemp(prefix=".mmvoxel-", dir=parent)).absolute()
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

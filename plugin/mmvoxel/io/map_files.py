@@ -30,6 +30,7 @@ class MapFile:
     features: list[Feature] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)  # what is no line, by its kind
     in_degrees: bool | None = None  # None if the format does not say
+    crs: str | None = None  # as QGIS names a layer's in GeoJSON
     nodes: dict[tuple[float, float], str] = field(default_factory=dict)  # their ids, by position
 
 
@@ -62,6 +63,7 @@ def read_polylines(path: Path) -> MapFile:
     try:
         if document.get("type") in ("FeatureCollection", "Feature"):
             is_lone = document["type"] == "Feature"
+            found.crs = ((document.get("crs") or {}).get("properties") or {}).get("name")
             for number, entry in enumerate([document] if is_lone else document["features"]):
                 place = f", feature {number}"
                 found.features += [x for x in [_feature(entry, found.skipped)] if x.lines]

@@ -24,6 +24,21 @@ def are_degrees(lines: Sequence[np.ndarray]) -> bool:
     )
 
 
+def in_degrees_from(crs: Any, lines: Sequence[np.ndarray]) -> bool:
+    """Changes lines that are in a named projection to longitudes and latitudes, and says if so."""
+    import pyproj
+
+    try:
+        source = pyproj.CRS(crs)
+    except pyproj.exceptions.CRSError:
+        return False
+    if source.is_projected:
+        convert = pyproj.Transformer.from_crs(source, "EPSG:4326", always_xy=True).transform
+        for line in lines:
+            line[:, :2] = np.column_stack(convert(*line[:, :2].T.tolist()))
+    return source.is_projected
+
+
 def _utm_zone(latitude: float, longitude: float) -> int:
     """With the wider zones of Norway and Svalbard, as Lanelet2 has them."""
     if 56 <= latitude < 64 and 3 <= longitude < 12:
@@ -105,6 +120,21 @@ class Projection:
                 f"for {self.description}; --origin is LATITUDE LONGITUDE, in that order"
             )
         return xy
+
+    def placement(self) -> tuple[Any, np.ndarray] | None:
+        """The pyproj CRS of the metres, and where their (0, 0) lies in it. None if nothing says."""
+        if self._transformer is None and self.is_given:
+            if self._origin is None and str(self._name).lower() == "utm":
+                raise InputError(
+                    "--projection utm needs --origin, or poses in degrees, for its zone"
+                )
+            self._start(np.full(2, np.nan))  # with only a name, there is no place to check it at
+        return self._transformer and (self._transformer.target_crs, self._offset)
+
+    def to_degrees(self, metres: np.ndarray) -> np.ndarray:
+        """(N, 2) of longitude and latitude, once there is a `placement`."""
+        x, y = (metres + self._offset).T.tolist()
+        return np.column_stack(self._transformer.transform(x, y, direction="INVERSE"))
 
     def east_angles(self, degrees: np.ndarray) -> np.ndarray:
         """(N,): from the grid's x to true east, which a GNSS yaw starts from."""

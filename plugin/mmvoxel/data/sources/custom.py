@@ -1,4 +1,4 @@
-"""Users' recordings: point files and images, with polylines for each frame or poses and a map."""
+"""Users' recordings, as folders or bags, with polylines for each frame or poses and a map."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from typing import Any, Sequence
 import numpy as np
 
 from ...errors import InputError, MissingFileError
+from ...io.bags import is_bag
 from ...io.files import check_file
 from ...io.map_files import read_polylines
 from ...io.projection import Projection
 from ...progress import warn_unused
-from ..index import Sample, write_index
+from ..index import Sample, check_index_path, write_index
 from ..sweeps import SweepReader
 from ..views import image_of
 from .class_choice import ByClass, ClassChoice
@@ -25,12 +26,13 @@ from .recording import (
     MAP_FILES,
     POSE_FILES,
     Recording,
+    RecordingReader,
     move_under,
-    read_recording,
     recordings_in,
     shared_reader,
 )
 from .splits import TRAIN, VAL, Splitter
+from .stored_frames import store_frames
 from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
@@ -52,6 +54,7 @@ def _own_polylines(root: Path, sample: Sample, choice: ClassChoice) -> ByClass:
 
 def _map_of(folder: Path, parent: Path) -> Path | None:
     """The recording's own, or else that of the folder of recordings."""
+    parent = parent.parent if is_bag(parent) else parent
     paths = [place / name for place in (folder, parent) for name in MAP_FILES]
     allowed = paths[:1] if (folder / "polylines").is_dir() else paths
     found = next((path for path in allowed if path.is_file()), None)
@@ -78,7 +81,8 @@ class _Labeller:
             strays = [each.name for each in files if each.stem not in frames]
             warn_unused(recording.root, "these polylines belong to no frame", strays)
         elif not recording.has_poses:
-            raise MissingFileError(f"{path} needs a {' or '.join(POSE_FILES)} in {recording.root}")
+            wanted = "tf or odometry" if recording.scratch else f"a {' or '.join(POSE_FILES)}"
+            raise MissingFileError(f"{path} needs {wanted} in {recording.root}")
         else:
             check_file(path)
             world = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -133,24 +137,26 @@ def convert(
     *,
     class_map: Sequence[str] | None = None,
     map_file: Path | None = None,
-    origin: Sequence[float] | None = None,
-    projection: str | None = None,
-    sensor_to_vehicle: Path | None = None,
     split_by: str | None = None,
     hold_out: Sequence[str] | None = None,
-    **reader_options: Any,
+    **options: Any,
 ) -> list[Path]:
     """Writes train.jsonl and val.jsonl. The arguments are the flags of `create-data custom`."""
     if not 0 <= (val_share or 0) <= 1:
         raise InputError(f"--val-share is {val_share}, but it must be from 0 to 1")
-    choice, to_metres = ClassChoice(classes, class_map), Projection(origin, projection)
+    choice, reading = ClassChoice(classes, class_map), RecordingReader(options, out)
+    to_metres = reading.projection
     maps = {
         folder: map_file or _map_of(folder, parent)
         for parent in ([root] if isinstance(root, Path) else root)
         for folder in recordings_in(parent)
     }
-    recordings = [read_recording(x, to_metres, sensor_to_vehicle, bool(maps[x])) for x in maps]
-    reader = shared_reader(recordings, reader_options)
+    for bag in (each for each in maps if is_bag(each) and not maps[each]):
+        raise MissingFileError(
+            f"{bag} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
+        )
+    recordings = [reading.read(each, bool(maps[each])) for each in maps]
+    reader = shared_reader(recordings, reading.point_options)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
     worlds = [labeller.label(each, maps[each.root]) for each in recordings]
@@ -180,14 +186,20 @@ def convert(
     parts = _split(splitter, len(recordings) > 1, split_by, val_share, hold_out)
 
     # A bad file should stop this, and not the training.
-    read = functools.partial(_read_all, reader=SweepReader(base, reader))
-    map_jobs(read, samples, workers, "Reading")
+    is_stored = any(each.frame.source for each in samples)
+    checking = SweepReader(base, reader, use_lidar=not is_stored)  # or storing reads the clouds
+    map_jobs(functools.partial(_read_all, reader=checking), samples, workers, "Reading")
+    written = [out / "train.jsonl", out / "val.jsonl"]
+    if is_stored:
+        for path in written:
+            check_index_path(path)
+        store_frames(samples, SweepReader(base, reader), out, workers)
+        base, reader = out, {}
     missing = sum(camera.image is None for each in samples for camera in each.cameras)
     if missing:
         print(f"{missing} images are missing; their frames go on without those cameras")
     labels = choice.classes or sorted({name for each in samples for name in each.polylines})
     header = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
-    written = [out / "train.jsonl", out / "val.jsonl"]
     for path, part in zip(written, (TRAIN, VAL)):
         for name in names:
             link_sweeps([samples[at] for at in np.flatnonzero((parts == part) & (owners == name))])

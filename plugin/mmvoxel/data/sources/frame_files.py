@@ -1,4 +1,4 @@
-"""Finds the clouds and the images of a user's folder, and pairs them as frames."""
+"""Finds the clouds and the images of a user's folder, and pairs a recording's as frames."""
 
 from __future__ import annotations
 
@@ -7,20 +7,35 @@ import dataclasses
 import re
 import warnings
 from pathlib import Path
-from typing import Dict, Iterable, Tuple
+from typing import Dict, Iterable, NamedTuple, Tuple
 
+import numpy as np
 from scipy.spatial import cKDTree
 
 from ...errors import InputError
 from ...io import images
-from ...io.calibration import RIG_FILE, Camera, has_cameras, read_rig
+from ...io.calibration import LIDARS_FILE, RIG_FILE, Camera, has_cameras, read_lidars, read_rig
+from ...io.kitti import KittiCalibration
 from ...io.points import NoPointFilesError, find_point_files, natural_order
 from ...io.times import times_in_names
 from ...progress import warn_unused
 from ..index import Sample, Sweep
 
+POINT_FOLDERS = ("points", "velodyne")
 NEAREST_IMAGE = 60_000_000  # in nanoseconds: over half the period of a camera at 10 Hz
 ImageTimes = Dict[Tuple[str, str], int]  # by camera and frame, for an image that has its own
+Files = Dict[str, Path]  # by the name of their frame, or their time
+
+
+class Lidar(NamedTuple):
+    name: str
+    files: Files
+    mounting: np.ndarray  # in the first lidar's frame
+
+
+class Sensors(NamedTuple):
+    lidars: list[Lidar]
+    cameras: list[tuple[Camera, Files]]
 
 
 def _by_frame(files: Iterable[Path]) -> dict[str, Path]:
@@ -32,27 +47,25 @@ def _by_frame(files: Iterable[Path]) -> dict[str, Path]:
     return frames
 
 
-def _find_images(root: Path, rig: list[Camera]) -> dict[str, dict[str, Path]]:
-    """By camera, and then by frame."""
-    folders = {each.name: each for each in root.glob("images/[!.]*") if each.is_dir()}
-    names = [camera.name for camera in rig]
-    if set(folders) != set(names):
+def _check_folders(listing: Path, names: Iterable[str], parent: Path, kind: str) -> None:
+    folders = sorted(each.name for each in parent.glob("[!.]*") if each.is_dir())
+    if folders != sorted(names):
         raise InputError(
-            f"{root / RIG_FILE} has the cameras {sorted(names)}, but {root / 'images'} has the "
-            f"folders {sorted(folders)}; give each camera one folder"
+            f"{listing} has the {kind}s {sorted(names)}, but {parent} has the folders {folders}; "
+            f"give each {kind} one folder"
         )
-    return {
-        name: _by_frame(
-            x for x in folders[name].glob("[!.]*") if x.suffix.lower() in images.SUFFIXES
-        )
-        for name in names
-    }
+
+
+def _images_in(folder: Path) -> Files:
+    return _by_frame(x for x in folder.glob("[!.]*") if x.suffix.lower() in images.SUFFIXES)
 
 
 def _find_clouds(root: Path, image_names: Iterable[str] | None) -> dict[str, Path]:
     """Beside cameras, a loose text file is a cloud only if some image has a loose file's name."""
-    if (root / "points").is_dir():
-        return _by_frame(find_point_files(root / "points"))
+    for folder in filter(Path.is_dir, (root / name for name in POINT_FOLDERS)):
+        inner = [each.name for each in folder.glob("[!.]*") if each.is_dir()]
+        warn_unused(folder, f"without a {LIDARS_FILE}, these folders are not read", sorted(inner))
+        return _by_frame(find_point_files(folder))
     if image_names is None:
         return _by_frame(find_point_files(root))
     with contextlib.suppress(NoPointFilesError):
@@ -63,10 +76,10 @@ def _find_clouds(root: Path, image_names: Iterable[str] | None) -> dict[str, Pat
     return {}
 
 
-def _nearest_in_time(
+def nearest_in_time(
     frames: list[str], files: dict[str, Path]
 ) -> dict[str, tuple[Path, int]] | None:
-    """For a camera that is not triggered by the lidar, when both name their files by time."""
+    """For a sensor that is not triggered by the lidar, when both name their files by time."""
     wanted, times = times_in_names(frames), times_in_names(list(files))
     if wanted is None or times is None or files.keys() <= set(frames):
         return None
@@ -75,27 +88,45 @@ def _nearest_in_time(
     return {x: timed[at] for x, at, gap in zip(frames, nearest, apart) if gap <= NEAREST_IMAGE}
 
 
-def _read_rig(root: Path) -> list[Camera]:
+def _find_cameras(root: Path, kitti: KittiCalibration | None) -> list[tuple[Camera, Files]]:
     if has_cameras(root):
-        return read_rig(root / RIG_FILE)
+        rig = read_rig(root / RIG_FILE)
+        _check_folders(root / RIG_FILE, [x.name for x in rig], root / "images", "camera")
+        return [(camera, _images_in(root / "images" / camera.name)) for camera in rig]
     for present, absent in (("images", RIG_FILE), (RIG_FILE, "images/")):
         if (root / present).exists():
             warnings.warn(
                 f"{root / present} is not used, as there is no {absent} beside it.", stacklevel=1
             )
-    return []
+    rig = kitti.cameras if kitti else []
+    return [(x, _images_in(root / x.name)) for x in rig if (root / x.name).is_dir()]
 
 
-def find_frames(root: Path) -> tuple[list[Sample], ImageTimes]:
-    """A frame for each cloud or, with no lidar, for each name that an image has."""
-    rig = _read_rig(root)
-    pictures = _find_images(root, rig) if rig else {}
+def find_sensors(root: Path, kitti: KittiCalibration | None) -> Sensors:
+    cameras = _find_cameras(root, kitti)
+    if (root / LIDARS_FILE).is_file():
+        mountings = read_lidars(root / LIDARS_FILE)
+        _check_folders(root / LIDARS_FILE, mountings, root / "points", "lidar")
+        files = (_by_frame(find_point_files(root / "points" / name)) for name in mountings)
+        return Sensors(list(map(Lidar, mountings, files, mountings.values())), cameras)
+    names = {path.stem for _, own in cameras for path in own.values()}
+    clouds = _find_clouds(root, names if cameras else None)
+    return Sensors([Lidar("", clouds, np.eye(4))] if clouds else [], cameras)
+
+
+def _within(root: Path, path: Path) -> str:
+    """A bag's files lie elsewhere."""
+    return path.relative_to(root).as_posix() if root in path.parents else str(path)
+
+
+def pair_frames(root: Path, sensors: Sensors) -> tuple[list[Sample], ImageTimes]:
+    """A frame for each cloud of the first lidar or, with none, for each name that an image has."""
+    pictures = {camera.name: own for camera, own in sensors.cameras}
     files = sorted((x for each in pictures.values() for x in each.values()), key=natural_order)
-    names = dict.fromkeys(path.stem for path in files)
-    clouds = _find_clouds(root, names if rig else None) or names
+    clouds = sensors.lidars[0].files if sensors.lidars else dict.fromkeys(x.stem for x in files)
     times: ImageTimes = {}
     for name, own in pictures.items():
-        timed = _nearest_in_time(list(clouds), own)
+        timed = nearest_in_time(list(clouds), own)
         if timed is not None:
             pictures[name] = {frame: path for frame, (path, _) in timed.items()}
             times.update({(name, frame): time for frame, (_, time) in timed.items()})
@@ -105,17 +136,15 @@ def find_frames(root: Path) -> tuple[list[Sample], ImageTimes]:
                 f"cloud, as in {next(iter(clouds), '0001')}.jpg, or both by their time on one clock"
             )
     used = {path for own in pictures.values() for frame, path in own.items() if frame in clouds}
-    unused = [path.relative_to(root) for path in files if path not in used]
+    unused = [_within(root, x) if root in x.parents else x.name for x in files if x not in used]
     warn_unused(root, "these images belong to no frame", unused)
 
-    def relative(path: Path | None) -> str | None:
-        return path.relative_to(root).as_posix() if path else None
-
     def cameras_of(frame: str) -> list[Camera]:
-        return [dataclasses.replace(x, image=relative(pictures[x.name].get(frame))) for x in rig]
+        found = ((camera, pictures[camera.name].get(frame)) for camera, _ in sensors.cameras)
+        return [dataclasses.replace(x, image=_within(root, at) if at else None) for x, at in found]
 
     frames = [
-        Sample(name, Sweep(relative(points) or ""), {}, cameras=cameras_of(name))
+        Sample(name, Sweep(_within(root, points) if points else ""), {}, cameras=cameras_of(name))
         for name, points in clouds.items()
     ]
     return frames, times

@@ -30,7 +30,7 @@ class Pairing(NamedTuple):
     motion: tuple[np.ndarray, np.ndarray] | None
 
 
-def _in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
+def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
     """A logger repeats a time now and then. Rounded times repeat all along."""
     distinct, first, which = np.unique(times, return_index=True, return_inverse=True)
     differs = np.abs(poses - poses[first][which]).max((1, 2)) > 0.01
@@ -44,23 +44,31 @@ def _in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndar
     return distinct, poses[first]
 
 
-def _interpolated(
-    times: np.ndarray, poses: np.ndarray, names: list[str], wanted: np.ndarray
-) -> Posed:
+def _usual_step(times: np.ndarray) -> float:
+    return float(np.median(np.diff(times))) if len(times) > 1 else 0
+
+
+def coverage(times: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether poses at the rising `times` give one at each wanted time, and have one just then."""
     after = times.searchsorted(wanted).clip(max=len(times) - 1)
     before = (after - 1).clip(min=0)
     nearest = np.minimum(np.abs(times[after] - wanted), np.abs(times[before] - wanted))
-    usual_step = np.median(np.diff(times)) if len(times) > 1 else 0
     is_between = (times[0] <= wanted) & (wanted <= times[-1])
-    is_bridged = times[after] - times[before] <= max(DROPOUT, DROPOUT_STEPS * usual_step)
-    has_pose = (nearest <= SAME_TIME) | (is_between & is_bridged)
+    is_bridged = times[after] - times[before] <= max(DROPOUT, DROPOUT_STEPS * _usual_step(times))
+    return (nearest <= SAME_TIME) | (is_between & is_bridged), nearest <= SAME_TIME
+
+
+def _interpolated(
+    times: np.ndarray, poses: np.ndarray, names: list[str], wanted: np.ndarray
+) -> Posed:
+    (has_pose, is_exact), usual_step = coverage(times, wanted), _usual_step(times)
     if not has_pose.any():
         raise InputError(
             f"its poses run from {times[0] * 1e-9:.3f} to {times[-1] * 1e-9:.3f} s, and the frames "
             f"from {wanted.min() * 1e-9:.3f} to {wanted.max() * 1e-9:.3f} s, so no frame has one; "
             "give both one clock, and the unit in a header, as in 'timestamp (ms)'"
         )
-    if usual_step > SPARSE_STEP and (nearest[has_pose] > SAME_TIME).any():
+    if usual_step > SPARSE_STEP and not is_exact[has_pose].all():
         warnings.warn(
             f"The poses are {usual_step * 1e-9:g} s apart, so those between them are rough.",
             stacklevel=1,
@@ -97,7 +105,7 @@ def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str], path: Pat
     keys = {name: name if name in listed else file for name, file in file_names.items()}
     rows = {name: listed[key] for name, key in keys.items() if key in listed}
     if not rows and times is not None and own_times is not None:
-        motion = _in_order(times, trajectory.poses, path)
+        motion = in_order(times, trajectory.poses, path)
         return Pairing(_interpolated(*motion, names, own_times), motion)
     if trajectory.names is None:
         in_time = names if own_times is None else [names[at] for at in own_times.argsort()]

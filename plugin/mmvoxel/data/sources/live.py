@@ -14,6 +14,7 @@ from ...io.calibration import Camera, as_mounting, read_rig
 from ..index import Index, Sample, Sweep
 from .earlier_sweeps import OLDEST_SWEEP, sweeps_for
 
+ARRAY_NAME = "The cloud"
 MAX_SECONDS = 1e10  # the year 2286; in any smaller unit, today's time is beyond it
 
 
@@ -21,7 +22,7 @@ def as_sweep(cloud: Any) -> Sweep:
     points = np.array(cloud, dtype=np.float64)  # a copy, as a driver may fill its buffer again
     if points.ndim != 2 or points.shape[1] < 3:
         raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
-    return Sweep("the array", cloud=points)
+    return Sweep(ARRAY_NAME, source=lambda **options: points)
 
 
 def _with_pixels(camera: Camera, image: Any) -> Camera:

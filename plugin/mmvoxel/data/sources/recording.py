@@ -1,9 +1,10 @@
-"""The frames of a user's folder: its clouds, poses and images, without any polylines."""
+"""The frames of a user's folder or bag: its clouds, poses and images, without any polylines."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import posixpath
 import warnings
 from pathlib import Path
 from typing import Any, Iterable, NamedTuple, Sequence
@@ -11,23 +12,28 @@ from typing import Any, Iterable, NamedTuple, Sequence
 import numpy as np
 
 from ...errors import InputError, MissingFileError, PoseError
-from ...io.calibration import RIG_FILE
+from ...io.bags import is_bag
+from ...io.calibration import LIDARS_FILE, RIG_FILE
+from ...io.files import ScratchFolder
+from ...io.kitti import CALIBRATION_FILE, KittiCalibration, read_kitti_calibration
 from ...io.points import (
     NoPointFilesError,
     find_point_files,
     natural_order,
     read_points,
-    unread_columns,
 )
 from ...io.points.raw import layout_options
-from ...io.pose_files import read_mounting, read_poses
+from ...io.pose_files import Trajectory, read_mounting, read_poses
 from ...io.projection import Projection
 from ...io.times import times_in_names
-from ...progress import warn_unused
+from ...progress import note, warn_unused
 from ..index import Sample
 from ..trajectory import pose_fault, poses_at, upright_fault
-from .frame_files import ImageTimes, find_frames
+from .bag import unpack
+from .frame_files import POINT_FOLDERS, ImageTimes, Sensors, find_sensors, pair_frames
 from .frame_poses import SPARSE_STEP, Pairing, pose_frames
+from .lidar_rig import join_lidars
+from .options import RecordingOptions
 
 POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
 MAP_FILES = ("map.geojson", "map.osm")
@@ -41,13 +47,20 @@ class Recording(NamedTuple):
     unposed: list[Sample]
     has_poses: bool = False
     is_geographic: bool = False
+    scratch: ScratchFolder | None = None  # holds a bag's files
 
 
-def _pair_poses(path: Path, frames: list[Sample], projection: Projection) -> tuple[Pairing, bool]:
-    trajectory = read_poses(path, projection)
+class _Poses(NamedTuple):
+    path: Path
+    pairing: Pairing
+    mounting: np.ndarray  # of the lidar, on what the poses are of
+    is_geographic: bool = False
+
+
+def _pair_poses(path: Path, frames: list[Sample], trajectory: Trajectory) -> Pairing:
     file_names = {each.token: Path(each.frame.points).name for each in frames}
     try:
-        return pose_frames(trajectory, file_names, path), trajectory.is_geographic
+        return pose_frames(trajectory, file_names, path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -83,62 +96,138 @@ def _allow_for_motion(
 
 def _warn_of_near_misses(root: Path) -> None:
     """Such as Poses.CSV or cameras.yaml."""
-    known = {*POSE_FILES, *MAP_FILES, MOUNTING_FILE, RIG_FILE, "times.txt"}
+    known = {*POSE_FILES, *MAP_FILES, MOUNTING_FILE, RIG_FILE, LIDARS_FILE, "times.txt"}
     stems = {Path(name).stem for name in known} - {"map"}  # --map may name any
     near = (x.name for x in root.glob("*.*") if x.stem.lower() in stems or x.name.lower() in known)
     warn_unused(root, "these files have no name that is read", sorted(set(near) - known))
 
 
-def read_recording(
-    root: Path, projection: Projection, mounting_file: Path | None = None, has_map: bool = False
-) -> Recording:
-    _warn_of_near_misses(root)
-    frames, image_times = find_frames(root)
-    times = times_in_names([each.token for each in frames])
-    if times is not None:  # by name, 1.25 would follow 1.5
-        frames = [frames[at] for at in times.argsort(kind="stable")]
-    paths = list(filter(Path.is_file, (root / name for name in POSE_FILES)))
-    if mounting_file is None and (root / MOUNTING_FILE).is_file():
-        mounting_file = root / MOUNTING_FILE
-    if mounting_file and not paths:
-        raise InputError(f"{mounting_file} applies to poses, but {root} has none")
-    pairing = None
-    for path in paths[:1]:
-        warn_unused(root, f"{path.name} is read in place of", [x.name for x in paths[1:]])
+def _kitti_calibration(root: Path) -> KittiCalibration | None:
+    path = root / CALIBRATION_FILE
+    found = read_kitti_calibration(path) if path.is_file() else None
+    if path.is_file() and not found:
+        warnings.warn(f"{path} is not used, as it has no Tr or Tr_velo_to_cam.", stacklevel=1)
+    return found
+
+
+def _as_the_lidars(trajectory: Trajectory, kitti: KittiCalibration, path: Path) -> Trajectory:
+    """KITTI's poses are its camera's, in the first one's frame. Other tools give the lidar's."""
+    poses = trajectory.poses
+    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
+    if np.abs(steps).sum(0).argmax() != 2:
+        note(f"{path}: the poses do not move along their z, so they are taken as the lidar's")
+        return trajectory
+    turned = np.linalg.inv(kitti.lidar_to_camera) @ poses @ kitti.lidar_to_camera
+    return trajectory._replace(poses=turned)
+
+
+class RecordingReader:
+    """Reads recordings that share their flags, and so one projection.
+
+    A bag's files go into a temporary folder in `scratch`, and its images only `with_cameras`.
+    """
+
+    def __init__(
+        self, given: dict[str, Any], scratch: Path | None = None, with_cameras: bool = True
+    ) -> None:
+        self.options, self.point_options = RecordingOptions.split(given)
+        self.projection = Projection(self.options.origin, self.options.projection)
+        self._scratch, self._with_cameras = scratch, with_cameras
+
+    def read(self, root: Path, has_map: bool = False) -> Recording:
+        if not is_bag(root):
+            self.options.refuse_bag_flags(root)
+            _warn_of_near_misses(root)
+            kitti = _kitti_calibration(root)
+            sensors = find_sensors(root, kitti)
+            frames, image_times = _frames_in_order(root, sensors)
+            poses = self._poses_of_folder(root, frames, kitti, has_map)
+            return self._assemble(root, sensors, frames, image_times, poses, has_map)
+        scratch = ScratchFolder(self._scratch)
+        sensors, trajectory, mounting = unpack(root, self.options, scratch.path, self._with_cameras)
+        frames, image_times = _frames_in_order(root, sensors)
+        poses = (
+            _Poses(root, _pair_poses(root, frames, trajectory), mounting) if trajectory else None
+        )
+        recording = self._assemble(root, sensors, frames, image_times, poses, has_map)
+        return recording._replace(scratch=scratch)
+
+    def _poses_of_folder(
+        self, root: Path, frames: list[Sample], kitti: KittiCalibration | None, has_map: bool
+    ) -> _Poses | None:
+        paths = list(filter(Path.is_file, (root / name for name in POSE_FILES)))
+        mounting_file = self.options.sensor_to_vehicle
+        if mounting_file is None and (root / MOUNTING_FILE).is_file():
+            mounting_file = root / MOUNTING_FILE
+        if mounting_file and not paths:
+            raise InputError(f"{mounting_file} applies to poses, but {root} has none")
+        if not paths:
+            return None
+        path, *others = paths
+        warn_unused(root, f"{path.name} is read in place of", [x.name for x in others])
         try:
-            pairing, is_geographic = _pair_poses(path, frames, projection)
+            trajectory = read_poses(path, self.projection)
+            if kitti and not mounting_file:
+                trajectory = _as_the_lidars(trajectory, kitti, path)
+            pairing = _pair_poses(path, frames, trajectory)
         except InputError as error:
             if has_map or mounting_file or path.name != "poses.txt" or type(error) is PoseError:
                 raise
             # Release 0.1.0 passed over a file of this name.
             warnings.warn(f"{error}. The frames go on without poses.", stacklevel=1)
-    mounting = read_mounting(mounting_file) if mounting_file else np.eye(4)
-    if pairing is None:
-        _allow_for_motion(root, frames, image_times, None, mounting)
-        return Recording(root, frames, frames, [])
-    poses = pairing.frames
-    posed, unposed = ([x for x in frames if (x.token in poses) == has] for has in (True, False))
-    for sample in posed:
-        sample.frame.timestamp, pose = poses[sample.token]
-        sample.frame.pose = pose @ mounting
-    _check_poses(paths[0], posed, has_map)
-    _allow_for_motion(root, posed, image_times, pairing.motion, mounting)
-    return Recording(root, frames, posed, unposed, True, is_geographic)
+            return None
+        mounting = read_mounting(mounting_file) if mounting_file else np.eye(4)
+        return _Poses(path, pairing, mounting, trajectory.is_geographic)
+
+    def _assemble(
+        self,
+        root: Path,
+        sensors: Sensors,
+        frames: list[Sample],
+        image_times: ImageTimes,
+        poses: _Poses | None,
+        has_map: bool,
+    ) -> Recording:
+        recording, motion = Recording(root, frames, frames, []), None
+        if poses:
+            found, motion = poses.pairing
+            posed, unposed = ([x for x in frames if (x.token in found) == has] for has in (1, 0))
+            for sample in posed:
+                sample.frame.timestamp, pose = found[sample.token]
+                sample.frame.pose = pose @ poses.mounting
+            _check_poses(poses.path, posed, has_map)
+            recording = Recording(root, frames, posed, unposed, True, poses.is_geographic)
+        mounting = poses.mounting if poses else np.eye(4)
+        _allow_for_motion(root, recording.posed, image_times, motion, mounting)
+        moving = motion and (motion[0], motion[1] @ mounting)
+        no_deskew = bool(self.options.no_deskew)
+        join_lidars(root, frames, sensors.lidars, moving, self.point_options, no_deskew)
+        return recording
+
+
+def _frames_in_order(root: Path, sensors: Sensors) -> tuple[list[Sample], ImageTimes]:
+    frames, image_times = pair_frames(root, sensors)
+    times = times_in_names([each.token for each in frames])
+    if times is not None:  # by name, 1.25 would follow 1.5
+        frames = [frames[at] for at in times.argsort(kind="stable")]
+    return frames, image_times
 
 
 def recordings_in(root: Path) -> list[Path]:
-    """The folder itself or, if it has no frames of its own, those of its folders that have."""
+    """The bag or folder itself or, if it has no frames of its own, those in it that have."""
+    if is_bag(root):
+        return [root]
     if not root.is_dir():
         raise MissingFileError(f"there is no folder {root}")
 
     def is_recording(folder: Path) -> bool:
-        marks = (folder / name for name in ("points", "polylines", RIG_FILE, *POSE_FILES))
-        return any(mark.exists() for mark in marks)
+        marks = (folder / name for name in (*POINT_FOLDERS, "polylines", RIG_FILE, *POSE_FILES))
+        return is_bag(folder) or any(mark.exists() for mark in marks)
 
     with contextlib.suppress(NoPointFilesError):
         if is_recording(root) or find_point_files(root):
             return [root]
-    folders = sorted(filter(Path.is_dir, root.glob("[!.]*")), key=natural_order)
+    folders = sorted((x for x in root.glob("[!.]*") if x.is_dir() or is_bag(x)), key=natural_order)
     inner = list(filter(is_recording, folders))
     others = [each.name for each in folders if inner and each not in inner]
     warn_unused(root, "these folders hold no recording", others)
@@ -163,7 +252,7 @@ def move_under(root: Path, recording: Recording) -> str:
         sample.token = f"{name}/{sample.token}"
         sample.frame.points = sample.frame.points and f"{name}/{sample.frame.points}"
         for camera in sample.cameras:
-            camera.image = camera.image and f"{name}/{camera.image}"
+            camera.image = camera.image and posixpath.join(name, camera.image)
     return name
 
 
@@ -176,8 +265,4 @@ def shared_reader(recordings: Sequence[Recording], options: dict[str, Any]) -> d
                 f"the .bin files of {fullest} have {readers[fullest]}, and those of {root} "
                 f"{reader}, but a dataset has one layout; save them alike"
             )
-    first = next((x.root / x.posed[0].frame.points for x in recordings if x.posed), None)
-    if first:
-        unread = unread_columns(first, options.get("columns"))
-        warn_unused(first, "these columns are not used, unless --columns names them", unread)
     return readers[fullest]

@@ -1,22 +1,41 @@
-"""The frames that a path on the command line stands for: files, a user's folder or an index."""
+"""The frames that a path on the command line stands for: files, a folder, a bag or an index."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
+import numpy as np
+
+from ...errors import InputError
+from ...io.bags import is_bag
 from ...io.calibration import RIG_FILE, has_cameras
 from ...io.points import NoPointFilesError, find_point_files
 from ...io.projection import Projection
 from ..index import Index, Sample, Sweep
 from .earlier_sweeps import link_sweeps
+from .options import RecordingOptions
 
 
 class Frames(NamedTuple):
     samples: Any  # a sequence of Sample
     root: Path
     reader: Mapping[str, Any]  # for read_points
+    projection: Projection | None = None  # from degrees to the poses' metres
+    recordings: Sequence[Any] = ()  # which keep a bag's files from being removed
+
+    @property
+    def has_poses(self) -> bool:
+        if self.recordings:
+            return any(each.has_poses for each in self.recordings)
+        return any(not np.array_equal(each.frame.pose, np.eye(4)) for each in self.samples)
+
+    def posed(self) -> Sequence[Sample]:
+        """Those that have a pose."""
+        if self.recordings:
+            return [x for each in self.recordings if each.has_poses for x in each.posed]
+        return self.samples if self.has_poses else []
 
 
 def _holds_recordings(path: Path) -> bool:
@@ -24,8 +43,16 @@ def _holds_recordings(path: Path) -> bool:
     try:
         return has_cameras(path) or not find_point_files(path)
     except NoPointFilesError:
-        marks = ("points", "*/points", f"*/{RIG_FILE}", "*/poses.*", "*/polylines")
-        return any(any(path.glob(each)) for each in marks)
+        marks = (
+            "points",
+            "velodyne",
+            "*/points",
+            "*/velodyne",
+            f"*/{RIG_FILE}",
+            "*/poses.*",
+            "*/polylines",
+        )
+        return any(any(path.glob(each)) for each in marks) or any(map(is_bag, path.iterdir()))
 
 
 def loose_frames(*paths: Path) -> Frames:
@@ -33,18 +60,29 @@ def loose_frames(*paths: Path) -> Frames:
     return Frames(samples, Path(), {})
 
 
-def frames_in(path: Path, **reader_options: Any) -> Frames:
-    if path.suffix == ".jsonl":
+def frames_in(
+    path: Path, with_cameras: bool = True, needs_poses: bool = False, **given: Any
+) -> Frames:
+    """`given` are `RecordingOptions`, and those of `read_points`."""
+    options, reader = RecordingOptions.split(given)
+    is_recording = is_bag(path) or _holds_recordings(path)
+    if not (is_recording or (path.is_dir() and (needs_poses or options.flags()))):
+        projection = Projection(options.origin, options.projection)
+        options.origin = options.projection = None
+        if options.flags():
+            raise InputError(f"{path} is no folder or bag, so leave out {options.flags()}")
+        if path.suffix != ".jsonl":
+            return loose_frames(path)._replace(reader=reader)
         index = Index(path)
-        return Frames(index, index.root, {**index.reader, **reader_options})
-    if not _holds_recordings(path):
-        return loose_frames(path)._replace(reader=reader_options)
+        return Frames(index, index.root, {**index.reader, **reader}, projection)
     # Here, as poses need the `maps` extra.
-    from .recording import move_under, read_recording, recordings_in, shared_reader
+    from .recording import RecordingReader, move_under, recordings_in, shared_reader
 
-    recordings = [read_recording(each, Projection()) for each in recordings_in(path)]
-    reader = shared_reader(recordings, reader_options)
+    reading = RecordingReader(given, with_cameras=with_cameras)
+    recordings = [reading.read(each) for each in recordings_in(path)]
+    reader = shared_reader(recordings, reader)
     for recording in recordings:
         move_under(Path(os.path.abspath(path)), recording)
         link_sweeps(recording.posed)
-    return Frames([frame for each in recordings for frame in each.frames], path, reader)
+    samples = [frame for each in recordings for frame in each.frames]
+    return Frames(samples, path, reader, reading.projection, recordings)

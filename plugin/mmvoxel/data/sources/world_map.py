@@ -12,7 +12,7 @@ from shapely.geometry import LineString
 from ...errors import InputError
 from ...io.lanelet2 import read_lanelet2
 from ...io.map_files import MapFile, read_polylines
-from ...io.projection import Projection, are_degrees
+from ...io.projection import Projection, are_degrees, in_degrees_from
 from ..polylines import DIRECTED_CLASSES, Polylines, clip_all, transform
 from .class_choice import ByClass, ClassChoice
 from .joining import join_pieces
@@ -58,6 +58,8 @@ def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic
         ) from None
     lines = [line for feature in found.features for line in feature.lines]
     in_degrees = are_degrees(lines) if found.in_degrees is None else found.in_degrees
+    if can_project and found.crs and not in_degrees:
+        in_degrees = in_degrees_from(found.crs, lines)
     if in_degrees and lines and not can_project:
         raise InputError(
             f"{path} is in degrees, around latitude {lines[0][0, 1]:.6f} and longitude "

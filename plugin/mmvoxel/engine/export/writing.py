@@ -164,5 +164,5 @@ def export(
     with contextlib.ExitStack() as together:  # so that a full disk leaves an older pair whole
         for path, (content, _) in files.items():
             together.enter_context(replacing(path)).write_bytes(content)
-    for path, (content, inputs) in files.items():
-        say(f"Wrote {path}: {len(content) / 1e6:.1f} MB, which takes {inputs}.")
+    for path, (content, taken) in files.items():
+        say(f"Wrote {path}: {len(content) / 1e6:.1f} MB, which takes {taken}.")

@@ -56,7 +56,7 @@ def decode_anchors(head: Any, outputs: Sequence[Sequence[Tensor]]) -> tuple[Tens
     anchors = head.prior_generator.grid_anchors([x.shape[2:] for x in outputs[0]], device="cpu")
     levels = (_anchor_candidates(head, *each) for each in zip(anchors, *outputs))
     boxes, scores, is_backwards = map(torch.cat, zip(*levels))
-    scores = torch.where(scores > settings.get("score_thr", 0), scores, DROPPED).t().contiguous()
+    scores = torch.where(scores > settings.get("score_thr", 0), scores, DROPPED).t()
     rivals = _by_overlap(boxes, settings["nms_thr"], settings["use_rotate_nms"])
     picks = greedy_picks(scores, settings["max_num"], rivals)
     yaw = limit_period(boxes[:, 6] - head.dir_offset, head.dir_limit_offset, math.pi)

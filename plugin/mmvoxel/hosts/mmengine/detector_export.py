@@ -28,7 +28,7 @@ from ..meaning import meaning_of
 from .box_decoding import decode_anchors, decode_centres
 
 _PREFIXES = {"VoxelNet": "", "MVXFasterRCNN": "pts_", "CenterPoint": "pts_"}
-_DECODERS = {"Anchor3DHead": decode_anchors, "CenterHead": decode_centres}
+_DECODERS: dict[str, Any] = {"Anchor3DHead": decode_anchors, "CenterHead": decode_centres}
 _MEANS = ("HardSimpleVFE", "MeanVoxelEncoder")
 _KNOWN_PARTS = {
     "data_preprocessor": ("Det3DDataPreprocessor", "VoxelDataPreprocessor"),
@@ -102,8 +102,8 @@ class _Dense(nn.Module):
 
     def __init__(self, detector: Any, prefix: str) -> None:
         super().__init__()
-        backbone, neck = (getattr(detector, prefix + x, None) for x in ("backbone", "neck"))
-        self.trunk = nn.Sequential(backbone, neck or nn.Identity())
+        neck = getattr(detector, f"{prefix}neck", nn.Identity())
+        self.trunk = nn.Sequential(getattr(detector, f"{prefix}backbone"), neck)
         self.head = getattr(detector, f"{prefix}bbox_head")
 
     def forward(self, bev: Tensor) -> tuple[Tensor, ...]:

@@ -31,7 +31,9 @@ _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".xyz": text.read,
 }
 SUFFIXES = (".bin", *_READERS)
-NOT_POINTS = re.compile(r"poses|times|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.IGNORECASE)
+NOT_POINTS = re.compile(
+    r"poses|times|calib|notes|(readme|licen[cs]e|notice)([\W_].*)?", re.IGNORECASE
+)
 
 # Up to here, float32 resolves a millimetre.
 LARGEST_ROUNDED = 8192

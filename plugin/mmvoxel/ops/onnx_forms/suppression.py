@@ -57,9 +57,10 @@ def greedy_picks(scores: Tensor, limit: int, rivals_of: Callable[[Tensor], Tenso
         return (turn < limit) & (left.max() > DROPPED)
 
     def pick(turn: Tensor, left: Tensor, picks: Tensor) -> tuple[Tensor, ...]:
-        best = left.flatten().argmax(0, keepdim=True)
+        best = left.argmax(0, keepdim=True)
         row = best % count
-        is_out = (labels == best // count) & (rivals_of(row) | (rows == row))
+        is_out = ((labels == best // count) & (rivals_of(row) | (rows == row))).flatten()
         return turn + 1, torch.where(is_out, DROPPED, left), torch.where(turns == turn, best, picks)
 
-    return torch.while_loop(goes_on, pick, (torch.tensor(0), scores, torch.full((limit,), -1)))[2]
+    start = torch.tensor(0), scores.flatten(), torch.full((limit,), -1)
+    return torch.while_loop(goes_on, pick, start)[2]

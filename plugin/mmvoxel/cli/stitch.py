@@ -1,0 +1,32 @@
+"""`mmvoxel stitch`: makes a picture of the ground along a drive, to draw its map on in QGIS."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .common import add_projection_options, add_recording_options, recording_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, help="a bag, a folder, a folder of either, or an index")
+    parser.add_argument(
+        "--out", type=Path, default=Path("ground.vrt"), metavar="FILE", help="default: ground.vrt"
+    )
+    parser.add_argument(
+        "--resolution", type=float, default=0.1, help="metres a pixel (default: 0.1)"
+    )
+    parser.add_argument(
+        "--reach", type=float, default=40, help="metres from the lidar (default: 40)"
+    )
+    add_projection_options(parser)
+    add_recording_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..data.sources.unlabelled import frames_in
+    from ..diagnostics.ground_picture import check_settings, stitch
+
+    check_settings(args.out, args.resolution, args.reach)
+    frames = frames_in(args.path, with_cameras=False, needs_poses=True, **recording_options(args))
+    print(f"Wrote {args.out}: {stitch(frames, args.out, args.resolution, args.reach)}")

@@ -1,0 +1,202 @@
+"""Unpacks a bag, one message at a time, into the files that a folder would have."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import InputError
+from ...io.bags import Bag, topics
+from ...io.bags.messages import cloud_records, frame_of, image_file, stamp_of
+from ...io.calibration import Camera, as_mounting, make_camera, read_rig
+from ...io.files import writing
+from ...io.pose_files import Trajectory, read_mounting
+from ...io.ros_cameras import ros_camera
+from ...progress import note, warn_unused
+from .frame_files import Lidar, Sensors
+from .options import RecordingOptions
+from .transforms import Link, TransformTree
+
+
+class UnpackedBag(NamedTuple):
+    sensors: Sensors
+    trajectory: Trajectory | None  # of the body
+    mounting: np.ndarray  # of the first lidar on the body
+
+
+class _Sensor:
+    """One topic's files, each named by its stamp."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.frame = folder, ""
+        self.files: dict[str, Path] = {}
+        self.repeats: list[str] = []
+
+    def add(self, message: Any) -> None:
+        stamp, frame = stamp_of(message), frame_of(message)
+        if self.files and frame != self.frame:
+            raise InputError(f"it is in both {self.frame!r} and {frame!r}; give each its own topic")
+        self.frame, name = frame, f"{stamp // 10**9}.{stamp % 10**9:09d}"
+        if name in self.files:
+            self.repeats.append(name)
+            return
+        is_cloud = hasattr(message, "fields")
+        suffix, content = (".npy", cloud_records(message)) if is_cloud else image_file(message)
+        self.files[name] = path = self.folder / f"{name}{suffix}"
+        with writing(path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            np.save(path, content) if is_cloud else path.write_bytes(content)  # type: ignore[arg-type]
+
+    def check_stamps(self, place: str) -> None:
+        if len(self.repeats) > len(self.files) / 10:
+            raise InputError(
+                f"{place} repeats the header's stamp {self.repeats[0]}, and {len(self.repeats):,} "
+                "in all; set its driver to stamp each message"
+            )
+        warn_unused(place, "the messages that repeat a stamp are dropped", self.repeats)
+
+
+class _Contents:
+    """All that is read of a bag, in one pass."""
+
+    def __init__(
+        self, bag: Bag, options: RecordingOptions, folder: Path, with_cameras: bool
+    ) -> None:
+        self.options, self.tree = options, TransformTree(bag.path)
+        self.lidars = topics.lidar_topics(bag, options.lidar_topics)
+        self.rig: dict[str, Camera] = {}  # by topic, as are the next two
+        self.infos: dict[str, str] = {}
+        if with_cameras and options.rig:
+            if options.camera_topics is not None:
+                raise InputError("--rig names the cameras' topics, so leave out --camera-topics")
+            for camera in read_rig(options.rig):
+                (topic,) = topics.named(bag, "--rig", [camera.name], "Image", "CompressedImage")
+                self.rig[topic] = camera
+        elif with_cameras:
+            self.infos = topics.camera_topics(bag, options.camera_topics)
+        named = [*self.lidars, *self.rig, *self.infos]
+        self.sensors = {topic: _Sensor(folder / str(at)) for at, topic in enumerate(named)}
+        poses = bag.topics_of("Odometry")
+        if options.pose_topic:
+            poses = topics.named(bag, "--pose-topic", [options.pose_topic], *topics.POSE_KINDS)
+        self.poses = {topic: Link(topic) for topic in poses}
+        self.first: dict[str, Any] = {}  # messages of poses and of CameraInfo, by topic
+        wanted = {*named, *poses, *self.infos.values(), *bag.topics_of(*topics.TF_KINDS)}
+        for topic, message in bag.messages(wanted):
+            try:
+                self._add(topic, message)
+            except InputError as error:
+                raise InputError(f"{bag.path}, a message of {topic}: {error}") from None
+        for topic, sensor in self.sensors.items():
+            sensor.check_stamps(f"{bag.path}: {topic}")
+
+    def _add(self, topic: str, message: Any) -> None:
+        if topic in self.sensors:
+            self.sensors[topic].add(message)
+        elif hasattr(message, "transforms"):
+            self.tree.add(message, topic.endswith("static"))
+        elif topic in self.poses:
+            self.first.setdefault(topic, message)
+            self.poses[topic].add(message, getattr(message.pose, "pose", message.pose))
+        elif _lens_of(self.first.setdefault(topic, message)) != _lens_of(message):
+            raise InputError("the calibration changes; give the right one as --rig")
+
+    @property
+    def lidar_frame(self) -> str:
+        return self.sensors[self.lidars[0]].frame
+
+    def camera(self, topic: str) -> Camera:
+        if topic in self.rig:
+            return dataclasses.replace(self.rig[topic], name=_camera_name(topic))
+        info, remedy = self.first[self.infos[topic]], "give the cameras' calibration as --rig"
+        frame = self.sensors[topic].frame or frame_of(info)
+        pose = self.tree.mounting(frame, self.lidar_frame, remedy)
+        try:
+            found = ros_camera(vars(info), "rect" in re.split("[/_]", topic))
+            pose = as_mounting((pose @ found.turn).tolist(), "its rectification")
+            if re.search("right", topic) and not re.search("right", frame):
+                pose[:3, 3] += (
+                    pose[:3, 0] * found.baseline
+                )  # a stereo pair has the left one's frame
+            return make_camera(_camera_name(topic), pose, found.lens)
+        except InputError as error:
+            raise InputError(f"{self.infos[topic]}: {error}; {remedy}") from None
+
+    def motion(self) -> tuple[Trajectory | None, str, str]:
+        """The poses, the frame that they are of, and where they come from."""
+        options, body = self.options, (self.options.body_frame or self.lidar_frame).lstrip("/")
+        world = options.world_frame or self.tree.world_of(body)
+        if options.pose_topic and options.world_frame:
+            raise InputError("--pose-topic has a world of its own, so leave out --world-frame")
+        if world and not options.pose_topic:
+            found = self.tree.trajectory(body, world.lstrip("/"))
+            if found.times is None:
+                raise self.tree.fault(
+                    f"{body!r} never moves in {world!r}; choose another --world-frame"
+                )
+            return found, body, f"tf, in the frame {world!r}"
+        if len(self.poses) > 1:
+            raise InputError(
+                f"it has the poses {', '.join(self.poses)}; choose one with --pose-topic"
+            )
+        for topic, link in self.poses.items():
+            child = options.body_frame or getattr(self.first[topic], "child_frame_id", "")
+            if not child:
+                raise self.tree.fault(
+                    f"{topic} does not say what it is the pose of; give --body-frame"
+                )
+            return (
+                Trajectory(link.poses, None, link.times),
+                child.lstrip("/"),
+                f"{topic}, in the frame {link.parent!r}",
+            )
+        if options.body_frame or self.tree.moves_apart_from(body):
+            raise self.tree.fault(
+                f"no tf chain leads from a world to {body!r}; record /tf_static too, or give "
+                "--body-frame and --sensor-to-vehicle"
+            )
+        return None, body, ""
+
+    def mounting(self, body: str) -> np.ndarray:
+        file = self.options.sensor_to_vehicle
+        if file and body == self.lidar_frame:
+            raise InputError(f"{file} applies to a body's poses; name its frame with --body-frame")
+        remedy = "give the lidar's pose in that as --sensor-to-vehicle"
+        return read_mounting(file) if file else self.tree.mounting(self.lidar_frame, body, remedy)
+
+
+def _lens_of(info: Any) -> list[Any]:
+    fields = {name.lower(): value for name, value in vars(info).items()}
+    return [info.width, info.height, *(fields[name].tolist() for name in "kd")]
+
+
+def _camera_name(topic: str) -> str:
+    return re.sub(r"(/image\w*)?(/compressed)?$", "", topic).strip("/") or topic
+
+
+def unpack(path: Path, options: RecordingOptions, folder: Path, with_cameras: bool) -> UnpackedBag:
+    with contextlib.closing(Bag(path)) as bag:
+        contents = _Contents(bag, options, folder, with_cameras)
+    sensors, tree, remedy = contents.sensors, contents.tree, "record /tf_static too"
+    try:
+        lidars = [
+            Lidar(
+                x, sensors[x].files, tree.mounting(sensors[x].frame, contents.lidar_frame, remedy)
+            )
+            for x in contents.lidars
+        ]
+        cameras = [
+            (contents.camera(x), sensors[x].files) for x in sensors if x not in contents.lidars
+        ]
+        trajectory, body, source = contents.motion()
+        mounting = contents.mounting(body)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    read = ", ".join(sensors)
+    note(f"{path}: {read}, in the frame {contents.lidar_frame!r}; poses from {source or 'nowhere'}")
+    return UnpackedBag(Sensors(lidars, cameras), trajectory, mounting)

@@ -1,0 +1,181 @@
+"""Makes one cloud of a frame's lidars, and takes the vehicle's motion out of it."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from ...errors import InputError
+from ...io.column_names import plain_name
+from ...io.points import read_points, unread_columns
+from ...io.times import TIME_UNITS, times_in_names
+from ...progress import note, warn_unused
+from ..index import Sample
+from ..sweeps import has_no_return
+from ..trajectory import poses_at
+from .frame_files import Lidar, nearest_in_time
+from .frame_poses import SPARSE_STEP
+
+Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the first lidar's poses
+TIME_COLUMNS = ("t", "time", "timestamp", "offsettime", "timeoffset")  # as `plain_name` has them
+SWEEP_SECONDS = (0.005, 0.3)  # units are a thousand apart, so at most one gives such a span
+MAX_OFFSET = 0.5  # in seconds, from a cloud's time to one of its points'
+KNOTS = 33  # poses across a sweep, between which points move in a straight line
+
+
+class _Clock(NamedTuple):
+    """How one lidar gives its points' times."""
+
+    column: str
+    unit: float
+    is_absolute: bool
+
+    def offsets(self, path: Path, stamp: int) -> np.ndarray:
+        """In seconds from the cloud's own time."""
+        times = read_points(path, [self.column] * 3)[:, 0].astype(np.float64) * self.unit
+        return times - stamp * 1e-9 * self.is_absolute
+
+
+class _Part(NamedTuple):
+    path: Path
+    mounting: np.ndarray
+    time: int
+    clock: _Clock | None
+
+
+def _has_return(points: np.ndarray) -> np.ndarray:
+    return np.isfinite(points[:, :3]).all(1) & ~has_no_return(points)
+
+
+def _clock_of(path: Path, stamp: int, column: str, options: dict[str, Any]) -> _Clock | None:
+    values = _Clock(column, 1, False).offsets(path, 0)[_has_return(read_points(path, **options))]
+    span = np.ptp(values) if len(values) else 0
+    units = (x for x in TIME_UNITS.values() if SWEEP_SECONDS[0] <= span * x <= SWEEP_SECONDS[1])
+    for unit in units:
+        relative, absolute = (np.abs(values * unit - x).max() for x in (0, stamp * 1e-9))
+        if min(relative, absolute) <= MAX_OFFSET:
+            return _Clock(column, unit, bool(absolute < relative))
+    if span:
+        warnings.warn(
+            f"{path}: the column {column!r} runs from {values.min():.10g} to {values.max():.10g}, "
+            f"which in no unit is one sweep at {stamp * 1e-9:.3f} s, so the vehicle's motion "
+            "is not taken out.",
+            stacklevel=1,
+        )
+    return None
+
+
+def _deskewed(points: np.ndarray, part: _Part, time: int, motion: Motion | None) -> np.ndarray:
+    """Where the first lidar would have seen them at the frame's time."""
+    is_kept = _has_return(points)
+    points, moves, offsets = points[is_kept], part.mounting[None], np.zeros(is_kept.sum())
+    if part.clock and len(points):
+        offsets = part.clock.offsets(part.path, part.time)[is_kept]
+    if not (np.abs(offsets) <= MAX_OFFSET).all():
+        raise InputError(
+            f"{part.path} has a point {np.abs(offsets).max():g} s from its cloud's time; mend its "
+            "times, or pass --no-deskew"
+        )
+    knots = np.zeros(1)
+    if motion and len(points):
+        knots = np.unique(np.linspace(offsets.min(), offsets.max(), KNOTS))
+        wanted = np.append(time, part.time + (knots * 1e9).round().astype(np.int64))
+        now, *then = poses_at(*motion, wanted)
+        moves = np.linalg.inv(now) @ np.array(then) @ part.mounting
+    x, y, z = points[:, :3].T.astype(np.float64)
+    for axis in range(3):
+        a, b, c, shift = (np.interp(offsets, knots, each) for each in moves[:, axis].T)
+        points[:, axis] = a * x + b * y + c * z + shift
+    return points
+
+
+def _merged(parts: Sequence[_Part], motion: Motion | None, **options: Any) -> np.ndarray:
+    clouds = [read_points(part.path, **options) for part in parts]
+    if len(parts) == 1 and not parts[0].clock:
+        return clouds[0]
+    clouds = [_deskewed(x, part, parts[0].time, motion) for x, part in zip(clouds, parts)]
+    width = max(each.shape[1] for each in clouds)
+    return np.concatenate([np.pad(x, [(0, 0), (0, width - x.shape[1])]) for x in clouds])
+
+
+def _around(motion: Motion, time: int) -> Motion:
+    """The poses that a frame needs, so that a worker is not sent all of them."""
+    first, end = motion[0].searchsorted([time - 10**9, time + 10**9])
+    near = slice(max(first - 2, 0), end + 2)
+    return motion[0][near], motion[1][near]
+
+
+def _parts_of(
+    lidar: Lidar, times: dict[str, int], root: Path, options: dict[str, Any], deskews: bool | None
+) -> dict[str, _Part]:
+    """By frame. `deskews` is None if it is wanted, but the poses are too few."""
+    timed = (
+        None if lidar.files.keys() >= times.keys() else nearest_in_time(list(times), lidar.files)
+    )
+    if timed is None:
+        timed = {name: (lidar.files[name], times[name]) for name in times if name in lidar.files}
+    place = f"{root}: {lidar.name}" if lidar.name else root
+    if not timed:
+        raise InputError(
+            f"{place} has no cloud for any frame; name each like the first lidar's, or both by "
+            "their time on one clock"
+        )
+    warn_unused(place, "it has no cloud for these frames", [x for x in times if x not in timed])
+    # A late one, since a time near 0 could be from the clock's start or from the cloud's.
+    path, stamp = max(list(timed.values())[-5:], key=lambda each: each[0].stat().st_size)
+    unread, clock = unread_columns(path, options.get("columns")), None
+    column = next((each for each in unread if plain_name(each) in TIME_COLUMNS), None)
+    if column and deskews:
+        clock = _clock_of(path, stamp, column, options)
+    elif column and deskews is None:
+        warnings.warn(
+            f"{place}: its points have times, but there are no timed poses within 2 s of each "
+            "other, so the vehicle's motion is not taken out.",
+            stacklevel=1,
+        )
+    if clock:
+        unread.remove(clock.column)
+        note(
+            f"{place}: the vehicle's motion is taken out by {column!r}, unless --no-deskew is given"
+        )
+    warn_unused(place, "these columns are not used, unless --columns names them", unread)
+    return {name: _Part(path, lidar.mounting, time, clock) for name, (path, time) in timed.items()}
+
+
+def join_lidars(
+    root: Path,
+    frames: Sequence[Sample],
+    lidars: Sequence[Lidar],
+    motion: Motion | None,
+    options: dict[str, Any],
+    no_deskew: bool,
+) -> None:
+    """Gives a source to each frame whose cloud is not just its file. `options` are the reader's."""
+    names = [each.token for each in frames]
+    own_times = times_in_names(names)
+    stamps = np.array([each.frame.timestamp for each in frames])
+    if motion is None and own_times is None and (np.diff(stamps) > 0).all():
+        motion = stamps, np.array([each.frame.pose for each in frames])
+    if motion and (len(motion[0]) < 2 or np.median(np.diff(motion[0])) > SPARSE_STEP):
+        motion = None
+    times = dict(zip(names, (stamps if own_times is None else own_times).tolist()))
+    deskews = False if no_deskew else bool(motion) or None
+    by_lidar = [_parts_of(lidar, times, root, options, deskews) for lidar in lidars]
+    if not motion and any(x.time != times[name] for own in by_lidar[1:] for name, x in own.items()):
+        warnings.warn(
+            f"{root}: the lidars have times of their own, but there are no poses within 2 s of "
+            "each other, so the vehicle's motion between them is not allowed for.",
+            stacklevel=1,
+        )
+    for sample in frames if lidars else ():
+        parts = [each[sample.token] for each in by_lidar if sample.token in each]
+        is_elsewhere = root not in parts[0].path.parents
+        if is_elsewhere:
+            sample.frame.points = f"{lidars[0].name.strip('/')}/{sample.token}"
+        if is_elsewhere or parts[1:] or parts[0].clock:
+            near = motion and _around(motion, parts[0].time)
+            sample.frame.source = functools.partial(_merged, parts, near)

@@ -1,0 +1,42 @@
+"""How to read recordings, by the flags of each command that takes them."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+from ...errors import InputError
+
+_FOR_BAGS = ("lidar_topics", "camera_topics", "pose_topic", "world_frame", "body_frame", "rig")
+
+
+@dataclasses.dataclass
+class RecordingOptions:
+    lidar_topics: Sequence[str] | None = None
+    camera_topics: Sequence[str] | None = None  # an empty list chooses none
+    pose_topic: str | None = None
+    world_frame: str | None = None
+    body_frame: str | None = None
+    rig: Path | None = None
+    sensor_to_vehicle: Path | None = None
+    origin: Sequence[float] | None = None
+    projection: str | None = None
+    no_deskew: bool | None = None
+
+    @classmethod
+    def split(cls, given: Mapping[str, Any]) -> tuple[RecordingOptions, dict[str, Any]]:
+        """These, and the rest of those that are given, which are for `read_points`."""
+        rest = {name: value for name, value in given.items() if value is not None}
+        return cls(**{name: rest.pop(name) for name in NAMES if name in rest}), rest
+
+    def flags(self, names: Sequence[str] | None = None) -> str:
+        given = (name for name in names or NAMES if getattr(self, name) is not None)
+        return ", ".join(f"--{name.replace('_', '-')}" for name in given)
+
+    def refuse_bag_flags(self, path: Path) -> None:
+        if self.flags(_FOR_BAGS):
+            raise InputError(f"{path} is not a bag, so leave out {self.flags(_FOR_BAGS)}")
+
+
+NAMES = [each.name for each in dataclasses.fields(RecordingOptions)]

@@ -1,0 +1,160 @@
+"""Stitches the ground's intensity along a drive into a picture that a GIS puts in its place."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterator, Tuple
+from xml.etree import ElementTree
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from ..data.ground import MAX_SLOPE, measure_ground
+from ..data.sources.unlabelled import Frames
+from ..data.sweeps import SweepReader, as_features
+from ..errors import InputError, OutputError
+from ..io.files import ScratchFolder, check_replaceable, replacing
+from ..progress import progress, warn_unused
+
+TILE = 2048  # pixels
+MAX_PIXELS_OF_REACH = 4 * TILE
+ABOVE_LOWEST = 0.25  # in metres, within a square metre; it lets a kerb in
+_MARK = "<!-- mmvoxel stitch -->\n"
+Tile = Tuple[int, int]
+
+
+def _ground_of(points: np.ndarray, pose: np.ndarray, reach: float) -> np.ndarray:
+    """(N, 4): x and y in the world, a weight that favours the near points, and the intensity."""
+    points = as_features(points, 1.0).astype(np.float64)
+    points[:, :3] = points[:, :3] @ pose[:3, :3].T  # upright, if the lidar is tilted
+    distances, level = np.hypot(points[:, 0], points[:, 1]), measure_ground(points)
+    if level is None:
+        return np.zeros((0, 4))
+    is_low = (distances < reach) & (np.abs(points[:, 2] - level) < 0.5 + 2 * MAX_SLOPE * distances)
+    points, distances = points[is_low], distances[is_low]
+    _, squares = np.unique(np.floor(points[:, :2]) @ [1, 1j], return_inverse=True)
+    lowest = np.full(len(points), np.inf)
+    np.minimum.at(lowest, squares, points[:, 2])
+    found = np.column_stack([points[:, :2] + pose[:2, 3], 1 / (1 + distances**2), points[:, 3]])
+    return found[points[:, 2] < lowest[squares] + ABOVE_LOWEST]
+
+
+class _Sums:
+    """Each pixel's weight and weighted intensity, on disk, so that memory does not grow."""
+
+    def __init__(self, parent: Path, resolution: float) -> None:
+        self._scratch, self._resolution = ScratchFolder(parent), resolution
+        self.tiles: set[Tile] = set()
+
+    def open(self, tile: Tile) -> np.ndarray:
+        """(2, TILE, TILE), with y rising."""
+        mode: Any = "r+" if tile in self.tiles else "w+"
+        self.tiles.add(tile)
+        return np.memmap(self._scratch.path / str(tile), np.float32, mode, shape=(2, TILE, TILE))
+
+    def add(self, ground: np.ndarray) -> None:
+        tiles, pixels = np.divmod(np.floor(ground[:, :2] / self._resolution).astype(np.int64), TILE)
+        for tile in np.unique(tiles @ [1, 1j]):
+            mine = (tiles[:, 0] == tile.real) & (tiles[:, 1] == tile.imag)
+            sums, weights = self.open((int(tile.real), int(tile.imag))), ground[mine, 2]
+            for plane, values in zip(sums, (weights, weights * ground[mine, 3])):
+                np.add.at(plane, (pixels[mine, 1], pixels[mine, 0]), values.astype(np.float32))
+
+    def contrast(self) -> np.ndarray:
+        """The intensities that become black and white, alike in every tile."""
+        picked = []
+        for weights, totals in map(self.open, sorted(self.tiles)):
+            seen = np.flatnonzero(weights)[::29]
+            picked.append(totals.flat[seen] / weights.flat[seen])
+        return np.quantile(np.concatenate(picked), [0.01, 0.99])
+
+    def picture(self, tile: Tile, black: float, white: float) -> Image.Image:
+        """A pixel with no point takes its neighbours' mean, or is transparent."""
+        weights, totals = sums = self.open(tile)
+        around = (cv2.sepFilter2D(each, -1, np.ones(3), np.ones(3)) for each in sums)
+        weights, totals = (np.where(weights > 0, *pair) for pair in list(zip(sums, around)))
+        shares = (totals / np.maximum(weights, 1e-30) - black) / max(white - black, 1e-30)
+        planes = np.stack([shares.clip(0, 1), weights > 0], -1)[::-1]
+        return Image.fromarray((255 * planes).round().astype(np.uint8))
+
+
+def _mosaic(files: dict[Tile, str], corner: Any, resolution: float, crs: Any) -> str:
+    """GDAL's virtual raster of all the tiles. `corner` gives a tile's top left in the CRS."""
+    (left, bottom), (right, top) = np.min(list(files), 0), np.max(list(files), 0)
+    add, sizes = ElementTree.SubElement, (right - left + 1, top - bottom + 1)
+    root = ElementTree.Element("VRTDataset")
+    root.attrib.update(rasterXSize=str(sizes[0] * TILE), rasterYSize=str(sizes[1] * TILE))
+    if crs:
+        add(root, "SRS").text = crs.to_wkt()
+    x, y = corner((left, top))
+    add(root, "GeoTransform").text = ", ".join(map(str, (x, resolution, 0, y, 0, -resolution)))
+    whole = {"xOff": "0", "yOff": "0", "xSize": str(TILE), "ySize": str(TILE)}
+    for number, meaning in (("1", "Gray"), ("2", "Alpha")):
+        band = add(root, "VRTRasterBand", dataType="Byte", band=number)
+        add(band, "ColorInterp").text = meaning
+        for (column, row), name in files.items():
+            source = add(band, "SimpleSource")
+            add(source, "SourceFilename", relativeToVRT="1").text = name
+            add(source, "SourceBand").text = number
+            add(source, "SrcRect", whole)
+            place = {"xOff": str((column - left) * TILE), "yOff": str((top - row) * TILE)}
+            add(source, "DstRect", {**whole, **place})
+    return _MARK + ElementTree.tostring(root, "unicode")
+
+
+def _tile_folder(out: Path) -> Path:
+    return out.with_name(f"{out.stem}-tiles")
+
+
+def check_settings(out: Path, resolution: float, reach: float) -> None:
+    if not 0 < reach <= MAX_PIXELS_OF_REACH * resolution < np.inf:
+        raise InputError(
+            f"--resolution is {resolution} and --reach {reach}, but both must be over 0, and the "
+            f"reach at most {MAX_PIXELS_OF_REACH:,} pixels"
+        )
+    if out.suffix != ".vrt":
+        raise InputError(f"--out is {out}, but it must end in .vrt")
+    check_replaceable(out, _MARK.encode(), "choose another --out")
+    if _tile_folder(out).exists() and not out.exists():
+        raise OutputError(f"{_tile_folder(out)} is there without {out.name}; choose another --out")
+
+
+def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
+    reader, bare, posed = SweepReader(frames.root, frames.reader), [], frames.posed()
+    if not posed:
+        raise InputError(f"{frames.root} has no poses, so its clouds cannot be laid together")
+    for sample in progress(posed, "Stitching"):
+        points = reader.read(sample.frame)
+        if len(points) and points.shape[1] < 4:
+            raise InputError(f"{reader.name_of(sample)} has no intensity; name one with --columns")
+        ground = _ground_of(points, sample.frame.pose, reach)
+        bare += [sample.token] * (not len(ground))
+        yield ground
+    warn_unused(frames.root, "these frames show no ground within 15 m", bare)
+
+
+def stitch(frames: Frames, out: Path, resolution: float, reach: float) -> str:
+    """Returns what was written."""
+    crs, offset = (frames.projection and frames.projection.placement()) or (None, np.zeros(2))
+    folder, sums = _tile_folder(out), _Sums(out.parent, resolution)
+    for ground in _grounds(frames, reach):
+        sums.add(ground)
+    if not sums.tiles:
+        raise InputError(f"no frame of {frames.root} shows the ground; see `mmvoxel inspect`")
+
+    def corner(tile: Tile) -> list[float]:
+        return (np.add(tile, [0, 1]) * TILE * resolution + offset).tolist()
+
+    (black, white), files = sums.contrast(), {}
+    for tile in sorted(sums.tiles):
+        path, (x, y) = folder / "{}_{}.png".format(*tile), corner(tile)
+        with replacing(path) as partial, replacing(path.with_suffix(".pgw")) as world_file:
+            sums.picture(tile, black, white).save(partial, "PNG")
+            numbers = resolution, 0, 0, -resolution, x + resolution / 2, y - resolution / 2
+            world_file.write_text("".join(f"{each}\n" for each in numbers))
+        files[tile] = f"{folder.name}/{path.name}"
+    with replacing(out) as partial:
+        partial.write_text(_mosaic(files, corner, resolution, crs), encoding="utf-8")
+    frame = frames.projection.description if frames.projection and crs else "the poses' own metres"
+    return f"{len(files)} tiles in {frame}, from black at {black:g} to white at {white:g}"

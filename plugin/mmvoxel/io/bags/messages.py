@@ -1,0 +1,87 @@
+"""What ROS's messages hold, as arrays and as the bytes of files."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
+from ...errors import InputError
+
+_FIELD_TYPES = dict(
+    enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "u1"], 1)
+)
+_SUFFIXES = {b"\xff\xd8\xff": ".jpg", b"\x89PN": ".png", b"II*": ".tif", b"MM\x00": ".tif"}
+
+
+def stamp_of(message: Any) -> int:
+    """The header's, in nanoseconds."""
+    return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+
+
+def frame_of(message: Any) -> str:
+    return message.header.frame_id.lstrip("/")
+
+
+def _rows(message: Any, step: int, used: int) -> np.ndarray:
+    """The bytes of a cloud or an image, without the padding after each row."""
+    rows = message.height if used else 0
+    step = step if rows > 1 and len(message.data) != rows * used else used  # some leave it wrong
+    if step < used or len(message.data) < rows * step:
+        raise InputError(
+            f"it has {len(message.data):,} bytes, too few for {message.width} x {message.height}"
+        )
+    return np.ascontiguousarray(message.data[: rows * step].reshape(rows, step)[:, :used]).ravel()
+
+
+def cloud_records(message: Any) -> np.ndarray:
+    """A PointCloud2 as (N,) records. A field of several values gives NAME_0, NAME_1 and so on."""
+    fields = {}
+    for field in (each for each in message.fields if each.name != "_"):  # PCL's padding
+        if field.datatype not in _FIELD_TYPES:
+            raise InputError(f"its field {field.name!r} has the unknown type {field.datatype}")
+        kind = np.dtype("<>"[bool(message.is_bigendian)] + _FIELD_TYPES[field.datatype])
+        for at in range(min(max(field.count, 1), message.point_step)):
+            name = f"{field.name}_{at}" if field.count > 1 else field.name
+            fields[name] = kind, field.offset + at * kind.itemsize
+    if not message.width * message.height:
+        fields = fields or dict.fromkeys("xyz", (np.dtype("f4"), 0))
+        return np.zeros(0, [(name, kind) for name, (kind, _) in fields.items()])
+    if not fields or max(x.itemsize + at for x, at in fields.values()) > message.point_step:
+        raise InputError(f"its fields {list(fields)} do not fit {message.point_step} bytes a point")
+    kinds, offsets = zip(*fields.values())
+    record = dict(names=list(fields), formats=kinds, offsets=offsets, itemsize=message.point_step)
+    content = _rows(message, message.row_step, message.width * message.point_step)
+    return repack_fields(content.view(np.dtype(record)))  # type: ignore[call-overload]
+
+
+def image_file(message: Any) -> tuple[str, bytes]:
+    """The suffix and the content. A compressed image stays as it is, and a raw one is a PNG."""
+    import cv2
+    from rosbags.image import image as conversions
+
+    if hasattr(message, "format"):
+        content = message.data.tobytes()
+        is_mosaic = re.match(r"bayer(?!.*compressed bgr)", message.format)
+        if is_mosaic or content[:3] not in _SUFFIXES:
+            raise InputError(f"its format is {message.format!r}, and not a plain JPEG, PNG or TIFF")
+        return _SUFFIXES[content[:3]], content
+    try:
+        bits, _, _, channels = conversions.to_cvtype(message.encoding)
+        content = _rows(message, message.step, message.width * channels * bits // 8)
+        encoding = {"8UC1": "mono8", "8UC3": "bgr8"}.get(message.encoding, message.encoding)
+        unpadded = dataclasses.replace(message, data=content, encoding=encoding)
+        pixels = conversions.image_to_cvimage(unpadded, "bgr16" if bits == 16 else "bgr8")
+        return ".png", cv2.imencode(".png", pixels)[1].tobytes()
+    except (conversions.ImageError, cv2.error):
+        raise InputError(f"its encoding {message.encoding!r} gives no colour image") from None
+
+
+def pose_row(pose: Any) -> tuple[float, ...]:
+    """Of a Pose or a Transform: x, y, z, and then the quaternion's x, y, z and w."""
+    is_pose = hasattr(pose, "position")
+    at, turn = (pose.position, pose.orientation) if is_pose else (pose.translation, pose.rotation)
+    return at.x, at.y, at.z, turn.x, turn.y, turn.z, turn.w

@@ -1,0 +1,71 @@
+"""Chooses a bag's topics by their types, unless flags name them."""
+
+from __future__ import annotations
+
+import re
+from typing import Sequence
+
+from ...progress import warn_unused
+from . import Bag
+
+POSE_KINDS = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped")
+TF_KINDS = ("TFMessage", "tfMessage")
+_PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|rslidar)Scan|UdpFrame|CustomMsg")
+
+
+def named(bag: Bag, flag: str, names: Sequence[str], *kinds: str) -> list[str]:
+    """A name may leave out its first slash."""
+    topics = {topic.lstrip("/"): topic for topic in bag.topics_of(*kinds)}
+    for name in (each for each in names if each.lstrip("/") not in topics):
+        raise bag.fault(f"{flag} has {name}, which is no topic of {' or '.join(kinds)}")
+    return list(dict.fromkeys(topics[name.lstrip("/")] for name in names))
+
+
+def lidar_topics(bag: Bag, names: Sequence[str] | None) -> list[str]:
+    if names:
+        return named(bag, "--lidar-topics", names, "PointCloud2")
+    found = bag.topics_of("PointCloud2")
+    if not found and any(map(_PACKETS.search, bag.kinds.values())):
+        raise bag.fault(
+            "it holds a lidar's raw packets, and no PointCloud2. Replay it through the lidar's "
+            "driver, and record the clouds"
+        )
+    if not found:
+        raise bag.fault("it has no PointCloud2; record the lidar's clouds")
+    if found[1:]:  # one is often a filtered copy of another
+        raise bag.fault(
+            f"it has the clouds {', '.join(found)}. Name one with --lidar-topics, or several to "
+            "merge them into the first one's frame"
+        )
+    return found
+
+
+def _info_for(bag: Bag, topic: str) -> str | None:
+    """The CameraInfo in the nearest namespace, as /front/camera_info is for /front/image/raw."""
+    spaces = {each: each.rpartition("/")[0] + "/" for each in bag.topics_of("CameraInfo")}
+    parts = re.sub(r"/compressed$", "", topic).split("/")
+    for space in ("/".join(parts[:end]) + "/" for end in (len(parts), len(parts) - 1)):
+        found = [each for each in spaces if spaces[each] == space]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def camera_topics(bag: Bag, names: Sequence[str] | None) -> dict[str, str]:
+    """Each image topic's CameraInfo."""
+    remedy = "give the cameras' calibration as --rig"
+    if names is not None:
+        chosen = named(bag, "--camera-topics", names, "Image", "CompressedImage")
+        for topic in (each for each in chosen if not _info_for(bag, each)):
+            raise bag.fault(f"{topic} has not exactly one CameraInfo beside it; {remedy}")
+    else:
+        images = bag.topics_of("Image", "CompressedImage")
+        chosen = [each for each in images if _info_for(bag, each) and "depth" not in each.lower()]
+        others = [each for each in images if each not in chosen]
+        warn_unused(bag.path, f"these are depths, or lack a CameraInfo (or {remedy})", others)
+    infos = {topic: str(_info_for(bag, topic)) for topic in chosen}
+    for info in infos.values():
+        twins = [topic for topic in chosen if infos[topic] == info]
+        if twins[1:]:
+            raise bag.fault(f"{' and '.join(twins)} are one camera; choose with --camera-topics")
+    return infos

@@ -1,0 +1,79 @@
+"""A camera as ROS describes it: in a CameraInfo message, or in a calibration's YAML file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, Mapping, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from .files import check_file, decode
+
+_LENSES = {"plumb_bob": "pinhole", "rational_polynomial": "pinhole", "": "pinhole"}
+_LENSES.update(equidistant="fisheye", fisheye="fisheye")
+_MESSAGE_NAMES = {
+    "camera_matrix": "k",
+    "distortion_coefficients": "d",
+    "rectification_matrix": "r",
+    "projection_matrix": "p",
+    "image_width": "width",
+    "image_height": "height",
+}
+
+
+class RosCamera(NamedTuple):
+    lens: dict[str, Any]  # by calibration.LENS_KEYS
+    turn: np.ndarray  # 4 x 4, from the image's camera to the one that the calibration is of
+    baseline: float  # along x, from the first camera of a stereo pair
+
+
+def _numbers(fields: Mapping[str, Any], name: str, count: int | None) -> np.ndarray:
+    given = fields.get(name)
+    try:
+        values = np.array(given["data"] if isinstance(given, dict) else given, float).ravel()
+    except (KeyError, TypeError, ValueError):
+        values = np.full(1, np.nan)
+    if count not in (None, len(values)) or not np.isfinite(values).all():
+        (long_name,) = (key for key, short in _MESSAGE_NAMES.items() if short == name)
+        raise InputError(f"{long_name} is {given!r:.60}, but it must be {count or 'some'} numbers")
+    return values
+
+
+def ros_camera(given: Mapping[str, Any], is_rectified: bool) -> RosCamera:
+    """From a message's fields, or a file's."""
+    fields = {_MESSAGE_NAMES.get(key, str(key).lower()): each for key, each in given.items()}
+    lens: dict[str, Any] = {"size": [_numbers(fields, x, 1)[0] for x in ("width", "height")]}
+    turn = np.eye(4)
+    if is_rectified:
+        projection = _numbers(fields, "p", 12).reshape(3, 4)
+        turn[:3, :3] = _numbers(fields, "r", 9).reshape(3, 3).T
+        baseline = -projection[0, 3] / (projection[0, 0] or 1)
+        return RosCamera({**lens, "intrinsics": projection[:, :3].tolist()}, turn, baseline)
+    model = str(fields.get("distortion_model", ""))
+    if model not in _LENSES:
+        known = ", ".join(filter(None, _LENSES))
+        raise InputError(f"distortion_model is {model!r:.60}, but it must be one of {known}")
+    lens.update(intrinsics=_numbers(fields, "k", 9).reshape(3, 3).tolist(), lens=_LENSES[model])
+    distortion = _numbers(fields, "d", None).tolist()
+    if _LENSES[model] == "fisheye" and not any(distortion[4:]):  # some drivers always give five
+        distortion = distortion[:4]
+    if any(distortion) or _LENSES[model] == "fisheye":
+        lens["distortion"] = distortion
+    return RosCamera(lens, turn, 0.0)
+
+
+def read_ros_camera(path: Path, is_rectified: bool) -> RosCamera:
+    """As camera_calibration saves it, or as `rostopic echo` prints it."""
+    import yaml
+
+    check_file(path)
+    text = re.sub(r"^%YAML:.*", "", decode(path.read_bytes()))  # OpenCV's, which is not YAML
+    try:
+        fields = next(yaml.load_all(text, yaml.BaseLoader), None)
+        if not isinstance(fields, dict):
+            raise InputError("it is not a camera's calibration")
+        return ros_camera(fields, is_rectified)
+    except (yaml.YAMLError, InputError, RecursionError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
