@@ -10,7 +10,16 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from benchmarks import contenders, exported_model, minkunet, report, suite, text_files, workloads
+from benchmarks import (
+    bags,
+    contenders,
+    exported_model,
+    minkunet,
+    report,
+    suite,
+    text_files,
+    workloads,
+)
 
 
 def main() -> None:
@@ -36,9 +45,10 @@ def main() -> None:
     instead.add_argument(
         "--minkunet", action="store_true", help="instead, time a MinkUNet34 through each front end"
     )
+    instead.add_argument("--bag", action="store_true", help="instead, time reading a ROS bag")
     args = parser.parse_args()
-    if args.csv:
-        print(*text_files.run(), sep="\n")
+    if args.csv or args.bag:
+        print(*(text_files if args.csv else bags).run(), sep="\n")
         return
 
     has_data = all(workloads.WORKLOADS[name].recording.is_present for name in args.workloads)

@@ -376,7 +376,7 @@ def test_memory_does_not_follow_the_length_and_no_file_is_left(tmp_path, monkeyp
     def large(bag, stamp, at):
         bag.cloud("/points", stamp, "lidar", points)
 
-    for frames in (3, 10, 100):  # the first imports things
+    for frames in (3, 40, 160):  # the first imports things
         path = _drive(tmp_path / str(frames), large, moving(), fixed(), kind="mcap", frames=frames)
         tracemalloc.start()
         assert len(frames_in(path).samples) == frames
