@@ -7,6 +7,7 @@ import importlib
 from typing import Any, Callable, Dict
 
 OURS, TORCH = "mmvoxel", "torch"
+ALONE = "1 thread"  # ours
 
 # By name, a function that does the set-up and returns the call to time.
 Contenders = Dict[str, Callable[[], Callable[[], Any]]]

@@ -9,10 +9,10 @@ from typing import Sequence
 
 import torch
 
-from .peers import OURS, TORCH
+from .peers import ALONE, OURS, TORCH
 from .suite import Row, Suite
 
-NAMES = (OURS, "mmcv", "spconv", "triton", "numba", "fpsample", "scipy", TORCH, "eager")
+NAMES = (OURS, "mmcv", "spconv", "triton", "numba", "fpsample", "scipy", TORCH, "eager", ALONE)
 COLOURS = (
     "#d55e00",
     "#0072b2",
@@ -25,7 +25,7 @@ COLOURS = (
     "#000000",
 )
 COLUMNS = ("op", "workload", "cloud", "threads", *NAMES, "speed-up", "MB, ours / peer's")
-WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 8, 8, 8, 17)
+WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 17)
 
 
 def describe(suite: Suite) -> str:

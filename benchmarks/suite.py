@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from dataclasses import dataclass
-from typing import Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from mmvoxel import ops
+from mmvoxel.hosts import patched
 
 from . import contenders, measure
 from .contenders import ENCODER_OPS, GPU_ONLY_OPS
 from .detector_ops import DETECTOR_OPS
-from .peers import OURS, TORCH
+from .peers import ALONE, OURS, TORCH
 from .point_ops import POINT_OPS
 from .workloads import WORKLOADS, Workload, variants
 
 BUSY = "busy core"  # another process takes one, as a data loader does
+
+
+def _on_one_thread(call: Callable[[], Any]) -> Any:
+    """Only our kernels read this. Setting torch's own count takes longer than a small op."""
+    with patched(torch, "get_num_threads", lambda: 1):
+        return call()
 
 
 @dataclass
@@ -117,9 +125,11 @@ class Suite:
             raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
         del ours
         torch.set_num_threads(threads)
+        if cloud == BUSY:
+            calls = {OURS: calls[OURS], ALONE: functools.partial(_on_one_thread, calls[OURS])}
         with measure.busy_process() if cloud == BUSY else contextlib.nullcontext():
             milliseconds = measure.median_milliseconds(calls, self.device, self.seconds)
         row = Row(op, work.name, cloud, threads, milliseconds, {}, differing)
-        for name in filter(None, (OURS, row.fastest_peer)) if with_memory else ():
+        for name in filter(None, (OURS, row.fastest_peer)) if with_memory and cloud != BUSY else ():
             row.megabytes[name] = measure.working_megabytes(makers[name], self.device)
         return row

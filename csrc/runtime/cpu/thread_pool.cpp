@@ -141,9 +141,10 @@ void work_in_team(void* erased) {
 // A team waits for its last thread, which takes milliseconds if another process has that one's
 // core. So count the time that the team saves. Once it has lost more, the caller works alone until
 // that loss is a twentieth of the time since, and then tries the team again.
+constexpr int64_t kMostSaved = 8'000'000, kMostLost = 20'000'000;
+thread_local int64_t saved = kMostSaved;
+
 void run_in_team(const mmv_context& context, Job& job) {
-  constexpr int64_t kMostSaved = 8'000'000, kMostLost = 20'000'000;
-  static thread_local int64_t saved = kMostSaved;
   const int64_t start = nanoseconds(CLOCK_MONOTONIC);
   if (saved < 0) {
     job.work();
@@ -157,6 +158,10 @@ void run_in_team(const mmv_context& context, Job& job) {
 }
 
 }  // namespace
+
+int64_t threads_at_hand(const mmv_context& context) {
+  return context.team && saved < 0 ? 1 : context.threads;
+}
 
 void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
                void (*run)(const void*, int64_t), const void* body) {

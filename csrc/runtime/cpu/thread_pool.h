@@ -19,6 +19,9 @@ enum class Schedule {
   kInOrder,  // tasks start in order, so one may wait for an earlier one
 };
 
+// For work that costs more in all when it is cut up. It is 1 while the caller works alone.
+int64_t threads_at_hand(const mmv_context& context);
+
 void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
                void (*run)(const void*, int64_t), const void* body);
 

@@ -83,7 +83,8 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
     executor.fill(args.point_slots, 0xff, point_count(*args.clouds) * sizeof(int32_t));
   }
   // Each range reads its sample's whole list, so their number is bounded.
-  const int64_t ranges = context.threads > 1 ? std::min<int64_t>(2 * context.threads, 32) : 1;
+  const int64_t ranges =
+      threads_at_hand(context) > 1 ? std::min<int64_t>(2 * context.threads, 32) : 1;
   const auto chunks =
       cut_into_chunks(outputs.size(), std::max<int64_t>(1024, divide_up(rows, ranges)),
                       [&](int64_t sample) { return plan.samples[sample].tally->rows; });
