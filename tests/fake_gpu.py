@@ -103,6 +103,7 @@ class _Library:
                 return getattr(self._on_cpu, name)(*arguments)
             context = arguments[0]._obj
             device, context.device = context.device, -1  # there, they stand in for the CPU's
+            context.threads = context.threads or 1
             status = getattr(self._on_gpu, name)(*arguments)
             context.device = device
             return status

@@ -11,10 +11,15 @@ namespace mmvoxel {
 constexpr int kTileThreads = 128;
 constexpr int kStageChunks = 4;  // a stage is 64 bytes deep along the summed axis
 
-// Three blocks must fit the 100 KiB of a consumer GPU's multiprocessor, where each also costs 1
-// KiB.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr int kMaxStages = 2;  // copies are not asynchronous, so more would only take memory
+#else
+constexpr int kMaxStages = 4;
+#endif
+
+// Three blocks must fit the 100 KiB of a consumer multiprocessor, where each also costs 1 KiB.
 constexpr int stages_that_fit(int stage_bytes, int other_bytes) {
-  return std::min(4, ((100 << 10) / 3 / 128 * 128 - 1024 - other_bytes) / stage_bytes);
+  return std::min(kMaxStages, ((100 << 10) / 3 / 128 * 128 - 1024 - other_bytes) / stage_bytes);
 }
 
 // A warp has 32 rows: two fragments of 16, by kFragments of 8 columns.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence, Union
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 
 from .data.index import Sample, Sweep
+from .data.sources.earlier_sweeps import LISTED_SWEEPS
 from .data.sources.live import LiveFrames, as_sweep
 from .data.sources.unlabelled import Frames, frames_in
 from .errors import InputError
@@ -122,6 +124,10 @@ class LivePredictor:
         self._predictor = load_predictor(str(config), str(checkpoint), device, options)
         self._sensors = self._predictor.model.sensors
         merges = "lidar" in self._sensors and self._predictor.dataset_settings["sweeps"] > 0
+        if merges and self._predictor.dataset_settings["sweeps"] > LISTED_SWEEPS:
+            warnings.warn(
+                f"The config has over {LISTED_SWEEPS} sweeps, but no more are kept.", stacklevel=2
+            )
         self._frames = LiveFrames(Path(cameras) if cameras else None, merges)
         if ("camera" in self._sensors) != bool(self._frames.cameras):
             raise InputError(
@@ -140,7 +146,8 @@ class LivePredictor:
         """Predicts the next frame. A call that raises an error keeps nothing of it.
 
         Args:
-            cloud: one sweep, (N, 3 or more) of x, y, z and intensity, for a model with lidar.
+            cloud: one sweep, (N, 3 or more) of x, y, z and intensity, for a model with lidar. If
+                training's sweeps had the vehicle's motion taken out, this one must too.
             images: by camera name, (H, W, 3) uint8 RGB at the calibration's size, with the lens's
                 distortion. A camera that is left out gives a warning.
             pose: 4 x 4, from the lidar to the world, if the config merges sweeps.

@@ -63,6 +63,12 @@ def test_a_line_drawn_on_the_paint_comes_back_on_it(drive, frame, tmp_path, comm
         assert command("create-data", "custom", *words, *FLAGS[frame], "--workers", 1)[0] == 0
         (found,) = Index(tmp_path / "train.jsonl")[0].polylines["lane"]
         assert np.abs(found[:, 1] - STRIPE_Y).max() < 0.1
+    assert command("stitch", tmp_path / "train.jsonl", "--out", out)[0] == 0
+    again = _pixels(out)
+    assert (
+        again[3] == crs
+        and abs(np.median(again[1][again[2] > 200]) - np.median(y[grey > 200])) < 0.2
+    )
 
 
 @pytest.mark.needs("rasterio", "data")

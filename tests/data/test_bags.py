@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bag_files import KINDS, BagWriter, bag_path, pose, records, writing_bag
-from drives import DDAD, PERIOD, START, sweep, vehicle_at, wall_error, write_ddad
+from drives import DDAD, PERIOD, START, sweep, vehicle_at, wall_error, write_ddad, write_drive
 from mmvoxel.data.index import Index
 from mmvoxel.data.sources import custom
 from mmvoxel.data.sources.unlabelled import frames_in
@@ -220,6 +220,11 @@ REFUSED = {
     "one camera twice": ([lidar(), *CAMERA, image("/front/image_rect")], "", "are one camera"),
     "no calibration": ([lidar(), image(), info(matrix=np.zeros((3, 3))), CAMERA[2]], "", "--rig"),
     "a changing one": ([lidar(), *CAMERA, info(distortion=[1] * 5)], "", "calibration changes"),
+    "another clock": (
+        [lidar(), *CAMERA[1:], lambda bag, at, _: image()(bag, at + 10**10, _)],
+        "",
+        "front start at 1700000010",
+    ),
     "video": ([lidar(), image(content=b"\0\0\1", encoding="h264"), info()], "", "is 'h264'"),
     "distances": (
         [lidar(), image(content=np.ones((2, 2), "f4"), encoding="32FC1"), info()],
@@ -240,6 +245,7 @@ def test_flags_that_would_do_nothing_are_refused(tmp_path, command):
     bag = _drive(tmp_path, lidar())
     (tmp_path / "folder").mkdir()
     np.save(tmp_path / "folder/1.npy", CLOUD)
+    (tmp_path / "folder/poses.json").write_text(json.dumps({"1": np.eye(4).tolist()}))
     (tmp_path / "map.json").write_text("{}")
     for words, cause in [
         (
@@ -319,19 +325,17 @@ def test_a_raw_image_in_any_encoding(encoding):
 
 
 def test_cameras_by_their_info_or_by_a_rig(tmp_path):
-    bent = dict(distortion=[-0.1, 0, 0, 0, 0], turn=pose(pitch=0.1)[:3, :3])
-    bent["projection"] = np.array([[40.0, 0, 15, -20], [0, 40, 11, 0], [0, 0, 1, 0]])
-    steps = [
-        lidar(),
-        image(),
-        info(**bent),
-        CAMERA[2],
-        image("/depth/image"),
-        info("/depth/camera_info"),
-    ]
-    path = _drive(tmp_path, *steps, image("/right/image_rect"), info("/right/camera_info", **bent))
-    with pytest.warns(UserWarning, match="are depths, or lack .* /depth/image"):
-        raw, rectified = frames_in(path).samples[0].cameras
+    projection, turns = np.array([[40.0, 0, 15, 0], [0, 40, 11, 0], [0, 0, 1, 0]]), (0.1, -0.1)
+    left, right = (dict(distortion=[-0.1, 0, 0, 0, 0], turn=pose(pitch=x)[:3, :3]) for x in turns)
+    steps = [lidar(), image(), info(**left, projection=projection), CAMERA[2]]
+    steps += [info("/right/camera_info", **right, projection=projection - 20 * np.eye(3, 4, 3))]
+    steps += [image(f"/right/image_{x}", content=PIXELS // 2) for x in ("rectified", "raw")]
+    path = _drive(tmp_path, *steps, image("/depth/image"), info("/depth/camera_info", "depth"))
+    raw, rectified = (
+        frames_in(path, camera_topics=["/front/image_raw", "/right/image_rectified"])
+        .samples[0]
+        .cameras
+    )
     assert (raw.name, raw.distortion[0], rectified.name, rectified.distortion) == (
         "front",
         -0.1,
@@ -339,16 +343,40 @@ def test_cameras_by_their_info_or_by_a_rig(tmp_path):
         (),
     )
     _same(raw.camera_to_ego, OPTICAL)
-    _same(rectified.intrinsics, bent["projection"][:, :3])
+    _same(rectified.intrinsics, projection[:, :3])
     _same(rectified.camera_to_ego, OPTICAL @ pose(pitch=-0.1) @ pose(0.5))
+    (other,) = frames_in(path, camera_topics=["/right/image_raw"]).samples[0].cameras
+    _same(other.camera_to_ego, rectified.camera_to_ego @ pose(pitch=-0.1))
     assert not frames_in(path, camera_topics=[]).samples[0].cameras
 
-    rig = {"/front/image_raw": dict(intrinsics=MATRIX.tolist(), camera_to_lidar=MOUNTING.tolist())}
-    (tmp_path / "rig.json").write_text(json.dumps(rig))
+    record = dict(intrinsics=MATRIX.tolist(), camera_to_lidar=MOUNTING.tolist())
+    path = _drive(
+        tmp_path / "b", lidar(), image("/a/image_1"), image("/a/image_2", content=PIXELS // 2)
+    )
+    (tmp_path / "rig.json").write_text(json.dumps({"/a/image_1": record, "a/image_2": record}))
     frames = frames_in(path, rig=tmp_path / "rig.json")
-    (camera,) = frames.samples[0].cameras
-    _same(camera.camera_to_ego, MOUNTING)
-    assert np.array_equal(image_of(camera, frames.root), PIXELS)
+    for camera, pixels in zip(frames.samples[0].cameras, (PIXELS, PIXELS // 2)):
+        _same(camera.camera_to_ego, MOUNTING)
+        assert np.array_equal(image_of(camera, frames.root), pixels)
+    with pytest.warns(UserWarning, match="are depths, or lack a CameraInfo .* /a/image_1"):
+        assert not frames_in(path).samples[0].cameras
+
+
+def test_bags_among_other_files(tmp_path):
+    path = _drive(tmp_path, lidar(), moving(), fixed(), kind="ros2")
+    for name in ("gps.csv", "drive.bag.md5"):
+        (tmp_path / name).write_text("1,2,3")
+    (tmp_path / "map.geojson").write_text('{"lane": [[[0, 2], [9, 2]]]}')
+    (path / "out/mmvoxel-frames").mkdir(parents=True)
+    (path / "out/mmvoxel-frames/mine.txt").touch()
+    custom.convert(tmp_path, path / "out", workers=1)
+    gc.collect()
+    frames = frames_in(path / "out/train.jsonl")
+    assert np.array_equal(SweepReader(frames.root).read(frames.samples[0].frame), CLOUD)
+    assert (path / "out/mmvoxel-frames/mine.txt").exists() and len(frames_in(tmp_path).samples) == 3
+    write_drive(tmp_path / "velodyne", 1)
+    with pytest.warns(UserWarning, match="these bags are not read"):
+        assert len(frames_in(tmp_path).samples) == 1
 
 
 def test_a_bags_lidars_are_merged_without_the_motion(tmp_path):

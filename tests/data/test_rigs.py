@@ -180,3 +180,19 @@ def test_a_kitti_sequence_as_it_comes(tmp_path, poses_of, of_objects):
     (tmp_path / "calib.txt").write_text("Tr: 1 0 0")
     with pytest.raises(ValueError, match=r"calib\.txt: Tr is '1 0 0', but it must be 12 numbers"):
         frames_in(tmp_path)
+
+
+def test_a_parked_lidars_poses_stay_as_they_are_beside_a_calibration(tmp_path):
+    for at in range(3):
+        np.save(tmp_path / f"{at}.npy", np.ones((5, 4)))
+    (tmp_path / "calib.txt").write_text(_lines(P0=0 * P2, Tr=TO_CAMERA))
+    (tmp_path / "poses.csv").write_text("name,x,y,z,yaw\n0,20,5,1.8,0\n1,20,5,1.82,0\n2,20,5,1.8,0")
+    assert frames_in(tmp_path).samples[0].frame.pose[:3, 3].tolist() == [20, 5, 1.8]
+
+
+def test_a_frame_with_no_pose_is_not_moved(tmp_path):
+    root = write_drive(tmp_path, 2)
+    late = max(root.glob("points/*")).rename(root / "points/1700000060000000000.npy")
+    frames = frames_in(root)
+    points = SweepReader(root).read(frames.samples[1].frame)
+    assert len(frames.posed()) == 1 and np.isin(points[:, 0], np.load(late)["x"]).all()

@@ -174,6 +174,7 @@ def test_each_kind_gives_the_detectors_boxes(name, tmp_path):
     flags = "--out", tmp_path / "a.onnx", *["--split"] * ("split" in name)
     Command("export", config, tmp_path / "a.pth", *flags).wait(seconds=900)
     (found,) = _check(tmp_path / "a.onnx", detector, [sweeps])
+    assert (b'"z", "time_lag"]' in (tmp_path / "a.onnx").read_bytes()) == ("levels" in name)
     assert len(found.boxes) > 20 and len(set(found.labels)) > 1
 
 
@@ -218,14 +219,16 @@ def test_a_box_may_differ_only_if_it_hangs_on_a_tie():
 
     def holds(found, chances):
         def decode(maps):
-            return boxes(0, 1 + int(maps[0].argmax()))
+            return boxes(0, 1 + int(maps[0].sigmoid().argmax()))
 
-        maps = [torch.tensor(chances)]
-        return compare_boxes(found, decode(maps), maps, decode).holds
+        return compare_boxes(found, [torch.tensor(chances)], [True], decode).holds
 
     tie, clear = [0.5, 0.5], [0.6, 0.5]
-    assert holds(boxes(1, 0), clear) and holds(boxes(0, 2), tie)
-    assert not any(holds(boxes(*rows), clear) for rows in [(0, 2), (0,), (0, 1, 2), ()])
+    assert holds(boxes(1, 0), clear) and holds(boxes(0, 2), tie) and holds(boxes(0, 2), [30.0, 20])
+    assert not any(holds(boxes(*rows), clear) for rows in [(0, 2), (0,), (0, 1, 2), (), (0, 1, 1)])
+    assert not holds(boxes(0), tie) and not holds(
+        boxes(0, 1)._replace(scores=np.array([0.5, 0.5001])), clear
+    )
     assert not holds(boxes(1, 2), tie) and not holds(boxes(0, 1)._replace(labels=np.ones(2)), tie)
     maps = [torch.ones(3)]
     assert [compare_maps([np.full(3, x)], maps).holds for x in (1, 1.01, np.nan)] == [1, 0, 0]

@@ -122,6 +122,10 @@ def test_a_camera_model_takes_any_number_of_cameras(simulated_root, tmp_path):
     said = Command("export", config, weights, *flags).wait(seconds=900)
     assert "(cameras: 1)" in said and "takes images, pixel_to_lidar, calibration." in said
 
+    alone = "--out", tmp_path / "one.onnx", "--split", "--cameras", 1
+    assert "(cameras: 1): scores differ" in Command("export", config, weights, *alone).wait()
+    assert not (tmp_path / "one.branch").exists()
+
     shutil.rmtree(write_folder(tmp_path / "bent", distortion=[-0.3, 0, 0, 0]) / "polylines")
     (tmp_path / "bent/images/back/2.png").unlink()
     frames = frames_in(tmp_path / "bent")

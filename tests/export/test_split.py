@@ -111,6 +111,7 @@ def test_the_example_compiles_for_cuda(tmp_path):
         ("--split --cameras 2", "a model that has cameras"),
         ("--split --max-rows 9 9", "levels: the voxels"),
         ("--split --max-points 9 --check INDEX", "'val_000000', of .* overflows the branch"),
+        ("--out other.onnx", "other.onnx is there, and mmvoxel did not write it"),
         ("--split --out a.branch", "end it in .onnx"),
         ("--split --out notes.onnx", "notes.branch is there, and mmvoxel did not write it"),
     ],
@@ -120,9 +121,10 @@ def test_flags_are_honoured_or_refused(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.branch").write_text("mine")
+    (tmp_path / "other.onnx").write_bytes(b"\x08\x09\x12\x05keras")
     words = [simulated_root / "val.jsonl" if x == "INDEX" else x for x in flags.split()]
     status, said = command("export", trained.config, trained.checkpoint, *words)
-    assert status == 1 and re.search(cause, said) and os.listdir() == ["notes.branch"]
+    assert status == 1 and re.search(cause, said) and len(os.listdir()) == 2
 
 
 @pytest.mark.needs("torchvision")

@@ -179,7 +179,8 @@ def test_it_and_its_copies_keep_their_weights_and_their_results(duplicate):
 
 @pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
 def test_a_map_models_file_prepares_raw_points(device, dtype, tmp_path):
-    branch, clouds = small_branch(), clouds_of(300, 0, 90, dtype=dtype)
+    branch = small_branch(voxel_encoder=dict(num_features=4), in_channels=4)
+    clouds = clouds_of(300, 0, 90, dtype=dtype)
     for cloud in clouds:
         cloud[::7, :3], cloud[1::7, :2], cloud[2::9, 3], cloud[3::9, 4] = (
             0,

@@ -44,11 +44,12 @@ def run(args: argparse.Namespace) -> None:
     from ..hosts.commands import load_predictor
 
     predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
-    needs = "camera" in predictor.model.sensors, bool(args.geojson)
     options = recording_options(args)
     if options.keys() & {"origin", "projection"} and not args.geojson:
         raise InputError("--origin and --projection place the lines of --geojson; add it")
-    sources = [frames_in(path, *needs, **options) for path in args.files]
+    sources = [
+        frames_in(path, "camera" in predictor.model.sensors, **options) for path in args.files
+    ]
     places = name_outputs(sources, args.out_dir)
     if args.geojson:
         check_geojson(args.geojson, sources)

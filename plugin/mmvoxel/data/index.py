@@ -85,6 +85,7 @@ def write_index(
     classes: Sequence[str],
     map_range: Sequence[float] | None,
     reader: Mapping[str, Any] | None = None,
+    projection: Mapping[str, Any] | None = None,
 ) -> None:
     """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
     check_index_path(path)
@@ -99,6 +100,7 @@ def write_index(
         "classes": list(classes),
         "map_range": None if map_range is None else [float(edge) for edge in map_range],
         "reader": dict(reader or {}),
+        **({"projection": projection} if projection else {}),
     }
     with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
         print(json.dumps(header), file=file)
@@ -193,6 +195,9 @@ class Index:
         self.classes: list[str] = _field(header, "classes", list)
         self.map_range: list[float] | None = _field(header, "map_range", list, None)
         self.reader: dict[str, Any] = _field(header, "reader", dict, {})
+        stored = header.get("projection")  # before it was written, that name was the user's own
+        is_ours = isinstance(stored, dict) and stored.keys() == {"origin", "name"}
+        self.projection: dict[str, Any] | None = stored if is_ours else None
         if self.map_range is not None and finite_matrix([self.map_range]).shape != (1, 4):
             raise InputError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
         if not set(self.reader) <= set(READER_OPTIONS):

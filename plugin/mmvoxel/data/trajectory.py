@@ -14,20 +14,27 @@ MAX_DRIFT, MAX_DRIFT_A_STEP = 3.0, 0.4  # in metres, of a parked vehicle's GNSS 
 _GIVE_THE_LIDARS = "Give the poses of the lidar, or add its mounting as sensor_to_vehicle.json"
 
 
+def move_along_z(poses: np.ndarray) -> bool:
+    """Whether they travel along their own z, as a camera's do."""
+    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
+    drift = min(MAX_DRIFT, MAX_DRIFT_A_STEP * len(steps))
+    return bool(abs(steps[:, 2].sum()) > max(drift, np.hypot(steps[:, 0], steps[:, 1]).sum()))
+
+
 def pose_fault(sweeps: Sequence[Sweep]) -> str | None:
     """Of one recording's sweeps, in order. It holds whichever way up the world's frame is."""
     poses = np.array([each.pose for each in sweeps])
     if not is_rigid(poses).all():
         return "a pose scales or mirrors, but it must be a rotation and a translation"
-    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
-    drift = min(MAX_DRIFT, MAX_DRIFT_A_STEP * len(steps))
-    if abs(steps[:, 2].sum()) > max(drift, np.hypot(steps[:, 0], steps[:, 1]).sum()):
+    if move_along_z(poses):
         return (
             "the poses move along their own z, and not along the ground, so they may be a "
             f"camera's, as KITTI's own are. {_GIVE_THE_LIDARS}"
         )
     seconds = np.abs(np.diff([each.timestamp for each in sweeps])) * 1e-9
-    speeds = np.linalg.norm(steps[seconds > 0], axis=1) / seconds[seconds > 0]
+    speeds = (
+        np.linalg.norm(np.diff(poses[:, :3, 3], axis=0)[seconds > 0], axis=1) / seconds[seconds > 0]
+    )
     if len(speeds) and np.median(speeds) > MAX_SPEED:
         return (
             f"the poses move at {np.median(speeds):,.0f} m/s; name the units of their positions "

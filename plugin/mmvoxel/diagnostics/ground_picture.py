@@ -15,7 +15,7 @@ from ..data.sources.unlabelled import Frames
 from ..data.sweeps import SweepReader, as_features
 from ..errors import InputError, OutputError
 from ..io.files import ScratchFolder, check_replaceable, replacing
-from ..progress import progress, warn_unused
+from ..progress import note, progress, warn_unused
 
 TILE = 2048  # pixels
 MAX_PIXELS_OF_REACH = 4 * TILE
@@ -124,6 +124,8 @@ def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
     reader, bare, posed = SweepReader(frames.root, frames.reader), [], frames.posed()
     if not posed:
         raise InputError(f"{frames.root} has no poses, so its clouds cannot be laid together")
+    if len(posed) < len(frames.samples):
+        note(f"{frames.root}: {len(frames.samples) - len(posed):,} frames with no pose are skipped")
     for sample in progress(posed, "Stitching"):
         points = reader.read(sample.frame)
         if len(points) and points.shape[1] < 4:

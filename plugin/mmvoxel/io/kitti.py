@@ -19,20 +19,20 @@ _TURN_KEYS = ("R0_rect", "R_rect")
 
 class KittiCalibration(NamedTuple):
     lidar_to_camera: np.ndarray  # to camera 0, rectified, whose poses KITTI gives
-    cameras: list[Camera]  # named as their folders are
+    cameras: list[Camera]  # those that have a folder, by its name
 
 
 def _matrix(entries: dict[str, str], key: str, columns: int) -> np.ndarray:
     try:
-        matrix = np.array(entries[key].split(), float).reshape(3, columns)
+        matrix = np.array(entries[key].split(), float).reshape(-1, columns)
     except ValueError:
-        matrix = np.full((1, 1), np.nan)
-    if not np.isfinite(matrix).all():
+        matrix = np.zeros((0, 0))
+    if len(matrix) not in (3, columns) or not np.isfinite(matrix).all():
         raise InputError(f"{key} is {entries[key]!r:.60}, but it must be {3 * columns} numbers")
-    return matrix
+    return matrix[:3]
 
 
-def _parse(lines: list[tuple[str, str]]) -> KittiCalibration:
+def _parse(lines: list[tuple[str, str]], folder: Path) -> KittiCalibration:
     entries = dict(lines)
     for key in (key for key, text in lines if text.split() != entries[key].split()):
         raise InputError(f"it has {key} twice; keep one")
@@ -41,6 +41,8 @@ def _parse(lines: list[tuple[str, str]]) -> KittiCalibration:
     for key in entries.keys() & _TURN_KEYS:
         lidar_to_camera[:3] = _matrix(entries, key, 3) @ lidar_to_camera[:3]
     for key in sorted(filter(re.compile(r"P\d").fullmatch, entries)):
+        if not (folder / f"image_{key[1]}").is_dir():
+            continue
         projection = _matrix(entries, key, 4)
         camera = make_camera(
             f"image_{key[1]}", np.eye(4), {"intrinsics": projection[:, :3].tolist()}
@@ -58,6 +60,6 @@ def read_kitti_calibration(path: Path) -> KittiCalibration | None:
         r"^[ \t]*(\w+)[: \t]+(.*)", "\n".join(decode(path.read_bytes()).splitlines()), re.M
     )
     try:
-        return _parse(lines) if any(key in _LIDAR_KEYS for key, _ in lines) else None
+        return _parse(lines, path.parent) if any(key in _LIDAR_KEYS for key, _ in lines) else None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

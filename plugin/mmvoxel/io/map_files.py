@@ -10,6 +10,7 @@ from typing import Any, Collection, Mapping, NamedTuple
 import numpy as np
 
 from ..errors import InputError
+from ..settings import value_at
 from .files import read_json
 from .geometry import as_polyline
 
@@ -63,7 +64,8 @@ def read_polylines(path: Path) -> MapFile:
     try:
         if document.get("type") in ("FeatureCollection", "Feature"):
             is_lone = document["type"] == "Feature"
-            found.crs = ((document.get("crs") or {}).get("properties") or {}).get("name")
+            crs = document.get("crs")
+            found.crs = value_at(crs, "properties.name") if isinstance(crs, dict) else crs
             for number, entry in enumerate([document] if is_lone else document["features"]):
                 place = f", feature {number}"
                 found.features += [x for x in [_feature(entry, found.skipped)] if x.lines]

@@ -64,6 +64,7 @@ class Projection:
         self._origin, self._name = origin, name
         self.is_given = origin is not None or name is not None
         self.description = ""  # once it has been used
+        self.settings: dict[str, Any] | None = None  # likewise: the arguments that repeat it
         self._transformer: Any = None
 
     def _start(self, first: np.ndarray) -> None:
@@ -86,6 +87,9 @@ class Projection:
         self._check_scale(name, longitude, latitude)
         place, self._offset = f"{latitude:.8g}, {longitude:.8g}", np.zeros(2)
         self.description = target.name if self._name else f"metres east and north of {place}"
+        has_origin = self._origin is not None or not self._name
+        origin = [float(latitude), float(longitude)] if has_origin else None
+        self.settings = {"origin": origin, "name": self._name and name}
         if self._name and self._origin is not None:
             self._offset = np.array(self._transformer.transform(longitude, latitude))
             self.description += f", less the position of {place}"

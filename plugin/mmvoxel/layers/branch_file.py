@@ -25,6 +25,7 @@ from .voxel_encoders import MeanVoxelEncoder
 from .voxelization import Voxelization
 
 MAGIC = b"MMVOXELB"
+MAP_COLUMNS = 5  # of a map model's raw points, whichever its encoder keeps
 _HEADER, _LAYER = abi.STRUCTS["branch_header"], abi.STRUCTS["branch_layer"]
 
 
@@ -131,7 +132,7 @@ def branch_file(
         version=abi.BRANCH_VERSION,
         samples=samples,
         max_points=points,
-        point_columns=max(3, kept),
+        point_columns=max(3 if intensity_scale is None else MAP_COLUMNS, kept),
         max_num_points=members,
         max_voxels=voxels,
         in_channels=kept,

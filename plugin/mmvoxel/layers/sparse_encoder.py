@@ -117,6 +117,11 @@ class SparseEncoder(nn.Module):
             raise InputError(self._describe_too_small(shape))
         self.bev_channels = output_channels * shape[self._z_axis]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For an encoder that 0.1.0 pickled whole."""
+        super().__setstate__({name: each for name, each in state.items() if name != "_frozen"})
+        self._convolutions = [x for x in self.modules() if isinstance(x, SparseConvolution)]
+
     def _windows_by_key(self) -> dict[Hashable, Window]:
         """As the layers are now. One that was given another kernel gets its own key."""
         windows: dict[Hashable, Window] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +80,10 @@ class _Contents:
                 self.rig[topic] = camera
         elif with_cameras:
             self.infos = topics.camera_topics(bag, options.camera_topics)
+        elif options.rig or options.camera_topics:
+            warnings.warn(
+                "No camera is read here, so --rig and --camera-topics do nothing.", stacklevel=1
+            )
         named = [*self.lidars, *self.rig, *self.infos]
         self.sensors = {topic: _Sensor(folder / str(at)) for at, topic in enumerate(named)}
         poses = bag.topics_of("Odometry")
@@ -86,7 +91,7 @@ class _Contents:
             poses = topics.named(bag, "--pose-topic", [options.pose_topic], *topics.POSE_KINDS)
         self.poses = {topic: Link(topic) for topic in poses}
         self.first: dict[str, Any] = {}  # messages of poses and of CameraInfo, by topic
-        wanted = {*named, *poses, *self.infos.values(), *bag.topics_of(*topics.TF_KINDS)}
+        wanted = {*named, *poses, *bag.topics_of("CameraInfo", *topics.TF_KINDS)}
         for topic, message in bag.messages(wanted):
             try:
                 self._add(topic, message)
@@ -103,27 +108,46 @@ class _Contents:
         elif topic in self.poses:
             self.first.setdefault(topic, message)
             self.poses[topic].add(message, getattr(message.pose, "pose", message.pose))
-        elif _lens_of(self.first.setdefault(topic, message)) != _lens_of(message):
+        elif (
+            _lens_of(self.first.setdefault(topic, message)) != _lens_of(message)
+            and topic in self.infos.values()
+        ):
             raise InputError("the calibration changes; give the right one as --rig")
 
     @property
     def lidar_frame(self) -> str:
         return self.sensors[self.lidars[0]].frame
 
+    def _name_of(self, topic: str) -> str:
+        """Its namespace, unless another camera has that too."""
+        spaces = {x: re.sub(r"(/image\w*)?(/compressed)?$", "", x).strip("/") for x in self.sensors}
+        return (
+            spaces[topic]
+            if spaces[topic] and [*spaces.values()].count(spaces[topic]) == 1
+            else topic
+        )
+
+    def _in_frame(self, info: Any, frame: str) -> np.ndarray:
+        """The raw camera's pose in its own frame, which for a stereo pair is the left one's."""
+        infos = (x for x in self.first.values() if hasattr(x, "roi") and frame_of(x) == frame)
+        left = next((each for each in infos if not _field(each, "p")[3]), None)
+        if not (left and _field(info, "p")[3]):
+            return np.eye(4)
+        own, shift = ros_camera(vars(info), True), np.eye(4)
+        shift[0, 3] = own.baseline
+        return ros_camera(vars(left), True).turn @ shift @ own.turn.T
+
     def camera(self, topic: str) -> Camera:
         if topic in self.rig:
-            return dataclasses.replace(self.rig[topic], name=_camera_name(topic))
+            return dataclasses.replace(self.rig[topic], name=self._name_of(topic))
         info, remedy = self.first[self.infos[topic]], "give the cameras' calibration as --rig"
         frame = self.sensors[topic].frame or frame_of(info)
         pose = self.tree.mounting(frame, self.lidar_frame, remedy)
         try:
-            found = ros_camera(vars(info), "rect" in re.split("[/_]", topic))
-            pose = as_mounting((pose @ found.turn).tolist(), "its rectification")
-            if re.search("right", topic) and not re.search("right", frame):
-                pose[:3, 3] += (
-                    pose[:3, 0] * found.baseline
-                )  # a stereo pair has the left one's frame
-            return make_camera(_camera_name(topic), pose, found.lens)
+            is_rectified = bool(re.search("(^|[/_])rect", topic))
+            found = ros_camera(vars(info), is_rectified)
+            pose = as_mounting((pose @ self._in_frame(info, frame) @ found.turn).tolist(), "R")
+            return make_camera(self._name_of(topic), pose, found.lens)
         except InputError as error:
             raise InputError(f"{self.infos[topic]}: {error}; {remedy}") from None
 
@@ -170,13 +194,13 @@ class _Contents:
         return read_mounting(file) if file else self.tree.mounting(self.lidar_frame, body, remedy)
 
 
+def _field(info: Any, name: str) -> list[float]:
+    """ROS 1 has a CameraInfo's matrices in upper case."""
+    return getattr(info, name if hasattr(info, name) else name.upper()).tolist()
+
+
 def _lens_of(info: Any) -> list[Any]:
-    fields = {name.lower(): value for name, value in vars(info).items()}
-    return [info.width, info.height, *(fields[name].tolist() for name in "kd")]
-
-
-def _camera_name(topic: str) -> str:
-    return re.sub(r"(/image\w*)?(/compressed)?$", "", topic).strip("/") or topic
+    return [info.width, info.height, _field(info, "k"), _field(info, "d")]
 
 
 def unpack(path: Path, options: RecordingOptions, folder: Path, with_cameras: bool) -> UnpackedBag:
@@ -199,4 +223,4 @@ def unpack(path: Path, options: RecordingOptions, folder: Path, with_cameras: bo
         raise InputError(f"{path}: {error}") from None
     read = ", ".join(sensors)
     note(f"{path}: {read}, in the frame {contents.lidar_frame!r}; poses from {source or 'nowhere'}")
-    return UnpackedBag(Sensors(lidars, cameras), trajectory, mounting)
+    return UnpackedBag(Sensors(lidars, cameras, in_bag=True), trajectory, mounting)

@@ -24,7 +24,6 @@ from .earlier_sweeps import link_sweeps
 from .parallel import map_jobs
 from .recording import (
     MAP_FILES,
-    POSE_FILES,
     Recording,
     RecordingReader,
     move_under,
@@ -33,6 +32,7 @@ from .recording import (
 )
 from .splits import TRAIN, VAL, Splitter
 from .stored_frames import store_frames
+from .unlabelled import POSE_FILES
 from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
@@ -199,12 +199,13 @@ def convert(
     if missing:
         print(f"{missing} images are missing; their frames go on without those cameras")
     labels = choice.classes or sorted({name for each in samples for name in each.polylines})
-    header = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
+    header: Any = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
+    header["projection"] = to_metres.settings
     for path, part in zip(written, (TRAIN, VAL)):
         for name in names:
             link_sweeps([samples[at] for at in np.flatnonzero((parts == part) & (owners == name))])
         chosen = [samples[at] for at in np.flatnonzero(parts == part)]
-        write_index(path, chosen, reader=reader, **header)  # type: ignore[arg-type]
+        write_index(path, chosen, reader=reader, **header)
     sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
     print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
     return written

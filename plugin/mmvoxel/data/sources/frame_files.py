@@ -21,7 +21,6 @@ from ...io.times import times_in_names
 from ...progress import warn_unused
 from ..index import Sample, Sweep
 
-POINT_FOLDERS = ("points", "velodyne")
 NEAREST_IMAGE = 60_000_000  # in nanoseconds: over half the period of a camera at 10 Hz
 ImageTimes = Dict[Tuple[str, str], int]  # by camera and frame, for an image that has its own
 Files = Dict[str, Path]  # by the name of their frame, or their time
@@ -36,6 +35,7 @@ class Lidar(NamedTuple):
 class Sensors(NamedTuple):
     lidars: list[Lidar]
     cameras: list[tuple[Camera, Files]]
+    in_bag: bool = False  # and so in a temporary folder
 
 
 def _by_frame(files: Iterable[Path]) -> dict[str, Path]:
@@ -60,9 +60,20 @@ def _images_in(folder: Path) -> Files:
     return _by_frame(x for x in folder.glob("[!.]*") if x.suffix.lower() in images.SUFFIXES)
 
 
+def point_folder(root: Path) -> Path | None:
+    """KITTI's name counts only if it holds the clouds, since a recording may have it too."""
+    if (root / "points").is_dir():
+        return root / "points"
+    with contextlib.suppress(NoPointFilesError):
+        if (root / "velodyne").is_dir() and find_point_files(root / "velodyne"):
+            return root / "velodyne"
+    return None
+
+
 def _find_clouds(root: Path, image_names: Iterable[str] | None) -> dict[str, Path]:
     """Beside cameras, a loose text file is a cloud only if some image has a loose file's name."""
-    for folder in filter(Path.is_dir, (root / name for name in POINT_FOLDERS)):
+    folder = point_folder(root)
+    if folder:
         inner = [each.name for each in folder.glob("[!.]*") if each.is_dir()]
         warn_unused(folder, f"without a {LIDARS_FILE}, these folders are not read", sorted(inner))
         return _by_frame(find_point_files(folder))
@@ -98,8 +109,7 @@ def _find_cameras(root: Path, kitti: KittiCalibration | None) -> list[tuple[Came
             warnings.warn(
                 f"{root / present} is not used, as there is no {absent} beside it.", stacklevel=1
             )
-    rig = kitti.cameras if kitti else []
-    return [(x, _images_in(root / x.name)) for x in rig if (root / x.name).is_dir()]
+    return [(each, _images_in(root / each.name)) for each in (kitti.cameras if kitti else ())]
 
 
 def find_sensors(root: Path, kitti: KittiCalibration | None) -> Sensors:
@@ -114,11 +124,6 @@ def find_sensors(root: Path, kitti: KittiCalibration | None) -> Sensors:
     return Sensors([Lidar("", clouds, np.eye(4))] if clouds else [], cameras)
 
 
-def _within(root: Path, path: Path) -> str:
-    """A bag's files lie elsewhere."""
-    return path.relative_to(root).as_posix() if root in path.parents else str(path)
-
-
 def pair_frames(root: Path, sensors: Sensors) -> tuple[list[Sample], ImageTimes]:
     """A frame for each cloud of the first lidar or, with none, for each name that an image has."""
     pictures = {camera.name: own for camera, own in sensors.cameras}
@@ -130,21 +135,31 @@ def pair_frames(root: Path, sensors: Sensors) -> tuple[list[Sample], ImageTimes]
         if timed is not None:
             pictures[name] = {frame: path for frame, (path, _) in timed.items()}
             times.update({(name, frame): time for frame, (_, time) in timed.items()})
+        if sensors.in_bag and pictures[name].keys().isdisjoint(clouds):
+            raise InputError(
+                f"{root}: the images of {name} start at {min(own, key=float)} s and the clouds at "
+                f"{min(clouds, key=float)} s, and none is within 60 ms of one; stamp them by one "
+                "clock, or choose others with --camera-topics"
+            )
         if pictures[name].keys().isdisjoint(clouds):
             raise InputError(
                 f"no image in {root / 'images' / name} has a frame's name; name each like its "
                 f"cloud, as in {next(iter(clouds), '0001')}.jpg, or both by their time on one clock"
             )
     used = {path for own in pictures.values() for frame, path in own.items() if frame in clouds}
-    unused = [_within(root, x) if root in x.parents else x.name for x in files if x not in used]
+
+    def within(path: Path) -> str:
+        return str(path) if sensors.in_bag else path.relative_to(root).as_posix()
+
+    unused = [x.stem if sensors.in_bag else within(x) for x in files if x not in used]
     warn_unused(root, "these images belong to no frame", unused)
 
     def cameras_of(frame: str) -> list[Camera]:
         found = ((camera, pictures[camera.name].get(frame)) for camera, _ in sensors.cameras)
-        return [dataclasses.replace(x, image=_within(root, at) if at else None) for x, at in found]
+        return [dataclasses.replace(x, image=within(at) if at else None) for x, at in found]
 
     frames = [
-        Sample(name, Sweep(_within(root, points) if points else ""), {}, cameras=cameras_of(name))
+        Sample(name, Sweep(within(points) if points else ""), {}, cameras=cameras_of(name))
         for name, points in clouds.items()
     ]
     return frames, times

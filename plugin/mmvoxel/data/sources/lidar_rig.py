@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence, Tuple
+from typing import Any, Collection, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ...progress import note, warn_unused
 from ..index import Sample
 from ..sweeps import has_no_return
 from ..trajectory import poses_at
-from .frame_files import Lidar, nearest_in_time
+from .frame_files import Lidar, Sensors, nearest_in_time
 from .frame_poses import SPARSE_STEP
 
 Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the first lidar's poses
@@ -149,13 +149,14 @@ def _parts_of(
 def join_lidars(
     root: Path,
     frames: Sequence[Sample],
-    lidars: Sequence[Lidar],
+    unposed: Collection[str],
+    sensors: Sensors,
     motion: Motion | None,
     options: dict[str, Any],
     no_deskew: bool,
 ) -> None:
     """Gives a source to each frame whose cloud is not just its file. `options` are the reader's."""
-    names = [each.token for each in frames]
+    names, lidars = [each.token for each in frames], sensors.lidars
     own_times = times_in_names(names)
     stamps = np.array([each.frame.timestamp for each in frames])
     if motion is None and own_times is None and (np.diff(stamps) > 0).all():
@@ -173,9 +174,10 @@ def join_lidars(
         )
     for sample in frames if lidars else ():
         parts = [each[sample.token] for each in by_lidar if sample.token in each]
-        is_elsewhere = root not in parts[0].path.parents
-        if is_elsewhere:
+        if sensors.in_bag:
             sample.frame.points = f"{lidars[0].name.strip('/')}/{sample.token}"
-        if is_elsewhere or parts[1:] or parts[0].clock:
-            near = motion and _around(motion, parts[0].time)
+        if sensors.in_bag or parts[1:] or parts[0].clock:
+            near = (
+                _around(motion, parts[0].time) if motion and sample.token not in unposed else None
+            )
             sample.frame.source = functools.partial(_merged, parts, near)

@@ -19,6 +19,8 @@ MAX_SECONDS = 1e10  # the year 2286; in any smaller unit, today's time is beyond
 
 
 def as_sweep(cloud: Any) -> Sweep:
+    if np.asarray(cloud).dtype.names:
+        raise InputError("cloud has named fields; stack x, y, z and intensity as its columns")
     points = np.array(cloud, dtype=np.float64)  # a copy, as a driver may fill its buffer again
     if points.ndim != 2 or points.shape[1] < 3:
         raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")

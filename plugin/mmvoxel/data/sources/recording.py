@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import posixpath
 import warnings
@@ -17,8 +16,6 @@ from ...io.calibration import LIDARS_FILE, RIG_FILE
 from ...io.files import ScratchFolder
 from ...io.kitti import CALIBRATION_FILE, KittiCalibration, read_kitti_calibration
 from ...io.points import (
-    NoPointFilesError,
-    find_point_files,
     natural_order,
     read_points,
 )
@@ -28,14 +25,14 @@ from ...io.projection import Projection
 from ...io.times import times_in_names
 from ...progress import note, warn_unused
 from ..index import Sample
-from ..trajectory import pose_fault, poses_at, upright_fault
+from ..trajectory import move_along_z, pose_fault, poses_at, upright_fault
 from .bag import unpack
-from .frame_files import POINT_FOLDERS, ImageTimes, Sensors, find_sensors, pair_frames
+from .frame_files import ImageTimes, Sensors, find_sensors, pair_frames, point_folder
 from .frame_poses import SPARSE_STEP, Pairing, pose_frames
 from .lidar_rig import join_lidars
 from .options import RecordingOptions
+from .unlabelled import POSE_FILES, has_loose_clouds
 
-POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
 MAP_FILES = ("map.geojson", "map.osm")
 MOUNTING_FILE = "sensor_to_vehicle.json"
 
@@ -112,12 +109,10 @@ def _kitti_calibration(root: Path) -> KittiCalibration | None:
 
 def _as_the_lidars(trajectory: Trajectory, kitti: KittiCalibration, path: Path) -> Trajectory:
     """KITTI's poses are its camera's, in the first one's frame. Other tools give the lidar's."""
-    poses = trajectory.poses
-    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
-    if np.abs(steps).sum(0).argmax() != 2:
-        note(f"{path}: the poses do not move along their z, so they are taken as the lidar's")
+    if not move_along_z(trajectory.poses):
         return trajectory
-    turned = np.linalg.inv(kitti.lidar_to_camera) @ poses @ kitti.lidar_to_camera
+    note(f"{path}: the poses are taken as camera 0's, and become the lidar's by {CALIBRATION_FILE}")
+    turned = np.linalg.inv(kitti.lidar_to_camera) @ trajectory.poses @ kitti.lidar_to_camera
     return trajectory._replace(poses=turned)
 
 
@@ -200,8 +195,8 @@ class RecordingReader:
         mounting = poses.mounting if poses else np.eye(4)
         _allow_for_motion(root, recording.posed, image_times, motion, mounting)
         moving = motion and (motion[0], motion[1] @ mounting)
-        no_deskew = bool(self.options.no_deskew)
-        join_lidars(root, frames, sensors.lidars, moving, self.point_options, no_deskew)
+        no_deskew, tokens = bool(self.options.no_deskew), {x.token for x in recording.unposed}
+        join_lidars(root, frames, tokens, sensors, moving, self.point_options, no_deskew)
         return recording
 
 
@@ -221,17 +216,19 @@ def recordings_in(root: Path) -> list[Path]:
         raise MissingFileError(f"there is no folder {root}")
 
     def is_recording(folder: Path) -> bool:
-        marks = (folder / name for name in (*POINT_FOLDERS, "polylines", RIG_FILE, *POSE_FILES))
-        return is_bag(folder) or any(mark.exists() for mark in marks)
+        marks = (folder / name for name in ("polylines", RIG_FILE, *POSE_FILES))
+        return bool(point_folder(folder)) or any(mark.exists() for mark in marks)
 
-    with contextlib.suppress(NoPointFilesError):
-        if is_recording(root) or find_point_files(root):
-            return [root]
-    folders = sorted((x for x in root.glob("[!.]*") if x.is_dir() or is_bag(x)), key=natural_order)
-    inner = list(filter(is_recording, folders))
-    others = [each.name for each in folders if inner and each not in inner]
+    entries = sorted(root.glob("[!.]*"), key=natural_order)
+    bags = list(filter(is_bag, entries))
+    inner = [root] * (is_recording(root) or has_loose_clouds(root))
+    folders = [] if inner else [x for x in entries if x.is_dir() and x not in bags]
+    inner = inner or list(filter(is_recording, folders))
+    if inner:  # a folder is often a bag's own frames, unpacked
+        warn_unused(root, "beside other frames, these bags are not read", [x.name for x in bags])
+    others = [each.name for each in folders if (inner or bags) and each not in inner]
     warn_unused(root, "these folders hold no recording", others)
-    return inner or [root]
+    return inner or bags or [root]
 
 
 def _reader_for(root: Path, frames: Iterable[Sample], **given: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def _save(job: tuple[Sample, Path], reader: SweepReader) -> None:
 def store_frames(
     samples: Sequence[Sample], reader: SweepReader, out: Path, workers: int | None
 ) -> None:
-    """Makes the samples' paths relative to `out`. An earlier run's files stay until all is written.
+    """Makes the samples' paths relative to `out`. Older files are replaced only at the end.
 
     Every cloud is saved, so that none needs the reader's options. A bag's images, whose paths are
     absolute, are moved, and a folder's stay where they are.
@@ -50,6 +50,7 @@ def store_frames(
                     if camera.image not in moved:
                         os.rename(camera.image, scratch.path / name)
                     camera.image = moved.setdefault(camera.image, name)
-        if (out / FOLDER).exists():
-            (out / FOLDER).rename(scratch.path / "earlier")
-        new.rename(out / FOLDER)
+        for file in [each for each in new.rglob("*") if each.is_file()]:
+            final = out / file.relative_to(scratch.path)
+            final.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(final)

@@ -17,6 +17,8 @@ from ..index import Index, Sample, Sweep
 from .earlier_sweeps import link_sweeps
 from .options import RecordingOptions
 
+POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
+
 
 class Frames(NamedTuple):
     samples: Any  # a sequence of Sample
@@ -38,21 +40,33 @@ class Frames(NamedTuple):
         return self.samples if self.has_poses else []
 
 
-def _holds_recordings(path: Path) -> bool:
-    """A folder with point files of its own, and no cameras, stands for those."""
+def has_loose_clouds(folder: Path) -> bool:
+    """Beside a bag, a text file is more likely a log or a note."""
     try:
-        return has_cameras(path) or not find_point_files(path)
+        files = find_point_files(folder)
     except NoPointFilesError:
-        marks = (
-            "points",
-            "velodyne",
-            "*/points",
-            "*/velodyne",
-            f"*/{RIG_FILE}",
-            "*/poses.*",
-            "*/polylines",
-        )
-        return any(any(path.glob(each)) for each in marks) or any(map(is_bag, path.iterdir()))
+        return False
+    is_text = all(each.suffix.lower() in (".csv", ".txt") for each in files)
+    return not (is_text and any(map(is_bag, folder.iterdir())))
+
+
+def _holds_recordings(path: Path) -> bool:
+    """A folder with point files of its own, and no cameras or poses, stands for those."""
+    if not path.is_dir():
+        return is_bag(path)
+    if has_loose_clouds(path):
+        return has_cameras(path) or any((path / name).is_file() for name in POSE_FILES)
+    marks = (
+        "points",
+        "velodyne",
+        "*/points",
+        "*/velodyne",
+        f"*/{RIG_FILE}",
+        "*/poses.*",
+        "*/polylines",
+    )
+    is_marked = has_cameras(path) or any(any(path.glob(each)) for each in marks)
+    return is_marked or any(map(is_bag, path.iterdir()))
 
 
 def loose_frames(*paths: Path) -> Frames:
@@ -60,20 +74,19 @@ def loose_frames(*paths: Path) -> Frames:
     return Frames(samples, Path(), {})
 
 
-def frames_in(
-    path: Path, with_cameras: bool = True, needs_poses: bool = False, **given: Any
-) -> Frames:
+def frames_in(path: Path, with_cameras: bool = True, **given: Any) -> Frames:
     """`given` are `RecordingOptions`, and those of `read_points`."""
     options, reader = RecordingOptions.split(given)
-    is_recording = is_bag(path) or _holds_recordings(path)
-    if not (is_recording or (path.is_dir() and (needs_poses or options.flags()))):
+    if not _holds_recordings(path):
         projection = Projection(options.origin, options.projection)
         options.origin = options.projection = None
         if options.flags():
-            raise InputError(f"{path} is no folder or bag, so leave out {options.flags()}")
+            raise InputError(f"{path} is no recording, so leave out {options.flags()}")
         if path.suffix != ".jsonl":
             return loose_frames(path)._replace(reader=reader)
         index = Index(path)
+        if index.projection and not projection.is_given:
+            projection = Projection(**index.projection)
         return Frames(index, index.root, {**index.reader, **reader}, projection)
     # Here, as poses need the `maps` extra.
     from .recording import RecordingReader, move_under, recordings_in, shared_reader

@@ -30,23 +30,40 @@ def distances(wanted: Boxes, found: Boxes) -> np.ndarray:
     return np.where(may_pair, apart.max(-1), np.inf).min(1, initial=np.inf)
 
 
+def _jittered(values: Tensor, are_logits: bool, random: torch.Generator) -> Tensor:
+    """Large logits move more, since float32 can hardly tell their scores apart."""
+    values = values.clamp(max=12) if are_logits else values
+    size = JITTER + 1e-6 * values.exp() if are_logits else JITTER
+    return values + size * torch.randn(values.shape, generator=random)
+
+
 def compare_boxes(
-    found: Boxes, expected: Boxes, maps: Sequence[Tensor], decode: Callable[..., Boxes]
+    found: Boxes, maps: Sequence[Tensor], are_logits: Sequence[bool], decode: Callable[..., Boxes]
 ) -> Agreement:
-    """Where scores tie, rounding chooses the box. So a box that does not survive a jitter of the
-    head's `maps`, which `decode` turns into boxes, may be another."""
-    found = Boxes(*(each[found.labels >= 0] for each in found))
+    """With those that `decode` makes of the head's `maps`.
+
+    Where scores tie, rounding chooses the box. So one that a jitter removes may be another.
+    """
+    found, expected = Boxes(*(each[found.labels >= 0] for each in found)), decode(maps)
     apart, is_new = distances(expected, found), distances(found, expected) > BOX_TOLERANCE
-    is_sure, room, random = np.ones(len(apart), bool), 0, torch.Generator().manual_seed(0)
+    is_sure, room, counts = np.ones(len(apart), bool), 0, [len(apart)]
+    random = torch.Generator().manual_seed(0)
     for _ in range(JITTERED_TRIES if is_new.any() or (apart > BOX_TOLERANCE).any() else 0):
-        other = decode([x + JITTER * torch.randn(x.shape, generator=random) for x in maps])
+        other = decode([_jittered(*each, random) for each in zip(maps, are_logits)])
         is_sure &= distances(expected, other) <= BOX_TOLERANCE
         room = max(room, int((distances(other, expected) > BOX_TOLERANCE).sum()))
+        counts.append(len(other.boxes))
     largest, tied = apart[is_sure].max(initial=0), int((~is_sure).sum())
-    account = f"{is_sure.sum()} boxes differ by {largest:.1e} m"
-    if tied or is_new.any():
-        account += f", {tied} more hang on ties, and {is_new.sum()} are new"
-    return Agreement(largest <= BOX_TOLERANCE and is_new.sum() <= tied + room, account)
+    holds = largest <= BOX_TOLERANCE and is_new.sum() <= tied + room
+    holds &= (
+        abs(len(is_new) - len(apart)) <= 2 * np.ptp(counts) and (np.diff(found.scores) <= 0).all()
+    )
+    account = f"{is_sure.sum()} boxes differ by {largest:.1e} m" if len(apart) else "no box to find"
+    if tied or not holds:
+        account += (
+            f", {tied} more hang on ties, and {is_new.sum()} of the file's {len(is_new)} are new"
+        )
+    return Agreement(bool(holds), account)
 
 
 def compare_maps(found: Sequence[np.ndarray], expected: Sequence[Tensor]) -> Agreement:

@@ -81,7 +81,7 @@ class ExportableMap(Exportable):
 
     def made_up_cases(self) -> list[Case]:
         random, model, cases = np.random.default_rng(0), self.module.model, []
-        for count, cameras in zip(MADE_UP_POINTS, (2, 3, 1, 1)):
+        for count, cameras in zip(MADE_UP_POINTS, (2, self._cameras or 3, 1, 1)):
             points = made_up_cloud(model.point_cloud_range, count, len(POINT_COLUMNS))
             points[:, 3] /= self.intensity_scale or 1
             points[7::97, 3], cameras, views = np.inf, min(cameras, self._cameras or 3), None
@@ -90,7 +90,7 @@ class ExportableMap(Exportable):
             parts = {"lidar": f"points: {count:,}", "camera": f"cameras: {cameras}"}
             about = ", ".join(parts[each] for each in model.sensors)
             cases.append(Case(f"A made-up frame ({about})", points, views))
-        return list({case.name: case for case in cases}.values())
+        return [cases[0], *{case.name: case for case in cases[1:]}.values()]
 
     def own_case(self, frames: Frames, sample: Sample) -> Case:
         if len(sample.cameras) > (self._cameras or len(sample.cameras)):

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ...data.sources.unlabelled import Frames
-from ...errors import ExportError, InputError, MissingPackageError
+from ...errors import ExportError, InputError, MissingPackageError, OutputError
 from ...io.files import check_replaceable, replacing
 from ...layers.branch_file import MAGIC, branch_file
 from ...layers.static_branch import StaticBranch
@@ -40,6 +40,8 @@ def check_can_export(out: Path, is_split: bool) -> None:
     if is_split and out.suffix == BRANCH_SUFFIX:
         raise InputError(f"--out is {out}, which is the branch's own name; end it in .onnx")
     check_replaceable(out, _ONNX_START, "choose another --out")
+    if out.is_file() and out.stat().st_size and b"point_cloud_range" not in out.read_bytes():
+        raise OutputError(f"{out} is there, and mmvoxel did not write it; choose another --out")
     if is_split:
         check_replaceable(out.with_suffix(BRANCH_SUFFIX), MAGIC, "choose another --out")
     import onnxruntime  # noqa: F401  (better to miss them now than after the export)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...data.index import Sample
 from ...data.sources.unlabelled import Frames
-from ...data.sweeps import SweepReader
+from ...data.sweeps import POINT_COLUMNS, SweepReader
 from ...engine.export.boxes import Boxes, compare_boxes, compare_maps
 from ...engine.export.exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 from ...engine.weights import load_all_weights
@@ -67,6 +67,17 @@ def _parts_of(settings: Any) -> dict[str, Any]:
     if parts["data_preprocessor"].get("voxel_type", "hard") != "hard":
         raise _refusal(f"{name} with {parts['data_preprocessor']['voxel_type']} voxels")
     return parts
+
+
+def _column_names(loading: Sequence[Any]) -> list[str]:
+    """What the test pipeline leaves in each column."""
+    names = ["x", "y", "z", "intensity", *(f"column {at} of the file" for at in range(4, 64))]
+    for step in loading:
+        merges = "MultiSweeps" in step["type"]
+        names[4:5] = ["time_lag"] if merges else names[4:5]
+        used = step.get("use_dim", [0, 1, 2, 4] if merges else 3)  # mmdet3d's defaults
+        names = names[:used] if isinstance(used, int) else [names[at] for at in used]
+    return names
 
 
 class _WithSpareVoxel(nn.Module):
@@ -142,10 +153,12 @@ class ExportableDetector(Exportable):
         reducer, is_mean = parts["voxel_encoder"], _type_of(parts["voxel_encoder"]) in _MEANS
         self._columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
         steps = list(dicts_in([dataset_in(config, "test")]))
+        loading = [{**x, "type": _type_of(x)} for x in steps if "LoadPoints" in _type_of(x)]
         self.facts = {
             "classes": next((x["classes"] for x in steps if "classes" in x), None),
             "point_cloud_range": list(self.branch.voxelize.point_cloud_range),
-            "loading": [{**x, "type": _type_of(x)} for x in steps if "LoadPoints" in _type_of(x)],
+            "columns": _column_names(loading)[: self._columns],
+            "loading": loading,
         }
 
     def made_up_cases(self) -> list[Case]:
@@ -156,11 +169,13 @@ class ExportableDetector(Exportable):
         ]
 
     def own_case(self, frames: Frames, sample: Sample) -> Case:
-        """As one sweep, with zeros after the intensity."""
+        """As one sweep, with zeros in any column but x, y, z and the intensity."""
         reader = SweepReader(frames.root, frames.reader)
-        points = reader.merge(sample, reader.read(sample.frame))
-        points = np.pad(points, [(0, 0), (0, self._columns)])[:, : self._columns]
-        return Case(f"The frame {sample.token!r}", np.ascontiguousarray(points))
+        sweep = reader.merge(sample, reader.read(sample.frame))
+        points = np.zeros((len(sweep), self._columns), np.float32)
+        for at, name in enumerate(self.facts["columns"]):
+            points[:, at] = sweep[:, POINT_COLUMNS.index(name)] if name in POINT_COLUMNS else 0
+        return Case(f"The frame {sample.token!r}", points)
 
     def inputs(self, case: Case) -> dict[str, np.ndarray]:
         return {"points": case.points}
@@ -179,15 +194,19 @@ class ExportableDetector(Exportable):
         return self._dense.head(self._dense.trunk(middle(features, found["coors"], 1)))
 
     def compare(self, case: Case, outputs: Sequence[np.ndarray]) -> Agreement:
-        (maps, layout), head = tree_flatten(self._head_outputs(case.points)), self._dense.head
+        nested, head = self._head_outputs(case.points), self._dense.head
+        (maps, layout), has_centres = tree_flatten(nested), type(head).__name__ == "CenterHead"
+        logits = [task[0]["heatmap"] for task in nested] if has_centres else nested[0]
+        are_logits = [any(each is other for other in logits) for each in maps]
 
         def decode(flat: list[Tensor]) -> Boxes:
-            nested = tree_unflatten(flat, layout)
-            given = [nested] if type(head).__name__ == "CenterHead" else nested
-            (found,) = head.predict_by_feat(*given, batch_input_metas=[_METAS])
+            given = tree_unflatten(flat, layout)
+            (found,) = head.predict_by_feat(
+                *[given] if has_centres else given, batch_input_metas=[_METAS]
+            )
             results = found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
             return Boxes(*(each.numpy() for each in results))
 
         in_maps = compare_maps(outputs[3:], maps)
-        in_boxes = compare_boxes(Boxes(*outputs[:3]), decode(maps), maps, decode)
+        in_boxes = compare_boxes(Boxes(*outputs[:3]), maps, are_logits, decode)
         return Agreement(in_maps.holds and in_boxes.holds, f"{in_maps.account}; {in_boxes.account}")

@@ -41,7 +41,7 @@ def lidar_topics(bag: Bag, names: Sequence[str] | None) -> list[str]:
 
 
 def _info_for(bag: Bag, topic: str) -> str | None:
-    """The CameraInfo in the nearest namespace, as /front/camera_info is for /front/image/raw."""
+    """The CameraInfo in the nearest namespace, as /front/camera_info is for /front/image_raw."""
     spaces = {each: each.rpartition("/")[0] + "/" for each in bag.topics_of("CameraInfo")}
     parts = re.sub(r"/compressed$", "", topic).split("/")
     for space in ("/".join(parts[:end]) + "/" for end in (len(parts), len(parts) - 1)):
