@@ -67,9 +67,8 @@ def test_times_without_poses_are_named_and_a_stray_one_is_refused(tmp_path):
 
 
 def test_subfolders_are_merged_into_an_index_of_a_released_version(tmp_path):
-    lidars = {"top": (pose(0.5, yaw=0.2), 0), "left": (pose(0, 1, -0.5, 1.5, 0.03), 0.02)}
+    lidars = {"left": (pose(0, 1, -0.5, 1.5, 0.03), 0.02), "front": (pose(0.5, yaw=0.2), 0)}
     root = write_drive(tmp_path / "drive", 4, lidars)
-    (root / "sensor_to_vehicle.json").write_text(json.dumps(lidars["top"][0].tolist()))
     max(root.glob("points/left/*")).unlink()
     for _ in range(2):
         with pytest.warns(UserWarning, match=r"left: it has no cloud for these frames \(1\)"):
@@ -80,12 +79,12 @@ def test_subfolders_are_merged_into_an_index_of_a_released_version(tmp_path):
     assert min(sizes[:3]) > 1.7 * sizes[3]
     assert frames.samples[1].sweeps[0].points == frames.samples[0].frame.points
 
-    max(root.glob("points/top/*")).write_bytes(b"damaged")
+    max(root.glob("points/front/*")).write_bytes(b"damaged")
     with pytest.raises(ValueError, match="truncated, corrupt"):
         custom.convert(root, tmp_path / "out", val_share=0)
     assert _errors(frames).max() < 0.03
     shutil.rmtree(root / "points/left")
-    with pytest.raises(ValueError, match=r"has the lidars \['left', 'top'\]"):
+    with pytest.raises(ValueError, match=r"has the lidars \['front', 'left'\]"):
         frames_in(root)
 
 
@@ -196,3 +195,15 @@ def test_a_frame_with_no_pose_is_not_moved(tmp_path):
     frames = frames_in(root)
     points = SweepReader(root).read(frames.samples[1].frame)
     assert len(frames.posed()) == 1 and np.isin(points[:, 0], np.load(late)["x"]).all()
+
+
+def test_a_lone_mounted_lidar_is_moved_and_the_unmoved_one_gives_the_frames(tmp_path):
+    lidars = {"rear": (pose(-2, yaw=0.2), 0.02), "top": (np.eye(4), 0)}
+    both = frames_in(write_drive(tmp_path / "a", 1, lidars))
+    assert both.samples[0].token.endswith("000000000")
+    del lidars["top"]
+    root = write_drive(tmp_path / "b", 1, lidars)
+    (raw,) = root.glob("points/rear/*")
+    moved = SweepReader(root).read(frames_in(root, no_deskew=True).samples[0].frame)
+    first = np.array([*np.load(raw)[0].tolist()[:3], 1])
+    np.testing.assert_allclose(moved[0, :3], (lidars["rear"][0] @ first)[:3], atol=1e-4)

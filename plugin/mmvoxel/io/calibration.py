@@ -122,7 +122,7 @@ def read_rig(path: Path) -> list[Camera]:
 
 
 def read_lidars(path: Path) -> dict[str, np.ndarray]:
-    """By name, each one's pose in the frame of the first. The file has them in any one frame."""
+    """Each one's pose by its name, in an order that does not depend on the file's."""
     document = read_json(path)
     if not (isinstance(document, dict) and document):
         raise InputError(f"{path} must be an object of lidars' names and 4 x 4 matrices")
@@ -130,5 +130,5 @@ def read_lidars(path: Path) -> dict[str, np.ndarray]:
         poses = {name: as_mounting(matrix, name) for name, matrix in document.items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    to_first = np.linalg.inv(next(iter(poses.values())))
-    return {name: to_first @ pose for name, pose in poses.items()}
+    order = sorted(poses, key=lambda name: (not np.allclose(poses[name], np.eye(4)), name))
+    return {name: poses[name] for name in order}

@@ -29,7 +29,7 @@ Files = Dict[str, Path]  # by the name of their frame, or their time
 class Lidar(NamedTuple):
     name: str
     files: Files
-    mounting: np.ndarray  # in the first lidar's frame
+    mounting: np.ndarray  # in the frame that poses and cameras refer to
 
 
 class Sensors(NamedTuple):

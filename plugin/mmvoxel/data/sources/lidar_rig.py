@@ -20,7 +20,7 @@ from ..trajectory import poses_at
 from .frame_files import Lidar, Sensors, nearest_in_time
 from .frame_poses import SPARSE_STEP
 
-Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the first lidar's poses
+Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the sensor's poses
 TIME_COLUMNS = ("t", "time", "timestamp", "offsettime", "timeoffset")  # as `plain_name` has them
 SWEEP_SECONDS = (0.005, 0.3)  # units are a thousand apart, so at most one gives such a span
 MAX_OFFSET = 0.5  # in seconds, from a cloud's time to one of its points'
@@ -70,7 +70,7 @@ def _clock_of(path: Path, stamp: int, column: str, options: dict[str, Any]) -> _
 
 
 def _deskewed(points: np.ndarray, part: _Part, time: int, motion: Motion | None) -> np.ndarray:
-    """Where the first lidar would have seen them at the frame's time."""
+    """Where they lie in the sensor's frame at the frame's time."""
     is_kept = _has_return(points)
     points, moves, offsets = points[is_kept], part.mounting[None], np.zeros(is_kept.sum())
     if part.clock and len(points):
@@ -93,9 +93,13 @@ def _deskewed(points: np.ndarray, part: _Part, time: int, motion: Motion | None)
     return points
 
 
+def _is_as_saved(parts: Sequence[_Part]) -> bool:
+    return len(parts) == 1 and not parts[0].clock and np.array_equal(parts[0].mounting, np.eye(4))
+
+
 def _merged(parts: Sequence[_Part], motion: Motion | None, **options: Any) -> np.ndarray:
     clouds = [read_points(part.path, **options) for part in parts]
-    if len(parts) == 1 and not parts[0].clock:
+    if _is_as_saved(parts):
         return clouds[0]
     clouds = [_deskewed(x, part, parts[0].time, motion) for x, part in zip(clouds, parts)]
     width = max(each.shape[1] for each in clouds)
@@ -176,7 +180,7 @@ def join_lidars(
         parts = [each[sample.token] for each in by_lidar if sample.token in each]
         if sensors.in_bag:
             sample.frame.points = f"{lidars[0].name.strip('/')}/{sample.token}"
-        if sensors.in_bag or parts[1:] or parts[0].clock:
+        if sensors.in_bag or not _is_as_saved(parts):
             near = (
                 _around(motion, parts[0].time) if motion and sample.token not in unposed else None
             )
