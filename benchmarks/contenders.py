@@ -207,7 +207,7 @@ def branch(work: Workload, clouds: list[Tensor], dtype: torch.dtype = torch.floa
 
     def static() -> Any:
         call = StaticBranch(eager, len(clouds[0]), len(clouds))
-        return _replayed(lambda: call(clouds)[:1], device)
+        return _replayed(lambda: call(clouds), device)
 
     return {OURS: static, "eager": lambda: lambda: [eager(clouds)]}
 

@@ -12,9 +12,10 @@ constexpr int kTileThreads = 128;
 constexpr int kStageChunks = 4;  // a stage is 64 bytes deep along the summed axis
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-constexpr int kMaxStages = 2;  // copies are not asynchronous, so more would only take memory
+// Copies are not asynchronous, so more stages would only take memory, which holds two wide tiles.
+constexpr int kMaxStages = 2, kWideBlocks = 2;
 #else
-constexpr int kMaxStages = 4;
+constexpr int kMaxStages = 4, kWideBlocks = 3;
 #endif
 
 // Three blocks must fit the 100 KiB of a consumer multiprocessor, where each also costs 1 KiB.
@@ -29,7 +30,7 @@ struct Tile {
   static constexpr int kRowWarps = kRows / 32;
   static constexpr int kWarpColumns = kColumns * kRowWarps / (kTileThreads / kWarpThreads);
   static constexpr int kFragments = kWarpColumns / 8;
-  static constexpr int kResidentBlocks = kFragments > 4 ? 3 : 4;
+  static constexpr int kResidentBlocks = kFragments > 4 ? kWideBlocks : 4;
 
   static MMV_DEVICE int warp_row(int thread) { return thread / kWarpThreads % kRowWarps * 32; }
   static MMV_DEVICE int warp_column(int thread) {

@@ -71,7 +71,7 @@ def test_the_guide_goes_from_a_bag_to_a_models_geojson(tmp_path, monkeypatch):
     guide = (ROOT / "docs/bags.md").read_text().partition("## What is read")[0]
     (config,) = re.findall(r"```python\n(.*?)```", guide, re.S)
     (tmp_path / "mine.py").write_text(config)
-    commands = re.findall(r"^mmvoxel (.*)", guide, re.M)
+    commands = re.findall(r"mmvoxel (.*)", "".join(re.findall(r"```bash(.*?)```", guide, re.S)))
     assert [x.split()[0] for x in commands] == [
         "inspect",
         "stitch",

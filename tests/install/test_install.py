@@ -8,7 +8,9 @@ import build_native
 from support import ROOT, python, run
 
 pytestmark = pytest.mark.any_stack
-PACKAGED = "LICENSE MANIFEST.in README.md pyproject.toml setup.py configs csrc plugin scripts"
+PACKAGED = (
+    "LICENSE MANIFEST.in README.md pyproject.toml setup.py configs csrc examples plugin scripts"
+)
 # With no optimization, this builds in a fraction of the time.
 QUICK_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0\n'
 

@@ -128,7 +128,8 @@ def test_a_recorded_read_past_the_end_is_caught(tmp_path, monkeypatch):
 def test_each_barrier_is_missed_when_it_is_left_out(file, line):
     options = dict(env={"TSAN_OPTIONS": "halt_on_error=1"}, succeeds=False)
     said = run(*sanitized_program("thread"), "barrier", file, line, **options)
-    assert "data race" in said or "are at different instructions" in said
+    # An index that is read before it is written may crash the thread first.
+    assert any(each in said for each in ("data race", "are at different instructions", "SEGV"))
 
 
 def test_a_short_wait_for_copies_is_caught():
