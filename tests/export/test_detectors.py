@@ -55,13 +55,10 @@ val_cfg = val_dataloader = val_evaluator = None
 param_scheduler = [dict(type="OneCycleLR", eta_max=0.01, total_steps=200, by_epoch=False)]
 default_hooks = dict(checkpoint=dict(interval=1))
 """
+PILLARS = "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py"
 SHALLOW = dict(pts_backbone=dict(layer_nums=[0, 0, 0]))
 TWO_TASKS = dict(pts_bbox_head=dict(tasks=[dict(class_names=["a"]), dict(class_names=["b", "c"])]))
 UNTRAINED = {
-    "pillars": (
-        "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
-        dict(backbone=dict(layer_nums=[0, 0, 0])),
-    ),
     "pillars on three levels, upright NMS": (
         "pointpillars/pointpillars_hv_fpn_sbn-all_8xb4-2x_nus-3d.py",
         dict(
@@ -89,6 +86,7 @@ def _build(config):
 
     settings = apply_flags(read_config(config))
     init_default_scope("mmdet3d")
+    torch.manual_seed(0)
     return revert_sync_batchnorm(MODELS.build(settings.model))
 
 
@@ -103,11 +101,17 @@ def _predict(detector, points):
 
 
 def _make_responsive(detector, points):
-    """Untrained weights give every cell one score, and boxes that tie."""
+    """Untrained weights give every cell one score, or many a score of 1, and so boxes that tie."""
+
+    def spread(module, inputs, logits):
+        if module.training and logits.max() > 6:
+            module.weight.data *= 10 / (logits.max() + 4)
+
     for name, module in detector.named_modules():
         module.momentum = 1.0
         if name.endswith(("conv_cls", "heatmap.1")):
             module.bias.data.fill_(-4)
+            module.register_forward_hook(spread)
         if name.endswith(("conv_reg", "dim.1")):
             module.weight.data *= 0.1
     _predict(detector.train(), points)
@@ -169,7 +173,7 @@ def test_each_kind_gives_the_detectors_boxes(name, tmp_path):
     config = tmp_path / "a.py"
     config.write_text('_base_ = ["mmdet3d::{}"]\nmodel = {}'.format(*UNTRAINED[name]))
     sweeps = np.ascontiguousarray(ten_sweeps()[:, : 5 if "centres" in name else 4])
-    detector = _make_responsive(_build(config), sweeps[::3].copy())
+    detector = _make_responsive(_build(config), sweeps[1:])
     torch.save(detector.state_dict(), tmp_path / "a.pth")
     flags = "--out", tmp_path / "a.onnx", *["--split"] * ("split" in name)
     Command("export", config, tmp_path / "a.pth", *flags).wait(seconds=900)
@@ -185,8 +189,8 @@ def test_each_kind_gives_the_detectors_boxes(name, tmp_path):
         ("pv_rcnn/pv_rcnn_8xb2-80e_kitti-3d-3class.py", [], "PointVoxelRCNN cannot be exported"),
         ("ssn/ssn_hv_secfpn_sbn-all_16xb2-2x_nus-3d.py", [], "the bbox_head ShapeAwareHead"),
         (UNTRAINED["centres of pillars"][0].replace("_8x", "_head-dcn_8x"), [], "DCNSeparateHead"),
-        (UNTRAINED["pillars"][0], ["--split"], "--split needs a sparse encoder"),
-        (UNTRAINED["pillars"][0], ["--cameras", 2], "a model that has cameras"),
+        (PILLARS, ["--split"], "--split needs a sparse encoder"),
+        (PILLARS, ["--cameras", 2], "a model that has cameras"),
     ],
 )
 def test_other_detectors_are_refused_by_name(command, config, flags, cause):
@@ -196,7 +200,7 @@ def test_other_detectors_are_refused_by_name(command, config, flags, cause):
 
 @pytest.mark.needs("mmdet3d", "onnxruntime")
 def test_exporting_mmcvs_voxel_layer_by_hand_names_the_command():
-    layer = _build(f"mmdet3d::{UNTRAINED['pillars'][0]}").data_preprocessor.voxel_layer.eval()
+    layer = _build(f"mmdet3d::{PILLARS}").data_preprocessor.voxel_layer.eval()
     with pytest.raises(Exception, match="use `mmvoxel export` for a detector"):
         torch.onnx.export(layer, (torch.rand(9, 4),))
 

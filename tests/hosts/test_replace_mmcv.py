@@ -82,8 +82,8 @@ with mmvoxel.replace_ops("mmcv"):
     boxes = torch.tensor([[0.0, 0, 2, 2, 0], [0, 0, 2, 1, 0]])
     assert ops.box_iou_rotated(boxes[:1], boxes).tolist() == [[1, 0.5]]
     assert ops.nms_rotated(boxes, torch.tensor([1.0, 2]), 0.4)[1].tolist() == [1]
-    with pytest.raises(NotImplementedError, match="roi_align_forward of .* mmcv with ops"):
-        ops.roi_align(torch.ones(1, 1, 4, 4), torch.ones(1, 5), 2)
+    with pytest.raises(NotImplementedError, match="roi_pool_forward of .* mmcv with ops"):
+        ops.roi_pool(torch.ones(1, 1, 4, 4), torch.ones(1, 5), 2)
 with pytest.raises(ImportError):
     import mmcv._ext
 """
