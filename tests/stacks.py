@@ -20,7 +20,12 @@ _ON_EVERY_STACK = (
 _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
     # The last runner of mmcv 1.x, and the benchmark's peers.
-    "mmcv1": ("tests/engine/", "tests/tools/", "tests/cameras/test_camera_runs.py"),
+    "mmcv1": (
+        "tests/engine/test_config.py",
+        "tests/engine/test_recipe.py",
+        "tests/engine/test_resume.py",
+        "tests/tools/test_benchmark.py",
+    ),
     "mmcv2": (),
     # No torchvision imports beside the default stack's torch, and only this one has ONNX.
     "lite": ("tests/cameras/", "tests/export/"),

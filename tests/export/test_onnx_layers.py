@@ -24,11 +24,12 @@ def in_onnxruntime(module, example, optimize=True):
     return lambda points: session.run(None, {"points": points.numpy()})
 
 
-@pytest.mark.parametrize("name", IN_ONNX)
+# The command's tests export these two, which take a minute each.
+@pytest.mark.parametrize("name", [x for x in IN_ONNX if x not in ("LidarBranch", "SECOND")])
 def test_a_file_takes_any_number_of_points(name):
     module = IN_ONNX[name]()
     # Optimizing doubles the time of a large graph. The command's tests go through it.
-    run = in_onnxruntime(module, make_cloud(100), name not in ("LidarBranch", "sparse layers"))
+    run = in_onnxruntime(module, make_cloud(100), name != "sparse layers")
     for rows in (3000, 1, 0):
         assert_same_outputs(run(make_cloud(rows, 1)), module(make_cloud(rows, 1)))
 

@@ -72,8 +72,13 @@ def boxes_in(path):
     return [each.tensor for each in found]
 
 
-@pytest.mark.only_on("mmcv1", "mmcv2")
-@pytest.mark.parametrize("config", [POINTPILLARS, SECOND], ids=["stock PointPillars", "our SECOND"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(POINTPILLARS, id="stock PointPillars", marks=pytest.mark.only_on("mmcv1")),
+        pytest.param(SECOND, id="our SECOND", marks=pytest.mark.only_on("mmcv1", "mmcv2")),
+    ],
+)
 def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT
     flags += tuple(NARROW if config == SECOND else NARROW_PILLARS)

@@ -52,7 +52,7 @@ def test_it_takes_a_step_and_predicts(name):
 @pytest.mark.only_on("mmcv2")
 @pytest.mark.parametrize("name", ["SECOND", "VoteNet"])
 def test_also_beside_an_mmcv_that_has_no_cpu_kernel_for_it(name):
-    assert FAMILIES[name].run(threads=1)
+    FAMILIES[name].run(threads=1)  # which asserts a finite step and a prediction
 
 
 @pytest.mark.only_on("lite")
