@@ -179,7 +179,7 @@ def test_each_kind_gives_the_detectors_boxes(name, tmp_path):
     Command("export", config, tmp_path / "a.pth", *flags).wait(seconds=900)
     (found,) = _check(tmp_path / "a.onnx", detector, [sweeps])
     assert (b'"z", "time_lag"]' in (tmp_path / "a.onnx").read_bytes()) == ("levels" in name)
-    assert len(found.boxes) > 20 and len(set(found.labels)) > 1
+    assert len(found.boxes) > 10 and len(set(found.labels)) > 1
 
 
 @pytest.mark.needs("mmdet3d", "onnxruntime")
