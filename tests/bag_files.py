@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 KINDS = ("ros1", "ros2", "mcap")
+PIXELS = np.tile(np.uint8([200, 120, 40]), (24, 32, 1))
 LATENESS = 230_000_000  # of a receipt, in nanoseconds
 _FIELD_TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"]
 _TF = "geometry_msgs/TransformStamped[] transforms"

@@ -9,14 +9,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from bag_files import KINDS, BagWriter, bag_path, pose, records, writing_bag
+from bag_files import KINDS, PIXELS, bag_path, pose, records, writing_bag
 from drives import DDAD, PERIOD, START, sweep, vehicle_at, wall_error, write_ddad, write_drive
 from mmvoxel.data.index import Index
 from mmvoxel.data.sources import custom
 from mmvoxel.data.sources.unlabelled import frames_in
 from mmvoxel.data.sweeps import SweepReader
 from mmvoxel.data.views import image_of
-from mmvoxel.io.bags.messages import cloud_records, image_file
 from support import ROOT
 from training_runs import Command
 
@@ -25,7 +24,6 @@ CLOUD = np.random.default_rng(0).normal(size=(12, 4)).astype("f4")
 MOUNTING = pose(1, 0, 0.5, 0.3)
 MATRIX = np.array([[50.0, 0, 16], [0, 50, 12], [0, 0, 1]])
 OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1.0]])
-PIXELS = np.tile(np.uint8([200, 120, 40]), (24, 32, 1))
 
 
 def _same(first, second):
@@ -274,54 +272,6 @@ def test_a_bag_that_is_cut_short_gives_a_clear_error(kind, tmp_path, command):
         file.write_bytes(whole[:size])
         status, said = command("inspect", path)
         assert status == 1 and re.search("is cut short, damaged .* mend it with", said), said
-
-
-def test_a_cloud_in_any_layout():
-    bag, random = BagWriter("ros2", None), np.random.default_rng(0)
-    for _ in range(40):
-        order, names = random.choice([*"<>"]), random.permutation([*"xyz", "intensity", "rgb"])
-        kinds = {x: random.choice(["f4", "f8", "i2", "u1", "u4"]) for x in names}
-        formats = [np.dtype(order + kinds[x]) if x != "rgb" else np.dtype(("u1", 3)) for x in names]
-        formats[list(names).index("x")] = np.dtype(order + "f4")
-        ends = np.cumsum([each.itemsize + random.integers(4) for each in formats])
-        layout = dict(names=names, formats=formats, offsets=[0, *ends[:-1]], itemsize=ends[-1])
-        points = np.zeros(12, np.dtype(layout))
-        for name in names:
-            points[name] = random.integers(200, size=points[name].shape)
-        found = cloud_records(
-            bag.cloud_message(0, "", points, random.choice([1, 3]), random.integers(5))
-        )
-        assert all(np.array_equal(found[x], points[x]) for x in (*"xyz", "intensity"))
-        assert np.array_equal(found["rgb_2"], points["rgb"][:, 2])
-    message = bag.cloud_message(0, "", points)
-    message.data = message.data[:-9]
-    with pytest.raises(ValueError, match="too few for 12 x 1"):
-        cloud_records(message)
-    message.width, message.fields = 0, []
-    assert cloud_records(message).shape == (0,)
-
-
-MOSAIC = np.tile(np.uint8([[200, 120], [120, 40]]), (12, 16))
-ENCODINGS = {
-    "rgb8": PIXELS,
-    "bgr8": PIXELS[..., ::-1],
-    "8UC3": PIXELS[..., ::-1],
-    "bgra8": np.dstack([PIXELS[..., ::-1], PIXELS[..., :1]]),
-    "rgb16": (PIXELS * np.uint16(256) + 7).astype(">u2"),
-    "bayer_rggb8": MOSAIC,
-    "bayer_grbg8": MOSAIC[:, ::-1],
-    "yuv422": np.tile(np.uint8([[81, 132], [169, 132]]), (24, 16, 1)),
-}
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_a_raw_image_in_any_encoding(encoding):
-    import cv2
-
-    pixels = np.ascontiguousarray(ENCODINGS[encoding])
-    _, content = image_file(BagWriter("ros1", None).image_message(0, "", pixels, encoding, 6))
-    found = cv2.imdecode(np.frombuffer(content, "u1"), cv2.IMREAD_COLOR)[..., ::-1]
-    np.testing.assert_allclose(found * 1.0, PIXELS, atol=2 * (encoding == "yuv422"))
 
 
 def test_cameras_by_their_info_or_by_a_rig(tmp_path):
