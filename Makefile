@@ -25,9 +25,10 @@ test: native
 	OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist worksteal \
 	  --stack $(STACK) -m "$(MARKS)" --junit-xml "$(REPORTS)/$(strip $(STACK) $(MARKS)).xml" $(PYTEST_ARGS)
 
+# The wheel is for the oldest GPU, since no other build lacks tensor cores.
 test-all: export MMVOXEL_DIST = $(CURDIR)/build/wheel
 test-all: test
-	TORCH_CUDA_ARCH_LIST=8.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
+	TORCH_CUDA_ARCH_LIST=6.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
 	find $(REPORTS) -name '*.xml' ! -name 'torch not slow.xml' -delete
 	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) $(MAKE) test MARKS=slow || failed=1; \
 	for stack in lite mmcv1 mmcv2 maptr; do $(MAKE) test STACK=$$stack MARKS= || failed=1; done; \

@@ -22,6 +22,8 @@ BOXES = {
     "Pedestrian": (1.8, 0.8, 0.8, -2, 1.9, 8),
     "Cyclist": (1.8, 0.8, 1.8, 2, 1.9, 8),
 }
+# The converter rests for 5 s before it rewrites each of its files.
+_WITHOUT_RESTS = "import time, mmvoxel.cli.main as cli; time.sleep = lambda _: None; cli.main()"
 
 
 def _made_up_frame(number):
@@ -55,7 +57,7 @@ def build(root, frame=_made_up_frame, splits=SPLITS):
             )
     scripts = package_folder("mmdet3d") / ".mim"
     flags = ("--root-path", root, "--out-dir", root, "--extra-tag", "kitti", "--with-plane")
-    run = "-m", "mmvoxel", "run", "--replace", "mmcv"
+    run = "-c", _WITHOUT_RESTS, "run", "--replace", "mmcv"
     python(*run, scripts / "tools/create_data.py", "kitti", *flags, paths=[scripts], cwd=root)
     return root
 

@@ -8,6 +8,7 @@ import build_native
 from build_native import CPU_SOURCES, CSRC, FAMILIES, ROOT, api_jobs, compile_and_link, host_jobs
 
 NATIVE = ROOT / "tests/native"
+MAIN = NATIVE / "sanitized_main.cpp"
 OUTPUT = ROOT / "build/tests"
 ALIASING = "-fno-strict-aliasing"
 
@@ -30,12 +31,6 @@ def shuffled_library():
     return _build("libshuffled.so", jobs, ["-shared", *build_native.link_flags()])
 
 
-def _program_jobs(options, of_library):
-    own = [NATIVE / "threaded_backend.cpp", NATIVE / "sanitized_main.cpp"]
-    jobs = [*_on_host_executor("device", 3, *options), *host_jobs(own, *options)]
-    return [*jobs, *api_jobs(*of_library), *host_jobs(CPU_SOURCES, *of_library)]
-
-
 @functools.lru_cache(maxsize=None)
 def sanitized_program(sanitizers):
     """The words that start it."""
@@ -45,12 +40,16 @@ def sanitized_program(sanitizers):
     name = sanitizers.replace(",", "_")
     # Older sanitizers cannot start under a new kernel's address randomization.
     launcher = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
-    return [*launcher, _build(name, _program_jobs(options, options), flags, for_emulator)]
+    jobs = [*_on_host_executor("device", 3, *options), *api_jobs(*options)]
+    jobs += host_jobs([NATIVE / "threaded_backend.cpp", MAIN, *CPU_SOURCES], *options)
+    return [*launcher, _build(name, jobs, flags, for_emulator)]
 
 
-def plain_program(name):
-    """That program with the library's own objects for the CPU, by whichever compiler CXX names."""
-    return _build(name, _program_jobs((ALIASING, "-O1"), ()), ["-static", "-pthread"])
+def cpu_program(name):
+    """That program with only the library's objects for the CPU, by whichever compiler CXX names."""
+    jobs = [*host_jobs([CSRC / "no_cuda.cpp", *CPU_SOURCES]), *api_jobs()]
+    jobs += host_jobs([MAIN], ALIASING, "-O1", "-DMMV_WITHOUT_KERNELS")
+    return _build(name, jobs, ["-static", "-pthread"])
 
 
 def fragment_check(include_folders):

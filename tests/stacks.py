@@ -37,7 +37,8 @@ STACKS = ("torch", *_ALSO)
 def runs_on(stack, test):
     if stack == "torch":
         return True
-    if test.get_closest_marker("any_stack"):
+    backend = getattr(test, "callspec", None) and test.callspec.params.get("device")
+    if test.get_closest_marker("any_stack") or backend in ("portable", "shuffled"):
         return False
     only = test.get_closest_marker("only_on")
     if only:

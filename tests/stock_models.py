@@ -137,7 +137,7 @@ def step_and_predict(name, **overrides):
     from mmengine.optim import OptimWrapper
     from mmengine.registry import MODELS, init_default_scope
 
-    config = read_config(name if name.startswith("projects/") else f"mmdet3d::{name}")
+    config = read_config(name if name.startswith(("projects/", "/")) else f"mmdet3d::{name}")
     config.merge_from_dict(overrides)
     if name.startswith("nuimages/"):
         _update_nuimages(config)

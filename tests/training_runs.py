@@ -1,5 +1,6 @@
 """Short runs of the commands, on whichever runner this stack has."""
 
+import gc
 import os
 import re
 import signal
@@ -62,6 +63,7 @@ def tiny_config(folder, data_root="data", batch=2):
 
 
 def _run_command(words, log, variables):
+    gc.freeze()  # or the first collection would copy every page that the server's imports fill
     from mmvoxel.cli.main import main
 
     output = os.open(log, os.O_WRONLY | os.O_APPEND)

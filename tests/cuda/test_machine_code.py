@@ -79,7 +79,7 @@ def test_the_library_compiles_with_cuda_11(tmp_path):
     if not home:
         pytest.skip("needs MMVOXEL_OLD_CUDA, from scripts/install_old_cuda.sh")
     code = "import sys, pathlib, build_native; build_native.build(pathlib.Path(sys.argv[1]))"
-    variables = dict(CUDA_HOME=home, TORCH_CUDA_ARCH_LIST="6.1 8.6", MMVOXEL_CUDA=1, CXX=None)
+    variables = dict(CUDA_HOME=home, TORCH_CUDA_ARCH_LIST="8.6", MMVOXEL_CUDA=1, CXX=None)
     library = tmp_path / "library.so"
     python("-c", code, library, env=variables, paths=[Path(build_native.__file__).parent])
     assert loader.open_library(library).mmv_cuda_version() // 1000 == 11

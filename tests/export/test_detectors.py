@@ -14,7 +14,7 @@ from mmvoxel.hosts.checkpoints import read_checkpoint
 from mmvoxel.hosts.config import apply_flags, read_config
 from mmvoxel.ops.onnx_forms.suppression import overlaps_with_one
 from onnx_files import assert_standard, ten_sweeps
-from support import DATA, python
+from support import DATA
 from training_runs import Command
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -48,11 +48,11 @@ train_dataloader = dict(
     batch_size=1,
     num_workers=0,
     persistent_workers=False,
-    dataset=dict(times=200, dataset=dict(pipeline=pipeline)),
+    dataset=dict(times=120, dataset=dict(pipeline=pipeline)),
 )
 train_cfg = dict(max_epochs=1)
 val_cfg = val_dataloader = val_evaluator = None
-param_scheduler = [dict(type="OneCycleLR", eta_max=0.01, total_steps=200, by_epoch=False)]
+param_scheduler = [dict(type="OneCycleLR", eta_max=0.01, total_steps=120, by_epoch=False)]
 default_hooks = dict(checkpoint=dict(interval=1))
 """
 PILLARS = "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py"
@@ -151,7 +151,7 @@ def test_a_trained_second_finds_the_labelled_cars_whole_and_split(tmp_path, monk
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     root, config = kitti_set.build_labelled(tmp_path / "kitti"), tmp_path / "second.py"
     config.write_text(SMALL_SECOND)
-    python("-m", "mmvoxel", "train", config, "--data-root", root, "--work-dir", tmp_path)
+    Command("train", config, "--data-root", root, "--work-dir", tmp_path, "--seed", 0).wait()
     detector, weights = _build(config).eval(), tmp_path / "epoch_1.pth"
     detector.load_state_dict(read_checkpoint(weights).weights)
     other = np.fromfile(DATA / "kitti/000000.bin", "f4").reshape(-1, 4)

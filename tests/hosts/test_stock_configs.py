@@ -1,4 +1,4 @@
-"""mmdet3d 1.4's own configs, unedited, after `replace_ops` alone."""
+"""mmdet3d 1.4's own configs, after `replace_ops` alone."""
 
 import re
 
@@ -32,6 +32,14 @@ REACHED = {
     "SMOKE": "modulated_deform_conv_backward",
     "SPVCNN": "",
 }
+# Fewer heads or proposals reach the same ops. The docs' table is of the whole configs.
+SMALLER = {
+    "CenterPoint, deformable": dict(pts_bbox_head=dict(tasks=[dict(class_names=["car"])])),
+    "PointRCNN": dict(
+        train_cfg=dict(rcnn=dict(sampler=dict(num=16))),
+        test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=16))),
+    ),
+}
 
 
 def test_the_docs_list_each_family_of_the_package():
@@ -44,8 +52,13 @@ def test_the_docs_list_each_family_of_the_package():
 
 @pytest.mark.only_on("lite")
 @pytest.mark.parametrize("name", REACHED)
-def test_it_takes_a_step_and_predicts(name):
-    called = " ".join(FAMILIES[name].run(threads=1))
+def test_it_takes_a_step_and_predicts(name, tmp_path):
+    family = FAMILIES[name]
+    if name in SMALLER:
+        text = f'_base_ = ["mmdet3d::{family.config}"]\nmodel = {SMALLER[name]}'
+        (tmp_path / "smaller.py").write_text(text)
+        family = family._replace(config=str(tmp_path / "smaller.py"))
+    called = " ".join(family.run(threads=1))
     assert [op for op in REACHED[name].split() if op not in called] == []
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import kitti_scene
 import kitti_set
-from support import python
+from training_runs import Command
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("mmdet3d", "data"), pytest.mark.only_on("lite")]
 CONFIG = "mmvoxel::mmengine/detectors/pv_rcnn_overfit.py"
@@ -16,10 +16,8 @@ CONFIG = "mmvoxel::mmengine/detectors/pv_rcnn_overfit.py"
 def _best_overlaps(root, work, *options):
     """Of each labelled car with the six surest boxes, and how sure the next box is."""
     flags = "--data-root", root, "--work-dir", work
-    python("-m", "mmvoxel", "train", CONFIG, *flags, "--seed", 0, *options)
-    python(
-        "-m", "mmvoxel", "test", CONFIG, work / "epoch_1.pth", *flags, "--out", work / "boxes.pkl"
-    )
+    Command("train", CONFIG, *flags, "--seed", 0, *options).wait(seconds=900)
+    Command("test", CONFIG, work / "epoch_1.pth", *flags, "--out", work / "boxes.pkl").wait()
     found = pickle.loads((work / "boxes.pkl").read_bytes())[0]["pred_instances_3d"]
     scores, order = found["scores_3d"].sort(descending=True)
     overlaps = kitti_scene.overlaps_of_cars(found["bboxes_3d"].tensor[order[:6]].numpy())

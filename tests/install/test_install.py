@@ -16,7 +16,7 @@ QUICK_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0\n'
 
 
 @pytest.fixture
-def source(tmp_path, monkeypatch):
+def source(tmp_path):
     folder = tmp_path / "source"
     folder.mkdir()
     for name in PACKAGED.split():
@@ -25,9 +25,6 @@ def source(tmp_path, monkeypatch):
             shutil.copytree(ROOT / name, folder / name, ignore=ignore)
         else:
             shutil.copy(ROOT / name, folder)
-    (tmp_path / "c++").write_text(QUICK_COMPILER)
-    (tmp_path / "c++").chmod(0o755)
-    monkeypatch.setenv("CXX", f"{tmp_path / 'c++'} -g0")  # flags are allowed
     return folder
 
 
@@ -46,13 +43,17 @@ def test_a_git_url_without_cuda_says_so(source, tmp_path):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
         run("git", *words, cwd=source)
-    variables = dict(MMVOXEL_CUDA=0, CUDA_VISIBLE_DEVICES="")
+    (tmp_path / "c++").write_text(QUICK_COMPILER)
+    (tmp_path / "c++").chmod(0o755)
+    variables = dict(CXX=f"{tmp_path / 'c++'} -g0", MMVOXEL_CUDA=0, CUDA_VISIBLE_DEVICES="")
     built, said = install_and_examine(f"git+{source.as_uri()}", tmp_path, **variables)
     assert "for the CPU only" in built and "built without CUDA" in said
 
 
 @pytest.mark.slow
 def test_an_editable_install_builds_in_the_checkout(source, tmp_path):
+    (source / "build").mkdir()
+    (source / "build/objects").symlink_to(build_native.OBJECTS)  # which leaves little to compile
     options = dict(cwd=tmp_path, env={"PYTHONPATH": source / "plugin", "MMVOXEL_CUDA": 0})
     python("-m", "pip", "install", "--no-deps", "--prefix", tmp_path, "-e", source, **options)
     said = python("-m", "mmvoxel", "doctor", **options)

@@ -80,7 +80,7 @@ def test_it_passes_doctor_and_goes_from_data_to_predictions(installed):
     no_mmdet = "import sys; sys.modules.update(mmdet=None, mmdet3d=None)"
     said = installed.python("-c", f"{no_mmdet}; import mmvoxel.cli.main as m; m.main()", "doctor")
     assert str(installed.site / LIBRARY) in said
-    assert re.search(r"12\.9, for .*sm_80.* compute_", said)
+    assert re.search(r"12\.9, for sm_60.* compute_", said)
     (installed.empty / "mine.py").write_text(DEMO[HOST])
     installed.mmvoxel("create-data simulated --out data/simulated --train 2 --val 1")
     installed.mmvoxel("train mine.py")

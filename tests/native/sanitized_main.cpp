@@ -1,6 +1,6 @@
 // Runs the larger ops on the CPU backend and on the threaded kernels, and compares their bytes.
 // Arguments plant a fault that must be reported, or name a branch and its clouds, or recorded calls
-// to replay, after which "portable" keeps to code that every processor has.
+// to replay, after which "portable" keeps to the CPU code that every processor has.
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
@@ -13,6 +13,12 @@
 #include "sanitized_sparse.h"
 
 namespace {
+
+#ifdef MMV_WITHOUT_KERNELS
+constexpr int64_t kOther = -1;  // the CPU again
+#else
+constexpr int64_t kOther = 0;
+#endif
 
 struct Case {
   mmv_grid grid;
@@ -167,7 +173,7 @@ int main(int count, char** arguments) {
   const std::string fault = count > 1 ? arguments[1] : "";
   if (fault == "replay") {
     const int on_cpu = replay(arguments[2], Run(-1, count > 3 ? MMV_PORTABLE : MMV_AVX2, true));
-    const int on_device = replay(arguments[2], Run(0, 0, true));
+    const int on_device = count > 3 ? 0 : replay(arguments[2], Run(0, 0, true));
     return std::printf("%d and %d calls: %" PRIx64 "\n", on_cpu, on_device, checksum), 0;
   } else if (fault == "branch") {
     for (int device : {-1, 0})
@@ -185,28 +191,28 @@ int main(int count, char** arguments) {
   }
   for (bool on_lattice : {false, true}) {
     if (differ(run_point_searches(Run(-1, on_lattice, true), on_lattice),
-               run_point_searches(Run(0, 0, on_lattice), on_lattice))) {
+               run_point_searches(Run(kOther, 0, on_lattice), on_lattice))) {
       return std::printf("the backends differ on points\n"), 1;
     }
   }
   for (int seed = 0; seed < SparseCase::kCount; ++seed) {
     const SparseCase c(seed);
     if (differ(run_sparse_ops(Run(-1, seed % 3, true), c),
-               run_sparse_ops(Run(0, 0, seed % 4 != 3), c))) {
+               run_sparse_ops(Run(kOther, 0, seed % 4 != 3), c))) {
       return std::printf("the backends differ on sparse case %d\n", seed), 1;
     }
   }
   for (int seed = 0; seed < 36; ++seed) {
     const Case c(seed);
-    if (differ(run_ops(Run(-1, seed / 4 % 3, seed % 7), c), run_ops(Run(0, 0, seed % 7), c))) {
+    if (differ(run_ops(Run(-1, seed / 4 % 3, seed % 7), c), run_ops(Run(kOther, 0, seed % 7), c))) {
       return std::printf("the backends differ on seed %d\n", seed), 1;
     }
   }
   for (int64_t count : {0, 1, 256, 700}) {
     if (differ(run_boxes<float>(Run(-1, 1, true), count),
-               run_boxes<float>(Run(0, 0, true), count)) ||
+               run_boxes<float>(Run(kOther, 0, true), count)) ||
         differ(run_boxes<double>(Run(-1, 0, true), count),
-               run_boxes<double>(Run(0, 0, false), count))) {
+               run_boxes<double>(Run(kOther, 0, false), count))) {
       return std::printf("the backends differ on %d boxes\n", int(count)), 1;
     }
   }

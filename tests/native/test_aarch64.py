@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import build_native
-from native_builds import plain_program, sanitized_program
+from native_builds import cpu_program, sanitized_program
 from native_calls import record_every_case
 from support import run
 
@@ -20,7 +20,7 @@ def test_the_cpu_library_cross_compiles_and_gives_x86s_bits(tmp_path, monkeypatc
     monkeypatch.setenv("MMVOXEL_CUDA", "0")
     build_native.build(tmp_path / "library.so")
     assert "AArch64" in run("readelf", "--file-header", tmp_path / "library.so")
-    emulated = QEMU, plain_program("aarch64")
+    emulated = QEMU, cpu_program("aarch64")
     for words in ([], ["replay", tmp_path / "calls", "portable"]):
         said = run(*emulated, *words)
         assert said == run(*here, *words) and int(said.split()[-1], 16)
