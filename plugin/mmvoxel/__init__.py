@@ -6,13 +6,7 @@ from . import ops, sparse, voxel_layer
 from .data.dataset import MapDataset
 from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
-from .layers import (
-    DynamicScatter,
-    LidarBranch,
-    MeanVoxelEncoder,
-    SparseEncoder,
-    Voxelization,
-)
+from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
 from .layers.static_branch import StaticBranch
 from .maps.inference import MapInference

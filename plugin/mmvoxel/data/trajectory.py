@@ -32,9 +32,8 @@ def pose_fault(sweeps: Sequence[Sweep]) -> str | None:
             f"camera's, as KITTI's own are. {_GIVE_THE_LIDARS}"
         )
     seconds = np.abs(np.diff([each.timestamp for each in sweeps])) * 1e-9
-    speeds = (
-        np.linalg.norm(np.diff(poses[:, :3, 3], axis=0)[seconds > 0], axis=1) / seconds[seconds > 0]
-    )
+    metres = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
+    speeds = metres[seconds > 0] / seconds[seconds > 0]
     if len(speeds) and np.median(speeds) > MAX_SPEED:
         return (
             f"the poses move at {np.median(speeds):,.0f} m/s; name the units of their positions "

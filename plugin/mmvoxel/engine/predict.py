@@ -131,10 +131,8 @@ def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Fr
     for frames in sources:
         for position, sample in enumerate(frames.samples):
             # A token in an index may be any text, and a file's stem is already a name.
-            is_safe = sample.token in (
-                Path(sample.frame.points).stem,
-                Path(sample.frame.points).name,
-            )
+            file = Path(sample.frame.points)
+            is_safe = sample.token in (file.stem, file.name)
             stem = sample.token if is_safe else file_name_for(sample.token, "")
             origin = SweepReader(frames.root).name_of(sample)
             if origins.setdefault(stem, origin) != origin:

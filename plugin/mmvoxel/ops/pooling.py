@@ -44,9 +44,8 @@ def _backward(saved: Named, gradient: Tensor) -> ByName:
 @define(_fake, _backward, lambda given, output: {**vars(given), "output": output}, in_onnx.max_pool)
 def max_pool(features: Tensor, table: Tensor, inverse: Tensor) -> Tensor:
     """spconv's: no maximum is below 0, and each input that ties for one gets its gradient."""
-    return Call("max_pool", features.device, inputs=features, table=table, floor=0).result(
-        "outputs"
-    )
+    call = Call("max_pool", features.device, inputs=features, table=table, floor=0)
+    return call.result("outputs")
 
 
 @define(lambda features, table: table.new_empty(table.shape[0], features.shape[1]))

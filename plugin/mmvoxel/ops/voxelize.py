@@ -112,10 +112,8 @@ def voxelize(
     point_cap = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
     voxel_cap = as_cap("max_voxels", max_voxels, optional=not padded)
     numbers, zyx = unpack(grid)
-    given, with_slots = (
-        (clouds, numbers, zyx, batched, point_cap, voxel_cap, kind),
-        needs_gradient(*clouds),
-    )
+    given = clouds, numbers, zyx, batched, point_cap, voxel_cap, kind
+    with_slots = needs_gradient(*clouds)
     features, coors, counts, _, scalar = (
         voxelize_kernels.voxelize_padded(*given, with_slots)
         if padded

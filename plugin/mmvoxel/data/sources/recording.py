@@ -15,10 +15,7 @@ from ...io.bags import is_bag
 from ...io.calibration import LIDARS_FILE, RIG_FILE
 from ...io.files import ScratchFolder
 from ...io.kitti import CALIBRATION_FILE, KittiCalibration, read_kitti_calibration
-from ...io.points import (
-    natural_order,
-    read_points,
-)
+from ...io.points import natural_order, read_points
 from ...io.points.raw import layout_options
 from ...io.pose_files import Trajectory, read_mounting, read_poses
 from ...io.projection import Projection

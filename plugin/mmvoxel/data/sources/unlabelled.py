@@ -56,15 +56,8 @@ def _holds_recordings(path: Path) -> bool:
         return is_bag(path)
     if has_loose_clouds(path):
         return has_cameras(path) or any((path / name).is_file() for name in POSE_FILES)
-    marks = (
-        "points",
-        "velodyne",
-        "*/points",
-        "*/velodyne",
-        f"*/{RIG_FILE}",
-        "*/poses.*",
-        "*/polylines",
-    )
+    clouds = "points", "velodyne"
+    marks = *clouds, *(f"*/{each}" for each in (*clouds, RIG_FILE, "poses.*", "polylines"))
     is_marked = has_cameras(path) or any(any(path.glob(each)) for each in marks)
     return is_marked or any(map(is_bag, path.iterdir()))
 

@@ -81,10 +81,8 @@ def _centre_candidates(head: Any, maps: dict[str, Tensor]) -> tuple[Tensor, ...]
     at = {name: each[0].flatten(1).index_select(1, cells).t() for name, each in maps.items()}
     centres = (torch.stack([cells % width, cells // width], 1) + at["reg"]) * coder.out_size_factor
     centres = centres * torch.tensor(coder.voxel_size[:2]) + torch.tensor(coder.pc_range[:2])
-    sizes, yaw = (
-        at["dim"].exp() if head.norm_bbox else at["dim"],
-        torch.atan2(*at["rot"].split(1, 1)),
-    )
+    sizes = at["dim"].exp() if head.norm_bbox else at["dim"]
+    yaw = torch.atan2(*at["rot"].split(1, 1))
     speeds = [at["vel"]] if "vel" in at else []
     boxes = torch.cat([centres, at["height"], sizes, yaw, *speeds], 1)
     return boxes, scores, places // (height * width)

@@ -15,9 +15,8 @@ _REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "ros2 bag
 def is_bag(path: Path) -> bool:
     if path.is_dir():
         return (path / "metadata.yaml").is_file() and any(map(is_bag, path.glob("*.*")))
-    return (
-        path.with_suffix("") if path.suffix in (".zstd", ".active") else path
-    ).suffix in _REPAIRS
+    plain = path.with_suffix("") if path.suffix in (".zstd", ".active") else path
+    return plain.suffix in _REPAIRS
 
 
 class Bag:

@@ -163,10 +163,8 @@ class SparseTensor(_Rows):
                 "pass either coordinates, or coordinate_map_key and coordinate_manager"
             )
         coordinates = self._hold(features, coordinates, coordinate_manager, requires_grad, device)
-        self.coordinate_map_key, self.quantization_mode = (
-            coordinate_map_key,
-            _Mode(quantization_mode),
-        )
+        self.coordinate_map_key = coordinate_map_key
+        self.quantization_mode = _Mode(quantization_mode)
         if coordinates is None:
             check_shape("features", self.F, (len(self.C), None), self.C)
             return
@@ -213,10 +211,8 @@ class SparseTensor(_Rows):
         """Multilinear. A corner that is absent counts as 0."""
         check_shape("query_coordinates", query_coordinates, (None, 1 + self.D), self.F)
         units, places = (1, *self.tensor_stride), query_coordinates.to(wide_dtype(self.dtype))
-        low, offsets = (
-            cell_lookup.floored(places.floor().int(), units),
-            box_offsets((2,) * self.D, units[1:]),
-        )
+        low = cell_lookup.floored(places.floor().int(), units)
+        offsets = box_offsets((2,) * self.D, units[1:])
         upper = ((places - low) / cell_lookup.on_device((units,), self.device))[:, None, 1:]
         is_upper = cell_lookup.on_device(offsets, self.device)[:, 1:] > 0
         weights = torch.where(is_upper, upper, 1 - upper).prod(2)

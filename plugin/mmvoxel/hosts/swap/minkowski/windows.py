@@ -68,10 +68,8 @@ class MinkowskiConvolutionBase(CellConvolution):
             kernel_size, stride, dilation, dimension=dimension
         )
         use_mm = kernel.kernel_volume == 1 and max(kernel.kernel_stride) == 1
-        taps, bias_shape = (
-            [kernel.kernel_volume] * (not use_mm),
-            (1, out_channels) if bias else None,
-        )
+        taps = [] if use_mm else [kernel.kernel_volume]
+        bias_shape = (1, out_channels) if bias else None
         super().__init__(in_channels, out_channels, taps, bias_shape, self.is_transpose)
         self.kernel_generator, self.dimension, self.use_mm = kernel, kernel.dimension, use_mm
         self.expand_coordinates = expand_coordinates

@@ -73,9 +73,8 @@ def sparse_collate_fn(inputs: Sequence[Any]) -> Any:
     def collate(values: list[Any]) -> Any:
         if isinstance(values[0], (np.ndarray, Tensor)):
             return torch.stack(list(map(torch.as_tensor, values)))
-        return (sparse_collate if isinstance(values[0], SparseTensor) else sparse_collate_fn)(
-            values
-        )
+        is_sparse = isinstance(values[0], SparseTensor)
+        return sparse_collate(values) if is_sparse else sparse_collate_fn(values)
 
     if not isinstance(inputs[0], dict):
         return inputs
