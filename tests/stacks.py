@@ -37,11 +37,14 @@ STACKS = ("torch", *_ALSO)
 def runs_on(stack, test):
     if stack == "torch":
         return True
-    backend = getattr(test, "callspec", None) and test.callspec.params.get("device")
-    if test.get_closest_marker("any_stack") or backend in ("portable", "shuffled"):
+    if test.get_closest_marker("any_stack"):
         return False
     only = test.get_closest_marker("only_on")
     if only:
         return stack in only.args
-    needs = {name for mark in test.iter_markers("needs") for name in mark.args}
-    return bool(needs & _HOSTS) or test.nodeid.startswith(_ON_EVERY_STACK + _ALSO[stack])
+    if _HOSTS & {name for mark in test.iter_markers("needs") for name in mark.args}:
+        return True
+    backend = getattr(test, "callspec", None) and test.callspec.params.get("device")
+    if backend in ("portable", "shuffled"):  # native code, which no stack changes
+        return False
+    return test.nodeid.startswith(_ON_EVERY_STACK + _ALSO[stack])

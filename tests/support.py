@@ -11,7 +11,6 @@ import torch
 from benchmarks.workloads import DATA
 
 from mmvoxel import VoxelGrid
-from mmvoxel.hosts import has_mmcv1
 from mmvoxel.hosts.swap import replacement
 from mmvoxel.hosts.swap.extensions import Extension
 from mmvoxel.hosts.swap.shims import shims_for
@@ -19,10 +18,10 @@ from mmvoxel.hosts.swap.shims import shims_for
 __all__ = ["DATA"]
 
 ROOT = Path(__file__).resolve().parents[1]
-# Its processes are new, have imported no host's ops and can be killed, yet need not repeat these.
+# Its processes are new, have imported no host and can be killed, yet need not import these again.
 FRESH = multiprocessing.get_context("forkserver")
 _SLOW_IMPORTS = "torch._dynamo torch.distributed.optim scipy.optimize matplotlib.figure pytest"
-FRESH.set_forkserver_preload(_SLOW_IMPORTS.split() + ["mmcv.cnn"] * has_mmcv1())
+FRESH.set_forkserver_preload(_SLOW_IMPORTS.split())
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 # MapTR's grid, of 300 x 600 x 40 cells, and some points with their xyz cells in it.

@@ -65,10 +65,7 @@ def test_a_program_still_refuses_bad_cells():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("training, backend", [(True, "inductor"), (False, "aot_eager")])
 @pytest.mark.slow
-def test_the_branch_compiles_as_one_graph_with_its_backward_pass(
-    device, training, backend, monkeypatch
-):
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # which compiles sooner
+def test_the_branch_compiles_as_one_graph_with_its_backward_pass(device, training, backend):
     eager = small_branch(max_num_points=3, max_voxels=200).train(training).to(device)
     branch = copy.deepcopy(eager)
     compiled = torch.compile(branch, fullgraph=True, dynamic=True, backend=backend)
