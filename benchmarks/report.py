@@ -26,6 +26,7 @@ COLOURS = (
 )
 COLUMNS = ("op", "workload", "cloud", "threads", *NAMES, "speed-up", "MB, ours / peer's")
 WIDTHS = (9, 11, 10, 7, 7, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 17)
+CHARTED_FIRST = ("hard", "mean", "dynamic", "encoder")  # the README's headlines
 
 
 def describe(suite: Suite) -> str:
@@ -67,7 +68,7 @@ def draw_chart(rows: Sequence[Row], title: str, path: Path) -> None:
     threads = max(row.threads for row in rows)
     rows = [row for row in rows if row.cloud == "as is" and row.threads == threads and row.speedup]
     by_op = {row.op: [each for each in rows if each.op == row.op] for row in rows}
-    by_op = dict(sorted(by_op.items(), key=lambda each: each[0] == "scatter")[:4])
+    by_op = dict(sorted(by_op.items(), key=lambda each: each[0] not in CHARTED_FIRST)[:4])
     figure = Figure(figsize=(2.6 * max(len(by_op), 3), 3.8), layout="constrained")
     bars = {}
     for axes, (op, cases) in zip(figure.subplots(1, len(by_op), squeeze=False)[0], by_op.items()):

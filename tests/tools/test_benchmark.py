@@ -25,6 +25,15 @@ def test_the_benchmark_checks_and_times_every_installed_peer(tmp_path):
     assert (tmp_path / "chart.png").stat().st_size > 9999
 
 
+def test_the_chart_shows_the_headline_ops_among_all(tmp_path):
+    times = {"mmvoxel": 1.0, "torch": 2.0}
+    rows = [suite.Row(op, "maptr", "as is", 2, times, {}, []) for op in contenders.OPS]
+    report.draw_chart(rows, "title", tmp_path / "chart.svg")
+    drawn = (tmp_path / "chart.svg").read_text()
+    charted = [op for op in contenders.OPS if f"<!-- {op} -->" in drawn]
+    assert charted == ["hard", "mean", "dynamic", "encoder"]
+
+
 def test_the_detector_ops_agree_with_their_peers():
     cases = suite.Suite(torch.device("cpu"), DETECTOR_OPS, WORKLOADS, True, 0, quick=True)
     assert {row.op: row.differing for row in cases.run()} == {op: [] for op in DETECTOR_OPS}
