@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from mmvoxel import sparse
-from mmvoxel.hosts.swap.minkowski import MINKOWSKI
-from mmvoxel.hosts.swap.torchsparse import TORCHSPARSE
+from mmvoxel.standins.packages.minkowski import MINKOWSKI
+from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 
 from . import measure
 from .peers import find

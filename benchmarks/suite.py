@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mmvoxel import ops
-from mmvoxel.hosts import patched
+from mmvoxel.other_packages import patched
 
 from . import contenders, measure
 from .contenders import ENCODER_OPS, GPU_ONLY_OPS

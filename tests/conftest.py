@@ -12,9 +12,9 @@ import mmvoxel
 import native_builds
 import stacks
 from mmvoxel._native import arguments, launch, loader, operator
-from mmvoxel.hosts import has_mmcv1
-from mmvoxel.hosts.swap.extensions import MMCV, Extension
 from mmvoxel.maps.devices import make_deterministic
+from mmvoxel.other_packages import has_mmcv1
+from mmvoxel.standins.compiled import MMCV, Extension
 from support import DATA, undo_every_replacement
 
 # cuBLAS reads this once, so it cannot wait for the first deterministic test.
@@ -169,7 +169,7 @@ def command(monkeypatch, capsys):
 
 @pytest.fixture(scope="session")
 def simulated_root(tmp_path_factory):
-    from mmvoxel.data.sources import simulated
+    from mmvoxel.data.datasets import simulated
 
     root = tmp_path_factory.mktemp("simulated")
     simulated.convert(root, train=4, val=3, workers=1)
@@ -195,7 +195,7 @@ def work(trained, tmp_path):
 
 @pytest.fixture(scope="session")
 def av2_root(tmp_path_factory):
-    from mmvoxel.data.sources import av2
+    from mmvoxel.data.datasets import av2
 
     root = tmp_path_factory.mktemp("av2")
     av2.convert(DATA / "av2/sensor", root, workers=2)

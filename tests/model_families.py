@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from mmvoxel.hosts.swap.extension_swap import ExtensionSwap
+from mmvoxel.standins.extension_swap import ExtensionSwap
 from support import ROOT, python
 
 PAGE = ROOT / "docs/models.md"

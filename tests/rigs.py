@@ -53,7 +53,7 @@ def write_folder(root, with_lidar=True, **front):
 
 def dataset_of(root, **options):
     from mmvoxel import MapDataset
-    from mmvoxel.data.sources import custom
+    from mmvoxel.data.datasets import custom
 
     custom.convert(root, root / "out", val_share=0, workers=1)
     options.setdefault("images", dict(size=(96, 160)))

@@ -4,13 +4,13 @@
 _ON_EVERY_STACK = (
     "tests/cli/test_doctor.py",
     "tests/export/test_tracing.py",
-    "tests/hosts/test_extension_functions.py",
-    "tests/hosts/test_point_stand_ins.py",
-    "tests/hosts/test_registry.py",
-    "tests/hosts/test_replace_forks.py::test_custom_imports",
-    "tests/hosts/test_replace_mmcv.py",
-    "tests/hosts/test_replace_spconv.py",
-    "tests/hosts/test_run.py",
+    "tests/standins/test_extension_functions.py",
+    "tests/standins/test_point_stand_ins.py",
+    "tests/standins/test_registry.py",
+    "tests/standins/test_replace_forks.py::test_custom_imports",
+    "tests/standins/test_replace_mmcv.py",
+    "tests/standins/test_replace_spconv.py",
+    "tests/standins/test_run.py",
     "tests/io/test_torch_files.py",
     "tests/ops/test_autograd.py",
     "tests/ops/test_every_kernel.py",
@@ -21,9 +21,9 @@ _ALSO = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
     # The last runner of mmcv 1.x, and the benchmark's peers.
     "mmcv1": (
-        "tests/engine/test_config.py",
-        "tests/engine/test_recipe.py",
-        "tests/engine/test_resume.py",
+        "tests/train/test_config.py",
+        "tests/train/test_recipe.py",
+        "tests/train/test_resume.py",
         "tests/tools/test_benchmark.py",
     ),
     "mmcv2": (),

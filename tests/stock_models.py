@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 import kitti_scene as scene
-from mmvoxel.hosts.config import import_custom_modules, read_config
 from mmvoxel.settings import dicts_in
+from mmvoxel.train.config import import_custom_modules, read_config
 
 HEIGHT, WIDTH = 128, 320
 

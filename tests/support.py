@@ -11,9 +11,9 @@ import torch
 from benchmarks.workloads import DATA
 
 from mmvoxel import VoxelGrid
-from mmvoxel.hosts.swap import replacement
-from mmvoxel.hosts.swap.extensions import Extension
-from mmvoxel.hosts.swap.shims import shims_for
+from mmvoxel.standins import replacement
+from mmvoxel.standins.compiled import Extension
+from mmvoxel.standins.shims import shims_for
 
 __all__ = ["DATA"]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from mmvoxel.hosts import has_mmcv1
+from mmvoxel.other_packages import has_mmcv1
 from support import FRESH, ROOT, assert_same, python
 
 HOST = "mmcv1" if has_mmcv1() else "mmengine"

@@ -49,7 +49,7 @@ def plan(dry_run: bool) -> list[Step]:
     pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     on_gpu = ["-m", "gpu", "-rfs"]
     # Only these run without the `maps` extra.
-    kernels = "tests/ops", "tests/sparse", "tests/hosts/test_extension_functions.py"
+    kernels = "tests/ops", "tests/sparse", "tests/standins/test_extension_functions.py"
     layers = "tests/layers", "tests/cuda/test_real_layers.py"
     model = "tests/maps", "tests/cameras/test_camera_model.py"
     graph = ["tests/layers/test_static_branch.py", "-k", "captured or ten_sweeps"]

@@ -4,7 +4,6 @@ from typing import Any
 
 from . import ops, sparse, voxel_layer
 from .data.dataset import MapDataset
-from .hosts.swap.replacement import replace_ops
 from .io.points import PointLayoutWarning, read_points
 from .layers import DynamicScatter, LidarBranch, MeanVoxelEncoder, SparseEncoder, Voxelization
 from .layers.axis_order import swap_axis_order
@@ -13,6 +12,7 @@ from .maps.inference import MapInference
 from .maps.lidar_model import MapTRv2Lidar
 from .maps.model import MapTRv2
 from .ops import VoxelGrid
+from .standins.replacement import replace_ops
 
 __version__ = "0.2.0"
 
@@ -41,11 +41,11 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The classes that extend a host's, and so import that host."""
     if name == "MapTRv2Fusion":
-        from .hosts.maptr.fusion import MapTRv2Fusion
+        from .maps.maptr_fusion import MapTRv2Fusion
 
         return MapTRv2Fusion
     if name == "VoxelDataPreprocessor":
-        from .hosts.mmengine.preprocessor import VoxelDataPreprocessor
+        from .train.runners.mmengine.preprocessor import VoxelDataPreprocessor
 
         return VoxelDataPreprocessor
     raise AttributeError(f"module 'mmvoxel' has no attribute {name!r}")

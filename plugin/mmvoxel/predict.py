@@ -10,13 +10,13 @@ from typing import Any, Iterator, Mapping, Sequence, Union
 import numpy as np
 import torch
 
+from .data.earlier_sweeps import LISTED_SWEEPS
 from .data.index import Sample, Sweep
-from .data.sources.earlier_sweeps import LISTED_SWEEPS
-from .data.sources.live import LiveFrames, as_sweep
-from .data.sources.unlabelled import Frames, frames_in
+from .data.recordings.live import LiveFrames, as_sweep
+from .data.recordings.unlabelled import Frames, frames_in
 from .errors import InputError
-from .hosts.commands import load_predictor
 from .maps.inference import MapInference
+from .train.commands import load_predictor
 
 __all__ = ["LivePredictor", "MapPredictor"]
 

@@ -6,7 +6,7 @@ In a config: custom_imports = dict(imports=["mmvoxel.registry"])
 import importlib
 
 from .errors import MissingPackageError
-from .hosts import has_mmcv1, is_installed
+from .other_packages import has_mmcv1, is_installed
 
 _present = {"mmcv1": has_mmcv1(), "mmengine": is_installed("mmengine")}
 if not any(_present.values()):
@@ -14,4 +14,4 @@ if not any(_present.values()):
         "mmvoxel.registry needs mmcv 1.x or mmengine; run: pip install mmengine"
     )
 for _host in filter(_present.get, _present):
-    importlib.import_module(f".hosts.{_host}.registry", __package__)
+    importlib.import_module(f".train.runners.{_host}.registry", __package__)

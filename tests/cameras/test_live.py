@@ -7,12 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
+from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources import custom
-from mmvoxel.engine.export.maps import differences
-from mmvoxel.engine.map_config import build_model
-from mmvoxel.hosts.config import load_map_config
+from mmvoxel.export.maps import differences
 from mmvoxel.predict import LivePredictor, MapPredictor
+from mmvoxel.train.config import load_map_config
+from mmvoxel.train.map_config import build_model
 from onnx_files import as_polylines, save_responsive
 from rigs import write_folder
 from support import DATA

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import maptr_sample
-from mmvoxel.engine.map_config import build_dataset, build_model
-from mmvoxel.engine.weights import load_all_weights, load_fitting_weights
-from mmvoxel.hosts.checkpoints import as_checkpoint, read_checkpoint
-from mmvoxel.hosts.config import load_map_config
-from mmvoxel.hosts.meaning import meaning_of
+from mmvoxel.train.config import load_map_config
+from mmvoxel.train.config_meaning import meaning_of
+from mmvoxel.train.map_config import build_dataset, build_model
+from mmvoxel.train.open_checkpoint import as_checkpoint, read_checkpoint
+from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from support import DATA
 from training_runs import EPOCHS, HOST, Command, refusal, tool, train
 

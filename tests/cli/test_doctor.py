@@ -8,9 +8,9 @@ import pytest
 from forks import add_other_ops, make_fork
 from mmvoxel._native import loader
 from mmvoxel.cli.doctor import code_for
-from mmvoxel.hosts import is_installed
-from mmvoxel.hosts.swap.extensions import package_folder
+from mmvoxel.other_packages import is_installed
 from mmvoxel.sparse import conv
+from mmvoxel.standins.compiled import package_folder
 from support import python, undo_every_replacement
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from drives import DDAD, STRIPE_Y, write_drive
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources.shapes import planar
+from mmvoxel.data.shapes import planar
 from mmvoxel.diagnostics import ground_picture
 
 pytestmark = pytest.mark.filterwarnings("ignore")

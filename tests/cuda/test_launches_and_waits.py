@@ -6,7 +6,7 @@ from benchmarks.workloads import WORKLOADS
 
 from map_models import scene, tiny_model
 from mmvoxel import LidarBranch, StaticBranch
-from mmvoxel.engine.bad_steps import BadStepGuard
+from mmvoxel.train.bad_steps import BadStepGuard
 from support import MAPTR_LIDAR_ENCODER
 
 

@@ -6,9 +6,9 @@ import pytest
 from pyarrow import feather
 from shapely.geometry import LinearRing, LineString
 
+from mmvoxel.data.datasets import av2
 from mmvoxel.data.index import Index
 from mmvoxel.data.polylines import is_closed
-from mmvoxel.data.sources import av2
 from mmvoxel.diagnostics.camera_faults import diagnose_cameras
 from support import DATA
 

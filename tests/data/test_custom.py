@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources import custom
 
 LINE = [[0.0, 1.0], [5.0, 1.0]]
 EAST, NORTH = 500_000, 4_000_000

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from mmvoxel.data.dataset import MapDataset
+from mmvoxel.data.datasets import maptr
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources import maptr
 
 LINE = np.array([[0.0, 1], [2, 3]])
 ANNOTATION = dict(divider=[LINE], ped_crossing=[], boundary=[LINE[:1]], centerline=[LINE])

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mmvoxel.data.datasets import custom
+from mmvoxel.data.datasets.joining import join_pieces
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources import custom
-from mmvoxel.data.sources.joining import join_pieces
 from recordings import ORIGIN, START, geojson_text, osm_text, pose_at, tum_text, write_recording
 
 CAMERA = {"intrinsics": [[9, 0, 4], [0, 9, 4], [0, 0, 1]], "camera_to_lidar": np.eye(4).tolist()}

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from mmvoxel import MapDataset
+from mmvoxel.data.datasets import custom
+from mmvoxel.data.datasets.joining import join_pieces
 from mmvoxel.data.index import Index
-from mmvoxel.data.sources import custom
-from mmvoxel.data.sources.joining import join_pieces
 from recordings import (
     ORIGIN,
     SIDES,

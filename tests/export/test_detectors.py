@@ -9,10 +9,10 @@ import torch
 import kitti_scene
 import kitti_set
 from mmvoxel import StaticBranch, ops
-from mmvoxel.engine.export.boxes import Boxes, compare_boxes, compare_maps, distances
-from mmvoxel.hosts.checkpoints import read_checkpoint
-from mmvoxel.hosts.config import apply_flags, read_config
+from mmvoxel.export.boxes import Boxes, compare_boxes, compare_maps, distances
 from mmvoxel.ops.onnx_forms.suppression import overlaps_with_one
+from mmvoxel.train.config import apply_flags, read_config
+from mmvoxel.train.open_checkpoint import read_checkpoint
 from onnx_files import assert_standard, ten_sweeps
 from support import DATA
 from training_runs import Command

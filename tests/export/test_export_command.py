@@ -13,9 +13,9 @@ from benchmarks import exported_model
 
 from mmvoxel.data.index import write_index
 from mmvoxel.data.polylines import Polylines
-from mmvoxel.data.sources.unlabelled import frames_in
-from mmvoxel.engine.export import writing
-from mmvoxel.engine.export.maps import differences
+from mmvoxel.data.recordings.unlabelled import frames_in
+from mmvoxel.export import writing
+from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
 from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
 from rigs import write_folder

@@ -13,7 +13,7 @@ from benchmarks import exported_model
 
 import build_native
 from mmvoxel.data.polylines import Polylines
-from mmvoxel.engine.export.maps import differences
+from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
 from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
 from support import ROOT, run

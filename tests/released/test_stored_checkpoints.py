@@ -15,8 +15,8 @@ import torch
 
 import rigs
 from mmvoxel import MapDataset, MapTRv2Lidar, SparseEncoder
-from mmvoxel.hosts.checkpoints import read_checkpoint
 from mmvoxel.predict import MapPredictor
+from mmvoxel.train.open_checkpoint import read_checkpoint
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent

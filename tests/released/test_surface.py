@@ -16,14 +16,14 @@ import mmvoxel.predict
 from mmvoxel.cli.main import build_parser
 from mmvoxel.data.augment import Augmentation
 from mmvoxel.data.views import ViewReader
-from mmvoxel.hosts import is_installed
-from mmvoxel.hosts.config import read_config
-from mmvoxel.hosts.swap import targets
 from mmvoxel.maps.cameras.backbone import ImageBackbone
 from mmvoxel.maps.cameras.branch import CameraBranch
 from mmvoxel.maps.head import MapHead
 from mmvoxel.maps.losses import LossConfig
 from mmvoxel.maps.neck import BevNeck
+from mmvoxel.other_packages import is_installed
+from mmvoxel.standins import targets
+from mmvoxel.train.config import read_config
 from op_case import needs_library
 from support import ROOT, functions_of, python
 from training_runs import HOST

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 import mmvoxel
 from mmvoxel._native import launch
-from mmvoxel.hosts.swap.minkowski import MINKOWSKI
-from mmvoxel.hosts.swap.torchsparse import TORCHSPARSE
+from mmvoxel.standins.packages.minkowski import MINKOWSKI
+from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 from support import assert_close, assert_same, trained_looking
 
 SIDE, SHIFT = 16, 8  # of the dense volume, and of its origin

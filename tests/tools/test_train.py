@@ -233,8 +233,8 @@ def test_a_deterministic_run_with_synchronized_norms_on_two_processes(
 
 @pytest.mark.needs("mmengine")
 def test_mmengines_loader_pins_memory_for_a_gpu(trained):
-    from mmvoxel.hosts.config import load_map_config
-    from mmvoxel.hosts.mmengine.maps import _loader
+    from mmvoxel.train.config import load_map_config
+    from mmvoxel.train.runners.mmengine.maps import _loader
 
     config = load_map_config(trained.config)
     for device, pins in (("cpu", False), ("cuda:1", True)):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from ..data.index import READER_OPTIONS
-from ..data.sources import options
+from ..data.recordings import options
 from ..errors import OutputError, UserError
 
 EXTRAS = {

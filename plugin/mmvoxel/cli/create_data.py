@@ -8,8 +8,8 @@ import math
 import os
 from pathlib import Path
 
-from ..engine.distributed import is_launched
 from ..errors import InputError
+from ..train.distributed import is_launched
 from .common import add_projection_options, add_recording_options, positive
 
 
@@ -97,6 +97,6 @@ def run(args: argparse.Namespace) -> None:
     if is_launched() and os.environ["RANK"] != "0":  # the first rank has workers of its own
         return
     options = {name: value for name, value in vars(args).items() if name != "command"}
-    source = importlib.import_module(f"..data.sources.{options.pop('source')}", __package__)
+    source = importlib.import_module(f"..data.datasets.{options.pop('source')}", __package__)
     for path in source.convert(**options):
         print(f"Wrote {path}")

@@ -12,8 +12,8 @@ import torch
 
 from .. import __version__, ops, sparse
 from .._native import abi, loader
-from ..hosts.survey import survey_hosts
-from ..hosts.swap.extensions import version_of
+from ..standins.compiled import version_of
+from ..standins.survey import survey_hosts
 
 PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
 JETSONS = {53, 62, 72, 87, 101, 110}  # by compute capability

@@ -40,11 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.sources.unlabelled import frames_in
-    from ..engine.export.writing import check_can_export, export
+    from ..data.recordings.unlabelled import frames_in
     from ..errors import InputError
-    from ..hosts.commands import load_exportable
-    from ..hosts.config import read_config
+    from ..export.writing import check_can_export, export
+    from ..train.commands import load_exportable
+    from ..train.config import read_config
 
     if reader_options(args) and not args.check:
         raise InputError("--load-dim, --dtype and --columns describe the files of --check; add it")

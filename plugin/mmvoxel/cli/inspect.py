@@ -13,7 +13,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from ..data.polylines import label_lines
-from ..data.sources.unlabelled import Frames, frames_in, loose_frames
+from ..data.recordings.unlabelled import Frames, frames_in, loose_frames
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Finding, Inspector, spread_positions, summarize
 from ..errors import InputError
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
-    from ..hosts.inspection import inspectors_for
+    from ..train.inspection import inspectors_for
 
     splits = [args.split] if args.split else ["train", "val"]
     return inspectors_for(args.paths[0], splits, args.cfg_options, args.data_root)

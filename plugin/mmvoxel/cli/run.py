@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from ..errors import MissingFileError, MissingPackageError
-from ..hosts.repairs import repeated_in_workers, stay_on_the_cpu
-from ..hosts.swap.replacement import replace_and_repair
-from ..hosts.swap.targets import TARGETS
+from ..standins.repairs import repeated_in_workers, stay_on_the_cpu
+from ..standins.replacement import replace_and_repair
+from ..standins.targets import TARGETS
 from .common import plain_errors
 
 

@@ -35,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine.test import TestFlags
-    from ..hosts import commands
-    from ..hosts.config import apply_flags, read_config
-    from ..hosts.overrides import parse_options
+    from ..train import commands
+    from ..train.config import apply_flags, read_config
+    from ..train.overrides import parse_options
+    from ..train.test import TestFlags
 
     config = read_config(args.config)
     is_mmdet3d_1_0 = commands.is_for_mmdet3d_1_0(config)

@@ -43,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..hosts import commands
-    from ..hosts.config import apply_flags, read_config
-    from ..hosts.training import TrainFlags
+    from ..train import commands
+    from ..train.config import apply_flags, read_config
+    from ..train.training import TrainFlags
 
     config = apply_flags(read_config(args.config), args.cfg_options, args.data_root)
     device = commands.start_processes(config, args.launcher, args.gpu_id)

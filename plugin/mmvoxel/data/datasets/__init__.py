@@ -1,0 +1,1 @@
+"""Converters from each dataset to the index."""

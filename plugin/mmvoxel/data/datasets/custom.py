@@ -1,0 +1,211 @@
+"""Users' recordings, as folders or bags, with polylines for each frame or poses and a map."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from ...errors import InputError, MissingFileError
+from ...io.bags import is_bag
+from ...io.files import check_file
+from ...io.map_files import read_polylines
+from ...io.projection import Projection
+from ...progress import warn_unused
+from ..earlier_sweeps import link_sweeps
+from ..index import Sample, check_index_path, write_index
+from ..parallel import map_jobs
+from ..recordings.recording import (
+    MAP_FILES,
+    Recording,
+    RecordingReader,
+    move_under,
+    recordings_in,
+    shared_reader,
+)
+from ..recordings.unlabelled import POSE_FILES
+from ..sweeps import SweepReader
+from ..views import image_of
+from .class_choice import ByClass, ClassChoice
+from .splits import TRAIN, VAL, Splitter
+from .stored_frames import store_frames
+from .world_map import cut_map, read_map
+
+MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
+VAL_SHARE = 0.2
+
+
+def _own_polylines(root: Path, sample: Sample, choice: ClassChoice) -> ByClass:
+    points = root / sample.frame.points
+    folders = (root / "polylines", points.parent if sample.frame.points else root)
+    paths = [x / f"{sample.token}{suffix}" for x in folders for suffix in (".json", ".geojson")]
+    for path in filter(Path.is_file, paths):
+        return choice.sort(read_polylines(path), path)
+    raise MissingFileError(
+        f"{points if sample.frame.points else f'the frame {sample.token}'} has no polylines: add "
+        f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson or a "
+        "map.osm, and poses"
+    )
+
+
+def _map_of(folder: Path, parent: Path) -> Path | None:
+    """The recording's own, or else that of the folder of recordings."""
+    parent = parent.parent if is_bag(parent) else parent
+    paths = [place / name for place in (folder, parent) for name in MAP_FILES]
+    allowed = paths[:1] if (folder / "polylines").is_dir() else paths
+    found = next((path for path in allowed if path.is_file()), None)
+    own = [x.name for x in (*paths[:2], folder / "polylines") if x.exists() and x != found]
+    others = own if found else own[:-1]
+    warn_unused(folder, f"{found.name if found else 'polylines/'} is read in place of", others)
+    return found
+
+
+class _Labeller:
+    """Gives frames their polylines. Copies of one map are read once."""
+
+    def __init__(self, choice: ClassChoice, projection: Projection, box: Sequence[float]) -> None:
+        self._choice, self._projection, self._box = choice, projection, box
+        self._maps: dict[str, ByClass] = {}
+
+    def label(self, recording: Recording, path: Path | None) -> str:
+        """Returns a name for the frame that the recording's poses are in."""
+        world = str(recording.root)
+        if path is None:
+            found = [_own_polylines(recording.root, x, self._choice) for x in recording.posed]
+            frames = {each.token for each in recording.frames}
+            files = sorted(recording.root.glob("polylines/[!.]*json"))
+            strays = [each.name for each in files if each.stem not in frames]
+            warn_unused(recording.root, "these polylines belong to no frame", strays)
+        elif not recording.has_poses:
+            wanted = "tf or odometry" if recording.scratch else f"a {' or '.join(POSE_FILES)}"
+            raise MissingFileError(f"{path} needs {wanted} in {recording.root}")
+        else:
+            check_file(path)
+            world = hashlib.sha256(path.read_bytes()).hexdigest()
+            if world not in self._maps:
+                options = self._choice, self._projection, recording.is_geographic
+                self._maps[world] = read_map(path, *options)
+            poses = np.array([sample.frame.pose for sample in recording.posed])
+            found = cut_map(self._maps[world], poses, self._box)
+        for sample, polylines in zip(recording.posed, found):
+            sample.polylines = polylines
+        return "the Earth" if recording.is_geographic or self._projection.is_given else world
+
+
+def _check_has_lines(recording: Recording) -> None:
+    if not any(lines for each in recording.posed for lines in each.polylines.values()):
+        raise InputError(
+            f"no frame of {recording.root} has a polyline. With a map, the poses must lead from "
+            "each frame into the map's own coordinates, in metres."
+        )
+
+
+def _read_all(sample: Sample, reader: SweepReader) -> None:
+    reader.read(sample.frame)
+    for camera in sample.cameras:
+        image_of(camera, reader.root)
+
+
+def _split(
+    splitter: Splitter,
+    several: bool,
+    by: str | None,
+    share: float | None,
+    hold_out: Sequence[str] | None,
+) -> np.ndarray:
+    if hold_out:
+        if by not in (None, "recording") or share is not None:
+            raise InputError(
+                "--hold-out names the split itself; leave out --split-by and --val-share"
+            )
+        return splitter.by_names([Path(name).as_posix() for name in hold_out])
+    by = by or ("recording" if several else "time")
+    return getattr(splitter, f"by_{by}")(VAL_SHARE if share is None else share)
+
+
+def convert(
+    root: Path | Sequence[Path],
+    out: Path,
+    map_range: Sequence[float] | None = None,
+    classes: Sequence[str] | None = None,
+    val_share: float | None = None,
+    workers: int | None = None,
+    *,
+    class_map: Sequence[str] | None = None,
+    map_file: Path | None = None,
+    split_by: str | None = None,
+    hold_out: Sequence[str] | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Writes train.jsonl and val.jsonl. The arguments are the flags of `create-data custom`."""
+    if not 0 <= (val_share or 0) <= 1:
+        raise InputError(f"--val-share is {val_share}, but it must be from 0 to 1")
+    choice, reading = ClassChoice(classes, class_map), RecordingReader(options, out)
+    to_metres = reading.projection
+    maps = {
+        folder: map_file or _map_of(folder, parent)
+        for parent in ([root] if isinstance(root, Path) else root)
+        for folder in recordings_in(parent)
+    }
+    for bag in (each for each in maps if is_bag(each) and not maps[each]):
+        raise MissingFileError(
+            f"{bag} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
+        )
+    recordings = [reading.read(each, bool(maps[each])) for each in maps]
+    reader = shared_reader(recordings, reading.point_options)
+    map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
+    labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
+    worlds = [labeller.label(each, maps[each.root]) for each in recordings]
+    choice.report()
+    if to_metres.is_given and not to_metres.description:
+        raise InputError(
+            "--origin and --projection are for a map or poses in degrees; there are none"
+        )
+    if to_metres.description:
+        print(f"Degrees become {to_metres.description}")
+    for recording in recordings:
+        _check_has_lines(recording)
+        for sample in recording.unposed[:1]:
+            print(
+                f"{recording.root}: {len(recording.unposed):,} frames have no pose and are "
+                f"skipped, such as {sample.token}"
+            )
+
+    base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
+    names = [move_under(base, each) for each in recordings]
+    samples = [sample for each in recordings for sample in each.posed]
+    counts = [len(each.posed) for each in recordings]
+    numbers = [worlds.index(x) if each.has_poses else -1 for x, each in zip(worlds, recordings)]
+    box, owners = map_range or MAP_RANGE, np.repeat(names, counts)
+    places = np.array([sample.frame.pose[:2, 3] for sample in samples])
+    splitter = Splitter(owners, np.repeat(numbers, counts), places, 2 * max(map(abs, box)))
+    parts = _split(splitter, len(recordings) > 1, split_by, val_share, hold_out)
+
+    # A bad file should stop this, and not the training.
+    is_stored = any(each.frame.source for each in samples)
+    checking = SweepReader(base, reader, use_lidar=not is_stored)  # or storing reads the clouds
+    map_jobs(functools.partial(_read_all, reader=checking), samples, workers, "Reading")
+    written = [out / "train.jsonl", out / "val.jsonl"]
+    if is_stored:
+        for path in written:
+            check_index_path(path)
+        store_frames(samples, SweepReader(base, reader), out, workers)
+        base, reader = out, {}
+    missing = sum(camera.image is None for each in samples for camera in each.cameras)
+    if missing:
+        print(f"{missing} images are missing; their frames go on without those cameras")
+    labels = choice.classes or sorted({name for each in samples for name in each.polylines})
+    header: Any = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
+    header["projection"] = to_metres.settings
+    for path, part in zip(written, (TRAIN, VAL)):
+        for name in names:
+            link_sweeps([samples[at] for at in np.flatnonzero((parts == part) & (owners == name))])
+        chosen = [samples[at] for at in np.flatnonzero(parts == part)]
+        write_index(path, chosen, reader=reader, **header)
+    sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
+    print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
+    return written

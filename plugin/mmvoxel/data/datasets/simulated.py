@@ -1,0 +1,57 @@
+"""A dataset of simulated scenes, with lidar, cameras and exact maps."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Sequence
+
+import numpy as np
+
+from ...io.files import replacing
+from ..index import Sample, Sweep, write_index
+from ..parallel import map_jobs
+from ..polylines import MAPTR_CLASSES
+from .simulated_cameras import render, rig
+from .simulated_lidar import Ground, scan
+from .simulated_streets import random_street
+
+MAP_RANGE = (-24.0, -12.0, 24.0, 12.0)
+SPLITS = ("train", "val")
+
+
+def _make_scene(
+    number: int, split: str, seed: int, out: Path, map_range: Sequence[float]
+) -> Sample:
+    rng = np.random.default_rng([seed, SPLITS.index(split), number])
+    street, token = random_street(rng), f"{split}_{number:06d}"
+    path, ground, cameras = f"points/{token}.npy", Ground(street), rig()
+    with replacing(out / path) as partial, open(partial, "wb") as file:
+        np.save(file, scan(street, ground, rng).astype(np.float16))
+    for camera, image in zip(cameras, render(street, ground, rng)):
+        camera.image = f"images/{camera.name}/{token}.jpg"
+        with replacing(out / camera.image) as partial:
+            image.save(partial, "JPEG", quality=90)
+    return Sample(token, Sweep(path), street.polylines(map_range), cameras=cameras)
+
+
+def convert(
+    out: Path,
+    train: int,
+    val: int,
+    seed: int = 0,
+    map_range: Sequence[float] | None = None,
+    workers: int | None = None,
+) -> list[Path]:
+    """Simulates that many scenes for each split; no scene is in both."""
+    map_range = map_range or MAP_RANGE
+    written = []
+    for split, count in zip(SPLITS, (train, val)):
+        make = functools.partial(_make_scene, split=split, seed=seed, out=out, map_range=map_range)
+        samples = map_jobs(make, range(count), workers, split)
+        path = out / f"{split}.jsonl"
+        write_index(
+            path, samples, source="simulated", root=out, classes=MAPTR_CLASSES, map_range=map_range
+        )
+        written.append(path)
+    return written

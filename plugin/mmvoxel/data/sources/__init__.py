@@ -1,1 +1,0 @@
-"""Converters from each data source to the index."""

@@ -1,0 +1,117 @@
+"""What mmdet3d's anchor and centre heads predict from their maps, at fixed shapes.
+
+Each function gives boxes, scores and labels by falling score. Rows past the last box are zeros,
+with a label of -1.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, Sequence
+
+import torch
+from mmdet3d.structures import limit_period
+from torch import Tensor
+
+from ..ops.onnx_forms.suppression import DROPPED, greedy_picks, overlaps_with_one
+
+
+def _by_overlap(boxes: Tensor, threshold: float, is_rotated: bool = True) -> Callable[..., Tensor]:
+    """As on a CPU, only the rotated NMS drops a box at exactly the threshold."""
+    overlaps = overlaps_with_one(
+        torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:7] * float(is_rotated)], 1)
+    )
+    return lambda row: overlaps(row) >= threshold if is_rotated else overlaps(row) > threshold
+
+
+def _by_distance(boxes: Tensor, squared_radius: float) -> Callable[..., Tensor]:
+    centres = boxes[:, :2].clone()
+    return lambda row: (centres - centres.index_select(0, row)).square().sum(1) <= squared_radius
+
+
+def _padded(boxes: Tensor, scores: Tensor, labels: Tensor, is_kept: Tensor) -> tuple[Tensor, ...]:
+    return (
+        torch.where(is_kept[:, None], boxes, 0),
+        torch.where(is_kept, scores, 0),
+        torch.where(is_kept, labels, -1),
+    )
+
+
+def _anchor_candidates(head: Any, anchors: Tensor, *maps: Tensor) -> tuple[Tensor, ...]:
+    """One level's best boxes, their scores by class, and whether each points backwards."""
+    anchors = anchors.reshape(-1, head.box_code_size)
+    logits, deltas, turns = (x[0].permute(1, 2, 0).reshape(anchors.shape[0], -1) for x in maps)
+    scores = logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
+    most = head.test_cfg.get("nms_pre", -1)
+    if 0 < most < anchors.shape[0]:
+        rows = scores.amax(1).topk(most).indices
+        anchors, deltas, scores, turns = (
+            each.index_select(0, rows) for each in (anchors, deltas, scores, turns)
+        )
+    return head.bbox_coder.decode(anchors, deltas), scores, turns[:, 1] > turns[:, 0]
+
+
+def decode_anchors(head: Any, outputs: Sequence[Sequence[Tensor]]) -> tuple[Tensor, ...]:
+    settings = head.test_cfg
+    anchors = head.prior_generator.grid_anchors([x.shape[2:] for x in outputs[0]], device="cpu")
+    levels = (_anchor_candidates(head, *each) for each in zip(anchors, *outputs))
+    boxes, scores, is_backwards = map(torch.cat, zip(*levels))
+    scores = torch.where(scores > settings.get("score_thr", 0), scores, DROPPED).t()
+    rivals = _by_overlap(boxes, settings["nms_thr"], settings["use_rotate_nms"])
+    picks = greedy_picks(scores, settings["max_num"], rivals)
+    yaw = limit_period(boxes[:, 6] - head.dir_offset, head.dir_limit_offset, math.pi)
+    yaw = yaw + head.dir_offset + math.pi * is_backwards.float()
+    boxes = torch.cat([boxes[:, :6], yaw[:, None], boxes[:, 7:]], 1)
+    places, count = picks.clamp(min=0), boxes.shape[0]
+    best = boxes.index_select(0, places % count), scores.flatten().gather(0, places)
+    return _padded(*best, places // count, picks >= 0)
+
+
+def _is_within(boxes: Tensor, bounds: Any) -> Tensor:
+    low, high = torch.as_tensor(bounds, dtype=torch.float32).view(2, 3)
+    x, y, z = ((boxes[:, :3] >= low) & (boxes[:, :3] <= high)).unbind(1)
+    return x & y & z
+
+
+def _centre_candidates(head: Any, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    """One task's best boxes, with the z of their middles, and their scores and labels."""
+    coder, (height, width) = head.bbox_coder, maps["heatmap"].shape[2:]
+    scores, places = maps["heatmap"].sigmoid().flatten().topk(coder.max_num)
+    cells = places % (height * width)
+    at = {name: each[0].flatten(1).index_select(1, cells).t() for name, each in maps.items()}
+    centres = (torch.stack([cells % width, cells // width], 1) + at["reg"]) * coder.out_size_factor
+    centres = centres * torch.tensor(coder.voxel_size[:2]) + torch.tensor(coder.pc_range[:2])
+    sizes = at["dim"].exp() if head.norm_bbox else at["dim"]
+    yaw = torch.atan2(*at["rot"].split(1, 1))
+    speeds = [at["vel"]] if "vel" in at else []
+    boxes = torch.cat([centres, at["height"], sizes, yaw, *speeds], 1)
+    return boxes, scores, places // (height * width)
+
+
+def _decode_task(head: Any, task: int, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    coder, settings = head.bbox_coder, head.test_cfg
+    boxes, scores, labels = _centre_candidates(head, maps)
+    is_left = _is_within(boxes, coder.post_center_range) & (scores > (coder.score_threshold or -1))
+    is_circle = settings["nms_type"] == "circle"
+    if is_circle:
+        rivals = _by_distance(boxes, settings["min_radius"][task])
+    else:
+        rivals = _by_overlap(boxes, settings["nms_thr"])
+        is_left = is_left & (scores >= settings["score_threshold"])
+        if settings["pre_max_size"] is not None:
+            is_left = is_left & (is_left.long().cumsum(0) <= settings["pre_max_size"])
+    most = settings["post_max_size"] or coder.max_num
+    picks = greedy_picks(torch.where(is_left, scores, DROPPED)[None], most, rivals)
+    boxes, scores, labels = (x.index_select(0, picks.clamp(min=0)) for x in (boxes, scores, labels))
+    is_kept = picks >= 0
+    if not is_circle and len(settings["post_center_limit_range"]):
+        is_kept = is_kept & _is_within(boxes, settings["post_center_limit_range"])
+    boxes = torch.cat([boxes[:, :2], boxes[:, 2:3] - boxes[:, 5:6] / 2, boxes[:, 3:]], 1)
+    return _padded(boxes, scores, labels + sum(head.num_classes[:task]), is_kept)
+
+
+def decode_centres(head: Any, outputs: Sequence[Sequence[dict[str, Tensor]]]) -> tuple[Tensor, ...]:
+    tasks = (_decode_task(head, task, levels[0]) for task, levels in enumerate(outputs))
+    boxes, scores, labels = map(torch.cat, zip(*tasks))
+    order = torch.where(labels < 0, DROPPED, scores).topk(scores.shape[0]).indices
+    return tuple(each.index_select(0, order) for each in (boxes, scores, labels))

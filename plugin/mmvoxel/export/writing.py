@@ -1,0 +1,170 @@
+"""Writes a model as an ONNX file, if onnxruntime gives the eager model's results from it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import logging
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from ..data.recordings.unlabelled import Frames
+from ..errors import ExportError, InputError, MissingPackageError, OutputError
+from ..io.files import check_replaceable, replacing
+from ..layers.branch_file import MAGIC, branch_file
+from ..layers.static_branch import StaticBranch
+from ..progress import say
+from .exportable import Case, Exportable
+
+OPSET = 18  # the first whose ScatterElements takes a minimum
+LEAST_TORCH = (2, 9)
+MAX_OWN_FRAMES = 4  # of each folder or index
+BRANCH_SUFFIX = ".branch"
+_ONNX_START = b"\x08"  # protobuf's tag of the first field, ir_version
+
+
+def check_can_export(out: Path, is_split: bool) -> None:
+    if tuple(map(int, torch.__version__.split(".")[:2])) < LEAST_TORCH:
+        raise MissingPackageError(
+            f"exporting needs torch 2.9 or later, but this is {torch.__version__}; run it in an "
+            "environment with a current torch, which reads the same config and checkpoint"
+        )
+    if out.is_dir():
+        raise InputError(f"--out is the folder {out}; name a file, such as {out / 'model.onnx'}")
+    if is_split and out.suffix == BRANCH_SUFFIX:
+        raise InputError(f"--out is {out}, which is the branch's own name; end it in .onnx")
+    check_replaceable(out, _ONNX_START, "choose another --out")
+    if out.is_file() and out.stat().st_size and b"point_cloud_range" not in out.read_bytes():
+        raise OutputError(f"{out} is there, and mmvoxel did not write it; choose another --out")
+    if is_split:
+        check_replaceable(out.with_suffix(BRANCH_SUFFIX), MAGIC, "choose another --out")
+    import onnxruntime  # noqa: F401  (better to miss them now than after the export)
+    import onnxscript  # noqa: F401
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's remarks are about torch's own code, and the comparison judges the result."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _to_onnx(model: Exportable, example: dict[str, np.ndarray], is_split: bool) -> Any:
+    varying = {name: {0: "points" if name == "points" else "cameras"} for name in example}
+    program = torch.onnx.export(
+        model.module,
+        kwargs={name: torch.from_numpy(array) for name, array in example.items()},
+        input_names=list(example),
+        output_names=model.output_names,
+        dynamic_shapes=None if is_split else varying,
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program
+    return program.model_proto
+
+
+def _clear_stack_traces(graph: Any) -> None:
+    """They have the paths of the machine that exported."""
+    for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.HasField("g"):
+            _clear_stack_traces(attribute.g)
+
+
+def _require_fixed_shapes(graph: Any) -> None:
+    for value in (*graph.value_info, *graph.output):
+        if any(size.dim_param for size in value.type.tensor_type.shape.dim):
+            raise ExportError(
+                f"the size of the model's {value.name} depends on its data, so nothing was "
+                "written; change the module of your own that makes it, or leave --split out"
+            )
+
+
+def _split_inputs(model: Exportable, case: Case, branch: StaticBranch) -> dict[str, Any] | None:
+    """None if the cloud overflows the branch."""
+    inputs = model.inputs(case)
+    bev, overflowed = branch([torch.from_numpy(inputs.pop("points"))])
+    return None if overflowed else {"bev": bev.numpy(), **inputs}
+
+
+def _cases(
+    model: Exportable, sources: Sequence[Frames], branch: StaticBranch | None
+) -> list[tuple[Case, dict[str, np.ndarray]]]:
+    """Each with its inputs. A made-up cloud is thinned until it fits the branch."""
+    made_up = model.made_up_cases()
+    own = [
+        model.own_case(frames, sample)
+        for frames in sources
+        for sample in itertools.islice(frames.samples, MAX_OWN_FRAMES)
+    ]
+    found = []
+    for at, case in enumerate([*made_up, *own]):
+        inputs = _split_inputs(model, case, branch) if branch else model.inputs(case)
+        while branch and not inputs and at < len(made_up):
+            name = f"{case.name.rpartition(', thinned')[0] or case.name}, thinned"
+            case = case._replace(name=name, points=case.points[1::2])
+            inputs = _split_inputs(model, case, branch)
+        if not inputs:
+            raise InputError(
+                f"{case.name}, of {len(case.points):,} points, overflows the branch; raise "
+                "--max-points or --max-rows"
+            )
+        found.append((case, inputs))
+    return found
+
+
+def export(
+    model: Exportable, out: Path, sources: Sequence[Frames], capacities: dict[str, Any] | None
+) -> None:
+    """With `capacities`, which are arguments of `StaticBranch`, the model is split."""
+    import onnx
+    import onnxruntime
+
+    is_split, facts, branch = capacities is not None, dict(model.facts), b""
+    if capacities is not None and model.branch:
+        branch = branch_file(model.branch, **capacities, intensity_scale=model.intensity_scale)
+        facts["branch_crc32"] = zlib.crc32(branch)
+    (_, example), *cases = _cases(model, sources, StaticBranch.load(branch) if branch else None)
+    say("Exporting." if is_split else "Exporting, which takes minutes for a large sparse model.")
+    with torch.no_grad(), _quiet():
+        onnx_model = _to_onnx(model, example, is_split)
+        if is_split:
+            _require_fixed_shapes(onnx_model.graph)
+        session = onnxruntime.InferenceSession(
+            onnx_model.SerializeToString(), providers=["CPUExecutionProvider"]
+        )
+        for case, inputs in cases:
+            holds, account = model.compare(case, session.run(None, inputs))
+            if not holds:
+                raise ExportError(
+                    "onnxruntime does not give the eager model's results, so nothing was written. "
+                    f"{case.name}: {account}. A module of your own that branches on its data, or "
+                    "overrides `predict`, can cause this."
+                )
+            say(f"{case.name}: {account}")
+    del onnx_model.graph.output[len(model.output_names) :]
+    _clear_stack_traces(onnx_model.graph)
+    onnx.helper.set_model_props(onnx_model, {key: json.dumps(facts[key]) for key in facts})
+    onnx.checker.check_model(onnx_model)
+    files = {out: (onnx_model.SerializeToString(), ", ".join(example))}
+    if branch:
+        files[out.with_suffix(BRANCH_SUFFIX)] = branch, "points"
+    with contextlib.ExitStack() as together:  # so that a full disk leaves an older pair whole
+        for path, (content, _) in files.items():
+            together.enter_context(replacing(path)).write_bytes(content)
+    for path, (content, taken) in files.items():
+        say(f"Wrote {path}: {len(content) / 1e6:.1f} MB, which takes {taken}.")

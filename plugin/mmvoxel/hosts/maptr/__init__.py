@@ -1,1 +1,0 @@
-"""Classes that extend those of a MapTR checkout."""

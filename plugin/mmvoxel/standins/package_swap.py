@@ -1,0 +1,88 @@
+"""Stands in for a whole package, whether or not it is installed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Mapping, NamedTuple
+
+from ..errors import InputError, MissingOpError
+from .serving import ModuleServer
+
+
+class Package(NamedTuple):
+    name: str
+    modules: Mapping[str, Mapping[str, Any]]  # what each holds, a package before its modules
+    choosers: tuple[str, ...] = ()  # modules that choose their library once, as they are imported
+    refused: Mapping[str, str] = {}  # names whose use shows that it will not do, and why
+
+    @property
+    def short_name(self) -> str:
+        return self.name
+
+    def imports(self) -> bool:
+        try:
+            importlib.import_module(self.name)
+        except (ImportError, OSError, RuntimeError):  # as one built for another torch raises
+            return False
+        return True
+
+
+class _PackageServer(ModuleServer):
+    """A name that the package lacks gets an error that says so, however it is asked for."""
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        modules = {name: ModuleType(name) for name in package.modules}
+        for name, module in modules.items():
+            lacking = functools.partial(self._refuse, AttributeError, name)
+            # With a path, `from ... import` looks for a module too, which `find_spec` then refuses.
+            vars(module).update(package.modules[name], __getattr__=lacking, __path__=[])
+            parent, _, leaf = name.rpartition(".")
+            if parent in modules:
+                setattr(modules[parent], leaf, module)
+        super().__init__(modules)
+
+    def _refuse(self, error: type[Exception], module: str, name: str) -> None:
+        if name in self._package.refused:
+            raise MissingOpError(f"there is no {module}.{name}: {self._package.refused[name]}")
+        raise error(
+            f"{module}.{name} is not among the names of mmvoxel's stand-in; do without it, or "
+            f"install {self._package.name} and leave its target out"
+        )
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        parent, _, leaf = name.rpartition(".")
+        if parent in self._modules and name not in self._modules:
+            self._refuse(ModuleNotFoundError, parent, leaf)
+        return super().find_spec(name)
+
+
+class PackageSwap:
+    """A layer cannot change its class by device, so it is all of the package or none."""
+
+    compiled = None
+
+    def __init__(self, package: Package, target: str) -> None:
+        for name in filter(sys.modules.__contains__, package.choosers):
+            raise InputError(
+                f"{name} has already chosen its sparse library; call replace_ops({target!r}) "
+                f"before that is imported, or use: mmvoxel run --replace {target} SCRIPT"
+            )
+        self._name, self.is_active, self.everything = package.name, False, False
+        self._server = _PackageServer(package)
+
+    def start(self, order: str) -> None:
+        names = [name for name in sys.modules if f"{name}.".startswith(f"{self._name}.")]
+        self._theirs = {name: sys.modules.pop(name) for name in names}
+        self._server.start()
+        self.is_active = True
+
+    def undo(self) -> None:
+        self._server.stop()
+        self._server.withdraw()
+        sys.modules.update(self._theirs)
+        self.is_active = False

@@ -1,0 +1,202 @@
+"""The classes of `spconv.pytorch`.
+
+The layers are subclasses, because mmdet3d patches the `SparseModule` that it is given, and the
+rest of mmvoxel must not change with it. Pickled models name this module, so it keeps its name.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from .... import sparse
+from ....errors import MissingOpError
+from ....ops.grouping import check_rows
+from ....ops.pooling import pool
+from ....ops.scatter import reduce_groups, scatter
+from ....sparse import SparseConvTensor
+from ....sparse.conv import SparseConvolution
+from ....sparse.module import TakesSparse, WindowLayer
+from ....sparse.tensor import add_repeated_rows, same_indices
+
+
+class SparseModule(sparse.SparseModule):
+    pass
+
+
+class SparseSequential(sparse.SparseSequential, SparseModule):
+    pass
+
+
+class _Layer(SparseModule):
+    def _load_from_state_dict(self, weights: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        """Our layers have put a weight in spconv 2's layout by now, so mmdet3d's patch must not."""
+        super()._load_from_state_dict(weights, prefix, {**metadata, "version": 2}, *rest)
+
+
+def _layer(name: str) -> type:
+    return type(name, (getattr(sparse, name), _Layer), {"__module__": __name__})
+
+
+def _lacking(name: str) -> type:
+    def refuse(self: Any, *args: Any, **options: Any) -> None:
+        raise MissingOpError(
+            f"mmvoxel stands in for spconv, but has no {name}; install spconv and leave the target "
+            "'spconv' out, or use a model without that layer"
+        )
+
+    return type(name, (SparseModule,), {"__init__": refuse, "__module__": __name__})
+
+
+_KINDS = "SparseConv", "SubMConv", "SparseConvTranspose", "SparseInverseConv", "SparseMaxPool"
+_LACKING = [*(f"{kind}{axes}d" for kind in _KINDS for axes in (1, 4)), "SparseAvgPool1d"]
+LAYERS = {name: _layer(name) for name in sparse.__all__ if name.endswith(("2d", "3d"))}
+LAYERS.update({name: _lacking(name) for name in _LACKING})
+globals().update(LAYERS)  # where pickle looks for them
+
+
+class ConvAlgo(enum.Enum):
+    """Accepted as `algo`. Our layers have one algorithm."""
+
+    Native, MaskImplicitGemm, MaskSplitImplicitGemm = range(3)
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
+
+
+class Identity(nn.Module):
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class _OnFeatures(TakesSparse):
+    """Goes before a torch module among a class's bases."""
+
+    def forward(self, input: Any) -> Any:
+        forward = super().forward  # type: ignore[misc]
+        is_sparse = isinstance(input, SparseConvTensor)
+        return input.replace_feature(forward(input.features)) if is_sparse else forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    pass
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    pass
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    pass
+
+
+def is_spconv_module(module: Any) -> bool:
+    return isinstance(module, TakesSparse)
+
+
+def is_sparse_conv(module: Any) -> bool:
+    return isinstance(module, SparseConvolution)
+
+
+class SparseAvgPool(WindowLayer, SparseModule):
+    """The mean of the occupied cells under each window."""
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        indice_key: Any = None,
+        algo: Any = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+    ) -> None:
+        geometry = kernel_size, kernel_size if stride is None else stride, padding, dilation
+        super().__init__(*geometry, indice_key, algo, record_voxel_count, name)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        self._check_input(input)
+        (found, output), features = self._find_neighbours(input), input.features
+        if found.first_rows is not None:
+            features = add_repeated_rows(features, found.first_rows)
+        return output.replace_feature(pool(features, found.tables.table, "mean"))
+
+
+class SparseAvgPool2d(SparseAvgPool):
+    ndim = 2
+
+
+class SparseAvgPool3d(SparseAvgPool):
+    ndim = 3
+
+
+class SparseGlobalMaxPool(SparseModule):
+    """(batch_size, C), with zeros for an empty sample."""
+
+    reduce = "max"
+
+    def forward(self, input: SparseConvTensor) -> Tensor:
+        check_rows("the samples of indices", input.indices[:, 0], input.batch_size, of="samples")
+        return reduce_groups(input.features, input.indices[:, 0], input.batch_size, self.reduce)
+
+
+class SparseGlobalAvgPool(SparseGlobalMaxPool):
+    """spconv 2.3.8 gives only the first channel's mean, by a slip."""
+
+    reduce = "mean"
+
+
+def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
+    """Over the union of their cells, sorted."""
+    first = tensors[0]
+    grids = [(each.batch_size, list(each.spatial_shape)) for each in tensors]
+    if grids.count(grids[0]) < len(grids):
+        raise ValueError(f"the batch sizes and spatial shapes are {grids}, but they must agree")
+    features, indices = (torch.cat(x) for x in zip(*((t.features, t.indices) for t in tensors)))
+    sums, cells, _, _ = scatter(features, indices, "sum", with_map=True)
+    total = SparseConvTensor(sums, cells, first.spatial_shape, first.batch_size)
+    for each in (each for each in tensors if same_indices(each.indices, cells)):
+        total.indices, total.indice_dict = each.indices, each.indice_dict  # for an inverse layer
+    return total
+
+
+class AddTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> Any:
+        return sum(input[1:], input[0])
+
+
+class AddTableMisaligned(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        return sparse_add(*input)
+
+
+class JoinTable(SparseModule):
+    def forward(self, input: Sequence[SparseConvTensor]) -> SparseConvTensor:
+        if not all(same_indices(input[0].indices, each.indices) for each in input):
+            raise ValueError("JoinTable joins features row by row, but the indices differ")
+        return input[0].replace_feature(torch.cat([each.features for each in input], 1))
+
+
+class ConcatTable(SparseModule):
+    def add(self, module: nn.Module) -> ConcatTable:
+        self.add_module(str(len(self._modules)), module)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        return [module(input) for module in self._modules.values()]  # type: ignore[misc]

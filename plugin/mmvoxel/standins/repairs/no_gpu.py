@@ -1,0 +1,85 @@
+"""Keeps on the CPU what a project's Python sends to a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Iterator
+
+import torch
+from torch import Tensor
+
+from ...other_packages import patched
+
+_TENSOR_TYPES = [name for name in vars(torch.cuda) if name.endswith("Tensor")]
+_Mode: Any = getattr(torch.overrides, "TorchFunctionMode", None)  # from torch 1.13
+
+
+class _TensorType(type):
+    """Acts as a CPU tensor type. It cannot be that type, as mmengine needs a Union of both."""
+
+    on_cpu: Any
+
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        return cls.on_cpu(*args)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.on_cpu)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.on_cpu, name)
+
+
+_STAND_INS = {x: _TensorType(x, (), {"on_cpu": getattr(torch, x)}) for x in _TENSOR_TYPES}
+_to_type, _set_default_type = Tensor.type, torch.set_default_tensor_type
+
+
+def _cpu_type(kind: Any) -> Any:
+    return kind.replace(".cuda", "") if isinstance(kind, str) else getattr(kind, "on_cpu", kind)
+
+
+def _to_cpu_type(tensor: Tensor, dtype: Any = None, *args: Any, **options: Any) -> Any:
+    return _to_type(tensor, _cpu_type(dtype), *args, **options)
+
+
+def _unmoved(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
+    return tensor
+
+
+def _on_cpu(value: Any) -> Any:
+    """Of what may be a device. A number is a GPU's index."""
+    is_named = isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
+    return "cpu" if is_named or type(value) is int else value
+
+
+def _redirect(mode: Any, function: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+    if options and "device" in options:
+        options = {**options, "device": _on_cpu(options["device"])}
+    if function is Tensor.to and len(args) > 1:
+        args = (args[0], _on_cpu(args[1]), *args[2:])
+    return function(*args, **options or {})
+
+
+@contextlib.contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """For the block, `.cuda()`, `torch.cuda.IntTensor` and `device="cuda"` give CPU tensors."""
+    in_torch_cuda = {
+        **_STAND_INS,
+        "is_available": lambda: False,
+        "current_device": lambda: 0,
+        "set_device": lambda device: None,
+        "synchronize": lambda device=None: None,
+    }
+    with contextlib.ExitStack() as patches:
+        for name, new in in_torch_cuda.items():
+            patches.enter_context(patched(torch.cuda, name, new))
+        for name, method in dict(cuda=_unmoved, pin_memory=_unmoved, type=_to_cpu_type).items():
+            setattr(Tensor, name, method)  # which it only inherits
+            patches.callback(delattr, Tensor, name)
+        set_default = "set_default_tensor_type", lambda kind: _set_default_type(_cpu_type(kind))
+        patches.enter_context(patched(torch, *set_default))
+        # For a checkpoint that was saved from a GPU.
+        restore = "default_restore_location", lambda storage, location: storage
+        patches.enter_context(patched(torch.serialization, *restore))
+        if _Mode:
+            patches.enter_context(type("OnTheCpu", (_Mode,), {"__torch_function__": _redirect})())
+        yield

@@ -1,0 +1,142 @@
+"""Which generation of OpenMMLab a config is written for, and whether that is installed."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, NamedTuple
+
+from ..errors import InputError, MissingPackageError
+from ..other_packages import has_mmcv1, is_installed
+from ..settings import first_with, value_at
+from ..standins.repairs import newer_mmcv
+
+# mmcv 1.x's setup.py imports pkg_resources, which today's setuptools lacks.
+INSTALL_MMCV1 = (
+    "pip install 'setuptools<70' wheel && "
+    "pip install --no-build-isolation mmcv==1.7.0 'yapf<0.40.2'"
+)
+# Here and below, the top-level settings that are read, but that a config need not have.
+_OPTIONAL_IN_ANY = """
+    allow_tf32 auto_resume auto_scale_lr custom_hooks custom_imports data_root dataset
+    find_unused_parameters ignore_mismatch load_from log_level map_classes model_wrapper_cfg
+    randomness resume resume_from seed sync_bn work_dir
+"""
+
+
+class Generation(NamedTuple):
+    """Where a runner keeps things, as dotted keys, and what its configs need."""
+
+    name: str  # its folder in hosts/
+    marks: tuple[str, ...]  # only its configs have one of these
+    checkpoint_hook: str
+    optimizer: str
+    dataset: str  # with {} for the split
+    process_group: str
+    notes: str  # in a checkpoint
+    pointer: str  # the file that names the latest checkpoint
+    optional_settings: str
+    mmdet3d: str
+    install_mmdet3d: str
+
+    def optimizer_of(self, config: Any) -> str:
+        name = first_with(value_at(config, self.optimizer), "type").get("type") or ""
+        return (name if isinstance(name, str) else name.__name__).rpartition(".")[2]
+
+
+MMENGINE = Generation(
+    "mmengine",
+    marks=("optim_wrapper", "test_dataloader"),
+    checkpoint_hook="default_hooks.checkpoint",
+    optimizer="optim_wrapper.optimizer",
+    dataset="{}_dataloader",
+    process_group="env_cfg.dist_cfg",
+    notes="message_hub.runtime_info",
+    pointer="last_checkpoint",
+    optional_settings="""
+        activation_checkpointing compile default_hooks default_scope efficient_conv_bn_eval env_cfg
+        experiment_name log_processor param_scheduler runner_type test_cfg test_dataloader
+        test_evaluator train_dataloader tta_model tta_pipeline val_cfg val_dataloader val_evaluator
+        visualizer
+    """,
+    mmdet3d="mmdet3d 1.1 or later",
+    # Beside numpy 2, pip falls back on a nuScenes devkit whose matplotlib is built for numpy 1.
+    install_mmdet3d="pip install 'numpy<2' mmcv-lite mmdet 'mmdet3d>=1.1'",
+)
+MMCV1 = Generation(
+    "mmcv1",
+    marks=("runner", "total_epochs"),
+    checkpoint_hook="checkpoint_config",
+    optimizer="optimizer",
+    dataset="data.{}",
+    process_group="dist_params",
+    notes="meta.hook_msgs",
+    pointer="latest.pth",
+    optional_settings="""
+        checkpoint_config cudnn_benchmark dist_params evaluation fp16 log_config lr_config
+        momentum_config mp_start_method opencv_num_threads optimizer_config workflow
+    """,
+    mmdet3d="mmdet3d 1.0",
+    # It pins a numba that no Python after 3.9 has, so we list its imports ourselves.
+    install_mmdet3d=f"{INSTALL_MMCV1} 'numpy<1.24' 'mmdet<3' 'mmsegmentation<1' numba "
+    "nuscenes-devkit pandas plyfile scikit-image tensorboard trimesh && "
+    "pip install --no-build-isolation --no-deps mmdet3d==1.0.0rc6 lyft_dataset_sdk",
+)
+GENERATIONS = MMENGINE, MMCV1
+
+
+def generation_of(config: Any) -> Generation | None:
+    return next((each for each in GENERATIONS if any(x in config for x in each.marks)), None)
+
+
+def optional_settings(config: Any) -> list[str]:
+    return (_OPTIONAL_IN_ANY + getattr(generation_of(config), "optional_settings", "")).split()
+
+
+def dataset_in(config: Any, split: str) -> Any:
+    """As either runner has it, since a config that is only inspected need name no runner."""
+    return next(
+        filter(None, (value_at(config, x.dataset.format(split)) for x in GENERATIONS)), None
+    )
+
+
+def _known(generation: Generation | None) -> Generation:
+    if generation is None:
+        raise InputError(
+            "the config has neither mmcv's `runner` nor mmengine's `optim_wrapper`; start from "
+            "mmvoxel::mmengine/maptrv2_lidar_custom.py, or from one of mmdet3d's"
+        )
+    return generation
+
+
+def runner_for(config: Any) -> Generation:
+    generation = _known(generation_of(config))
+    if generation is MMENGINE and not is_installed("mmengine"):
+        raise MissingPackageError("this config is for mmengine's runner; run: pip install mmengine")
+    if generation is MMCV1 and not has_mmcv1():
+        raise MissingPackageError(
+            "this config is for the runner of mmcv 1.x; use its twin in mmvoxel::mmengine/, or "
+            f"run: {INSTALL_MMCV1}"
+        )
+    return generation
+
+
+def require_mmdet3d(generation: Generation | None, config: Any = None) -> None:
+    if config is not None and config.get("plugin"):
+        raise InputError(
+            "this config has plugin=True, so it needs its own project's script; start that with: "
+            "mmvoxel run --replace TARGET tools/train.py CONFIG"
+        )
+    wanted = _known(generation)
+    try:
+        with newer_mmcv():
+            version = importlib.import_module("mmdet3d").__version__
+    except (ImportError, AssertionError) as error:  # it asserts the versions of mmcv and mmdet
+        found = " ".join(str(error).split()).rstrip(".")
+    else:
+        series = tuple(map(int, version.split(".")[:2]))
+        if series == (1, 0) if generation is MMCV1 else series >= (1, 1):
+            return
+        found = f"{version} is installed"
+    raise MissingPackageError(
+        f"this config is for {wanted.mmdet3d} ({found}); run: {wanted.install_mmdet3d}"
+    )

@@ -1,0 +1,1 @@
+"""The adapters to the runners of mmcv 1.x and mmengine."""

@@ -1,0 +1,98 @@
+"""Trains a map model with mmengine's runner. It needs neither mmcv nor mmdet3d."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import torch
+from mmengine import Config, MMLogger
+from mmengine.evaluator import BaseMetric
+
+from ....errors import InputError
+from ....maps.base import SampleResult
+from ....other_packages import as_dict
+from ....settings import check_names
+from ... import distributed, evaluation
+from ...map_config import DATASET_TYPE, build_model, dataset_settings, loader_sizes
+from ...parallel import ParallelMapModel, parallelize
+from ...train import Training
+from ...training import TrainFlags
+from .runner import fit, use_amp
+
+METRIC_TYPE = "mmvoxel.MapMetric"
+
+
+class MapMetric(BaseMetric):
+    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
+
+    default_prefix = ""
+
+    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
+        super().__init__(prefix="")
+        self.classes, self.dims = classes, dims
+
+    def process(self, data_batch: Any, data_samples: Sequence[SampleResult]) -> None:
+        self.results.extend(data_samples)
+
+    def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
+        scores = evaluation.score(results, self.classes, self.dims)
+        MMLogger.get_current_instance().info("Validation:\n%s", scores.table())
+        return scores.as_dict()
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        results = evaluation.collect(self.results)
+        self.results.clear()
+        return distributed.on_first_rank(lambda: self.compute_metrics(results))
+
+
+def _loader(config: Any, split: str, device: torch.device) -> dict[str, Any]:
+    batch_size, workers = loader_sizes(config)
+    own = dict(config.get(f"{split}_dataloader") or {})
+    dataset = own.pop("dataset", {})
+    if "type" not in dataset:
+        dataset = {"type": DATASET_TYPE, **dataset_settings(config, split), **dataset}
+    return {
+        "dataset": dataset,
+        "batch_size": batch_size if split == "train" else 1,
+        "num_workers": workers,
+        "sampler": {"type": "DefaultSampler", "shuffle": split == "train"},
+        "collate_fn": {"type": "mmvoxel.collate"},
+        "pin_memory": device.type == "cuda",
+        **own,
+    }
+
+
+def _step_by_iterations_if_there_are_no_epochs(settings: Any) -> None:
+    """Or the cosine that a config inherits would never move."""
+    schedulers = settings.get("param_scheduler")
+    if "max_iters" in settings.get("train_cfg", {}) and isinstance(schedulers, list):
+        for each in (x for x in schedulers if x.keys() == {"type", "eta_min_ratio", "by_epoch"}):
+            each["by_epoch"] = False
+
+
+def train(training: Training, config: Any, flags: TrainFlags) -> None:
+    device = training.device
+    settings = Config(as_dict(config), filename=config.filename)
+    _step_by_iterations_if_there_are_no_epochs(settings)
+    torch.manual_seed(training.seed)
+    model = build_model(config)
+    if config.model.get("mixed_precision") and device.type == "cuda":
+        use_amp(settings)
+    settings.train_dataloader = _loader(config, "train", device)
+    settings.val_dataloader = _loader(config, "val", device)
+    settings.val_cfg = config.get("val_cfg") or {}
+    evaluator = config.get("val_evaluator") or {}
+    if isinstance(evaluator, dict) and evaluator.get("type", METRIC_TYPE) == METRIC_TYPE:
+        check_names("val_evaluator", evaluator, ("type", "classes", "dims"))
+        dims = evaluator.get("dims", model.dims)
+        if dims not in (2, model.dims):
+            raise InputError(f"val_evaluator.dims is {dims!r}, but the model has {model.dims}")
+        settings.val_evaluator = {"type": METRIC_TYPE, "classes": model.classes, "dims": dims}
+        saving = config.get("default_hooks", {}).get("checkpoint") or {}
+        evaluation.check_save_best("checkpoint", saving.get("save_best"), model.classes)
+    fit(
+        training,
+        settings,
+        build_model=lambda unused: model,
+        wrap=lambda model: parallelize(model.to(device), config, ParallelMapModel),
+    )
