@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.io.torch_files import read_torch_file
-from mmvoxel.standins.repairs import safe_loading
-from mmvoxel.train.open_checkpoint import as_checkpoint, read_checkpoint
+from mmvoxel.torch_files import read_torch_file
+from mmvoxel.train.open_checkpoint import as_checkpoint, read_checkpoint, safe_loading
 from support import assert_same
 from training_runs import HOST, refusal, train
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from map_models import scene, tiny_model
-from mmvoxel.maps.sampling import resize, sample
+from mmvoxel.ops.sampling import resize, sample
 from support import assert_close, assert_same
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from mmvoxel.standins import repairs
+from mmvoxel.standins.runner_checkpoints import read_for_runner
 from mmvoxel.standins.targets import TARGETS
 from support import ROOT, python
 from training_runs import HOST
@@ -50,7 +51,7 @@ def test_a_checkpoint_with_a_one_cycle_schedule_opens_and_resumes(tmp_path):
     first, resumed = schedule(), schedule()
     first.step()
     torch.save({"param_schedulers": [first.state_dict()]}, tmp_path / "saved.pth")
-    resumed.load_state_dict(*repairs._load_safely(tmp_path / "saved.pth")["param_schedulers"])
+    resumed.load_state_dict(*read_for_runner(tmp_path / "saved.pth")["param_schedulers"])
     first.step()
     resumed.step()
     assert resumed.get_last_value() == first.get_last_value() != schedule().get_last_value()

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..ops.sampling import sample
 from .blocks import start_with_xavier
 from .devices import to_device
-from .sampling import sample
 
 
 class SelfAttention(nn.Module):

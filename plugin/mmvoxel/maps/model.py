@@ -13,6 +13,7 @@ from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
 from ..errors import InputError
 from ..layers import LidarBranch
 from ..layers.branch_meaning import branch_meaning
+from ..ops.sampling import resize
 from ..settings import prefixed, settings_for, with_defaults
 from .base import MapModel, Samples
 from .blocks import conv_block, plain_mask_head
@@ -21,7 +22,6 @@ from .devices import to_device, without_autocast
 from .head import HeadOutputs, MapHead
 from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, Fuser
-from .sampling import resize
 from .targets import draw_mask, make_targets
 
 

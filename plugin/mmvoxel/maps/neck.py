@@ -6,8 +6,8 @@ from typing import Sequence
 
 from torch import Tensor, nn
 
+from ..ops.sampling import resize
 from .blocks import conv_block, start_with_xavier
-from .sampling import resize
 
 
 class Fuser(nn.Module):

@@ -12,14 +12,14 @@ import torch
 from ..errors import InputError
 from ..maps.devices import make_deterministic
 from ..settings import value_at
-from ..standins.repairs import on_device, safe_loading
+from ..standins.repairs import on_device
 from . import distributed
 from .config import apply_flags, load_map_config
 from .config_meaning import meaning_of
 from .generations import MMCV1, MMENGINE, generation_of, runner_for
 from .inspectors import check_before_training
 from .map_config import build_model, is_map_config
-from .open_checkpoint import read_checkpoint
+from .open_checkpoint import read_checkpoint, safe_loading
 from .test import TestFlags, test_map
 from .train import seed_everything
 from .training import TrainFlags, training_of

@@ -16,13 +16,12 @@ from ..errors import InputError, MissingFileError, MissingPackageError, UserErro
 from ..other_packages import has_mmcv1, is_installed, patched
 from ..settings import dicts_in
 from ..standins.compiled import MMCV, Extension
-from ..standins.repairs import packaged_bases
 from ..standins.replacement import replace_and_repair, replace_ops
 from ..standins.targets import TARGETS
 from . import map_config
 from .generations import MMCV1, MMENGINE, generation_of, require_mmdet3d
 from .overrides import move_data_root, override, parse_options, set_data_root, undo_copying
-from .packaged_configs import locate
+from .packaged_configs import locate, packaged_bases
 
 
 def _config_class() -> Any:

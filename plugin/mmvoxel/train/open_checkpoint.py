@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from typing import Any, Mapping
+from typing import Any, ContextManager, Mapping
 
 from torch import Tensor
 
 from ..errors import InputError, MissingFileError
-from ..io.torch_files import read_torch_file
+from ..other_packages import patched
 from ..settings import value_at
-from ..standins.repairs import loader_class, safe_loading
+from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
+from ..torch_files import read_torch_file
 from .checkpoints import RECORD, RECORD_VERSION, Checkpoint
 from .config_meaning import meaning_of
 from .generations import MMCV1, MMENGINE
 from .saved_config import parse_saved
+
+
+def safe_loading() -> ContextManager[None]:
+    """Has our reader open what a runner loads by itself, such as a `Pretrained` backbone."""
+    loader = loader_class()
+    load = loading_with(loader, lambda torch_load, file, *args, **options: read_for_runner(file))
+    return patched(loader, "load_checkpoint", load)
 
 
 def _unwrapped(stored: Any) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ...errors import InputError
 from ...io.calibration import Camera, make_camera
+from ...io.files import check_file
 from ...io.geometry import as_polyline, as_pose
-from ...io.plain_pickle import read_plain_pickle
 from ...io.poses import make_pose
+from ...plain_pickle import read_plain_pickle
 from ..index import Sample, Sweep
 
 Info = Mapping[str, Any]
@@ -100,6 +101,7 @@ def _sample(info: Info) -> Sample:
 
 
 def read_infos(path: Path) -> list[Sample]:
+    check_file(path)
     infos = read_plain_pickle(path)
     if isinstance(infos, dict):
         infos = next(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._native.arguments import wide_dtype
-from ...maps.sampling import sample
 from ...ops.rows import gather_rows
+from ...ops.sampling import sample
 from ..shims import Shim, by_name, fill, gradients_of
 
 

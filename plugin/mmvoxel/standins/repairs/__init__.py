@@ -19,11 +19,12 @@ import numpy as np
 import torch
 
 from ...errors import MissingPackageError
-from ...io.torch_files import read_torch_file
 from ...other_packages import has_mmcv1, is_installed, patched
 from ...settings import dicts_in
+from ...torch_files import read_torch_file
 from ...train.packaged_configs import locate
 from ..extensions import boxes
+from ..runner_checkpoints import loader_class, loading_with, read_for_runner
 from ..serving import ImportHook
 from .no_gpu import on_the_cpu
 
@@ -147,39 +148,6 @@ def kitti_overlaps() -> None:
         _add_module(name, rotate_iou_gpu_eval=boxes.kitti_overlaps)
 
 
-def loader_class() -> Any:
-    package = "mmcv" if has_mmcv1() else "mmengine"
-    return importlib.import_module(f"{package}.runner.checkpoint").CheckpointLoader
-
-
-def _load_safely(file: Any) -> Any:
-    with (
-        open(file, "rb") if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
-    ) as opened:
-        opened.seek(0)
-        content = read_torch_file(opened, str(getattr(opened, "name", "the checkpoint")))
-    keys = "meta", "message_hub", "param_schedulers"
-    meta, hub, schedulers = map(content.get, keys) if isinstance(content, dict) else [None] * 3
-    if isinstance(meta, dict) and "config" in meta:  # which a host's `resume` would execute
-        meta["cfg"] = meta.pop("config")
-    if isinstance(hub, dict):
-        hub["log_scalars"] = {}  # our reader does not rebuild them
-    for state in list(dicts_in([schedulers])):
-        state.pop("anneal_func", None)  # nor OneCycleLR's, which the new scheduler has
-    return content
-
-
-def _loading_with(load: Callable[..., Any]) -> Any:
-    """The host's `load_checkpoint`, with `load(torch.load, ...)` in the place of torch.load."""
-    own = loader_class().load_checkpoint
-
-    def load_checkpoint(*args: Any, **options: Any) -> Any:
-        with patched(torch, "load", functools.partial(load, torch.load)):
-            return own(*args, **options)
-
-    return staticmethod(load_checkpoint)
-
-
 def _loads_only_weights() -> bool:
     return tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 6)
 
@@ -191,10 +159,10 @@ def own_checkpoints() -> None:
         try:
             return torch_load(file, *args, **options)
         except pickle.UnpicklingError:
-            return _load_safely(file)
+            return read_for_runner(file)
 
     if _loads_only_weights() and (has_mmcv1() or is_installed("mmengine")):
-        loader_class().load_checkpoint = _loading_with(load)
+        loader_class().load_checkpoint = loading_with(loader_class(), load)
 
 
 def numpy_in_checkpoints() -> None:
@@ -206,33 +174,6 @@ def numpy_in_checkpoints() -> None:
         ]
         names += [np.dtype, *(type(np.dtype(code)) for code in "?bBhHiIlLefd")]
         torch.serialization.add_safe_globals(names)
-
-
-def safe_loading() -> ContextManager[None]:
-    """Has our reader open what a host loads by itself, such as a `Pretrained` backbone."""
-    load = _loading_with(lambda torch_load, file, *args, **options: _load_safely(file))
-    return patched(loader_class(), "load_checkpoint", load)
-
-
-@contextlib.contextmanager
-def packaged_bases(config_class: Any, files_read: list[str]) -> Iterator[None]:
-    """mmcv 1.x knows no `PACKAGE::`, and mmengine knows only a fixed list of packages."""
-    read_file, find_base = config_class._file2dict, getattr(config_class, "_get_cfg_path", None)
-
-    def read_located(filename: str, *args: Any, **options: Any) -> Any:
-        files_read.append(locate(filename))
-        return read_file(files_read[-1], *args, **options)
-
-    def find_located(base: str, filename: str) -> Any:
-        if locate(base) == base:
-            return find_base(base, filename)  # type: ignore[misc]
-        return locate(base), "mmdet3d" if base.startswith("mmdet3d::") else None
-
-    with contextlib.ExitStack() as patches:
-        for name, new in [("_file2dict", read_located), ("_get_cfg_path", find_located)]:
-            if hasattr(config_class, name):
-                patches.enter_context(patched(config_class, name, staticmethod(new)))  # type: ignore[arg-type]
-        yield
 
 
 class _Call:
@@ -288,7 +229,5 @@ TESTED_ON = {
     on_the_cpu: "torch 1.9.1, torch 2.14.1",
     kitti_overlaps: "mmdet3d 1.0.0rc6, mmdet3d 1.4.0",
     own_checkpoints: "mmengine 0.10.7, torch 2.13.0, torch 2.14.1",
-    safe_loading: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",
-    packaged_bases: "mmcv 1.4.0, mmcv-full 1.7.0, mmengine 0.10.7",
     repeated_in_workers: "Python 3.8, Python 3.11",
 }

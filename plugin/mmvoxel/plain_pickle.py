@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from .files import check_file
+from .errors import InputError
 
 
 def _dtype(description: Any, *flags: Any) -> np.dtype:
@@ -59,7 +58,6 @@ class PlainUnpickler(pickle.Unpickler):
 
 
 def read_plain_pickle(path: Path) -> Any:
-    check_file(path)
     with open(path, "rb") as file:
         try:
             return PlainUnpickler(file).load()

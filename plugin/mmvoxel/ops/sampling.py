@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..ops import spdevoxelize
+from .point_voxel import spdevoxelize
 
 
 def sample(maps: Tensor, spots: Tensor) -> Tensor:

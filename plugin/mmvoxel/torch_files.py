@@ -13,11 +13,11 @@ from typing import IO, Any
 
 import torch
 
-from ..errors import InputError
+from .errors import InputError
 from .plain_pickle import PLAIN_NAMES, PlainUnpickler, RefusedName
 
 _OLD_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # the format before 1.6
-_torch_load = torch.load  # hosts/ puts our reader in its place while a host loads a file
+_torch_load = torch.load  # our reader takes its place while a runner loads a file
 
 
 class _Unread:
