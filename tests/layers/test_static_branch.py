@@ -20,10 +20,9 @@ TOLERANCES = dict(zip(DTYPES, (1e-5, 1e-12, 4e-3, 3e-2)))
 
 
 @pytest.fixture(autouse=True)
-def _garbage_workspace(monkeypatch, allow_tf32):
+def _garbage_workspace(monkeypatch):
     allocate = static_branch.empty
     monkeypatch.setattr(static_branch, "empty", lambda *x, **dtype: allocate(*x, **dtype).fill_(77))
-    allow_tf32(False)
 
 
 def _check(branch, clouds, static=None, **options):
@@ -135,6 +134,7 @@ def test_maptrs_branch_on_ten_sweeps_through_the_cuda_kernels(gpu):
     assert_close(bev, expected, 1e-2)
 
 
+@pytest.mark.skipif(not hasattr(torch.cuda, "graph"), reason="needs torch 1.10")
 def test_a_captured_call_serves_other_clouds(gpu):
     branch = small_branch().to("cuda")
     static, inputs = StaticBranch(branch, 300, 2, 250), clouds_of(300, 300, device="cuda")
@@ -152,11 +152,18 @@ def test_a_captured_call_serves_other_clouds(gpu):
             assert_close(bev, branch(clouds))
 
 
-def test_autocast_and_tf32_apply_as_they_are_when_it_is_made(gpu, allow_tf32):
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
+def test_autocast_applies_as_it_is_when_it_is_made(gpu):
     branch, clouds = small_branch().to("cuda"), clouds_of(200, device="cuda")
-    exact = _check(branch, clouds)
     with torch.autocast("cuda"):
         assert _check(branch, clouds).dtype == torch.float16
+
+
+def test_tf32_applies_as_it_is_when_it_is_made(gpu, allow_tf32):
+    if torch.cuda.get_device_capability(0) < (8, 0):
+        pytest.skip("needs a GPU with TF32")
+    branch, clouds = small_branch().to("cuda"), clouds_of(200, device="cuda")
+    exact = _check(branch, clouds)
     allow_tf32(True)
     rounding = StaticBranch(branch, 200)
     allow_tf32(False)

@@ -66,15 +66,19 @@ def read_at(dense, x):
 
 
 def dense_conv(library, layer, x, size, transposed=False, dilation=1):
-    """At every cell of stride 1. Each library has its order of taps, and its first offset."""
-    weight = layer.kernel.view(size, size, size, 3, 3)
+    """At every cell of stride 1. Each library has its order of taps, and its first offset.
+
+    It is computed on the CPU, because cuDNN rounds to TF32.
+    """
+    dense, bias = volume(x).cpu(), layer.bias.view(3).cpu()
+    weight = layer.kernel.view(size, size, size, 3, 3).cpu()
     weight = weight.transpose(0, 2) if library == "ME" or size % 2 else weight
     before = (size - 1) // 2 * (library == "TS" or size % 2) * dilation
     if transposed:
-        spread = F.conv_transpose3d(volume(x), weight.permute(3, 4, 0, 1, 2), layer.bias.view(3))
-        return spread[:, :, before:, before:, before:]
-    padded = F.pad(volume(x), [before, (size - 1) * dilation - before] * 3)
-    return F.conv3d(padded, weight.permute(4, 3, 0, 1, 2), layer.bias.view(3), dilation=dilation)
+        spread = F.conv_transpose3d(dense, weight.permute(3, 4, 0, 1, 2), bias)
+        return spread[:, :, before:, before:, before:].to(x.F.device)
+    padded = F.pad(dense, [before, (size - 1) * dilation - before] * 3)
+    return F.conv3d(padded, weight.permute(4, 3, 0, 1, 2), bias, dilation=dilation).to(x.F.device)
 
 
 def assert_same_with_gradients(found, expected, leaves):
@@ -337,6 +341,7 @@ def test_tables_are_shared_and_each_new_set_of_cells_waits_once(fake_gpu, monkey
     assert ops.count("find_rows") == 2 + 4  # the two sets; two tables of 3, and one of 2 both ways
 
 
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
 @pytest.mark.parametrize("library", ["ME", "TS"])
 def test_autocast_no_rows_and_pickling(gpu, library):
     net = pickle.loads(pickle.dumps(copy.deepcopy(small_unet(library)))).to("cuda")

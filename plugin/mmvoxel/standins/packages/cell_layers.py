@@ -6,6 +6,7 @@ layers that come next. If it can, it does their work too, and they then pass its
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from typing import Any, Callable, NamedTuple, Sequence
@@ -33,6 +34,14 @@ def as_sizes(name: str, value: Any, axes: int) -> tuple[int, ...]:
     if name == "kernel_size":
         check_size("taps", math.prod(sizes), MAX_TAPS)
     return sizes
+
+
+def corner_weights(upper: Tensor, is_upper: Tensor) -> Tensor:
+    """Multilinear weights, from a point's place in its cell along each axis (the last dimension).
+
+    It avoids `prod`, whose CUDA kernel needs NVRTC, which an old torch lacks for a new card.
+    """
+    return functools.reduce(torch.mul, torch.where(is_upper, upper, 1 - upper).unbind(-1))
 
 
 def convolve_rows(

@@ -15,7 +15,7 @@ from ....errors import MissingOpError
 from ....ops import cell_lookup
 from ....ops.rows import gather_rows
 from ....ops.scatter import count_groups, reduce_groups
-from ..cell_layers import as_sizes
+from ..cell_layers import as_sizes, corner_weights
 from .kernels import box_offsets
 from .manager import CoordinateManager, Key, distinct_cells
 
@@ -215,7 +215,7 @@ class SparseTensor(_Rows):
         offsets = box_offsets((2,) * self.D, units[1:])
         upper = ((places - low) / cell_lookup.on_device((units,), self.device))[:, None, 1:]
         is_upper = cell_lookup.on_device(offsets, self.device)[:, 1:] > 0
-        weights = torch.where(is_upper, upper, 1 - upper).prod(2)
+        weights = corner_weights(upper, is_upper)
         return gather_rows(self.F, cell_lookup.find_rows(self.C, low, offsets), weights, None)
 
     def slice(self, X: TensorField) -> TensorField:

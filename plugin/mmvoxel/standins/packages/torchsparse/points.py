@@ -11,6 +11,7 @@ from torch import Tensor
 from ....checks import check_shape
 from ....ops.cell_lookup import find_rows
 from ....ops.scatter import count_groups
+from ..cell_layers import corner_weights
 from .convolution import get_kernel_offsets
 from .tensors import SparseTensor
 
@@ -42,7 +43,7 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
     check_shape("idx_query", idx_query, (8, len(coords)), coords)
     upper = coords[:, :3] / scale - (coords[:, :3] / scale).floor()
     is_upper = get_kernel_offsets(2, device=coords.device)[:, None].bool()
-    weights = torch.where(is_upper, upper, 1 - upper).prod(2).masked_fill(idx_query == -1, 0)
+    weights = corner_weights(upper, is_upper).masked_fill(idx_query == -1, 0)
     return weights / (weights.sum(0) + 1e-8)
 
 
