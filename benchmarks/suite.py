@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, Sequence
 
 import torch
@@ -22,6 +22,10 @@ from .point_ops import POINT_OPS
 from .workloads import WORKLOADS, Workload, variants
 
 BUSY = "busy core"  # another process takes one, as a data loader does
+
+
+class Disagreement(Exception):
+    """Our result is not that of an exact peer."""
 
 
 def _on_one_thread(call: Callable[[], Any]) -> Any:
@@ -59,6 +63,7 @@ class Suite:
     simulated: bool
     seconds: float
     quick: bool  # only a lone cloud, on all threads
+    disagreements: list[str] = field(default_factory=list)  # those cases are not timed
 
     def run(self) -> Iterator[Row]:
         threads = torch.get_num_threads()
@@ -68,7 +73,10 @@ class Suite:
                 for op in self.ops:
                     for work in map(WORKLOADS.__getitem__, self.workloads):
                         for case in self._cases(op, work, threads):
-                            yield self._measure(op, work, *case, with_memory=case[2] == threads)
+                            try:
+                                yield self._measure(op, work, *case, case[2] == threads)
+                            except Disagreement as error:
+                                self.disagreements.append(str(error))
         finally:
             torch.set_num_threads(threads)
 
@@ -122,7 +130,7 @@ class Suite:
         # With every point in one voxel, torch's float32 sum drifts. Its sampling has other ties.
         is_excused = op == "sample" or (cloud == "one voxel" and not exactly)
         if OURS in differing or ({TORCH, "scipy", "eager"} & {*differing} and not is_excused):
-            raise AssertionError(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
+            raise Disagreement(f"{op} on {work.name}, {cloud}: mmvoxel and {differing} disagree")
         del ours
         torch.set_num_threads(threads)
         if cloud == BUSY:

@@ -1,5 +1,7 @@
-"""Boxes for the tests, and their overlaps by Shapely."""
+"""Boxes for the tests, and their overlaps by clipping in float64."""
 
+import cmath
+import itertools
 import math
 
 import torch
@@ -35,15 +37,40 @@ def in_3d(boxes):
     return torch.cat([boxes[:, :2], steps % 5 * 0.7, boxes[:, 2:4], 1 + steps % 3, boxes[:, 4:]], 1)
 
 
+def _corners(x, y, width, height, angle):
+    """Anticlockwise, as complex numbers."""
+    turn, signs = cmath.rect(1, angle), ((1, 1), (-1, 1), (-1, -1), (1, -1))
+    return [complex(x, y) + turn * complex(u * width, v * height) / 2 for u, v in signs]
+
+
+def _cross(a, b):
+    return (a.conjugate() * b).imag
+
+
+def _sides(polygon):
+    return zip(polygon, polygon[1:] + polygon[:1])
+
+
+def _shared_area(polygon, other):
+    for start, end in _sides(other):
+        kept = []
+        for a, b in _sides(polygon):
+            left_a, left_b = _cross(end - start, a - start), _cross(end - start, b - start)
+            if left_a >= 0:
+                kept.append(a)
+            if left_a * left_b < 0:
+                kept.append(a + (b - a) * left_a / (left_a - left_b))
+        polygon = kept
+    return sum(_cross(a - polygon[0], b - polygon[0]) for a, b in _sides(polygon)) / 2
+
+
 def shared_areas(first, second):
-    from shapely import affinity, geometry
-
-    def polygon(x, y, width, height, angle):
-        upright = geometry.box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        return affinity.rotate(upright, angle, (x, y), use_radians=True)
-
-    first, second = ([polygon(*row) for row in each.tolist()] for each in (first, second))
-    areas = [[a.intersection(b).area if a.area * b.area else 0 for b in second] for a in first]
+    areas = [
+        _shared_area(_corners(*a), _corners(*b))
+        if a[2] * a[3] * b[2] * b[3] and math.dist(a[:2], b[:2]) < sum(a[2:4] + b[2:4]) / 2
+        else 0
+        for a, b in itertools.product(first.tolist(), second.tolist())
+    ]
     return torch.tensor(areas, dtype=torch.float64).view(len(first), len(second))
 
 

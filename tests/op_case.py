@@ -10,7 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from mmvoxel._native import operator
 from odd_tensors import in_child, try_every_kind
-from support import DTYPES, ROOT, as_array, assert_same
+from support import DTYPES, ROOT, as_array, assert_same, largest_finite
 
 needs_library = pytest.mark.skipif(not operator.HAS_TORCH_LIBRARY, reason="needs torch 2.4")
 
@@ -86,7 +86,7 @@ class OpCase:
         for ours, right in zip(found, expected):
             if right is not None and right.is_floating_point():
                 assert (ours.shape, ours.dtype) == (right.shape, right.dtype)
-                allowed = 8 * torch.finfo(right.dtype).eps * np.abs(as_array(right)).max(initial=1)
+                allowed = 8 * torch.finfo(right.dtype).eps * max(largest_finite(right), 1)
                 np.testing.assert_allclose(as_array(ours), as_array(right), 0, allowed)
             elif right is not None:
                 assert_same(ours, right)

@@ -105,9 +105,15 @@ def as_array(tensor):
     return tensor.detach().cpu().double().numpy()
 
 
+def largest_finite(tensor):
+    """A tolerance that is a share of infinity would let anything pass."""
+    sizes = np.abs(as_array(tensor))
+    return sizes[np.isfinite(sizes)].max(initial=0)
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     assert actual.shape == expected.shape
-    scale = max(np.abs(as_array(expected)).max(initial=0), 1e-30)
+    scale = max(largest_finite(expected), 1e-30)
     np.testing.assert_allclose(as_array(actual), as_array(expected), 0, tolerance * scale)
 
 

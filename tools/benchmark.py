@@ -39,9 +39,7 @@ def main() -> None:
         metavar=("CONFIG", "CHECKPOINT", "FILE"),
         help="instead, time an exported lidar model in onnxruntime beside the eager one",
     )
-    instead.add_argument(
-        "--csv", action="store_true", help="instead, time reading CSV files beside release 0.1.0"
-    )
+    instead.add_argument("--csv", action="store_true", help="instead, time reading CSV files")
     instead.add_argument(
         "--minkunet", action="store_true", help="instead, time a MinkUNet34 through each front end"
     )
@@ -74,6 +72,8 @@ def main() -> None:
         print("\n* This peer's result differs from the exact one.")
     if args.chart and any(row.speedup for row in rows):
         report.draw_chart(rows, report.describe(cases), args.chart)
+    if cases.disagreements:
+        sys.exit("\n".join(cases.disagreements))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,21 @@ from support import DTYPES, assert_close, assert_same
 BOXES = torch.cat([SPECIAL, random_boxes(60) - torch.tensor([4, 4, 0, 0, 0])])
 
 
+@pytest.mark.needs("shapely")
+def test_the_references_areas_are_shapelys():
+    from shapely import affinity, geometry
+
+    def polygon(x, y, width, height, angle):
+        upright = geometry.box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return affinity.rotate(upright, angle, (x, y), use_radians=True)
+
+    shapes = [polygon(*row) for row in BOXES.tolist()]
+    areas = [[a.intersection(b).area if a.area * b.area else 0 for b in shapes] for a in shapes]
+    assert_close(shared_areas(BOXES, BOXES), torch.tensor(areas, dtype=torch.float64), 1e-13)
+
+
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 2e-6), (torch.float64, 1e-12)])
-def test_overlaps_are_shapelys(device, dtype, tolerance):
+def test_overlaps_are_the_references(device, dtype, tolerance):
     boxes = BOXES.to(dtype)
     ours = boxes.to(device)
     assert_close(ops.box_iou_rotated(ours, ours), ious(boxes, boxes), tolerance)

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.slow
 
 
 def _rows(*ops):
-    return list(suite.Suite(torch.device("cpu"), ops, ["second"], True, 0, quick=True).run())
+    cases = suite.Suite(torch.device("cpu"), ops, ["second"], True, 0, quick=True)
+    rows = list(cases.run())
+    assert not cases.disagreements
+    return rows
 
 
 def test_the_benchmark_checks_and_times_every_installed_peer(tmp_path):
@@ -61,8 +64,9 @@ def test_minkunet_is_the_same_through_each_front_end(monkeypatch):
 def test_the_benchmark_times_no_wrong_result(monkeypatch):
     right = contenders.ops.dynamic_voxelize
     monkeypatch.setattr(contenders.ops, "dynamic_voxelize", lambda *given: right(*given).flip(1))
-    with pytest.raises(AssertionError, match="disagree"):
-        _rows("dynamic")
+    cases = suite.Suite(torch.device("cpu"), ["dynamic", "hard"], ["second"], True, 0, quick=True)
+    assert [row.op for row in cases.run()] == ["hard"]
+    assert cases.disagreements[0].startswith("dynamic on second")
 
 
 @pytest.mark.needs("spconv")
@@ -99,4 +103,4 @@ def test_each_timed_call_is_alone_after_a_torch_op(monkeypatch):
 @pytest.mark.any_stack
 def test_reading_a_csv_is_timed():
     _, ours, *_ = text_files.run([100])
-    assert ours.startswith("| 100 | this | ")
+    assert ours.startswith("| 100 | ")

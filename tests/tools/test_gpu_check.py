@@ -1,22 +1,42 @@
+import re
+import runpy
+
 import pytest
 
+from support import ROOT
 from training_runs import tool
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.any_stack]
+HIDE = "import sys; sys.modules.update(dict.fromkeys(['shapely', 'pyarrow', 'mmengine', 'bs4']))"
 
 
-@pytest.mark.any_stack
-def test_the_gpu_checks_dry_run(tmp_path):
-    flags = ("--dry-run", "--patience", 6, "--report", tmp_path / "report.md")
-    tool("gpu_check.py", *flags, env={"CUDA_VISIBLE_DEVICES": ""})
-    text = (tmp_path / "report.md").read_text()
-    assert text.count(": passed (") == 4 and "| dynamic" in text
-    assert text.count(": skipped (") == 4 and "-rfs tests/cuda/test_real_layers.py\n" in text
+def test_the_dry_run_passes_on_a_bare_machine(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(HIDE)
+    flags = "--dry-run", "--patience", 6, "--out", tmp_path
+    tool("gpu_check.py", *flags, paths=[tmp_path], env={"CUDA_VISIBLE_DEVICES": ""})
+    report = (tmp_path / "report.md").read_text()
+    passed = re.findall(r"^\| (\w+) \|[^|]+\| passed", report, re.MULTILINE)
+    assert {"build", "list", "doctor", "graph", "tests", "benchmark"} <= set(passed)
+    assert "| dynamic " in report and "tests/maps/test_metric.py:1: needs shapely" in report
+    assert not re.search(r"^- tests/(ops|sparse|layers)/\w+\.py:1: needs", report, re.MULTILINE)
 
 
-@pytest.mark.any_stack
-def test_its_steps_see_the_packages_on_pythonpath(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('carried along')")
-    flags = ("--dry-run", "--steps", "doctor", "--report", tmp_path / "report.md")
-    tool("gpu_check.py", *flags, paths=[tmp_path])
-    assert "carried along" in (tmp_path / "report.md").read_text()
+def test_a_hang_costs_one_files_limit_and_is_named(tmp_path):
+    hanging, sound = tmp_path / "test_hanging.py", tmp_path / "test_sound.py"
+    hanging.write_text("import time\ndef test_forever(): time.sleep(999)")
+    sound.write_text("def test_sum(): assert 1 + 1 == 2")
+    flags = "--dry-run", "--patience", 0.15, "--steps", "tests", "--out", tmp_path
+    said = tool("gpu_check.py", *flags, "--files", hanging, sound, succeeds=False)
+    report = (tmp_path / "report.md").read_text()
+    assert f"timed out: tests, {hanging}\n1 of 2 are sound" in said
+    assert f"{hanging} | timed out |  | 18 |" in report and "::test_forever" in report
+    assert f"{sound} | passed | 1 passed" in report
+
+
+def test_no_file_with_a_gpu_test_is_left_out():
+    steps = runpy.run_path(str(ROOT / "tools/gpu_check.py"))["TESTS"]
+    covered = tuple(path for paths in steps.values() for path in paths)
+    on_a_gpu = re.compile(r"^def test_\w+\([^)]*\b(gpu|device|real_device)\b|mark\.gpu", re.M)
+    files = [x for x in ROOT.glob("tests/**/test_*.py") if on_a_gpu.search(x.read_text())]
+    names = [x.relative_to(ROOT).as_posix() for x in files]
+    assert len(names) > 20 and [x for x in names if not x.startswith(covered)] == []
