@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from mmvoxel.train import distributed
+from mmvoxel import distributed
 from training_runs import HOST
 
 MODELS = importlib.import_module("mmcv.cnn" if HOST == "mmcv1" else "mmengine.registry").MODELS

@@ -45,7 +45,7 @@ def __getattr__(name: str) -> Any:
 
         return MapTRv2Fusion
     if name == "VoxelDataPreprocessor":
-        from .train.runners.mmengine.preprocessor import VoxelDataPreprocessor
+        from .detection.preprocessor import VoxelDataPreprocessor
 
         return VoxelDataPreprocessor
     raise AttributeError(f"module 'mmvoxel' has no attribute {name!r}")

@@ -10,8 +10,8 @@ from mmvoxel.maps.cameras.backbone import ImageBackbone
 from mmvoxel.maps.cameras.frustum import DepthBins, frustum_cells
 from mmvoxel.maps.cameras.grid_mask import draw_grid_mask
 from mmvoxel.maps.cameras.targets import NO_DEPTH, depth_targets, image_masks
+from mmvoxel.maps.task import build_model
 from mmvoxel.train.config import load_map_config
-from mmvoxel.train.map_config import build_model
 from rigs import BOX, dataset_of, write_folder
 from support import DATA, ROOT, assert_close
 from training_runs import HOST

@@ -10,9 +10,9 @@ from PIL import Image
 from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
 from mmvoxel.export.maps import differences
+from mmvoxel.maps.task import build_model
 from mmvoxel.predict import LivePredictor, MapPredictor
 from mmvoxel.train.config import load_map_config
-from mmvoxel.train.map_config import build_model
 from onnx_files import as_polylines, save_responsive
 from rigs import write_folder
 from support import DATA

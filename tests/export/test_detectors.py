@@ -11,8 +11,8 @@ import kitti_set
 from mmvoxel import StaticBranch, ops
 from mmvoxel.export.boxes import Boxes, compare_boxes, compare_maps, distances
 from mmvoxel.ops.onnx_forms.suppression import overlaps_with_one
+from mmvoxel.train.checkpoints import read_checkpoint
 from mmvoxel.train.config import apply_flags, read_config
-from mmvoxel.train.open_checkpoint import read_checkpoint
 from onnx_files import assert_standard, ten_sweeps
 from support import DATA
 from training_runs import Command

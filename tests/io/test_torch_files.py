@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from mmvoxel.torch_files import read_torch_file
-from mmvoxel.train.open_checkpoint import as_checkpoint, read_checkpoint, safe_loading
+from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint, safe_loading
 from support import assert_same
 from training_runs import HOST, refusal, train
 

@@ -16,7 +16,7 @@ import torch
 import rigs
 from mmvoxel import MapDataset, MapTRv2Lidar, SparseEncoder
 from mmvoxel.predict import MapPredictor
-from mmvoxel.train.open_checkpoint import read_checkpoint
+from mmvoxel.train.checkpoints import read_checkpoint
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent

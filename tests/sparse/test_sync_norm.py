@@ -4,9 +4,9 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
+from mmvoxel import distributed
 from mmvoxel.maps.devices import mean_over_ranks
 from mmvoxel.sparse.norms import call_on_rows
-from mmvoxel.train import distributed
 from support import ROOT, assert_close, on_two_ranks, python, trained_looking
 
 ROWS_BY_RANK = [(5, 8), (1, 1), (6, 0), (0, 1), (0, 0)]

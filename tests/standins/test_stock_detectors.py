@@ -112,7 +112,7 @@ def test_centerpoint_runs_on_the_cpu():
 def test_the_preprocessor_gives_the_stock_ones_batch(kind, cap):
     from mmdet3d.models import Det3DDataPreprocessor
 
-    from mmvoxel.train.runners.mmengine.preprocessor import VoxelDataPreprocessor
+    from mmvoxel.detection.preprocessor import VoxelDataPreprocessor
 
     layer = dict(voxel_size=[0.2, 0.3, 1], point_cloud_range=[0, -30, -3, 60, 30, 1])
     options = dict(voxel=True, voxel_type=kind, voxel_layer={**layer, "max_num_points": cap})
@@ -144,7 +144,7 @@ def test_the_segmentation_voxel_types_give_the_stock_result_on_a_cpu(
     from mmdet3d.models import Det3DDataPreprocessor
     from mmdet3d.structures import Det3DDataSample, PointData
 
-    from mmvoxel.train.runners.mmengine.preprocessor import VoxelDataPreprocessor
+    from mmvoxel.detection.preprocessor import VoxelDataPreprocessor
 
     layer = dict(
         voxel_size=[0.5, 0.1, 1], point_cloud_range=[0, -3.2, -4, 50, 3.2, 2], max_num_points=-1

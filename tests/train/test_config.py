@@ -3,16 +3,10 @@ import re
 import numpy as np
 import pytest
 
+from mmvoxel.maps.task import SPLITS, build_dataset, build_model, dataset_settings, model_settings
 from mmvoxel.other_packages import as_dict, is_installed
 from mmvoxel.train.config import load_map_config, read_config
 from mmvoxel.train.generations import MMENGINE
-from mmvoxel.train.map_config import (
-    SPLITS,
-    build_dataset,
-    build_model,
-    dataset_settings,
-    model_settings,
-)
 from mmvoxel.train.overrides import parse_options
 from mmvoxel.train.saved_config import as_text, parse_saved
 from support import ROOT

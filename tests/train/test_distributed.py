@@ -1,6 +1,6 @@
 from torch import distributed as dist
 
-from mmvoxel.train import distributed
+from mmvoxel import distributed
 from support import on_two_ranks
 
 ROUNDS = 100

@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
+from mmvoxel.maps.data_checks import check_before_training
 from mmvoxel.train.config import load_map_config
-from mmvoxel.train.inspectors import check_before_training
 from training_runs import tiny_config
 
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mmvoxel.train import distributed
-from mmvoxel.train.open_checkpoint import as_checkpoint
+from mmvoxel import distributed
+from mmvoxel.train.checkpoints import as_checkpoint
 from mmvoxel.train.training import claim_work_dir
 from training_runs import (
     CHECKPOINTS,

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import mmvoxel
+from mmvoxel.maps.task import build_model
 from mmvoxel.predict import MapPredictor
+from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
 from mmvoxel.train.config import load_map_config
 from mmvoxel.train.config_meaning import meaning_of
-from mmvoxel.train.map_config import build_model
-from mmvoxel.train.open_checkpoint import as_checkpoint, read_checkpoint
 from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from training_runs import OPTIMIZER, refusal, train, weights
 

@@ -8,8 +8,8 @@ import math
 import os
 from pathlib import Path
 
+from ..distributed import is_launched
 from ..errors import InputError
-from ..train.distributed import is_launched
 from .common import add_projection_options, add_recording_options, positive
 
 

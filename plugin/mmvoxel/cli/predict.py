@@ -39,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..data.recordings.unlabelled import frames_in
     from ..errors import InputError
+    from ..maps.predict import name_outputs, write_predictions
+    from ..maps.world_lines import check_geojson
     from ..train.commands import load_predictor
-    from ..train.predict import name_outputs, write_predictions
-    from ..train.world_lines import check_geojson
 
     predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
     options = recording_options(args)

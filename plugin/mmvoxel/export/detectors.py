@@ -20,9 +20,9 @@ from ..detection.box_decoding import decode_anchors, decode_centres
 from ..errors import InputError
 from ..layers import LidarBranch
 from ..settings import dicts_in
+from ..train.checkpoints import read_checkpoint
 from ..train.config_meaning import meaning_of
 from ..train.generations import dataset_in
-from ..train.open_checkpoint import read_checkpoint
 from ..train.weights import load_all_weights
 from .boxes import Boxes, compare_boxes, compare_maps
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud

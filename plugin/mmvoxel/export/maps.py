@@ -14,8 +14,8 @@ from ..data.sweeps import POINT_COLUMNS, as_features
 from ..data.views import Views
 from ..errors import InputError
 from ..maps.inference import CAMERA_INPUTS, OUTPUTS, DenseMapInference, MapInference
+from ..maps.predict import FramePredictor
 from ..progress import say
-from ..train.predict import FramePredictor
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 
 SCORE_TOLERANCE, LINE_TOLERANCE = 1e-4, 0.01  # the second in metres

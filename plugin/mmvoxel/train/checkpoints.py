@@ -1,10 +1,22 @@
-"""A checkpoint, whichever runner saved it."""
+"""Opens a checkpoint of either runner as one record, and runs none of its code."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+import os
+from collections import OrderedDict
+from typing import Any, ContextManager, Mapping, NamedTuple
 
+from torch import Tensor
+
+from ..errors import InputError, MissingFileError
 from ..layers.axis_order import order_of_weights
+from ..other_packages import patched
+from ..settings import value_at
+from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
+from ..torch_files import read_torch_file
+from .config_meaning import meaning_of
+from .generations import MMCV1, MMENGINE
+from .saved_config import parse_saved
 
 RECORD, RECORD_VERSION = "mmvoxel", 1  # the key that training adds to a checkpoint's `meta`
 
@@ -24,3 +36,72 @@ class Checkpoint(NamedTuple):
         """The weights' own axis order wins, since `swap_axis_order` leaves `meta` as it was."""
         order = order_of_weights(self.weights)
         return {**self.recorded, **({"coord_order": order} if order else {})}
+
+
+def safe_loading() -> ContextManager[None]:
+    """Has our reader open what a runner loads by itself, such as a `Pretrained` backbone."""
+    loader = loader_class()
+    load = loading_with(loader, lambda torch_load, file, *args, **options: read_for_runner(file))
+    return patched(loader, "load_checkpoint", load)
+
+
+def _unwrapped(stored: Any) -> dict[str, Any]:
+    """Without the prefix that a parallel wrapper adds."""
+    if not all(key.startswith("module.") for key in stored):
+        return stored
+    weights: Any = OrderedDict((key[len("module.") :], each) for key, each in stored.items())
+    versions = getattr(stored, "_metadata", {})
+    weights._metadata = {key.partition(".")[2]: each for key, each in versions.items() if key}
+    return weights
+
+
+def _recorded_meaning(name: str, meta: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+    record = meta.get(RECORD)
+    if record and record["version"] > RECORD_VERSION:
+        raise InputError(f"{name} was saved by a later mmvoxel; upgrade to open it")
+    if record:
+        return record["meaning"]
+    classes = meta.get("CLASSES") or value_at(meta, "dataset_meta.classes")
+    named = {"class_names": list(classes)} if classes else {}
+    try:
+        return {**named, **meaning_of(config).settings}
+    except (AttributeError, LookupError, TypeError, ValueError):  # a config of another kind
+        return named
+
+
+def as_checkpoint(name: str, content: Any) -> Checkpoint:
+    """Of what a runner saved, or of a bare state dict."""
+    weights: Any = content.get("state_dict", content) if isinstance(content, dict) else None
+    is_table = isinstance(weights, dict) and all(isinstance(key, str) for key in weights)
+    if not (is_table and any(isinstance(each, Tensor) for each in weights.values())):
+        raise InputError(f"{name} holds no state_dict; pass a .pth file that training wrote")
+    content = {"state_dict": weights} if weights is content else content
+    meta = content["meta"] if isinstance(content.get("meta"), dict) else {}
+    try:
+        config = parse_saved(meta.get("cfg") or meta.get("config") or "")
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        config = {}
+    generation = MMENGINE if "message_hub" in content else MMCV1
+    return Checkpoint(
+        name,
+        _unwrapped(weights),
+        _recorded_meaning(name, meta, config),
+        config,
+        content,
+        meta,
+        runner=generation.name,
+        optimizer=generation.optimizer_of(config),
+        notes=dict(value_at(content, generation.notes) or {}),
+    )
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """A file, or any URL that the host can fetch."""
+    name = str(path)
+    if "://" in name:
+        with safe_loading():
+            return as_checkpoint(name, loader_class().load_checkpoint(name))
+    if not os.path.isfile(os.path.expanduser(name)):
+        raise MissingFileError(f"there is no checkpoint {name}")
+    with open(os.path.expanduser(name), "rb") as file:
+        return as_checkpoint(name, read_torch_file(file, name))

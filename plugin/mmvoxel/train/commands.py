@@ -9,17 +9,17 @@ from typing import Any, Sequence
 
 import torch
 
+from .. import distributed
 from ..errors import InputError
+from ..maps.data_checks import check_before_training
 from ..maps.devices import make_deterministic
+from ..maps.task import build_model, is_map_config
 from ..settings import value_at
 from ..standins.repairs import on_device
-from . import distributed
+from .checkpoints import read_checkpoint, safe_loading
 from .config import apply_flags, load_map_config
 from .config_meaning import meaning_of
 from .generations import MMCV1, MMENGINE, generation_of, runner_for
-from .inspectors import check_before_training
-from .map_config import build_model, is_map_config
-from .open_checkpoint import read_checkpoint, safe_loading
 from .test import TestFlags, test_map
 from .train import seed_everything
 from .training import TrainFlags, training_of
@@ -88,7 +88,7 @@ def load_predictor(
 
 
 def _predictor(settings: Any, checkpoint: str, device: Any) -> Any:
-    from .predict import FramePredictor  # here, as it needs the `maps` extra
+    from ..maps.predict import FramePredictor  # here, as it needs the `maps` extra
 
     model = build_model(settings)
     load_all_weights(model, read_checkpoint(checkpoint), meaning_of(settings))

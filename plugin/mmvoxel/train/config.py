@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..errors import InputError, MissingFileError, MissingPackageError, UserError
+from ..maps import task as map_config
 from ..other_packages import has_mmcv1, is_installed, patched
 from ..settings import dicts_in
 from ..standins.compiled import MMCV, Extension
 from ..standins.replacement import replace_and_repair, replace_ops
 from ..standins.targets import TARGETS
-from . import map_config
 from .generations import MMCV1, MMENGINE, generation_of, require_mmdet3d
 from .overrides import move_data_root, override, parse_options, set_data_root, undo_copying
 from .packaged_configs import locate, packaged_bases

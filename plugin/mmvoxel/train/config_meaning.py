@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any, Mapping
 
+from ..maps.task import is_map_config
 from ..other_packages import as_dict
 from ..settings import first_with, pipeline_step
 from .generations import dataset_in
-from .map_config import is_map_config
 from .meaning import Meaning, by_split, map_meaning
 
 

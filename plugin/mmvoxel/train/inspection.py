@@ -11,11 +11,11 @@ from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Inspector
 from ..errors import InputError
+from ..maps.data_checks import map_inspector, voxel_settings
+from ..maps.task import is_map_config
 from ..settings import first_with, pipeline_step
 from .config import apply_flags, read_config
 from .generations import dataset_in
-from .inspectors import map_inspector, voxel_settings
-from .map_config import is_map_config
 from .overrides import override, parse_options
 
 

@@ -6,8 +6,8 @@ import math
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ..data.dataset import MapDataset
+from ..maps.task import dataset_settings, model_class, model_settings
 from ..settings import with_defaults
-from .map_config import dataset_settings, model_class, model_settings
 
 
 class Meaning(NamedTuple):

@@ -8,9 +8,9 @@ import re
 from typing import Any, Mapping, Sequence
 
 from ..errors import InputError
+from ..maps.task import DATASET_TYPE, SPLITS, dataset_defaults
 from ..settings import check_names, dicts_in
 from .generations import optional_settings
-from .map_config import DATASET_TYPE, SPLITS, dataset_defaults
 
 
 def _parse_value(text: str) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .. import distributed
 from ..errors import InputError
 from ..maps.base import RunnerSteps
 from ..sparse.norms import synchronize_norms
-from . import distributed
 
 _WRAPPERS = ("MMDistributedDataParallel", "DistributedDataParallel")
 _SET_BY_THE_LAUNCHER = {"self", "module", "device_ids", "output_device", "process_group"}

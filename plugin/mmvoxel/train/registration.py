@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import layers, sparse
 from ..layers.building import SCOPE, host_builders
+from ..maps.task import MAP_MODELS, host_class_finders
 from ..other_packages import is_installed
-from .map_config import MAP_MODELS, host_class_finders
 
 
 class _Deferred(type):

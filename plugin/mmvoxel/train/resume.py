@@ -6,8 +6,8 @@ import logging
 from typing import Any
 
 from ..errors import InputError
+from ..maps.maptr_checkpoints import is_maptrs
 from .checkpoints import Checkpoint
-from .maptr_checkpoints import is_maptrs
 from .weights import first_not_finite
 
 _FINE_TUNE = "To start from its weights, use --load-from."

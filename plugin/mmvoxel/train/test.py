@@ -9,12 +9,12 @@ from typing import Any, Sequence
 
 import torch
 
+from .. import distributed
 from ..errors import InputError
 from ..io.files import check_replaceable
+from ..maps.task import build_dataset, build_model, loader_sizes
 from ..progress import progress
-from . import distributed
 from .checkpoints import Checkpoint
-from .map_config import build_dataset, build_model, loader_sizes
 from .meaning import Meaning
 from .weights import load_all_weights
 
@@ -65,7 +65,7 @@ def test_map(
 ) -> None:
     from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
     from ..maps import results
-    from .evaluation import evaluation_loader, predict_dataset, score
+    from ..maps.evaluation import evaluation_loader, predict_dataset, score
 
     flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
     flags.check_out(".json")

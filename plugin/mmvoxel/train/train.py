@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from .. import distributed
 from ..errors import InputError
 from ..maps.base import MapModel
 from ..maps.devices import make_deterministic
-from . import distributed
 from .bad_steps import DivergedError
 from .checkpoints import RECORD, RECORD_VERSION, Checkpoint
 from .meaning import Meaning

@@ -11,12 +11,12 @@ from typing import Any, Iterable
 
 import torch
 
+from .. import distributed
 from ..errors import InputError
 from ..settings import value_at
-from . import distributed
+from .checkpoints import read_checkpoint
 from .config_meaning import meaning_of
 from .generations import GENERATIONS, Generation
-from .open_checkpoint import read_checkpoint
 from .resume import check_resumable
 from .saved_config import as_text
 from .train import Training

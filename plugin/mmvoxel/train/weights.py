@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..layers.axis_order import order_of_weights
 from ..maps.base import MapModel
+from ..maps.maptr_checkpoints import converted, is_maptrs
 from ..settings import check_names
 from .checkpoints import Checkpoint
-from .maptr_checkpoints import converted, is_maptrs
 from .meaning import Meaning, differences
 
 LISTED_NAMES = 100

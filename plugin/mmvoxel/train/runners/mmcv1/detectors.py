@@ -19,11 +19,11 @@ from mmdet3d.datasets import build_dataset
 from mmdet3d.models import build_model
 from torch.utils.data import DataLoader
 
+from .... import distributed
 from ....errors import InputError, MissingFileError
 from ....io.files import replacing
 from ....progress import progress
 from ....settings import first_with
-from ... import distributed
 from ...checkpoints import Checkpoint
 from ...config_meaning import meaning_of
 from ...parallel import parallelize

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
+from .... import distributed
 from ....data.dataset import collate
 from ....errors import InputError
+from ....maps import evaluation
+from ....maps.task import build_dataset, build_model, loader_sizes
 from ....settings import check_names
-from ... import distributed, evaluation
-from ...map_config import build_dataset, build_model, loader_sizes
 from ...parallel import ParallelMapModel, parallelize
 from ...train import Training
 from ...training import TrainFlags

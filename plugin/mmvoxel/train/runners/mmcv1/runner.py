@@ -25,11 +25,11 @@ from mmcv.runner import (
 )
 from mmcv.utils import get_logger
 
+from .... import distributed
 from ....errors import InputError
 from ....io.files import replacing
 from ....other_packages import as_dict
 from ....settings import check_arguments
-from ... import distributed
 from ...bad_steps import BadStepGuard
 from ...resume import optimizer_state, position
 from ...train import Training, unknown_optimizer

@@ -15,8 +15,8 @@ from mmdet3d.utils import replace_ceph_backend
 from mmengine.evaluator import DumpResults
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 
+from .... import distributed
 from ....errors import InputError
-from ... import distributed
 from ...checkpoints import Checkpoint
 from ...config_meaning import meaning_of
 from ...parallel import parallelize

@@ -8,12 +8,13 @@ import torch
 from mmengine import Config, MMLogger
 from mmengine.evaluator import BaseMetric
 
+from .... import distributed
 from ....errors import InputError
+from ....maps import evaluation
 from ....maps.base import SampleResult
+from ....maps.task import DATASET_TYPE, build_model, dataset_settings, loader_sizes
 from ....other_packages import as_dict
 from ....settings import check_names
-from ... import distributed, evaluation
-from ...map_config import DATASET_TYPE, build_model, dataset_settings, loader_sizes
 from ...parallel import ParallelMapModel, parallelize
 from ...train import Training
 from ...training import TrainFlags

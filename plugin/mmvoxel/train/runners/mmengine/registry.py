@@ -21,9 +21,7 @@ class _OwnNames(registry.Registry):
 
 _register = functools.partial(child_of, registry_class=_OwnNames)
 register_models(registry.MODELS, _OwnNames)
-_register(
-    registry.MODELS, deferred(".train.runners.mmengine.preprocessor", "VoxelDataPreprocessor")
-)
+_register(registry.MODELS, deferred(".detection.preprocessor", "VoxelDataPreprocessor"))
 _register(registry.DATASETS, MapDataset)
 _register(registry.METRICS, deferred(".train.runners.mmengine.maps", "MapMetric"))
 _register(registry.FUNCTIONS, collate)

@@ -11,13 +11,12 @@ from mmengine.optim import OptimWrapperDict
 from mmengine.registry import LOOPS, OPTIMIZERS, RUNNERS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from .... import distributed
 from ....errors import InputError, MissingFileError
 from ....io.files import replacing
 from ....settings import check_arguments
-from ... import distributed
 from ...bad_steps import BadStepGuard
-from ...checkpoints import Checkpoint
-from ...open_checkpoint import as_checkpoint
+from ...checkpoints import Checkpoint, as_checkpoint
 from ...train import Training, unknown_optimizer
 from ...training import claim_work_dir
 from ...weights import load_all_weights

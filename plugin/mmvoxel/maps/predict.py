@@ -19,13 +19,13 @@ from ..diagnostics.diagnosis import diagnose, wrong_intensity
 from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
-from ..maps.base import MapModel
-from ..maps.inference import MapInference
-from ..maps.model import MapTRv2
-from ..maps.results import as_vectors
 from ..progress import progress, say, warn_unused
 from ..settings import with_defaults
-from .map_config import dataset_settings
+from .base import MapModel
+from .inference import MapInference
+from .model import MapTRv2
+from .results import as_vectors
+from .task import dataset_settings
 from .world_lines import writing_geojson
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from .. import distributed
 from ..diagnostics.diagnosis import too_many_lines
 from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
-from ..maps.cameras.branch import CameraBranch
-from ..maps.head import MapHead
 from ..settings import first_with, with_defaults
-from . import distributed
-from .map_config import build_dataset
+from .cameras.branch import CameraBranch
+from .head import MapHead
+from .task import build_dataset
 
 CHECKED_SAMPLES = 8
 COUNTED_SAMPLES = 300  # whose polylines are counted, which reads no point file

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from .. import distributed
 from ..data.dataset import MapDataset, collate
 from ..errors import InputError
-from ..maps.base import MapModel, SampleResult
-from ..maps.metric import THRESHOLDS, MapScores, chamfer_ap
 from ..progress import progress
-from . import distributed
+from .base import MapModel, SampleResult
+from .metric import THRESHOLDS, MapScores, chamfer_ap
 
 
 def collect(results: Sequence[SampleResult]) -> list[SampleResult]:

@@ -10,11 +10,11 @@ from mmdet3d.models import Det3DDataPreprocessor
 from torch import Tensor
 from torch.nn import functional as F
 
-from ....errors import InputError
-from ....layers import Voxelization
-from ....layers.building import names_own_class
-from ....ops.notices import BATCH_SIZE_HINT, Reporter
-from ....ops.scatter import scatter
+from ..errors import InputError
+from ..layers import Voxelization
+from ..layers.building import names_own_class
+from ..ops.notices import BATCH_SIZE_HINT, Reporter
+from ..ops.scatter import scatter
 
 
 class VoxelDataPreprocessor(Det3DDataPreprocessor):

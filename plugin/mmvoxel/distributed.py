@@ -11,7 +11,7 @@ import torch
 from torch import distributed as dist
 from torch import nn
 
-from ..errors import InputError, UserError
+from .errors import InputError, UserError
 
 Result = TypeVar("Result")
 

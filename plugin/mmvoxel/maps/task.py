@@ -13,10 +13,10 @@ from ..data.dataset import MapDataset
 from ..data.polylines import MAPTR_CLASSES
 from ..errors import InputError
 from ..layers.building import names_own_class
-from ..maps.base import MapModel
-from ..maps.lidar_model import MapTRv2Lidar
-from ..maps.model import MapTRv2
 from ..settings import check_names, settings_for
+from .base import MapModel
+from .lidar_model import MapTRv2Lidar
+from .model import MapTRv2
 
 MAP_MODELS = (MapTRv2, MapTRv2Lidar)
 SPLITS = ("train", "val", "test")

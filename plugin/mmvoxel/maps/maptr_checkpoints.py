@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..settings import first_with, pipeline_step
-from .checkpoints import Checkpoint
+from ..train.checkpoints import Checkpoint
 
 _HEAD, _TRANSFORMER = "pts_bbox_head.", "pts_bbox_head.transformer."
 _ENCODER = _TRANSFORMER + "encoder."
