@@ -26,7 +26,7 @@ class MissingPackageError(UserError, ImportError):
 
 
 class MissingOpError(UserError, NotImplementedError):
-    """A host called a compiled op that is not there, and that mmvoxel lacks too."""
+    """A project called a compiled op that is not there, and that mmvoxel lacks too."""
 
 
 class TracingError(UserError, RuntimeError):

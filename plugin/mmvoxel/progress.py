@@ -6,6 +6,8 @@ import sys
 import warnings
 from typing import Iterable, Sequence, TypeVar
 
+from .other_packages import is_installed
+
 Item = TypeVar("Item")
 
 LOG_SECONDS = 30
@@ -14,7 +16,9 @@ LOG_SECONDS = 30
 def progress(
     items: Iterable[Item], label: str, total: int | None = None, shown: bool = True
 ) -> Iterable[Item]:
-    """A bar on stderr. Where that is a log file, the bar is drawn only every half minute."""
+    """A bar on stderr, if tqdm is installed. In a log file it is drawn only every half minute."""
+    if not is_installed("tqdm"):
+        return items
     from tqdm import tqdm
 
     names = () if sys.stderr.isatty() else ("delay", "mininterval", "maxinterval")
@@ -25,7 +29,7 @@ def progress(
 def warn_unused(place: object, what: str, names: Sequence[object]) -> None:
     """Names and counts what a user's files hold and nothing reads."""
     if names:
-        rest = f" and {len(names) - 8:,} more" * (len(names) > 8)
+        rest = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
         listed = ", ".join(map(str, names[:8]))
         warnings.warn(f"{place}: {what} ({len(names):,}): {listed}{rest}", stacklevel=2)
 
@@ -37,6 +41,9 @@ def note(line: str) -> None:
 
 def say(line: str) -> None:
     """Prints a line without breaking a bar."""
-    from tqdm import tqdm
+    if is_installed("tqdm"):
+        from tqdm import tqdm
 
-    tqdm.write(line)
+        tqdm.write(line)
+    else:
+        print(line)

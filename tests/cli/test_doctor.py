@@ -7,7 +7,7 @@ import pytest
 
 from forks import add_other_ops, make_fork
 from mmvoxel._native import loader
-from mmvoxel.cli.doctor import code_for
+from mmvoxel.diagnostics.installation import code_for
 from mmvoxel.other_packages import is_installed
 from mmvoxel.sparse import conv
 from mmvoxel.standins.compiled import package_folder

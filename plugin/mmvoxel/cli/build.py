@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .._native import abi, loader
 from ..io.files import replacing
 
 
@@ -22,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from .._native import abi, loader
+
     has_driver = bool(shutil.which("nvidia-smi"))
     # Beside a GPU, a missing nvcc must not leave a library without CUDA.
     variables = {"MMVOXEL_CUDA": "1" if has_driver else "", **os.environ}
@@ -31,7 +32,9 @@ def run(args: argparse.Namespace) -> None:
             shutil.copytree(abi.SOURCE / name, Path(scratch, name))
         built = Path(scratch, loader.PATH.name)
         script = [sys.executable, f"{scratch}/scripts/build_native.py", "--output", str(built)]
-        status = subprocess.call([*script, *["--for-this-machine"] * has_driver], env=variables)
+        if has_driver:
+            script.append("--for-this-machine")
+        status = subprocess.call(script, env=variables)
         if status:
             sys.exit(status)
         shutil.copy(built, partial)

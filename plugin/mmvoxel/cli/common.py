@@ -12,17 +12,9 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
-from ..data.index import READER_OPTIONS
 from ..data.recordings import options
 from ..errors import OutputError, UserError
-
-EXTRAS = {
-    "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely", "yaml"),
-    "bags": ("rosbags",),
-    "cameras": ("huggingface_hub", "safetensors", "simplejpeg", "torchvision"),
-    "export": ("onnx", "onnxruntime", "onnxscript"),
-}
-OWN_PACKAGES = ("bs4", "mmengine", "pyarrow", "tensorboard", "tqdm")
+from ..extras import install_command
 
 
 def _full_disk(error: BaseException | None) -> str | None:
@@ -45,12 +37,8 @@ def _one_line(error: Exception) -> str | None:
         message = message.splitlines()[-1].partition(": ")[2]
     if isinstance(error, (UserError, PermissionError)):
         return message
-    package = str(error.name).partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-    for extra in (name for name, packages in EXTRAS.items() if package in packages):
-        return (
-            f"{message}; install mmvoxel with its `{extra}` extra: pip install 'mmvoxel[{extra}]'"
-        )
-    return f"{message}; run: pip install {package}" if package in OWN_PACKAGES else None
+    command = install_command(error)
+    return f"{message}; run: {command}" if command else None
 
 
 @contextlib.contextmanager
@@ -86,6 +74,8 @@ def add_reader_options(parser: argparse.ArgumentParser) -> None:
 
 def reader_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those that were given, for `read_points`."""
+    from ..data.index import READER_OPTIONS
+
     return {name: getattr(args, name) for name in READER_OPTIONS if getattr(args, name)}
 
 

@@ -91,6 +91,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..train.distributed import is_launched
+
     box = args.map_range
     if box and not (box[0] < box[2] and box[1] < box[3] and all(map(math.isfinite, box))):
         raise InputError(f"--range is {box}, but it must be X_MIN Y_MIN X_MAX Y_MAX")

@@ -3,135 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import platform
-import re
-from importlib import metadata
-from typing import Iterator, NamedTuple, Sequence
 
-import torch
-
-from .. import __version__, ops, sparse
-from .._native import abi, loader
-from ..standins.compiled import version_of
-from ..standins.survey import survey_hosts
-
-PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
-JETSONS = {53, 62, 72, 87, 101, 110}  # by compute capability
-
-
-class Line(NamedTuple):
-    topic: str
-    text: str
-    is_problem: bool = False
+from .. import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Run it where you train, so that it finds the same packages."
 
 
-def _versions() -> Iterator[str]:
-    yield f"mmvoxel {__version__}, Python {platform.python_version()}"
-    installed = {(each.metadata["Name"] or "", each.version) for each in metadata.distributions()}
-    for package in PACKAGES:
-        # The files come first, as another distribution may have replaced them.
-        version = version_of(package) or dict(installed).get(package)
-        # Such as mmcv-lite, onedl-mmcv, onedl-mmdetection or spconv-cu126.
-        pattern = rf"(onedl[-_])?{package}(ection|[-_](full|lite|cu\d+))?"
-        names = (name for name, at in installed if at == version and re.fullmatch(pattern, name))
-        if version:
-            yield f"{min(names, default=package)} {version}"
-
-
-def code_for(built: Sequence[str], major: int, minor: int) -> str | None:
-    """PTX runs on every later GPU, and machine code on later ones of its family, Jetsons aside."""
-    own = 10 * major + minor
-
-    def runs(name: str) -> bool:
-        kind, number = name.partition("_")[0], int(name.partition("_")[2])
-        is_of_family = number // 10 == major and JETSONS.isdisjoint({number, own})
-        return number == own or (number < own and (kind == "compute" or is_of_family))
-
-    by_preference = sorted(built, key=lambda x: (x.startswith("sm"), int(x.partition("_")[2])))
-    return next((name for name in reversed(by_preference) if runs(name)), None)
-
-
-def _gpus(built: Sequence[str]) -> Iterator[Line]:
-    if not torch.cuda.is_available():
-        cause = "sees no GPU" if torch.version.cuda else "is a CPU build"
-        yield Line("GPU", f"none: this torch {cause}, so the CUDA code cannot be checked here")
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        major, minor = torch.cuda.get_device_capability(index)
-        card = f"{torch.cuda.get_device_name(index)} ({major}.{minor})"
-        code = code_for(built, major, minor)
-        if code:
-            yield Line(f"GPU {index}", f"{card} takes {code}")
-        else:
-            cause = "no kernel image" if built else "built without CUDA"
-            yield Line(
-                f"GPU {index}", f"{card}: {loader.explain_failure(cause, (major, minor))}", True
-            )
-        if code:
-            yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
-
-
-def _convolves_rightly(device: str, dtype: torch.dtype) -> bool:
-    """On whole numbers, so that every sum is exact."""
-    dense = torch.arange(2 * 60).view(1, 2, 3, 4, 5).remainder(7).float()
-    conv = sparse.SubMConv3d(2, 3, 3, bias=False).requires_grad_(False)
-    weight = conv.weight.copy_(torch.arange(3 * 27 * 2).view(conv.weight.shape) % 5 - 2)
-    expected = torch.nn.functional.conv3d(dense, weight.movedim(-1, 1), padding=1)
-    x = sparse.SparseConvTensor.from_dense(dense.movedim(1, -1).to(device, dtype))
-    return torch.equal(conv.to(device, dtype)(x).dense().float().cpu(), expected)
-
-
-def _self_test(device: str) -> Line:
-    points = torch.randn(2000, 4, generator=torch.Generator().manual_seed(0))
-    grid = ops.VoxelGrid((0.5, 0.5, 1), (-2, -3, -2, 2, 3, 2))
-    coors = ops.reference.dynamic_voxelize(points, grid)
-    try:
-        found = [
-            *ops.hard_voxelize(points.to(device), grid, 5, 1000),
-            *ops.hard_voxelize(points[:0].to(device), grid, 5, 1000),
-            *ops.dynamic_scatter(points.to(device), coors.to(device), "mean"),
-        ]
-        convolves = all(_convolves_rightly(device, x) for x in (torch.float32, torch.float16))
-    except RuntimeError as error:
-        return Line("self-test", f"on {device}: {error}", True)
-    expected = [
-        *ops.reference.hard_voxelize(points, grid, 5, 1000),
-        *ops.reference.hard_voxelize(points[:0], grid, 5, 1000),
-        *ops.reference.dynamic_scatter(points, coors, "mean"),
-    ]
-    if convolves and all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
-        return Line("self-test", f"passed on {device}")
-    return Line("self-test", f"wrong results on {device}. To rebuild, {loader.REBUILD}", True)
-
-
-def _native() -> Iterator[Line]:
-    try:
-        library = loader.library()
-    except ImportError as error:
-        yield Line("voxel_layer", str(error), True)
-        return
-    yield Line("voxel_layer", str(loader.PATH))
-    yield Line(
-        "CPU", f"{list(abi.SIMD)[library.mmv_cpu_simd()]}, {torch.get_num_threads()} threads"
-    )
-    yield _self_test("cpu")
-    version, built = library.mmv_cuda_version(), library.mmv_cuda_architectures().decode().split()
-    compiled = f"{version // 1000}.{version % 1000 // 10}, for {' '.join(built)}"
-    yield Line("CUDA", compiled if version else loader.explain_failure("built without CUDA"))
-    yield from _gpus(built)
-
-
 def run(args: argparse.Namespace) -> int:
-    lines = [
-        Line("versions", ", ".join(_versions())),
-        *_native(),
-        *(Line("host", *each) for each in survey_hosts()),
-    ]
+    from ..diagnostics.installation import examine
+
+    lines = examine(__version__)
     for line in lines:
-        print(f"{line.topic:<13}{'PROBLEM: ' * line.is_problem}{line.text}")
+        print(f"{line.topic:<13}{'PROBLEM: ' if line.is_problem else ''}{line.text}")
     problems = sum(line.is_problem for line in lines)
-    print(f"{problems} problem{'s' * (problems != 1)} found." if problems else "No problem found.")
-    return int(problems > 0)
+    if not problems:
+        print("No problem found.")
+        return 0
+    print(f"{problems} {'problem' if problems == 1 else 'problems'} found.")
+    return 1

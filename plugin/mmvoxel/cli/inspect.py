@@ -5,20 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import textwrap
-import warnings
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Sequence
 
-import numpy as np
-
-from ..data.polylines import label_lines
-from ..data.recordings.unlabelled import Frames, frames_in, loose_frames
-from ..data.sweeps import SweepReader
-from ..diagnostics.inspection import Finding, Inspector, spread_positions, summarize
 from ..errors import InputError
-from ..io.bags import is_bag
-from ..ops import VoxelGrid
 from ..progress import progress
 from .common import (
     add_config_options,
@@ -28,7 +18,9 @@ from .common import (
     recording_options,
 )
 
-LISTED_SAMPLES = 20
+if TYPE_CHECKING:
+    from ..data.recordings.unlabelled import Frames
+    from ..diagnostics.inspection import Inspector
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +53,9 @@ def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
 
 
 def _file_inspector(paths: Sequence[str], frames: Frames) -> Inspector:
+    from ..data.sweeps import SweepReader
+    from ..diagnostics.inspection import Inspector
+
     name = f"{len(frames.samples)} files" if paths[1:] else paths[0]
     classes = getattr(frames.samples, "classes", [])
     reader = SweepReader(frames.root, frames.reader)
@@ -69,6 +64,9 @@ def _file_inspector(paths: Sequence[str], frames: Frames) -> Inspector:
 
 def _frames(args: argparse.Namespace) -> Frames | None:
     """None for a config."""
+    from ..data.recordings.unlabelled import frames_in, loose_frames
+    from ..io.bags import is_bag
+
     first, *others = map(Path, args.paths)
     if not others and first.suffix != ".py":
         return frames_in(first, **recording_options(args))
@@ -78,6 +76,8 @@ def _frames(args: argparse.Namespace) -> Frames | None:
 
 
 def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspector]:
+    from ..ops import VoxelGrid
+
     found = [_file_inspector(args.paths, frames)] if frames else _config_inspectors(args)
     for inspector in found:
         inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
@@ -92,81 +92,10 @@ def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspect
     return found
 
 
-def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    def part(name: str, whole: str) -> str:
-        return f"{report[name]:,} ({report[name] / max(report[whole], 1):.1%})"
-
-    yield "points", f"{report['points']:,}, of which {report['not_finite']:,} are not finite"
-    if report["no_return"]:
-        about = "are at (0, 0, 0): beams that hit nothing, which mmvoxel's training leaves out"
-        yield "no return", f"{part('no_return', 'points')} {about}"
-    if report["extent"]:
-        spans = zip("xyz", report["extent"], report["extent"][3:])
-        yield (
-            "lying in",
-            ", ".join(f"{axis} {low:,.2f} to {high:,.2f}" for axis, low, high in spans),
-        )
-    if report["intensity"]:
-        low, high = report["intensity"]
-        yield "intensity", f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
-    if report["in_range"] is not None:
-        yield "in range", part("in_range", "points")
-    if report["voxels"] is not None:
-        yield "voxels", f"{report['voxels']:,}, and at most {report['most_voxels']:,} a sample"
-        for cap in filter(report.get, ("max_voxels", "max_num_points")):
-            yield (
-                cap,
-                f"{report[cap]:,} drops {part(f'over_{cap}', 'in_range')} of the points in range",
-            )
-    if report["suggested"] and len(report["bad_samples"]) < report["samples"]:
-        yield (
-            "suggested",
-            ", ".join(f"{name}={value:.7g}" for name, value in report["suggested"].items()),
-        )
-
-
-def _print_report(report: dict[str, Any]) -> None:
-    bad, count = report["bad_samples"], report["samples"]
-    print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
-    for label, text in _figures(report) if report["points"] else ():
-        print(f"  {label:<15}{text}")
-    if report["most_polylines"] is not None:
-        print(f"  {'polylines':<15}at most {report['most_polylines']:,} a sample")
-    if report["cameras"]:
-        print(f"  {'cameras':<15}{report['cameras']}")
-    print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
-    for sample in bad[:LISTED_SAMPLES]:
-        print(f"  {sample['file']} [{sample['problem']['kind']}]")
-        print(textwrap.indent(sample["problem"]["message"], "    "))
-    if bad[LISTED_SAMPLES:]:
-        print(f"  and {len(bad) - LISTED_SAMPLES:,} more, which --json lists")
-
-
-def _draw(path: Path, inspector: Inspector, position: int, finding: Finding) -> None:
-    from ..diagnostics.pictures import draw_scene, photos_of
-
-    sample = inspector.samples[position]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the report has them
-        points: np.ndarray = inspector.reader.read(sample.frame)
-    truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
-    title, box = Path(finding.file).name, inspector.point_cloud_range
-    kind = finding.problem.kind if finding.problem else None
-    has_photos = inspector.use_cameras and kind != "file"
-    draw_scene(
-        path,
-        points,
-        box,
-        inspector.classes,
-        truth,
-        title=title,
-        show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
-        photos=photos_of(sample, inspector.reader.root) if has_photos else (),
-        ground_z=inspector.ground_z,
-    )
-
-
 def run(args: argparse.Namespace) -> int:
+    from ..diagnostics.inspection import spread_positions, summarize
+    from ..diagnostics.report import draw_sample, print_report
+
     reports, drawable, frames = [], [], _frames(args)
     for inspector in _inspectors(args, frames):
         positions = spread_positions(len(inspector.samples), args.limit)
@@ -182,9 +111,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))
     else:
         for report in reports:
-            _print_report(report)
+            print_report(report)
     if args.picture:
         if drawable:
-            _draw(args.picture, *max(drawable, key=lambda each: bool(each[2].problem)))
+            draw_sample(args.picture, *max(drawable, key=lambda each: bool(each[2].problem)))
         print(f"Wrote {args.picture}" if drawable else "There is no cloud to draw", file=sys.stderr)
     return 0 if is_sound else 1

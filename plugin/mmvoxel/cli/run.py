@@ -5,20 +5,21 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
+import pkgutil
 import runpy
 import sys
 from pathlib import Path
 
+from .. import replace
 from ..errors import MissingFileError, MissingPackageError
-from ..standins.repairs import repeated_in_workers, stay_on_the_cpu
-from ..standins.replacement import replace_and_repair
-from ..standins.targets import TARGETS
 from .common import plain_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # Each has a module there. Their records import torch, which --help must not wait for.
+    targets = [each.name for each in pkgutil.iter_modules(replace.__path__)]
     parser.add_argument(
-        "--replace", required=True, action="append", choices=list(TARGETS), help="may be repeated"
+        "--replace", required=True, action="append", choices=targets, help="may be repeated"
     )
     parser.add_argument(
         "--everything", action="store_true", help="also the ops that the project could run itself"
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..standins.repairs import repeated_in_workers, stay_on_the_cpu
+    from ..standins.replacement import replace_and_repair
+
     with plain_errors():
         if not (args.is_module or os.path.isfile(args.script)):
             raise MissingFileError(f"there is no script {args.script}")

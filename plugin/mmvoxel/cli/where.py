@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 
-from .._native import abi, loader
-
-PATHS = {"header": abi.HEADER, "library": loader.PATH, "example": abi.SOURCE / "examples/bev_map"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("part", choices=PATHS)
+    parser.add_argument("part", choices=("header", "library", "example"))
 
 
 def run(args: argparse.Namespace) -> None:
+    from .._native import abi, loader
+
+    paths = {
+        "header": abi.HEADER,
+        "library": loader.PATH,
+        "example": abi.SOURCE / "examples/bev_map",
+    }
     loader.library()  # a library that is missing, or from another header, is an error
-    print(PATHS[args.part].resolve())
+    print(paths[args.part].resolve())

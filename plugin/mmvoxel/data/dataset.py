@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from ..checks import as_cap
 from ..errors import InputError
+from ..extras import naming_extras
 from ..ops import EmptySampleWarning
 from ..ops.notices import describe_empty_cloud
 from ..settings import settings_for
@@ -161,6 +162,7 @@ class MapDataset(Dataset):
             }
         return label_lines(by_class, self.classes)
 
+    @naming_extras()
     def __getitem__(self, item: int) -> dict[str, Any]:
         sample, box = self.sample(item), self.point_cloud_range
         points, polylines = self.points_of(sample), self._polylines_of(sample)

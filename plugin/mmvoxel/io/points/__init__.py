@@ -11,7 +11,8 @@ from typing import Any, Callable, Sequence
 
 import numpy as np
 
-from ...errors import InputError, MissingPackageError
+from ...errors import InputError
+from ...extras import naming_extras
 from ..files import check_file
 from . import libraries, pcd, ply, raw, text
 from .columns import Chooser, choose_columns
@@ -75,6 +76,7 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, dtype=np.float64) if loses_digits.any() else narrow
 
 
+@naming_extras()
 def read_points(
     path: str | os.PathLike[str],
     columns: Sequence[str | int] | None = None,
@@ -114,11 +116,6 @@ def read_points(
     except ValueError as error:
         kind = raw.LayoutError if isinstance(error, raw.LayoutError) else InputError
         raise kind(f"{path}: {error}") from None
-    except ModuleNotFoundError as error:
-        raise MissingPackageError(
-            f"reading {path} needs the package {error.name}; install mmvoxel with its `formats` "
-            "extra: pip install 'mmvoxel[formats]'"
-        ) from None
 
 
 def unread_columns(path: Path, columns: Sequence[str | int] | None) -> list[str]:

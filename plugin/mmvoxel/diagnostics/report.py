@@ -1,0 +1,87 @@
+"""Prints what `mmvoxel inspect` found, and draws a sample."""
+
+from __future__ import annotations
+
+import textwrap
+import warnings
+from pathlib import Path
+from typing import Any, Iterator
+
+from ..data.polylines import label_lines
+from .inspection import Finding, Inspector
+
+LISTED_SAMPLES = 20
+
+
+def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def part(name: str, whole: str) -> str:
+        return f"{report[name]:,} ({report[name] / max(report[whole], 1):.1%})"
+
+    yield "points", f"{report['points']:,}, of which {report['not_finite']:,} are not finite"
+    if report["no_return"]:
+        about = "are at (0, 0, 0): beams that hit nothing, which mmvoxel's training leaves out"
+        yield "no return", f"{part('no_return', 'points')} {about}"
+    if report["extent"]:
+        spans = zip("xyz", report["extent"], report["extent"][3:])
+        yield (
+            "lying in",
+            ", ".join(f"{axis} {low:,.2f} to {high:,.2f}" for axis, low, high in spans),
+        )
+    if report["intensity"]:
+        low, high = report["intensity"]
+        yield "intensity", f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
+    if report["in_range"] is not None:
+        yield "in range", part("in_range", "points")
+    if report["voxels"] is not None:
+        yield "voxels", f"{report['voxels']:,}, and at most {report['most_voxels']:,} a sample"
+        for cap in filter(report.get, ("max_voxels", "max_num_points")):
+            yield (
+                cap,
+                f"{report[cap]:,} drops {part(f'over_{cap}', 'in_range')} of the points in range",
+            )
+    if report["suggested"] and len(report["bad_samples"]) < report["samples"]:
+        yield (
+            "suggested",
+            ", ".join(f"{name}={value:.7g}" for name, value in report["suggested"].items()),
+        )
+
+
+def print_report(report: dict[str, Any]) -> None:
+    bad, count = report["bad_samples"], report["samples"]
+    print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
+    for label, text in _figures(report) if report["points"] else ():
+        print(f"  {label:<15}{text}")
+    if report["most_polylines"] is not None:
+        print(f"  {'polylines':<15}at most {report['most_polylines']:,} a sample")
+    if report["cameras"]:
+        print(f"  {'cameras':<15}{report['cameras']}")
+    print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
+    for sample in bad[:LISTED_SAMPLES]:
+        print(f"  {sample['file']} [{sample['problem']['kind']}]")
+        print(textwrap.indent(sample["problem"]["message"], "    "))
+    if bad[LISTED_SAMPLES:]:
+        print(f"  and {len(bad) - LISTED_SAMPLES:,} more, which --json lists")
+
+
+def draw_sample(path: Path, inspector: Inspector, position: int, finding: Finding) -> None:
+    from .pictures import draw_scene, photos_of
+
+    sample = inspector.samples[position]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the report has them
+        points = inspector.reader.read(sample.frame)
+    truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
+    title, box = Path(finding.file).name, inspector.point_cloud_range
+    kind = finding.problem.kind if finding.problem else None
+    has_photos = inspector.use_cameras and kind != "file"
+    draw_scene(
+        path,
+        points,
+        box,
+        inspector.classes,
+        truth,
+        title=title,
+        show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
+        photos=photos_of(sample, inspector.reader.root) if has_photos else (),
+        ground_z=inspector.ground_z,
+    )
