@@ -1,6 +1,6 @@
 """The GPU check's pytest plugin. It skips what needs an absent package, and notes what is launched.
 
-As a script, with cuobjdump and the folder of those notes, it names the kernels that nothing launched.
+As a script, with cuobjdump and the folder of those notes, it names the kernels that none ran.
 """
 
 import os

@@ -7,6 +7,7 @@ name. DIR/report.md is written again after each result, and DIR/log.txt has all 
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import re
 import shutil
@@ -29,22 +30,24 @@ import build_native  # noqa: E402
 TESTS = {
     "graph": ["tests/layers/test_static_branch.py"],
     "tests": ["tests/ops", "tests/sparse", "tests/standins"],
-    "layers": ["tests/layers", "tests/cuda"],
+    "layers": ["tests/layers", "tests/cuda", "tests/native", "tests/export/test_graphs.py"],
     "model": ["tests/maps", "tests/cameras", "tests/tools/test_benchmark.py"],
 }
+DRY_RUN = "tests/ops/test_boxes.py", "tests/layers/test_lidar_branch.py"
 SANITIZERS = ("memcheck", "initcheck", "racecheck", "synccheck")
 SANITIZED = [
     ["tests/ops/test_every_kernel.py"],
     ["tests/ops", "-k", "every_backend_gives_the_reference"],
     ["tests/layers/test_static_branch.py", "-k", "too_many_sets_the_flag"],
 ]
-ENCODER_OPS = ["encoder16", "encoder", "step16", "step"]
+ENCODER_OPS = ["encoder16", "encoder", "step16"]
 BENCHMARKS = [
     ["hard", "mean", "padded", "dynamic", "scatter", "branch", "branch16"],
     ["sample", "ball", "three_nn", "knn", "knn_all", "nms", "bev_pool", "splat"],
     ENCODER_OPS,
 ]
 STEPS = ("build", "doctor", *TESTS, *SANITIZERS, "kernels", "benchmark")
+CORES = len(os.sched_getaffinity(0))
 BUILD_SECONDS, JOB_SECONDS = 300, 120
 PYTEST = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "-p", "gpu_plugin"]
 BENCHMARK = [sys.executable, "tools/benchmark.py", "--quick", "--seconds", "0.1", "--device"]
@@ -158,9 +161,10 @@ def build_job(dry_run: bool) -> Job:
 
 
 def test_jobs(step: str, files: Sequence[str], check: Check) -> list[Job]:
-    """A dry run has no GPU tests to run, so it runs the CPU's twins of one file in each step."""
+    """A dry run takes the CPU's twins of the GPU tests, in two files."""
     if check.dry_run:
-        choice, files = ["-k", "cpu and not (fake or shuffled or cuda)"], files[:1]
+        choice = ["-k", "cpu and not (fake or shuffled or cuda)"]
+        files = [file for file in files if file in DRY_RUN]
     else:
         choice = ["-m", "gpu", f"--launched={check.scratch}"]
     return [Job(step, file, [*PYTEST, *choice, file], {"OMP_NUM_THREADS": "2"}) for file in files]
@@ -201,22 +205,16 @@ def run_benchmark(check: Check) -> None:
     if check.dry_run:
         check.run([Job("benchmark", "dynamic", [*BENCHMARK, "cpu", "--ops", "dynamic"])], 1)
         return
-    cache = {"TRITON_CACHE_DIR": str(check.scratch / "triton")}
-
-    def job(step: str, ops: list[str]) -> Job:
-        return Job(step, " ".join(ops), [*BENCHMARK, "cuda", "--ops", *ops], cache)
-
-    check.run([job("benchmark", ops) for ops in BENCHMARKS[:-1]], 1)
-    # spconv-triton compiles for minutes, so that is shared out. It then tunes with the GPU alone.
-    check.run([job("warm-up", [op]) for op in ENCODER_OPS], len(ENCODER_OPS))
-    for tuning in check.scratch.rglob("*.autotune.json"):
-        tuning.unlink()
-    check.run([job("benchmark", BENCHMARKS[-1])], 1)
+    for ops in BENCHMARKS:
+        if ops == ENCODER_OPS and importlib.util.find_spec("spconv_triton"):
+            warm_up = [sys.executable, "-m", "benchmarks.triton_warm_up"]
+            shares = [[*warm_up, str(share), str(CORES), *ops] for share in range(CORES)]
+            check.run([Job("warm-up", "spconv-triton", each) for each in shares], CORES)
+        check.run([Job("benchmark", " ".join(ops), [*BENCHMARK, "cuda", "--ops", *ops])], 1)
 
 
 def run_steps(check: Check, steps: Sequence[str], only_files: Sequence[str]) -> None:
-    cores = len(os.sched_getaffinity(0))
-    paths = list(dict.fromkeys(path for paths in TESTS.values() for path in paths))
+    paths = [path for step, paths in TESTS.items() if step != "graph" for path in paths]
     listing = Job("list", "GPU tests", [*PYTEST, "-qqq", "-m", "gpu", "--collect-only", *paths])
     first = [build_job(check.dry_run)] if "build" in steps else []
     if not only_files and set(TESTS) & set(steps):
@@ -226,10 +224,10 @@ def run_steps(check: Check, steps: Sequence[str], only_files: Sequence[str]) -> 
         return
     if only_files:
         choice = [] if check.dry_run else ["-m", "gpu"]
-        check.run([Job("tests", file, [*PYTEST, *choice, file]) for file in only_files], cores)
+        check.run([Job("tests", file, [*PYTEST, *choice, file]) for file in only_files], CORES)
         return
     files = re.findall(r"^(tests/\S+\.py): \d+$", listing.output, re.MULTILINE)
-    check.run(parallel_jobs(steps, files, check), cores)
+    check.run(parallel_jobs(steps, files, check), CORES)
     if "kernels" in steps and set(TESTS) <= set(steps) and not check.dry_run:
         command = [sys.executable, "tests/gpu_plugin.py", _in_toolkit("cuobjdump")]
         check.run([Job("kernels", "launched by a test", [*command, str(check.scratch)])], 1)

@@ -16,7 +16,7 @@ def test_the_dry_run_passes_on_a_bare_machine(tmp_path):
     tool("gpu_check.py", *flags, paths=[tmp_path], env={"CUDA_VISIBLE_DEVICES": ""})
     report = (tmp_path / "report.md").read_text()
     passed = re.findall(r"^\| (\w+) \|[^|]+\| passed", report, re.MULTILINE)
-    assert {"build", "list", "doctor", "graph", "tests", "benchmark"} <= set(passed)
+    assert {"build", "list", "doctor", "tests", "layers", "benchmark"} <= set(passed)
     assert "| dynamic " in report and "tests/maps/test_metric.py:1: needs shapely" in report
     assert not re.search(r"^- tests/(ops|sparse|layers)/\w+\.py:1: needs", report, re.MULTILINE)
 
