@@ -159,15 +159,14 @@ def test_the_other_norms_train(real_device, norm_cfg, name, rows):
     assert bool(bev.detach().any()) == (rows != 0)
 
 
-def test_the_stages_have_spconvs_attributes_and_the_released_ones():
+def test_the_stages_have_spconvs_attributes():
     features, coors = voxels()
     _, (first, second) = SparseEncoder(
         5, [41, 600, 300], encoder_channels=((16,), (32,)), return_middle_feats=True
     )(features, coors, 2)
     assert_same(first.indices, coors)
     assert (second.spatial_shape, second.batch_size) == ([21, 300, 150], 2)
-    assert second.sites is second.indices and second.shape == (21, 300, 150)
-    assert second.with_features(second.features[:, :1]).dense().shape == (2, 1, 21, 300, 150)
+    assert second.replace_feature(second.features[:, :1]).dense().shape == (2, 1, 21, 300, 150)
 
 
 def test_it_saves_the_released_layout():

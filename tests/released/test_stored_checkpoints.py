@@ -14,23 +14,13 @@ import pytest
 import torch
 
 import rigs
-from mmvoxel import MapDataset, MapTRv2Lidar, SparseEncoder
+from mmvoxel import MapDataset, MapTRv2Lidar
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import read_checkpoint
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent
 each_release = pytest.mark.parametrize("release", ["0.1.0", "fb99961"])
-
-
-@pytest.mark.any_stack
-def test_an_encoder_that_was_pickled_whole_still_runs():
-    stored = torch.load(HERE / "fb99961-encoder.pt", weights_only=False)
-    stages = dict(encoder_channels=[[2]], encoder_paddings=[[1]], block_type="basicblock")
-    fresh = SparseEncoder(2, [5, 4, 4], base_channels=2, output_channels=2, **stages)
-    fresh.eval().load_state_dict(stored.state_dict())
-    voxels = torch.randn(9, 2), torch.tensor([[0, at % 4, at // 4, 1] for at in range(9)]), 1
-    assert stored(*voxels).any() and torch.equal(stored(*voxels), fresh(*voxels))
 
 
 def test_released_weights_predict_what_they_did():

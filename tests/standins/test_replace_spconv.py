@@ -49,10 +49,6 @@ def test_the_voxel_generators_give_the_ops_result(spconv):
     assert_same([torch.from_numpy(found[name]) for name in names], expected)
 
 
-def test_a_pickled_layer_names_the_module_that_it_did_in_0_1_0(spconv):
-    assert b"mmvoxel.standins.packages.spconv.layers" in pickle.dumps(spconv.SubMConv3d(2, 3, 3))
-
-
 def test_points_learn_their_voxels_even_if_those_are_full(spconv):
     from cumm import tensorview
 

@@ -8,7 +8,6 @@ import math
 import os
 from pathlib import Path
 
-from ..distributed import is_launched
 from ..errors import InputError
 from .common import add_projection_options, add_recording_options, positive
 

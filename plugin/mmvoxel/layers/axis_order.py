@@ -1,4 +1,4 @@
-"""Moves a sparse encoder's weights between the axis orders."""
+"""Tells an encoder's axis order, which other projects do not declare, and converts its weights."""
 
 from __future__ import annotations
 
@@ -6,11 +6,17 @@ import copy
 import re
 from typing import Any, Mapping
 
+from torch import nn
+
 from ..errors import InputError
-from .host_orders import ORDER_BY_LAST_KERNEL
 
 _ENCODER_WEIGHT = re.compile(r"(^|\.)(conv_input|encoder_layers|conv_out)\..*weight$")
 _LARGEST_KERNEL = 3
+# Forks changed SparseEncoder's order without renaming it, but its last kernel always runs along z.
+_ORDER_BY_LAST_KERNEL: dict[tuple[int, ...], str] = {(3, 1, 1): "zyx", (1, 1, 3): "xyz"}
+# Matched by module path, because MIT's BEVFusion has xyz classes with the same names elsewhere.
+_ZYX_MODULES = ("mmdet3d.models.voxel_encoders.", "mmdet3d.models.middle_encoders.pillar_scatter")
+_OF_EITHER_ORDER = ("HardSimpleVFE", "DynamicSimpleVFE")
 
 
 def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -63,9 +69,19 @@ def swap_axis_order(state_dict: dict[str, Any], prefix: str = "") -> dict[str, A
 
 
 def order_of_weights(state_dict: Mapping[str, Any]) -> str | None:
-    """The axis order of a sparse encoder's weights, told by its last kernel, which runs along z."""
+    """The axis order of a sparse encoder's weights, or None if there are none."""
     for key, weight in state_dict.items():
         if key.endswith("conv_out.0.weight") and weight.dim() == 5:
             shape = tuple(weight.shape)
-            return ORDER_BY_LAST_KERNEL.get(shape[:3]) or ORDER_BY_LAST_KERNEL.get(shape[1:4])
+            return _ORDER_BY_LAST_KERNEL.get(shape[:3]) or _ORDER_BY_LAST_KERNEL.get(shape[1:4])
     return None
+
+
+def order_read_by(part: nn.Module) -> str | None:
+    """Returns "zyx" or "xyz", or None if the module takes either order or its order is unknown."""
+    for cls in type(part).__mro__:
+        if cls.__module__.startswith(_ZYX_MODULES) and cls.__name__ not in _OF_EITHER_ORDER:
+            return "zyx"
+    last = getattr(part, "conv_out", None)
+    first_child = next(last.children(), None) if isinstance(last, nn.Module) else None
+    return _ORDER_BY_LAST_KERNEL.get(tuple(getattr(first_child, "kernel_size", ())))

@@ -1,4 +1,4 @@
-"""Builds modules from config dicts without importing a host."""
+"""Builds modules from config dicts without importing a registry."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ..settings import settings_for
 
 SCOPE = "mmvoxel"
 
-# mmvoxel.registry adds a builder for each installed host. It returns None for an unknown type.
-host_builders: list[Callable[[dict[str, Any]], nn.Module | None]] = []
+# mmvoxel.registry adds a builder for each installed registry. It returns None for an unknown type.
+registry_builders: list[Callable[[dict[str, Any]], nn.Module | None]] = []
 
 
 def names_own_class(config: Mapping[str, Any], own: type) -> bool:
@@ -21,18 +21,18 @@ def names_own_class(config: Mapping[str, Any], own: type) -> bool:
 
 
 def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> Any:
-    """Builds `own`, or the host's class that the config names. A module is returned as it is."""
+    """Builds `own`, or the registered class that the config names. A module is returned as it is."""
     if isinstance(config, nn.Module):
         return config
     options = {**defaults, **config}
     if names_own_class(config, own):
         return own(**settings_for(own, options))
-    for host_builder in host_builders:
-        module = host_builder(options)
+    for registry_builder in registry_builders:
+        module = registry_builder(options)
         if module is not None:
             return module
     raise InputError(
-        f"type is {config['type']!r}, which is neither {own.__name__} nor in a host's registry. "
-        "For a host's class, import mmvoxel.registry and add its scope, as in "
+        f"type is {config['type']!r}, which is neither {own.__name__} nor in a registry. "
+        "For another project's class, import mmvoxel.registry and add its scope, as in "
         "'mmdet3d.SparseEncoder'."
     )

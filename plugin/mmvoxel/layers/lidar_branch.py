@@ -11,8 +11,8 @@ from ..checks import LARGEST_INDEX, as_clouds
 from ..errors import InputError
 from ..ops import VoxelGrid
 from ..ops.grid import COORD_ORDERS
+from .axis_order import order_read_by
 from .building import build, names_own_class
-from .host_orders import order_read_by
 from .sparse_encoder import SparseEncoder
 from .voxel_encoders import MeanVoxelEncoder
 from .voxelization import Voxelization
@@ -173,6 +173,6 @@ def _build_backbone(backbone: Part, grid: VoxelGrid) -> nn.Module:
     if names_own_class(backbone, SparseEncoder):
         derived = {"sparse_shape": needed, "coord_order": order}
         return build({**backbone, **derived}, SparseEncoder)
-    # Of the hosts' middle encoders, only those for pillars take no sparse_shape.
+    # Of other projects' middle encoders, only those for pillars take no sparse_shape.
     defaults = {} if "output_shape" in backbone else {"sparse_shape": needed}
     return build(backbone, SparseEncoder, **defaults)

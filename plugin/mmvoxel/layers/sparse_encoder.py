@@ -20,14 +20,6 @@ from .sparse_blocks import EncoderConv, ResidualBlock, conv_block, submanifold
 DEFAULT_NORM = {"type": "BN1d", "eps": 1e-3, "momentum": 0.01}
 
 
-class _Stage(SparseConvTensor):
-    """A stage's output, with the aliases that `return_middle_feats` users of 0.1.0 rely on."""
-
-    sites = property(lambda self: self.indices)
-    shape = property(lambda self: tuple(self.spatial_shape))
-    with_features = SparseConvTensor.replace_feature
-
-
 class SparseEncoder(nn.Module):
     """mmdet3d's `SparseEncoder`, with its arguments and state-dict keys, on the CPU and CUDA.
 
@@ -117,11 +109,6 @@ class SparseEncoder(nn.Module):
             raise InputError(self._describe_too_small(shape))
         self.bev_channels = output_channels * shape[self._z_axis]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """For an encoder that 0.1.0 pickled whole."""
-        super().__setstate__({name: each for name, each in state.items() if name != "_frozen"})
-        self._convolutions = [x for x in self.modules() if isinstance(x, SparseConvolution)]
-
     def _windows_by_key(self) -> dict[Hashable, Window]:
         """As the layers are now. One that was given another kernel gets its own key."""
         windows: dict[Hashable, Window] = {}
@@ -198,7 +185,7 @@ class SparseEncoder(nn.Module):
         if coors.is_floating_point():  # mmdet3d takes these too
             coors = coors.int()
         indices = as_coors(coors, (features.shape[0], 4), features)
-        return _Stage(features, indices, self.sparse_shape, batch_size)
+        return SparseConvTensor(features, indices, self.sparse_shape, batch_size)
 
     def _add_tables(self, x: SparseConvTensor) -> None:
         """Builds all layers' neighbour tables together, so that the host waits only once."""

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
 from ..errors import InputError
 from ..layers import LidarBranch
-from ..layers.branch_meaning import branch_meaning
+from ..layers.trained_settings import trained_settings
 from ..ops.sampling import resize
 from ..settings import prefixed, settings_for, with_defaults
 from .base import MapModel, Samples
@@ -134,7 +134,7 @@ class MapTRv2(MapModel):
             "point_cloud_range": box,
             "bev_resolution": settings["bev_resolution"],
             "sensors": ["lidar"] * (lidar is not None) + ["camera"] * (camera is not None),
-            **({} if lidar is None else branch_meaning(_branch_settings(lidar, box))),
+            **({} if lidar is None else trained_settings(_branch_settings(lidar, box))),
             **({} if camera is None else CameraBranch.meaning(camera)),
             **({} if neck is None else prefixed("neck", with_defaults(BevNeck, neck))),
             **prefixed("head", with_defaults(MapHead, settings["head"]), "dropout"),

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from .. import layers, sparse
-from ..layers.building import SCOPE, host_builders
+from ..layers.building import SCOPE, registry_builders
 from ..maps.task import MAP_MODELS, host_class_finders
 from ..other_packages import is_installed
 
@@ -78,5 +78,5 @@ def register_models(models: Any, registry_class: type | None = None) -> None:
         classes = (each.module_dict.get(bare) for each in registries if scope in ("", each.scope))
         return next(filter(None, classes), None)
 
-    host_builders.append(build_from_host)
+    registry_builders.append(build_from_host)
     host_class_finders.append(find_class)

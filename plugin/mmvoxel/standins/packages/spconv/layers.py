@@ -1,7 +1,7 @@
 """The classes of `spconv.pytorch`.
 
 The layers are subclasses, because mmdet3d patches the `SparseModule` that it is given, and the
-rest of mmvoxel must not change with it. Pickled models name this module, so it keeps its name.
+rest of mmvoxel must not change with it.
 """
 
 from __future__ import annotations

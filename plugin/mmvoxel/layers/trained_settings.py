@@ -13,7 +13,7 @@ from .sparse_encoder import SparseEncoder
 _FREE = ("type", "sparse_shape", "coord_order", "return_middle_feats")
 
 
-def _encoder_meaning(backbone: Mapping[str, Any], coord_order: str) -> dict[str, Any]:
+def _encoder_settings(backbone: Mapping[str, Any], coord_order: str) -> dict[str, Any]:
     settings = with_defaults(SparseEncoder, backbone)
     norm = {"eps": 1e-5, **settings.pop("norm_cfg")}
     norm["type"] = norm.get("type") if norm.get("type") in ("GN", "LN") else "BN"
@@ -26,12 +26,12 @@ def _encoder_meaning(backbone: Mapping[str, Any], coord_order: str) -> dict[str,
     return {**settings, **prefixed("norm_cfg", norm, "momentum", "requires_grad")}
 
 
-def branch_meaning(branch: Mapping[str, Any]) -> dict[str, Any]:
+def trained_settings(branch: Mapping[str, Any]) -> dict[str, Any]:
     """From the branch's arguments. The caps are left out, as a test may raise them."""
     voxelize, backbone = branch["voxelize"], branch["backbone"]
     order = coord_order_of(voxelize, backbone)
     if names_own_class(backbone, SparseEncoder):
-        backbone = _encoder_meaning(backbone, order)
+        backbone = _encoder_settings(backbone, order)
     return {
         "voxel_size": voxelize["voxel_size"],
         "voxelize.point_cloud_range": voxelize["point_cloud_range"],
