@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mmvoxel.data.polylines import Polylines
-from mmvoxel.data.recordings.unlabelled import frames_in
+from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT
 

@@ -12,8 +12,8 @@ import torch
 
 from .data.earlier_sweeps import LISTED_SWEEPS
 from .data.index import Sample, Sweep
+from .data.recordings.frames import Frames, frames_in
 from .data.recordings.live import LiveFrames, as_sweep
-from .data.recordings.unlabelled import Frames, frames_in
 from .errors import InputError
 from .maps.inference import MapInference
 from .train.commands import load_predictor

@@ -13,7 +13,7 @@ from bag_files import KINDS, PIXELS, bag_path, pose, records, writing_bag
 from drives import DDAD, PERIOD, START, sweep, vehicle_at, wall_error, write_ddad, write_drive
 from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
-from mmvoxel.data.recordings.unlabelled import frames_in
+from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.data.sweeps import SweepReader
 from mmvoxel.data.views import image_of
 from support import ROOT

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from mmvoxel.data.datasets import custom
-from mmvoxel.data.datasets.joining import join_pieces
+from mmvoxel.data.datasets.custom.joining import join_pieces
 from mmvoxel.data.index import Index
 from recordings import ORIGIN, START, geojson_text, osm_text, pose_at, tum_text, write_recording
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from mmvoxel import MapDataset
 from mmvoxel.data.datasets import custom
-from mmvoxel.data.datasets.joining import join_pieces
+from mmvoxel.data.datasets.custom.joining import join_pieces
 from mmvoxel.data.index import Index
 from recordings import (
     ORIGIN,

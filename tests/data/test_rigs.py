@@ -11,7 +11,7 @@ from bag_files import pose
 from drives import vehicle_at, wall_error, write_drive
 from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
-from mmvoxel.data.recordings.unlabelled import frames_in
+from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.data.sweeps import SweepReader
 from mmvoxel.data.views import lidar_to_pixel, project
 from mmvoxel.io.calibration import read_rig

@@ -13,7 +13,7 @@ from benchmarks import exported_model
 
 from mmvoxel.data.index import write_index
 from mmvoxel.data.polylines import Polylines
-from mmvoxel.data.recordings.unlabelled import frames_in
+from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.export import writing
 from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.recordings.unlabelled import frames_in
+    from ..data.recordings.frames import frames_in
     from ..errors import InputError
     from ..export.writing import check_can_export, export
     from ..train.commands import load_exportable

@@ -19,7 +19,7 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ..data.recordings.unlabelled import Frames
+    from ..data.recordings.frames import Frames
     from ..diagnostics.inspection import Inspector
 
 
@@ -64,7 +64,7 @@ def _file_inspector(paths: Sequence[str], frames: Frames) -> Inspector:
 
 def _frames(args: argparse.Namespace) -> Frames | None:
     """None for a config."""
-    from ..data.recordings.unlabelled import frames_in, loose_frames
+    from ..data.recordings.frames import frames_in, loose_frames
     from ..io.bags import is_bag
 
     first, *others = map(Path, args.paths)

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.recordings.unlabelled import frames_in
+    from ..data.recordings.frames import frames_in
     from ..errors import InputError
     from ..maps.predict import name_outputs, write_predictions
     from ..maps.world_lines import check_geojson

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.recordings.unlabelled import frames_in
+    from ..data.recordings.frames import frames_in
     from ..diagnostics.ground_picture import check_settings, stitch
 
     check_settings(args.out, args.resolution, args.reach)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.ground import MAX_SLOPE, measure_ground
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.sweeps import SweepReader, as_features
 from ..errors import InputError, OutputError
 from ..io.files import ScratchFolder, check_replaceable, replacing

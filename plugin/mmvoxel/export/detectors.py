@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..data.index import Sample
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader
 from ..detection.box_decoding import decode_anchors, decode_centres
 from ..errors import InputError

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from ..data.index import Sample
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.views import Views
 from ..layers import LidarBranch
 

@@ -9,7 +9,7 @@ import torch
 
 from ..data.index import Sample
 from ..data.polylines import Polylines
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, as_features
 from ..data.views import Views
 from ..errors import InputError

@@ -14,7 +14,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..errors import ExportError, InputError, MissingPackageError, OutputError
 from ..io.files import check_replaceable, replacing
 from ..layers.branch_file import MAGIC, branch_file

@@ -12,7 +12,7 @@ import torch
 
 from ..data.dataset import MapDataset, view_reader_for
 from ..data.index import Sample
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, warn_without_sweeps
 from ..diagnostics.camera_faults import diagnose_cameras
 from ..diagnostics.diagnosis import diagnose, wrong_intensity

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.index import Sample
 from ..data.polylines import transform
-from ..data.recordings.unlabelled import Frames
+from ..data.recordings.frames import Frames
 from ..data.shapes import planar
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing

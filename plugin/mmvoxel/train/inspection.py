@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
-from ..data.datasets.infos import read_infos
 from ..data.index import Sample
+from ..data.infos import read_infos
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Inspector

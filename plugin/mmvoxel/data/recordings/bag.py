@@ -19,8 +19,8 @@ from ...io.files import writing
 from ...io.pose_files import Trajectory, read_mounting
 from ...io.ros_cameras import ros_camera
 from ...progress import note, warn_unused
-from .frame_files import Lidar, Sensors
 from .options import RecordingOptions
+from .streams import Lidar, Sensors
 from .transforms import Link, TransformTree
 
 

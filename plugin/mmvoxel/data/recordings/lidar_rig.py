@@ -17,8 +17,8 @@ from ...progress import note, warn_unused
 from ..index import Sample
 from ..sweeps import has_no_return
 from ..trajectory import poses_at
-from .frame_files import Lidar, Sensors, nearest_in_time
 from .frame_poses import SPARSE_STEP
+from .streams import Lidar, Sensors, nearest_in_time
 
 Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the sensor's poses
 TIME_COLUMNS = ("t", "time", "timestamp", "offsettime", "timeoffset")  # as `plain_name` has them

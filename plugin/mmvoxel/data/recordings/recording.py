@@ -24,11 +24,11 @@ from ...progress import note, warn_unused
 from ..index import Sample
 from ..trajectory import move_along_z, pose_fault, poses_at, upright_fault
 from .bag import unpack
-from .frame_files import ImageTimes, Sensors, find_sensors, pair_frames, point_folder
 from .frame_poses import SPARSE_STEP, Pairing, pose_frames
+from .frames import POSE_FILES, has_loose_clouds
 from .lidar_rig import join_lidars
 from .options import RecordingOptions
-from .unlabelled import POSE_FILES, has_loose_clouds
+from .streams import ImageTimes, Sensors, find_sensors, pair_frames, point_folder
 
 MAP_FILES = ("map.geojson", "map.osm")
 MOUNTING_FILE = "sensor_to_vehicle.json"

@@ -8,13 +8,13 @@ from typing import Sequence
 
 import numpy as np
 
-from ...io.files import replacing
-from ..index import Sample, Sweep, write_index
-from ..parallel import map_jobs
-from ..polylines import MAPTR_CLASSES
-from .simulated_cameras import render, rig
-from .simulated_lidar import Ground, scan
-from .simulated_streets import random_street
+from ....io.files import replacing
+from ...index import Sample, Sweep, write_index
+from ...parallel import map_jobs
+from ...polylines import MAPTR_CLASSES
+from .cameras import render, rig
+from .lidar import Ground, scan
+from .streets import random_street
 
 MAP_RANGE = (-24.0, -12.0, 24.0, 12.0)
 SPLITS = ("train", "val")

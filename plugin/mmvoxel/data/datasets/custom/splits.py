@@ -7,7 +7,7 @@ from typing import Sequence
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ...errors import InputError
+from ....errors import InputError
 
 TRAIN, VAL, UNUSED = range(3)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..shapes import parts, vertices
-from .simulated_streets import Street
+from ...shapes import parts, vertices
+from .streets import Street
 
 SENSOR_HEIGHT, KERB_HEIGHT, MAX_DISTANCE = 1.9, 0.15, 40.0
 RINGS, STEPS = 32, 600

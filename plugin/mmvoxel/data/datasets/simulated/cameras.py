@@ -7,10 +7,10 @@ import functools
 import numpy as np
 from PIL import Image
 
-from ...io.calibration import Camera
-from ...io.poses import make_pose
-from .simulated_lidar import MAX_DISTANCE, Ground, hit_car
-from .simulated_streets import Street
+from ....io.calibration import Camera
+from ....io.poses import make_pose
+from .lidar import MAX_DISTANCE, Ground, hit_car
+from .streets import Street
 
 HEADINGS = {"front": 0, "left": 90, "back": 180, "right": -90}  # degrees
 WIDTH, HEIGHT, FOCAL_LENGTH = 208, 64, 100.0  # pixels

@@ -7,7 +7,7 @@ from typing import Sequence
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ..polylines import is_closed
+from ...polylines import is_closed
 
 TOUCHING = 0.02  # in metres; seven decimals of a degree are a centimetre
 HAIRPIN = np.cos(np.radians(30))  # pieces that leave a point this close together are two lines

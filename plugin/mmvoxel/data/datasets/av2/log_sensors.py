@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from pyarrow import feather
 
-from ...errors import InputError
-from ...io.calibration import Camera
-from ...io.poses import make_pose
-from ..index import Sweep
+from ....errors import InputError
+from ....io.calibration import Camera
+from ....io.poses import make_pose
+from ...index import Sweep
 
 CAMERAS = "front_center front_right front_left rear_right rear_left side_right side_left"
 MAX_IMAGE_LAG = 50_000_000  # nanoseconds: one period of the cameras

@@ -10,7 +10,7 @@ import numpy as np
 from shapely.geometry import LineString, MultiLineString, Polygon
 from shapely.ops import linemerge
 
-from ..shapes import EDGE_MARGIN, Patch, outline, parts, range_box, ring_pieces, vertices
+from ...shapes import EDGE_MARGIN, Patch, outline, parts, range_box, ring_pieces, vertices
 
 SIMPLIFY_TOLERANCE = 0.2
 UNPAINTED = ("NONE", "UNKNOWN")

@@ -10,16 +10,17 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from ...errors import InputError, MissingFileError
-from ...io.bags import is_bag
-from ...io.files import check_file
-from ...io.map_files import read_polylines
-from ...io.projection import Projection
-from ...progress import warn_unused
-from ..earlier_sweeps import link_sweeps
-from ..index import Sample, check_index_path, write_index
-from ..parallel import map_jobs
-from ..recordings.recording import (
+from ....errors import InputError, MissingFileError
+from ....io.bags import is_bag
+from ....io.files import check_file
+from ....io.map_files import read_polylines
+from ....io.projection import Projection
+from ....progress import warn_unused
+from ...earlier_sweeps import link_sweeps
+from ...index import Sample, check_index_path, write_index
+from ...parallel import map_jobs
+from ...recordings.frames import POSE_FILES
+from ...recordings.recording import (
     MAP_FILES,
     Recording,
     RecordingReader,
@@ -27,9 +28,8 @@ from ..recordings.recording import (
     recordings_in,
     shared_reader,
 )
-from ..recordings.unlabelled import POSE_FILES
-from ..sweeps import SweepReader
-from ..views import image_of
+from ...sweeps import SweepReader
+from ...views import image_of
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, VAL, Splitter
 from .stored_frames import store_frames

@@ -9,14 +9,14 @@ from typing import Sequence
 
 from pyarrow import ArrowException
 
-from ...errors import InputError
-from ...progress import warn_unused
-from ..earlier_sweeps import link_sweeps
-from ..index import Sample, write_index
-from ..parallel import map_jobs
-from ..polylines import MAPTR_CLASSES
-from .av2_map import LogMap
-from .av2_sensors import LogSensors
+from ....errors import InputError
+from ....progress import warn_unused
+from ...earlier_sweeps import link_sweeps
+from ...index import Sample, write_index
+from ...parallel import map_jobs
+from ...polylines import MAPTR_CLASSES
+from .log_map import LogMap
+from .log_sensors import LogSensors
 
 SPLITS = ("train", "val", "test")
 MAP_RANGE = (-30.0, -15.0, 30.0, 15.0)

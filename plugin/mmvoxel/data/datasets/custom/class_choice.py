@@ -9,8 +9,8 @@ from typing import Dict, List, Sequence
 
 import numpy as np
 
-from ...errors import InputError
-from ...io.map_files import Feature, MapFile
+from ....errors import InputError
+from ....io.map_files import Feature, MapFile
 
 ByClass = Dict[str, List[np.ndarray]]
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.spatial import cKDTree
 from shapely.geometry import LineString
 
-from ...errors import InputError
-from ...io.lanelet2 import read_lanelet2
-from ...io.map_files import MapFile, read_polylines
-from ...io.projection import Projection, are_degrees, in_degrees_from
-from ..polylines import DIRECTED_CLASSES, Polylines, clip_all, transform
-from ..shapes import Patch, ShapeSet, planar
+from ....errors import InputError
+from ....io.lanelet2 import read_lanelet2
+from ....io.map_files import MapFile, read_polylines
+from ....io.projection import Projection, are_degrees, in_degrees_from
+from ...polylines import DIRECTED_CLASSES, Polylines, clip_all, transform
+from ...shapes import Patch, ShapeSet, planar
 from .class_choice import ByClass, ClassChoice
 from .joining import join_pieces
 

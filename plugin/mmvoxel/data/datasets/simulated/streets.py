@@ -9,7 +9,7 @@ import numpy as np
 from shapely.geometry import LineString, Polygon
 from shapely.ops import unary_union
 
-from ..shapes import EDGE_MARGIN, Patch, outline, parts, range_box, ring_pieces
+from ...shapes import EDGE_MARGIN, Patch, outline, parts, range_box, ring_pieces
 
 ROAD_REACH = 45.0
 CROSSING_DEPTH = 3.5

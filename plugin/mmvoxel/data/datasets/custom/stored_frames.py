@@ -9,10 +9,10 @@ from typing import Sequence
 
 import numpy as np
 
-from ...io.files import ScratchFolder, writing
-from ..index import Sample
-from ..parallel import map_jobs
-from ..sweeps import SweepReader
+from ....io.files import ScratchFolder, writing
+from ...index import Sample
+from ...parallel import map_jobs
+from ...sweeps import SweepReader
 
 FOLDER = "mmvoxel-frames"
 
