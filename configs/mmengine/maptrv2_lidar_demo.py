@@ -1,4 +1,5 @@
-# What `make demo` trains: a small model on simulated scenes, in minutes on a CPU.
+# A small model with the light head, which a CPU trains on simulated scenes in minutes.
+# `make demo` trains maptrv2_lidar_demo_maptr_head.py, which builds on this one.
 _base_ = [
     "../_base_/models/maptrv2_lidar_small.py",
     "../_base_/datasets/simulated.py",

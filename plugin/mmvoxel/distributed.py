@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import subprocess
 from datetime import timedelta
-from typing import Any, Callable, Mapping, Sequence, TypeVar
+from typing import Any, Callable, Iterable, Mapping, Sequence, TypeVar
 
 import torch
+from torch import Tensor, nn
 from torch import distributed as dist
-from torch import nn
+from torch.utils.data import DataLoader
 
 from .errors import InputError, UserError
+from .progress import progress
 
 Result = TypeVar("Result")
 
@@ -98,6 +100,12 @@ def gather(items: Sequence[Any]) -> list[Any]:
     return [item for part in by_rank for item in part]
 
 
+def gather_in_order(results: Iterable[tuple[int, Result]]) -> list[Result]:
+    """By their positions in the dataset, without the repeats that pad a distributed sampler."""
+    by_position = dict(gather(list(results)))
+    return [by_position[position] for position in sorted(by_position)]
+
+
 def on_first_rank(work: Callable[[], Result]) -> Result:
     """Rank 0 does the work. Every rank gets its result or its error, so none is left waiting."""
     outcomes: list[Any] = []
@@ -119,10 +127,21 @@ def share_buffers(model: nn.Module) -> None:
             dist.broadcast(buffer, 0)
 
 
-def wrap(model: Any, wrapper: type, **options: Any) -> Any:
-    """The model itself, or a DistributedDataParallel of the given class around it."""
+@torch.no_grad()
+def predict_all(
+    model: nn.Module, loader: DataLoader, predict: Callable[[Any], Iterable[Result]]
+) -> list[Result]:
+    """Every rank's results in dataset order. Each rank's loader samples its `own_share`."""
+    share_buffers(model)
+    model.eval()
+    batches = progress(loader, "Predicting", shown=rank() == 0)
+    results = [result for batch in batches for result in predict(batch)]
+    return gather_in_order(zip(loader.sampler, results))
+
+
+def mean_over_ranks(values: Tensor) -> Tensor:
     if not is_distributed():
-        return model
-    device = next(model.parameters()).device
-    device_ids = [device.index] if device.type == "cuda" else None
-    return wrapper(model, device_ids=device_ids, **{"broadcast_buffers": False, **options})
+        return values
+    totals = values.detach().clone()
+    dist.all_reduce(totals)
+    return totals / world_size()

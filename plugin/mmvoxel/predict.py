@@ -16,11 +16,24 @@ from .data.recordings.frames import Frames, frames_in
 from .data.recordings.live import LiveFrames, as_sweep
 from .errors import InputError
 from .maps.inference import MapInference
-from .train.commands import load_predictor
+from .maps.predict import FramePredictor
+from .train.checkpoints import read_checkpoint
+from .train.config import load_map_task
+from .train.weights import load_all_weights
 
 __all__ = ["LivePredictor", "MapPredictor"]
 
 PathLike = Union[str, os.PathLike]
+
+
+def load_predictor(
+    config: str, checkpoint: str, device: str | torch.device | None, options: Sequence[str]
+) -> FramePredictor:
+    task = load_map_task(config, options)
+    model = task.build_model()
+    load_all_weights(model, read_checkpoint(checkpoint), task)
+    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    return FramePredictor(model, task.dataset_settings("test"))
 
 
 class MapPredictor:

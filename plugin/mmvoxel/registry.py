@@ -1,4 +1,4 @@
-"""Importing this registers mmvoxel's classes, in the scope `mmvoxel`, with every host present.
+"""Importing this registers mmvoxel's classes, in the scope `mmvoxel`, with mmcv 1.x and mmengine.
 
 In a config: custom_imports = dict(imports=["mmvoxel.registry"])
 """
@@ -13,5 +13,5 @@ if not any(_present.values()):
     raise MissingPackageError(
         "mmvoxel.registry needs mmcv 1.x or mmengine; run: pip install mmengine"
     )
-for _host in filter(_present.get, _present):
-    importlib.import_module(f".train.runners.{_host}.registry", __package__)
+for _runner in filter(_present.get, _present):
+    importlib.import_module(f".train.runners.{_runner}.registry", __package__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 from .errors import InputError
 
@@ -44,14 +44,15 @@ def with_defaults(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]
 def check_names(where: str, names: Iterable[str], known: Iterable[str]) -> None:
     """Refuses a setting that nothing would read."""
     known = sorted(set(known))
-    for name in (each for each in names if each not in known):
-        close = difflib.get_close_matches(name, known, 1, cutoff=0.8)
-        remedy = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
-        raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1, cutoff=0.8)
+            remedy = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(known)}"
+            raise InputError(f"{where} has the unknown setting {name!r}; {remedy}")
 
 
-def check_arguments(where: str, settings: Any, *readers: Any) -> None:
-    """`check_names`, for settings that a host passes on to these functions much later."""
+def check_arguments(where: str, settings: Iterable[str], *readers: Callable[..., Any]) -> None:
+    """`check_names`, for settings that a runner passes on to these functions much later."""
     parameters = (x for each in readers for x in inspect.signature(each).parameters.values())
     known = {x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
     check_names(where, settings, known - {"self"} | {"type", "priority", "_scope_"})
@@ -62,7 +63,7 @@ def prefixed(prefix: str, settings: Mapping[str, Any], *left_out: str) -> dict[s
     return {f"{prefix}.{key}": value for key, value in settings.items() if key not in left_out}
 
 
-def dicts_in(value: Any) -> Iterator[Any]:
+def dicts_in(value: object) -> Iterator[Any]:
     """Every dict in a config, at any depth, outer ones first."""
     if isinstance(value, Mapping):
         yield value
@@ -71,13 +72,19 @@ def dicts_in(value: Any) -> Iterator[Any]:
         yield from dicts_in(each)
 
 
-def first_with(value: Any, *keys: str) -> Mapping[str, Any]:
+def first_with(value: object, *keys: str) -> Mapping[str, Any]:
     """The first dict in a config that has all of these keys, or an empty one."""
     return next((each for each in dicts_in(value) if all(key in each for key in keys)), {})
 
 
-def pipeline_step(pipeline: Any, name: str) -> Mapping[str, Any]:
+def pipeline_step(pipeline: object, name: str) -> Mapping[str, Any]:
     return next((each for each in dicts_in(pipeline) if name in str(each.get("type"))), {})
+
+
+def type_name(settings: Mapping[str, Any]) -> str:
+    """The `type` without its scope, whether the config gives a name or the class. "" for none."""
+    kind = settings.get("type") or ""
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
 
 
 def value_at(settings: Any, path: str) -> Any:

@@ -10,9 +10,8 @@ from PIL import Image
 from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
 from mmvoxel.export.maps import differences
-from mmvoxel.maps.task import build_model
 from mmvoxel.predict import LivePredictor, MapPredictor
-from mmvoxel.train.config import load_map_config
+from mmvoxel.train.config import load_map_task
 from onnx_files import as_polylines, save_responsive
 from rigs import write_folder
 from support import DATA
@@ -29,7 +28,7 @@ def _untrained(folder, index, settings, has_cameras):
         "lidar_small", "fusion_small" if has_cameras else "lidar_small"
     )
     config.write_text(f"{text}dataset = {settings}\n")
-    torch.save(build_model(load_map_config(config)).state_dict(), folder / "first.pth")
+    torch.save(load_map_task(config).build_model().state_dict(), folder / "first.pth")
     return config, save_responsive(config, folder / "first.pth", index, folder / "model.pth")
 
 

@@ -8,10 +8,8 @@ import pytest
 import torch
 
 import maptr_sample
-from mmvoxel.maps.task import build_dataset, build_model
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
-from mmvoxel.train.config import load_map_config
-from mmvoxel.train.config_meaning import meaning_of
+from mmvoxel.train.config import load_map_task
 from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from support import DATA
 from training_runs import EPOCHS, HOST, Command, refusal, tool, train
@@ -47,22 +45,22 @@ def expected():
 
 
 def load(loader, root, kind, checkpoint, *options):
-    config = load_map_config(config_of(kind), options, root)
-    model = build_model(config)
+    task = load_map_task(config_of(kind), options, root)
+    model = task.build_model()
     return (
-        config,
+        task,
         model,
-        loader(model, read_checkpoint(root / f"{checkpoint}.pth"), meaning_of(config)),
+        loader(model, read_checkpoint(root / f"{checkpoint}.pth"), task),
     )
 
 
 @pytest.mark.parametrize("kind", ["camera", "fusion"])
 def test_the_depth_the_map_and_the_logits(root, expected, kind):
-    config, model, _ = load(load_all_weights, root, kind, kind)
+    task, model, _ = load(load_all_weights, root, kind, kind)
     seen = {}
     model.camera_branch.register_forward_hook(lambda *call: seen.update(cameras=call[2]))
     model.head.register_forward_hook(lambda _, given, found: seen.update(bev=given[0], head=found))
-    model.predict_samples([build_dataset(config, "test")[0]])
+    model.predict_samples([task.build_dataset("test")[0]])
     metres = (seen["head"].points[-1, 0] - 0.5) * torch.tensor([30, 60])
     for name, found, tolerance in [
         ("depth", seen["cameras"].depth_logits.softmax(1)[:, ::4], 1e-3),
@@ -106,10 +104,10 @@ def test_what_changes_the_weights_meaning_is_refused(root, checkpoint, option, c
 
 @pytest.mark.only_on("lite")
 def test_weights_without_their_config_load_with_a_warning(root):
-    config = load_map_config(config_of("camera"))
+    task = load_map_task(config_of("camera"))
     bare = as_checkpoint("bare", torch.load(root / "camera.pth")["state_dict"])
     with pytest.warns(UserWarning, match="does not record its classes"):
-        load_all_weights(build_model(config), bare, meaning_of(config))
+        load_all_weights(task.build_model(), bare, task)
 
 
 @pytest.mark.only_on("lite")

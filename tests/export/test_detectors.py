@@ -84,10 +84,10 @@ def _build(config):
     from mmengine.model import revert_sync_batchnorm
     from mmengine.registry import MODELS, init_default_scope
 
-    settings = apply_flags(read_config(config))
+    task = apply_flags(read_config(config))
     init_default_scope("mmdet3d")
     torch.manual_seed(0)
-    return revert_sync_batchnorm(MODELS.build(settings.model))
+    return revert_sync_batchnorm(MODELS.build(task.model))
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ from torch import distributed as dist
 from torch import nn
 
 from mmvoxel import distributed
-from mmvoxel.maps.devices import mean_over_ranks
 from mmvoxel.sparse.norms import call_on_rows
 from support import ROOT, assert_close, on_two_ranks, python, trained_looking
 
@@ -34,7 +33,7 @@ def _compare_with_one_process(rank, folder):
             for ours, theirs in zip(found[:2], expected):
                 assert torch.allclose(ours, theirs.split(rows)[rank], atol=1e-3)
             for ours, theirs in zip(found[2:], expected[2:]):
-                assert torch.allclose(2 * mean_over_ranks(ours), theirs, atol=1e-3)
+                assert torch.allclose(2 * distributed.mean_over_ranks(ours), theirs, atol=1e-3)
             for ours, theirs in zip(shared.buffers(), whole.buffers()):
                 assert_close(ours, theirs, 1e-4)
     distributed.stop()

@@ -233,9 +233,9 @@ def test_a_deterministic_run_with_synchronized_norms_on_two_processes(
 
 @pytest.mark.needs("mmengine")
 def test_mmengines_loader_pins_memory_for_a_gpu(trained):
-    from mmvoxel.train.config import load_map_config
+    from mmvoxel.train.config import load_map_task
     from mmvoxel.train.runners.mmengine.maps import _loader
 
-    config = load_map_config(trained.config)
+    task = load_map_task(trained.config)
     for device, pins in (("cpu", False), ("cuda:1", True)):
-        assert _loader(config, "train", torch.device(device))["pin_memory"] == pins
+        assert _loader(task, "train", None, torch.device(device))["pin_memory"] == pins

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from mmvoxel.train.bad_steps import MAX_BAD_STEPS, BadStepGuard, DivergedError
-from mmvoxel.train.train import check_before_saving
+from mmvoxel.train.training import check_before_saving
 from training_runs import (
     CHECKPOINTS,
     EPOCHS,

@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 
-from mmvoxel.maps.task import SPLITS, build_dataset, build_model, dataset_settings, model_settings
 from mmvoxel.other_packages import as_dict, is_installed
-from mmvoxel.train.config import load_map_config, read_config
+from mmvoxel.task import SPLITS
+from mmvoxel.train.config import apply_flags, load_map_task, read_config
 from mmvoxel.train.generations import MMENGINE
 from mmvoxel.train.overrides import parse_options
 from mmvoxel.train.saved_config import as_text, parse_saved
@@ -19,10 +19,10 @@ OTHER_HOST = "mmengine" if HOST == "mmcv1" else "mmcv1"
     "path", sorted(ROOT.glob(f"configs/{HOST}/*lidar*.py")), ids=lambda x: x.stem
 )
 def test_every_shipped_model_builds(path):
-    config = load_map_config(str(path))
-    x_min, y_min, _, x_max, y_max, _ = config.point_cloud_range
-    cells = np.array([y_max - y_min, x_max - x_min]) / config.model.bev_resolution
-    assert build_model(config).bev_size == pytest.approx(cells)
+    task = load_map_task(str(path))
+    x_min, y_min, _, x_max, y_max, _ = task.point_cloud_range
+    cells = np.array([y_max - y_min, x_max - x_min]) / task.model["bev_resolution"]
+    assert task.build_model().bev_size == pytest.approx(cells)
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,9 @@ def test_every_shipped_model_builds(path):
 )
 def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
     with pytest.raises(ValueError, match=r"unknown setting 'widht'; it takes \w+, "):
-        config = load_map_config(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
-        build_model(config)
-        build_dataset(config, "train")
+        task = load_map_task(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
+        task.build_model()
+        task.build_dataset("train")
 
 
 def test_options_are_read_as_mmdet3d_reads_them():
@@ -69,21 +69,19 @@ def test_options_are_read_as_mmdet3d_reads_them():
 )
 def test_a_setting_that_would_be_ignored_or_would_disagree_is_refused(tmp_path, option, message):
     with pytest.raises((ValueError, ImportError), match=message):
-        load_map_config(tiny_config(tmp_path), [option])
+        load_map_task(tiny_config(tmp_path), [option])
 
 
 def test_the_models_classes_serve_where_map_classes_is_not_set(tmp_path):
     options = ["map_classes=None", "model.classes=[boundary,divider]"]
-    config = load_map_config(tiny_config(tmp_path), options)
-    assert dataset_settings(config, "train")["classes"] == ["boundary", "divider"]
+    task = load_map_task(tiny_config(tmp_path), options)
+    assert task.dataset_settings("train")["classes"] == ["boundary", "divider"]
 
 
 def test_the_test_split_builds_on_val_unless_it_names_its_own_index(simulated_root, tmp_path):
     path, val = tiny_config(tmp_path, simulated_root), "data.val.load_interval=3"
     for option, count in (("load_interval=2", 2), ("sweeps=0", 1), ("ann_file=train.jsonl", 4)):
-        assert (
-            len(build_dataset(load_map_config(path, [val, f"data.test.{option}"]), "test")) == count
-        )
+        assert len(load_map_task(path, [val, f"data.test.{option}"]).build_dataset("test")) == count
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "this"])
@@ -94,23 +92,23 @@ def test_flags_win_over_a_runs_saved_config(trained, release):
         else trained.work / "tiny.py"
     )
     options = ["map_classes=[divider]", "dataset.intensity_scale=2", "data.val.sweeps=1"]
-    config = load_map_config(saved, options, "new/root")
-    assert model_settings(config)["classes"] == ["divider"]
+    config = read_config(saved)
+    task = apply_flags(config, options, "new/root")
+    assert task.model_settings()["classes"] == ["divider"]
     for split in SPLITS:
-        found = dataset_settings(config, split)
+        found = task.dataset_settings(split)
         assert [found[x] for x in ("data_root", "classes", "intensity_scale")] == [
             "new/root",
             ["divider"],
             2,
         ]
         assert not {"dataset", "batch_size"} & set(config.get(f"{split}_dataloader", ()))
-    assert dataset_settings(config, "test")["sweeps"] == 1
+    assert task.dataset_settings("test")["sweeps"] == 1
 
 
 def test_a_saved_config_reads_back_whatever_its_text(tmp_path):
-    config = load_map_config(
-        tiny_config(tmp_path), data_root='it\'s "é" \\ here {{{ fileBasename }} ' * 20
-    )
+    config = read_config(tiny_config(tmp_path))
+    apply_flags(config, data_root='it\'s "é" \\ here {{{ fileBasename }} ' * 20)
     (tmp_path / "saved.py").write_text(as_text(config), encoding="utf-8")
     assert as_dict(read_config(tmp_path / "saved.py")) == as_dict(config)
     assert parse_saved(as_text(config))["data_root"] == config.data_root
@@ -154,7 +152,7 @@ def test_the_docs_install_mmdet3d_as_the_error_does_and_keep_numpy_1():
 
 
 def test_a_saved_config_needs_no_import(tmp_path):
-    config = load_map_config(tiny_config(tmp_path))
+    config = read_config(tiny_config(tmp_path))
     config.extra = [float("inf"), np.float32(0.5), np.arange(2), tmp_path, np.ndarray]
     (tmp_path / "saved.py").write_text(as_text(config), encoding="utf-8")
     found = read_config(tmp_path / "saved.py").extra

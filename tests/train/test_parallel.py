@@ -1,17 +1,20 @@
 import pytest
 from torch import nn
 
+from mmvoxel import distributed
 from mmvoxel.sparse.norms import SyncBatchNorm
-from mmvoxel.train import parallel
-from mmvoxel.train.config import read_config
+from mmvoxel.train.config import load_for_training
+from mmvoxel.train.run import TrainFlags
+from training_runs import tiny_config
 
 
 def _parallelize(tmp_path, monkeypatch, text):
-    (tmp_path / "config.py").write_text(text)
-    monkeypatch.setattr(parallel.distributed, "is_distributed", lambda: True)
+    config = tiny_config(tmp_path)
+    config.write_text(config.read_text() + text)
+    monkeypatch.setattr(distributed, "is_distributed", lambda: True)
     model = nn.Sequential(nn.BatchNorm2d(3))
-    config = read_config(str(tmp_path / "config.py"))
-    return model, parallel.parallelize(model, config, lambda _, **options: options)
+    run = load_for_training(config, (), None, TrainFlags())
+    return model, run.parallel.wrap(model, lambda _, **options: options)
 
 
 def test_the_settings_reach_the_wrapper_and_the_norms(tmp_path, monkeypatch):

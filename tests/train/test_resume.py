@@ -12,7 +12,7 @@ import torch
 
 from mmvoxel import distributed
 from mmvoxel.train.checkpoints import as_checkpoint
-from mmvoxel.train.training import claim_work_dir
+from mmvoxel.train.training import Training
 from training_runs import (
     CHECKPOINTS,
     EPOCHS,
@@ -80,11 +80,11 @@ def test_two_ranks_resume_to_the_same_bits(simulated_root, tmp_path, free_port):
     assert names_in(tmp_path / "a", "best*")  # which the second run must not take for its own
 
 
-def test_a_rank_on_another_node_need_not_see_the_best_checkpoint(monkeypatch, tmp_path):
+def test_a_rank_on_another_node_need_not_see_the_best_checkpoint(monkeypatch):
     monkeypatch.setattr(distributed, "rank", lambda: 1)
-    monkeypatch.setattr(distributed, "gather", lambda items: [{"best_score": 0.5}])
-    run = SimpleNamespace(claim_work_dir=lambda logger: ([tmp_path / "best.pth"], 2), resumed=None)
-    assert claim_work_dir(run, None) == ({"best_score": 0.5}, 2)
+    monkeypatch.setattr(distributed, "gather", lambda items: [({"best_score": 0.5}, 2)])
+    without_a_folder = SimpleNamespace(resumed=None)
+    assert Training.claim_work_dir(without_a_folder, None) == ({"best_score": 0.5}, 2)
 
 
 @pytest.mark.needs("mmengine")

@@ -6,11 +6,9 @@ import pytest
 import torch
 
 import mmvoxel
-from mmvoxel.maps.task import build_model
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
-from mmvoxel.train.config import load_map_config
-from mmvoxel.train.config_meaning import meaning_of
+from mmvoxel.train.config import load_map_task
 from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from training_runs import OPTIMIZER, refusal, train, weights
 
@@ -20,11 +18,9 @@ REORDERED = "map_classes=[ped_crossing,divider,boundary]"
 
 
 def load(loader, trained, *options, checkpoint=None):
-    config = load_map_config(trained.config, options)
-    model = build_model(config)
-    return model, loader(
-        model, checkpoint or read_checkpoint(trained.checkpoint), meaning_of(config)
-    )
+    task = load_map_task(trained.config, options)
+    model = task.build_model()
+    return model, loader(model, checkpoint or read_checkpoint(trained.checkpoint), task)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
-    from ..train.inspection import inspectors_for
+    from ..train.config import inspectors_for
 
     splits = [args.split] if args.split else ["train", "val"]
     return inspectors_for(args.paths[0], splits, args.cfg_options, args.data_root)

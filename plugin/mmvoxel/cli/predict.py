@@ -41,9 +41,9 @@ def run(args: argparse.Namespace) -> None:
     from ..errors import InputError
     from ..maps.predict import name_outputs, write_predictions
     from ..maps.world_lines import check_geojson
-    from ..train.commands import load_predictor
+    from ..predict import load_predictor
 
-    predictor = load_predictor(args.config, args.checkpoint, options=args.cfg_options)
+    predictor = load_predictor(args.config, args.checkpoint, None, args.cfg_options)
     options = recording_options(args)
     if options.keys() & {"origin", "projection"} and not args.geojson:
         raise InputError("--origin and --projection place the lines of --geojson; add it")

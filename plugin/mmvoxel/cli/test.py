@@ -35,16 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..train import commands
-    from ..train.config import apply_flags, read_config
+    from .. import distributed
+    from ..task import TestFlags
+    from ..train.commands import test
+    from ..train.config import load_for_testing
     from ..train.overrides import parse_options
-    from ..train.test import TestFlags
 
-    config = read_config(args.config)
-    is_mmdet3d_1_0 = commands.is_for_mmdet3d_1_0(config)
-    (args.eval_options if is_mmdet3d_1_0 else args.cfg_options).extend(args.options)
-    args.eval_options = parse_options(args.eval_options)
-    apply_flags(config, args.cfg_options, args.data_root)
-    device = commands.start_processes(config, args.launcher, args.gpu_id)
     flags = flags_from(args, TestFlags)
-    commands.test(config, args.checkpoint, flags, device, args.seed, args.deterministic)
+    flags.eval_options = parse_options(args.eval_options)
+    record = load_for_testing(args.config, args.cfg_options, args.data_root, flags, args.options)
+    device = distributed.start(args.launcher, args.gpu_id, record.process_group)
+    test(record, args.checkpoint, flags, device)

@@ -43,10 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..train import commands
-    from ..train.config import apply_flags, read_config
-    from ..train.training import TrainFlags
+    from .. import distributed
+    from ..train.commands import train
+    from ..train.config import load_for_training
+    from ..train.run import TrainFlags
 
-    config = apply_flags(read_config(args.config), args.cfg_options, args.data_root)
-    device = commands.start_processes(config, args.launcher, args.gpu_id)
-    commands.train(config, flags_from(args, TrainFlags), device)
+    flags = flags_from(args, TrainFlags)
+    record = load_for_training(args.config, args.cfg_options, args.data_root, flags)
+    train(record, distributed.start(args.launcher, args.gpu_id, record.process_group))

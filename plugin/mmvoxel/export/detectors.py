@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -17,12 +17,11 @@ from ..data.index import Sample
 from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader
 from ..detection.box_decoding import decode_anchors, decode_centres
+from ..detection.task import DetectionTask
 from ..errors import InputError
 from ..layers import LidarBranch
-from ..settings import dicts_in
+from ..settings import dicts_in, type_name
 from ..train.checkpoints import read_checkpoint
-from ..train.config_meaning import meaning_of
-from ..train.generations import dataset_in
 from ..train.weights import load_all_weights
 from .boxes import Boxes, compare_boxes, compare_maps
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
@@ -41,11 +40,6 @@ _KNOWN_PARTS = {
 _METAS = {"box_type_3d": LiDARInstance3DBoxes}
 
 
-def _type_of(settings: Any) -> str:
-    kind = settings.get("type")
-    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
-
-
 def _refusal(what: str) -> InputError:
     return InputError(
         f"{what} cannot be exported. Of mmdet3d's detectors, only PointPillars, SECOND and "
@@ -53,28 +47,30 @@ def _refusal(what: str) -> InputError:
     )
 
 
-def _parts_of(settings: Any) -> dict[str, Any]:
+def _parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The model's settings, by VoxelNet's names."""
-    name = _type_of(settings)
+    name = type_name(settings)
     if name not in _PREFIXES:
         raise _refusal(name)
     parts = {key.replace("pts_", "", 1): each for key, each in settings.items() if each}
-    for key in parts.keys() & {"img_backbone", "fusion_layer"}:
-        raise _refusal(f"{name} with the {key} {_type_of(parts[key])}")
+    for key in ("img_backbone", "fusion_layer"):
+        if key in parts:
+            raise _refusal(f"{name} with the {key} {type_name(parts[key])}")
     for key, part in {**parts["bbox_head"], **parts}.items():
-        if key in _KNOWN_PARTS and _type_of(part) not in _KNOWN_PARTS[key]:
-            raise _refusal(f"{name} with the {key} {_type_of(part)}")
+        if key in _KNOWN_PARTS and type_name(part) not in _KNOWN_PARTS[key]:
+            raise _refusal(f"{name} with the {key} {type_name(part)}")
     if parts["data_preprocessor"].get("voxel_type", "hard") != "hard":
         raise _refusal(f"{name} with {parts['data_preprocessor']['voxel_type']} voxels")
     return parts
 
 
-def _column_names(loading: Sequence[Any]) -> list[str]:
+def _column_names(loading: Sequence[Mapping[str, Any]]) -> list[str]:
     """What the test pipeline leaves in each column."""
     names = ["x", "y", "z", "intensity", *(f"column {at} of the file" for at in range(4, 64))]
     for step in loading:
         merges = "MultiSweeps" in step["type"]
-        names[4:5] = ["time_lag"] if merges else names[4:5]
+        if merges:
+            names[4:5] = ["time_lag"]
         used = step.get("use_dim", [0, 1, 2, 4] if merges else 3)  # mmdet3d's defaults
         names = names[:used] if isinstance(used, int) else [names[at] for at in used]
     return names
@@ -99,9 +95,9 @@ def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch
     voxelize = {name: getattr(layer, name) for name in names}
     voxelize["coord_order"] = getattr(layer, "coord_order", "zyx")
     reducer, middle = (getattr(detector, prefix + x) for x in ("voxel_encoder", "middle_encoder"))
-    is_mean = _type_of(parts["voxel_encoder"]) in _MEANS
+    is_mean = type_name(parts["voxel_encoder"]) in _MEANS
     reducer = {"num_features": reducer.num_features} if is_mean else _WithSpareVoxel(reducer)
-    if _type_of(parts["middle_encoder"]) != "SparseEncoder":
+    if type_name(parts["middle_encoder"]) != "SparseEncoder":
         return LidarBranch(voxelize, middle, reducer)
     branch = LidarBranch(voxelize, {**parts["middle_encoder"], "type": "SparseEncoder"}, reducer)
     branch.backbone.load_state_dict(middle.state_dict())
@@ -111,7 +107,7 @@ def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch
 class _Dense(nn.Module):
     """From the lidar's map to padded boxes, scores and labels, and then the head's own maps."""
 
-    def __init__(self, detector: Any, prefix: str) -> None:
+    def __init__(self, detector: nn.Module, prefix: str) -> None:
         super().__init__()
         neck = getattr(detector, f"{prefix}neck", nn.Identity())
         self.trunk = nn.Sequential(getattr(detector, f"{prefix}backbone"), neck)
@@ -137,23 +133,23 @@ class ExportableDetector(Exportable):
     branch: LidarBranch
     output_names = ("boxes", "scores", "labels")
 
-    def __init__(self, config: Any, checkpoint: str, is_split: bool) -> None:
-        parts, meaning = _parts_of(config.model), meaning_of(config)
-        if is_split and _type_of(parts["middle_encoder"]) != "SparseEncoder":
+    def __init__(self, task: DetectionTask, checkpoint: str, is_split: bool) -> None:
+        parts = _parts_of(task.model)
+        if is_split and type_name(parts["middle_encoder"]) != "SparseEncoder":
             raise InputError(
                 "--split needs a sparse encoder, but this model has pillars; leave it out"
             )
-        init_default_scope(config.get("default_scope", "mmdet3d"))
-        self._prefix = prefix = _PREFIXES[_type_of(config.model)]
-        self.detector = revert_sync_batchnorm(MODELS.build(config.model)).eval()
-        load_all_weights(self.detector, read_checkpoint(checkpoint), meaning)
+        init_default_scope(task.scope)
+        self._prefix = prefix = _PREFIXES[type_name(task.model)]
+        self.detector = revert_sync_batchnorm(MODELS.build(task.model)).eval()
+        load_all_weights(self.detector, read_checkpoint(checkpoint), task)
         self.branch = _branch_of(self.detector, prefix, parts).eval()
         self._dense = _Dense(self.detector, prefix).eval()
         self.module = self._dense if is_split else _Whole(self.branch, self._dense).eval()
-        reducer, is_mean = parts["voxel_encoder"], _type_of(parts["voxel_encoder"]) in _MEANS
+        reducer, is_mean = parts["voxel_encoder"], type_name(parts["voxel_encoder"]) in _MEANS
         self._columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
-        steps = list(dicts_in([dataset_in(config, "test")]))
-        loading = [{**x, "type": _type_of(x)} for x in steps if "LoadPoints" in _type_of(x)]
+        steps = list(dicts_in([task.datasets["test"]]))
+        loading = [{**x, "type": type_name(x)} for x in steps if "LoadPoints" in type_name(x)]
         self.facts = {
             "classes": next((x["classes"] for x in steps if "classes" in x), None),
             "point_cloud_range": list(self.branch.voxelize.point_cloud_range),

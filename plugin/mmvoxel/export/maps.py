@@ -15,11 +15,14 @@ from ..data.views import Views
 from ..errors import InputError
 from ..maps.inference import CAMERA_INPUTS, OUTPUTS, DenseMapInference, MapInference
 from ..maps.predict import FramePredictor
+from ..maps.task import MapTask
 from ..progress import say
+from ..train.checkpoints import read_checkpoint
+from ..train.weights import load_all_weights
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 
 SCORE_TOLERANCE, LINE_TOLERANCE = 1e-4, 0.01  # the second in metres
-_SWEEP_FACTS = ("sweeps", "remove_close", "pad_empty_sweeps")
+_FACTS = {"lidar": ("sweeps", "remove_close", "pad_empty_sweeps"), "camera": ("images",)}
 
 
 def _made_up_views(
@@ -61,9 +64,12 @@ class ExportableMap(Exportable):
     module: MapInference
     output_names = OUTPUTS
 
-    def __init__(self, predictor: FramePredictor, is_split: bool, cameras: int | None) -> None:
-        self._predictor, self._cameras, whole = predictor, cameras, predictor.as_module()
-        model, settings = whole.model, predictor.dataset_settings
+    def __init__(self, task: MapTask, checkpoint: str, is_split: bool, cameras: int | None) -> None:
+        model = task.build_model()
+        load_all_weights(model, read_checkpoint(checkpoint), task)
+        self._predictor = FramePredictor(model, task.dataset_settings("test"))
+        self._cameras, whole = cameras, self._predictor.as_module()
+        settings = self._predictor.dataset_settings
         if bool(cameras) != (is_split and "camera" in model.sensors):
             raise InputError(
                 "--split fixes every shape, so give the number of cameras as --cameras"
@@ -75,9 +81,9 @@ class ExportableMap(Exportable):
             model.mixed_precision = False
         self.module = DenseMapInference(model) if is_split else whole
         self.branch, self.intensity_scale = model.lidar_branch, whole.intensity_scale
-        names = _SWEEP_FACTS * bool(self.branch) + ("images",) * ("camera" in model.sensors)
         self.facts = {"classes": model.classes, "point_cloud_range": model.point_cloud_range}
-        self.facts.update({name: settings[name] for name in names})
+        for sensor in model.sensors:
+            self.facts.update({name: settings[name] for name in _FACTS[sensor]})
 
     def made_up_cases(self) -> list[Case]:
         random, model, cases = np.random.default_rng(0), self.module.model, []

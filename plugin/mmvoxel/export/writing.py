@@ -15,11 +15,14 @@ import numpy as np
 import torch
 
 from ..data.recordings.frames import Frames
+from ..detection.task import DetectionTask
 from ..errors import ExportError, InputError, MissingPackageError, OutputError
 from ..io.files import check_replaceable, replacing
 from ..layers.branch_file import MAGIC, branch_file
 from ..layers.static_branch import StaticBranch
+from ..maps.task import MapTask
 from ..progress import say
+from ..task import Task
 from .exportable import Case, Exportable
 
 OPSET = 18  # the first whose ScatterElements takes a minimum
@@ -46,6 +49,20 @@ def check_can_export(out: Path, is_split: bool) -> None:
         check_replaceable(out.with_suffix(BRANCH_SUFFIX), MAGIC, "choose another --out")
     import onnxruntime  # noqa: F401  (better to miss them now than after the export)
     import onnxscript  # noqa: F401
+
+
+def exportable(task: Task, checkpoint: str, is_split: bool, cameras: int | None) -> Exportable:
+    """Each kind is imported here, as one needs the `maps` extra and the other mmdet3d."""
+    if isinstance(task, MapTask):
+        from .maps import ExportableMap
+
+        return ExportableMap(task, checkpoint, is_split, cameras)
+    if cameras:
+        raise InputError("--cameras is for --split and a model that has cameras; leave it out")
+    from .detectors import ExportableDetector
+
+    assert isinstance(task, DetectionTask)
+    return ExportableDetector(task, checkpoint, is_split)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,15 @@
-"""What training, testing and the runners need of a map model, whatever its sensors."""
+"""The steps that the runners take with a map model, and the samples that go in and out."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import torch
-from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ..data.polylines import Polylines
-from .devices import mean_over_ranks
+from ..distributed import mean_over_ranks
 
 Samples = Sequence[Mapping[str, Any]]  # items of MapDataset
 
@@ -55,40 +55,5 @@ class RunnerSteps:
     test_step = val_step
 
 
-class MapModel(RunnerSteps, nn.Module):
-    """Calling it on a batch of samples gives a dict of losses."""
-
-    sensors: Sequence[str]  # "lidar", "camera" or both
-    classes: list[str]
-    point_cloud_range: list[float]
-    ground_z: float | None = None  # where flat polylines lie in images; None goes by the points
-    dims: int  # of a polyline's vertices
-
-    @property
-    def device(self) -> torch.device:
-        """Where the weights are."""
-        return next(self.parameters()).device
-
-    def predict_samples(self, samples: Samples) -> list[Polylines]:
-        raise NotImplementedError
-
-    def load_pretrained(self) -> str | None:
-        """Gives published weights to the parts that no checkpoint filled. Returns what it did."""
-        return None
-
-    @classmethod
-    def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Of these arguments, those that trained weights depend on. A checkpoint records them."""
-        raise NotImplementedError
-
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Eval mode for the block. Afterwards each module has the mode that it had before."""
-        training = [module for module in self.modules() if module.training]
-        if training:
-            self.eval()
-        try:
-            yield
-        finally:
-            for module in training:
-                module.training = True
+class ParallelMapModel(RunnerSteps, DistributedDataParallel):
+    """The wrappers of mmcv and mmengine assume CUDA, and a batch that is not a list."""

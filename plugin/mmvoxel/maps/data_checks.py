@@ -1,54 +1,16 @@
-"""What a config would read and how it would voxelize that, without building its host's classes."""
+"""A quick look at the training samples, before a run starts."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 from .. import distributed
 from ..diagnostics.diagnosis import too_many_lines
 from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
-from ..settings import first_with, with_defaults
-from .cameras.branch import CameraBranch
-from .head import MapHead
-from .task import build_dataset
 
 CHECKED_SAMPLES = 8
 COUNTED_SAMPLES = 300  # whose polylines are counted, which reads no point file
-
-
-def voxel_settings(config: Any, split: str) -> dict[str, Any]:
-    layer = first_with(config.get("model"), "voxel_size", "max_num_points")
-    layer = layer or first_with(config.get("model"), "voxelize").get("voxelize", {})
-    cap = layer.get("max_voxels", 20000 if layer else None)
-    caps = (
-        layer.get("max_num_points"),
-        cap[split != "train"] if isinstance(cap, (list, tuple)) else cap,
-    )
-    max_num_points, max_voxels = (None, None) if -1 in caps or not caps[0] else caps
-    return {
-        "point_cloud_range": layer.get("point_cloud_range", config.get("point_cloud_range")),
-        "voxel_size": layer.get("voxel_size"),
-        "max_num_points": max_num_points,
-        "max_voxels": max_voxels,
-    }
-
-
-def map_inspector(config: Any, split: str) -> Inspector:
-    dataset = build_dataset(config, split)
-    settings = voxel_settings(config, split)
-    settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
-    settings["use_cameras"] = bool(dataset.view_reader)
-    settings["queries"] = with_defaults(MapHead, config["model"].get("head"))["instances"]
-    settings["reads_intensity"] = config["model"].get("lidar_encoder") is not None
-    if config["model"].get("camera_encoder") is not None:
-        camera = with_defaults(CameraBranch, config["model"]["camera_encoder"])
-        settings["ground_z"] = camera["ground_z"]
-        settings["trains_image_masks"] = split == "train" and bool(camera["mask_weight"])
-    return Inspector(
-        str(dataset.index.path), dataset.index, dataset.reader, classes=dataset.classes, **settings
-    )
 
 
 def _check_images(inspector: Inspector, positions: list[int]) -> None:
@@ -76,9 +38,8 @@ def _check_queries(inspector: Inspector) -> None:
         )
 
 
-def check_before_training(config: Any) -> None:
+def check_samples(inspector: Inspector, needs_points: bool) -> None:
     """Stops if none of a few samples has a point in range, and warns of their other faults."""
-    inspector = map_inspector(config, "train")
     positions = spread_positions(len(inspector.samples), CHECKED_SAMPLES)
     findings = [inspector.inspect(at) for at in positions]
     bad = [(each.file, each.problem) for each in findings if each.problem]
@@ -88,9 +49,7 @@ def check_before_training(config: Any) -> None:
         raise InputError(f"{unreadable[0][0]}: {unreadable[0][1].message}")
     if inspector.use_cameras:
         _check_images(inspector, positions)
-    if config["model"].get("lidar_encoder", not inspector.use_cameras) and not any(
-        each.in_range for each in findings
-    ):
+    if needs_points and not any(each.in_range for each in findings):
         # An empty frame does not tell why the others miss the range.
         file, problem = min(
             bad, key=lambda each: each[1].kind == "empty", default=(inspector.name, None)
@@ -104,5 +63,6 @@ def check_before_training(config: Any) -> None:
     said_elsewhere = ("empty", "range", "image", "queries")
     faults = [(file, problem) for file, problem in bad if problem.kind not in said_elsewhere]
     one_of_each = {problem.kind: (file, problem) for file, problem in reversed(faults)}
-    for file, problem in one_of_each.values() if distributed.rank() == 0 else ():
-        warnings.warn(f"{file}: {problem.message} {advice}", stacklevel=2)
+    if distributed.rank() == 0:
+        for file, problem in one_of_each.values():
+            warnings.warn(f"{file}: {problem.message} {advice}", stacklevel=2)

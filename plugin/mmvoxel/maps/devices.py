@@ -7,7 +7,6 @@ from typing import Any, ContextManager
 
 import torch
 from torch import Tensor
-from torch import distributed as dist
 
 from .._native.tracing import is_compiling
 
@@ -31,11 +30,3 @@ def make_deterministic() -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or torch refuses every product
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     torch.use_deterministic_algorithms(True)
-
-
-def mean_over_ranks(values: Tensor) -> Tensor:
-    if not (dist.is_available() and dist.is_initialized()):
-        return values
-    totals = values.detach().clone()
-    dist.all_reduce(totals)
-    return totals / dist.get_world_size()

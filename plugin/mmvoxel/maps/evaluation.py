@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+import warnings
+from pathlib import Path
+from typing import Sequence
 
 import numpy as np
 import torch
@@ -11,15 +13,15 @@ from torch.utils.data import DataLoader
 from .. import distributed
 from ..data.dataset import MapDataset, collate
 from ..errors import InputError
+from ..io.files import check_replaceable
 from ..progress import progress
-from .base import MapModel, SampleResult
+from ..task import SHOWN_SCORE, TestFlags
+from .base import SampleResult
 from .metric import THRESHOLDS, MapScores, chamfer_ap
+from .model import MapTRv2
+from .results import write_results, write_truths
 
-
-def collect(results: Sequence[SampleResult]) -> list[SampleResult]:
-    """All ranks' results in dataset order, without the repeats that pad a distributed sampler."""
-    by_position = {result.position: result for result in distributed.gather(results)}
-    return [by_position[position] for position in sorted(by_position)]
+SHOWN_SAMPLES = 50
 
 
 def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -> DataLoader:
@@ -32,22 +34,70 @@ def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -
     )
 
 
-def predict_dataset(model: MapModel, loader: Any) -> list[SampleResult]:
-    distributed.share_buffers(model)
-    model.eval()
-    batches = progress(loader, "Predicting", shown=distributed.rank() == 0)
-    return collect([result for batch in batches for result in model.val_step(batch)])
-
-
 def score(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> MapScores:
     predictions = [result.predicted for result in results]
     return chamfer_ap(predictions, [result.truth for result in results], classes, dims)
 
 
-def check_save_best(where: str, names: Any, classes: Sequence[str]) -> None:
+def check_save_best(where: str, names: str | Sequence[str] | None, classes: Sequence[str]) -> None:
     """Now, and not after the first validation."""
     zeros = np.zeros((len(classes), len(THRESHOLDS)))
     known = [*MapScores(classes, zeros, zeros[:, 0], zeros[:, 0]).as_dict(), "auto"]
     for name in [names] if isinstance(names, str) else names or ():
         if name not in known:
             raise InputError(f"{where}.save_best is {name!r}; use one of {', '.join(known)}")
+
+
+def results_file(flags: TestFlags) -> Path:
+    """Checks the flags first, and that none of the user's files would be replaced."""
+    flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
+    flags.check_out(".json")
+    if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
+        warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
+    if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
+        raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
+    out = Path(flags.out or Path(flags.work_dir, "results.json"))
+    if not flags.out:
+        check_replaceable(out, b'{"meta": {"use_lidar"', "choose another --work-dir")
+    check_replaceable(_truths_beside(out), b'{"GTs"', "choose another --out")
+    return out
+
+
+def _truths_beside(out: Path) -> Path:
+    return out.with_name(f"{out.stem}_gt.json")
+
+
+def test(model: MapTRv2, dataset: MapDataset, workers: int, flags: TestFlags, out: Path) -> None:
+    # Here, so that training does not wait for matplotlib.
+    from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
+
+    pictures = []
+    if flags.show_dir:
+        for at in range(min(len(dataset.positions), flags.show_count or SHOWN_SAMPLES)):
+            pictures.append(Path(flags.show_dir, file_name_for(dataset.sample(at).token, ".png")))
+            check_picture_path(pictures[-1], "choose another --show-dir")
+    loader = evaluation_loader(dataset, workers, model.device)
+    found = distributed.predict_all(model, loader, model.val_step)
+    is_first = distributed.rank() == 0
+    distributed.stop()
+    if not is_first:
+        return
+    write_results(out, [(x.token, x.predicted) for x in found], model.classes, model.sensors)
+    write_truths(_truths_beside(out), [(x.token, x.truth) for x in found], model.classes)
+    print(f"Wrote {out} and {_truths_beside(out).name}")
+    for picture, each in zip(progress(pictures, "Drawing", shown=bool(pictures)), found):
+        sample = dataset.sample(each.position)
+        draw_scene(
+            picture,
+            dataset.points_of(sample),
+            model.point_cloud_range,
+            model.classes,
+            truth=each.truth,
+            predicted=each.predicted,
+            score_thr=SHOWN_SCORE if flags.score_thr is None else flags.score_thr,
+            title=each.token,
+            photos=photos_of(sample, dataset.index.root) if dataset.view_reader else (),
+            ground_z=model.ground_z,
+        )
+    if not flags.format_only:
+        print(score(found, model.classes, model.dims).table())

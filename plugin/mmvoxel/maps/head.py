@@ -31,7 +31,10 @@ def _mlp(in_width: int, width: int, out_width: int) -> nn.Sequential:
 def _deep_mlp(width: int, out_width: int, with_norms: bool) -> nn.Sequential:
     hidden: list[nn.Module] = []
     for _ in range(2):
-        hidden += [nn.Linear(width, width), *[nn.LayerNorm(width)] * with_norms, nn.ReLU()]
+        hidden.append(nn.Linear(width, width))
+        if with_norms:
+            hidden.append(nn.LayerNorm(width))
+        hidden.append(nn.ReLU())
     return nn.Sequential(*hidden, nn.Linear(width, out_width))
 
 

@@ -49,8 +49,8 @@ class MapInference(nn.Module):
     @property
     def input_names(self) -> list[str]:
         """The arguments of `forward` that this model takes."""
-        sensors = self.model.sensors
-        return ["points"] * ("lidar" in sensors) + [*CAMERA_INPUTS] * ("camera" in sensors)
+        inputs = {"lidar": ("points",), "camera": CAMERA_INPUTS}
+        return [name for sensor in self.model.sensors for name in inputs[sensor]]
 
     def forward(
         self,

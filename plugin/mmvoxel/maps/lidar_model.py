@@ -16,14 +16,15 @@ class MapTRv2Lidar(MapTRv2):
     """A lidar-only MapTRv2. The voxel grid, the BEV grid and the head follow from the range.
 
     Calling it on a list of `MapDataset` items gives a dict of losses. `predict` gives polylines.
-    It needs the `maps` extra. A subclass that is registered with a host trains like this class.
+    It needs the `maps` extra. A subclass that is registered with mmcv or mmengine
+    trains like this class.
 
     Args:
         point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
         lidar_encoder: `LidarBranch`'s arguments, without the range.
         classes: the class names, in label order.
         bev_resolution: the size of a BEV cell, in metres.
-        neck: `BevNeck`'s `channels` and `convs`. Add `in_channels` for a host's middle encoder.
+        neck: `BevNeck`'s `channels` and `convs`. Add `in_channels` for an encoder of mmdet3d's.
         head: `MapHead`'s arguments.
         loss: the fields of `LossConfig`.
         mixed_precision: run the branch and the neck under autocast, in float16 on CUDA and
@@ -87,3 +88,6 @@ class MapTRv2Lidar(MapTRv2):
             score: `lines`, each (points, dims) in metres, and their `labels` and `scores`.
         """
         return super().predict_samples([{"points": cloud} for cloud in clouds])
+
+
+MAP_MODELS = (MapTRv2, MapTRv2Lidar)

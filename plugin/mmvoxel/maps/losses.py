@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .devices import mean_over_ranks, to_device
+from ..distributed import mean_over_ranks
+from .devices import to_device
 from .head import HeadOutputs
 from .targets import Targets
 

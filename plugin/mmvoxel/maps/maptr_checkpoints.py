@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..settings import first_with, pipeline_step
-from ..train.checkpoints import Checkpoint
 
 _HEAD, _TRANSFORMER = "pts_bbox_head.", "pts_bbox_head.transformer."
+SIGN = _HEAD + "pts_embedding.weight"  # only MapTR's checkpoints have it
 _ENCODER = _TRANSFORMER + "encoder."
 _LAYER, _DEPTH_NET = _TRANSFORMER + r"decoder.layers.(\d+).", _ENCODER + "depth_net."
 _OUR_DEPTH_NET = "camera_branch.depth_net."
@@ -81,10 +81,6 @@ _RENAMES = {
 }
 
 
-def is_maptrs(checkpoint: Checkpoint) -> bool:
-    return f"{_HEAD}pts_embedding.weight" in checkpoint.weights
-
-
 def _our_name(name: str) -> str:
     matches = ((re.match(theirs, name), ours) for theirs, ours in _RENAMES.items())
     return next(
@@ -107,7 +103,7 @@ def _in_our_layout(name: str, weight: Tensor) -> Iterator[tuple[str, Tensor]]:
         yield name, weight.flatten(1) if "_gate." in name and weight.dim() == 4 else weight
 
 
-def _meaning_of_grid(weights: Mapping[str, Tensor]) -> dict[str, Any]:
+def _settings_of_grid(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """The lift's grid is among the weights: a cell's size, the first cell's centre, the counts."""
     if not all(_ENCODER + name in weights for name in ("dx", "bx", "nx")):
         return {}
@@ -117,7 +113,7 @@ def _meaning_of_grid(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     return {"point_cloud_range": box, "bev_resolution": round(2 * float(size[0]), 5)}
 
 
-def _meaning_of_config(config: Mapping[str, Any]) -> dict[str, Any]:
+def _settings_of_config(config: Mapping[str, Any]) -> dict[str, Any]:
     model, data = config.get("model"), (config.get("data") or {}).get("train")
     scales = pipeline_step(data, "RandomScaleImage").get("scales") or [None]
     voxelize = first_with(model, "voxel_size", "max_num_points")
@@ -132,26 +128,20 @@ def _meaning_of_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def converted(checkpoint: Checkpoint) -> Checkpoint:
-    """With our names and layouts, and with a record of what the weights mean."""
-    theirs = checkpoint.weights
-    if not any(".attentions.2." in name for name in theirs):
+def convert(
+    name: str, weights: Mapping[str, Tensor], saved_config: Mapping[str, Any]
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights with our names and layouts, and the settings that they were trained for."""
+    if not any(".attentions.2." in key for key in weights):
         raise InputError(
-            f"{checkpoint.name} is of MapTR's first version, whose decoder mmvoxel lacks; use a "
-            "checkpoint of MapTRv2"
+            f"{name} is of MapTR's first version, whose decoder mmvoxel lacks; use a checkpoint of "
+            "MapTRv2"
         )
-    weights = dict(
-        pair
-        for name, weight in theirs.items()
-        if not _UNUSED.match(name)
-        for pair in _in_our_layout(_our_name(name), weight)
-    )
-    has_lidar = any(name.startswith("lidar_branch.") for name in weights)
-    meaning = {
-        "sensors": ["lidar"] * has_lidar + ["camera"],
-        "head.variant": "maptr",
-        **({"intensity_scale": 1.0} if has_lidar else {}),
-        **_meaning_of_grid(theirs),
-        **_meaning_of_config(checkpoint.config),
-    }
-    return checkpoint._replace(weights=weights, recorded=meaning)
+    ours: dict[str, Tensor] = {}
+    for key, weight in weights.items():
+        if not _UNUSED.match(key):
+            ours.update(_in_our_layout(_our_name(key), weight))
+    settings: dict[str, Any] = {"sensors": ["camera"], "head.variant": "maptr"}
+    if any(key.startswith("lidar_branch.") for key in ours):
+        settings.update(sensors=["lidar", "camera"], intensity_scale=1.0)
+    return ours, {**settings, **_settings_of_grid(weights), **_settings_of_config(saved_config)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, ContextManager, Mapping, Sequence
+from typing import Any, ContextManager, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from ..layers import LidarBranch
 from ..layers.trained_settings import trained_settings
 from ..ops.sampling import resize
 from ..settings import prefixed, settings_for, with_defaults
-from .base import MapModel, Samples
+from .base import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
 from .cameras.branch import CameraBranch, CameraOutputs
 from .devices import to_device, without_autocast
@@ -25,7 +25,7 @@ from .neck import BevNeck, Fuser
 from .targets import draw_mask, make_targets
 
 
-class MapTRv2(MapModel):
+class MapTRv2(RunnerSteps, nn.Module):
     """MapTRv2 on cameras, lidar or both. Every grid and the head follow from the range.
 
     Calling it on a list of `MapDataset` items gives a dict of losses, and `predict_samples` gives
@@ -71,8 +71,7 @@ class MapTRv2(MapModel):
         mixed_precision: bool = False,
     ) -> None:
         super().__init__()
-        encoders = {"lidar": lidar_encoder, "camera": camera_encoder}
-        self.sensors = [name for name, settings in encoders.items() if settings is not None]
+        self.sensors = _sensors(lidar=lidar_encoder, camera=camera_encoder)
         if not self.sensors:
             raise InputError("the model needs a lidar_encoder, a camera_encoder or both")
         self.point_cloud_range = box = [float(edge) for edge in point_cloud_range]
@@ -86,14 +85,16 @@ class MapTRv2(MapModel):
         self.head = MapHead(len(self.classes), **settings_for(MapHead, head))
         self.dims = self.head.dims
         self.camera_branch: Any = None
+        self.ground_z: float | None = None  # of flat polylines in images; None goes by the points
         if camera_encoder is not None:
             derived: dict[str, Any] = {
                 "point_cloud_range": box,
                 "bev_size": self.bev_size,
                 "width": self.head.width,
             }
-            for name in derived.keys() & camera_encoder.keys():
-                raise InputError(f"camera_encoder.{name} follows from the model; leave it out")
+            for name in derived:
+                if name in camera_encoder:
+                    raise InputError(f"camera_encoder.{name} follows from the model; leave it out")
             self.camera_branch = CameraBranch(
                 **derived, **settings_for(CameraBranch, camera_encoder)
             )
@@ -133,9 +134,9 @@ class MapTRv2(MapModel):
             "map_classes": settings["classes"],
             "point_cloud_range": box,
             "bev_resolution": settings["bev_resolution"],
-            "sensors": ["lidar"] * (lidar is not None) + ["camera"] * (camera is not None),
+            "sensors": _sensors(lidar=lidar, camera=camera),
             **({} if lidar is None else trained_settings(_branch_settings(lidar, box))),
-            **({} if camera is None else CameraBranch.meaning(camera)),
+            **({} if camera is None else CameraBranch.weight_settings(camera)),
             **({} if neck is None else prefixed("neck", with_defaults(BevNeck, neck))),
             **prefixed("head", with_defaults(MapHead, settings["head"]), "dropout"),
         }
@@ -143,6 +144,23 @@ class MapTRv2(MapModel):
     def load_pretrained(self) -> str | None:
         """Loads the image backbone's `pretrained` weights, unless a state dict gave it some."""
         return self.camera_branch.backbone.load_pretrained() if self.camera_branch else None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for the block. Afterwards each module has the mode that it had before."""
+        training = [module for module in self.modules() if module.training]
+        if training:
+            self.eval()
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True
 
     def _precision(self) -> ContextManager[Any]:
         if not self.mixed_precision:
@@ -245,6 +263,10 @@ class MapTRv2(MapModel):
         in_metres = outputs.points[-1] * extent + origin  # (batch, instances, points, dims)
         instances = pairs.div(classes, rounding_mode="floor")[..., None, None]
         return scores, pairs % classes, in_metres.gather(1, instances.expand_as(in_metres))
+
+
+def _sensors(**encoders: Mapping[str, Any] | None) -> list[str]:
+    return [name for name, settings in encoders.items() if settings is not None]
 
 
 def _branch_settings(lidar_encoder: Mapping[str, Any], box: list[float]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from pathlib import Path
-from typing import Any, Sequence, cast
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -21,11 +21,9 @@ from ..errors import InputError
 from ..io.files import check_replaceable, replacing
 from ..progress import progress, say, warn_unused
 from ..settings import with_defaults
-from .base import MapModel
 from .inference import MapInference
 from .model import MapTRv2
 from .results import as_vectors
-from .task import dataset_settings
 from .world_lines import writing_geojson
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
@@ -51,13 +49,13 @@ def _checked_as_merged(cloud: np.ndarray, name: str) -> np.ndarray:
 class FramePredictor:
     """Prepares each frame as the config's test split would."""
 
-    def __init__(self, model: MapModel, config: Any) -> None:
+    def __init__(self, model: MapTRv2, dataset_settings: Mapping[str, Any]) -> None:
         self.model = model
-        self.dataset_settings = with_defaults(MapDataset, dataset_settings(config, "test"))
+        self.dataset_settings = with_defaults(MapDataset, dataset_settings)
         self._view_reader = view_reader_for(self.dataset_settings["images"])
 
     def as_module(self) -> MapInference:
-        return MapInference(cast(MapTRv2, self.model), self.dataset_settings["intensity_scale"])
+        return MapInference(self.model, self.dataset_settings["intensity_scale"])
 
     def prepare(
         self,

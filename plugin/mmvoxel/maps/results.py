@@ -57,7 +57,9 @@ def write_truths(path: Path, samples: ByToken, classes: Sequence[str]) -> None:
     _write(path, {}, "GTs", samples, classes)
 
 
-def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polylines:
+def _read_vectors(
+    vectors: Iterable[dict[str, Any]], scored: bool, names: dict[int, str]
+) -> Polylines:
     lines, labels, scores = [], [], []
     for vector in vectors:
         label, score = vector["type"], float(vector["confidence_level"]) if scored else 0.0
@@ -77,7 +79,7 @@ def _read_vectors(vectors: Any, scored: bool, names: dict[int, str]) -> Polyline
     return Polylines(lines, np.array(labels, dtype=np.int64), np.array(scores) if scored else None)
 
 
-def _read(path: Path, document: Any, key: str, names: dict[int, str]) -> dict[str, Polylines]:
+def _read(path: Path, document: object, key: str, names: dict[int, str]) -> dict[str, Polylines]:
     if not isinstance(document, dict) or not isinstance(document.get(key), list):
         raise InputError(
             f"{path} has no list {key!r}; pass the results first, then the ground truth"

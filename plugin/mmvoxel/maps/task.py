@@ -1,139 +1,184 @@
-"""Builds the model and the datasets of a map config.
+"""The task of predicting a map's polylines.
 
-Such a config writes `point_cloud_range`, `map_classes`, `data_root` and `dataset` once. They are
+Its config writes `point_cloud_range`, `map_classes`, `data_root` and `dataset` once. They are
 copied to where they are used only as each part is built, so an override always reaches every part.
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
 
 from ..checks import as_cap
 from ..data.dataset import MapDataset
 from ..data.polylines import MAPTR_CLASSES
+from ..diagnostics.inspection import Inspector
 from ..errors import InputError
 from ..layers.building import names_own_class
-from ..settings import check_names, settings_for
-from .base import MapModel
-from .lidar_model import MapTRv2Lidar
+from ..settings import check_names, settings_for, with_defaults
+from ..task import SPLITS, Task, TestFlags, by_split
+from . import maptr_checkpoints
+from .cameras.branch import CameraBranch
+from .data_checks import check_samples
+from .head import MapHead
+from .lidar_model import MAP_MODELS
 from .model import MapTRv2
 
-MAP_MODELS = (MapTRv2, MapTRv2Lidar)
-SPLITS = ("train", "val", "test")
 DATASET_TYPE = "mmvoxel.MapDataset"
 
-# mmvoxel.registry adds one for each host. It gives the class that is registered under a name.
-host_class_finders: list[Callable[[str], Any]] = []
+
+def _own_class(model: object) -> type[MapTRv2] | None:
+    if not (isinstance(model, Mapping) and model.get("type")):
+        return None
+    return next((each for each in MAP_MODELS if names_own_class(model, each)), None)
 
 
-def _own_model(config: Any) -> type[MapModel] | None:
-    model = config.get("model")
-    has_type = isinstance(model, Mapping) and model.get("type")
-    return next((each for each in MAP_MODELS if has_type and names_own_class(model, each)), None)
-
-
-def is_map_config(config: Any) -> bool:
-    """By its model or, since a user's subclass may not be imported yet, by its dataset."""
-    train = (config.get("data") or {}).get("train")
+def is_map(model: object, data: Mapping[str, Any]) -> bool:
+    """By the model or, since a user's subclass may not be imported yet, by the dataset."""
+    train = data.get("train")
     reads_index = isinstance(train, Mapping) and str(train.get("ann_file")).endswith(".jsonl")
-    return bool(_own_model(config) or (reads_index and "model" in config))
+    return bool(_own_class(model) or (reads_index and model is not None))
 
 
-def model_class(config: Any) -> type[MapModel]:
-    name = config["model"].get("type")
-    classes = [find(name) for find in host_class_finders] if isinstance(name, str) else [name]
-    found = _own_model(config) or next(filter(None, classes), None)
-    if not (isinstance(found, type) and issubclass(found, MapModel)):
-        known = ", ".join(f"'mmvoxel.{each.__name__}'" for each in MAP_MODELS)
-        raise InputError(
-            f"model.type is {name!r}, which is not a map model. Use {known}, or a subclass that a "
-            "module in custom_imports registers."
-        )
-    return found
+@dataclass(frozen=True)
+class MapTask(Task):
+    name = "maps"
+    uses_mmdet3d = False
 
+    map_classes: Sequence[str] | None
+    dataset: Mapping[str, Any]  # the settings that all splits share
+    data: Mapping[str, Any]  # each split's own, and the loaders' sizes
+    registered_class: type | None  # what a registry has under the model's type
 
-def _shared(config: Any) -> dict[str, Any]:
-    model = config["model"]
-    return {
-        "point_cloud_range": config.get("point_cloud_range") or model.get("point_cloud_range"),
-        "classes": config.get("map_classes") or model.get("classes") or MAPTR_CLASSES,
-    }
+    @property
+    def model_class(self) -> type[MapTRv2]:
+        found = _own_class(self.model) or self.registered_class
+        if not (isinstance(found, type) and issubclass(found, MapTRv2)):
+            known = ", ".join(f"'mmvoxel.{each.__name__}'" for each in MAP_MODELS)
+            raise InputError(
+                f"model.type is {self.model.get('type')!r}, which is not a map model. Use {known}, "
+                "or a subclass that a module in custom_imports registers."
+            )
+        return found
 
+    @property
+    def batch_size(self) -> int:
+        """In training, of one rank."""
+        return as_cap("data.samples_per_gpu", self.data.get("samples_per_gpu", 1), optional=False)
 
-def model_settings(config: Any) -> dict[str, Any]:
-    return settings_for(model_class(config), {**_shared(config), **config["model"]})
+    @property
+    def workers(self) -> int:
+        workers = self.data.get("workers_per_gpu")
+        return as_cap("data.workers_per_gpu", workers, optional=False) if workers else 0
 
+    def _shared(self) -> dict[str, Any]:
+        return {
+            "point_cloud_range": self.point_cloud_range or self.model.get("point_cloud_range"),
+            "classes": self.map_classes or self.model.get("classes") or MAPTR_CLASSES,
+        }
 
-def dataset_defaults(config: Any) -> dict[str, Any]:
-    return {
-        **_shared(config),
-        "data_root": config.get("data_root"),
-        **(config.get("dataset") or {}),
-    }
+    def model_settings(self) -> dict[str, Any]:
+        return settings_for(self.model_class, {**self._shared(), **self.model})
 
+    def dataset_defaults(self) -> dict[str, Any]:
+        return {**self._shared(), "data_root": self.data_root, **self.dataset}
 
-def dataset_settings(config: Any, split: str) -> dict[str, Any]:
-    own = config["data"].get(split) or {}
-    if split == "test" and "ann_file" not in own:
-        return {**dataset_settings(config, "val"), **settings_for(MapDataset, own)}
-    return settings_for(MapDataset, {**dataset_defaults(config), **own})
+    def dataset_settings(self, split: str) -> dict[str, Any]:
+        own = self.data.get(split) or {}
+        if split == "test" and "ann_file" not in own:
+            return {**self.dataset_settings("val"), **settings_for(MapDataset, own)}
+        return settings_for(MapDataset, {**self.dataset_defaults(), **own})
 
+    def build_model(self) -> MapTRv2:
+        return self.model_class(**self.model_settings())
 
-def loader_sizes(config: Any) -> tuple[int, int]:
-    """The samples in a training batch, and the worker processes, of one rank."""
-    batch_size = config["data"].get("samples_per_gpu", 1)
-    workers = config["data"].get("workers_per_gpu")
-    return (
-        as_cap("data.samples_per_gpu", batch_size, optional=False),
-        as_cap("data.workers_per_gpu", workers, optional=False) if workers else 0,
-    )
+    def build_dataset(self, split: str) -> MapDataset:
+        settings = self.dataset_settings(split)
+        for name in ("data_root", "ann_file"):
+            if not settings.get(name):
+                raise InputError(f"the config has no {name} for data.{split}; see docs/data.md")
+        return MapDataset(**settings)
 
-
-def build_model(config: Any) -> MapModel:
-    return model_class(config)(**model_settings(config))
-
-
-def build_dataset(config: Any, split: str) -> MapDataset:
-    settings = dataset_settings(config, split)
-    for name in (each for each in ("data_root", "ann_file") if not settings.get(each)):
-        raise InputError(f"the config has no {name} for data.{split}; see docs/data.md")
-    return MapDataset(**settings)
-
-
-def _check_sensors(config: Any) -> None:
-    has_lidar, has_cameras = (
-        config["model"].get(name) is not None for name in ("lidar_encoder", "camera_encoder")
-    )
-    for split in SPLITS if _own_model(config) else ():
-        settings = dataset_settings(config, split)
-        if has_cameras != bool(settings.get("images")):
+    def _check_sensors(self, split: str) -> None:
+        settings = self.dataset_settings(split)
+        if (self.model.get("camera_encoder") is not None) != bool(settings.get("images")):
             raise InputError(
                 f"model.camera_encoder and the images of data.{split} go together, but only one is "
                 "set; set dataset.images=dict(size=(HEIGHT, WIDTH)) for cameras, or else None"
             )
-        if has_lidar and not settings.get("use_lidar", True):
+        if self.model.get("lidar_encoder") is not None and not settings.get("use_lidar", True):
             raise InputError(f"the model has a lidar_encoder, so data.{split} needs use_lidar=True")
 
+    def check_settings(self) -> None:
+        """Refuses unknown ones, and parts that would disagree about the classes or the range."""
+        shared = self._shared()
+        if not (shared["point_cloud_range"] and self.data):
+            raise InputError("a map config needs point_cloud_range and data; see docs/maps.md")
+        check_names("data", self.data, ("samples_per_gpu", "workers_per_gpu", *SPLITS))
+        if _own_class(self.model):
+            for split in SPLITS:
+                self._check_sensors(split)
+        parts = {f"data.{split}": self.dataset_settings(split) for split in SPLITS}
+        parts = {"model": self.model_settings(), "dataset": self.dataset_defaults(), **parts}
+        classes, box = list(shared["classes"]), list(shared["point_cloud_range"])
+        for place, settings in parts.items():
+            own_classes, own_box = list(settings["classes"]), list(settings["point_cloud_range"])
+            if own_classes != classes:
+                raise InputError(
+                    f"{place}.classes is {own_classes}, but map_classes is {classes}, so the "
+                    "labels would be mixed up; set only map_classes"
+                )
+            if own_box[:2] + own_box[3:5] != box[:2] + box[3:5]:
+                raise InputError(
+                    f"{place}.point_cloud_range is {own_box}, but point_cloud_range is {box}; set "
+                    "only the one at the top of the config"
+                )
 
-def check_map_config(config: Any) -> None:
-    """Refuses unknown settings, and parts that would disagree about the classes or the range."""
-    shared = _shared(config)
-    if not (shared["point_cloud_range"] and config.get("data")):
-        raise InputError("a map config needs point_cloud_range and data; see docs/maps.md")
-    check_names("data", config["data"], ("samples_per_gpu", "workers_per_gpu", *SPLITS))
-    _check_sensors(config)
-    parts = {f"data.{split}": dataset_settings(config, split) for split in SPLITS}
-    parts = {"model": model_settings(config), "dataset": dataset_defaults(config), **parts}
-    classes, box = list(shared["classes"]), list(shared["point_cloud_range"])
-    for place, settings in parts.items():
-        own_classes, own_box = list(settings["classes"]), list(settings["point_cloud_range"])
-        if own_classes != classes:
-            raise InputError(
-                f"{place}.classes is {own_classes}, but map_classes is {classes}, so the labels "
-                "would be mixed up; set only map_classes"
-            )
-        if own_box[:2] + own_box[3:5] != box[:2] + box[3:5]:
-            raise InputError(
-                f"{place}.point_cloud_range is {own_box}, but point_cloud_range is {box}; set only "
-                "the one at the top of the config"
-            )
+    def _weight_settings(self) -> dict[str, Any]:
+        datasets = [with_defaults(MapDataset, self.dataset_settings(x)) for x in ("train", "test")]
+        found = self.model_class.meaning(self.model_settings())
+        if "lidar" in found.get("sensors", ["lidar"]):
+            found["intensity_scale"] = by_split(*(each["intensity_scale"] for each in datasets))
+        if all(each["images"] for each in datasets):
+            for name in ("size", "scale", "canvas"):
+                values = (each["images"].get(name) or "not set" for each in datasets)
+                found[f"images.{name}"] = by_split(*values)
+        return found
+
+    def inspector(self, split: str) -> Inspector:
+        dataset, settings = self.build_dataset(split), self._voxel_settings(split)
+        settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
+        settings["classes"] = dataset.classes
+        settings["use_cameras"] = bool(dataset.view_reader)
+        settings["queries"] = with_defaults(MapHead, self.model.get("head"))["instances"]
+        settings["reads_intensity"] = self.model.get("lidar_encoder") is not None
+        if self.model.get("camera_encoder") is not None:
+            camera = with_defaults(CameraBranch, self.model["camera_encoder"])
+            settings["ground_z"] = camera["ground_z"]
+            settings["trains_image_masks"] = split == "train" and bool(camera["mask_weight"])
+        return Inspector(str(dataset.index.path), dataset.index, dataset.reader, **settings)
+
+    def check_data(self) -> None:
+        inspector = self.inspector("train")
+        check_samples(inspector, bool(self.model.get("lidar_encoder", not inspector.use_cameras)))
+
+    def other_origin(self, weights: Mapping[str, Tensor]) -> str | None:
+        return "MapTR" if maptr_checkpoints.SIGN in weights else None
+
+    convert = staticmethod(maptr_checkpoints.convert)
+
+    def load_pretrained(self, model: nn.Module) -> str | None:
+        return model.load_pretrained() if isinstance(model, MapTRv2) else None
+
+    def test(
+        self, flags: TestFlags, load_weights: Callable[[nn.Module], None], device: torch.device
+    ) -> None:
+        from . import evaluation  # here, as it needs the `maps` extra
+
+        out = evaluation.results_file(flags)
+        dataset, model = self.build_dataset("test"), self.build_model()
+        load_weights(model)
+        evaluation.test(model.to(device), dataset, self.workers, flags, out)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -22,13 +22,14 @@ AddFrame = Callable[[Frames, Sample, Sequence[Any]], None]
 
 def check_geojson(path: Path, sources: Sequence[Frames]) -> None:
     check_replaceable(path, _START.encode(), "choose another --geojson")
-    for frames in (each for each in sources if not each.has_poses):
-        raise InputError(f"--geojson needs poses, but {frames.root} has none")
+    for frames in sources:
+        if not frames.has_poses:
+            raise InputError(f"--geojson needs poses, but {frames.root} has none")
     if len({bool(x.projection and x.projection.placement()) for x in sources}) > 1:
         raise InputError("some of the poses are in degrees, and some in metres; give --origin")
 
 
-def _feature(frames: Frames, sample: Sample, vector: Any) -> dict[str, Any]:
+def _feature(frames: Frames, sample: Sample, vector: Mapping[str, Any]) -> dict[str, Any]:
     line, pose = np.array(vector["pts"]), sample.frame.pose
     line = transform(line, pose if line.shape[1] == 3 else planar(pose))  # as the labels were cut
     is_placed = frames.projection and frames.projection.placement()
@@ -54,9 +55,9 @@ def writing_geojson(path: Path | None) -> Iterator[AddFrame]:
     with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
         file.write(_START)
 
-        def add(frames: Frames, sample: Sample, vectors: Sequence[Any]) -> None:
+        def add(frames: Frames, sample: Sample, vectors: Sequence[Mapping[str, Any]]) -> None:
             for vector in vectors:
-                comma = "," * (file.tell() > len(_START))
+                comma = "," if file.tell() > len(_START) else ""
                 file.write(f"{comma}\n{json.dumps(_feature(frames, sample, vector))}")
 
         yield add

@@ -1,1 +1,1 @@
-"""Configs, checkpoints, training, testing and predicting. It imports no host."""
+"""Configs, checkpoints, training and testing, for either task and on either runner."""

@@ -8,9 +8,10 @@ from typing import Any, Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from ..distributed import mean_over_ranks
 from ..errors import UserError
-from ..maps.devices import mean_over_ranks
 from .weights import first_not_finite, norm_statistics, unwrapped
 
 MAX_BAD_STEPS = 25  # more than the 16 halvings that can bring a loss scale down to 1
@@ -33,7 +34,7 @@ class BadStepGuard:
     calls `end_step` after each iteration on which it meant to update, and `end_run` at the end.
     """
 
-    def __init__(self, model: nn.Module, optimizer: Any, logger: logging.Logger) -> None:
+    def __init__(self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger) -> None:
         self._model, self._optimizer, self._logger = unwrapped(model), optimizer, logger
         self._statistics: dict[str, Tensor] = {}
         self._saved_statistics: Tensor | None = None
@@ -51,9 +52,9 @@ class BadStepGuard:
             self._has_updated = self._is_finite()
             return update(*args, **options) if self._has_updated else None
 
-        optimizer.step = guarded
+        optimizer.step = guarded  # type: ignore[method-assign]
 
-    def _save_statistics(self, model: nn.Module, inputs: Any) -> None:
+    def _save_statistics(self, model: nn.Module, inputs: object) -> None:
         if model.training and self._saved_statistics is None:
             self._statistics = norm_statistics(model)
             if self._statistics:
@@ -67,8 +68,10 @@ class BadStepGuard:
             for tensor, values in zip(current, saved):
                 tensor.copy_(values.view_as(tensor))
 
-    def _keep_losses(self, model: nn.Module, inputs: Any, losses: Any) -> None:
-        for name, value in losses.items() if model.training and isinstance(losses, Mapping) else ():
+    def _keep_losses(self, model: nn.Module, inputs: object, losses: object) -> None:
+        if not (model.training and isinstance(losses, Mapping)):
+            return
+        for name, value in losses.items():
             parts = value if isinstance(value, (list, tuple)) else [value]
             if "loss" in name:
                 self._losses += [

@@ -9,13 +9,12 @@ from typing import Any, ContextManager, Mapping, NamedTuple
 from torch import Tensor
 
 from ..errors import InputError, MissingFileError
-from ..layers.axis_order import order_of_weights
 from ..other_packages import patched
 from ..settings import value_at
 from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
 from ..torch_files import read_torch_file
-from .config_meaning import meaning_of
-from .generations import MMCV1, MMENGINE
+from .config import task_of
+from .generations import MMCV1, MMENGINE, optimizer_name
 from .saved_config import parse_saved
 
 RECORD, RECORD_VERSION = "mmvoxel", 1  # the key that training adds to a checkpoint's `meta`
@@ -24,18 +23,13 @@ RECORD, RECORD_VERSION = "mmvoxel", 1  # the key that training adds to a checkpo
 class Checkpoint(NamedTuple):
     name: str
     weights: dict[str, Any]
-    recorded: Mapping[str, Any]  # what the weights mean
-    config: Mapping[str, Any]  # the settings that it was trained with, or none
+    weight_settings: Mapping[str, Any]  # as `Task.weight_settings` gave them in training
+    saved_config: Mapping[str, Any]  # the literals of the config that trained it, if it has that
     content: dict[str, Any]  # the whole file
     meta: dict[str, Any]
     runner: str
     optimizer: str  # its class's name, if the config tells
     notes: dict[str, Any]  # what the runner's hooks kept, such as the best score so far
-
-    def meaning(self) -> dict[str, Any]:
-        """The weights' own axis order wins, since `swap_axis_order` leaves `meta` as it was."""
-        order = order_of_weights(self.weights)
-        return {**self.recorded, **({"coord_order": order} if order else {})}
 
 
 def safe_loading() -> ContextManager[None]:
@@ -45,7 +39,7 @@ def safe_loading() -> ContextManager[None]:
     return patched(loader, "load_checkpoint", load)
 
 
-def _unwrapped(stored: Any) -> dict[str, Any]:
+def _unwrapped(stored: dict[str, Any]) -> dict[str, Any]:
     """Without the prefix that a parallel wrapper adds."""
     if not all(key.startswith("module.") for key in stored):
         return stored
@@ -55,7 +49,9 @@ def _unwrapped(stored: Any) -> dict[str, Any]:
     return weights
 
 
-def _recorded_meaning(name: str, meta: Mapping[str, Any], config: Any) -> Mapping[str, Any]:
+def _weight_settings(
+    name: str, meta: Mapping[str, Any], config: Mapping[str, Any]
+) -> Mapping[str, Any]:
     record = meta.get(RECORD)
     if record and record["version"] > RECORD_VERSION:
         raise InputError(f"{name} was saved by a later mmvoxel; upgrade to open it")
@@ -64,7 +60,7 @@ def _recorded_meaning(name: str, meta: Mapping[str, Any], config: Any) -> Mappin
     classes = meta.get("CLASSES") or value_at(meta, "dataset_meta.classes")
     named = {"class_names": list(classes)} if classes else {}
     try:
-        return {**named, **meaning_of(config).settings}
+        return {**named, **task_of(config).weight_settings()}
     except (AttributeError, LookupError, TypeError, ValueError):  # a config of another kind
         return named
 
@@ -85,18 +81,18 @@ def as_checkpoint(name: str, content: Any) -> Checkpoint:
     return Checkpoint(
         name,
         _unwrapped(weights),
-        _recorded_meaning(name, meta, config),
+        _weight_settings(name, meta, config),
         config,
         content,
         meta,
         runner=generation.name,
-        optimizer=generation.optimizer_of(config),
+        optimizer=optimizer_name(value_at(config, generation.optimizer)),
         notes=dict(value_at(content, generation.notes) or {}),
     )
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """A file, or any URL that the host can fetch."""
+    """A file, or any URL that mmcv or mmengine can fetch."""
     name = str(path)
     if "://" in name:
         with safe_loading():

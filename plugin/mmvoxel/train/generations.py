@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, NamedTuple
+from typing import Container, NamedTuple
 
 from ..errors import InputError, MissingPackageError
 from ..other_packages import has_mmcv1, is_installed
-from ..settings import first_with, value_at
+from ..settings import first_with, type_name
 from ..standins.repairs import newer_mmcv
 
 # mmcv 1.x's setup.py imports pkg_resources, which today's setuptools lacks.
@@ -26,11 +26,10 @@ _OPTIONAL_IN_ANY = """
 class Generation(NamedTuple):
     """Where a runner keeps things, as dotted keys, and what its configs need."""
 
-    name: str  # its folder in hosts/
+    name: str  # its folder in runners/
     marks: tuple[str, ...]  # only its configs have one of these
     checkpoint_hook: str
     optimizer: str
-    dataset: str  # with {} for the split
     process_group: str
     notes: str  # in a checkpoint
     pointer: str  # the file that names the latest checkpoint
@@ -38,17 +37,12 @@ class Generation(NamedTuple):
     mmdet3d: str
     install_mmdet3d: str
 
-    def optimizer_of(self, config: Any) -> str:
-        name = first_with(value_at(config, self.optimizer), "type").get("type") or ""
-        return (name if isinstance(name, str) else name.__name__).rpartition(".")[2]
-
 
 MMENGINE = Generation(
     "mmengine",
     marks=("optim_wrapper", "test_dataloader"),
     checkpoint_hook="default_hooks.checkpoint",
     optimizer="optim_wrapper.optimizer",
-    dataset="{}_dataloader",
     process_group="env_cfg.dist_cfg",
     notes="message_hub.runtime_info",
     pointer="last_checkpoint",
@@ -67,7 +61,6 @@ MMCV1 = Generation(
     marks=("runner", "total_epochs"),
     checkpoint_hook="checkpoint_config",
     optimizer="optimizer",
-    dataset="data.{}",
     process_group="dist_params",
     notes="meta.hook_msgs",
     pointer="latest.pth",
@@ -84,19 +77,17 @@ MMCV1 = Generation(
 GENERATIONS = MMENGINE, MMCV1
 
 
-def generation_of(config: Any) -> Generation | None:
-    return next((each for each in GENERATIONS if any(x in config for x in each.marks)), None)
+def generation_of(names: Container[str]) -> Generation | None:
+    """By the names of a config's top-level settings."""
+    return next((each for each in GENERATIONS if any(x in names for x in each.marks)), None)
 
 
-def optional_settings(config: Any) -> list[str]:
-    return (_OPTIONAL_IN_ANY + getattr(generation_of(config), "optional_settings", "")).split()
+def optional_settings(generation: Generation | None) -> list[str]:
+    return (_OPTIONAL_IN_ANY + (generation.optional_settings if generation else "")).split()
 
 
-def dataset_in(config: Any, split: str) -> Any:
-    """As either runner has it, since a config that is only inspected need name no runner."""
-    return next(
-        filter(None, (value_at(config, x.dataset.format(split)) for x in GENERATIONS)), None
-    )
+def optimizer_name(settings: object) -> str:
+    return type_name(first_with(settings, "type"))
 
 
 def _known(generation: Generation | None) -> Generation:
@@ -108,8 +99,8 @@ def _known(generation: Generation | None) -> Generation:
     return generation
 
 
-def runner_for(config: Any) -> Generation:
-    generation = _known(generation_of(config))
+def require_runner(generation: Generation | None) -> Generation:
+    generation = _known(generation)
     if generation is MMENGINE and not is_installed("mmengine"):
         raise MissingPackageError("this config is for mmengine's runner; run: pip install mmengine")
     if generation is MMCV1 and not has_mmcv1():
@@ -120,12 +111,7 @@ def runner_for(config: Any) -> Generation:
     return generation
 
 
-def require_mmdet3d(generation: Generation | None, config: Any = None) -> None:
-    if config is not None and config.get("plugin"):
-        raise InputError(
-            "this config has plugin=True, so it needs its own project's script; start that with: "
-            "mmvoxel run --replace TARGET tools/train.py CONFIG"
-        )
+def require_mmdet3d(generation: Generation | None) -> None:
     wanted = _known(generation)
     try:
         with newer_mmcv():

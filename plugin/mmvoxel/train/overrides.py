@@ -8,9 +8,11 @@ import re
 from typing import Any, Mapping, Sequence
 
 from ..errors import InputError
-from ..maps.task import DATASET_TYPE, SPLITS, dataset_defaults
+from ..maps.task import DATASET_TYPE
 from ..settings import check_names, dicts_in
-from .generations import optional_settings
+from ..task import SPLITS
+from .generations import generation_of, optional_settings
+from .run import RawConfig
 
 
 def _parse_value(text: str) -> Any:
@@ -39,8 +41,8 @@ def parse_options(options: Sequence[str]) -> dict[str, Any]:
     return {key: _parse_value(text) for key, text in (each.split("=", 1) for each in options)}
 
 
-def override(config: Any, overrides: dict[str, Any]) -> None:
-    known = [*config, *optional_settings(config)]
+def override(config: RawConfig, overrides: dict[str, Any]) -> None:
+    known = [*config, *optional_settings(generation_of(list(config)))]
     check_names("--cfg-options", (key.partition(".")[0] for key in overrides), known)
     try:
         config.merge_from_dict(overrides)
@@ -48,7 +50,7 @@ def override(config: Any, overrides: dict[str, Any]) -> None:
         raise InputError(f"--cfg-options does not fit the config: {error}") from error
 
 
-def move_data_root(config: Any, new: str) -> None:
+def move_data_root(config: RawConfig, new: str) -> None:
     """Rewrites each path under `data_root`, which mmdet3d's configs copy into many settings."""
     start = os.path.join(os.path.normpath(config.get("data_root") or "."), "")
     if start == "./":
@@ -56,7 +58,7 @@ def move_data_root(config: Any, new: str) -> None:
             f"{config.filename} has no data_root folder to replace; set its paths by --cfg-options"
         )
 
-    def moved(value: Any) -> Any:
+    def moved(value: object) -> object:
         if isinstance(value, list):
             return list(map(moved, value))
         if isinstance(value, str) and f"{os.path.normpath(value)}/".startswith(start):
@@ -70,7 +72,7 @@ def move_data_root(config: Any, new: str) -> None:
                 settings[key] = moved(value)
 
 
-def set_data_root(config: Any, data_root: str) -> None:
+def set_data_root(config: RawConfig, data_root: str) -> None:
     """For every dataset, also one that names a root of its own."""
     config["data_root"] = data_root
     places = ("dataset", "data", *(f"{split}_dataloader" for split in SPLITS))
@@ -79,12 +81,12 @@ def set_data_root(config: Any, data_root: str) -> None:
             settings["data_root"] = data_root
 
 
-def _drop_copies(settings: Any, originals: Mapping[str, Any]) -> None:
+def _drop_copies(settings: dict[str, Any], originals: Mapping[str, Any]) -> None:
     for key in [key for key in originals if key in settings and settings[key] == originals[key]]:
         del settings[key]
 
 
-def undo_copying(config: Any) -> None:
+def undo_copying(config: RawConfig, dataset_defaults: Mapping[str, Any]) -> None:
     """0.1.0 saved a run's config with the shared settings copied in, where they hid overrides."""
     data = config.get("data") or {}
     if not all((data.get(split) or {}).get("type") == DATASET_TYPE for split in SPLITS):
@@ -96,7 +98,7 @@ def undo_copying(config: Any) -> None:
     )
     _drop_copies(data, {"test": data["val"]})
     for split in set(SPLITS) & set(data):
-        _drop_copies(data[split], {**dataset_defaults(config), "type": DATASET_TYPE})
+        _drop_copies(data[split], {**dataset_defaults, "type": DATASET_TYPE})
     top_level = {
         "classes": config.get("map_classes"),
         "point_cloud_range": config.get("point_cloud_range"),

@@ -7,8 +7,10 @@ from typing import Any
 
 from .. import layers, sparse
 from ..layers.building import SCOPE, registry_builders
-from ..maps.task import MAP_MODELS, host_class_finders
+from ..maps.lidar_model import MAP_MODELS
 from ..other_packages import is_installed
+
+_model_registries: list[Any] = []  # the root one of mmcv 1.x, of mmengine, or both
 
 
 class _Deferred(type):
@@ -36,7 +38,7 @@ class _Deferred(type):
 def deferred(module: str, name: str) -> type:
     """A stand-in for a class whose module is imported only when the class is first used.
 
-    Such a module needs the `maps` extra or the host's own models, which may be in the middle of
+    Such a module needs the `maps` extra or mmdet3d's own models, which may be in the middle of
     their import. The stand-in is a class because mmcv 1.4 registers nothing else.
     """
     return _Deferred(name, (), {"__module__": SCOPE + module})
@@ -47,7 +49,7 @@ def sparse_layers() -> list[type]:
 
 
 def child_of(parent: Any, *classes: Any, registry_class: type | None = None) -> Any:
-    """Our registry under a host's, made if need be, with these classes in it."""
+    """Our registry under mmcv's or mmengine's, made if need be, with these classes in it."""
     registry = parent.children.get(SCOPE)
     if registry is None:
         registry = (registry_class or type(parent))(parent.name, parent=parent, scope=SCOPE)
@@ -58,11 +60,11 @@ def child_of(parent: Any, *classes: Any, registry_class: type | None = None) -> 
 
 
 def register_models(models: Any, registry_class: type | None = None) -> None:
-    """Puts our modules under a root registry, and lets our own builders find the host's."""
+    """Puts our modules under a root registry, and lets our own builders find mmdet3d's."""
     classes = [getattr(layers, name) for name in layers.__all__]
     child_of(models, *classes, *sparse_layers(), *MAP_MODELS, registry_class=registry_class)
 
-    def build_from_host(config: dict[str, Any]) -> Any:
+    def build_registered(config: dict[str, Any]) -> Any:
         if not isinstance(config["type"], str):
             return models.build(config)
         scope, dot, name = config["type"].rpartition(".")
@@ -72,11 +74,17 @@ def register_models(models: Any, registry_class: type | None = None) -> None:
         found = models.children[scope].get(name) if scope in models.children else None
         return None if found is None else models.build({**config, "type": found})
 
-    def find_class(name: str) -> Any:
-        registries = (models, *models.children.values())
-        scope, _, bare = name.rpartition(".")
-        classes = (each.module_dict.get(bare) for each in registries if scope in ("", each.scope))
-        return next(filter(None, classes), None)
+    registry_builders.append(build_registered)
+    _model_registries.append(models)
 
-    registry_builders.append(build_from_host)
-    host_class_finders.append(find_class)
+
+def registered_class(name: str | type | None) -> type | None:
+    """The class that a model's `type` stands for."""
+    if not isinstance(name, str):
+        return name
+    scope, _, bare = name.rpartition(".")
+    for root in _model_registries:
+        for registry in (root, *root.children.values()):
+            if scope in ("", registry.scope) and bare in registry.module_dict:
+                return registry.module_dict[bare]
+    return None

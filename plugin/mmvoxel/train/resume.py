@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+
+from torch.optim import Optimizer
 
 from ..errors import InputError
-from ..maps.maptr_checkpoints import is_maptrs
+from ..task import Task
 from .checkpoints import Checkpoint
 from .weights import first_not_finite
 
 _FINE_TUNE = "To start from its weights, use --load-from."
 
 
-def check_resumable(checkpoint: Checkpoint, runner: str, optimizer: str, is_map: bool) -> None:
+def check_resumable(checkpoint: Checkpoint, runner: str, optimizer: str, task: Task) -> None:
     def refuse(cause: str) -> InputError:
         return InputError(f"cannot resume from {checkpoint.name}: {cause}. {_FINE_TUNE}")
 
-    if is_map and is_maptrs(checkpoint):
-        raise refuse("it is from MapTR's own code, whose optimizer holds other weights")
+    origin = task.other_origin(checkpoint.weights)
+    if origin:
+        raise refuse(f"it is from {origin}'s own code, whose optimizer holds other weights")
     if not {"epoch", "iter"} <= checkpoint.meta.keys():
         raise refuse("it does not say which epoch it is from")
     stored = checkpoint.content.get("optimizer")
@@ -51,11 +53,9 @@ def position(
     return epochs, steps
 
 
-def optimizer_state(
-    checkpoint: Checkpoint, fresh: dict[str, Any], logger: logging.Logger
-) -> dict[str, Any]:
-    """`fresh`, a state dict with the config's rates, and with the checkpoint's moments put in."""
-    stored = checkpoint.content["optimizer"]
+def restore_optimizer(checkpoint: Checkpoint, optimizer: Optimizer, logger: logging.Logger) -> None:
+    """Gives it the checkpoint's moments, and leaves it the config's rates."""
+    stored, fresh = checkpoint.content["optimizer"], optimizer.state_dict()
     before, now = (each["param_groups"] for each in (stored, fresh))
     if [group["params"] for group in before] != [group["params"] for group in now]:
         raise InputError(
@@ -67,4 +67,4 @@ def optimizer_state(
         if old != new:
             logger.warning("The run had %s=%s, and goes on with the config's %s.", name, old, new)
     kept = {key: stored[key] for key in ("state", "loss_scaler") if key in stored and key in fresh}
-    return {**fresh, **kept}
+    optimizer.load_state_dict({**fresh, **kept})

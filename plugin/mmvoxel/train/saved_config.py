@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ..other_packages import as_dict
+from .run import RawConfig
 from .work_dir import CONFIG_HEADER
 
 # These belong to one start of a run. Saved, they would send a later start to the wrong checkpoint.
@@ -38,7 +39,7 @@ def _as_literal(value: Any) -> Any:
     return _NotFinite(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def as_text(config: Any, **changed: Any) -> str:
+def as_text(config: RawConfig, **changed: Any) -> str:
     """A config file that needs no `_base_`. mmcv 1.x's own writer does not escape quotes."""
     lines = []
     for key, value in {**as_dict(config), **changed}.items():

@@ -1,127 +1,149 @@
-"""Turns a config of either runner, and the command's flags, into engine/'s record of a run."""
+"""A run while it trains: what the adapter of either runner calls on the way."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
+import difflib
 import logging
-from dataclasses import dataclass
+import random
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
 
+import numpy as np
 import torch
+from torch import nn
+from torch.optim import Optimizer
 
 from .. import distributed
 from ..errors import InputError
-from ..settings import value_at
-from .checkpoints import read_checkpoint
-from .config_meaning import meaning_of
-from .generations import GENERATIONS, Generation
+from ..maps.devices import make_deterministic
+from .bad_steps import BadStepGuard, DivergedError
+from .checkpoints import RECORD, RECORD_VERSION, read_checkpoint
 from .resume import check_resumable
-from .saved_config import as_text
-from .train import Training
-from .work_dir import WorkDir, is_saved_config
+from .run import Run
+from .weights import describe_divergence, load_fitting_weights, unwrapped
 
 
-@dataclass
-class TrainFlags:
-    """The command line's choices. Where one is None or False, the config decides."""
+class Training:
+    """Making one finds and opens the checkpoint to start from, and changes no file."""
 
-    work_dir: str | None = None
-    resume: str | None = None  # a checkpoint, or "auto" for the latest
-    load_from: str | None = None
-    no_validate: bool = False
-    seed: int | None = None
-    deterministic: bool = False
-    amp: bool = False
-    auto_scale_lr: bool = False
-    sync_bn: str | None = None
-    ceph: bool = False
+    def __init__(self, run: Run, runner: str, device: torch.device) -> None:
+        self.run, self.device = run, device
+        resume, self._damaged = run.resume, []
+        if resume == "auto":
+            resume = distributed.on_first_rank(run.work_dir.latest_checkpoint)
+            self._damaged = distributed.on_first_rank(run.work_dir.damaged_checkpoints)
+        self._resumed_file, self.resumed = resume, read_checkpoint(resume) if resume else None
+        if self.resumed:
+            check_resumable(self.resumed, runner, run.optimizer, run.task)
+        earlier = self.resumed.meta.get("seed") if self.resumed else None
+        seeds = (run.flags.seed, earlier, run.seed, run.randomness.get("seed"), 0)
+        self.seed = next(each for each in seeds if each is not None)
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
+            raise InputError(f"the seed is {self.seed!r}, but it must be from 0 to 2^32 - 1")
+        if not isinstance(run.allow_tf32, (bool, type(None))):
+            raise InputError(f"allow_tf32 is {run.allow_tf32!r}, but it must be True or False")
+        deterministic = bool(run.flags.deterministic or run.randomness.get("deterministic"))
+        self.randomness = {**run.randomness, "seed": self.seed, "deterministic": deterministic}
+        record = {"version": RECORD_VERSION, "meaning": run.task.weight_settings()}
+        self.meta = {"seed": self.seed, RECORD: record}  # what each checkpoint records
+        self._first = read_checkpoint(run.load_from) if run.load_from and not resume else None
+        self._has_untried_checkpoint = True
+
+    def config_text(self, **changed: object) -> str:
+        return self.run.config_text(randomness=self.randomness, **changed)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        work_dir, allow_tf32 = self.run.work_dir, self.run.allow_tf32
+        if self.randomness["deterministic"]:
+            make_deterministic()
+        if allow_tf32 is not None:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
+        with contextlib.ExitStack() as held:
+            distributed.on_first_rank(lambda: held.enter_context(work_dir.locked()))
+            try:
+                yield
+            except DivergedError as error:
+                account = work_dir.roll_back(self._resumed_file) if distributed.rank() == 0 else ""
+                raise DivergedError(f"{error}{account}") from None
+            if distributed.rank() == 0:
+                work_dir.forget_sound()
+
+    def load_first_weights(self, model: nn.Module, logger: logging.Logger) -> None:
+        run = self.run
+        for path in self._damaged:
+            logger.warning("%s is damaged or cut short, so it is not resumed.", path)
+        if self.resumed:
+            return
+        if run.resume:
+            logger.warning("%s has no checkpoint to resume, so the run starts.", run.work_dir.path)
+        if self._first:
+            logger.info("%s", load_fitting_weights(model, self._first, run.task))
+            self._first = None  # which frees its memory
+        account = run.task.load_pretrained(unwrapped(model))
+        if account:
+            logger.info("%s", account)
+
+    def claim_work_dir(self, logger: logging.Logger) -> tuple[dict[str, Any], int]:
+        """The notes for the runner's hooks to start from, and the step of the best checkpoint.
+
+        Call it once nothing can refuse the run. A resumed checkpoint's notes on the best may be
+        older, or name another run's file, which a runner would delete on beating it. So they come
+        from the best checkpoints that are here.
+        """
+
+        def claim() -> tuple[dict[str, Any], int]:
+            run, resumed = self.run, self._resumed_file
+            aside = run.work_dir.claim(run.config_file, self.config_text, resumed, run.load_from)
+            if aside:
+                logger.warning("Files that are not this run's were moved to %s", aside)
+            paths, best_step = run.work_dir.best_checkpoints()
+            return _notes_on_best(paths), best_step
+
+        distributed.gather([])  # every rank has read its checkpoint
+        on_best, best_step = distributed.on_first_rank(claim)
+        earlier = self.resumed.notes if self.resumed else {}
+        notes = {k: x for k, x in earlier.items() if not k.startswith(("best_ckpt", "best_score"))}
+        return {**notes, **on_best}, best_step
+
+    def start_guard(self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger) -> None:
+        self.guard = BadStepGuard(model, optimizer, logger)
+
+    def end_step(self, step: int) -> None:
+        """Finite weights may give no finite loss, so only a good step shows a checkpoint sound."""
+        if self.guard.end_step(step) and self._has_untried_checkpoint:
+            self._has_untried_checkpoint = False
+            if distributed.rank() == 0:
+                self.run.work_dir.keep_latest_as_sound()
+
+    def before_saving(self, model: nn.Module) -> None:
+        check_before_saving(model)
+        self._has_untried_checkpoint = True
+
+    def seed_epoch(self, epoch: int) -> None:
+        """Neither runner saves its random state, so each epoch starts from a known one."""
+        entropy = np.random.SeedSequence([self.seed, epoch, distributed.rank()])
+        seed_everything(int(entropy.generate_state(1)[0]))
 
 
-def _write_flags(config: Any, flags: TrainFlags, is_map: bool) -> None:
-    """Those that mean the same on both runners. The run's saved config then repeats the run."""
-    config.work_dir = flags.work_dir or config.get("work_dir") or _default_work_dir(config)
-    if flags.load_from:
-        config.load_from, config.resume, config.resume_from = flags.load_from, False, None
-    if flags.sync_bn:
-        config.sync_bn = None if flags.sync_bn == "none" else flags.sync_bn
-    if flags.auto_scale_lr:
-        config.auto_scale_lr = {**config.get("auto_scale_lr", {}), "enable": True}
-    if is_map and (flags.amp or config.get("fp16") is not None):
-        config.model.mixed_precision = True
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
-def _default_work_dir(config: Any) -> str:
-    """A run's saved config belongs to the folder that it lies in, wherever that has been moved."""
-    file, of_a_run = Path(config.filename), ("*.pth", "last_checkpoint", "*.log.json")
-    if is_saved_config(file) and any(any(file.parent.glob(each)) for each in of_a_run):
-        return str(file.parent)
-    return f"work_dirs/{file.stem}"
+def check_before_saving(model: nn.Module) -> None:
+    diverged = describe_divergence(unwrapped(model))
+    if diverged:
+        raise DivergedError(
+            f"training diverged: {diverged}, so no checkpoint is saved. Lower the learning rate."
+        )
 
 
-def _to_resume(config: Any, flags: TrainFlags) -> str | None:
-    """A checkpoint, or "auto" for the latest."""
-    if flags.resume not in (None, "auto") and flags.load_from:
-        raise InputError("--resume CHECKPOINT and --load-from both give the weights; keep one")
-    if flags.resume is not None or flags.load_from:
-        return flags.resume
-    # mmengine's `resume` takes its file from `load_from`.
-    named = config.get("resume_from") or (config.get("resume") and config.get("load_from"))
-    if named and named == config.get("load_from"):
-        config.load_from = None  # or the saved config would fine-tune from it
-    return named or ("auto" if config.get("resume") or config.get("auto_resume") else None)
-
-
-def training_of(
-    config: Any, flags: TrainFlags, device: torch.device, generation: Generation, is_map: bool
-) -> Training:
-    _write_flags(config, flags, is_map)
-    hook = value_at(config, generation.checkpoint_hook) or {}
-    pointers = [x.pointer for x in GENERATIONS]
-    work_dir = WorkDir(config.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), pointers)
-    asked, load_from = _to_resume(config, flags), config.get("load_from")
-    resume = distributed.on_first_rank(work_dir.latest_checkpoint) if asked == "auto" else asked
-    resumed = read_checkpoint(resume) if resume else None
-    if resumed:
-        check_resumable(resumed, generation.name, generation.optimizer_of(config), is_map)
-    randomness, earlier = config.get("randomness") or {}, resumed and resumed.meta.get("seed")
-    seeds = (flags.seed, earlier, config.pop("seed", None), randomness.get("seed"), 0)
-    seed = next(each for each in seeds if each is not None)
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise InputError(f"the seed is {seed!r}, but it must be from 0 to 2^32 - 1")
-    if not isinstance(config.get("allow_tf32"), (bool, type(None))):
-        raise InputError(f"allow_tf32 is {config.allow_tf32!r}, but it must be True or False")
-    deterministic = bool(flags.deterministic or randomness.get("deterministic"))
-    config.randomness = {**randomness, "seed": seed, "deterministic": deterministic}
-    return Training(
-        device=device,
-        work_dir=work_dir,
-        config_file=config.filename,
-        config_text=functools.partial(as_text, config),
-        meaning=meaning_of(config),
-        seed=seed,
-        deterministic=deterministic,
-        validates=not flags.no_validate,
-        resumed=resumed,
-        load_from=load_from,
-        first_weights=[read_checkpoint(load_from)] if load_from and not resumed else [],
-        found_nothing_to_resume=bool(asked and not resume),
-        damaged=distributed.on_first_rank(work_dir.damaged_checkpoints) if asked == "auto" else [],
-        allow_tf32=config.get("allow_tf32"),
-    )
-
-
-def claim_work_dir(training: Training, logger: logging.Logger) -> tuple[dict[str, Any], int]:
-    """The notes for the runner's hooks to start from, and the step of the best checkpoint.
-
-    A resumed checkpoint's notes on the best may be older, or name another run's file, which a
-    runner would delete on beating it. So they come from the best checkpoints that are here.
-    """
-    paths, best_step = training.claim_work_dir(logger)
-    earlier = training.resumed.notes if training.resumed else {}
-    notes = {k: x for k, x in earlier.items() if not k.startswith(("best_ckpt", "best_score"))}
-    return {**notes, **distributed.on_first_rank(lambda: _notes_on_best(paths))}, best_step
+def unknown_optimizer(name: str, known: Iterable[str]) -> InputError:
+    nearest = ", ".join(difflib.get_close_matches(name, list(known), cutoff=0))
+    return InputError(f"there is no optimizer {name!r}; the nearest are {nearest}")
 
 
 def _notes_on_best(paths: Iterable[Path]) -> dict[str, Any]:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 import warnings
-from typing import Any, Iterable, Mapping, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..layers.axis_order import order_of_weights
-from ..maps.base import MapModel
-from ..maps.maptr_checkpoints import converted, is_maptrs
 from ..settings import check_names
+from ..task import Task
 from .checkpoints import Checkpoint
-from .meaning import Meaning, differences
 
 LISTED_NAMES = 100
 MAX_WEIGHT = 1e8  # far beyond any that is learned, though an update may leave it finite
@@ -28,19 +27,18 @@ class _Misfits(NamedTuple):
 
     def phrases(self, limit: int) -> list[str]:
         labels = ("not in the checkpoint", "not in the model", "of another shape")
-        return [
-            f"{label}: {', '.join(names[:limit])}"
-            + f" and {len(names) - limit} more" * (len(names) > limit)
-            for label, names in zip(labels, self)
-            if names
-        ]
+        phrases = []
+        for label, names in zip(labels, self):
+            if names:
+                rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+                phrases.append(f"{label}: {', '.join(names[:limit])}{rest}")
+        return phrases
 
 
-def unwrapped(model: Any) -> Any:
+def unwrapped(model: nn.Module) -> Any:
     """The model inside any parallel or test-time wrappers."""
-    while isinstance(getattr(model, "module", None), nn.Module):
-        model = model.module
-    return model
+    inner = getattr(model, "module", None)
+    return unwrapped(inner) if isinstance(inner, nn.Module) else model
 
 
 def norm_statistics(model: nn.Module) -> dict[str, Tensor]:
@@ -94,14 +92,32 @@ def _load(model: nn.Module, checkpoint: Checkpoint) -> _Misfits:
     return _Misfits([name for name in missing if name not in other_shape], foreign, other_shape)
 
 
-def _differences(
-    model: nn.Module, checkpoint: Checkpoint, wanted: Mapping[str, Any]
-) -> dict[str, str]:
-    """Another axis order is always refused: most kernels would fit, but mirrored."""
-    order = order_of_weights(model.state_dict())
-    found = differences(
-        checkpoint.meaning(), {**wanted, **({"coord_order": order} if order else {})}
-    )
+def _agree(first: object, second: object) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_agree, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, rel_tol=1e-6)  # 1 / 255, and the same written out
+    return bool(first == second)
+
+
+def _differences(model: nn.Module, checkpoint: Checkpoint, task: Task) -> dict[str, str]:
+    """By setting, a phrase with both values. One that only one side has cannot be compared.
+
+    Another axis order is always refused: most kernels would fit, but mirrored.
+    """
+    trained, wanted = dict(checkpoint.weight_settings), task.weight_settings()
+    # The weights' own order wins, since `swap_axis_order` leaves a checkpoint's record as it was.
+    for settings, weights in ((trained, checkpoint.weights), (wanted, model.state_dict())):
+        order = order_of_weights(weights)
+        if order:
+            settings["coord_order"] = order
+    found = {
+        name: f"{name} was {value} and is now {wanted[name]}"
+        for name, value in trained.items()
+        if name in wanted and not _agree(value, wanted[name])
+    }
+    if "point_cloud_range" in found:  # which this follows
+        found.pop("voxelize.point_cloud_range", None)
     if "coord_order" in found:
         raise InputError(
             f"{checkpoint.name} has the other axis order ({found['coord_order']}); set the "
@@ -110,10 +126,10 @@ def _differences(
     return found
 
 
-def _check_meaning(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> None:
-    wanted, ignored = meaning
+def _check_settings(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
+    wanted, ignored = task.weight_settings(), task.ignore_mismatch
     check_names("ignore_mismatch", ignored, wanted.keys() - {"coord_order"})
-    found = _differences(model, checkpoint, wanted)
+    found = _differences(model, checkpoint, task)
     refused = [name for name in found if name not in ignored]
     if refused:
         raise InputError(
@@ -121,7 +137,7 @@ def _check_meaning(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -
             f"{'; '.join(map(found.__getitem__, refused))}. Use the config that trained it, or "
             f"--load-from to fine-tune. If this is meant, set ignore_mismatch={refused}."
         )
-    recorded = checkpoint.meaning().keys() - {"coord_order"}
+    recorded = checkpoint.weight_settings.keys() - {"coord_order"}
     if not recorded or "map_classes" in wanted.keys() - recorded:
         warnings.warn(
             f"{checkpoint.name} does not record its classes and other settings, so they cannot be "
@@ -130,19 +146,18 @@ def _check_meaning(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -
         )
 
 
-def _in_layout_of(model: nn.Module, checkpoint: Checkpoint) -> Checkpoint:
-    return (
-        converted(checkpoint)
-        if isinstance(model, MapModel) and is_maptrs(checkpoint)
-        else checkpoint
-    )
+def _in_our_layout(checkpoint: Checkpoint, task: Task) -> Checkpoint:
+    if not task.other_origin(checkpoint.weights):
+        return checkpoint
+    weights, settings = task.convert(checkpoint.name, checkpoint.weights, checkpoint.saved_config)
+    return checkpoint._replace(weights=weights, weight_settings=settings)
 
 
-def load_all_weights(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> None:
+def load_all_weights(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
     """For test, predict and resume, where a misfit would show only as a poor score."""
     model = unwrapped(model)
-    checkpoint = _in_layout_of(model, checkpoint)
-    _check_meaning(model, checkpoint, meaning)
+    checkpoint = _in_our_layout(checkpoint, task)
+    _check_settings(model, checkpoint, task)
     misfits = _load(model, checkpoint).phrases(3)
     if misfits:
         raise InputError(
@@ -151,11 +166,11 @@ def load_all_weights(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning)
         )
 
 
-def load_fitting_weights(model: nn.Module, checkpoint: Checkpoint, meaning: Meaning) -> str:
+def load_fitting_weights(model: nn.Module, checkpoint: Checkpoint, task: Task) -> str:
     """For `load_from`. Returns an account of what was loaded and what was skipped."""
     model = unwrapped(model)
-    checkpoint = _in_layout_of(model, checkpoint)
-    changed = _differences(model, checkpoint, meaning.settings)
+    checkpoint = _in_our_layout(checkpoint, task)
+    changed = _differences(model, checkpoint, task)
     misfits = _load(model, checkpoint)
     skipped = {*misfits.missing, *misfits.other_shape}
     names = [name for name, _ in model.named_parameters()]

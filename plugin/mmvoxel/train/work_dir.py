@@ -11,7 +11,7 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 from ..errors import OutputError
 from ..io.files import replacing, writing
@@ -68,7 +68,7 @@ class WorkDir:
                 path.unlink(missing_ok=True)
 
     def _own_out_dir(self) -> None:
-        """The hosts name the folder in `out_dir` after the last part of the work folder alone."""
+        """The runners name the folder in `out_dir` after the last part of the work folder alone."""
         if self._checkpoints == self.path:
             return
         note = self._checkpoints / ".work_dir"
@@ -141,7 +141,7 @@ class WorkDir:
         later = [each.path for each in self._saved() if each.step > step]
         pointers = [x / name for x in self._folders for name in self._pointers if later]
         aside = self._set_aside([*later, *filter(os.path.lexists, pointers)], "")
-        return said + f" The later ones were moved to {aside}." * bool(aside)
+        return f"{said} The later ones were moved to {aside}." if aside else said
 
     def _left_behind(self, resumed: _Saved, is_latest: bool) -> list[Path]:
         """Checkpoints past the resumed one, and best ones that were beaten."""
@@ -179,7 +179,8 @@ class WorkDir:
         is_users_own = _is_same(saved_config, config_file) and not is_saved_config(saved_config)
         if saved_config.is_file() and not is_users_own:
             is_current = saved_config.read_bytes() == config_text().encode()
-            moved += [] if is_current else [saved_config]
+            if not is_current:
+                moved.append(saved_config)
         moved = [each for each in dict.fromkeys(moved) if os.path.lexists(each)]
         first_weights = next((x for x in moved if _is_same(x, load_from)), None)
         aside = self._set_aside(moved, config_file)
@@ -213,5 +214,5 @@ def _is_whole(path: Path) -> bool:
     return zipfile.is_zipfile(path) and not damaged_record(path)
 
 
-def _is_same(first: Any, second: Any) -> bool:
-    return bool(first and second) and os.path.realpath(first) == os.path.realpath(second)
+def _is_same(first: str | Path | None, second: str | Path | None) -> bool:
+    return bool(first and second and os.path.realpath(first) == os.path.realpath(second))

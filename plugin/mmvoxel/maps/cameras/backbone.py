@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Mapping
 
 from torch import Tensor, nn
 
@@ -64,14 +64,14 @@ class ImageBackbone(nn.Module):
             images = part(images)
         return images
 
-    def _misfits(self, weights: Any, prefix: str = "") -> list[str]:
+    def _misfits(self, weights: Mapping[str, Tensor], prefix: str = "") -> list[str]:
         return [
             key
             for key, own in self.state_dict().items()
             if own.dim() and getattr(weights.get(prefix + key), "shape", None) != own.shape
         ]
 
-    def _load_from_state_dict(self, weights: Any, prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         self._has_weights = not self._misfits(weights, prefix)
         super()._load_from_state_dict(weights, prefix, *rest)
 
@@ -87,10 +87,11 @@ class ImageBackbone(nn.Module):
                 )
             return None
         weights = read_pretrained(self.pretrained)
-        for key in self._misfits(weights):
+        misfits = self._misfits(weights)
+        if misfits:
             raise InputError(
-                f"{self.pretrained} has no {key} that fits the image backbone; give `pretrained` "
-                "the weights of the ResNet that `name` says"
+                f"{self.pretrained} has no {misfits[0]} that fits the image backbone; give "
+                "`pretrained` the weights of the ResNet that `name` says"
             )
         self.load_state_dict(OrderedDict(weights), strict=False)
         return f"The image backbone starts from {self.pretrained}"

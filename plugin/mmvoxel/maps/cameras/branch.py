@@ -97,12 +97,7 @@ class CameraBranch(nn.Module):
         start_with_xavier(self.neck, self.depth_net, self.downsample)
         self.register_buffer("cells_below_range", torch.zeros(()))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """For a model that 0.1.0 pickled whole."""
-        super().__setstate__(state)
-        self._buffers.setdefault("cells_below_range", next(self.parameters()).new_ones(()))
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """Weights from MapTR or from mmvoxel 0.1.0 learned with a lift that reaches one further."""
         key = f"{prefix}cells_below_range"
         if key not in state_dict and f"{prefix}depth_net.depth.weight" in state_dict:
@@ -110,7 +105,7 @@ class CameraBranch(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     @classmethod
-    def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def weight_settings(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         settings = with_defaults(cls, settings)
         backbone = with_defaults(ImageBackbone, settings["backbone"])
         names = "depths", "depth_blocks", "aspp_channels", "oversample"

@@ -2,51 +2,49 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
+from mmcv.runner import BaseRunner
 from torch.utils.data import DataLoader, DistributedSampler
 
 from .... import distributed
 from ....data.dataset import collate
 from ....errors import InputError
 from ....maps import evaluation
-from ....maps.task import build_dataset, build_model, loader_sizes
+from ....maps.base import ParallelMapModel
+from ....maps.task import MapTask
 from ....settings import check_names
-from ...parallel import ParallelMapModel, parallelize
-from ...train import Training
-from ...training import TrainFlags
+from ...training import Training
 from ...weights import unwrapped
-from .runner import ValidationHook, evaluation_settings, fit, set_up_process, start_log
+from .runner import ValidationHook, evaluation_settings, fit, start
 
 
-def _training_loader(training: Training, config: Any) -> DataLoader:
-    dataset, (batch_size, workers) = build_dataset(config, "train"), loader_sizes(config)
+def _training_loader(training: Training, task: MapTask) -> DataLoader:
+    dataset = task.build_dataset("train")
     ranks = distributed.world_size(), distributed.rank()
     return DataLoader(
         dataset,
-        batch_size=batch_size,
+        batch_size=task.batch_size,
         sampler=DistributedSampler(dataset, *ranks, seed=training.seed),
-        num_workers=workers,
+        num_workers=task.workers,
         collate_fn=collate,
         pin_memory=training.device.type == "cuda",
     )
 
 
-def _validation(training: Training, config: Any) -> ValidationHook:
-    dataset, (_, workers) = build_dataset(config, "val"), loader_sizes(config)
-    loader = evaluation.evaluation_loader(dataset, workers, training.device)
+def _validation(training: Training, task: MapTask) -> ValidationHook:
+    dataset = task.build_dataset("val")
+    loader = evaluation.evaluation_loader(dataset, task.workers, training.device)
 
-    def score(runner: Any, metric: Any = None) -> dict[str, float] | None:
+    def score(runner: BaseRunner, metric: object = None) -> dict[str, float] | None:
         model = unwrapped(runner.model)
-        results = evaluation.predict_dataset(model, loader)
+        results = distributed.predict_all(model, loader, model.val_step)
         if runner.rank > 0:
             return None
         scores = evaluation.score(results, model.classes, model.dims)
         runner.logger.info("Validation:\n%s", scores.table())
         return scores.as_dict()
 
-    settings = evaluation_settings(config)
+    settings = evaluation_settings(training.run.raw_config)
     evaluation.check_save_best("evaluation", settings.get("save_best"), dataset.classes)
     hook = ValidationHook(loader, score, **settings)
     check_names(
@@ -57,21 +55,19 @@ def _validation(training: Training, config: Any) -> ValidationHook:
     return hook
 
 
-def train(training: Training, config: Any, flags: TrainFlags) -> None:
-    device = training.device
+def train(training: Training, task: MapTask) -> None:
+    run, config, device = training.run, training.run.raw_config, training.device
     if [step[0] for step in config.get("workflow") or [("train", 1)]] != ["train"]:
         raise InputError(f"workflow is {config.workflow}; a map model validates by `evaluation`")
-    set_up_process(config)
+    log = start(training, "mmvoxel.train")
     torch.manual_seed(training.seed)
-    model = parallelize(build_model(config).to(device), config, ParallelMapModel)
-    scales_loss = config.model.get("mixed_precision") and device.type == "cuda"
+    scales_loss = task.model.get("mixed_precision") and device.type == "cuda"
     fit(
         training,
-        config,
-        model,
-        [_training_loader(training, config)],
-        batch_size=loader_sizes(config)[0],
-        log=start_log(training, config, "mmvoxel.train"),
-        validation=_validation(training, config) if training.validates else None,
+        run.parallel.wrap(task.build_model().to(device), ParallelMapModel),
+        [_training_loader(training, task)],
+        batch_size=task.batch_size,
+        log=log,
+        validation=None if run.flags.no_validate else _validation(training, task),
         fp16={"loss_scale": "dynamic", **(config.get("fp16") or {})} if scales_loss else None,
     )

@@ -1,4 +1,4 @@
-"""The runner of mmcv 1.x, on CPUs as on GPUs, with the safeguards of engine/."""
+"""The runner of mmcv 1.x, on CPUs as on GPUs, with the safeguards of `Training`."""
 
 from __future__ import annotations
 
@@ -24,16 +24,17 @@ from mmcv.runner import (
     build_optimizer,
 )
 from mmcv.utils import get_logger
+from torch import nn
+from torch.utils.data import DataLoader
 
 from .... import distributed
 from ....errors import InputError
 from ....io.files import replacing
 from ....other_packages import as_dict
 from ....settings import check_arguments
-from ...bad_steps import BadStepGuard
-from ...resume import optimizer_state, position
-from ...train import Training, unknown_optimizer
-from ...training import claim_work_dir
+from ...resume import position, restore_optimizer
+from ...run import RawConfig
+from ...training import Training, unknown_optimizer
 from ...weights import load_all_weights
 
 BETWEEN_OPTIMIZER_AND_CHECKPOINT = 45  # a priority
@@ -67,16 +68,16 @@ class ValidationHook(EvalHook):
     """`score` takes the runner and the metric's options. It gives the scores on rank 0."""
 
     def __init__(
-        self, loader: Any, score: Callable[..., Mapping[str, float] | None], **settings: Any
+        self, loader: DataLoader, score: Callable[..., Mapping[str, float] | None], **settings: Any
     ) -> None:
         super().__init__(loader, **settings)
         self._score = score
 
-    def _should_evaluate(self, runner: Any) -> bool:
+    def _should_evaluate(self, runner: BaseRunner) -> bool:
         is_last = self.is_last_epoch(runner) if self.by_epoch else self.is_last_iter(runner)
         return super()._should_evaluate(runner) or is_last
 
-    def _do_evaluate(self, runner: Any) -> None:
+    def _do_evaluate(self, runner: BaseRunner) -> None:
         scores = self._score(runner, **self.eval_kwargs)
         if not scores:
             return
@@ -88,7 +89,7 @@ class ValidationHook(EvalHook):
                 self._init_rule(self.rule, next(iter(scores)))
             self._save_best(runner, float(scores[self.key_indicator]))
 
-    def _save_best(self, runner: Any, score: float) -> None:
+    def _save_best(self, runner: BaseRunner, score: float) -> None:
         """mmcv removes the beaten file before it saves the new one."""
         beaten, self.best_ckpt_path = self.best_ckpt_path, None  # type: ignore[has-type]
         self._save_ckpt(runner, score)
@@ -97,7 +98,7 @@ class ValidationHook(EvalHook):
             Path(beaten).unlink(missing_ok=True)
 
 
-def _catch_up_on_averaging(runner: Any) -> None:
+def _catch_up_on_averaging(runner: BaseRunner) -> None:
     """An `EMAHook` swaps the weights after each epoch, by default only once they are saved."""
     after_saving = itertools.dropwhile(lambda x: not isinstance(x, CheckpointHook), runner.hooks)
     for hook in (each for each in after_saving if isinstance(each, EMAHook)):
@@ -112,10 +113,10 @@ class _StateHook(Hook):
     ) -> None:
         self._training, self._validation, self._best_step = training, validation, best_step
 
-    def before_run(self, runner: Any) -> None:
+    def before_run(self, runner: BaseRunner) -> None:
         training, validation = self._training, self._validation
         if training.resumed:
-            load_all_weights(runner.model, training.resumed, training.meaning)  # with an EMAHook's
+            load_all_weights(runner.model, training.resumed, training.run.task)  # with an EMAHook's
             _catch_up_on_averaging(runner)
             # A checkpoint is saved before its epoch is validated, and a kill may fall in between.
             if validation and validation.by_epoch and runner.epoch > self._best_step:
@@ -124,7 +125,7 @@ class _StateHook(Hook):
                 runner._epoch += 1
         training.seed_epoch(runner.epoch)
 
-    def before_train_epoch(self, runner: Any) -> None:
+    def before_train_epoch(self, runner: BaseRunner) -> None:
         self._training.seed_epoch(runner.epoch)
         loader = runner.data_loader
         for sampler in (loader.sampler, getattr(loader.batch_sampler, "sampler", None)):
@@ -136,20 +137,19 @@ class _GuardHook(Hook):
     def __init__(self, training: Training) -> None:
         self._training = training
 
-    def before_run(self, runner: Any) -> None:
-        self._guard = BadStepGuard(runner.model, runner.optimizer, runner.logger)
+    def before_run(self, runner: BaseRunner) -> None:
+        self._training.start_guard(runner.model, runner.optimizer, runner.logger)
         self._interval = max(getattr(hook, "cumulative_iters", 1) for hook in runner.hooks)
 
-    def after_train_iter(self, runner: Any) -> None:
-        has_updated = self.every_n_iters(runner, self._interval) or self.is_last_iter(runner)
-        if has_updated and self._guard.end_step(runner.iter + 1):
-            self._training.after_good_step()
+    def after_train_iter(self, runner: BaseRunner) -> None:
+        if self.every_n_iters(runner, self._interval) or self.is_last_iter(runner):
+            self._training.end_step(runner.iter + 1)
 
-    def after_run(self, runner: Any) -> None:
-        self._guard.end_run()
+    def after_run(self, runner: BaseRunner) -> None:
+        self._training.guard.end_run()
 
 
-def set_up_process(config: Any) -> None:
+def set_up_process(config: RawConfig) -> None:
     if config.get("mp_start_method"):
         multiprocessing.set_start_method(config.mp_start_method, force=True)
     if "opencv_num_threads" in config:
@@ -158,17 +158,20 @@ def set_up_process(config: Any) -> None:
         torch.backends.cudnn.benchmark = True
 
 
-def start_log(training: Training, config: Any, name: str) -> tuple[logging.Logger, str]:
-    """The logger, and the time stamp that names its files."""
+def start(training: Training, name: str) -> tuple[logging.Logger, str]:
+    """Sets the process up. Returns the logger, and the time stamp that names its files."""
+    config = training.run.raw_config
+    set_up_process(config)
     timestamp = time.strftime("%Y%m%d_%H%M%S")
     level = logging.getLevelName(config.get("log_level", "INFO"))
-    logger = get_logger(name, str(training.work_dir.path / f"{timestamp}.log"), level)
+    logger = get_logger(name, str(training.run.work_dir.path / f"{timestamp}.log"), level)
     logger.propagate = False
     return logger, timestamp
 
 
-def _optimizer(config: Any, model: Any, batch_size: int) -> Any:
-    settings, scaling = as_dict(config)["optimizer"], config.get("auto_scale_lr") or {}
+def _optimizer(
+    settings: dict[str, Any], scaling: Mapping[str, Any], model: nn.Module, batch_size: int
+) -> torch.optim.Optimizer:
     if "type" not in settings:
         raise InputError("optimizer has no type, but mmvoxel trains with one optimizer")
     if isinstance(settings["type"], str) and OPTIMIZERS.get(settings["type"]) is None:
@@ -180,8 +183,7 @@ def _optimizer(config: Any, model: Any, batch_size: int) -> Any:
     return build_optimizer(model, settings)
 
 
-def _optimizer_hook(settings: Mapping[str, Any], fp16: Mapping[str, Any] | None) -> Any:
-    hook = settings.get("optimizer_config") or {}
+def _optimizer_hook(hook: Mapping[str, Any], fp16: Mapping[str, Any] | None) -> Any:
     if fp16 is None:
         return hook
     if "type" in hook:
@@ -189,26 +191,24 @@ def _optimizer_hook(settings: Mapping[str, Any], fp16: Mapping[str, Any] | None)
     return Fp16OptimizerHook(**hook, **fp16, distributed=distributed.is_distributed())
 
 
-def _resume(runner: Any, training: Training, loader: Any) -> None:
+def _resume(runner: BaseRunner, training: Training, loader: DataLoader) -> None:
     """mmcv's own would keep the old rates, and execute the config that the checkpoint holds."""
     checkpoint = training.resumed
     assert checkpoint
-    load_all_weights(runner.model, checkpoint, training.meaning)
+    load_all_weights(runner.model, checkpoint, training.run.task)
     epoch_steps = len(loader) if isinstance(runner, EpochBasedRunner) else None
     if epoch_steps is None:  # such a runner saves before it counts the step
         checkpoint.meta["iter"] += 1
     runner._epoch, runner._iter = position(checkpoint, epoch_steps, runner.logger)
-    fresh = runner.optimizer.state_dict()
-    runner.optimizer.load_state_dict(optimizer_state(checkpoint, fresh, runner.logger))
+    restore_optimizer(checkpoint, runner.optimizer, runner.logger)
     if "fp16" in checkpoint.meta:
         runner.meta["fp16"] = checkpoint.meta["fp16"]
 
 
 def fit(
     training: Training,
-    config: Any,
     model: Any,
-    loaders: Sequence[Any],
+    loaders: Sequence[DataLoader],
     *,
     batch_size: int,
     log: tuple[logging.Logger, str],
@@ -218,7 +218,7 @@ def fit(
 ) -> None:
     """Trains a model that is already on its device and wrapped. A loader is a workflow's step."""
     logger, timestamp = log
-    settings = as_dict(config)  # a copy, as mmcv changes the hooks' settings
+    settings = as_dict(training.run.raw_config)  # a copy, as mmcv changes the hooks' settings
     options = settings.get("runner") or {"max_epochs": settings["total_epochs"]}
     name = options.pop("type", "EpochBasedRunner")
     if name not in RUNNERS:
@@ -228,11 +228,12 @@ def fit(
     if saving.get("type", "CheckpointHook") == "CheckpointHook":
         readers = CheckpointHook, RUNNERS.get(name).save_checkpoint
         check_arguments("checkpoint_config", saving, *readers)
+    scaling = settings.get("auto_scale_lr") or {}
     model.output_device = training.device  # where the text logger reads GPU memory
     runner = type(name, (_SavingWhole, RUNNERS.get(name)), {})(
         model,
-        optimizer=_optimizer(config, model, batch_size),
-        work_dir=str(training.work_dir.path),
+        optimizer=_optimizer(settings["optimizer"], scaling, model, batch_size),
+        work_dir=str(training.run.work_dir.path),
         logger=logger,
         meta={**(meta or {}), **training.meta, "config": training.config_text()},
         **options,
@@ -240,7 +241,7 @@ def fit(
     runner.timestamp, runner.before_saving = timestamp, training.before_saving
     runner.register_training_hooks(
         settings.get("lr_config"),
-        _optimizer_hook(settings, fp16),
+        _optimizer_hook(settings.get("optimizer_config") or {}, fp16),
         settings.get("checkpoint_config"),
         settings.get("log_config"),
         settings.get("momentum_config"),
@@ -249,7 +250,7 @@ def fit(
     training.load_first_weights(model, logger)
     if training.resumed:
         _resume(runner, training, loaders[0])
-    runner.meta["hook_msgs"], best_step = claim_work_dir(training, logger)
+    runner.meta["hook_msgs"], best_step = training.claim_work_dir(logger)
     runner.register_hook(_GuardHook(training), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
     if validation:
         runner.register_hook(validation, priority="LOW")
@@ -257,6 +258,6 @@ def fit(
     runner.run(list(loaders), list(map(tuple, settings.get("workflow") or [("train", 1)])))
 
 
-def evaluation_settings(config: Any) -> dict[str, Any]:
+def evaluation_settings(config: RawConfig) -> dict[str, Any]:
     by_epoch = config.get("runner", {}).get("type") != "IterBasedRunner"
     return {"by_epoch": by_epoch, **(as_dict(config).get("evaluation") or {})}

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from pathlib import Path
-from typing import Any
 
 import torch
 from mmcv.cnn import fuse_conv_bn
@@ -14,44 +12,41 @@ from mmdet3d.registry import METRICS
 from mmdet3d.utils import replace_ceph_backend
 from mmengine.evaluator import DumpResults
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.runner import Runner
+from torch import nn
 
 from .... import distributed
+from ....detection.task import DetectionTask, result_prefixes
 from ....errors import InputError
+from ....task import TestFlags
 from ...checkpoints import Checkpoint
-from ...config_meaning import meaning_of
-from ...parallel import parallelize
-from ...result_files import result_prefixes
-from ...test import TestFlags
-from ...train import Training
-from ...training import TrainFlags
+from ...run import RawConfig, Run
+from ...training import Training
 from ...weights import load_all_weights
 from .runner import after_hooks, build_runner, fit, use_amp
 
 
-def _settings(config: Any, ceph: bool) -> Any:
+def _settings(config: RawConfig, ceph: bool) -> RawConfig:
     return replace_ceph_backend(copy.deepcopy(config)) if ceph else copy.deepcopy(config)
 
 
-def _wrap(config: Any, device: torch.device, model: Any) -> Any:
+def _wrap(run: Run, device: torch.device, model: nn.Module) -> nn.Module:
     if not distributed.is_distributed():
         model = revert_sync_batchnorm(model)
-    return parallelize(model.to(device), config, MMDistributedDataParallel)
+    return run.parallel.wrap(model.to(device), MMDistributedDataParallel)
 
 
-def train(training: Training, config: Any, flags: TrainFlags) -> None:
-    device = training.device
-    if flags.amp:
+def train(training: Training, task: DetectionTask) -> None:
+    run, device = training.run, training.device
+    if run.flags.amp:
         if device.type != "cuda":
             raise InputError("--amp needs a GPU for mmdet3d's models; leave it out")
-        use_amp(config)
-    fit(
-        training,
-        _settings(config, flags.ceph),
-        wrap=functools.partial(_wrap, config, device),
-    )
+        use_amp(run.raw_config)
+    settings = _settings(run.raw_config, run.flags.ceph)
+    fit(training, settings, wrap=functools.partial(_wrap, run, device))
 
 
-def _set_up_metrics(settings: Any, flags: TestFlags, folder: Path) -> None:
+def _set_up_metrics(settings: RawConfig, flags: TestFlags) -> None:
     evaluator = settings.test_evaluator
     for metric in evaluator if isinstance(evaluator, (list, tuple)) else [evaluator]:
         if flags.eval:
@@ -59,7 +54,7 @@ def _set_up_metrics(settings: Any, flags: TestFlags, folder: Path) -> None:
         if flags.format_only:
             metric_class = METRICS.get(metric.type) if isinstance(metric.type, str) else metric.type
             prefixes = result_prefixes(
-                metric_class.__init__, folder, {**metric, **flags.eval_options}
+                metric_class.__init__, flags.work_dir, {**metric, **flags.eval_options}
             )
             metric.update(prefixes)
             if "format_only" in inspect.signature(metric_class.__init__).parameters:
@@ -67,7 +62,7 @@ def _set_up_metrics(settings: Any, flags: TestFlags, folder: Path) -> None:
         metric.update(flags.eval_options)
 
 
-def _set_up_drawing(settings: Any, flags: TestFlags) -> None:
+def _set_up_drawing(settings: RawConfig, flags: TestFlags) -> None:
     hook = settings.get("default_hooks", {}).get("visualization")
     if not (flags.show or flags.show_dir):
         flags.refuse("task wait_time score_thr", "a run without --show or --show-dir")
@@ -83,12 +78,12 @@ def _set_up_drawing(settings: Any, flags: TestFlags) -> None:
     hook.update({name: value for name, value in chosen.items() if value is not None})
 
 
-def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.device) -> None:
+def test(run: Run, checkpoint: Checkpoint, flags: TestFlags, device: torch.device) -> None:
     flags.refuse("show_count", "mmdet3d's models")
-    flags.check_out(".pkl", ".pickle")
-    settings, folder = _settings(config, flags.ceph), flags.folder(checkpoint)
-    settings.work_dir, settings.resume = str(folder), False
-    _set_up_metrics(settings, flags, folder)
+    settings = _settings(run.raw_config, flags.ceph)
+    settings.work_dir, settings.resume = flags.work_dir, False
+    settings.randomness = {**run.randomness, "seed": flags.seed}
+    _set_up_metrics(settings, flags)
     _set_up_drawing(settings, flags)
     if flags.tta:
         if not ("tta_model" in settings and "tta_pipeline" in settings):
@@ -96,12 +91,12 @@ def test(config: Any, checkpoint: Checkpoint, flags: TestFlags, device: torch.de
         settings.test_dataloader.dataset.pipeline = settings.tta_pipeline
         settings.model = {**settings.tta_model, "module": settings.model}
 
-    def load(runner: Any) -> None:
-        load_all_weights(runner.model, after_hooks(runner, checkpoint), meaning_of(config))
+    def load(runner: Runner) -> None:
+        load_all_weights(runner.model, after_hooks(runner, checkpoint), run.task)
         if flags.fuse_conv_bn:
             fuse_conv_bn(runner.model)
 
-    runner = build_runner(settings, wrap=functools.partial(_wrap, config, device), load=load)
+    runner = build_runner(settings, wrap=functools.partial(_wrap, run, device), load=load)
     if flags.out:
         # First, since KITTI's metric changes the boxes in place.
         runner.test_evaluator.metrics.insert(0, DumpResults(flags.out))

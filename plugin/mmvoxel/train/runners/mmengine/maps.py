@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import torch
 from mmengine import Config, MMLogger
@@ -11,13 +11,12 @@ from mmengine.evaluator import BaseMetric
 from .... import distributed
 from ....errors import InputError
 from ....maps import evaluation
-from ....maps.base import SampleResult
-from ....maps.task import DATASET_TYPE, build_model, dataset_settings, loader_sizes
+from ....maps.base import ParallelMapModel, SampleResult
+from ....maps.task import DATASET_TYPE, MapTask
 from ....other_packages import as_dict
 from ....settings import check_names
-from ...parallel import ParallelMapModel, parallelize
-from ...train import Training
-from ...training import TrainFlags
+from ...run import RawConfig
+from ...training import Training
 from .runner import fit, use_amp
 
 METRIC_TYPE = "mmvoxel.MapMetric"
@@ -32,7 +31,7 @@ class MapMetric(BaseMetric):
         super().__init__(prefix="")
         self.classes, self.dims = classes, dims
 
-    def process(self, data_batch: Any, data_samples: Sequence[SampleResult]) -> None:
+    def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
         self.results.extend(data_samples)
 
     def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
@@ -41,21 +40,22 @@ class MapMetric(BaseMetric):
         return scores.as_dict()
 
     def evaluate(self, size: int) -> dict[str, float]:
-        results = evaluation.collect(self.results)
+        results = distributed.gather_in_order((each.position, each) for each in self.results)
         self.results.clear()
         return distributed.on_first_rank(lambda: self.compute_metrics(results))
 
 
-def _loader(config: Any, split: str, device: torch.device) -> dict[str, Any]:
-    batch_size, workers = loader_sizes(config)
-    own = dict(config.get(f"{split}_dataloader") or {})
+def _loader(
+    task: MapTask, split: str, given: Mapping[str, Any] | None, device: torch.device
+) -> dict[str, Any]:
+    own = dict(given or {})
     dataset = own.pop("dataset", {})
     if "type" not in dataset:
-        dataset = {"type": DATASET_TYPE, **dataset_settings(config, split), **dataset}
+        dataset = {"type": DATASET_TYPE, **task.dataset_settings(split), **dataset}
     return {
         "dataset": dataset,
-        "batch_size": batch_size if split == "train" else 1,
-        "num_workers": workers,
+        "batch_size": task.batch_size if split == "train" else 1,
+        "num_workers": task.workers,
         "sampler": {"type": "DefaultSampler", "shuffle": split == "train"},
         "collate_fn": {"type": "mmvoxel.collate"},
         "pin_memory": device.type == "cuda",
@@ -63,7 +63,7 @@ def _loader(config: Any, split: str, device: torch.device) -> dict[str, Any]:
     }
 
 
-def _step_by_iterations_if_there_are_no_epochs(settings: Any) -> None:
+def _step_by_iterations_if_there_are_no_epochs(settings: RawConfig) -> None:
     """Or the cosine that a config inherits would never move."""
     schedulers = settings.get("param_scheduler")
     if "max_iters" in settings.get("train_cfg", {}) and isinstance(schedulers, list):
@@ -71,16 +71,16 @@ def _step_by_iterations_if_there_are_no_epochs(settings: Any) -> None:
             each["by_epoch"] = False
 
 
-def train(training: Training, config: Any, flags: TrainFlags) -> None:
-    device = training.device
+def train(training: Training, task: MapTask) -> None:
+    config, device = training.run.raw_config, training.device
     settings = Config(as_dict(config), filename=config.filename)
     _step_by_iterations_if_there_are_no_epochs(settings)
     torch.manual_seed(training.seed)
-    model = build_model(config)
-    if config.model.get("mixed_precision") and device.type == "cuda":
+    model = task.build_model()
+    if task.model.get("mixed_precision") and device.type == "cuda":
         use_amp(settings)
-    settings.train_dataloader = _loader(config, "train", device)
-    settings.val_dataloader = _loader(config, "val", device)
+    settings.train_dataloader = _loader(task, "train", config.get("train_dataloader"), device)
+    settings.val_dataloader = _loader(task, "val", config.get("val_dataloader"), device)
     settings.val_cfg = config.get("val_cfg") or {}
     evaluator = config.get("val_evaluator") or {}
     if isinstance(evaluator, dict) and evaluator.get("type", METRIC_TYPE) == METRIC_TYPE:
@@ -95,5 +95,5 @@ def train(training: Training, config: Any, flags: TrainFlags) -> None:
         training,
         settings,
         build_model=lambda unused: model,
-        wrap=lambda model: parallelize(model.to(device), config, ParallelMapModel),
+        wrap=lambda model: training.run.parallel.wrap(model.to(device), ParallelMapModel),
     )

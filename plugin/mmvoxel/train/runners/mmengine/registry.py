@@ -11,7 +11,7 @@ from ...registration import child_of, deferred, register_models
 
 
 class _OwnNames(registry.Registry):
-    """mmengine would build the host's class for a name that has our scope but is not ours."""
+    """mmengine would build mmdet3d's class for a name that has our scope but is not ours."""
 
     def get(self, key: str) -> Any:
         default = registry.DefaultScope.get_current_instance()

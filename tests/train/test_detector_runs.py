@@ -140,7 +140,8 @@ def test_a_huge_rate_stops_a_detector(kitti, tmp_path):
 
 
 def test_data_root_moves_every_path_and_a_missing_folder_is_named(tmp_path):
-    config = apply_flags(read_config(POINTPILLARS), data_root="/new")
+    config = read_config(POINTPILLARS)
+    apply_flags(config, data_root="/new")
     values = [value for each in dicts_in(config._cfg_dict) for value in each.values()]
     paths = [
         each for each in values if isinstance(each, str) and re.search("kitti.*pkl|data/", each)
