@@ -27,6 +27,23 @@ print(others, torch.cuda.is_initialized(), mmvoxel._native.loader.library.cache_
     assert python("-c", code).endswith("[] False 0\n")
 
 
+def test_registering_imports_no_package_of_an_extra():
+    """Besides those that mmcv, mmengine and mmdet import themselves."""
+    code = """
+import importlib, sys
+from mmvoxel.other_packages import has_mmcv1, is_installed
+theirs = ["mmcv.cnn", "mmdet.datasets"] if has_mmcv1() else ["mmengine.registry"]
+for name in theirs:
+    if is_installed(name.partition(".")[0]):
+        importlib.import_module(name)
+before = set(sys.modules)
+import mmvoxel.registry
+new = {name.split(".")[0] for name in set(sys.modules) - before} - {"mmcv", "mmengine", "torch"}
+print([name for name in new if "site-packages" in repr(sys.modules[name])])
+"""
+    assert python("-c", code).endswith("[]\n")
+
+
 def test_the_layers_build_by_their_scoped_names(models):
     voxelize = dict(type="mmvoxel.Voxelization", voxel_size=SIZE, point_cloud_range=RANGE)
     found = models.build({**voxelize, "max_num_points": 10})(cloud(OFF_CENTRE))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Mapping
 
-from ..data.datasets.infos import read_infos
 from ..data.index import Sample
+from ..data.infos import read_infos
 from ..data.polylines import MAPTR_CLASSES
 from ..data.sweeps import SweepReader
 from ..diagnostics.inspection import Inspector

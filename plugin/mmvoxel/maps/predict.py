@@ -73,7 +73,8 @@ class FramePredictor:
                 "index or a folder that has cameras"
             )
         if frames.root != Path() and sample.token == frames.samples[0].token and not merged:
-            warn_without_sweeps(frames.samples, reader.sweeps * reader.use_lidar, frames.root)
+            sweeps = reader.sweeps if reader.use_lidar else 0
+            warn_without_sweeps(frames.samples, sweeps, frames.root)
         name, cloud = reader.name_of(sample), reader.read(sample.frame)
         has_lidar = "lidar" in self.model.sensors
         if merged and not has_lidar:

@@ -40,6 +40,7 @@ from .packaged_configs import locate, packaged_bases
 from .parallel import Parallel
 from .registration import registered_class
 from .run import RawConfig, Run, TrainFlags
+from .runners import register
 from .saved_config import as_text
 from .work_dir import WorkDir, is_saved_config
 
@@ -194,7 +195,7 @@ def apply_flags(
     if data_root and not written.uses_mmdet3d:
         set_data_root(config, str(data_root))
     _supply_ops(config, written.uses_mmdet3d)
-    importlib.import_module("..registry", __package__)
+    register()
     import_custom_modules(config)
     task = task_of(config)
     if isinstance(task, MapTask):

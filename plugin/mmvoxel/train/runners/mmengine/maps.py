@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 import torch
-from mmengine import Config, MMLogger
-from mmengine.evaluator import BaseMetric
+from mmengine import Config
 
-from .... import distributed
 from ....errors import InputError
 from ....maps import evaluation
-from ....maps.base import ParallelMapModel, SampleResult
+from ....maps.base import ParallelMapModel
 from ....maps.task import DATASET_TYPE, MapTask
 from ....other_packages import as_dict
 from ....settings import check_names
@@ -20,29 +18,6 @@ from ...training import Training
 from .runner import fit, use_amp
 
 METRIC_TYPE = "mmvoxel.MapMetric"
-
-
-class MapMetric(BaseMetric):
-    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
-
-    default_prefix = ""
-
-    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
-        super().__init__(prefix="")
-        self.classes, self.dims = classes, dims
-
-    def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
-        self.results.extend(data_samples)
-
-    def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
-        scores = evaluation.score(results, self.classes, self.dims)
-        MMLogger.get_current_instance().info("Validation:\n%s", scores.table())
-        return scores.as_dict()
-
-    def evaluate(self, size: int) -> dict[str, float]:
-        results = distributed.gather_in_order((each.position, each) for each in self.results)
-        self.results.clear()
-        return distributed.on_first_rank(lambda: self.compute_metrics(results))
 
 
 def _loader(
