@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-import os
 import pickle
 import sys
 from multiprocessing import spawn
@@ -20,9 +19,6 @@ import torch
 
 from ...errors import MissingPackageError
 from ...other_packages import has_mmcv1, is_installed, patched
-from ...settings import dicts_in
-from ...torch_files import read_torch_file
-from ...train.packaged_configs import locate
 from ..extensions import boxes
 from ..runner_checkpoints import loader_class, loading_with, read_for_runner
 from ..serving import ImportHook
