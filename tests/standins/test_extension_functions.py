@@ -122,6 +122,15 @@ def test_no_rows():
     )
 
 
+def test_a_grid_changes_no_table_and_a_fused_convolution_adds_its_bias(real_device):
+    x, layer = _sparse_input(real_device, False), sparse.SubMConv3d(3, 4, 3).to(real_device)
+    geometry = layer.kernel_size, layer.stride, layer.padding, layer.dilation, [0] * 3
+    _, *table = FORK["get_indice_pairs_grid_3d"](x.indices, None, 2, SHAPE, SHAPE, *geometry, 1, 0)
+    filters = layer.weight.movedim(0, -1).contiguous()
+    found = FORK["fused_indice_conv_fp32"](x.features, filters, layer.bias, *table, 150, 0, 1)
+    assert_close(found, layer(x).features)
+
+
 def test_bev_pool(real_device):
     feats, coords = (
         torch.randn(50, 3).to(real_device).requires_grad_(),
@@ -136,7 +145,7 @@ def test_bev_pool(real_device):
     )
 
 
-def test_the_forks_boxes_are_corners_with_the_angle_the_other_way(monkeypatch):
+def test_the_forks_boxes_are_corners_with_the_angle_the_other_way(stand_ins, monkeypatch):
     monkeypatch.setattr(box_shims, "version_of", lambda package: "0.17.3")
     boxes, keep, found = random_boxes(40), torch.zeros(40).long(), torch.zeros(40, 40)
     theirs = torch.cat(
@@ -146,7 +155,7 @@ def test_the_forks_boxes_are_corners_with_the_angle_the_other_way(monkeypatch):
         ("iou3d_cuda", theirs, [None]),
         ("iou3d_nms_cuda", in_3d(boxes), []),
     ):
-        functions = functions_of(extension)
+        functions = stand_ins(extension)
         functions["boxes_overlap_bev_gpu"](given, given, found)
         assert_close(found, shared_areas(boxes, boxes))
         functions["boxes_iou_bev_gpu"](given, given, found)
@@ -179,22 +188,112 @@ def test_a_forks_direction_is_read_from_its_kernel_or_else_its_version(
     assert found.item() == pytest.approx(iou, abs=1e-5)
 
 
-def test_mmcv_before_1_5_2_takes_corners_under_other_names():
+def test_mmcv_before_1_5_2_takes_corners_under_other_names(mmcv_ext):
     found, keep, count = torch.zeros(1, 1), torch.zeros(2).long(), torch.zeros(()).long()
-    MMCV["iou3d_boxes_iou_bev_forward"](CARS[:1], CARS[1:], found)
+    mmcv_ext["iou3d_boxes_iou_bev_forward"](CARS[:1], CARS[1:], found)
     assert found.item() == pytest.approx(AHEAD, abs=1e-5)
-    MMCV["iou3d_boxes_overlap_bev_forward"](CARS[:1], CARS[1:], found)
+    mmcv_ext["iou3d_boxes_overlap_bev_forward"](CARS[:1], CARS[1:], found)
     assert found.item() == pytest.approx(16 * AHEAD / (1 + AHEAD), abs=1e-4)
     for name, kept in [("iou3d_nms_forward", 1), ("iou3d_nms_normal_forward", 2)]:
-        MMCV[name](CARS, keep, count, nms_overlap_thresh=0.6)
+        mmcv_ext[name](CARS, keep, count, nms_overlap_thresh=0.6)
         assert count == kept
 
 
-def test_points_in_boxes():
+def test_points_in_boxes(stand_ins):
     box, inside = torch.tensor([[1.0, 2, 0, 4, 1, 2, math.pi / 4]]), torch.zeros(1, 4).int()
     points = torch.tensor([[2.0, 3, 0.9], [2, 3, 1.1], [2, 1, 0], [3, 4, 0]])
-    functions_of("roiaware_pool3d_cuda")["points_in_boxes_cpu"](box, points, inside)
+    stand_ins("roiaware_pool3d_cuda")["points_in_boxes_cpu"](box, points, inside)
     assert inside.tolist() == [[1, 0, 0, 0]]
+
+
+@pytest.fixture
+def as_on_the_cpu(stand_ins):
+    """Checks a function's result and buffers. The CPU's are compared with the projects' own."""
+
+    def check(extension, name, *arguments, **options):
+        outcomes = []
+        for functions in (stand_ins, functions_of):
+            copies = [x.clone() if torch.is_tensor(x) else x for x in arguments]
+            result = functions(extension)[name](*copies, **options)
+            outcomes.append([*copies, *(result if isinstance(result, list) else [result])])
+        for found, expected in zip(*outcomes):
+            if torch.is_tensor(expected):
+                assert_close(found, expected, 1e-5 if expected.is_floating_point() else 0)
+            else:
+                assert found == expected
+        return outcomes[0]
+
+    return check
+
+
+on_gpus = pytest.mark.parametrize(
+    "real_device", ["fake cuda", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+@on_gpus
+def test_overlaps_and_nms_on_a_gpu(as_on_the_cpu):
+    boxes, scores = random_boxes(40), torch.rand(40)
+    corners = torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4], boxes[:, 4:]], 1)
+    solid, order = in_3d(boxes), scores.argsort(descending=True)
+    pairs, keep, count = torch.zeros(40, 40), torch.zeros(40).long(), torch.zeros(()).long()
+    for extension, given in ("iou3d_cuda", corners), ("iou3d_nms_cuda", solid):
+        for name in "boxes_overlap_bev_gpu", "boxes_iou_bev_gpu":
+            as_on_the_cpu(extension, name, given, given, pairs)
+        for name in "nms_gpu", "nms_normal_gpu":
+            assert 1 < as_on_the_cpu(extension, name, given, keep, 0.2)[-1] < 40
+    for name in "boxes_aligned_overlap_bev_gpu", "paired_boxes_overlap_bev_gpu":
+        as_on_the_cpu("iou3d_nms_cuda", name, solid, solid.flip(0), pairs[0])
+    for name in "iou3d_boxes_overlap_bev_forward", "iou3d_boxes_iou3d_forward":
+        as_on_the_cpu("_ext", name, solid, solid, pairs)
+    for name, given in ("nms", corners), ("nms3d", solid):
+        for kind in "", "_normal":
+            as_on_the_cpu("_ext", f"iou3d_{name}{kind}_forward", given, keep, count, 0.2)
+    as_on_the_cpu("_ext", "box_iou_rotated", boxes, boxes, pairs, mode_flag=1, aligned=False)
+    as_on_the_cpu("_ext", "nms", corners[:, :4], scores, iou_threshold=0.2, offset=0)
+    as_on_the_cpu("_ext", "nms_rotated", boxes, scores, order, boxes[order], 0.2, False)
+
+
+@on_gpus
+@pytest.mark.parametrize(
+    "extension, finding, prefix",
+    [
+        ("_ext", "points_in_boxes_part_forward", "roiaware_pool3d_"),
+        ("roiaware_pool3d_cuda", "points_in_boxes_gpu", ""),
+    ],
+)
+def test_points_in_boxes_and_roi_pooling_on_a_gpu(as_on_the_cpu, extension, finding, prefix):
+    boxes, feats = in_3d(random_boxes(6)), torch.randn(400, 4)
+    points = torch.rand(400, 3) * torch.tensor([8, 8, 4])
+    for shape in (1, 400), (1, 400, 6):
+        as_on_the_cpu(extension, finding, boxes[None], points[None], torch.zeros(shape).int())
+    cells = torch.zeros(6, 2, 3, 2, 4)
+    for mode in 0, 1:
+        buffers = cells.int(), torch.zeros(6, 2, 3, 2, 5).int(), cells
+        given = boxes, points, feats, *buffers, mode
+        argmax, lists, pooled = as_on_the_cpu(extension, f"{prefix}forward", *given)[3:6]
+        assert pooled.any()
+        as_on_the_cpu(extension, f"{prefix}backward", lists, argmax, pooled, feats * 0, mode)
+    pooling = ("_ext", "roipoint_pool3d_forward") if prefix else ("roipoint_pool3d_cuda", "forward")
+    buffers = torch.zeros(1, 6, 9, 7), torch.zeros(1, 6).int()
+    as_on_the_cpu(*pooling, points[None], boxes[None], feats[None], *buffers)
+
+
+@on_gpus
+def test_voxel_ops_on_a_gpu(as_on_the_cpu):
+    points, size, box = torch.rand(300, 4) * 5, [1.0, 1, 2], [0.0, 0, 0, 4, 4, 4]
+    in_mmcv, cells = (points, torch.tensor(size), torch.tensor(box)), torch.zeros(300, 3).int()
+    outputs = torch.zeros(40, 5, 4), torch.zeros(40, 3).int(), torch.zeros(40).int()
+    caps = dict(max_points=5, max_voxels=40)
+    as_on_the_cpu("_ext", "hard_voxelize_forward", *in_mmcv, *outputs, torch.tensor(0), **caps)
+    as_on_the_cpu("_ext", "dynamic_voxelize_forward", *in_mmcv, cells)
+    as_on_the_cpu("voxel_layer", "hard_voxelize", points, *outputs, size, box, **caps)
+    cells = as_on_the_cpu("voxel_layer", "dynamic_voxelize", points, cells, size, box)[1]
+    for extension, reduce in ("_ext", "max"), ("voxel_layer", "mean"):
+        found = as_on_the_cpu(extension, "dynamic_point_to_voxel_forward", points, cells, reduce)
+        feats, _, rows, counts = found[3:]
+        given = torch.zeros(300, 4), torch.randn_like(feats), points, feats, rows, counts, reduce
+        as_on_the_cpu(extension, "dynamic_point_to_voxel_backward", *given)
 
 
 @pytest.mark.parametrize("weight", [None, [1.0, 2, 3]])

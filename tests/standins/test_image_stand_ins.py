@@ -56,6 +56,59 @@ def test_roi_align(aligned, samples):
         RoIAlign(2, pool_mode="max")(image, rois)
 
 
+@pytest.mark.needs("torchvision")
+@pytest.mark.parametrize("is_modulated", [False, True])
+def test_deformable_convolution_fills_its_buffers(mmcv_ext, allow_tf32, is_modulated):
+    from torchvision.ops import deform_conv2d
+
+    allow_tf32(False)
+    shapes = [(2, 4, 9, 8), (6, 2, 3, 2), (2, 24, 5, 8), (6,), (2, 12, 5, 8)]
+    inputs = [floats(torch.float32, *shape) for shape in shapes[: 5 if is_modulated else 3]]
+    image, weight, offset, bias, mask = [*inputs, None, None][:5]
+    expected = deform_conv2d(image, offset, weight, bias, (2, 1), (1, 1), (1, 2), mask)
+    gradient, unused = torch.randn_like(expected), torch.ones(0)
+    found = [torch.zeros_like(each) for each in (expected, *inputs)]
+    if is_modulated:
+        out, for_image, for_weight, for_offset, for_bias, for_mask = found
+        options = dict(stride_h=2, stride_w=1, pad_h=1, pad_w=1, dilation_h=1, dilation_w=2)
+        given = image, weight, bias, unused, offset, mask
+        buffers = for_image, for_weight, for_bias, for_offset, for_mask
+        mmcv_ext["modulated_deform_conv_forward"](*given, out, unused, with_bias=True, **options)
+        mmcv_ext["modulated_deform_conv_backward"](
+            *given, unused, *buffers, gradient, with_bias=True, **options
+        )
+    else:
+        out, for_image, for_weight, for_offset = found
+        options = dict(dH=2, dW=1, padH=1, padW=1, dilationH=1, dilationW=2)
+        given = image, offset, gradient
+        mmcv_ext["deform_conv_forward"](image, weight, offset, out, **options)
+        mmcv_ext["deform_conv_backward_input"](
+            *given, for_image, for_offset, weight, unused, **options
+        )
+        mmcv_ext["deform_conv_backward_parameters"](
+            *given, for_weight, unused, unused, scale=1, **options
+        )
+    for pair in zip(found, [expected, *torch.autograd.grad(expected, inputs, gradient)]):
+        assert_close(*pair, 1e-4)
+
+
+@pytest.mark.needs("torchvision")
+def test_roi_align_fills_its_buffers(mmcv_ext):
+    from torchvision.ops import roi_align
+
+    image, unused = floats(torch.float32, 2, 3, 9, 8), torch.ones(0)
+    rois = torch.tensor([[1, 2.5, 1, 11, 9], [0, -4, 3, 5, 30]])
+    sampling = dict(spatial_scale=0.5, sampling_ratio=2, aligned=True)
+    expected = roi_align(image, rois, (3, 2), **sampling)
+    options = dict(aligned_height=3, aligned_width=2, pool_mode=1, **sampling)
+    gradient = torch.randn_like(expected)
+    out, for_image = torch.zeros_like(expected), torch.zeros_like(image)
+    mmcv_ext["roi_align_forward"](image, rois, out, unused, unused, **options)
+    mmcv_ext["roi_align_backward"](gradient, rois, unused, unused, for_image, **options)
+    assert_close(out, expected, 1e-4)
+    assert_close(for_image, torch.autograd.grad(expected, image, gradient)[0], 1e-4)
+
+
 @pytest.mark.needs("mmdet3d")
 def test_a_half_image_does_not_round_its_rois():
     image, rois = torch.rand(1, 1, 4, 600).half(), torch.tensor([[0, 1101.4, 0, 1109.4, 8]])
@@ -80,8 +133,8 @@ def test_soft_nms_and_matching(method):
 
 
 @pytest.mark.parametrize("backward", ["bev_pool_v2_backward", "bev_pool_v2_backward_opt"])
-def test_bev_pool_v2_sums_depth_times_feature(backward):
-    functions = functions_of("bev_pool_v2_ext")
+def test_bev_pool_v2_sums_depth_times_feature(stand_ins, backward):
+    functions = stand_ins("bev_pool_v2_ext")
     inputs = floats(torch.float32, 1, 2, 5, 3, 4), floats(torch.float32, 1, 2, 3, 4, 6)
     entries, pixels, cells = (
         torch.randperm(120)[:70],
@@ -102,8 +155,8 @@ def test_bev_pool_v2_sums_depth_times_feature(backward):
         functions["bev_pool_v2_forward"](*inputs, found[0], *ranks[:2], ranks[2] + 1)
 
 
-def test_geometric_attention_weighs_whole_pixels():
-    functions = functions_of("GeometricKernelAttention")
+def test_geometric_attention_weighs_whole_pixels(stand_ins):
+    functions = stand_ins("GeometricKernelAttention")
     value, weights = floats(torch.float32, 2, 18, 3, 4), floats(torch.float32, 2, 5, 3, 2, 2)
     shapes, starts, pixels = [[3, 4], [2, 3]], [0, 12], indices(-1, 6, 2, 5, 3, 2, 2, 2).long()
     expected = torch.zeros(2, 5, 3, 4)

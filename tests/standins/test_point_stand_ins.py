@@ -12,11 +12,15 @@ from mmvoxel import ops
 from mmvoxel.standins import batches
 from op_case import floats, indices
 from point_references import lattice
-from support import assert_close, assert_same, functions_of
+from support import assert_close, assert_same
 
-MMCV, STACK = functions_of("_ext"), functions_of("pointnet2_stack_cuda")
 COUNTS, CENTRE_COUNTS = torch.tensor([60, 0, 30]).int(), torch.tensor([5, 2, 4]).int()
 STARTS = torch.tensor([0] * 5 + [60] * 6).int()[:, None]
+
+
+@pytest.fixture
+def stack_ext(stand_ins):
+    return stand_ins("pointnet2_stack_cuda")
 
 
 def junk(*shape, dtype=torch.int32):
@@ -35,52 +39,60 @@ def stacks():
     return points, centres, list(points.split([60, 0, 30])), list(centres.split([5, 2, 4]))
 
 
-def test_every_project_samples_alike():
+def test_every_project_samples_alike(stand_ins, mmcv_ext, stack_ext):
     points, temp = lattice(2, 50, 3), torch.full((2, 50), 1e10)
     expected = torch.stack([ops.furthest_point_sample(each, 60) for each in points])
     fork, matrix = (
-        functions_of("furthest_point_sample_ext"),
+        stand_ins("furthest_point_sample_ext"),
         (points[:, None] - points[:, :, None]).square().sum(3),
     )
     for function, given in (
-        (MMCV["furthest_point_sampling_forward"], points),
-        (MMCV["furthest_point_sampling_with_dist_forward"], matrix),
+        (mmcv_ext["furthest_point_sampling_forward"], points),
+        (mmcv_ext["furthest_point_sampling_with_dist_forward"], matrix),
     ):
         assert_same(called(function, given, temp, junk(2, 60), b=2, n=50, m=60), expected)
     for function, given in (
         (fork["furthest_point_sampling_wrapper"], points),
         (fork["furthest_point_sampling_with_dist_wrapper"], matrix),
-        (functions_of("pointnet2_batch_cuda")["farthest_point_sampling_wrapper"], points),
-        (STACK["farthest_point_sampling_wrapper"], points),
+        (stand_ins("pointnet2_batch_cuda")["farthest_point_sampling_wrapper"], points),
+        (stack_ext["farthest_point_sampling_wrapper"], points),
     ):
         assert_same(called(function, 2, 50, 60, given, temp, junk(2, 60)), expected)
 
 
-def test_stacked_sampling_and_three_nn_count_over_the_batch_and_give_an_empty_sample_its_start():
+def test_stacked_searches_count_over_the_batch_and_give_an_empty_sample_its_start(
+    stack_ext,
+):
     (points, centres, *lists), picks, distances = (
         stacks(),
         junk(11),
         junk(11, 3, dtype=torch.float32),
     )
-    STACK["stack_farthest_point_sampling_wrapper"](points, None, COUNTS, picks, CENTRE_COUNTS)
+    stack_ext["stack_farthest_point_sampling_wrapper"](points, None, COUNTS, picks, CENTRE_COUNTS)
     expected = ops.furthest_point_sample(lists[0], CENTRE_COUNTS)
     assert_same(picks, expected.masked_fill(expected < 0, 60))
     rows = called(
-        STACK["three_nn_wrapper"], centres, CENTRE_COUNTS, points, COUNTS, distances, junk(11, 3)
+        stack_ext["three_nn_wrapper"],
+        centres,
+        CENTRE_COUNTS,
+        points,
+        COUNTS,
+        distances,
+        junk(11, 3),
     )
     expected = ops.three_nn(*lists)
     assert_same([rows, distances], [expected.rows.masked_fill(expected.rows < 0, 60), expected[1]])
 
 
-def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros():
+def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros(stand_ins, mmcv_ext):
     points = torch.tensor([[[5.0, 0, 0], [0, 0, 0], [1, 0, 0], [2, 0, 0]]] * 2)
     centres = torch.tensor([[[0.0, 0, 0], [9, 0, 0]]] * 2)
     options = dict(b=2, n=4, m=2, min_radius=1.5, max_radius=3, nsample=3)
-    shell = called(MMCV["ball_query_forward"], centres, points, junk(2, 2, 3), **options)
-    in_fork = functions_of("ball_query_ext")["ball_query_wrapper"]
+    shell = called(mmcv_ext["ball_query_forward"], centres, points, junk(2, 2, 3), **options)
+    in_fork = stand_ins("ball_query_ext")["ball_query_wrapper"]
     assert_same(called(in_fork, *options.values(), centres, points, junk(2, 2, 3)), shell)
     assert shell.tolist() == [[[1, 3, 1], [0, 0, 0]]] * 2
-    in_pcdet = functions_of("pointnet2_batch_cuda")["ball_query_wrapper"]
+    in_pcdet = stand_ins("pointnet2_batch_cuda")["ball_query_wrapper"]
     assert called(in_pcdet, 2, 4, 2, 2, 3, centres, points, junk(2, 2, 3))[1, 0].tolist() == [
         1,
         2,
@@ -88,12 +100,14 @@ def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros():
     ]
 
 
-def test_an_empty_stacked_ball_or_voxel_query_is_marked():
+def test_an_empty_stacked_ball_or_voxel_query_is_marked(mmcv_ext, stack_ext):
     points, centres, *lists = stacks()
     given = centres, CENTRE_COUNTS, points, COUNTS
-    rows = called(STACK["ball_query_wrapper"], 3, 11, 0.75, 9, *given, junk(11, 9))
+    rows = called(stack_ext["ball_query_wrapper"], 3, 11, 0.75, 9, *given, junk(11, 9))
     assert_same(
-        called(MMCV["stack_ball_query_forward"], *given, junk(11, 9), max_radius=0.75, nsample=9),
+        called(
+            mmcv_ext["stack_ball_query_forward"], *given, junk(11, 9), max_radius=0.75, nsample=9
+        ),
         rows,
     )
     for found, own in zip(rows.tolist(), (ops.ball_query(*lists, 0.75, 9) - STARTS).tolist()):
@@ -104,36 +118,36 @@ def test_an_empty_stacked_ball_or_voxel_query_is_marked():
         torch.tensor([[0, 0, 0, 1], [0, 3, 0, 1]]).int(),
     )
     sizes, tensors = (2, 1, 1, 4, 3, 9.0, 0, 0, 1), (centres[1:3], points, cells, table, junk(2, 3))
-    assert called(STACK["voxel_query_wrapper"], *sizes, *tensors).tolist() == [
+    assert called(stack_ext["voxel_query_wrapper"], *sizes, *tensors).tolist() == [
         [2, 0, 2],
         [-1, 0, 0],
     ]
     with pytest.raises(IndexError, match="table of voxels holds 99"):
-        STACK["voxel_query_wrapper"](*sizes, *tensors[:3], table + 100, tensors[4])
+        stack_ext["voxel_query_wrapper"](*sizes, *tensors[:3], table + 100, tensors[4])
 
 
-def test_missing_neighbours_are_point_zero():
+def test_missing_neighbours_are_point_zero(stand_ins):
     points, rows, distances = (
         torch.eye(3)[None, :2].repeat(2, 1, 1),
         junk(2, 1, 3),
         junk(2, 1, 3, dtype=torch.float32),
     )
-    functions_of("knn_ext")["knn_wrapper"](2, 2, 1, 3, points, points[:, 1:], rows, distances)
+    stand_ins("knn_ext")["knn_wrapper"](2, 2, 1, 3, points, points[:, 1:], rows, distances)
     assert (rows[1, 0].tolist(), distances[1, 0].tolist()) == ([1, 0, 0], [0, 2, 1e10])
-    functions_of("interpolate_ext")["three_nn_wrapper"](
+    stand_ins("interpolate_ext")["three_nn_wrapper"](
         2, 1, 2, points[:, 1:], points, distances, rows
     )
     assert (rows[1, 0].tolist(), distances[1, 0].tolist()) == ([1, 0, 0], [0, 2, math.inf])
 
 
-def test_wide_rows_are_read_as_triples_with_one_warning():
+def test_wide_rows_are_read_as_triples_with_one_warning(mmcv_ext):
     wide, sizes = lattice(2, 20, 5), dict(b=2, n=20, m=20, nsample=4)
     narrow = wide.flatten()[:120].view(2, 20, 3)
     batches._warn_of_wide_rows.cache_clear()
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         found = [
-            called(MMCV["knn_forward"], x, x, junk(2, 20, 4), torch.ones(2, 20, 4), **sizes)
+            called(mmcv_ext["knn_forward"], x, x, junk(2, 20, 4), torch.ones(2, 20, 4), **sizes)
             for x in (wide, wide, narrow)
         ]
     assert_same(found[0], found[2])
@@ -160,14 +174,14 @@ def _check_both_passes(expected, feats, forward, backward):
         ("interpolate_ext", "three_interpolate_wrapper three_interpolate_grad_wrapper", [6, 3]),
     ],
 )
-def test_batched_gathers_and_their_gradients(extension, names, picks):
+def test_batched_gathers_and_their_gradients(stand_ins, extension, names, picks):
     feats, rows, sizes = floats(torch.float32, 2, 5, 9), indices(0, 9, 2, *picks), [2, 5, 9, *picks]
     expected, taps = torch.stack([each[:, own.long()] for each, own in zip(feats, rows)]), [rows]
     if "interpolate" in names:
         sizes, taps = sizes[:4], [rows, torch.randn(rows.shape)]
         expected = (expected * taps[1][:, None]).sum(3)
     forward, backward = (
-        lambda x, out, name=name: called(functions_of(extension)[name], *sizes, x, *taps, out)
+        lambda x, out, name=name: called(stand_ins(extension)[name], *sizes, x, *taps, out)
         for name in names.split()
     )
     _check_both_passes(expected, feats, forward, backward)
@@ -176,20 +190,20 @@ def test_batched_gathers_and_their_gradients(extension, names, picks):
         forward(feats, expected.detach())
 
 
-def test_a_stacked_group_gives_zeros_beyond_its_sample():
+def test_a_stacked_group_gives_zeros_beyond_its_sample(mmcv_ext, stack_ext):
     feats, rows = floats(torch.float32, 90, 5), indices(0, 70, 11, 4)
     is_own = rows < COUNTS.repeat_interleave(CENTRE_COUNTS.long())[:, None]
     expected = (feats[(rows + STARTS).long() % 90] * is_own[..., None]).transpose(1, 2)
 
     def forward(x, out):
         return called(
-            STACK["group_points_wrapper"], 3, 11, 5, 4, x, COUNTS, rows, CENTRE_COUNTS, out
+            stack_ext["group_points_wrapper"], 3, 11, 5, 4, x, COUNTS, rows, CENTRE_COUNTS, out
         )
 
     def backward(x, out):
         sizes = dict(b=3, c=5, m=11, n=90, nsample=4)
         return called(
-            MMCV["stack_group_points_backward"], x, rows, CENTRE_COUNTS, COUNTS, out, **sizes
+            mmcv_ext["stack_group_points_backward"], x, rows, CENTRE_COUNTS, COUNTS, out, **sizes
         )
 
     _check_both_passes(expected, feats, forward, backward)
@@ -202,10 +216,12 @@ def test_a_stacked_group_gives_zeros_beyond_its_sample():
         forward(feats, expected.detach())
 
 
-def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample():
+def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample(stack_ext):
     feats, rows, weights = floats(torch.float32, 9, 5), indices(0, 10, 20, 3), torch.randn(20, 3)
     forward, backward = (
-        lambda x, out, name=name: called(STACK[f"three_interpolate_{name}"], x, rows, weights, out)
+        lambda x, out, name=name: called(
+            stack_ext[f"three_interpolate_{name}"], x, rows, weights, out
+        )
         for name in ("wrapper", "grad_wrapper")
     )
     expected = ops.three_interpolate(feats, rows.masked_fill(rows == 9, -1), weights)
@@ -215,22 +231,24 @@ def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample():
         forward(feats, expected.detach())
 
 
-def test_a_batch_may_have_no_samples():
+def test_a_batch_may_have_no_samples(mmcv_ext, stack_ext):
     points = torch.ones(0, 5, 3)
     assert called(
-        STACK["farthest_point_sampling_wrapper"], 0, 5, 2, points, points, junk(0, 2)
+        stack_ext["farthest_point_sampling_wrapper"], 0, 5, 2, points, points, junk(0, 2)
     ).shape == (0, 2)
     assert called(
-        MMCV["three_nn_forward"], 0, 5, 5, points, points, points, junk(0, 5, 3)
+        mmcv_ext["three_nn_forward"], 0, 5, 5, points, points, points, junk(0, 5, 3)
     ).shape == (0, 5, 3)
 
 
-def test_another_signature_is_refused():
+def test_another_signature_is_refused(stack_ext):
     with pytest.raises(TypeError, match=r"knows the form that takes .*'m'"):
-        STACK["farthest_point_sampling_wrapper"](1, 2, 3, 4, torch.ones(1, 2, 3), None, junk(1, 3))
+        stack_ext["farthest_point_sampling_wrapper"](
+            1, 2, 3, 4, torch.ones(1, 2, 3), None, junk(1, 3)
+        )
 
 
-def test_paconv_weighs_each_neighbour_less_its_centre():
+def test_paconv_weighs_each_neighbour_less_its_centre(stand_ins):
     inputs = [floats(torch.float32, *shape) for shape in [(2, 9, 3, 5), (2, 9, 3, 5), (2, 6, 4, 3)]]
     rows, sizes = indices(0, 9, 2, 6, 4).long(), (2, 9, 6, 3, 4, 5, 0)
     samples = torch.arange(2)[:, None, None]
@@ -239,7 +257,7 @@ def test_paconv_weighs_each_neighbour_less_its_centre():
     rows[:, 0, 2:] = torch.tensor([-1, 9])
     scores = inputs[2] * ((rows >= 0) & (rows < 9))[..., None]
     expected = torch.einsum("bnkmo,bnkm->bonk", differences, scores)
-    fork, gradient = functions_of("assign_score_withk_ext"), torch.randn_like(expected)
+    fork, gradient = stand_ins("assign_score_withk_ext"), torch.randn_like(expected)
     found = called(
         fork["assign_score_withk_forward_wrapper"], *sizes, *inputs, rows, torch.ones(2, 5, 6, 4)
     )
@@ -251,8 +269,8 @@ def test_paconv_weighs_each_neighbour_less_its_centre():
         assert_close(*pair)
 
 
-def test_dsvt_ranks_the_members_of_each_group():
-    rank = functions_of("ingroup_inds_cuda")["forward"]
+def test_dsvt_ranks_the_members_of_each_group(stand_ins):
+    rank = stand_ins("ingroup_inds_cuda")["forward"]
     assert called(rank, torch.tensor([7, 2, 7, 7, 0, 2]), junk(6).long()).tolist() == [
         0,
         0,
@@ -264,7 +282,7 @@ def test_dsvt_ranks_the_members_of_each_group():
 
 
 @pytest.mark.parametrize("kind, most, reach", [(0, -1, 0.5), (1, 3, 0.5), (0, -1, 9)])
-def test_local_lists_and_their_three_nearest(kind, most, reach):
+def test_local_lists_and_their_three_nearest(stack_ext, kind, most, reach):
     points, centres, total, spans = lattice(1100, 3, reach=12), lattice(6, 3), junk(1), junk(6, 2)
     centres[0] = 99
     found = (plain.within(points.numpy(), x, 2 - kind, reach) for x in centres.numpy())
@@ -272,14 +290,14 @@ def test_local_lists_and_their_three_nearest(kind, most, reach):
     stack = points, torch.tensor([1100]), centres, torch.tensor([6])
     for room in (6, 6000):
         lists = junk(room)
-        STACK["query_stacked_local_neighbor_idxs_wrapper_stack"](
+        stack_ext["query_stacked_local_neighbor_idxs_wrapper_stack"](
             *stack, lists, spans, total, room // 6, reach, most, kind
         )
         assert int(total) == sum(map(len, expected)) > 6
     assert [lists[start:][:length].tolist() for start, length in spans.tolist()] == expected
     rows, distances = junk(6, 1, 3), torch.ones(6, 1, 3)
     given = points, centres, centres[:, None], rows, distances, lists[: int(total)], spans
-    STACK["query_three_nn_by_stacked_local_idxs_wrapper_stack"](*given, 6, 1)
+    stack_ext["query_three_nn_by_stacked_local_idxs_wrapper_stack"](*given, 6, 1)
     for centre, own, found in zip(centres, expected, rows[:, 0].tolist()):
         own = sorted(own, key=lambda row: float((points[row] - centre).square().sum()))
         assert found == plain.padded(own, 3, [*own, -1][0])
@@ -287,7 +305,7 @@ def test_local_lists_and_their_three_nearest(kind, most, reach):
 
 
 @pytest.mark.parametrize("first_only, most, kind", [(0, -1, 0), (0, 9, 1), (1, -1, 0), (1, 4, 1)])
-def test_vector_pooling_folds_the_channels_of_a_cells_points(first_only, most, kind):
+def test_vector_pooling_folds_the_channels_of_a_cells_points(stack_ext, first_only, most, kind):
     points, centres, feats, grid = lattice(900, 3), lattice(5, 3), lattice(900, 4), (2, 3, 2)
     sums, offsets, counts, accepted = (
         torch.zeros(5, 12, 2),
@@ -307,20 +325,20 @@ def test_vector_pooling_folds_the_channels_of_a_cells_points(first_only, most, k
     stack = points, torch.tensor([900]), feats, centres, torch.tensor([5])
     for room in (triples[:3], triples):
         settings = *grid, 0.75, True, len(room), most, kind, first_only
-        assert STACK["vector_pool_wrapper"](*stack, *outputs, room, *settings) == len(accepted)
+        assert stack_ext["vector_pool_wrapper"](*stack, *outputs, room, *settings) == len(accepted)
     assert_same(outputs, [sums.flatten(1), offsets.flatten(1), counts])
     assert sorted(triples.tolist()) == sorted(accepted)
     gradient, expected = torch.randn(5, 12, 2), torch.zeros(900, 4)
     for row, number, cell in accepted:
         expected[row] += gradient[number, cell].repeat(2) / counts[number, cell]
     given = gradient.flatten(1), counts, triples, torch.zeros(900, 4)
-    assert_close(called(STACK["vector_pool_grad_wrapper"], *given), expected)
+    assert_close(called(stack_ext["vector_pool_grad_wrapper"], *given), expected)
 
 
-def test_sorted_vertices_close_a_polygon_without_its_repeats():
-    turns = np.float32([0.1, 3.3, 5, 2, 3.3, 1, 5.0000005, 4, 6, 2.5, 0.1])
+def test_sorted_vertices_close_a_polygon_without_its_repeats(mmcv_ext):
+    turns = np.float32([0.1, 3.3, 5, 2, 3.3, 1, 5.000001, 4, 6, 2.5, 0.1])
     vertices, mask = torch.zeros(1, 3, 24, 2), torch.zeros(1, 3, 24, dtype=torch.bool)
     vertices[..., :11, :] = torch.from_numpy(np.stack([np.cos(turns), np.sin(turns)], 1))
     mask[0, 0, :11], mask[0, 1, :5], mask[0, 2, :2] = True, True, True
-    found = MMCV["diff_iou_rotated_sort_vertices_forward"](vertices, mask, mask.sum(2).int())
+    found = mmcv_ext["diff_iou_rotated_sort_vertices_forward"](vertices, mask, mask.sum(2).int())
     assert found[0].tolist() == [[1, 7, 2, 8, 0, 5, 3, 9, 1], [1, 2, 0, 3, 1, 8, 8, 8, 8], [8] * 9]

@@ -19,39 +19,35 @@ def library():
 
 @pytest.mark.parametrize("reduce", REDUCE)
 @pytest.mark.parametrize("index_shape", [(9,), (1, 9), (2, 9, 3)])
-def test_each_group_is_reduced_and_an_empty_one_is_zero(library, reduce, index_shape):
+def test_each_group_is_reduced_and_an_empty_one_is_zero(library, real_device, reduce, index_shape):
     values, index = floats(torch.float32, 2, 9, 3), torch.randint(4, index_shape)
     spread = (index if index.dim() == 3 else index.view(1, 9, 1)).expand_as(values)
     expected = torch.zeros(2, 6, 3)
     for a, group, b in torch.ones(2, 6, 3).nonzero().tolist():
         members = values[a, :, b][spread[a, :, b] == group]
         expected[a, group, b] = REDUCE[reduce](members, 0) if len(members) else 0
-    found, gradient = (
-        library.scatter(values, index, 1, dim_size=6, reduce=reduce),
-        torch.randn(2, 6, 3),
-    )
+    given, gradient = (values.to(real_device), index.to(real_device)), torch.randn(2, 6, 3)
+    found = library.scatter(*given, 1, dim_size=6, reduce=reduce).cpu()
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(each, values, gradient)[0] for each in (found, expected)))
     if reduce in ("max", "min"):
-        extremes, rows = getattr(library, f"scatter_{reduce}")(values, index, dim=1, dim_size=6)
-        assert_same(torch.cat([values, torch.zeros(2, 1, 3)], 1).gather(1, rows), extremes)
+        extremes, rows = getattr(library, f"scatter_{reduce}")(*given, dim=1, dim_size=6)
+        assert_same(torch.cat([values, torch.zeros(2, 1, 3)], 1).gather(1, rows.cpu()), extremes)
 
 
-def test_the_first_of_equal_maxima_gets_the_gradient(library):
-    values = torch.ones(3, 1, requires_grad=True)
-    found, rows = library.scatter_max(values, torch.tensor([1, 1, 1]), dim=0)
+def test_the_first_of_equal_maxima_gets_the_gradient(library, real_device):
+    values, index = torch.ones(3, 1, requires_grad=True), torch.tensor([1, 1, 1])
+    found, rows = library.scatter_max(values.to(real_device), index.to(real_device), dim=0)
     found.sum().backward()
     assert rows.tolist() == [[3], [0]] and values.grad.tolist() == [[1], [0], [0]]
 
 
-def test_integers_segments_and_nothing(library):
-    values = torch.tensor([5, -2, -1, 2**40 + 1, 4])
-    assert_same(
-        library.scatter_mean(values, torch.tensor([0, 1, 1, 2, 0])),
-        torch.tensor([4, -2, 2**40 + 1]),
-    )
-    assert library.segment_csr(values, torch.tensor([1, 3, 3, 4])).tolist() == [-3, 0, 2**40 + 1]
-    assert library.scatter_max(torch.ones(0, 2), values[:0], 0)[0].shape == (0, 2)
+def test_integers_segments_and_nothing(library, real_device):
+    given = [5, -2, -1, 2**40 + 1, 4], [0, 1, 1, 2, 0], [1, 3, 3, 4]
+    values, index, indptr = (torch.tensor(each).to(real_device) for each in given)
+    assert_same(library.scatter_mean(values, index), torch.tensor([4, -2, 2**40 + 1]))
+    assert library.segment_csr(values, indptr).tolist() == [-3, 0, 2**40 + 1]
+    assert library.scatter_max(torch.ones(0, 2).to(real_device), values[:0], 0)[0].shape == (0, 2)
 
 
 def test_what_it_cannot_do_is_refused_by_name(library):
