@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 import kitti_scene
-from mmvoxel.standins.compiled import package_folder
+from mmvoxel.other_packages import package_folder
 from support import DATA, python
 
 SWEEPS = ("000000.bin", "000008.bin")

@@ -13,7 +13,7 @@ from benchmarks.workloads import DATA
 from mmvoxel import VoxelGrid
 from mmvoxel.standins import replacement
 from mmvoxel.standins.compiled import Extension
-from mmvoxel.standins.shims import shims_for
+from mmvoxel.standins.extensions import shims_for
 
 __all__ = ["DATA"]
 

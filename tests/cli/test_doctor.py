@@ -8,9 +8,8 @@ import pytest
 from forks import add_other_ops, make_fork
 from mmvoxel._native import loader
 from mmvoxel.diagnostics.installation import code_for
-from mmvoxel.other_packages import is_installed
+from mmvoxel.other_packages import is_installed, package_folder
 from mmvoxel.sparse import conv
-from mmvoxel.standins.compiled import package_folder
 from support import python, undo_every_replacement
 
 
@@ -44,6 +43,7 @@ def test_a_sparse_library_that_is_absent_or_broken_gets_its_target(command, monk
     monkeypatch.syspath_prepend(tmp_path)
     status, said = command("doctor")
     assert status == 1 and "PROBLEM: torchsparse is installed, but does not import" in said
+    assert "`run` repairs numpy>=1.20: Restores `np.long`" in said and "flash_attn" not in said
     assert (
         "--replace torchsparse tools/" in said and "MinkowskiEngine (--replace minkowski)" in said
     )

@@ -22,7 +22,7 @@ from mmvoxel.maps.head import MapHead
 from mmvoxel.maps.losses import LossConfig
 from mmvoxel.maps.neck import BevNeck
 from mmvoxel.other_packages import is_installed
-from mmvoxel.standins import targets
+from mmvoxel.standins.packages.spconv import SPCONV
 from mmvoxel.train.config import read_config
 from op_case import needs_library
 from support import ROOT, functions_of, python
@@ -126,7 +126,7 @@ def test_a_stand_in_keeps_its_functions(name, released):
 
 @each_of("spconv")
 def test_the_stand_in_for_spconv_keeps_its_names(name, released, monkeypatch):
-    for chooser in targets.SPCONV.choosers:  # another test may have imported one
+    for chooser in SPCONV.choosers:  # another test may have imported one
         monkeypatch.delitem(sys.modules, chooser, raising=False)
     with mmvoxel.replace_ops("spconv"):
         assert set(released) <= set(dir(importlib.import_module(name)))

@@ -9,13 +9,13 @@ from torch.nn import functional as F
 from box_cases import greedy, in_3d, ious, random_boxes, shared_areas
 from mmvoxel import ops, sparse
 from mmvoxel.standins.extension_swap import runs_on
+from mmvoxel.standins.extensions import SHIMS
 from mmvoxel.standins.extensions import bev_pool as bev_pool_ext
 from mmvoxel.standins.extensions import boxes as box_shims
-from mmvoxel.standins.shims import every_shim
 from support import assert_close, assert_same, functions_of
 
 MMCV, FORK = functions_of("_ext"), functions_of("sparse_conv_ext")
-PROBED = [shim for shim in every_shim() if shim.probe]
+PROBED = [shim for shim in SHIMS if shim.probe]
 SHAPE = [5, 6, 7]
 
 

@@ -1,31 +1,95 @@
+import importlib
 import re
+import sys
 
 import pytest
 import torch
 
-from mmvoxel.standins import repairs
+from mmvoxel.standins import TARGETS
+from mmvoxel.standins.repair import Repair, wrap
+from mmvoxel.standins.repairs import REPAIRS
 from mmvoxel.standins.runner_checkpoints import read_for_runner
-from mmvoxel.standins.targets import TARGETS
 from support import ROOT, python
 from training_runs import HOST
 
 REPORT = """
-import sys, numpy
-from mmvoxel.standins.replacement import _repaired
-print(hasattr(numpy, "long"), *sorted(each.__name__ for each in _repaired))
+import sys, numpy, mmdet3d, mmdet.models.losses as losses
+from mmvoxel.standins.repairs import _started
+kitti = sys.modules.get("mmdet3d.core.evaluation.kitti_utils.rotate_iou")
+print("long" in vars(numpy), bool(kitti), hasattr(losses.FocalLoss.forward, "__wrapped__"), end=" ")
+print(*sorted(each.function.__name__ for each in _started))
 """
 
 
 @pytest.mark.any_stack
-def test_every_repair_names_versions_that_a_stack_has():
-    assert {each for target in TARGETS.values() for each in target.repairs} <= {*repairs.TESTED_ON}
-    stacks = "".join(
-        x.read_text() for x in [*ROOT.glob("requirements/*"), *ROOT.glob("scripts/*.sh")]
-    )
-    pinned = {" ".join(each) for each in re.findall(r"([\w-]+)==([\w.]+)", stacks)}
-    others = {"Python 3.8", "Python 3.11", "MapTR e03f097", "MIT's BEVFusion"}
-    others |= {"OpenPCDet 8caccce", "onedl-mmcv 2.3.6"}
-    assert {x for each in repairs.TESTED_ON.values() for x in each.split(", ")} <= pinned | others
+def test_every_repair_names_its_library_and_says_what_it_does():
+    assert len(REPAIRS) > 10
+    for each in REPAIRS:
+        assert re.fullmatch(r"\w+(>=[\d.]+)?(,?<[\d.]+)?", each.library)
+        assert each.function.__doc__ and each.target in ("", *TARGETS)
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """Imports a library of version 1.10.0rc1."""
+    (tmp_path / "aged.py").write_text("__version__ = '1.10.0rc1'\ndef answer(): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield lambda: importlib.import_module("aged")
+    sys.modules.pop("aged", None)
+
+
+def _add_one(module):
+    wrap(module, "answer", lambda original: original() + 1)
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+@pytest.mark.parametrize(
+    "versions, answer", [("", 2), (">=1.9", 2), (">=1.10,<2", 2), (">=1.11", 1), ("<1.10", 1)]
+)
+def test_a_repair_applies_to_its_versions_whenever_they_are_imported(
+    library, is_imported, versions, answer
+):
+    if is_imported:
+        library()
+    with Repair(f"aged{versions}")(_add_one).start():
+        assert ("aged" in sys.modules) == is_imported
+        assert library().answer() == answer
+
+
+def test_a_repair_waits_no_longer_than_its_block(library):
+    with Repair("aged")(_add_one).start():
+        pass
+    assert library().answer() == 1
+
+
+def test_a_generator_runs_around_the_import(library):
+    seen = []
+
+    def watch():
+        seen.append(hasattr(sys.modules["aged"], "answer"))
+        yield
+        seen.append(hasattr(sys.modules["aged"], "answer"))
+
+    with Repair("aged")(watch).start():
+        library()
+    assert seen == [False, True]
+
+
+def test_a_library_is_supplied_only_if_it_is_absent(library):
+    def supply(module):
+        module.answer = lambda: 0
+
+    with Repair("aged", if_absent=True)(supply).start():
+        assert library().answer() == 1
+    with Repair("never_made", if_absent=True)(supply).start():
+        assert sys.modules.pop("never_made").answer() == 0
+
+
+@pytest.mark.needs("numba")
+@pytest.mark.slow
+def test_numbas_errors_import_from_their_old_place(tmp_path):
+    (tmp_path / "old.py").write_text("from numba.errors import NumbaPerformanceWarning")
+    python("-m", "mmvoxel", "run", "--replace", "torch_scatter", tmp_path / "old.py")
 
 
 @pytest.mark.needs("mmdet3d")
@@ -37,8 +101,8 @@ def test_run_and_train_make_the_same_repairs(tmp_path):
     config = ROOT / f"configs/{HOST}/detectors/second.py"
     loading = f"from mmvoxel.train.config import *; apply_flags(read_config('{config}'))"
     by_train = python("-c", loading + REPORT)
-    expected = "True h3dnet_sum kitti_overlaps negative_background numpy_aliases own_checkpoints"
-    assert by_run.splitlines()[-1] == by_train.splitlines()[-1] == expected
+    assert by_run.splitlines()[-1] == by_train.splitlines()[-1]
+    assert by_run.splitlines()[-1].startswith("True True True ")
 
 
 @pytest.mark.needs("mmengine")

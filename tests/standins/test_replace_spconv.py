@@ -7,14 +7,15 @@ import pytest
 import torch
 
 import mmvoxel
-from mmvoxel.standins import replacement, targets
-from mmvoxel.standins.compiled import package_folder
+from mmvoxel.other_packages import package_folder
+from mmvoxel.standins import replacement
+from mmvoxel.standins.packages.spconv import SPCONV
 from support import GRID, OUTSIDE, RANGE, SIZE, A, B, C, assert_close, assert_same, cloud, python
 
 
 def _forget_the_choosers(monkeypatch):
     """Another test may have imported mmdet3d."""
-    for name in targets.SPCONV.choosers:
+    for name in SPCONV.choosers:
         monkeypatch.delitem(sys.modules, name, raising=False)
 
 

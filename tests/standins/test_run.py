@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmvoxel.standins.repairs.no_gpu import on_the_cpu
+from mmvoxel.standins.no_gpu import on_the_cpu
 from support import python
 
 PROJECT = {

@@ -7,7 +7,7 @@ import torch
 
 import mmvoxel
 import model_families
-from mmvoxel.standins.compiled import package_folder
+from mmvoxel.other_packages import package_folder
 from support import ROOT, assert_close, python
 
 pytestmark = [

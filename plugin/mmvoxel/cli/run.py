@@ -5,21 +5,18 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
-import pkgutil
 import runpy
 import sys
 from pathlib import Path
 
-from .. import replace
 from ..errors import MissingFileError, MissingPackageError
+from ..standins import TARGETS
 from .common import plain_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    # Each has a module there. Their records import torch, which --help must not wait for.
-    targets = [each.name for each in pkgutil.iter_modules(replace.__path__)]
     parser.add_argument(
-        "--replace", required=True, action="append", choices=targets, help="may be repeated"
+        "--replace", required=True, action="append", choices=TARGETS, help="may be repeated"
     )
     parser.add_argument(
         "--everything", action="store_true", help="also the ops that the project could run itself"
@@ -35,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..standins.repairs import repeated_in_workers, stay_on_the_cpu
+    from ..standins.no_gpu import stay_on_the_cpu
     from ..standins.replacement import replace_and_repair
 
     with plain_errors():
@@ -46,7 +43,6 @@ def run(args: argparse.Namespace) -> None:
         sys.path.append(os.getcwd())  # a checkout that cannot be built is not installed either
         if args.cpu:
             stay_on_the_cpu()
-            repeated_in_workers(stay_on_the_cpu)
         for target in args.replace:
             replace_and_repair(target, args.everything)
         if args.is_module and not importlib.util.find_spec(args.script.partition(".")[0] or "_"):

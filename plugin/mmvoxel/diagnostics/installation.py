@@ -11,8 +11,8 @@ import torch
 
 from .. import ops, sparse
 from .._native import abi, loader
-from ..standins.compiled import version_of
-from ..standins.survey import survey_hosts
+from ..other_packages import version_of
+from ..standins.survey import survey_projects
 
 PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
 JETSONS = {53, 62, 72, 87, 101, 110}  # by compute capability
@@ -123,5 +123,5 @@ def examine(own_version: str) -> list[Line]:
     return [
         Line("versions", ", ".join(_versions(own_version))),
         *_native(),
-        *(Line("host", *each) for each in survey_hosts()),
+        *(Line("project", *each) for each in survey_projects()),
     ]

@@ -38,8 +38,9 @@ def triples(points: Tensor) -> Tensor:
 
 def even_offsets(batch: Tensor) -> Tensor:
     """A batch of no samples counts as one that is empty."""
-    samples = torch.arange(max(len(batch), 1) + 1, dtype=torch.int32, device=batch.device)
-    return samples * batch.shape[1] * bool(len(batch))
+    if not len(batch):
+        return batch.new_zeros(2, dtype=torch.int32)
+    return torch.arange(len(batch) + 1, dtype=torch.int32, device=batch.device) * batch.shape[1]
 
 
 def counted_offsets(counts: Tensor, rows: Tensor) -> Tensor:

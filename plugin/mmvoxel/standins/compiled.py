@@ -1,12 +1,10 @@
-"""Finds a host's compiled extensions, and learns its axis order, without importing the host."""
+"""Finds a project's compiled extensions, and learns its axis order, without importing it."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import importlib.util
 import re
-import runpy
 import sys
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
@@ -16,7 +14,10 @@ from typing import Any, Callable
 
 import torch
 
+from ..other_packages import package_folder
+
 MMCV = "mmcv._ext"
+SUFFIXES = "_ext", "_cuda"  # by which projects name their extensions
 
 # The CUDA source comes first, because it is what trained the user's checkpoints.
 _ORDER_IN_SOURCE = (
@@ -25,26 +26,6 @@ _ORDER_IN_SOURCE = (
     ("src/voxelization_cpu.cpp", "xyz", r"coor\[j\]=c;"),
     ("src/voxelization_cpu.cpp", "zyx", r"coor\[ndim_minus_1-j\]=c;"),
 )
-
-
-def package_folder(package: str) -> Path | None:
-    top, *rest = package.split(".")
-    roots = getattr(sys.modules.get(top), "__path__", None)
-    if roots is None:
-        spec = importlib.util.find_spec(top)
-        roots = spec and spec.submodule_search_locations
-    folders = (Path(root, *rest) for root in roots or ())
-    return next((folder for folder in folders if folder.is_dir()), None)
-
-
-def version_of(package: str) -> str | None:
-    """Of the copy that Python finds, without importing it."""
-    folder = package_folder(package)
-    for file in folder.glob("*version*.py") if folder else ():
-        if file.stem.strip("_") == "version":
-            with contextlib.suppress(ImportError, KeyError):
-                return str(runpy.run_path(str(file))["__version__"])
-    return None
 
 
 class StandIn(ModuleType):
@@ -73,8 +54,12 @@ class Extension:
         return Extension(name, folder) if folder and any(folder.glob("*.py*")) else None
 
     @property
+    def leaf(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
     def short_name(self) -> str:
-        return self.name if self.name == MMCV else self.name.rpartition(".")[2]
+        return self.name if self.leaf.startswith("_") else self.leaf
 
     def _spec(self) -> ModuleSpec | None:
         return PathFinder.find_spec(self.name, [str(self.folder)] if self.folder else None)
@@ -106,9 +91,13 @@ class Extension:
         text = path.read_text(errors="replace") if path and path.is_file() else ""
         return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
 
-    def is_called_by_name(self, function: str) -> bool:
-        wrappers = self.folder.glob("*.py") if self.folder else ()
-        return any(f"{self.short_name}.{function}(".encode() in x.read_bytes() for x in wrappers)
+    def functions_called(self) -> set[str]:
+        """Those that the Python files beside it call by its name, or import from it."""
+        files = self.folder.glob("*.py") if self.folder else ()
+        text = "\n".join(each.read_text(errors="replace") for each in files)
+        imported = re.findall(rf"from \.{self.leaf} import (\([^)]*|.*)", text)
+        names = re.findall(r"\w+", re.sub(r"#.*|\bas\s+\w+", "", "\n".join(imported)))
+        return {*names, *re.findall(rf"\b{self.leaf}\.(\w+)\(", text)}
 
     def read_order(self) -> tuple[str, str] | None:
         """The axis order and what showed it, or None if nothing does."""
@@ -147,6 +136,6 @@ def extensions_under(package: str) -> list[Extension]:
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and node.level == 1:
                 names = [node.module] if node.module else [each.name for each in node.names]
-                for name in (each for each in names if each.endswith(("_ext", "_cuda"))):
+                for name in (each for each in names if each.endswith(SUFFIXES)):
                     found[f"{owner}.{name}"] = path.parent
     return [Extension(*each) for each in found.items()]

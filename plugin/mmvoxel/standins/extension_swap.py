@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import logging
 import sys
-from types import ModuleType
 from typing import Any, Callable, Iterable
 
 import torch
@@ -13,21 +12,11 @@ from torch import Tensor
 
 from ..errors import MissingOpError, MissingPackageError
 from .compiled import MMCV, Extension, StandIn
-from .serving import ModuleServer
-from .shims import Functions, Shim, shims_for
+from .extensions import shims_for
+from .import_hooks import ModuleServer, rebind
+from .shims import Functions, Shim
 
 logger = logging.getLogger("mmvoxel")
-
-
-def _rebind(old: Functions, new: Functions, compiled: ModuleType) -> None:
-    """In every module, since `from .voxel_layer import hard_voxelize` copies the name."""
-    successors = {id(old[name]): new[name] for name in old.keys() & new.keys()}
-    for module in [compiled, *sys.modules.values()]:
-        if issubclass(type(module), ModuleType):
-            names = object.__getattribute__(module, "__dict__")  # without waking a lazy module
-            for name, value in list(names.items()):
-                if id(value) in successors:
-                    names[name] = successors[id(value)]
 
 
 def runs_on(shims: Iterable[Shim], theirs: Functions, device: torch.device) -> bool:
@@ -61,9 +50,9 @@ class ExtensionSwap:
             self._entries[name] = functools.partial(self._call, name)
         return self._entries[name]
 
-    def _host_runs(self, name: str, arguments: tuple[Any, ...]) -> bool:
+    def _original_runs(self, name: str, arguments: tuple[object, ...]) -> bool:
         device = next((x.device for x in arguments if isinstance(x, Tensor)), torch.device("cpu"))
-        if device.type != "cuda":  # another accelerator's op is the host's, as we have none
+        if device.type != "cuda":  # another accelerator's op is the project's, as we have none
             return device.type != "cpu" or name in self._shims[name].has_cpu_kernels
         if device not in self._runs_on_gpu:
             self._runs_on_gpu[device] = runs_on(self._shims.values(), self._theirs, device)
@@ -79,7 +68,7 @@ class ExtensionSwap:
         shim, theirs = self._shims.get(name) if self.is_active else None, self._theirs.get(name)
         ours = shim.functions[name] if shim else None
         if shim and theirs and not (self.everything or shim.order):
-            ours = None if self._host_runs(name, args) else ours
+            ours = None if self._original_runs(name, args) else ours
         function = ours or theirs
         if function is None:
             raise self._refusal(name)
@@ -104,19 +93,19 @@ class ExtensionSwap:
 
     def start(self, order: str) -> None:
         self._shims = {name: x for x in shims_for(self.extension, order) for name in x.functions}
-        self.is_active = True
+        self.is_active, self.order = True, order
         self.compiled = sys.modules.get(self.extension.name) or self.compiled
         self._server = ModuleServer({self.extension.name: self.compiled or self._stand_in})
         self._server.start()
         if self.compiled:
             self._theirs = dict(vars(self.compiled))
             entries = {name: self._entry(name) for name in self._shims}
-            _rebind(self._theirs, entries, self.compiled)
+            rebind(self._theirs, entries, self.compiled)
 
     def undo(self) -> None:
         self.is_active = self.everything = False
         self._server.stop()
         if self.compiled:
-            _rebind(self._entries, self._theirs, self.compiled)
+            rebind(self._entries, self._theirs, self.compiled)
         else:
             self._server.withdraw()

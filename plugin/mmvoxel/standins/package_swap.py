@@ -7,15 +7,15 @@ import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 from ..errors import InputError, MissingOpError
-from .serving import ModuleServer
+from .import_hooks import ModuleServer
 
 
 class Package(NamedTuple):
     name: str
-    modules: Mapping[str, Mapping[str, Any]]  # what each holds, a package before its modules
+    modules: Mapping[str, Mapping[str, object]]  # what each holds, a package before its modules
     choosers: tuple[str, ...] = ()  # modules that choose their library once, as they are imported
     refused: Mapping[str, str] = {}  # names whose use shows that it will not do, and why
 
@@ -54,7 +54,7 @@ class _PackageServer(ModuleServer):
             f"install {self._package.name} and leave its target out"
         )
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         parent, _, leaf = name.rpartition(".")
         if parent in self._modules and name not in self._modules:
             self._refuse(ModuleNotFoundError, parent, leaf)
@@ -67,10 +67,12 @@ class PackageSwap:
     compiled = None
 
     def __init__(self, package: Package, target: str) -> None:
-        for name in filter(sys.modules.__contains__, package.choosers):
+        chosen = [name for name in package.choosers if name in sys.modules]
+        if chosen:
             raise InputError(
-                f"{name} has already chosen its sparse library; call replace_ops({target!r}) "
-                f"before that is imported, or use: mmvoxel run --replace {target} SCRIPT"
+                f"{chosen[0]} has already chosen its sparse library; call "
+                f"replace_ops({target!r}) before that is imported, or use: "
+                f"mmvoxel run --replace {target} SCRIPT"
             )
         self._name, self.is_active, self.everything = package.name, False, False
         self._server = _PackageServer(package)

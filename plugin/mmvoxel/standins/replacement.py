@@ -3,47 +3,84 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import importlib.util
 import logging
 import sys
-from typing import Any, Callable, Iterator
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Iterable, Iterator, Mapping, Sequence
 
 from .._native.loader import library
 from ..errors import InputError, MissingPackageError
-from .compiled import MMCV, Extension
+from .compiled import SUFFIXES, Extension
 from .extension_swap import ExtensionSwap, logger
+from .extensions import shims_for
+from .import_hooks import ImportHook
 from .package_swap import Package, PackageSwap
-from .repairs import newer_mmcv, repeated_in_workers
-from .serving import ImportHook
-from .targets import TARGETS
+from .project import Part
+from .projects import PROJECTS
+from .repairs import repair_for_good, repaired_imports
+from .workers import repeat_in_workers
 
-_swaps: dict[str, Any] = {}  # by module, each that was ever started
-_started_by: dict[str, str] = {}  # by module, the target
+_swaps: dict[str, ExtensionSwap | PackageSwap] = {}  # by module, each that was ever started
 _in_force: list[Replacement] = []
-_repaired: set[Callable[[], None]] = set()
 
 
 class Replacement:
     """What `replace_ops` did. It is also a context manager, which undoes it on exit."""
 
     def __init__(self, target: str, everything: bool) -> None:
-        self._target, self._everything = target, everything
-        self._swaps: list[Any] = []
+        self._target, self._project, self._everything = target, PROJECTS[target], everything
+        self._swaps: list[ExtensionSwap | PackageSwap] = []
         self._hooks = contextlib.ExitStack()
 
-    def _hold(self, parts: list[Any], order: str) -> list[Any]:
+    def _hold(self, parts: Iterable[Part], order: str) -> list[Part]:
         """Keeps these extensions and packages replaced. Returns those that were not yet."""
         started = []
         for part in parts:
-            started += [part] * _start(part, self._target, order)
-            self._swaps.append(_swaps[part.name])
-            self._swaps[-1].everything |= self._everything
+            if part.name not in _swaps:
+                _swaps[part.name] = (
+                    PackageSwap(part, self._target)
+                    if isinstance(part, Package)
+                    else ExtensionSwap(part)
+                )
+            swap = _swaps[part.name]
+            if not swap.is_active:
+                swap.start(order)
+                started.append(part)
+            swap.everything |= self._everything
+            self._swaps.append(swap)
         return started
+
+    def _start(self, voxel_ops: list[Extension], evidence: Mapping[str, str]) -> None:
+        project = self._project
+        parts: list[Part] = [
+            *project.packages,
+            *voxel_ops,
+            *project.find_other_extensions(voxel_ops),
+        ]
+        for package in project.own_packages:
+            if package in sys.modules:
+                parts += project.find_own_parts(package)
+        spares = (each for each in project.spare_packages if each not in parts)
+        parts += [each for each in spares if _is_replaced(each) or not each.imports()]
+        started = self._hold(parts, project.order)
+        for base in project.builds_on:
+            started += self._hold([x for x in base.find_voxel_ops() if not x.load()], base.order)
+        _report(started, evidence, project.order)
+        self._hooks.enter_context(ImportHook(project.own_packages, self._holding_the_parts_of))
+        self._hooks.enter_context(_UnbuiltFinder(self))
+        self._hooks.enter_context(repaired_imports(self._target))
+        self._hooks.callback(repeat_in_workers(_replace_quietly, self._target, self._everything))
+        _in_force.append(self)
+
+    def _add(self, parts: Iterable[Part]) -> None:
+        _report(self._hold(parts, self._project.order), {}, self._project.order)
 
     @contextlib.contextmanager
     def _holding_the_parts_of(self, package: str) -> Iterator[None]:
-        record = TARGETS[self._target]
-        _report(self._hold(record.find_own_parts(package), record.order), {}, record.order)
+        self._add(self._project.find_own_parts(package))
         yield
 
     def undo(self) -> None:
@@ -64,17 +101,41 @@ class Replacement:
         self.undo()
 
 
+class _UnbuiltFinder(MetaPathFinder):
+    """Asked last, it supplies an unbuilt extension in any package, if we have its functions."""
+
+    def __init__(self, replacement: Replacement) -> None:
+        self._replacement = replacement
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        for folder in path if path and name.endswith(SUFFIXES) else ():
+            extension = Extension(name, Path(folder))
+            called, shims = extension.functions_called(), shims_for(extension)
+            has_order = any(each.order for each in shims)  # which only a target tells
+            if not has_order and any(called & each.functions.keys() for each in shims):
+                self._replacement._add([extension])
+                return importlib.util.find_spec(name)
+        return None
+
+    def __enter__(self) -> None:
+        sys.meta_path.append(self)
+
+    def __exit__(self, *exception: object) -> None:
+        sys.meta_path.remove(self)
+
+
 def _check_order(extension: Extension, target: str) -> str:
     """Returns what the order was confirmed by."""
-    wanted = TARGETS[target].order
-    if _is_replaced(extension) and extension.name != MMCV:
-        found: Any = TARGETS[_started_by[extension.name]].order, "an earlier replace_ops"
+    wanted, swap = PROJECTS[target].order, _swaps.get(extension.name)
+    if isinstance(swap, ExtensionSwap) and swap.is_active:
+        order, evidence = swap.order, "an earlier replace_ops"
     else:
-        found = extension.read_order()
-    order, evidence = found or (wanted, "the target's name alone")
+        order, evidence = extension.read_order() or (wanted, "the target's name alone")
     if order != wanted:
         fitting = [
-            k for k, x in TARGETS.items() if x.order == order and extension.name in x.voxel_ops
+            k for k, x in PROJECTS.items() if x.order == order and extension.name in x.voxel_ops
         ]
         raise InputError(
             f"The target {target!r} has {wanted} order, but {extension.name} has {order}, going by "
@@ -94,23 +155,11 @@ def _replace_quietly(target: str, everything: bool) -> None:
         logger.setLevel(level)
 
 
-def _is_replaced(part: Extension | Package) -> bool:
+def _is_replaced(part: Part) -> bool:
     return part.name in _swaps and _swaps[part.name].is_active
 
 
-def _start(part: Extension | Package, target: str, order: str) -> bool:
-    """Whether this call started it."""
-    if part.name not in _swaps:
-        is_package = isinstance(part, Package)
-        _swaps[part.name] = PackageSwap(part, target) if is_package else ExtensionSwap(part)  # type: ignore[arg-type]
-    if _swaps[part.name].is_active:
-        return False
-    _swaps[part.name].start(order)
-    _started_by[part.name] = target
-    return True
-
-
-def _report(started: list[Extension | Package], evidence: dict[str, str], order: str) -> None:
+def _report(started: list[Part], evidence: Mapping[str, str], order: str) -> None:
     said = [
         f"replaced the voxel ops of {x.name}, in {order} order (going by {evidence[x.name]})"
         for x in started
@@ -119,7 +168,7 @@ def _report(started: list[Extension | Package], evidence: dict[str, str], order:
     missing = [each.short_name for each in started if not _swaps[each.name].compiled]
     if missing:
         said.append(f"stands in for {', '.join(missing)}")
-    if said:  # as a warning, so that it shows before a host has set logging up
+    if said:  # as a warning, so that it shows before the project has set logging up
         logger.warning("mmvoxel %s", "; it ".join(said))
 
 
@@ -147,43 +196,23 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
         >>> with replace_ops("mmcv"):  # doctest: +SKIP
         ...     voxels, coors, num_points = mmcv_voxelization(points)
     """
-    if not isinstance(target, str) or target not in TARGETS:
-        raise InputError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")
+    if not isinstance(target, str) or target not in PROJECTS:
+        raise InputError(f"target is {target!r}, but it must be one of {', '.join(PROJECTS)}")
     library()  # a missing build should fail now, and not in the first step
-    record = TARGETS[target]
-    voxel_ops = record.find_voxel_ops()
-    if record.voxel_ops and not voxel_ops:
-        packages = " or ".join(name.rpartition(".")[0] for name in record.voxel_ops)
+    project = PROJECTS[target]
+    voxel_ops = project.find_voxel_ops()
+    if project.voxel_ops and not voxel_ops:
+        packages = " or ".join(name.rpartition(".")[0] for name in project.voxel_ops)
         raise MissingPackageError(
             f"The target {target!r} is not here: Python cannot find {packages}. Install that "
-            f"project, or put its folder on PYTHONPATH. {record.if_absent}"
+            f"project, or put its folder on PYTHONPATH. {project.if_absent}"
         )
-    evidence = {each.name: _check_order(each, target) for each in voxel_ops}
     replacement = Replacement(target, bool(everything))
-    parts = [*record.packages, *voxel_ops, *record.find_other_extensions(voxel_ops)]
-    for package in filter(sys.modules.__contains__, record.own_packages):
-        parts += record.find_own_parts(package)
-    spares = (each for each in record.spare_packages if each not in parts)
-    parts += [each for each in spares if _is_replaced(each) or not each.imports()]
-    started = replacement._hold(parts, record.order)
-    mmcv = Extension.find(MMCV) if record.needs_mmcv else None
-    if mmcv and not mmcv.load():
-        started += replacement._hold([mmcv], "zyx")
-    _report(started, evidence, record.order)
-    hooks = replacement._hooks
-    for package in record.own_packages:
-        holding = functools.partial(replacement._holding_the_parts_of, package)
-        hooks.enter_context(ImportHook([package], holding))
-    hooks.enter_context(ImportHook(["mmdet", "mmdet3d"] * (MMCV in evidence), newer_mmcv))
-    hooks.callback(repeated_in_workers(_replace_quietly, target, everything))
-    _in_force.append(replacement)
+    replacement._start(voxel_ops, {each.name: _check_order(each, target) for each in voxel_ops})
     return replacement
 
 
 def replace_and_repair(target: str, everything: bool = False) -> None:
     """What the commands do for a target. It lasts as long as the process."""
     replace_ops(target, everything)
-    for repair in (each for each in TARGETS[target].repairs if each not in _repaired):
-        repair()
-        repeated_in_workers(repair)
-        _repaired.add(repair)
+    repair_for_good(target)

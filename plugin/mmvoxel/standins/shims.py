@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from typing import Any, Callable, Collection, Dict, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
-from . import extensions as families
 from .compiled import Extension
 
 Functions = Dict[str, Callable[..., Any]]
@@ -69,18 +66,3 @@ def gradients_of(
 def fill(buffers: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     for buffer, result in zip(buffers, results):
         buffer.copy_(result.reshape(buffer.shape))
-
-
-def every_shim() -> list[Shim]:
-    modules = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
-    return [shim for module in modules for shim in importlib.import_module(module.name).SHIMS]
-
-
-def shims_for(extension: Extension, order: str = "zyx") -> list[Shim]:
-    """There are none for an extension that mmvoxel can only let be imported."""
-    return [
-        shim
-        for shim in every_shim()
-        if shim.extension == extension.name.rpartition(".")[2] and shim.order in ("", order)
-        if shim.fits(extension)
-    ]

@@ -1,4 +1,4 @@
-"""What is broken among the hosts at hand, what mmvoxel would replace, and the command for it."""
+"""What is broken in the projects at hand, what mmvoxel would replace, and the command for it."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import Iterator, NamedTuple
 
 import torch
 
-from ..other_packages import is_installed, patched
-from .compiled import MMCV, Extension, extensions_under, package_folder, version_of
+from ..other_packages import is_installed, package_folder, patched, version_of
+from .compiled import Extension, extensions_under
 from .extension_swap import runs_on
-from .repairs import newer_mmcv
-from .shims import shims_for
-from .targets import TARGETS, Target
+from .extensions import shims_for
+from .project import Project
+from .projects import PROJECTS
+from .repairs import repaired_imports, repairs_for
 
 SCRIPT = "tools/train.py CONFIG"
 
@@ -45,17 +46,17 @@ def _order(extension: Extension) -> tuple[str | None, str]:
     return order, f"{order} order, going by {evidence}" if order else "its order cannot be read"
 
 
-def _mmcv(extension: Extension) -> Finding:
+def _library_ops(project: Project, extension: Extension) -> Finding:
     fault = _fault(extension)
     if not fault:
-        return Finding(f"{MMCV} is built; {_order(extension)[1]}")
-    users = [name for name in ("mmdet3d", "mmdet") if is_installed(name)]
+        return Finding(f"{extension.name} is built; {_order(extension)[1]}")
+    users = list(filter(is_installed, project.users))
     effect = f", so {users[0]}'s models cannot run" if users else ""
-    about = _about(extension)
-    return Finding(f"{MMCV} is {fault}{effect}. In its place, mmvoxel has {about}.", bool(users))
+    instead = f"In its place, mmvoxel has {_about(extension)}."
+    return Finding(f"{extension.name} is {fault}{effect}. {instead}", bool(users))
 
 
-def _project(name: str, extensions: list[Extension]) -> Iterator[Finding]:
+def _broken_ops(name: str, extensions: list[Extension]) -> Iterator[Finding]:
     broken = [each for each in extensions if _fault(each)]
     abouts = {each.short_name: _about(each) for each in broken}
     replaced = ", ".join(f"{each} ({about})" for each, about in abouts.items() if about)
@@ -73,26 +74,30 @@ def _project(name: str, extensions: list[Extension]) -> Iterator[Finding]:
 def _targets_for(extension: Extension) -> list[str]:
     """Several, if nothing tells which. Those of one order differ only in what else they import."""
     order = _order(extension)[0]
-    names = [name for name, target in TARGETS.items() if extension.name in target.voxel_ops]
-    signed = [name for name in names if TARGETS[name].sign and package_folder(TARGETS[name].sign)]
-    return signed or [name for name in names if TARGETS[name].order == order][:1] or names
+    having = {name: x for name, x in PROJECTS.items() if extension.name in x.voxel_ops}
+    signed = [name for name, x in having.items() if x.sign and package_folder(x.sign)]
+    in_order = [name for name, x in having.items() if x.order == order and not x.sign]
+    return signed or in_order[:1] or list(having)
 
 
-def _survey(target: Target, voxel_ops: list[Extension]) -> Iterator[Finding]:
+def _survey(project: Project, voxel_ops: list[Extension]) -> Iterator[Finding]:
+    if project.users:
+        yield from (_library_ops(project, each) for each in voxel_ops)
+        return
     for each in voxel_ops:
         yield Finding(f"{each.name} is {_fault(each) or 'built'}; {_order(each)[1]}")
-    for package in (each.name for each in target.packages if not is_installed(each.name)):
-        yield Finding(f"{target.project} needs {package}, which mmvoxel stands in for", True)
-    own = [x for package in target.own_packages for x in extensions_under(f"{package}.ops")]
-    others = target.find_other_extensions(voxel_ops)
-    yield from _project(target.project, [*voxel_ops, *others, *own])
+    for package in (each.name for each in project.packages if not is_installed(each.name)):
+        yield Finding(f"{project.title} needs {package}, which mmvoxel stands in for", True)
+    own = [x for package in project.own_packages for x in extensions_under(f"{package}.ops")]
+    others = project.find_other_extensions(voxel_ops)
+    yield from _broken_ops(project.title, [*voxel_ops, *others, *own])
 
 
 def _libraries(targets: list[str]) -> Iterator[Finding]:
     """Adds the targets of those that are installed and broken."""
     absent = []
-    for name, target in TARGETS.items():
-        for package in target.packages if name not in targets else ():
+    for name, project in PROJECTS.items():
+        for package in project.packages if name not in targets else ():
             if not is_installed(package.name):
                 absent.append(f"{package.name} (--replace {name})")
             elif not package.imports():
@@ -110,51 +115,75 @@ def _refusal_of(package: str) -> str | None:
     return None
 
 
-def _versions() -> Iterator[Finding]:
-    """mmdet and mmdet3d assert the versions of what they build on."""
-    for name in filter(is_installed, ("mmdet", "mmdet3d")):
+def _users(target: str) -> Iterator[Finding]:
+    """A library's users assert the versions of what they build on, so the lowest comes first."""
+    for name in filter(is_installed, reversed(PROJECTS[target].users)):
         refusal = _refusal_of(name)
-        with newer_mmcv():
+        with repaired_imports(target):
             lasting = refusal and _refusal_of(name)
         if lasting:
             yield Finding(f"{name} cannot be imported: {lasting}", True)
             return
         if refusal:
-            mend = "but runs on it once the target 'mmcv' is replaced"
-            yield Finding(f"{name} refuses mmcv {version_of('mmcv')}, {mend}", True)
+            mend = f"but runs on it once the target {target!r} is replaced"
+            yield Finding(f"{name} refuses {target} {version_of(target)}, {mend}", True)
+
+
+def _repairs(targets: list[str]) -> Iterator[Finding]:
+    for repair in repairs_for(*targets):
+        packages = (name.partition(".")[0] for name in repair.modules)
+        if (repair.if_absent or any(map(is_installed, packages))) and repair.is_needed():
+            summary = (repair.function.__doc__ or repair.function.__name__).splitlines()[0]
+            yield Finding(f"`run` repairs {repair.library}: {summary}")
 
 
 @contextlib.contextmanager
 def _looking_in_the_checkout() -> Iterator[str]:
-    """Yields what a command needs in front. MapTR keeps its mmdet3d in a folder of its own."""
-    nested = not is_installed("mmdet3d") and Path("mmdetection3d/mmdet3d").is_dir()
-    folders = [os.getcwd(), *[os.path.abspath("mmdetection3d")] * nested]
-    folders += [os.path.abspath("..")] * Path("_init_path.py").is_file()  # OpenPCDet's tools/
+    """Yields what a command needs in front."""
+    folders, prefix = [os.getcwd()], ""
+    for project in PROJECTS.values():
+        if project.nested_folder:
+            package = project.voxel_ops[0].partition(".")[0]
+            if not is_installed(package) and Path(project.nested_folder, package).is_dir():
+                folders.append(os.path.abspath(project.nested_folder))
+                prefix = f"PYTHONPATH=.:{project.nested_folder} "
+        if os.path.isfile(project.marks_tools_folder):
+            folders.append(os.path.abspath(".."))
     with patched(sys, "path", [*sys.path, *folders]):
-        yield "PYTHONPATH=.:mmdetection3d " * nested
+        yield prefix
 
 
-def survey_hosts() -> list[Finding]:
+def _advice(prefix: str, targets: list[str]) -> Finding:
+    if not targets:
+        return Finding("none with compiled ops of its own")
+    flags = " ".join(f"--replace {target}" for target in targets)
+    text = f"to use our ops: {prefix}mmvoxel run {flags} {SCRIPT}"
+    only = PROJECTS.get(targets[0]) if len(targets) == 1 else None
+    if only and only.other_command:
+        text += f"; or use `{only.other_command}`, which needs no flag"
+    if not torch.cuda.is_available():
+        text += ". With no GPU, add --cpu after `run`"
+    return Finding(text)
+
+
+def survey_projects() -> list[Finding]:
     findings: list[Finding] = []
     targets: list[str] = []
-    with _looking_in_the_checkout() as search_path:
+    with _looking_in_the_checkout() as prefix:
         for extension in dict.fromkeys(
-            x for each in TARGETS.values() for x in each.find_voxel_ops()
+            x for each in PROJECTS.values() for x in each.find_voxel_ops()
         ):
             names = _targets_for(extension)
             targets.append("|".join(names))
-            is_mmcv = extension.name == MMCV
-            findings += [_mmcv(extension)] if is_mmcv else _survey(TARGETS[names[0]], [extension])
-        for name, target in TARGETS.items():
-            has_ops = any(package_folder(f"{each}.ops") for each in target.own_packages)
-            if has_ops and not target.voxel_ops:
+            findings += _survey(PROJECTS[names[0]], [extension])
+        for name, project in PROJECTS.items():
+            has_ops = any(package_folder(f"{each}.ops") for each in project.own_packages)
+            if has_ops and not project.voxel_ops:
                 targets.append(name)
-                findings += _survey(target, [])
-        findings += [*_libraries(targets), *_versions()]
-    if not targets:
-        return [*findings, Finding("none with compiled ops of its own")]
-    flags = " ".join(f"--replace {target}" for target in targets)
-    also = "; or use `mmvoxel train CONFIG`, which needs no flag" * (targets == ["mmcv"])
-    command = f"{search_path}mmvoxel run {flags}"
-    no_gpu = ". With no GPU, add --cpu after `run`" * (not torch.cuda.is_available())
-    return [*findings, Finding(f"to use our ops: {command} {SCRIPT}{also}{no_gpu}")]
+                findings += _survey(project, [])
+        findings += _libraries(targets)
+        for name in PROJECTS:
+            findings += _users(name)
+        if targets:
+            findings += _repairs(targets)
+    return [*findings, _advice(prefix, targets)]

@@ -12,7 +12,7 @@ import torch
 from .. import distributed
 from ..errors import InputError
 from ..maps.devices import make_deterministic
-from ..standins.repairs import on_device
+from ..standins.no_gpu import on_device
 from ..task import TestFlags
 from .checkpoints import read_checkpoint, safe_loading
 from .generations import MMENGINE, require_runner

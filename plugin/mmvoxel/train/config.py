@@ -22,10 +22,8 @@ from ..diagnostics.inspection import Inspector
 from ..errors import InputError, MissingFileError, MissingPackageError, UserError
 from ..maps.task import MapTask, is_map
 from ..other_packages import has_mmcv1, is_installed, patched
-from ..settings import dicts_in, value_at
-from ..standins.compiled import MMCV, Extension
-from ..standins.replacement import replace_and_repair, replace_ops
-from ..standins.targets import TARGETS
+from ..settings import value_at
+from ..standins.for_configs import supply_ops
 from ..task import SPLITS, Task, TestFlags
 from .generations import (
     GENERATIONS,
@@ -115,27 +113,6 @@ def import_custom_modules(config: RawConfig) -> None:
                 raise
 
 
-def _supply_ops(config: RawConfig, uses_mmdet3d: bool) -> None:
-    """Before anything imports mmdet, which fails without mmcv's ops."""
-    if not uses_mmdet3d:
-        mmcv = Extension.find(MMCV) if is_installed("mmdet") else None
-        if mmcv and not mmcv.load():
-            replace_ops("mmcv")
-        return
-    replace_and_repair("mmcv")
-    imports = ({"imports": each} for each in _custom_modules(config))
-    settings = [*dicts_in([config.get("model")]), *imports]
-    unets = (x for x in settings if str(x.get("type")).startswith(("MinkUNetBackbone", "SPVCNN")))
-    settings += [{"sparseconv_backend": "torchsparse", **each} for each in unets]  # its default
-    for name, target in TARGETS.items():
-        signs = target.config_signs
-        is_asked_for = any(
-            str(x.get(key)).startswith(text) for x in settings for key, text in signs
-        )
-        if is_asked_for and not any(each.imports() for each in target.packages):
-            replace_and_repair(name)
-
-
 def _is_map(config: RawConfig) -> bool:
     return is_map(config.get("model"), config.get("data") or {})
 
@@ -194,7 +171,7 @@ def apply_flags(
     override(config, overrides)
     if data_root and not written.uses_mmdet3d:
         set_data_root(config, str(data_root))
-    _supply_ops(config, written.uses_mmdet3d)
+    supply_ops(config.get("model"), _custom_modules(config), written.uses_mmdet3d)
     register()
     import_custom_modules(config)
     task = task_of(config)

@@ -8,7 +8,7 @@ from typing import Container, NamedTuple
 from ..errors import InputError, MissingPackageError
 from ..other_packages import has_mmcv1, is_installed
 from ..settings import first_with, type_name
-from ..standins.repairs import newer_mmcv
+from ..standins.repairs import repaired_imports
 
 # mmcv 1.x's setup.py imports pkg_resources, which today's setuptools lacks.
 INSTALL_MMCV1 = (
@@ -114,7 +114,7 @@ def require_runner(generation: Generation | None) -> Generation:
 def require_mmdet3d(generation: Generation | None) -> None:
     wanted = _known(generation)
     try:
-        with newer_mmcv():
+        with repaired_imports("mmcv"):
             version = importlib.import_module("mmdet3d").__version__
     except (ImportError, AssertionError) as error:  # it asserts the versions of mmcv and mmdet
         found = " ".join(str(error).split()).rstrip(".")

@@ -5,8 +5,6 @@ Their callers sort the rows and list the intervals of equal ones. Ours need neit
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -20,14 +18,14 @@ from ..shims import Functions, Shim, by_name, fill
 
 
 def bev_pool_forward(
-    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: Any
+    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int
 ) -> Tensor:
     """(B, D, H, W, C). It is no view, which a custom autograd function could not return safely."""
     return bev_pool(feats.detach(), coords, *sizes).permute(0, 2, 3, 4, 1).detach()
 
 
 def bev_pool_backward(
-    gradient: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: Any
+    gradient: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int
 ) -> Tensor:
     grid = list(map(int, sizes))
     check_floats("the gradient", gradient)

@@ -14,7 +14,8 @@ from ... import ops
 from ..._native.abi import INTERSECTION, IOF, IOU
 from ...ops.boxes import as_boxes, as_clockwise, box_overlaps, footprints
 from ...ops.suppression import keep_in_order
-from ..compiled import Extension, version_of
+from ...other_packages import version_of
+from ..compiled import Extension
 from ..shims import Functions, Shim, by_name
 
 AsRotated = Callable[[Tensor], Tensor]  # to the (N, 5) boxes of `ops.box_iou_rotated`
@@ -64,7 +65,7 @@ def _without_yaw(boxes: Tensor) -> Tensor:
     return torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
 
 
-def _nms(convert: AsRotated, boxes: Tensor, keep: Tensor, threshold: float, *device: Any) -> int:
+def _nms(convert: AsRotated, boxes: Tensor, keep: Tensor, threshold: float, *device: object) -> int:
     """Into the first rows of `keep`, which may be on another device."""
     boxes = convert(boxes)
     kept = keep_in_order(boxes, boxes.shape[1], threshold)

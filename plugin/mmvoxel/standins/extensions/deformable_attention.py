@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -38,11 +36,11 @@ def _attend(
 
 
 @torch.no_grad()
-def ms_deform_attn_forward(value: Tensor, *inputs: Tensor, im2col_step: Any = None) -> Tensor:
+def ms_deform_attn_forward(value: Tensor, *inputs: Tensor, im2col_step: int = 0) -> Tensor:
     return _attend(value, *inputs[:4]).to(value.dtype).clone(memory_format=torch.contiguous_format)
 
 
-def ms_deform_attn_backward(value: Tensor, *tensors: Tensor, im2col_step: Any = None) -> None:
+def ms_deform_attn_backward(value: Tensor, *tensors: Tensor, im2col_step: int = 0) -> None:
     shapes, starts, spots, weights, gradient, *buffers = tensors[:8]
 
     def forward(value: Tensor, spots: Tensor, weights: Tensor) -> Tensor:
@@ -52,7 +50,7 @@ def ms_deform_attn_backward(value: Tensor, *tensors: Tensor, im2col_step: Any = 
 
 
 def geometric_kernel_attn_cuda_forward(
-    value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor, step: Any = None
+    value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor, step: int = 0
 ) -> Tensor:
     """MapTR's has whole pixels for spots, and holds them within the map."""
     batch, keys, heads, width = value.shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from types import ModuleType
 from typing import Any, Sequence
 
 import torch
@@ -17,7 +18,7 @@ _PLAIN = ("dH", "dW"), ("padH", "padW"), ("dilationH", "dilationW")
 _MODULATED = ("stride_h", "stride_w"), ("pad_h", "pad_w"), ("dilation_h", "dilation_w")
 
 
-def _torchvision() -> Any:
+def _torchvision() -> ModuleType:
     try:
         import torchvision
     except (ImportError, RuntimeError) as error:  # one for another torch raises either
@@ -28,7 +29,7 @@ def _torchvision() -> Any:
     return torchvision.ops
 
 
-def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Any) -> Tensor:
+def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Sequence[Sequence[int]]) -> Tensor:
     """For each offset, whether its sample lies a whole pixel above or left of the image."""
     by_tap = offset.view(len(offset), -1, *kernel, 2, *offset.shape[2:])
     places = []
@@ -45,7 +46,7 @@ def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Any) -> Tensor:
 
 
 def _convolve(
-    options: dict[str, Any],
+    options: dict[str, int],
     image: Tensor,
     weight: Tensor,
     offset: Tensor,
@@ -64,33 +65,35 @@ def _convolve(
 
 @torch.no_grad()
 def deform_conv_forward(
-    image: Tensor, weight: Tensor, offset: Tensor, out: Tensor, *scratch: Tensor, **options: Any
+    image: Tensor, weight: Tensor, offset: Tensor, out: Tensor, *scratch: Tensor, **options: int
 ) -> None:
     out.copy_(_convolve(options, image, weight, offset))
 
 
-def deform_conv_backward_input(*tensors: Tensor, **options: Any) -> None:
+def deform_conv_backward_input(*tensors: Tensor, **options: int) -> None:
     image, offset, gradient, for_image, for_offset, weight, _ = tensors
     found = gradients_of(functools.partial(_convolve, options), [image, weight, offset], gradient)
     fill([for_image, for_offset], found[::2])
 
 
-def deform_conv_backward_parameters(*tensors: Tensor, scale: float, **options: Any) -> None:
+def deform_conv_backward_parameters(*tensors: Tensor, scale: float, **options: int) -> None:
     image, offset, gradient, for_weight, _, _ = tensors
     forward = functools.partial(_convolve, options, image.detach(), offset=offset.detach())
     for_weight.add_(gradients_of(forward, [for_weight], gradient)[0], alpha=scale)  # it is linear
 
 
 @torch.no_grad()
-def modulated_deform_conv_forward(*tensors: Tensor, with_bias: bool, **options: Any) -> None:
+def modulated_deform_conv_forward(*tensors: Tensor, with_bias: bool, **options: int) -> None:
     image, weight, bias, _, offset, mask, out, _ = tensors
     out.copy_(_convolve(options, image, weight, offset, mask, bias if with_bias else None))
 
 
-def modulated_deform_conv_backward(*tensors: Tensor, with_bias: bool, **options: Any) -> None:
+def modulated_deform_conv_backward(*tensors: Tensor, with_bias: bool, **options: int) -> None:
     image, weight, bias, _, offset, mask, _ = tensors[:7]
     for_image, for_weight, for_bias, for_offset, for_mask, gradient = tensors[7:]
-    inputs = [image, weight, offset, mask, *[bias] * with_bias]
+    inputs = [image, weight, offset, mask]
+    if with_bias:
+        inputs.append(bias)
     found = gradients_of(functools.partial(_convolve, options), inputs, gradient)
     fill([for_image, for_weight, for_offset, for_mask, for_bias], found)
 

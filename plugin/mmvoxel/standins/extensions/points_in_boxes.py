@@ -113,7 +113,7 @@ def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> S
     on_cpu = [name for name in functions if "cpu" in name]
 
     def fits(found: Extension) -> bool:
-        return not if_project_calls or found.is_called_by_name(if_project_calls)
+        return not if_project_calls or if_project_calls in found.functions_called()
 
     return Shim(extension, "points in boxes, RoI pooling", functions, on_cpu, fits=fits)
 

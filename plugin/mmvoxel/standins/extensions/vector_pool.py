@@ -6,7 +6,7 @@ A caller guesses how long its lists must be, and calls again if the count that i
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Sequence
 
 import torch
 from torch import Tensor
@@ -97,7 +97,7 @@ def vector_pool(
     y: int,
     z: int,
     reach: float,
-    use_xyz: Any,
+    use_xyz: bool,
     nsample: int,
     neighbor_type: int,
     pooling_type: int,
@@ -113,7 +113,7 @@ def vector_pool(
     folds = feats.reshape(len(feats), feats.shape[1] // width, width)
     members = gather_rows(folds[:, -1] if pooling_type else folds.sum(1), rows[:, None], None, None)
     slots = centres * (x * y * z) + cells
-    sums = [members, regions.offsets(rows, centres)][: 2 if use_xyz else 1]
+    sums = [members, regions.offsets(rows, centres)] if use_xyz else [members]
     index = slots.int()[:, None]
     fill([out, out_xyz], [scatter_rows(each, index, None, None, counts.numel()) for each in sums])
     fill([counts], [count_groups(slots, counts.numel())])

@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, Collection, ContextManager, Mapping
+from typing import Any, Callable, Collection, ContextManager, Mapping, Sequence
+
+
+def modules_in(package: str) -> dict[str, ModuleType]:
+    """Imports each file of a package. The keys are the files' names."""
+    names = (each.name for each in pkgutil.iter_modules(sys.modules[package].__path__))
+    return {name: importlib.import_module(f"{package}.{name}") for name in names}
+
+
+def rebind(old: Mapping[str, object], new: Mapping[str, object], source: ModuleType) -> None:
+    """In every module, since `from .voxel_layer import hard_voxelize` copies the name."""
+    successors = {id(old[name]): new[name] for name in old.keys() & new.keys()}
+    for module in [source, *sys.modules.values()]:
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # without waking a lazy module
+            for name, value in list(names.items()):
+                if id(value) in successors:
+                    names[name] = successors[id(value)]
 
 
 class ModuleServer(MetaPathFinder, Loader):
@@ -15,7 +34,7 @@ class ModuleServer(MetaPathFinder, Loader):
     def __init__(self, modules: Mapping[str, ModuleType]) -> None:
         self._modules = modules
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._modules:
             return None
         return ModuleSpec(name, self, is_package=hasattr(self._modules[name], "__path__"))
@@ -40,18 +59,24 @@ class ModuleServer(MetaPathFinder, Loader):
 
 
 class ImportHook(MetaPathFinder):
-    """Inside its block, importing one of these packages runs its `__init__` within `around()`.
+    """Inside its block, importing one of these modules runs it within `around(name)`.
 
     Only then is it certain which copy is meant, since a script may extend `sys.path` first.
     """
 
-    def __init__(self, names: Collection[str], around: Callable[[], ContextManager[None]]) -> None:
+    def __init__(
+        self, names: Collection[str], around: Callable[[str], ContextManager[None]]
+    ) -> None:
         self._names, self._around = names, around
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name not in self._names:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        later = (
+            x for x in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(x, "find_spec")
+        )
         spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
         if spec and spec.has_location:
             loader: Any = spec.loader
@@ -59,7 +84,7 @@ class ImportHook(MetaPathFinder):
 
             def execute_within(module: ModuleType) -> None:
                 loader.exec_module = execute
-                with self._around():
+                with self._around(name):
                     execute(module)
 
             loader.exec_module = execute_within

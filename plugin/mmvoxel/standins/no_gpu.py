@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from ...other_packages import patched
+from ..other_packages import patched
+from .workers import repeat_in_workers
 
 _TENSOR_TYPES = [name for name in vars(torch.cuda) if name.endswith("Tensor")]
 _Mode: Any = getattr(torch.overrides, "TorchFunctionMode", None)  # from torch 1.13
+_for_good = contextlib.ExitStack()
 
 
 class _TensorType(type):
@@ -19,10 +21,10 @@ class _TensorType(type):
 
     on_cpu: Any
 
-    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+    def __call__(cls, *args: object, device: object = None) -> Tensor:
         return cls.on_cpu(*args)
 
-    def __instancecheck__(cls, value: Any) -> bool:
+    def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, cls.on_cpu)
 
     def __getattr__(cls, name: str) -> Any:
@@ -33,25 +35,31 @@ _STAND_INS = {x: _TensorType(x, (), {"on_cpu": getattr(torch, x)}) for x in _TEN
 _to_type, _set_default_type = Tensor.type, torch.set_default_tensor_type
 
 
-def _cpu_type(kind: Any) -> Any:
+def _cpu_type(kind: object) -> Any:
     return kind.replace(".cuda", "") if isinstance(kind, str) else getattr(kind, "on_cpu", kind)
 
 
-def _to_cpu_type(tensor: Tensor, dtype: Any = None, *args: Any, **options: Any) -> Any:
+def _to_cpu_type(tensor: Tensor, dtype: object = None, *args: Any, **options: Any) -> Any:
     return _to_type(tensor, _cpu_type(dtype), *args, **options)
 
 
-def _unmoved(tensor: Tensor, *args: Any, **options: Any) -> Tensor:
+def _unmoved(tensor: Tensor, *args: object, **options: object) -> Tensor:
     return tensor
 
 
-def _on_cpu(value: Any) -> Any:
+def _on_cpu(value: object) -> object:
     """Of what may be a device. A number is a GPU's index."""
     is_named = isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
     return "cpu" if is_named or type(value) is int else value
 
 
-def _redirect(mode: Any, function: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+def _redirect(
+    mode: object,
+    function: Callable[..., Any],
+    types: object,
+    args: Sequence[object] = (),
+    options: dict[str, object] | None = None,
+) -> Any:
     if options and "device" in options:
         options = {**options, "device": _on_cpu(options["device"])}
     if function is Tensor.to and len(args) > 1:
@@ -83,3 +91,14 @@ def on_the_cpu() -> Iterator[None]:
         if _Mode:
             patches.enter_context(type("OnTheCpu", (_Mode,), {"__torch_function__": _redirect})())
         yield
+
+
+def stay_on_the_cpu() -> None:
+    """`on_the_cpu` for as long as this process and its workers last."""
+    _for_good.enter_context(on_the_cpu())
+    repeat_in_workers(stay_on_the_cpu)
+
+
+def on_device(device: torch.device) -> ContextManager[None]:
+    """For a project's code, which may take a GPU for granted."""
+    return on_the_cpu() if device.type == "cpu" else contextlib.nullcontext()

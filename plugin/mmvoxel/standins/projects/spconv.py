@@ -1,0 +1,13 @@
+from ..packages.spconv import CUMM, SPCONV
+from ..packages.torch_scatter import TORCH_SCATTER
+from ..project import Project, starts
+
+PROJECT = Project(
+    "OpenPCDet",
+    own_packages=("pcdet",),
+    generates_version=True,
+    packages=(SPCONV,),
+    spare_packages=(TORCH_SCATTER, CUMM),
+    is_asked_for=lambda settings: starts(settings, "sparseconv_backend", "spconv"),
+    marks_tools_folder="_init_path.py",
+)
