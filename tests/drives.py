@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from bag_files import bag_path, pose, records, writing_bag
-from mmvoxel.io.poses import make_pose
+from mmvoxel.io.geometry import make_pose
 from support import DATA
 
 DDAD = DATA / "ddad/scene_02"

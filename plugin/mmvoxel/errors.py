@@ -1,5 +1,8 @@
 """Errors whose message is the whole story, so a command prints it without a traceback."""
 
+import contextlib
+from typing import Iterator
+
 
 class UserError(Exception):
     """Something that the user can put right. The message names the value and the remedy."""
@@ -7,10 +10,6 @@ class UserError(Exception):
 
 class InputError(UserError, ValueError):
     """A setting, an argument or a file's content is wrong."""
-
-
-class PoseError(InputError):
-    """A file holds poses, but not those of a vehicle's lidar."""
 
 
 class MissingFileError(UserError, FileNotFoundError):
@@ -35,3 +34,12 @@ class TracingError(UserError, RuntimeError):
 
 class ExportError(UserError, RuntimeError):
     """An exported model does not give the eager model's results."""
+
+
+@contextlib.contextmanager
+def blaming(place: object, remedy: str = "") -> Iterator[None]:
+    """Starts the message of an InputError from the block with where the fault lies."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}{remedy}") from None

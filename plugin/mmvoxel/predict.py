@@ -10,10 +10,9 @@ from typing import Any, Iterator, Mapping, Sequence, Union
 import numpy as np
 import torch
 
-from .data.earlier_sweeps import LISTED_SWEEPS
-from .data.index import Sample, Sweep
-from .data.recordings.frames import Frames, frames_in
-from .data.recordings.live import LiveFrames, as_sweep
+from .data.recordings.frames import frames_in, single_frame
+from .data.recordings.live import LiveFrames
+from .data.sweeps import LISTED_SWEEPS
 from .errors import InputError
 from .maps.inference import MapInference
 from .maps.predict import FramePredictor
@@ -84,10 +83,8 @@ class MapPredictor:
             MapTR's vectors, by falling score. Each is a dict of `pts`, a (points, 2 or 3) list in
             metres, `pts_num`, `cls_name`, its label `type`, and `confidence_level`.
         """
-        is_file = isinstance(cloud, (str, os.PathLike))
-        sample = Sample("", Sweep(str(cloud)) if is_file else as_sweep(cloud), {})
-        frames, path = Frames([sample], Path(), reader_options), Path(picture) if picture else None
-        return self._predictor.predict(frames, sample, path, score_thr, merged)
+        frames, path = single_frame(cloud, **reader_options), Path(picture) if picture else None
+        return self._predictor.predict(frames, frames.samples[0], path, score_thr, merged)
 
     def as_module(self) -> MapInference:
         """The model with its config's intensity scale, as a module for `torch.export.export`."""
@@ -176,8 +173,9 @@ class LivePredictor:
                 "and otherwise none"
             )
         points = np.zeros((0, 4)) if cloud is None else cloud
-        sample = self._frames.sample(points, {} if images is None else images, pose, time)
-        vectors = self._predictor.predict(Frames([sample], Path(), {}), sample, None, score_thr)
+        frames = self._frames.read(points, {} if images is None else images, pose, time)
+        (sample,) = frames.samples
+        vectors = self._predictor.predict(frames, sample, None, score_thr)
         self._frames.keep(sample)
         return vectors
 

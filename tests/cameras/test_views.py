@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from mmvoxel import MapDataset
-from mmvoxel.data.jitter import jitter_colours
+from mmvoxel.data.augment import jitter_colours
 from mmvoxel.data.views import MEAN_COLOUR, MissingImageWarning, project
 from rigs import BOX, FRAMES, RIG, SEEN, dataset_of, write_folder
 

@@ -103,7 +103,7 @@ def test_a_lone_feature_and_numbers_as_strings(root):
     assert Index(custom.convert(root, root / "out")[1])[0].polylines["kerb"][0].tolist() == LINE
 
 
-def test_a_file_of_notes_named_poses_txt_stops_nothing(root):
+def test_a_file_of_notes_named_poses_txt_is_refused(root):
     (root / "poses.txt").write_text("still to be\nworked out\n")
-    with pytest.warns(UserWarning, match="go on without poses"):
-        assert len(Index(custom.convert(root, root / "out")[0])) == 2
+    with pytest.raises(ValueError, match=r"poses\.txt: line 2: 'worked out' is not a row"):
+        custom.convert(root, root / "out")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from mmvoxel.io.geometry import make_pose
 from mmvoxel.io.pose_files import read_poses
-from mmvoxel.io.poses import make_pose
 from mmvoxel.io.projection import Projection
 from mmvoxel.io.times import times_in_names
 

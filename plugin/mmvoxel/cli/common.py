@@ -135,7 +135,7 @@ def recording_options(args: argparse.Namespace) -> dict[str, Any]:
     return {**reader_options(args), **{key: x for key, x in given.items() if x is not None}}
 
 
-def add_settings(parser: Any, flags: str, about: str) -> None:
+def add_settings(parser: argparse._ActionsContainer, flags: str, about: str) -> None:
     """Adds a flag that takes KEY=VALUE words, and may be repeated."""
     parser.add_argument(
         *flags.split(), nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=about

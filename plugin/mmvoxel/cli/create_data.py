@@ -90,7 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..train.distributed import is_launched
+    from ..distributed import is_launched
 
     box = args.map_range
     if box and not (box[0] < box[2] and box[1] < box[3] and all(map(math.isfinite, box))):

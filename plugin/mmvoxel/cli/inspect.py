@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..progress import progress
@@ -45,59 +45,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def _config_inspectors(args: argparse.Namespace) -> list[Inspector]:
+def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspector]:
+    """With no frames, those of a config."""
+    from ..data.sweeps import SweepReader
+    from ..diagnostics.inspection import Inspector
+
+    if frames:
+        name = f"{len(frames.samples)} files" if args.paths[1:] else args.paths[0]
+        classes = getattr(frames.samples, "classes", [])
+        reader = SweepReader(frames.root, frames.reader)
+        return [Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)]
     from ..train.config import inspectors_for
 
+    if recording_options(args) != reader_options(args):
+        raise InputError("bags and the flags of recordings take one path, which may be a folder")
     splits = [args.split] if args.split else ["train", "val"]
     return inspectors_for(args.paths[0], splits, args.cfg_options, args.data_root)
 
 
-def _file_inspector(paths: Sequence[str], frames: Frames) -> Inspector:
-    from ..data.sweeps import SweepReader
-    from ..diagnostics.inspection import Inspector
-
-    name = f"{len(frames.samples)} files" if paths[1:] else paths[0]
-    classes = getattr(frames.samples, "classes", [])
-    reader = SweepReader(frames.root, frames.reader)
-    return Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)
-
-
-def _frames(args: argparse.Namespace) -> Frames | None:
-    """None for a config."""
-    from ..data.recordings.frames import frames_in, loose_frames
-    from ..io.bags import is_bag
-
-    first, *others = map(Path, args.paths)
-    if not others and first.suffix != ".py":
-        return frames_in(first, **recording_options(args))
-    if recording_options(args) != reader_options(args) or any(map(is_bag, others)):
-        raise InputError("bags and the flags of recordings take one path, which may be a folder")
-    return loose_frames(first, *others) if others else None
-
-
-def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspector]:
+def _apply_flags(args: argparse.Namespace, inspector: Inspector) -> None:
     from ..ops import VoxelGrid
 
-    found = [_file_inspector(args.paths, frames)] if frames else _config_inspectors(args)
-    for inspector in found:
-        inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
-        for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
-            setattr(inspector, name, getattr(args, name) or getattr(inspector, name))
-        if inspector.voxel_size and not inspector.point_cloud_range:
-            raise InputError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
-        if (args.max_voxels or args.max_num_points) and not inspector.voxel_size:
-            raise InputError("--max-voxels and --max-num-points need --voxel-size and --range")
-        if inspector.point_cloud_range:
-            VoxelGrid(inspector.voxel_size or [1e-2] * 3, inspector.point_cloud_range)
-    return found
+    inspector.reader.options = {**inspector.reader.options, **reader_options(args)}
+    for name in ("point_cloud_range", "voxel_size", "max_num_points", "max_voxels"):
+        setattr(inspector, name, getattr(args, name) or getattr(inspector, name))
+    if inspector.voxel_size and not inspector.point_cloud_range:
+        raise InputError("--voxel-size needs --range X_MIN Y_MIN Z_MIN X_MAX Y_MAX Z_MAX")
+    if (args.max_voxels or args.max_num_points) and not inspector.voxel_size:
+        raise InputError("--max-voxels and --max-num-points need --voxel-size and --range")
+    if inspector.point_cloud_range:
+        VoxelGrid(inspector.voxel_size or [1e-2] * 3, inspector.point_cloud_range)
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..data.recordings.frames import frames_in
     from ..diagnostics.inspection import spread_positions, summarize
     from ..diagnostics.report import draw_sample, print_report
 
-    reports, drawable, frames = [], [], _frames(args)
+    paths = list(map(Path, args.paths))
+    is_config = len(paths) == 1 and paths[0].suffix == ".py"
+    frames = None if is_config else frames_in(paths, **recording_options(args))
+    reports, drawable = [], []
     for inspector in _inspectors(args, frames):
+        _apply_flags(args, inspector)
         positions = spread_positions(len(inspector.samples), args.limit)
         findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
         reports.append(summarize(inspector, findings))

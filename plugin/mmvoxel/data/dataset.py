@@ -119,7 +119,7 @@ class MapDataset(Dataset):
         self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
         self.repeat = as_cap("repeat", repeat, optional=False)
         self._check_against_index()
-        warn_without_sweeps(self.index, sweeps * use_lidar, self.index.path)
+        warn_without_sweeps(self.index, sweeps if use_lidar else 0, self.index.path)
 
     def _check_against_index(self) -> None:
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range

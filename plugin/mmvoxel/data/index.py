@@ -6,18 +6,21 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, Iterable, Mapping, Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence, TypeVar
 
 import numpy as np
 
-from ..errors import InputError, MissingFileError
-from ..io.calibration import Camera, as_mounting, make_camera
+from ..errors import InputError, MissingFileError, blaming
+from ..io.calibration import Camera, make_camera
 from ..io.files import check_replaceable, parse_json, replacing
-from ..io.geometry import as_polyline, as_pose, check_class, finite_matrix
+from ..io.geometry import as_mounting, as_polyline, as_pose, finite_matrix
+from .polylines import MAPTR_CLASSES
 
 FORMAT, VERSION = "mmvoxel-index", 2
 MAX_LINE_BYTES = 64 << 20
 READER_OPTIONS = ("load_dim", "dtype", "columns")
+Record = Mapping[str, Any]  # a line's JSON, if `_field` takes it
+Decoded = TypeVar("Decoded")
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Sample:
     lidar_to_ego: np.ndarray = field(default_factory=lambda: np.eye(4))
 
 
-def _encode_pose(pose: np.ndarray | None) -> Any:
+def _encode_pose(pose: np.ndarray | None) -> list[list[float]] | None:
     return None if pose is None else np.round(pose[:3], 9).tolist()
 
 
@@ -82,11 +85,11 @@ def write_index(
     *,
     source: str,
     root: Path,
-    classes: Sequence[str],
     map_range: Sequence[float] | None,
+    classes: Sequence[str] = MAPTR_CLASSES,
     reader: Mapping[str, Any] | None = None,
     projection: Mapping[str, Any] | None = None,
-) -> None:
+) -> Path:
     """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
     check_index_path(path)
     folder, root = path.resolve().parent, root.resolve()
@@ -106,9 +109,10 @@ def write_index(
         print(json.dumps(header), file=file)
         for sample in samples:
             print(json.dumps(_encode(sample), separators=(",", ":"), allow_nan=False), file=file)
+    return path
 
 
-def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
+def _field(record: object, name: str, kind: type, *default: Any) -> Any:
     if not isinstance(record, dict):
         raise InputError(f"expected an object with {name!r}, but found {record!r:.60}")
     if record.get(name) is None:
@@ -120,20 +124,18 @@ def _field(record: Any, name: str, kind: type, *default: Any) -> Any:
     return record[name]
 
 
-def _decode_camera(record: Any) -> Camera:
+def _decode_camera(record: Record) -> Camera:
     name = _field(record, "name", str)
-    try:
+    with blaming(f"camera {name!r}"):
         mounting = as_mounting(_field(record, "camera_to_ego", list), "camera_to_ego")
         camera = make_camera(name, mounting, record)
         camera.image = _field(record, "image", str, None)
         if record.get("camera_to_lidar") is not None:
             camera.camera_to_lidar = as_mounting(record["camera_to_lidar"], "camera_to_lidar")
-    except InputError as error:
-        raise InputError(f"camera {name!r}: {error}") from None
     return camera
 
 
-def _decode_sweep(record: Any, needs_points: bool = True) -> Sweep:
+def _decode_sweep(record: Record, needs_points: bool = True) -> Sweep:
     points = _field(record, "points", str) if needs_points else _field(record, "points", str, "")
     sweep = Sweep(points, _field(record, "timestamp", int, 0))
     if record.get("pose") is not None:
@@ -141,7 +143,7 @@ def _decode_sweep(record: Any, needs_points: bool = True) -> Sweep:
     return sweep
 
 
-class Index:
+class Index(Sequence[Sample]):
     """Reads samples on demand. It holds two arrays of numbers, so forked workers share it all."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -169,7 +171,7 @@ class Index:
                 offset += len(line)
         return np.array(found, dtype=np.int64).reshape(-1, 2).T
 
-    def _parse(self, line: int, decode: Any) -> Any:
+    def _parse(self, line: int, decode: Callable[[Record], Decoded]) -> Decoded:
         with open(self.path, "rb") as file:
             file.seek(self._offsets[line])
             text = file.readline()
@@ -181,7 +183,7 @@ class Index:
             cause = str(error)
         raise InputError(f"{self.path}, line {self._line_numbers[line]}: {cause}")
 
-    def _read_header(self, header: Any) -> None:
+    def _read_header(self, header: object) -> None:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError("this is not an index's header; make one with `mmvoxel create-data`")
         self.version = header.get("version")
@@ -203,10 +205,11 @@ class Index:
         if not set(self.reader) <= set(READER_OPTIONS):
             raise InputError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")
 
-    def _decode(self, record: Any) -> Sample:
+    def _decode(self, record: Record) -> Sample:
         by_class, polylines = _field(record, "polylines", dict, {}), {}
         for name in by_class:
-            check_class(name, self.classes)
+            if name not in self.classes:
+                raise InputError(f"the class {name!r} is unknown; the classes are {self.classes}")
             polylines[name] = [as_polyline(line, name) for line in _field(by_class, name, list)]
         sweeps = [_decode_sweep(sweep) for sweep in _field(record, "sweeps", list, [])]
         # In version 1, a field of that name is the user's own.
@@ -221,5 +224,5 @@ class Index:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def __getitem__(self, position: int) -> Sample:
+    def __getitem__(self, position: int) -> Sample:  # type: ignore[override]
         return self._parse(range(len(self))[position] + 1, self._decode)

@@ -11,8 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..io.calibration import Camera, make_camera
 from ..io.files import check_file
-from ..io.geometry import as_polyline, as_pose
-from ..io.poses import make_pose
+from ..io.geometry import as_polyline, as_pose, make_pose
 from ..plain_pickle import read_plain_pickle
 from .index import Sample, Sweep
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Sequence
+from typing import Iterable, Sequence
 
 import numpy as np
-from shapely.geometry import LineString, MultiLineString, Polygon, box
+from shapely.geometry import LinearRing, LineString, MultiLineString, Polygon, box
+from shapely.geometry.base import BaseGeometry
 from shapely.ops import linemerge, unary_union
 
 from .polylines import transform
@@ -14,14 +15,14 @@ from .polylines import transform
 EDGE_MARGIN = 0.2
 
 
-def parts(geometry: Any, kind: str) -> list[Any]:
+def parts(geometry: BaseGeometry, kind: str) -> list[BaseGeometry]:
     """The non-empty "LineString" or "Polygon" parts of any geometry."""
     if hasattr(geometry, "geoms"):
         return [part for each in geometry.geoms for part in parts(each, kind)]
     return [geometry] if geometry.geom_type == kind and not geometry.is_empty else []
 
 
-def vertices(line: Any) -> np.ndarray:
+def vertices(line: LineString) -> np.ndarray:
     return np.array(line.coords)
 
 
@@ -46,10 +47,10 @@ class Patch:
         self.area = Polygon(transform(vertices(range_box(map_range).exterior), planar(pose)))
         self._to_local = np.linalg.inv(pose)
 
-    def _local(self, line: Any) -> np.ndarray:
+    def _local(self, line: LineString) -> np.ndarray:
         return transform(vertices(line), self._to_local)
 
-    def _clip(self, shapes: Iterable[Any], kind: str) -> list[Any]:
+    def _clip(self, shapes: Iterable[BaseGeometry], kind: str) -> list[BaseGeometry]:
         meeting = (shape for shape in shapes if shape.intersects(self.area))
         return [part for shape in meeting for part in parts(shape.intersection(self.area), kind)]
 
@@ -67,18 +68,18 @@ class Patch:
 class ShapeSet:
     """A city's shapes. Shapely's own tree answers differently in 1.8 and 2."""
 
-    def __init__(self, shapes: Iterable[Any]) -> None:
+    def __init__(self, shapes: Iterable[BaseGeometry]) -> None:
         self._shapes = [shape for shape in shapes if not shape.is_empty]
         self._bounds = np.array([shape.bounds for shape in self._shapes]).reshape(-1, 4)
 
-    def near(self, patch: Patch) -> list[Any]:
+    def near(self, patch: Patch) -> list[BaseGeometry]:
         """Those whose bounding box meets the patch's, in their order."""
         box = np.array(patch.area.bounds)
         meets = (self._bounds[:, :2] <= box[2:]) & (self._bounds[:, 2:] >= box[:2])
         return [self._shapes[at] for at in np.flatnonzero(meets.all(1))]
 
 
-def ring_pieces(ring: Any, counter_clockwise: bool, area: Polygon) -> list[np.ndarray]:
+def ring_pieces(ring: LinearRing, counter_clockwise: bool, area: Polygon) -> list[np.ndarray]:
     """The ring in the given direction, cut to the area, with pieces that touch joined."""
     line = LineString(vertices(ring)[:: 1 if ring.is_ccw == counter_clockwise else -1])
     pieces = parts(line.intersection(area), "LineString")

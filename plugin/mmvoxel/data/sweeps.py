@@ -1,11 +1,11 @@
-"""Reads a sample's point files, and merges its earlier sweeps into its own frame."""
+"""Finds a frame's earlier sweeps, reads their point files, and merges them into that frame."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ..io.points import read_points
 from .index import Sample, Sweep
 
 POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
+LISTED_SWEEPS = 9
+OLDEST_SWEEP = 2 * 10**9  # in nanoseconds; a longer gap is another recording
 
 
 def has_no_return(points: np.ndarray) -> np.ndarray:
@@ -43,8 +45,22 @@ def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
         points[:, axis] = a * x + b * y + c * z + offset
 
 
-def warn_without_sweeps(samples: Any, wanted: int, name: object) -> None:
-    """Looks at some of a sequence of samples, spread evenly."""
+def sweeps_for(frame: Sweep, before: Sequence[Sweep]) -> list[Sweep]:
+    """Of frames in the order of their times, those that can be merged, newest first."""
+    newest = reversed(before[-LISTED_SWEEPS:])
+    return [each for each in newest if 0 < frame.timestamp - each.timestamp <= OLDEST_SWEEP]
+
+
+def link_sweeps(samples: Sequence[Sample]) -> None:
+    """Makes the frames just before each sample of one recording its earlier sweeps."""
+    ordered = sorted(samples, key=lambda sample: sample.frame.timestamp)
+    frames = [sample.frame for sample in ordered]
+    for at, sample in enumerate(ordered):
+        sample.sweeps = sweeps_for(sample.frame, frames[max(0, at - LISTED_SWEEPS) : at])
+
+
+def warn_without_sweeps(samples: Sequence[Sample], wanted: int, name: object) -> None:
+    """Looks at only some of the samples, spread evenly."""
     positions = np.unique(np.linspace(0, len(samples) - 1, 16).round().astype(int))
     if wanted and not any(samples[at].sweeps for at in positions.tolist()):
         warnings.warn(
@@ -85,7 +101,9 @@ class SweepReader:
     def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
         """The features of the points read for the sample's frame, and of its earlier sweeps."""
         clouds = [as_features(frame, self.intensity_scale)]
-        earlier = sample.sweeps or [sample.frame] * (self.sweeps * self.pad_empty_sweeps)
+        earlier = sample.sweeps
+        if self.pad_empty_sweeps and not earlier:
+            earlier = [sample.frame] * self.sweeps
         for sweep in earlier[: self.sweeps]:
             points = as_features(
                 frame if sweep is sample.frame else self.read(sweep), self.intensity_scale

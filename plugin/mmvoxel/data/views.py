@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -15,8 +15,8 @@ from ..checks import as_extents
 from ..errors import InputError
 from ..io.calibration import Camera
 from ..io.images import read_image, undistorted
+from .augment import jitter_colours
 from .index import Sample
-from .jitter import jitter_colours
 
 MEAN_COLOUR = (123.675, 116.28, 103.53)  # ImageNet's, which the model normalizes to 0
 CANVAS_COLOUR = (0, 0, 128)  # MapTR pads with a bare 128, which OpenCV gives to blue alone
@@ -113,7 +113,7 @@ class ViewReader:
                 f"images is {vars(self)}; use sides up to {MAX_SIDE}, and a scale over 0"
             )
 
-    def _scale_for(self, shape: Any) -> float:
+    def _scale_for(self, shape: Sequence[int] | np.ndarray) -> float:
         return self.scale or float(min(np.divide(self.size, (self.canvas or shape)[:2])))
 
     def _scaled(self, image: np.ndarray, name: str) -> np.ndarray:

@@ -82,4 +82,5 @@ def diagnose_cameras(sample: Sample, root: Path) -> Problem | None:
             missing.append(Problem("image", f"{describe_missing(camera, sample, root)}."))
         else:
             faults.append(_wrong_intrinsics(camera, *image.shape[:2]))
-    return next(iter([*(Problem("camera", each) for each in faults if each), *missing]), None)
+    problems = [Problem("camera", each) for each in faults if each] + missing
+    return problems[0] if problems else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterator, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Tuple
 from xml.etree import ElementTree
 
 import cv2
@@ -16,6 +16,9 @@ from ..data.sweeps import SweepReader, as_features
 from ..errors import InputError, OutputError
 from ..io.files import ScratchFolder, check_replaceable, replacing
 from ..progress import note, progress, warn_unused
+
+if TYPE_CHECKING:
+    from pyproj import CRS
 
 TILE = 2048  # pixels
 MAX_PIXELS_OF_REACH = 4 * TILE
@@ -79,7 +82,12 @@ class _Sums:
         return Image.fromarray((255 * planes).round().astype(np.uint8))
 
 
-def _mosaic(files: dict[Tile, str], corner: Any, resolution: float, crs: Any) -> str:
+def _mosaic(
+    files: dict[Tile, str],
+    corner: Callable[[Tile], list[float]],
+    resolution: float,
+    crs: CRS | None,
+) -> str:
     """GDAL's virtual raster of all the tiles. `corner` gives a tile's top left in the CRS."""
     (left, bottom), (right, top) = np.min(list(files), 0), np.max(list(files), 0)
     add, sizes = ElementTree.SubElement, (right - left + 1, top - bottom + 1)
@@ -90,9 +98,9 @@ def _mosaic(files: dict[Tile, str], corner: Any, resolution: float, crs: Any) ->
     x, y = corner((left, top))
     add(root, "GeoTransform").text = ", ".join(map(str, (x, resolution, 0, y, 0, -resolution)))
     whole = {"xOff": "0", "yOff": "0", "xSize": str(TILE), "ySize": str(TILE)}
-    for number, meaning in (("1", "Gray"), ("2", "Alpha")):
+    for number, colour in (("1", "Gray"), ("2", "Alpha")):
         band = add(root, "VRTRasterBand", dataType="Byte", band=number)
-        add(band, "ColorInterp").text = meaning
+        add(band, "ColorInterp").text = colour
         for (column, row), name in files.items():
             source = add(band, "SimpleSource")
             add(source, "SourceFilename", relativeToVRT="1").text = name
@@ -131,7 +139,8 @@ def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
         if len(points) and points.shape[1] < 4:
             raise InputError(f"{reader.name_of(sample)} has no intensity; name one with --columns")
         ground = _ground_of(points, sample.frame.pose, reach)
-        bare += [sample.token] * (not len(ground))
+        if not len(ground):
+            bare.append(sample.token)
         yield ground
     warn_unused(frames.root, "these frames show no ground within 15 m", bare)
 

@@ -51,7 +51,7 @@ class Inspector:
     """Reads, voxelizes and diagnoses the samples of one dataset."""
 
     name: str
-    samples: Any  # a sequence of Sample, which may fail on access
+    samples: Sequence[Sample]  # each may fail on access
     reader: SweepReader
     point_cloud_range: Sequence[float] | None = None
     voxel_size: Sequence[float] | None = None

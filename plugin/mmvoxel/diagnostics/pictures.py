@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
@@ -42,9 +43,7 @@ def check_picture_path(path: Path, remedy: str) -> None:
     if not path.is_file():
         return
     with contextlib.suppress(UnidentifiedImageError), Image.open(path) as picture:
-        software, dpi = picture.info.get("Software", ""), picture.info.get("dpi", [0])[0]
-        # 0.1.0 left no mark of its own.
-        if software == SOFTWARE or (software.startswith("Matplotlib") and round(dpi) == DPI):
+        if picture.info.get("Software") == SOFTWARE:
             return
     raise OutputError(f"{path} is there, and mmvoxel did not draw it; {remedy}")
 
@@ -54,7 +53,7 @@ def _plain(text: str) -> str:
     return text.encode(errors="replace").decode().replace("$", r"\$")
 
 
-def _draw_points(axes: Any, points: np.ndarray) -> None:
+def _draw_points(axes: Axes, points: np.ndarray) -> None:
     points = points[np.isfinite(points[:, :4]).all(1)]
     points = points[:: 1 + len(points) // MAX_POINTS_DRAWN]
     if len(points):
@@ -62,12 +61,11 @@ def _draw_points(axes: Any, points: np.ndarray) -> None:
         shade = points[:, 3 if has_intensity else 2]
         low, high = np.percentile(shade, [1, 99])
         darkness = 0.25 + 0.75 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
-        axes.scatter(
-            *points[:, :2].T, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0
-        )
+        x, y = points[:, :2].T
+        axes.scatter(x, y, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0)
 
 
-def _draw_lines(axes: Any, polylines: Polylines, score_thr: float, style: dict[str, Any]) -> None:
+def _draw_lines(axes: Axes, polylines: Polylines, score_thr: float, style: dict[str, Any]) -> None:
     for at, (line, label) in enumerate(zip(polylines.lines, polylines.labels)):
         if polylines.scores is None or polylines.scores[at] >= score_thr:
             axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
@@ -83,8 +81,10 @@ def photos_of(sample: Sample, root: Path) -> list[Photo]:
     return [Photo(x.name, image_of(x, root), lidar_to_pixel(x, sample)) for x in sample.cameras]
 
 
-def _draw_photo(axes: Any, photo: Photo, points: np.ndarray) -> None:
-    axes.set_title(_plain(photo.name) + " (missing)" * (photo.image is None), fontsize=9)
+def _draw_photo(axes: Axes, photo: Photo, points: np.ndarray) -> None:
+    axes.set_title(
+        _plain(f"{photo.name} (missing)" if photo.image is None else photo.name), fontsize=9
+    )
     axes.set_axis_off()
     if photo.image is not None:
         axes.imshow(photo.image)

@@ -48,7 +48,7 @@ def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def print_report(report: dict[str, Any]) -> None:
     bad, count = report["bad_samples"], report["samples"]
-    print(f"{report['name']}: {count:,} sample{'s' * (count != 1)}")
+    print(f"{report['name']}: {count:,} {'sample' if count == 1 else 'samples'}")
     for label, text in _figures(report) if report["points"] else ():
         print(f"  {label:<15}{text}")
     if report["most_polylines"] is not None:

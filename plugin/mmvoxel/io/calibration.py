@@ -8,9 +8,9 @@ from typing import Any, Mapping
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from .files import read_json
-from .geometry import as_pose, finite_matrix, is_rigid, is_transposed
+from .geometry import as_mounting, finite_matrix
 from .ros_cameras import read_ros_camera
 
 MAX_CAMERAS = 64
@@ -37,29 +37,14 @@ class Camera:
     pixels: np.ndarray | None = None  # (H, W, 3) uint8 RGB, in the place of the file
 
 
-def _intrinsics(values: Any) -> np.ndarray:
+def _intrinsics(values: object) -> np.ndarray:
     matrix = finite_matrix(values)
-    is_square = matrix.shape == (3, 3)
-    if not (
-        is_square
-        and list(matrix[2]) == [0, 0, 1]
-        and not matrix[1, 0]
-        and (matrix.diagonal() > 0).all()
-    ):
+    is_shaped = matrix.shape == (3, 3) and list(matrix[2]) == [0, 0, 1] and not matrix[1, 0]
+    if not (is_shaped and (matrix.diagonal() > 0).all()):
         raise InputError(
             f"'intrinsics' is {values!r:.90}, but it must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]"
         )
     return matrix
-
-
-def as_mounting(values: Any, name: str) -> np.ndarray:
-    """A pose that only turns and moves."""
-    pose = as_pose(values)
-    if is_transposed(values):
-        raise InputError(f"{name!r} is transposed; its last row must be 0 0 0 1")
-    if not is_rigid(pose):
-        raise InputError(f"{name!r} scales or mirrors, but it must be a rotation and a translation")
-    return pose
 
 
 def make_camera(name: str, camera_to_ego: np.ndarray, record: Mapping[str, Any]) -> Camera:
@@ -78,12 +63,13 @@ def make_camera(name: str, camera_to_ego: np.ndarray, record: Mapping[str, Any])
     return Camera(name, intrinsics, camera_to_ego, size, tuple(distortion.tolist()), lens)
 
 
-def _camera_of_rig(name: str, record: Any, folder: Path) -> Camera:
+def _camera_of_rig(name: str, record: object, folder: Path) -> Camera:
     known = (*LENS_KEYS, "camera_info", "rectified", *_POSE_KEYS)
     if not isinstance(record, dict):
         raise InputError(f"expected an object of {', '.join(known)}, but found {record!r:.60}")
-    for key in (each for each in record if each not in known):
-        raise InputError(f"{key!r} is unknown; a camera has {', '.join(known)}")
+    for key in record:
+        if key not in known:
+            raise InputError(f"{key!r} is unknown; a camera has {', '.join(known)}")
     keys = [key for key in _POSE_KEYS if key in record]
     if len(keys) != 1:
         raise InputError("it needs either 'camera_to_lidar' or 'lidar_to_camera'")
@@ -114,10 +100,8 @@ def read_rig(path: Path) -> list[Camera]:
         )
     cameras = []
     for name, record in document.items():
-        try:
+        with blaming(f"{path}, camera {name!r}", f". {_IF_FOREIGN}"):
             cameras.append(_camera_of_rig(name, record, path.parent))
-        except InputError as error:
-            raise InputError(f"{path}, camera {name!r}: {error}. {_IF_FOREIGN}") from None
     return cameras
 
 
@@ -126,9 +110,7 @@ def read_lidars(path: Path) -> dict[str, np.ndarray]:
     document = read_json(path)
     if not (isinstance(document, dict) and document):
         raise InputError(f"{path} must be an object of lidars' names and 4 x 4 matrices")
-    try:
+    with blaming(path):
         poses = {name: as_mounting(matrix, name) for name, matrix in document.items()}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     order = sorted(poses, key=lambda name: (not np.allclose(poses[name], np.eye(4)), name))
     return {name: poses[name] for name in order}

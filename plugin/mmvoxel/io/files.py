@@ -18,8 +18,7 @@ from ..errors import InputError, MissingFileError, OutputError
 MAX_FILE_BYTES = 8 << 30
 
 
-def check_file(path: Path) -> int:
-    """Returns the file's size."""
+def check_file(path: Path) -> None:
     if not path.is_file():
         raise MissingFileError(
             f"{path} is a folder" if path.is_dir() else f"there is no file {path}"
@@ -27,7 +26,6 @@ def check_file(path: Path) -> int:
     size = path.stat().st_size
     if size > MAX_FILE_BYTES:
         raise InputError(f"{path} has {size:,} bytes, but the limit is 8 GiB; split it")
-    return size
 
 
 @contextlib.contextmanager
@@ -48,6 +46,11 @@ def decode(content: bytes) -> str:
 
     encodings = ["utf-8", "cp1252", "latin-1"]
     return str(UnicodeDammit(content, user_encodings=encodings).unicode_markup) if content else ""
+
+
+def read_text(path: Path) -> str:
+    check_file(path)
+    return decode(path.read_bytes())
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from .calibration import Camera, as_mounting, make_camera
-from .files import check_file, decode
+from ..errors import InputError, blaming
+from .calibration import Camera, make_camera
+from .files import read_text
+from .geometry import as_mounting
 
 CALIBRATION_FILE = "calib.txt"
 _LIDAR_KEYS = ("Tr", "Tr_velo_to_cam", "Tr_velo_cam")
@@ -34,8 +36,9 @@ def _matrix(entries: dict[str, str], key: str, columns: int) -> np.ndarray:
 
 def _parse(lines: list[tuple[str, str]], folder: Path) -> KittiCalibration:
     entries = dict(lines)
-    for key in (key for key, text in lines if text.split() != entries[key].split()):
-        raise InputError(f"it has {key} twice; keep one")
+    for key, text in lines:
+        if text.split() != entries[key].split():
+            raise InputError(f"it has {key} twice; keep one")
     key = next(each for each in _LIDAR_KEYS if each in entries)
     lidar_to_camera, cameras = as_mounting(_matrix(entries, key, 4).tolist(), key), []
     for key in entries.keys() & _TURN_KEYS:
@@ -53,13 +56,15 @@ def _parse(lines: list[tuple[str, str]], folder: Path) -> KittiCalibration:
     return KittiCalibration(lidar_to_camera, cameras)
 
 
-def read_kitti_calibration(path: Path) -> KittiCalibration | None:
-    """None if the file has no matrix from the lidar, and so is not KITTI's."""
-    check_file(path)
-    lines = re.findall(
-        r"^[ \t]*(\w+)[: \t]+(.*)", "\n".join(decode(path.read_bytes()).splitlines()), re.M
-    )
-    try:
-        return _parse(lines, path.parent) if any(key in _LIDAR_KEYS for key, _ in lines) else None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+def read_kitti_calibration(folder: Path) -> KittiCalibration | None:
+    """None if the folder has no such file, or one with no matrix from the lidar."""
+    path = folder / CALIBRATION_FILE
+    if not path.is_file():
+        return None
+    text = "\n".join(read_text(path).splitlines())
+    lines = re.findall(r"^[ \t]*(\w+)[: \t]+(.*)", text, re.MULTILINE)
+    if not any(key in _LIDAR_KEYS for key, _ in lines):
+        warnings.warn(f"{path} is not used, as it has no Tr or Tr_velo_to_cam.", stacklevel=1)
+        return None
+    with blaming(path):
+        return _parse(lines, folder)

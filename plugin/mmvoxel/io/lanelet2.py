@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Iterable
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -14,16 +15,16 @@ from .geometry import as_polyline
 from .map_files import Feature, MapFile
 
 
-def _tags(element: Any) -> dict[str, str]:
+def _tags(element: Element) -> dict[str, str]:
     return {tag.get("k", "").lower(): tag.get("v", "") for tag in element.iterfind("tag")}
 
 
-def _elements(document: Any, kind: str) -> dict[str, Any]:
+def _elements(document: Element, kind: str) -> dict[str, Element]:
     """JOSM keeps what was deleted, with a mark."""
-    return {x.get("id"): x for x in document.iterfind(kind) if x.get("action") != "delete"}
+    return {x.get("id", ""): x for x in document.iterfind(kind) if x.get("action") != "delete"}
 
 
-def _places(nodes: dict[str, Any], in_degrees: bool) -> dict[str, list[Any]]:
+def _places(nodes: dict[str, Element], in_degrees: bool) -> dict[str, list[Any]]:
     """Lanelet2 leaves out a height of 0. A map with no height at all has no z."""
     tags = {name: _tags(node) for name, node in nodes.items()}
     dims = 3 if any("ele" in each for each in tags.values()) else 2
@@ -35,15 +36,16 @@ def _places(nodes: dict[str, Any], in_degrees: bool) -> dict[str, list[Any]]:
     return {name: place(name) for name in nodes}
 
 
-def _roles(relations: Iterable[Any]) -> dict[str, list[str]]:
+def _roles(relations: Iterable[Element]) -> dict[str, list[str]]:
     """By way. A lanelet's bound is also "shared" with another, or else "outer"."""
     roles: dict[str, list[str]] = {}
     for member in (x for each in relations for x in each.iterfind("member")):
         if member.get("type", "way") == "way" and member.get("role"):
-            roles.setdefault(member.get("ref"), []).append(member.get("role"))
+            roles.setdefault(member.get("ref", ""), []).append(member.attrib["role"])
     for own in roles.values():
         sides = own.count("left") + own.count("right")
-        own[:0] = ["shared" if sides > 1 else "outer"] * bool(sides)
+        if sides:
+            own.insert(0, "shared" if sides > 1 else "outer")
     return roles
 
 
@@ -54,7 +56,7 @@ def _outline(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.concatenate([left, right[::-1] if alike < opposed else right, left[:1]])
 
 
-def _read(document: Any, prefer_degrees: bool) -> MapFile:
+def _read(document: Element, prefer_degrees: bool) -> MapFile:
     nodes = _elements(document, "node")
     # Autoware's maps hold the metres that its poses are in, and may have no degrees.
     has_metres = all({"local_x", "local_y"} <= _tags(node).keys() for node in nodes.values())
@@ -64,13 +66,15 @@ def _read(document: Any, prefer_degrees: bool) -> MapFile:
     relations = _elements(document, "relation").values()
     roles = _roles(relations)
     for name, way in _elements(document, "way").items():
-        stops, tags = [each.get("ref") for each in way.iterfind("nd")], _tags(way)
-        for stop in (each for each in stops if each not in places):
-            raise InputError(f"way {name} has the node {stop}, which the file lacks")
+        stops, tags = [each.get("ref", "") for each in way.iterfind("nd")], _tags(way)
+        for stop in stops:
+            if stop not in places:
+                raise InputError(f"way {name} has the node {stop}, which the file lacks")
         if len(stops) < 2:
             found.skipped["way of one node"] += 1
             continue
-        stops += stops[:1] * (tags.get("area") in ("yes", "true") and stops[0] != stops[-1])
+        if tags.get("area") in ("yes", "true") and stops[0] != stops[-1]:
+            stops.append(stops[0])
         lines[name] = as_polyline([places[stop] for stop in stops], f"way {name},")
         found.nodes.update(zip(map(tuple, lines[name][:, :2].tolist()), stops))
         own = roles.get(name, [])
@@ -78,7 +82,7 @@ def _read(document: Any, prefer_degrees: bool) -> MapFile:
         found.features.append(Feature(kind, tags, [lines[name]], own))
     for relation in relations:
         tags = _tags(relation)
-        sides = {x.get("role"): lines.get(x.get("ref")) for x in relation.iterfind("member")}
+        sides = {x.get("role"): lines.get(x.get("ref", "")) for x in relation.iterfind("member")}
         if (tags.get("type"), tags.get("subtype")) == ("lanelet", "crosswalk"):
             left, right = sides.get("left"), sides.get("right")
             if left is None or right is None:

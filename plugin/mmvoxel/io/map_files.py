@@ -35,11 +35,14 @@ class MapFile:
     nodes: dict[tuple[float, float], str] = field(default_factory=dict)  # their ids, by position
 
 
-def _lines_of(geometry: Any, skipped: Counter[str]) -> list[Any]:
-    kind = geometry["type"] if geometry else "without geometry"
+def _lines_of(geometry: Mapping[str, Any] | None, skipped: Counter[str]) -> list[Any]:
+    if not geometry:
+        skipped["without geometry"] += 1
+        return []
+    kind = geometry["type"]
     if kind == "GeometryCollection":
         return [line for each in geometry["geometries"] for line in _lines_of(each, skipped)]
-    if kind in ("Point", "MultiPoint", "without geometry"):
+    if kind in ("Point", "MultiPoint"):
         skipped[kind] += 1
         return []
     if kind not in LINE_DEPTHS:
@@ -50,7 +53,7 @@ def _lines_of(geometry: Any, skipped: Counter[str]) -> list[Any]:
     return lines
 
 
-def _feature(entry: Any, skipped: Counter[str]) -> Feature:
+def _feature(entry: Mapping[str, Any], skipped: Counter[str]) -> Feature:
     properties = (entry.get("properties") or {}).items()
     tags = {key.lower(): str(value) for key, value in properties if value is not None}
     name = next((tags[key] for key in CLASS_PROPERTIES if key in tags), None)
@@ -68,7 +71,9 @@ def read_polylines(path: Path) -> MapFile:
             found.crs = value_at(crs, "properties.name") if isinstance(crs, dict) else crs
             for number, entry in enumerate([document] if is_lone else document["features"]):
                 place = f", feature {number}"
-                found.features += [x for x in [_feature(entry, found.skipped)] if x.lines]
+                feature = _feature(entry, found.skipped)
+                if feature.lines:
+                    found.features.append(feature)
         elif isinstance(document.get("type"), str):
             raise InputError(f"it is a lone {document['type']}; make it a Feature with a class")
         else:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from pathlib import Path
-from typing import Any, Collection, Iterator, NamedTuple
+from typing import Collection, Iterator, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..errors import InputError, PoseError
+from ..errors import InputError
 from ..progress import warn_unused
-from .calibration import as_mounting
 from .column_names import IN_BRACKETS, plain_name
-from .files import check_file, decode, read_json
-from .geometry import is_rigid, keeps_lengths
+from .files import read_json, read_text
+from .geometry import as_mounting, is_rigid, keeps_lengths, make_pose
 from .pose_columns import ANGLES, QUATERNION, Column, pose_columns
 from .projection import Projection
 from .tables import Rows, TextTable
@@ -39,11 +39,12 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(error if str(path) in str(error) else f"{path}: {error}") from None
+        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
 
 
 def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
-    for row in np.flatnonzero(~holds)[:1].tolist():
+    if not holds.all():
+        row = int(holds.argmin())
         raise InputError(f"line {table.line_of(row)}: {fault.format(values[row].tolist())}")
 
 
@@ -55,7 +56,7 @@ def _finite_numbers(table: Rows, positions: list[int]) -> np.ndarray:
     return values
 
 
-def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, Any]) -> Rotation:
+def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, np.ndarray]) -> Rotation:
     if "qw" in columns:
         quaternions = np.column_stack([values[name] for name in QUATERNION])
         is_unit = np.abs(np.linalg.norm(quaternions, axis=1) - 1) <= 0.01
@@ -77,20 +78,20 @@ def _poses_in_columns(
     name = columns.pop("name", None)
     is_geographic = not {"x", "y"} <= columns.keys()
     unused = ["x", "y"] if is_geographic else ["latitude", "longitude"]
-    unused += ANGLES if "qw" in columns else ()
+    if "qw" in columns:
+        unused += ANGLES
     columns = {key: column for key, column in columns.items() if key not in unused}
     numbers = _finite_numbers(table, [column.position for column in columns.values()]).T
     values = {key: each * (columns[key].scale or 1) for key, each in zip(columns, numbers)}
-    turns, poses = _rotations(table, columns, values), np.tile(np.eye(4), (numbers.shape[1], 1, 1))
+    turns = _rotations(table, columns, values)
     if is_geographic:
         degrees = np.column_stack([values["longitude"], values["latitude"]])
         has_fix = degrees.any(1) | (np.abs(degrees).max() < 1)
         _require(table, has_fix, degrees, "its position is {}, as with no fix; remove that line")
         values["x"], values["y"] = projection.to_metres(degrees).T
         turns = Rotation.from_rotvec(projection.east_angles(degrees)[:, None] * [0, 0, 1]) * turns
-    poses[:, :3, :3] = turns.as_matrix()
-    for axis, key in enumerate("xyz"):
-        poses[:, axis, 3] = values.get(key, 0)
+    heights = values.get("z", np.zeros(len(turns)))
+    poses = make_pose(turns.as_matrix(), np.column_stack([values["x"], values["y"], heights]))
     times = None
     if "timestamp" in columns:
         fraction = values.get("nanoseconds", np.zeros(1))  # unless it is the whole time again
@@ -103,15 +104,14 @@ def _poses_in_columns(
 
 def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
     values = _finite_numbers(table, list(range(KITTI_WIDTH)))
-    poses = np.tile(np.eye(4), (len(values), 1, 1))
-    poses[:, :3] = values.reshape(-1, 3, 4)
+    rows = values.reshape(-1, 3, 4)
+    poses = make_pose(rows[..., :3], rows[..., 3])
     fault = "{} is not a rotation and a translation, as three rows of four"
     _require(table, keeps_lengths(poses), values, fault)
     if not times_file.is_file():
         return Trajectory(poses)
     with _naming(times_file):
-        text = decode(times_file.read_bytes())
-        times = _finite_numbers(Rows(text, " ", 1, 1, "a time is"), [0])[:, 0]
+        times = _finite_numbers(Rows(read_text(times_file), " ", 1, 1, "a time is"), [0])[:, 0]
         if len(times) != len(poses):
             raise InputError(f"it has {len(times):,} times, but there are {len(poses):,} poses")
         return Trajectory(poses, None, as_nanoseconds(times))
@@ -167,7 +167,7 @@ def _holds_numbers(table: TextTable, column: Column) -> bool:
     return not (is_other_name and any(":" in each for each in table.texts(column.position)))
 
 
-def _poses_of_json(document: Any) -> Trajectory:
+def _poses_of_json(document: object) -> Trajectory:
     if not isinstance(document, dict):
         raise InputError("expected an object of frame names and 4 x 4 matrices")
     poses = [as_mounting(matrix, f"the pose of {name}") for name, matrix in document.items()]
@@ -175,17 +175,15 @@ def _poses_of_json(document: Any) -> Trajectory:
 
 
 def read_poses(path: Path, projection: Projection) -> Trajectory:
-    check_file(path)
     with _naming(path):
         is_json = path.suffix == ".json"
         found = _poses_of_json(read_json(path)) if is_json else _poses_of_table(path, projection)
-        for row in np.flatnonzero(~is_rigid(found.poses))[:1].tolist():
-            raise PoseError(f"pose {row + 1} mirrors; make its frames right-handed")
-        seen: set[str] = set()
-        for name in found.names or ():
-            if name in seen:
+        mirrored = np.flatnonzero(~is_rigid(found.poses))
+        if len(mirrored):
+            raise InputError(f"pose {mirrored[0] + 1} mirrors; make its frames right-handed")
+        for name, count in Counter(found.names).items():
+            if count > 1:
                 raise InputError(f"{name!r} has two poses")
-            seen.add(name)
     return found
 
 

@@ -29,10 +29,12 @@ def _locate(name: str) -> Path:
     path = Path(os.path.expanduser(name))
     if path.is_file():
         return path
-    for files in filter(None, (sorted(path.glob(pattern)) for pattern in _PATTERNS)):
-        if files[1:]:
+    for pattern in _PATTERNS:
+        files = sorted(path.glob(pattern))
+        if len(files) > 1:
             raise InputError(f"{path} has {files[0].name} and {files[1].name}; name one of them")
-        return files[0]
+        if files:
+            return files[0]
     raise MissingFileError(
         f"there are no weights at {name}; give a file, a folder with one, or {HUB}OWNER/MODEL"
     )

@@ -24,7 +24,7 @@ def are_degrees(lines: Sequence[np.ndarray]) -> bool:
     )
 
 
-def in_degrees_from(crs: Any, lines: Sequence[np.ndarray]) -> bool:
+def in_degrees_from(crs: str, lines: Sequence[np.ndarray]) -> bool:
     """Changes lines that are in a named projection to longitudes and latitudes, and says if so."""
     import pyproj
 

@@ -9,7 +9,7 @@ from typing import Any, Mapping, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from .files import check_file, decode
+from .files import read_text
 
 _LENSES = {"plumb_bob": "pinhole", "rational_polynomial": "pinhole", "": "pinhole"}
 _LENSES.update(equidistant="fisheye", fisheye="fisheye")
@@ -68,8 +68,7 @@ def read_ros_camera(path: Path, is_rectified: bool) -> RosCamera:
     """As camera_calibration saves it, or as `rostopic echo` prints it."""
     import yaml
 
-    check_file(path)
-    text = re.sub(r"^%YAML:.*", "", decode(path.read_bytes()))  # OpenCV's, which is not YAML
+    text = re.sub(r"^%YAML:.*", "", read_text(path))  # OpenCV's, which is not YAML
     try:
         fields = next(yaml.load_all(text, yaml.BaseLoader), None)
         if not isinstance(fields, dict):

@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import re
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 import numpy as np
 
 from ..errors import InputError
-from .files import decode
+from .files import read_text
 from .text_layout import COMMENT, FILLER, TextLayout
+
+if TYPE_CHECKING:
+    from pyarrow import ChunkedArray
 
 SAMPLED_LINES = 200
 MAX_LINE_CHARACTERS = 100_000
@@ -61,13 +64,13 @@ class Rows:
     def line_of(self, row: int) -> int:
         return next(itertools.islice(_filled_lines(self._text, self._first_line), row, None))[0]
 
-    def _cells(self, columns: Sequence[int]) -> list[Any]:
+    def _cells(self, columns: Sequence[int]) -> list[ChunkedArray]:
         import pyarrow as pa
         from pyarrow import compute, csv
 
         misfits, names = [], [str(at) for at in range(self.width)]
 
-        def refuse(row: Any) -> str:
+        def refuse(row: csv.InvalidRow) -> str:
             misfits.append(row)
             return "error"
 
@@ -117,13 +120,13 @@ class Rows:
                 raise self._fault(as_written[at], row, "is not a number") from None
         return values
 
-    def _fault(self, column: Any, row: int, cause: str) -> InputError:
+    def _fault(self, column: ChunkedArray, row: int, cause: str) -> InputError:
         cell = column[row].as_py()
-        grouped = re.fullmatch(r"[-+]?\d+([.,' \xa0\u202f]\d{3})+([.,]\d*)?", cell)
-        remedy = "; save the numbers with no thousands separator, and best with a decimal point"
-        return InputError(f"line {self.line_of(row)}: {cell!r:.40} {cause}{remedy * bool(grouped)}")
+        if re.fullmatch(r"[-+]?\d+([.,' \xa0\u202f]\d{3})+([.,]\d*)?", cell):
+            cause += "; save the numbers with no thousands separator, and best with a decimal point"
+        return InputError(f"line {self.line_of(row)}: {cell!r:.40} {cause}")
 
-    def _has_decimal_commas(self, cells: Sequence[Any]) -> bool:
+    def _has_decimal_commas(self, cells: Sequence[ChunkedArray]) -> bool:
         """12,345 is twelve and a bit only if other numbers show that, as 0,678 and 9,1 do."""
         from pyarrow import compute
 
@@ -138,7 +141,8 @@ class Rows:
         doubtful = matching(_THOUSANDS)
         if (commas & ~doubtful).any() or commas[:3].all():
             doubtful &= points
-        for column, row in np.argwhere(doubtful)[:1].tolist():
+        if doubtful.any():
+            column, row = np.argwhere(doubtful)[0].tolist()
             raise self._fault(cells[column], row, "is ambiguous: its mark may group thousands")
         return True
 
@@ -147,7 +151,7 @@ class TextTable(Rows):
     """A whole file. `names` and `units` are its `TextLayout`'s."""
 
     def __init__(self, path: Path) -> None:
-        text = _plain(decode(path.read_bytes()))
+        text = _plain(read_text(path))
         sample = {at: x[0][:-1] for at, x in itertools.islice(_filled_lines(text), SAMPLED_LINES)}
         for at, line in sample.items():
             if len(line) >= MAX_LINE_CHARACTERS or "\0" in line:

@@ -161,7 +161,7 @@ def write_predictions(
             out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png"
             sample = frames.samples[position]
             vectors = predictor.predict(frames, sample, picture, score_thr, merged)
-            result = {"sample_token": sample.token, "vectors": vectors}
+            result: dict[str, Any] = {"sample_token": sample.token, "vectors": vectors}
             if sample.token in posed[id(frames)]:
                 result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
                 add_to_geojson(frames, sample, vectors)

@@ -9,10 +9,10 @@ from typing import Sequence
 
 from ...errors import InputError, MissingFileError
 from ...progress import progress
-from ..earlier_sweeps import link_sweeps
 from ..index import Sample, write_index
 from ..infos import read_infos
 from ..polylines import MAPTR_CLASSES
+from ..sweeps import link_sweeps
 
 # By source: MapTR's range, how many parts of a cloud's and of an image's path lie below the
 # dataset's root, and the reader.

@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import warnings
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
 from ...errors import InputError, MissingFileError, MissingPackageError
 from ...io.calibration import make_camera
-from ...io.poses import make_pose
+from ...io.geometry import make_pose
 from ...progress import warn_unused
 from ..index import Sample, Sweep, write_index
 from ..parallel import map_jobs
-from ..polylines import MAPTR_CLASSES
 from ..shapes import EDGE_MARGIN, Patch, ShapeSet, outline, planar, range_box
 
 try:
@@ -49,7 +48,7 @@ class CityMap:
             raise MissingFileError(f"there is no {path}; unpack the map expansion into maps/")
         source = NuScenesMap(str(root), location)
 
-        def polygons(records: Sequence[Any]) -> ShapeSet:
+        def polygons(records: Sequence[Mapping[str, Any]]) -> ShapeSet:
             shapes = (source.extract_polygon(record["polygon_token"]) for record in records)
             return ShapeSet(polygon for polygon in shapes if polygon.is_valid)
 
@@ -80,14 +79,14 @@ def _extract(job: tuple[str, np.ndarray], root: Path, map_range: Sequence[float]
     return _city_map(root, location).polylines(pose, map_range)
 
 
-def _poses(database: Any, record: Any) -> list[np.ndarray]:
+def _poses(database: NuScenes, record: Mapping[str, Any]) -> list[np.ndarray]:
     """From the vehicle to the world at a record's time, and from its sensor to the vehicle."""
     tables = ("ego_pose", "calibrated_sensor")
     rows = (database.get(table, record[f"{table}_token"]) for table in tables)
     return [make_pose(row["rotation"], row["translation"]) for row in rows]
 
 
-def _add_cameras(database: Any, sample: Sample, tokens: dict[str, str]) -> None:
+def _add_cameras(database: NuScenes, sample: Sample, tokens: dict[str, str]) -> None:
     sample.lidar_to_ego = _poses(database, database.get("sample_data", tokens["LIDAR_TOP"]))[1]
     cameras = []
     for name in filter(tokens.get, (f"CAM_{side}" for side in CAMERAS)):
@@ -109,7 +108,7 @@ def _add_cameras(database: Any, sample: Sample, tokens: dict[str, str]) -> None:
     sample.cameras = cameras
 
 
-def _sweeps_up_to(database: Any, token: str) -> list[Sweep]:
+def _sweeps_up_to(database: NuScenes, token: str) -> list[Sweep]:
     """A key frame's sweep, then the earlier ones."""
     sweeps: list[Sweep] = []
     while token and len(sweeps) <= LISTED_SWEEPS:
@@ -121,7 +120,7 @@ def _sweeps_up_to(database: Any, token: str) -> list[Sweep]:
     return sweeps
 
 
-def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, Sample]]:
+def _key_frames(database: NuScenes, root: Path, scenes: set[str]) -> list[tuple[str, Sample]]:
     """Locations and samples, without polylines, of the frames that have been downloaded."""
     frames, absent = [], []
     for record in sorted(database.sample, key=lambda each: each["timestamp"]):
@@ -139,7 +138,7 @@ def _key_frames(database: Any, root: Path, scenes: set[str]) -> list[tuple[str, 
     return frames
 
 
-def _scenes_by_split(database: Any, version: str) -> dict[str, set[str]]:
+def _scenes_by_split(database: NuScenes, version: str) -> dict[str, set[str]]:
     """Users keep their own recordings in this format too, under names that no split has."""
     official, names = create_splits_scenes(), [scene["name"] for scene in database.scene]
     splits = {split: {*official[name]} & {*names} for split, name in SPLITS[version].items()}
@@ -179,16 +178,9 @@ def convert(
         extract = functools.partial(_extract, root=root, map_range=map_range)
         for (_, sample), polylines in zip(frames, map_jobs(extract, jobs, workers, split)):
             sample.polylines = polylines
-        written.append(out / f"{split}.jsonl")
-        write_index(
-            written[-1],
-            (sample for _, sample in frames),
-            source="nuscenes",
-            root=root,
-            classes=MAPTR_CLASSES,
-            map_range=map_range,
-            reader=READER,
-        )
+        path, samples = out / f"{split}.jsonl", [sample for _, sample in frames]
+        write_index(path, samples, source="nuscenes", root=root, map_range=map_range, reader=READER)
+        written.append(path)
     if not written:
         raise InputError(
             f"{root} has no lidar files of {present[0]}; unpack samples/LIDAR_TOP there"

@@ -7,27 +7,21 @@ import dataclasses
 import re
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, blaming
 from ...io.bags import Bag, topics
-from ...io.bags.messages import cloud_records, frame_of, image_file, stamp_of
-from ...io.calibration import Camera, as_mounting, make_camera, read_rig
-from ...io.files import writing
+from ...io.bags.messages import Message, cloud_records, frame_of, image_file, stamp_of
+from ...io.calibration import Camera, make_camera, read_rig
+from ...io.files import ScratchFolder, writing
+from ...io.geometry import as_mounting
 from ...io.pose_files import Trajectory, read_mounting
 from ...io.ros_cameras import ros_camera
 from ...progress import note, warn_unused
 from .options import RecordingOptions
-from .streams import Lidar, Sensors
+from .streams import Lidar, Poses, Streams
 from .transforms import Link, TransformTree
-
-
-class UnpackedBag(NamedTuple):
-    sensors: Sensors
-    trajectory: Trajectory | None  # of the body
-    mounting: np.ndarray  # of the first lidar on the body
 
 
 class _Sensor:
@@ -38,7 +32,7 @@ class _Sensor:
         self.files: dict[str, Path] = {}
         self.repeats: list[str] = []
 
-    def add(self, message: Any) -> None:
+    def add(self, message: Message) -> None:
         stamp, frame = stamp_of(message), frame_of(message)
         if self.files and frame != self.frame:
             raise InputError(f"it is in both {self.frame!r} and {frame!r}; give each its own topic")
@@ -51,7 +45,10 @@ class _Sensor:
         self.files[name] = path = self.folder / f"{name}{suffix}"
         with writing(path):
             self.folder.mkdir(parents=True, exist_ok=True)
-            np.save(path, content) if is_cloud else path.write_bytes(content)  # type: ignore[arg-type]
+            if isinstance(content, bytes):
+                path.write_bytes(content)
+            else:
+                np.save(path, content)
 
     def check_stamps(self, place: str) -> None:
         if len(self.repeats) > len(self.files) / 10:
@@ -90,17 +87,15 @@ class _Contents:
         if options.pose_topic:
             poses = topics.named(bag, "--pose-topic", [options.pose_topic], *topics.POSE_KINDS)
         self.poses = {topic: Link(topic) for topic in poses}
-        self.first: dict[str, Any] = {}  # messages of poses and of CameraInfo, by topic
+        self.first: dict[str, Message] = {}  # messages of poses and of CameraInfo, by topic
         wanted = {*named, *poses, *bag.topics_of("CameraInfo", *topics.TF_KINDS)}
         for topic, message in bag.messages(wanted):
-            try:
+            with blaming(f"{bag.path}, a message of {topic}"):
                 self._add(topic, message)
-            except InputError as error:
-                raise InputError(f"{bag.path}, a message of {topic}: {error}") from None
         for topic, sensor in self.sensors.items():
             sensor.check_stamps(f"{bag.path}: {topic}")
 
-    def _add(self, topic: str, message: Any) -> None:
+    def _add(self, topic: str, message: Message) -> None:
         if topic in self.sensors:
             self.sensors[topic].add(message)
         elif hasattr(message, "transforms"):
@@ -121,13 +116,10 @@ class _Contents:
     def _name_of(self, topic: str) -> str:
         """Its namespace, unless another camera has that too."""
         spaces = {x: re.sub(r"(/image\w*)?(/compressed)?$", "", x).strip("/") for x in self.sensors}
-        return (
-            spaces[topic]
-            if spaces[topic] and [*spaces.values()].count(spaces[topic]) == 1
-            else topic
-        )
+        is_unique = [*spaces.values()].count(spaces[topic]) == 1
+        return spaces[topic] if spaces[topic] and is_unique else topic
 
-    def _in_frame(self, info: Any, frame: str) -> np.ndarray:
+    def _in_frame(self, info: Message, frame: str) -> np.ndarray:
         """The raw camera's pose in its own frame, which for a stereo pair is the left one's."""
         infos = (x for x in self.first.values() if hasattr(x, "roi") and frame_of(x) == frame)
         left = next((each for each in infos if not _field(each, "p")[3]), None)
@@ -143,13 +135,11 @@ class _Contents:
         info, remedy = self.first[self.infos[topic]], "give the cameras' calibration as --rig"
         frame = self.sensors[topic].frame or frame_of(info)
         pose = self.tree.mounting(frame, self.lidar_frame, remedy)
-        try:
+        with blaming(self.infos[topic], f"; {remedy}"):
             is_rectified = bool(re.search("(^|[/_])rect", topic))
             found = ros_camera(vars(info), is_rectified)
             pose = as_mounting((pose @ self._in_frame(info, frame) @ found.turn).tolist(), "R")
             return make_camera(self._name_of(topic), pose, found.lens)
-        except InputError as error:
-            raise InputError(f"{self.infos[topic]}: {error}; {remedy}") from None
 
     def motion(self) -> tuple[Trajectory | None, str, str]:
         """The poses, the frame that they are of, and where they come from."""
@@ -174,11 +164,8 @@ class _Contents:
                 raise self.tree.fault(
                     f"{topic} does not say what it is the pose of; give --body-frame"
                 )
-            return (
-                Trajectory(link.poses, None, link.times),
-                child.lstrip("/"),
-                f"{topic}, in the frame {link.parent!r}",
-            )
+            source = f"{topic}, in the frame {link.parent!r}"
+            return Trajectory(link.poses, None, link.times), child.lstrip("/"), source
         if options.body_frame or self.tree.moves_apart_from(body):
             raise self.tree.fault(
                 f"no tf chain leads from a world to {body!r}; record /tf_static too, or give "
@@ -194,33 +181,30 @@ class _Contents:
         return read_mounting(file) if file else self.tree.mounting(self.lidar_frame, body, remedy)
 
 
-def _field(info: Any, name: str) -> list[float]:
+def _field(info: Message, name: str) -> list[float]:
     """ROS 1 has a CameraInfo's matrices in upper case."""
     return getattr(info, name if hasattr(info, name) else name.upper()).tolist()
 
 
-def _lens_of(info: Any) -> list[Any]:
+def _lens_of(info: Message) -> list[object]:
     return [info.width, info.height, _field(info, "k"), _field(info, "d")]
 
 
-def unpack(path: Path, options: RecordingOptions, folder: Path, with_cameras: bool) -> UnpackedBag:
+def read_bag(
+    path: Path, options: RecordingOptions, scratch: ScratchFolder, with_cameras: bool
+) -> Streams:
     with contextlib.closing(Bag(path)) as bag:
-        contents = _Contents(bag, options, folder, with_cameras)
-    sensors, tree, remedy = contents.sensors, contents.tree, "record /tf_static too"
-    try:
-        lidars = [
-            Lidar(
-                x, sensors[x].files, tree.mounting(sensors[x].frame, contents.lidar_frame, remedy)
-            )
-            for x in contents.lidars
-        ]
-        cameras = [
-            (contents.camera(x), sensors[x].files) for x in sensors if x not in contents.lidars
-        ]
+        contents = _Contents(bag, options, scratch.path, with_cameras)
+    lidars, cameras, frame = [], [], contents.lidar_frame
+    with blaming(path):
+        for topic, sensor in contents.sensors.items():
+            if topic in contents.lidars:
+                pose = contents.tree.mounting(sensor.frame, frame, "record /tf_static too")
+                lidars.append(Lidar(topic, sensor.files, pose))
+            else:
+                cameras.append((contents.camera(topic), sensor.files))
         trajectory, body, source = contents.motion()
         mounting = contents.mounting(body)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    read = ", ".join(sensors)
-    note(f"{path}: {read}, in the frame {contents.lidar_frame!r}; poses from {source or 'nowhere'}")
-    return UnpackedBag(Sensors(lidars, cameras, in_bag=True), trajectory, mounting)
+    read = ", ".join(contents.sensors)
+    note(f"{path}: {read}, in the frame {frame!r}; poses from {source or 'nowhere'}")
+    return Streams(lidars, cameras, trajectory and Poses(path, trajectory, mounting), scratch)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import Dict, Mapping, NamedTuple, Tuple
+from typing import Dict, Sequence, Tuple
 
 import numpy as np
 
@@ -12,25 +12,16 @@ from ...errors import InputError
 from ...io.pose_files import Trajectory
 from ...io.times import times_in_names
 from ...progress import warn_unused
-from ..trajectory import poses_at
+from ..index import Sample
+from ..trajectory import SPARSE_STEP, Motion
 
 Posed = Dict[str, Tuple[int, np.ndarray]]  # by frame: its time in nanoseconds, and its pose
 
-SAME_TIME = 1_000_000  # in nanoseconds; tools round their timestamps
-# A step between poses is a dropout if it is longer than both of these.
-DROPOUT, DROPOUT_STEPS = 500_000_000, 3
-SPARSE_STEP = 2 * 10**9
 SHORTEST_FRAME = 20_000_000  # no lidar sweeps faster
 MAX_REPEATS = 0.1  # of the poses
 
 
-class Pairing(NamedTuple):
-    frames: Posed
-    # Rising times on the clock of the files' names, and the poses then. None if there is none.
-    motion: tuple[np.ndarray, np.ndarray] | None
-
-
-def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
+def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> Motion:
     """A logger repeats a time now and then. Rounded times repeat all along."""
     distinct, first, which = np.unique(times, return_index=True, return_inverse=True)
     differs = np.abs(poses - poses[first][which]).max((1, 2)) > 0.01
@@ -41,39 +32,23 @@ def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> tuple[np.ndarr
         )
     repeats = [f"{each * 1e-9:.6f} s" for each in np.delete(times, first)]
     warn_unused(path, "the poses that repeat a time are dropped", repeats)
-    return distinct, poses[first]
+    return Motion(distinct, poses[first])
 
 
-def _usual_step(times: np.ndarray) -> float:
-    return float(np.median(np.diff(times))) if len(times) > 1 else 0
-
-
-def coverage(times: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether poses at the rising `times` give one at each wanted time, and have one just then."""
-    after = times.searchsorted(wanted).clip(max=len(times) - 1)
-    before = (after - 1).clip(min=0)
-    nearest = np.minimum(np.abs(times[after] - wanted), np.abs(times[before] - wanted))
-    is_between = (times[0] <= wanted) & (wanted <= times[-1])
-    is_bridged = times[after] - times[before] <= max(DROPOUT, DROPOUT_STEPS * _usual_step(times))
-    return (nearest <= SAME_TIME) | (is_between & is_bridged), nearest <= SAME_TIME
-
-
-def _interpolated(
-    times: np.ndarray, poses: np.ndarray, names: list[str], wanted: np.ndarray
-) -> Posed:
-    (has_pose, is_exact), usual_step = coverage(times, wanted), _usual_step(times)
+def _interpolated(motion: Motion, names: list[str], wanted: np.ndarray) -> Posed:
+    times, (has_pose, is_exact) = motion.times, motion.covers(wanted)
     if not has_pose.any():
         raise InputError(
             f"its poses run from {times[0] * 1e-9:.3f} to {times[-1] * 1e-9:.3f} s, and the frames "
             f"from {wanted.min() * 1e-9:.3f} to {wanted.max() * 1e-9:.3f} s, so no frame has one; "
             "give both one clock, and the unit in a header, as in 'timestamp (ms)'"
         )
-    if usual_step > SPARSE_STEP and not is_exact[has_pose].all():
+    if motion.usual_step > SPARSE_STEP and not is_exact[has_pose].all():
         warnings.warn(
-            f"The poses are {usual_step * 1e-9:g} s apart, so those between them are rough.",
+            f"The poses are {motion.usual_step * 1e-9:g} s apart, so those between them are rough.",
             stacklevel=1,
         )
-    found = poses_at(times, poses, wanted.clip(times[0], times[-1]))
+    found = motion.at(wanted.clip(times[0], times[-1]))
     return {names[at]: (int(wanted[at]), found[at]) for at in np.flatnonzero(has_pose)}
 
 
@@ -97,8 +72,11 @@ def _rows_by_number(names: list[str], trajectory: Trajectory, path: Path) -> dic
     )
 
 
-def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str], path: Path) -> Pairing:
-    """`file_names` has each frame's point file, in order. A frame with no pose is left out."""
+def pose_frames(
+    trajectory: Trajectory, frames: Sequence[Sample], path: Path
+) -> tuple[Posed, Motion | None]:
+    """Also gives the motion on the clock of the frames' names. A frame with no pose is left out."""
+    file_names = {each.token: Path(each.frame.points).name for each in frames}
     names, times = list(file_names), trajectory.times
     own_times = times_in_names(names)
     listed = {name: row for row, name in enumerate(trajectory.names or ())}
@@ -106,7 +84,7 @@ def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str], path: Pat
     rows = {name: listed[key] for name, key in keys.items() if key in listed}
     if not rows and times is not None and own_times is not None:
         motion = in_order(times, trajectory.poses, path)
-        return Pairing(_interpolated(*motion, names, own_times), motion)
+        return _interpolated(motion, names, own_times), motion
     if trajectory.names is None:
         in_time = names if own_times is None else [names[at] for at in own_times.argsort()]
         if times is not None and (np.diff(times) < 0).any():
@@ -127,6 +105,6 @@ def pose_frames(trajectory: Trajectory, file_names: Mapping[str, str], path: Pat
         for name, row in rows.items()
     }
     if own_times is None:
-        return Pairing(posed, None)
+        return posed, None
     when, first = np.unique(own_times[[name in rows for name in names]], return_index=True)
-    return Pairing(posed, (when, trajectory.poses[[rows[x] for x in names if x in rows]][first]))
+    return posed, Motion(when, trajectory.poses[[rows[x] for x in names if x in rows]][first])

@@ -1,31 +1,33 @@
-"""The frames that a path on the command line stands for: files, a folder, a bag or an index."""
+"""The one reader of frames: from point files, a folder, a bag, an index or an array."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from ...errors import InputError
+from ...extras import naming_extras
 from ...io.bags import is_bag
-from ...io.calibration import RIG_FILE, has_cameras
-from ...io.points import NoPointFilesError, find_point_files
+from ...io.points import find_point_files
 from ...io.projection import Projection
-from ..earlier_sweeps import link_sweeps
 from ..index import Index, Sample, Sweep
+from ..sweeps import link_sweeps
+from .layout import recordings_in
 from .options import RecordingOptions
 
-POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
+if TYPE_CHECKING:
+    from .recording import Recording
 
 
 class Frames(NamedTuple):
-    samples: Any  # a sequence of Sample
-    root: Path
-    reader: Mapping[str, Any]  # for read_points
+    samples: Sequence[Sample]
+    root: Path  # of their files
+    reader: Mapping[str, Any]  # options of read_points
     projection: Projection | None = None  # from degrees to the poses' metres
-    recordings: Sequence[Any] = ()  # which keep a bag's files from being removed
+    recordings: Sequence[Recording] = ()  # which keep a bag's files from being removed
 
     @property
     def has_poses(self) -> bool:
@@ -40,55 +42,51 @@ class Frames(NamedTuple):
         return self.samples if self.has_poses else []
 
 
-def has_loose_clouds(folder: Path) -> bool:
-    """Beside a bag, a text file is more likely a log or a note."""
-    try:
-        files = find_point_files(folder)
-    except NoPointFilesError:
-        return False
-    is_text = all(each.suffix.lower() in (".csv", ".txt") for each in files)
-    return not (is_text and any(map(is_bag, folder.iterdir())))
+def single_frame(cloud: str | os.PathLike[str] | np.ndarray, **reader: Any) -> Frames:
+    """Of one point file, or of an (N, 3 or more) array."""
+    if isinstance(cloud, (str, os.PathLike)):
+        return Frames([Sample("", Sweep(str(cloud)), {})], Path(), reader)
+    if np.asarray(cloud).dtype.names:
+        raise InputError("cloud has named fields; stack x, y, z and intensity as its columns")
+    points = np.array(cloud, dtype=np.float64)  # a copy, as a driver may fill its buffer again
+    if points.ndim != 2 or points.shape[1] < 3:
+        raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
+    sweep = Sweep("The cloud", source=lambda **options: points)
+    return Frames([Sample("", sweep, {})], Path(), reader)
 
 
-def _holds_recordings(path: Path) -> bool:
-    """A folder with point files of its own, and no cameras or poses, stands for those."""
-    if not path.is_dir():
-        return is_bag(path)
-    if has_loose_clouds(path):
-        return has_cameras(path) or any((path / name).is_file() for name in POSE_FILES)
-    clouds = "points", "velodyne"
-    marks = *clouds, *(f"*/{each}" for each in (*clouds, RIG_FILE, "poses.*", "polylines"))
-    is_marked = has_cameras(path) or any(any(path.glob(each)) for each in marks)
-    return is_marked or any(map(is_bag, path.iterdir()))
+@naming_extras()
+def frames_in(source: Path | Sequence[Path], with_cameras: bool = True, **given: Any) -> Frames:
+    """The frames of a point file, a folder, a bag or an index, or of several point files.
 
-
-def loose_frames(*paths: Path) -> Frames:
-    samples = [Sample(file.stem, Sweep(str(file)), {}) for file in find_point_files(*paths)]
-    return Frames(samples, Path(), {})
-
-
-def frames_in(path: Path, with_cameras: bool = True, **given: Any) -> Frames:
-    """`given` are `RecordingOptions`, and those of `read_points`."""
+    `given` are `RecordingOptions`, and the options of `read_points`.
+    """
+    path, *others = [source] if isinstance(source, Path) else source
     options, reader = RecordingOptions.split(given)
-    if not _holds_recordings(path):
-        projection = Projection(options.origin, options.projection)
-        options.origin = options.projection = None
-        if options.flags():
-            raise InputError(f"{path} is no recording, so leave out {options.flags()}")
-        if path.suffix != ".jsonl":
-            return loose_frames(path)._replace(reader=reader)
-        index = Index(path)
-        if index.projection and not projection.is_given:
-            projection = Projection(**index.projection)
-        return Frames(index, index.root, {**index.reader, **reader}, projection)
-    # Here, as poses need the `maps` extra.
-    from .recording import RecordingReader, move_under, recordings_in, shared_reader
+    if others and (options.flags() or any(map(is_bag, [path, *others]))):
+        raise InputError("bags and the flags of recordings take one path, which may be a folder")
+    may_hold_any = not others and (path.is_dir() or is_bag(path))
+    roots = recordings_in(path, bare_clouds=False) if may_hold_any else []
+    if roots:
+        from .recording import RecordingReader  # here, as only recordings need the `maps` extra
 
-    reading = RecordingReader(given, with_cameras=with_cameras)
-    recordings = [reading.read(each) for each in recordings_in(path)]
-    reader = shared_reader(recordings, reader)
-    for recording in recordings:
-        move_under(Path(os.path.abspath(path)), recording)
-        link_sweeps(recording.posed)
-    samples = [frame for each in recordings for frame in each.frames]
-    return Frames(samples, path, reader, reading.projection, recordings)
+        reading = RecordingReader(given, with_cameras=with_cameras)
+        recordings = [reading.read(root) for root in roots]
+        reader = reading.shared_point_options(recordings)
+        for recording in recordings:
+            recording.move_under(path)
+            link_sweeps(recording.posed)
+        samples = [frame for each in recordings for frame in each.frames]
+        return Frames(samples, path, reader, reading.projection, recordings)
+
+    projection = Projection(options.origin, options.projection)
+    options.origin = options.projection = None
+    if options.flags():
+        raise InputError(f"{path} is no recording, so leave out {options.flags()}")
+    if others or path.suffix != ".jsonl":
+        files = find_point_files(path, *others)
+        return Frames([Sample(file.stem, Sweep(str(file)), {}) for file in files], Path(), reader)
+    index = Index(path)
+    if index.projection and not projection.is_given:
+        projection = Projection(**index.projection)
+    return Frames(index, index.root, {**index.reader, **reader}, projection)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from pathlib import Path
-from typing import Any, Collection, NamedTuple, Sequence, Tuple
+from typing import Any, Collection, NamedTuple, Sequence
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from ...io.times import TIME_UNITS, times_in_names
 from ...progress import note, warn_unused
 from ..index import Sample
 from ..sweeps import has_no_return
-from ..trajectory import poses_at
-from .frame_poses import SPARSE_STEP
-from .streams import Lidar, Sensors, nearest_in_time
+from ..trajectory import Motion
+from .streams import Lidar, Streams, nearest_in_time
 
-Motion = Tuple[np.ndarray, np.ndarray]  # rising times in nanoseconds, and the sensor's poses
 TIME_COLUMNS = ("t", "time", "timestamp", "offsettime", "timeoffset")  # as `plain_name` has them
 SWEEP_SECONDS = (0.005, 0.3)  # units are a thousand apart, so at most one gives such a span
 MAX_OFFSET = 0.5  # in seconds, from a cloud's time to one of its points'
@@ -37,7 +35,7 @@ class _Clock(NamedTuple):
     def offsets(self, path: Path, stamp: int) -> np.ndarray:
         """In seconds from the cloud's own time."""
         times = read_points(path, [self.column] * 3)[:, 0].astype(np.float64) * self.unit
-        return times - stamp * 1e-9 * self.is_absolute
+        return times - stamp * 1e-9 if self.is_absolute else times
 
 
 class _Part(NamedTuple):
@@ -84,7 +82,7 @@ def _deskewed(points: np.ndarray, part: _Part, time: int, motion: Motion | None)
     if motion and len(points):
         knots = np.unique(np.linspace(offsets.min(), offsets.max(), KNOTS))
         wanted = np.append(time, part.time + (knots * 1e9).round().astype(np.int64))
-        now, *then = poses_at(*motion, wanted)
+        now, *then = motion.at(wanted)
         moves = np.linalg.inv(now) @ np.array(then) @ part.mounting
     x, y, z = points[:, :3].T.astype(np.float64)
     for axis in range(3):
@@ -104,13 +102,6 @@ def _merged(parts: Sequence[_Part], motion: Motion | None, **options: Any) -> np
     clouds = [_deskewed(x, part, parts[0].time, motion) for x, part in zip(clouds, parts)]
     width = max(each.shape[1] for each in clouds)
     return np.concatenate([np.pad(x, [(0, 0), (0, width - x.shape[1])]) for x in clouds])
-
-
-def _around(motion: Motion, time: int) -> Motion:
-    """The poses that a frame needs, so that a worker is not sent all of them."""
-    first, end = motion[0].searchsorted([time - 10**9, time + 10**9])
-    near = slice(max(first - 2, 0), end + 2)
-    return motion[0][near], motion[1][near]
 
 
 def _parts_of(
@@ -154,18 +145,18 @@ def join_lidars(
     root: Path,
     frames: Sequence[Sample],
     unposed: Collection[str],
-    sensors: Sensors,
+    streams: Streams,
     motion: Motion | None,
     options: dict[str, Any],
     no_deskew: bool,
 ) -> None:
     """Gives a source to each frame whose cloud is not just its file. `options` are the reader's."""
-    names, lidars = [each.token for each in frames], sensors.lidars
+    names, lidars = [each.token for each in frames], streams.lidars
     own_times = times_in_names(names)
     stamps = np.array([each.frame.timestamp for each in frames])
     if motion is None and own_times is None and (np.diff(stamps) > 0).all():
-        motion = stamps, np.array([each.frame.pose for each in frames])
-    if motion and (len(motion[0]) < 2 or np.median(np.diff(motion[0])) > SPARSE_STEP):
+        motion = Motion(stamps, np.array([each.frame.pose for each in frames]))
+    if motion and not motion.is_dense:
         motion = None
     times = dict(zip(names, (stamps if own_times is None else own_times).tolist()))
     deskews = False if no_deskew else bool(motion) or None
@@ -178,10 +169,8 @@ def join_lidars(
         )
     for sample in frames if lidars else ():
         parts = [each[sample.token] for each in by_lidar if sample.token in each]
-        if sensors.in_bag:
+        if streams.scratch:
             sample.frame.points = f"{lidars[0].name.strip('/')}/{sample.token}"
-        if sensors.in_bag or not _is_as_saved(parts):
-            near = (
-                _around(motion, parts[0].time) if motion and sample.token not in unposed else None
-            )
+        if streams.scratch or not _is_as_saved(parts):
+            near = motion.around(parts[0].time) if motion and sample.token not in unposed else None
             sample.frame.source = functools.partial(_merged, parts, near)

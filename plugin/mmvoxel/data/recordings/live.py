@@ -1,33 +1,25 @@
-"""Samples from arrays as they arrive, each with the sweeps that came before it."""
+"""Gives each frame of a live drive its images, its pose and the sweeps that came before it."""
 
 from __future__ import annotations
 
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 
 from ...errors import InputError
-from ...io.calibration import Camera, as_mounting, read_rig
-from ..earlier_sweeps import OLDEST_SWEEP, sweeps_for
+from ...io.calibration import Camera, read_rig
+from ...io.geometry import as_mounting
 from ..index import Index, Sample, Sweep
+from ..sweeps import OLDEST_SWEEP, sweeps_for
+from .frames import Frames, single_frame
 
-ARRAY_NAME = "The cloud"
 MAX_SECONDS = 1e10  # the year 2286; in any smaller unit, today's time is beyond it
 
 
-def as_sweep(cloud: Any) -> Sweep:
-    if np.asarray(cloud).dtype.names:
-        raise InputError("cloud has named fields; stack x, y, z and intensity as its columns")
-    points = np.array(cloud, dtype=np.float64)  # a copy, as a driver may fill its buffer again
-    if points.ndim != 2 or points.shape[1] < 3:
-        raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
-    return Sweep(ARRAY_NAME, source=lambda **options: points)
-
-
-def _with_pixels(camera: Camera, image: Any) -> Camera:
+def _with_pixels(camera: Camera, image: np.ndarray | None) -> Camera:
     pixels = None if image is None else np.ascontiguousarray(image)
     if pixels is not None and (pixels.dtype != np.uint8 or pixels.shape[2:] != (3,)):
         raise InputError(
@@ -51,8 +43,14 @@ class LiveFrames:
         elif rig:
             self.cameras = read_rig(rig)
 
-    def sample(self, cloud: Any, images: Mapping[str, Any], pose: Any, time: Any) -> Sample:
-        """Call `keep` once it has been used."""
+    def read(
+        self,
+        cloud: np.ndarray,
+        images: Mapping[str, np.ndarray | None],
+        pose: np.ndarray | None,
+        time: float | None,
+    ) -> Frames:
+        """The next frame alone. Call `keep` once it has been used."""
         names = [camera.name for camera in self.cameras]
         if not (isinstance(images, Mapping) and set(images) <= set(names)):
             given = list(images) if isinstance(images, Mapping) else type(images).__name__
@@ -60,7 +58,8 @@ class LiveFrames:
         if names and all(images.get(name) is None for name in names):
             raise InputError(f"the model needs images, but there is none from any of {names}")
         cameras = [_with_pixels(camera, images.get(camera.name)) for camera in self.cameras]
-        frame = as_sweep(cloud)
+        frames = single_frame(np.asarray(cloud))
+        frame = frames.samples[0].frame
         if pose is not None:
             frame.pose = as_mounting(np.asarray(pose).tolist(), "pose")
         if time is not None:
@@ -72,7 +71,8 @@ class LiveFrames:
                 "the model merges earlier sweeps, so each frame needs its pose and time; if it "
                 "trained without any, pass options=['dataset.sweeps=0']"
             )
-        return Sample("live", frame, {}, self._sweeps_for(frame), cameras, self.lidar_to_ego)
+        sample = Sample("live", frame, {}, self._sweeps_for(frame), cameras, self.lidar_to_ego)
+        return frames._replace(samples=[sample])
 
     def _sweeps_for(self, frame: Sweep) -> list[Sweep]:
         if not self.earlier:

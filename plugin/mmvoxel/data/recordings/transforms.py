@@ -5,16 +5,16 @@ from __future__ import annotations
 import array
 import functools
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ...errors import InputError
-from ...io.bags.messages import frame_of, pose_row, stamp_of
+from ...io.bags.messages import Message, frame_of, pose_row, stamp_of
+from ...io.geometry import make_pose
 from ...io.pose_files import Trajectory
-from ..trajectory import poses_at
-from .frame_poses import coverage, in_order
+from .frame_poses import in_order
 
 STILL = 1e-6  # a link that never changes by more is fixed, though it may be sent again and again
 
@@ -27,7 +27,7 @@ class Link:
         self.parents: set[str] = set()
         self._times, self._rows = array.array("q"), array.array("d")
 
-    def add(self, message: Any, pose: Any) -> None:
+    def add(self, message: Message, pose: Message) -> None:
         self.parents.add(frame_of(message))
         self._times.append(stamp_of(message))
         self._rows.extend(pose_row(pose))
@@ -43,16 +43,13 @@ class Link:
     @functools.cached_property
     def poses(self) -> np.ndarray:
         rows = np.reshape(self._rows, (-1, 7))
-        is_sound = np.isfinite(rows).all(1) & (
-            np.abs(np.linalg.norm(rows[:, 3:], axis=1) - 1) < 0.1
-        )
-        for row in rows[~is_sound][:1].tolist():
+        is_unit = np.abs(np.linalg.norm(rows[:, 3:], axis=1) - 1) < 0.1
+        wrong = rows[~(np.isfinite(rows).all(1) & is_unit)].tolist()
+        if wrong:
             raise InputError(
-                f"{self.name} has the pose {row}, which is no place and unit quaternion"
+                f"{self.name} has the pose {wrong[0]}, which is no place and unit quaternion"
             )
-        poses = np.tile(np.eye(4), (len(rows), 1, 1))
-        poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(rows[:, 3:]).as_matrix(), rows[:, :3]
-        return poses
+        return make_pose(Rotation.from_quat(rows[:, 3:]).as_matrix(), rows[:, :3])
 
     @property
     def moves(self) -> bool:
@@ -68,7 +65,7 @@ class TransformTree:
         self._bag = bag
         self._links: dict[str, Link] = {}  # by child
 
-    def add(self, message: Any, is_static: bool) -> None:
+    def add(self, message: Message, is_static: bool) -> None:
         for each in message.transforms:
             child = each.child_frame_id.lstrip("/")
             if is_static or child not in self._links:  # as in tf, the last static one holds
@@ -77,7 +74,7 @@ class TransformTree:
 
     def fault(self, cause: str) -> InputError:
         links = (
-            f"{'/'.join(sorted(link.parents))} -> {child}{' (moves)' * link.moves}"
+            f"{'/'.join(sorted(link.parents))} -> {child}{' (moves)' if link.moves else ''}"
             for child, link in sorted(self._links.items())
         )
         return InputError(f"{cause}. Its tf has: {', '.join(links) or 'nothing'}")
@@ -105,13 +102,13 @@ class TransformTree:
         """It has no times if no link moves. Otherwise it has each link's, where all have a pose."""
         motions = {x: in_order(x.times, x.poses, self._bag) for x, _ in chain if x.moves}
         times = np.unique(np.concatenate([x for x, _ in motions.values()] or [np.zeros(1, int)]))
-        for own_times, _ in motions.values():
-            times = times[coverage(own_times, times)[0]]
+        for motion in motions.values():
+            times = times[motion.covers(times)[0]]
         if not len(times):
             raise self.fault("the links of the chain have no time in common; give them one clock")
         poses = np.eye(4)[None]
         for link, is_backwards in chain:
-            step = poses_at(*motions[link], times) if link in motions else link.poses[:1]
+            step = motions[link].at(times) if link in motions else link.poses[:1]
             poses = poses @ (np.linalg.inv(step) if is_backwards else step)
         return Trajectory(poses, None, times if motions else None)
 

@@ -11,22 +11,24 @@ from numpy.lib.recfunctions import repack_fields
 
 from ...errors import InputError
 
+Message = Any  # rosbags makes its classes at run time, from the bag's own definitions
+
 _FIELD_TYPES = dict(
     enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8", "u1"], 1)
 )
 _SUFFIXES = {b"\xff\xd8\xff": ".jpg", b"\x89PN": ".png", b"II*": ".tif", b"MM\x00": ".tif"}
 
 
-def stamp_of(message: Any) -> int:
+def stamp_of(message: Message) -> int:
     """The header's, in nanoseconds."""
     return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
 
 
-def frame_of(message: Any) -> str:
+def frame_of(message: Message) -> str:
     return message.header.frame_id.lstrip("/")
 
 
-def _rows(message: Any, step: int, used: int) -> np.ndarray:
+def _rows(message: Message, step: int, used: int) -> np.ndarray:
     """The bytes of a cloud or an image, without the padding after each row."""
     rows = message.height if used else 0
     step = step if rows > 1 and len(message.data) != rows * used else used  # some leave it wrong
@@ -37,13 +39,13 @@ def _rows(message: Any, step: int, used: int) -> np.ndarray:
     return np.ascontiguousarray(message.data[: rows * step].reshape(rows, step)[:, :used]).ravel()
 
 
-def cloud_records(message: Any) -> np.ndarray:
+def cloud_records(message: Message) -> np.ndarray:
     """A PointCloud2 as (N,) records. A field of several values gives NAME_0, NAME_1 and so on."""
     fields = {}
     for field in (each for each in message.fields if each.name != "_"):  # PCL's padding
         if field.datatype not in _FIELD_TYPES:
             raise InputError(f"its field {field.name!r} has the unknown type {field.datatype}")
-        kind = np.dtype("<>"[bool(message.is_bigendian)] + _FIELD_TYPES[field.datatype])
+        kind = np.dtype((">" if message.is_bigendian else "<") + _FIELD_TYPES[field.datatype])
         for at in range(min(max(field.count, 1), message.point_step)):
             name = f"{field.name}_{at}" if field.count > 1 else field.name
             fields[name] = kind, field.offset + at * kind.itemsize
@@ -58,7 +60,7 @@ def cloud_records(message: Any) -> np.ndarray:
     return repack_fields(content.view(np.dtype(record)))  # type: ignore[call-overload]
 
 
-def image_file(message: Any) -> tuple[str, bytes]:
+def image_file(message: Message) -> tuple[str, bytes]:
     """The suffix and the content. A compressed image stays as it is, and a raw one is a PNG."""
     import cv2
     from rosbags.image import image as conversions
@@ -80,7 +82,7 @@ def image_file(message: Any) -> tuple[str, bytes]:
         raise InputError(f"its encoding {message.encoding!r} gives no colour image") from None
 
 
-def pose_row(pose: Any) -> tuple[float, ...]:
+def pose_row(pose: Message) -> tuple[float, ...]:
     """Of a Pose or a Transform: x, y, z, and then the quaternion's x, y, z and w."""
     is_pose = hasattr(pose, "position")
     at, turn = (pose.position, pose.orientation) if is_pose else (pose.translation, pose.rotation)

@@ -16,8 +16,9 @@ _PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|rslidar)Scan|UdpFrame|Cu
 def named(bag: Bag, flag: str, names: Sequence[str], *kinds: str) -> list[str]:
     """A name may leave out its first slash."""
     topics = {topic.lstrip("/"): topic for topic in bag.topics_of(*kinds)}
-    for name in (each for each in names if each.lstrip("/") not in topics):
-        raise bag.fault(f"{flag} has {name}, which is no topic of {' or '.join(kinds)}")
+    for name in names:
+        if name.lstrip("/") not in topics:
+            raise bag.fault(f"{flag} has {name}, which is no topic of {' or '.join(kinds)}")
     return list(dict.fromkeys(topics[name.lstrip("/")] for name in names))
 
 
@@ -56,8 +57,9 @@ def camera_topics(bag: Bag, names: Sequence[str] | None) -> dict[str, str]:
     remedy = "give the cameras' calibration as --rig"
     if names is not None:
         chosen = named(bag, "--camera-topics", names, "Image", "CompressedImage")
-        for topic in (each for each in chosen if not _info_for(bag, each)):
-            raise bag.fault(f"{topic} has not exactly one CameraInfo beside it; {remedy}")
+        for topic in chosen:
+            if not _info_for(bag, topic):
+                raise bag.fault(f"{topic} has not exactly one CameraInfo beside it; {remedy}")
     else:
         images = bag.topics_of("Image", "CompressedImage")
         chosen = [each for each in images if _info_for(bag, each) and "depth" not in each.lower()]

@@ -7,16 +7,19 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Sequence
 
 import numpy as np
 
 from ...errors import InputError
 from ...extras import naming_extras
 from ..files import check_file
-from . import libraries, pcd, ply, raw, text
+from . import libraries, pcd, ply, raw
 from .columns import Chooser, choose_columns
 from .raw import PointLayoutWarning
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 __all__ = ["PointLayoutWarning", "find_point_files", "read_points", "unread_columns"]
 
@@ -27,9 +30,9 @@ _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".feather": libraries.read_feather,
     ".las": libraries.read_las,
     ".laz": libraries.read_las,
-    ".csv": text.read,
-    ".txt": text.read,
-    ".xyz": text.read,
+    ".csv": libraries.read_table,
+    ".txt": libraries.read_table,
+    ".xyz": libraries.read_table,
 }
 SUFFIXES = (".bin", *_READERS)
 NOT_POINTS = re.compile(
@@ -76,12 +79,11 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, dtype=np.float64) if loses_digits.any() else narrow
 
 
-@naming_extras()
 def read_points(
     path: str | os.PathLike[str],
     columns: Sequence[str | int] | None = None,
     load_dim: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> np.ndarray:
     """A point file as an (N, C) array with x, y, z first, in the file's order, NaN included.
 
@@ -112,7 +114,8 @@ def read_points(
         )
     read = _READERS.get(suffix) or functools.partial(raw.read, load_dim=load_dim, dtype=dtype)
     try:
-        return _as_floats(read(path, functools.partial(choose_columns, columns)))
+        with naming_extras():
+            return _as_floats(read(path, functools.partial(choose_columns, columns)))
     except ValueError as error:
         kind = raw.LayoutError if isinstance(error, raw.LayoutError) else InputError
         raise kind(f"{path}: {error}") from None

@@ -40,7 +40,8 @@ def choose_columns(wanted: Sequence[str | int] | None, names: Sequence[str | Non
     if wanted is None:
         if not any(names):
             return list(range(len(names)))
-        wanted = ["x", "y", "z"] + ["intensity"] * (find_column("intensity", names) is not None)
+        has_intensity = find_column("intensity", names) is not None
+        wanted = ["x", "y", "z", "intensity"] if has_intensity else ["x", "y", "z"]
     if isinstance(wanted, str) or len(wanted) < 3:
         raise InputError(f"columns is {wanted!r}, but it must list x, y and z, then any others")
     return [_position_of(each, names) for each in wanted]

@@ -1,4 +1,4 @@
-"""The formats that a library parses: .npy, .feather, .las and .laz."""
+"""The formats that a library parses: .npy, text tables, .feather, .las and .laz."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Iterator
 import numpy as np
 
 from ...errors import InputError
+from ..tables import TextTable
 from .columns import Chooser, check_point_count, check_room, stack
 
 LAS_CHUNK_POINTS = 1 << 20
@@ -62,6 +63,13 @@ def read_npy(path: Path, choose: Chooser) -> np.ndarray:
     if is_table:
         return array.reshape(count, len(names)).take(chosen, 1)
     return stack([array.reshape(count)[names[at]] for at in chosen])
+
+
+def read_table(path: Path, choose: Chooser) -> np.ndarray:
+    table = TextTable(path)
+    points = table.numbers(choose(table.names) if table.names else choose([None] * table.width))
+    check_point_count(len(points))
+    return points
 
 
 def read_feather(path: Path, choose: Chooser) -> np.ndarray:

@@ -106,7 +106,7 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
         )
     field_bytes = [np.dtype(field.dtype).itemsize * field.repeats for field in fields]
     if size != count * sum(field_bytes):  # PCL leaves padding out, and other writers keep it
-        field_bytes = [each * (field.name != PADDING) for each, field in zip(field_bytes, fields)]
+        field_bytes = [0 if x.name == PADDING else each for each, x in zip(field_bytes, fields)]
     check_room(count, sum(field_bytes), size)
     data = None
     if size == count * sum(field_bytes) <= LARGEST_LZF_RATIO * packed_bytes:

@@ -69,7 +69,8 @@ def _filled_lines(file: BinaryIO, count: int) -> Iterator[bytes]:
     for line in file:
         if not count:
             return
-        count -= not line.isspace()
+        if not line.isspace():
+            count -= 1
         yield line
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ...errors import InputError
 from . import raw_layout
 from .columns import MAX_COLUMNS, Chooser, check_point_count, stack
 from .raw_layout import DTYPES, Layout
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 USUAL_WIDTHS = (4, 5, 3, 6)
 _RECORD_EXAMPLE = "such as --dtype 4f4,u4,3u2 for 4 float32, a uint32 and 3 uint16"
@@ -133,7 +136,7 @@ def _settle(path: Path, data: np.ndarray, load_dim: int | None, dtype: str | Non
     return layout
 
 
-def _checked_options(load_dim: int | None, dtype: Any) -> np.dtype[Any] | None:
+def _checked_options(load_dim: int | None, dtype: DTypeLike | None) -> np.dtype[Any] | None:
     if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MAX_COLUMNS:
         raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MAX_COLUMNS:,} columns")
     return None if dtype is None else as_dtype(dtype)
@@ -143,7 +146,9 @@ def _name_of(kind: np.dtype[Any] | None) -> str | None:
     return None if kind is None else kind.name if kind.isnative else kind.str
 
 
-def layout_options(path: Path, load_dim: int | None = None, dtype: Any = None) -> dict[str, Any]:
+def layout_options(
+    path: Path, load_dim: int | None = None, dtype: DTypeLike | None = None
+) -> dict[str, Any]:
     """How `read` takes this file, as options that JSON can hold."""
     kind = _checked_options(load_dim, dtype)
     if kind is not None and kind.names:
@@ -181,7 +186,7 @@ def _read_records(
     return stack([columns[at] for at in choose(names)])
 
 
-def read(path: Path, choose: Chooser, load_dim: int | None, dtype: Any) -> np.ndarray:
+def read(path: Path, choose: Chooser, load_dim: int | None, dtype: DTypeLike | None) -> np.ndarray:
     kind, data = _checked_options(load_dim, dtype), _bytes_of(path)
     if kind is not None and kind.names:
         return _read_records(path, data, choose, load_dim, kind)

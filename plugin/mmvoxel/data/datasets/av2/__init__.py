@@ -11,10 +11,9 @@ from pyarrow import ArrowException
 
 from ....errors import InputError
 from ....progress import warn_unused
-from ...earlier_sweeps import link_sweeps
 from ...index import Sample, write_index
 from ...parallel import map_jobs
-from ...polylines import MAPTR_CLASSES
+from ...sweeps import link_sweeps
 from .log_map import LogMap
 from .log_sensors import LogSensors
 
@@ -73,10 +72,7 @@ def convert(
         samples = [each for log in map_jobs(convert_log, logs, workers, split) for each in log]
         samples.sort(key=lambda sample: sample.frame.timestamp)
         path = out / f"{split}.jsonl"
-        write_index(
-            path, samples, source="av2", root=root, classes=MAPTR_CLASSES, map_range=map_range
-        )
-        written.append(path)
+        written.append(write_index(path, samples, source="av2", root=root, map_range=map_range))
     if not written:
         raise InputError(
             f"{root} has no Argoverse 2 logs; pass the folder that holds train/, val/ or test/, "

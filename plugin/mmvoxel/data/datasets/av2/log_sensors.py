@@ -11,7 +11,7 @@ from pyarrow import feather
 
 from ....errors import InputError
 from ....io.calibration import Camera
-from ....io.poses import make_pose
+from ....io.geometry import make_pose
 from ...index import Sweep
 
 CAMERAS = "front_center front_right front_left rear_right rear_left side_right side_left"

@@ -16,19 +16,11 @@ from ....io.files import check_file
 from ....io.map_files import read_polylines
 from ....io.projection import Projection
 from ....progress import warn_unused
-from ...earlier_sweeps import link_sweeps
 from ...index import Sample, check_index_path, write_index
 from ...parallel import map_jobs
-from ...recordings.frames import POSE_FILES
-from ...recordings.recording import (
-    MAP_FILES,
-    Recording,
-    RecordingReader,
-    move_under,
-    recordings_in,
-    shared_reader,
-)
-from ...sweeps import SweepReader
+from ...recordings.layout import MAP_FILES, POSE_FILES, recordings_in
+from ...recordings.recording import Recording, RecordingReader
+from ...sweeps import SweepReader, link_sweeps
 from ...views import image_of
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, VAL, Splitter
@@ -36,7 +28,6 @@ from .stored_frames import store_frames
 from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
-VAL_SHARE = 0.2
 
 
 def _own_polylines(root: Path, sample: Sample, choice: ClassChoice) -> ByClass:
@@ -110,23 +101,6 @@ def _read_all(sample: Sample, reader: SweepReader) -> None:
         image_of(camera, reader.root)
 
 
-def _split(
-    splitter: Splitter,
-    several: bool,
-    by: str | None,
-    share: float | None,
-    hold_out: Sequence[str] | None,
-) -> np.ndarray:
-    if hold_out:
-        if by not in (None, "recording") or share is not None:
-            raise InputError(
-                "--hold-out names the split itself; leave out --split-by and --val-share"
-            )
-        return splitter.by_names([Path(name).as_posix() for name in hold_out])
-    by = by or ("recording" if several else "time")
-    return getattr(splitter, f"by_{by}")(VAL_SHARE if share is None else share)
-
-
 def convert(
     root: Path | Sequence[Path],
     out: Path,
@@ -149,14 +123,15 @@ def convert(
     maps = {
         folder: map_file or _map_of(folder, parent)
         for parent in ([root] if isinstance(root, Path) else root)
-        for folder in recordings_in(parent)
+        for folder in recordings_in(parent) or [parent]
     }
-    for bag in (each for each in maps if is_bag(each) and not maps[each]):
-        raise MissingFileError(
-            f"{bag} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
-        )
+    for path in maps:
+        if is_bag(path) and not maps[path]:
+            raise MissingFileError(
+                f"{path} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
+            )
     recordings = [reading.read(each, bool(maps[each])) for each in maps]
-    reader = shared_reader(recordings, reading.point_options)
+    reader = reading.shared_point_options(recordings)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
     worlds = [labeller.label(each, maps[each.root]) for each in recordings]
@@ -169,21 +144,21 @@ def convert(
         print(f"Degrees become {to_metres.description}")
     for recording in recordings:
         _check_has_lines(recording)
-        for sample in recording.unposed[:1]:
+        if recording.unposed:
             print(
                 f"{recording.root}: {len(recording.unposed):,} frames have no pose and are "
-                f"skipped, such as {sample.token}"
+                f"skipped, such as {recording.unposed[0].token}"
             )
 
     base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
-    names = [move_under(base, each) for each in recordings]
+    names = [each.move_under(base) for each in recordings]
     samples = [sample for each in recordings for sample in each.posed]
     counts = [len(each.posed) for each in recordings]
     numbers = [worlds.index(x) if each.has_poses else -1 for x, each in zip(worlds, recordings)]
     box, owners = map_range or MAP_RANGE, np.repeat(names, counts)
     places = np.array([sample.frame.pose[:2, 3] for sample in samples])
     splitter = Splitter(owners, np.repeat(numbers, counts), places, 2 * max(map(abs, box)))
-    parts = _split(splitter, len(recordings) > 1, split_by, val_share, hold_out)
+    parts = splitter.split(split_by, val_share, hold_out)
 
     # A bad file should stop this, and not the training.
     is_stored = any(each.frame.source for each in samples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.spatial import cKDTree
 from ....errors import InputError
 
 TRAIN, VAL, UNUSED = range(3)
+VAL_SHARE = 0.2
 
 
 class Splitter:
@@ -28,6 +30,19 @@ class Splitter:
         self._recordings, self._worlds, self._places, self._near = recordings, worlds, places, near
         self._names = list(dict.fromkeys(recordings.tolist()))
 
+    def split(
+        self, by: str | None, share: float | None, hold_out: Sequence[str] | None
+    ) -> np.ndarray:
+        """By the flags --split-by, --val-share and --hold-out."""
+        if hold_out:
+            if by not in (None, "recording") or share is not None:
+                raise InputError(
+                    "--hold-out names the split itself; leave out --split-by and --val-share"
+                )
+            return self.by_names([Path(name).as_posix() for name in hold_out])
+        by = by or ("recording" if len(self._names) > 1 else "time")
+        return getattr(self, f"by_{by}")(VAL_SHARE if share is None else share)
+
     @staticmethod
     def _last(count: int, share: float) -> np.ndarray:
         wanted = round(share * count)
@@ -41,8 +56,9 @@ class Splitter:
         return np.concatenate([self._last(count, share) for count in counts])
 
     def by_names(self, names: Sequence[str]) -> np.ndarray:
-        for name in (each for each in names if each not in self._names):
-            raise InputError(f"--hold-out has {name!r}, but the recordings are {self._names}")
+        for name in names:
+            if name not in self._names:
+                raise InputError(f"--hold-out has {name!r}, but the recordings are {self._names}")
         return np.where(np.isin(self._recordings, names), VAL, TRAIN)
 
     def by_recording(self, share: float) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 from shapely.geometry import LineString
 
-from ....errors import InputError
+from ....errors import InputError, blaming
 from ....io.lanelet2 import read_lanelet2
 from ....io.map_files import MapFile, read_polylines
 from ....io.projection import Projection, are_degrees, in_degrees_from
@@ -33,7 +33,9 @@ def _projected(lines: list[np.ndarray], projection: Projection) -> list[np.ndarr
 def _refuse_strays(lines: list[np.ndarray], found: MapFile, longest_step: float) -> None:
     """A vertex with no position is often saved as (0, 0), and would draw a line towards there."""
     for xy in (line[:, :2] for line in lines):
-        for at in np.flatnonzero(np.hypot(*np.diff(xy, axis=0).T) > longest_step)[:1]:
+        is_long = np.hypot(*np.diff(xy, axis=0).T) > longest_step
+        if is_long.any():
+            at = is_long.argmax()
             middle = np.median(np.concatenate([line[:, :2] for line in lines]), axis=0)
             x, y = max(xy[at : at + 2].tolist(), key=lambda each: np.hypot(*each - middle))
             name = f"node {found.nodes[x, y]}" if (x, y) in found.nodes else "the vertex"
@@ -71,13 +73,11 @@ def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic
             f"{path} is in metres, and the poses in degrees; give its --projection or --origin"
         )
     by_class = choice.sort(found, path)
-    try:
+    with blaming(path):
         for name, own in by_class.items():
             _refuse_strays(own, found, FARTHEST_STEP / (111_000 if in_degrees else 1))
             in_metres = _projected(own, projection) if in_degrees else own
             by_class[name] = join_pieces(in_metres, name in DIRECTED_CLASSES)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return by_class
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from ....io.files import replacing
 from ...index import Sample, Sweep, write_index
 from ...parallel import map_jobs
-from ...polylines import MAPTR_CLASSES
 from .cameras import render, rig
 from .lidar import Ground, scan
 from .streets import random_street
@@ -50,8 +49,7 @@ def convert(
         make = functools.partial(_make_scene, split=split, seed=seed, out=out, map_range=map_range)
         samples = map_jobs(make, range(count), workers, split)
         path = out / f"{split}.jsonl"
-        write_index(
-            path, samples, source="simulated", root=out, classes=MAPTR_CLASSES, map_range=map_range
+        written.append(
+            write_index(path, samples, source="simulated", root=out, map_range=map_range)
         )
-        written.append(path)
     return written

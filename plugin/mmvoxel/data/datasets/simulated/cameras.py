@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ....io.calibration import Camera
-from ....io.poses import make_pose
+from ....io.geometry import make_pose
 from .lidar import MAX_DISTANCE, Ground, hit_car
 from .streets import Street
 

@@ -7,6 +7,7 @@ from typing import Any, Sequence
 
 import numpy as np
 from shapely.geometry import LineString, Polygon
+from shapely.geometry.base import BaseGeometry
 from shapely.ops import unary_union
 
 from ...shapes import EDGE_MARGIN, Patch, outline, parts, range_box, ring_pieces
@@ -29,10 +30,10 @@ class Road:
     def half_width(self) -> float:
         return self.lanes * self.lane_width / 2
 
-    def heading_at(self, along: Any) -> Any:
+    def heading_at(self, along: float | np.ndarray) -> Any:
         return self.heading + self.curvature * along
 
-    def at(self, along: Any, left: Any) -> np.ndarray:
+    def at(self, along: float | np.ndarray, left: float | np.ndarray) -> np.ndarray:
         turn = self.curvature * np.asarray(along)
         chord = along * np.sinc(turn / (2 * np.pi)) * np.exp(1j * (self.heading + turn / 2))
         point = chord + left * 1j * np.exp(1j * self.heading_at(along))
@@ -47,7 +48,7 @@ class Road:
 
 @dataclass
 class Street:
-    asphalt: Any = None
+    asphalt: BaseGeometry
     dividers: list[LineString] = field(default_factory=list)
     crossings: list[Polygon] = field(default_factory=list)
     paint: list[np.ndarray] = field(default_factory=list)  # polygons
