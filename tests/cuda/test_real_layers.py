@@ -40,7 +40,7 @@ def _tables(key, device):
     windows = SparseEncoder(**MAPTR_ENCODER)._windows_by_key()
     coors = ops.mean_voxelize([_crop(4).to(device)], GRID).coors
     found = find_neighbours(coors, 1, MAPTR_ENCODER["sparse_shape"], tuple(windows.values()))
-    return dict(zip(windows, found))[key].tables
+    return dict(zip(windows, found))[key].kernel_map
 
 
 def _three_products(features, weights, upstream, tables):

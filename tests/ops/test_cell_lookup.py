@@ -65,7 +65,7 @@ def test_distinct_cells_come_in_order_of_appearance(device):
 
 def test_on_a_gpu_each_table_has_an_order_that_visits_every_row(gpu):
     cells = indices(-9, 9, 3000, 4).unique(dim=0).cuda()
-    tables = cell_lookup.tables_between(cells, cells[:99], ((0, 0, 0, 0), (0, 1, 0, 0)))
+    tables = cell_lookup.map_between(cells, cells[:99], ((0, 0, 0, 0), (0, 1, 0, 0)))
     for order, rows in (tables.order, 99), (tables.inverse_order, len(cells)):
         assert_same(order.cpu().sort().values, torch.arange(rows).int())
 

@@ -7,11 +7,12 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.nn import functional as F
 
 import mmvoxel
 from mmvoxel._native import launch
+from mmvoxel.sparse.fusion import conv_norm_act
 from mmvoxel.standins.packages.minkowski import MINKOWSKI
 from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 from support import assert_close, assert_same, trained_looking
@@ -293,11 +294,38 @@ def test_eval_mode_fuses_the_norms_unless_a_hook_would_be_skipped(library, monke
     x, net, norms, batch_norm = some_tensor(library), small_unet(library), [], F.batch_norm
     monkeypatch.setattr(F, "batch_norm", lambda *given: norms.append(1) or batch_norm(*given))
     fused = net(x)
-    assert not norms and not fused.applied and (library == "ME" or fused.F.min() < 0)
+    assert not norms and (library == "ME" or fused.F.min() < 0)
     for module in net.modules():
         module.register_forward_hook(lambda *unused: None)
     assert_same_with_gradients(fused.F, net(x).F, [x.F, *net.parameters()])
     assert len(norms) == 5 + 2 * (library == "ME")
+
+
+@pytest.mark.parametrize("library", ["ME", "TS"])
+def test_a_sequences_subclass_fuses_and_so_does_a_block_with_a_residual(library, monkeypatch):
+    class Unit(nn.Sequential):
+        pass
+
+    x, net = some_tensor(library), trained_looking(Unit(*unit(library, 3)))
+    normalized = net[1](net[0](x)).F
+    monkeypatch.delattr(F, "batch_norm")
+    assert_close(net(x).F, normalized.relu())
+    assert_close(conv_norm_act(x, *net, residual=x).F, (normalized + x.F).relu())
+
+
+def test_a_residual_on_other_cells_is_refused_in_both_modes():
+    block, x = ME.modules.resnet_block.BasicBlock(3, 3, stride=2, dimension=3), some_tensor("ME")
+    for training in (True, False):
+        with pytest.raises(ValueError, match="must have one key"):
+            block.train(training)(x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # TorchScript's
+def test_a_sequence_of_other_modules_still_runs_scripts_and_traces():
+    conv("TS", 3)
+    net, rows = nn.Sequential(nn.Linear(3, 3), nn.ReLU()), torch.randn(5, 3)
+    for form in (net, torch.jit.script(net), fx.symbolic_trace(net)):
+        assert_same(form(rows), net[0](rows).relu())
 
 
 def test_a_subclass_or_a_layer_that_is_called_by_hand_is_not_fused():

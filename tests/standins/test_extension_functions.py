@@ -68,7 +68,7 @@ def test_convolution_and_its_inverse(real_device, kind, geometry, repeats):
     y = layer(x)
     assert_same(indices, y.indices)
     assert len(pairs) == len(counts) == math.prod(layer.kernel_size)
-    assert counts.sum() == (y.indice_dict["a"].tables.table >= 0).sum() > 0
+    assert counts.sum() == (y.indice_dict["a"].kernel_map.table >= 0).sum() > 0
     _assert_as_layer(layer, x, pairs, counts)
     if not layer.subm:
         inverse = sparse.SparseInverseConv3d(4, 2, layer.kernel_size, "a", bias=False).to(

@@ -40,7 +40,7 @@ def _refusal(fault: str) -> InputError:
     return InputError(f"{fault}, so StaticBranch cannot run it; call the LidarBranch itself")
 
 
-def _require_own_class(name: str, module: Any, kind: type) -> None:
+def _require_own_class(name: str, module: nn.Module, kind: type) -> None:
     if not isinstance(module, kind) or type(module).forward is not kind.forward:  # type: ignore[attr-defined]
         raise _refusal(f"{name} is a {type(module).__name__}, and not mmvoxel's {kind.__name__}")
 
@@ -51,11 +51,8 @@ def _layers_of(module: nn.Module) -> Iterator[_Layer]:
         yield _Layer(module.conv1, first, module.relu)
         yield _Layer(module.conv2, second, module.relu, adds_input=True)
     elif type(module) is SparseSequential:
-        parts: list[Any] = list(module)
-        while parts:
-            count = fusion.count_fusable(parts, 0)
-            yield from [_Layer(*parts[:count])] if count else _layers_of(parts[0])
-            del parts[: count or 1]
+        for group in fusion.in_groups(module):
+            yield from _layers_of(group[0]) if len(group) == 1 else [_Layer(*group)]
     else:
         yield _Layer(module)
 
@@ -73,14 +70,16 @@ def _arrays_of(layer: _Layer, like: Tensor) -> tuple[list[Tensor], float]:
     if conv.weight.dtype != like.dtype:
         raise _refusal(f"the encoder has both {like.dtype} and {conv.weight.dtype} weights")
     zeros, ones = like.new_zeros(conv.out_channels), like.new_ones(conv.out_channels)
-    frozen = (zeros, ones, ones, zeros, 0.0) if norm is None else fusion.as_frozen(conv, norm, like)
-    if frozen is None:
+    frozen = (zeros, ones, ones, zeros, 0.0) if norm is None else fusion.as_frozen(conv, norm)
+    if frozen is None or frozen[0].device != like.device:
         raise _refusal(f"the encoder's {norm} is not an affine batch norm with running statistics")
     bias = zeros if conv.bias is None else conv.bias.to(like.dtype)
     return [conv._weight_by_tap(conv.weight), bias, *frozen[:4]], frozen[4]
 
 
-def _capacities(max_rows: Any, levels: int, voxels: int, samples: int) -> list[int]:
+def _capacities(
+    max_rows: int | Sequence[int] | None, levels: int, voxels: int, samples: int
+) -> list[int]:
     """A real cloud's second level may have more rows than its first, but not twice as many."""
     if max_rows is None:
         max_rows = [voxels] + [max(2 * voxels, samples << 17)] * (levels - 1)
@@ -94,15 +93,16 @@ def _capacities(max_rows: Any, levels: int, voxels: int, samples: int) -> list[i
 
 
 def branch_file(
-    branch: Any,
+    branch: LidarBranch,
     max_points: int,
     batch_size: int = 1,
-    max_rows: Any = None,
+    max_rows: int | Sequence[int] | None = None,
     intensity_scale: float | None = None,
 ) -> bytes:
     """Of `StaticBranch`'s arguments. With a scale, it prepares raw points as a map model does."""
     _require_own_class("the branch", branch, LidarBranch)
-    voxelizer, encoder = branch.voxelize, branch.backbone
+    voxelizer = branch.voxelize
+    encoder: Any = branch.backbone
     _require_own_class("the voxelizer", voxelizer, Voxelization)
     _require_own_class("the voxel encoder", branch.voxel_encoder, MeanVoxelEncoder)
     _require_own_class("the backbone", encoder, SparseEncoder)

@@ -21,7 +21,7 @@ def names_own_class(config: Mapping[str, Any], own: type) -> bool:
 
 
 def build(config: Mapping[str, Any] | nn.Module, own: type, **defaults: Any) -> Any:
-    """Builds `own`, or the registered class that the config names. A module is returned as it is."""
+    """Builds `own`, or the registered class that the config names. A module is left as it is."""
     if isinstance(config, nn.Module):
         return config
     options = {**defaults, **config}

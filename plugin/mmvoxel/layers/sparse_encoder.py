@@ -6,12 +6,12 @@ from typing import Any, Hashable, Mapping, Sequence
 
 from torch import Tensor, nn
 
-from .._native.tracing import is_compiling, sees_only_ops
+from .._native.tracing import is_compiling
 from ..checks import as_coors, as_extents, check_features
 from ..errors import InputError
 from ..ops.grid import check_coord_order
-from ..ops.neighbours import Window, find_neighbours
-from ..ops.traced_neighbours import refuse_repeats, trace_neighbours
+from ..ops.neighbours import Window
+from ..ops.traced_neighbours import layer_maps, refuse_repeats
 from ..sparse import SparseConvTensor, SparseSequential
 from ..sparse.conv import SparseConvolution
 from ..sparse.tensor import to_dense
@@ -138,7 +138,7 @@ class SparseEncoder(nn.Module):
         )
 
     def forward(
-        self, voxel_features: Tensor, coors: Tensor, batch_size: int, sizes: Any = None
+        self, voxel_features: Tensor, coors: Tensor, batch_size: int, sizes: object = None
     ) -> Any:
         """Encodes a batch of voxels as a bird's-eye-view map.
 
@@ -154,23 +154,19 @@ class SparseEncoder(nn.Module):
             list of each stage's `SparseConvTensor`.
         """
         samples = batch_size if is_compiling() else int(batch_size)
-        x, stages = self._encode(self._as_sparse(voxel_features, coors, samples))
-        plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
-        layout = [0, -1, 1 + self._z_axis, *plane]  # (B, C, D, Y, X), or (B, C, D, X, Y)
-        volume = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout)
-        bev = volume.flatten(1, 2)  # (B, C * D, Y, X), or (B, C * D, X, Y)
-        return (bev, stages) if self.return_middle_feats else bev
-
-    def _encode(self, x: SparseConvTensor) -> tuple[SparseConvTensor, list[SparseConvTensor]]:
-        """The last layer's output, and each stage's if they are wanted."""
-        stages: list[SparseConvTensor] = []
+        x, stages = self._as_sparse(voxel_features, coors, samples), []
         self._add_tables(x)
         x = self.conv_input(x)
         for stage in self.encoder_layers:
             x = stage(x)
             if self.return_middle_feats:
                 stages.append(x)
-        return self.conv_out(x), stages
+        x = self.conv_out(x)
+        plane = [column for column in (1, 2, 3) if column != 1 + self._z_axis]
+        layout = [0, -1, 1 + self._z_axis, *plane]  # (B, C, D, Y, X), or (B, C, D, X, Y)
+        volume = to_dense(x.features, x.indices, [x.batch_size, *x.spatial_shape], layout)
+        bev = volume.flatten(1, 2)  # (B, C * D, Y, X), or (B, C * D, X, Y)
+        return (bev, stages) if self.return_middle_feats else bev
 
     def _as_sparse(self, features: Tensor, coors: Tensor, batch_size: int) -> SparseConvTensor:
         check_features("voxel_features", features)
@@ -188,21 +184,14 @@ class SparseEncoder(nn.Module):
         return SparseConvTensor(features, indices, self.sparse_shape, batch_size)
 
     def _add_tables(self, x: SparseConvTensor) -> None:
-        """Builds all layers' neighbour tables together, so that the host waits only once."""
+        """Builds all layers' neighbour tables together, with one wait for the device."""
         hint = (
             f"That shape is the encoder's sparse_shape. It reads cells as {self.coord_order}; the "
             "voxelizer needs the same coord_order and grid."
         )
         windows = self._windows_by_key()
-        if sees_only_ops():
-            indices, shape = x.indices, x.spatial_shape
-            for key, window in windows.items():
-                traced = trace_neighbours(indices, x.batch_size, shape, window, True, hint)
-                x.indice_dict[key] = traced
-                indices, shape = traced.out_indices, traced.out_spatial_shape
-            return
-        found = find_neighbours(
-            x.indices, x.batch_size, x.spatial_shape, tuple(windows.values()), hint
+        found = layer_maps(
+            x.indices, x.batch_size, x.spatial_shape, tuple(windows.values()), True, hint
         )
         refuse_repeats(found[0])
         x.indices = found[0].indices  # a copy, if they were made in inference mode

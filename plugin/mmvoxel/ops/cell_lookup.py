@@ -14,7 +14,7 @@ from torch import Tensor
 from .._native.launch import Call
 from .._native.operator import define
 from ..checks import check_size
-from .neighbours import Tables
+from .kernel_map import KernelMap
 
 Offsets = Tuple[Tuple[int, ...], ...]  # each with a cell's columns, the sample's too
 
@@ -47,7 +47,7 @@ def find_rows(cells: Tensor, queries: Tensor, offsets: Offsets | None = None) ->
     return _find_rows(cells, queries, on_device(offsets, cells.device), False)[0]
 
 
-def tables_between(inputs: Tensor, outputs: Tensor, offsets: Offsets) -> Tables:
+def map_between(inputs: Tensor, outputs: Tensor, offsets: Offsets) -> KernelMap:
     """Tap t of output cell o reads input cell o + offsets[t]. Neither set may repeat a cell."""
 
     def look_up(cells: Tensor, queries: Tensor, by: Offsets) -> tuple[Tensor, Tensor | None]:
@@ -57,8 +57,8 @@ def tables_between(inputs: Tensor, outputs: Tensor, offsets: Offsets) -> Tables:
     backwards = tuple(tuple(-each for each in offset) for offset in offsets)
     forward = look_up(inputs, outputs, offsets)
     if inputs is outputs and backwards == offsets[::-1]:
-        return Tables(*forward, *forward, False, True)
-    return Tables(*forward, *look_up(outputs, inputs, backwards))
+        return KernelMap(*forward, *forward, False, True)
+    return KernelMap(*forward, *look_up(outputs, inputs, backwards))
 
 
 def floored(cells: Tensor, steps: Sequence[int]) -> Tensor:
@@ -88,9 +88,12 @@ def distinct(
     firsts = find_rows(cells, cells)[:, 0].long()
     is_kept = firsts == torch.arange(len(cells), device=cells.device)
     is_kept = is_kept if wanted is None else is_kept & wanted
-    count, *is_faulty = torch.stack([is_kept.sum(), *([fault[0].long()] if fault else [])]).tolist()
-    if fault and is_faulty[0]:
-        raise ValueError(fault[1])
+    if fault is None:
+        count = int(is_kept.sum())
+    else:
+        count, is_faulty = torch.stack([is_kept.sum(), fault[0].long()]).tolist()
+        if is_faulty:
+            raise ValueError(fault[1])
     places = is_kept.cumsum(0) - 1
     rows = torch.searchsorted(places, torch.arange(count, device=cells.device))
     return Distinct(rows, places[firsts])

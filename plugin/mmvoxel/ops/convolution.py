@@ -14,7 +14,7 @@ from torch import Tensor
 from .._native.arguments import wide_dtype
 from .._native.launch import Call
 from .._native.operator import ByName, Named, define
-from .neighbours import Tables
+from .kernel_map import KernelMap
 from .onnx_forms import products as in_onnx
 
 
@@ -48,8 +48,8 @@ def _may_round(features: Tensor) -> bool:
     return features.dtype is torch.float32 and features.is_cuda and allows_tf32()
 
 
-def _tables_in(saved: Named) -> Tables:
-    return Tables._make(getattr(saved, name) for name in Tables._fields)
+def _tables_in(saved: Named) -> KernelMap:
+    return KernelMap(*(getattr(saved, name) for name in KernelMap._fields[:6]))
 
 
 def _save(given: Named, output: Tensor) -> ByName:
@@ -154,15 +154,17 @@ def _weight_gradient(
     return total
 
 
-def weight_gradient(features: Tensor, gradient: Tensor, weights: Tensor, tables: Tables) -> Tensor:
+def weight_gradient(
+    features: Tensor, gradient: Tensor, weights: Tensor, kernel_map: KernelMap
+) -> Tensor:
     """(taps, C, D), like `weights`, from (inputs, C) features and the (outputs, D) gradient."""
-    return _weight_gradient(features, gradient, weights.detach(), *tables)
+    return _weight_gradient(features, gradient, weights.detach(), *kernel_map.tables)
 
 
 def convolve(
     features: Tensor,
     weights: Tensor,
-    tables: Tables,
+    kernel_map: KernelMap,
     bias: Tensor | None = None,
     norm: FrozenNorm | None = None,
     residual: Tensor | None = None,
@@ -178,5 +180,15 @@ def convolve(
     """
     mean, variance, gamma, beta, eps = norm or (None, None, None, None, 0.0)
     return _convolve(
-        features, weights, *tables, bias, mean, variance, gamma, beta, eps, residual, relu
+        features,
+        weights,
+        *kernel_map.tables,
+        bias,
+        mean,
+        variance,
+        gamma,
+        beta,
+        eps,
+        residual,
+        relu,
     )

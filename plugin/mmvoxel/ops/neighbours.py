@@ -12,6 +12,7 @@ from torch import Tensor
 from .._native import abi, tracing
 from .._native.arguments import Arguments
 from .._native.launch import Call
+from .kernel_map import KernelMap
 
 SUBMANIFOLD, REGULAR, TRANSPOSED = abi.SUBMANIFOLD, abi.REGULAR, abi.TRANSPOSED
 MAX_EXTENT = 2**30
@@ -31,7 +32,7 @@ class Window(NamedTuple):
         axes = zip(shape, *self[1:])
         if self.kind == REGULAR:
             return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-        if self.kind == TRANSPOSED:  # as in spconv, dilation does not enlarge it
+        if self.kind == TRANSPOSED:  # dilation does not enlarge it
             return [(n - 1) * s - 2 * p + k for n, k, s, p, _ in axes]
         return list(shape)
 
@@ -39,6 +40,13 @@ class Window(NamedTuple):
     def is_symmetric(self) -> bool:
         """Whether its table, read from the last tap to the first, is its own inverse."""
         return self.kind == SUBMANIFOLD and all(size % 2 for size in self.kernel_size)
+
+    def kernel_map(self, tables: Sequence[Tensor], first_rows: Tensor | None) -> KernelMap:
+        """From the table and its order, and the same of the inverse unless it is symmetric."""
+        table, order = tables[:2]
+        inverse, inverse_order = tables[:2] if self.is_symmetric else tables[2:]
+        repeats = first_rows, first_rows if self.kind == SUBMANIFOLD else None
+        return KernelMap(table, order, inverse, inverse_order, False, self.is_symmetric, *repeats)
 
     def __str__(self) -> str:
         names = ("kernel_size", "dilation") if self.kind == SUBMANIFOLD else self._fields[1:]
@@ -51,33 +59,15 @@ def submanifold_window(kernel_size: Sequence[int], dilation: Sequence[int]) -> W
     return Window(SUBMANIFOLD, tuple(kernel_size), (1,) * len(padding), padding, tuple(dilation))
 
 
-class Tables(NamedTuple):
-    """A neighbour table and its inverse, each with the order in which CUDA visits its rows."""
-
-    table: Tensor  # (outputs, taps): the input row, or -1
-    order: Tensor | None
-    inverse: Tensor  # (inputs, taps): the output row, or -1
-    inverse_order: Tensor | None
-    # An odd submanifold kernel's inverse is its own table, read from the last tap to the first.
-    mirrored: bool = False
-    inverse_mirrored: bool = False
-
-    def inverted(self) -> Tables:
-        return Tables(*self[2:4], *self[:2], self.inverse_mirrored, self.mirrored)
-
-
-class Neighbours(NamedTuple):
-    """What a layer stores under its `indice_key`. Fields that spconv also has use its names."""
+class LayerMap(NamedTuple):
+    """What a layer stores under its `indice_key`: its kernel map, and the cells on both sides."""
 
     window: Window
     indices: Tensor
     spatial_shape: list[int]
     out_indices: Tensor
     out_spatial_shape: list[int]
-    tables: Tables
-    # (inputs,): for each row, the first row with the same cell. None if no cell repeats, or in a
-    # traced graph if none may. Only those first rows appear in the tables.
-    first_rows: Tensor | None
+    kernel_map: KernelMap
     # The `id` of `indices`, and torch's count of the edits to it and to `out_indices`, which needs
     # no wait for the device. In a traced graph, a copy of each of the two.
     stamps: tuple[Any, ...]
@@ -91,8 +81,9 @@ class Neighbours(NamedTuple):
             if tracing.is_compiling() or self.stamps[0] != id(self.indices):
                 return if_unknown
             return self.stamps[1:] != (self.indices._version, self.out_indices._version)
-        pairs = zip((self.indices, self.out_indices), self.stamps)
-        for indices, before in () if tracing.is_exporting_onnx() else pairs:
+        if tracing.is_exporting_onnx():
+            return False
+        for indices, before in zip((self.indices, self.out_indices), self.stamps):
             tracing.check_in_graph(indices == before, "indices were edited after a layer read them")
         return False
 
@@ -139,7 +130,7 @@ def find_neighbours(
     spatial_shape: Sequence[int],
     windows: tuple[Window, ...],
     hint: str = "",
-) -> list[Neighbours]:
+) -> list[LayerMap]:
     """Builds the neighbour tables of consecutive layers, waiting for the device only once.
 
     `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError, whose
@@ -171,7 +162,7 @@ def find_neighbours(
         out_indices = indices if window.kind == SUBMANIFOLD else own.output("output_indices")
         cells = indices, list(shape), out_indices, list(out_shape)
         stamps = id(indices), indices._version, out_indices._version
-        found.append(Neighbours(window, *cells, tables, first_rows, stamps))
+        found.append(LayerMap(window, *cells, window.kernel_map(tables, first_rows), stamps))
         if window.kind != SUBMANIFOLD:
             indices, first_rows = out_indices, None
     call.run("neighbours_write")
@@ -180,7 +171,7 @@ def find_neighbours(
 
 def _allocate_tables(
     call: Call, windows: Sequence[Window], by_window: Sequence[Arguments]
-) -> list[Tables]:
+) -> list[list[Tensor]]:
     """Tables that must be cleared share one array, so that a single launch clears them all."""
     inputs, shapes = call.struct.inputs, []
     for window, own in zip(windows, by_window):
@@ -196,9 +187,8 @@ def _allocate_tables(
     for window, own in zip(windows, by_window):
         is_symmetric = window.is_symmetric
         table = own.output("table", into=None if is_symmetric else next(cleared))
-        order = own.output("order")
-        inverse = table, order
+        tables = [table, own.output("order")]
         if not is_symmetric:
-            inverse = own.output("inverse_table", into=next(cleared)), own.output("inverse_order")
-        found.append(Tables._make((table, order, *inverse, False, is_symmetric)))
+            tables += [own.output("inverse_table", into=next(cleared)), own.output("inverse_order")]
+        found.append(tables)
     return found

@@ -9,20 +9,14 @@ import torch
 from torch import Tensor
 
 from .._native.operator import SymInt, data_dependent_size, define
-from .neighbours import (
-    SUBMANIFOLD,
-    Neighbours,
-    Tables,
-    Window,
-    checked_output_shape,
-    find_neighbours,
-)
+from .._native.tracing import sees_only_ops
+from .neighbours import SUBMANIFOLD, LayerMap, Window, checked_output_shape, find_neighbours
 from .onnx_forms import tables as in_onnx
 
 
-def refuse_repeats(found: Neighbours) -> None:
-    if found.first_rows is not None:
-        repeated = found.indices[found.first_rows.bincount().argmax()]
+def refuse_repeats(found: LayerMap) -> None:
+    if found.kernel_map.first_inputs is not None:
+        repeated = found.indices[found.kernel_map.first_inputs.bincount().argmax()]
         raise ValueError(
             f"coors holds {tuple(repeated.tolist())} more than once, but a voxel needs one row; "
             "reduce its points first, for example with dynamic_scatter"
@@ -67,13 +61,13 @@ def _neighbours(
     distinct: bool,
     hint: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The four tensors of `Tables`, `out_indices` and `first_rows`. Needless ones are empty."""
+    """The kernel map's first four tensors, `out_indices` and `first_inputs`, or empty ones."""
     geometry = _as_window(kind, window)
     (found,) = find_neighbours(indices, batch_size, shape, (geometry,), hint)
-    parts: list[Any] = [*found.tables[:4], found.out_indices, found.first_rows]
+    parts: list[Any] = [*found.kernel_map[:4], found.out_indices, found.kernel_map.first_inputs]
     if distinct:
         refuse_repeats(found)
-    elif found.first_rows is None:
+    elif parts[5] is None:
         parts[5] = torch.arange(len(indices), dtype=torch.int32, device=indices.device)
     if geometry.is_symmetric:
         parts[2:4] = None, None
@@ -84,25 +78,30 @@ def _neighbours(
     return tuple(indices.new_empty(0) if part is None else part for part in parts)  # type: ignore[return-value]
 
 
-def trace_neighbours(
+def layer_maps(
     indices: Tensor,
     batch_size: int,
     spatial_shape: Sequence[int],
-    window: Window,
+    windows: tuple[Window, ...],
     distinct: bool,
     hint: str = "",
-) -> Neighbours:
-    """With `distinct`, the graph fails if a cell repeats, and has no steps to add such rows."""
-    shape = list(spatial_shape)
-    out_shape = checked_output_shape(window, shape)
-    sizes = [size for setting in window[1:] for size in setting]
-    table, order, inverse, inverse_order, out_indices, first_rows = _neighbours(
-        indices, batch_size, shape, window.kind, sizes, distinct, hint
-    )
-    if window.is_symmetric:
-        inverse, inverse_order = table, order
-    if window.kind == SUBMANIFOLD:
-        out_indices = indices
-    tables = Tables(table, order, inverse, inverse_order, False, window.is_symmetric)
-    cells, stamps = (indices, shape, out_indices, out_shape), (indices.clone(), out_indices.clone())
-    return Neighbours(window, *cells, tables, None if distinct else first_rows, stamps)
+) -> list[LayerMap]:
+    """`find_neighbours`, in a graph or outside one.
+
+    With `distinct`, a graph fails if a cell repeats, and has no steps to add such rows.
+    """
+    if not sees_only_ops():
+        return find_neighbours(indices, batch_size, spatial_shape, windows, hint)
+    shape, found = list(spatial_shape), []
+    for window in windows:
+        out_shape = checked_output_shape(window, shape)
+        sizes = [size for setting in window[1:] for size in setting]
+        *tables, new_indices, first_rows = _neighbours(
+            indices, batch_size, shape, window.kind, sizes, distinct, hint
+        )
+        out_indices = indices if window.kind == SUBMANIFOLD else new_indices
+        kernel_map = window.kernel_map(tables, None if distinct else first_rows)
+        stamps = indices.clone(), out_indices.clone()
+        found.append(LayerMap(window, indices, shape, out_indices, out_shape, kernel_map, stamps))
+        indices, shape = out_indices, out_shape
+    return found

@@ -24,7 +24,7 @@ Example:
     (1, 32, 4, 4, 4)
 """
 
-from .conv import (
+from .conv_layers import (
     SparseConv2d,
     SparseConv3d,
     SparseConvTranspose2d,

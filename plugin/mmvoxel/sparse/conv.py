@@ -1,4 +1,4 @@
-"""Sparse convolution layers."""
+"""What every sparse convolution on a grid computes."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ from typing import Any, Hashable
 import torch
 from torch import Tensor, nn
 
-from ..checks import as_cap, check_shape, check_size, has_shape
-from ..ops.convolution import FrozenNorm, compute_dtype, convolve
-from ..ops.neighbours import SUBMANIFOLD, Neighbours, Tables
-from ..ops.rows import gather_rows
-from .docstrings import layer_docstring
+from ..checks import as_cap, check_shape, check_size
+from ..ops.convolution import FrozenNorm, compute_dtype
+from ..ops.kernel_map import KernelMap, identity_map
+from ..ops.neighbours import SUBMANIFOLD, LayerMap
+from .apply_map import convolve_rows
+from .fusion import FusableConvolution
 from .module import Size, WindowLayer
-from .tensor import SparseConvTensor, add_repeated_rows
+from .tensor import SparseConvTensor
 
 MAX_CHANNELS = 2**16
 
 
-class SparseConvolution(WindowLayer):
+class SparseConvolution(WindowLayer, FusableConvolution):
     """The base of the sparse convolutions: cross-correlation, as in torch, over the occupied cells.
 
     Subclasses set `ndim`, and at most one of `subm`, `transposed` and `inverse`. Their docstrings
@@ -39,7 +40,7 @@ class SparseConvolution(WindowLayer):
         groups: int = 1,
         bias: bool = True,
         indice_key: Hashable = None,
-        algo: Any = None,
+        algo: object = None,
         fp32_accum: bool | None = None,
         record_voxel_count: bool = False,
         large_kernel_fast_algo: bool = False,
@@ -108,6 +109,8 @@ class SparseConvolution(WindowLayer):
         output = self.forward_fused(input)
         return output if add_input is None else output + add_input
 
+    _plain_forward = forward
+
     def forward_fused(
         self,
         x: SparseConvTensor,
@@ -131,26 +134,9 @@ class SparseConvolution(WindowLayer):
         dtype = compute_dtype(features, weight)
         if features.dtype != dtype:
             features = features.to(dtype)
-        tables, output, first_rows = self._tables_for(x)
-        if first_rows is not None and not self.inverse:
-            features = add_repeated_rows(features, first_rows)
-        # These layers keep repeated cells as separate output rows, and each gets a copy of the
-        # result in its cell's first row.
-        spreads = first_rows is not None and (self.subm or self.inverse)
-        shape = (tables.table.shape[0], self.out_channels)
-        fits = residual is None or (
-            (residual.dtype, residual.device) == (dtype, features.device)
-            and has_shape(residual, shape)
-        )
-        weights = self._weight_by_tap(weight)  # (taps, in, out)
-        if fits and not spreads:
-            output.features = convolve(features, weights, tables, bias, norm, residual, relu)
-            return output
-        features = convolve(features, weights, tables, bias, norm)  # (M, out)
-        if spreads:
-            features = gather_rows(features, first_rows[:, None], None, None)  # type: ignore[index]
-        features = features if residual is None else features + residual
-        output.features = features.relu() if relu else features
+        kernel_map, output = self._map_for(x)
+        weights = self._weight_by_tap(weight)
+        output.features = convolve_rows(features, weights, kernel_map, bias, norm, residual, relu)
         return output
 
     def _checked_parameters(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -167,20 +153,16 @@ class SparseConvolution(WindowLayer):
         check_shape("bias", bias, (self.out_channels,), features)
         return weight, bias.to(weight.dtype)
 
-    def _tables_for(self, x: SparseConvTensor) -> tuple[Tables, SparseConvTensor, Tensor | None]:
-        """Returns the tables, the output without its new features, and `Neighbours.first_rows`."""
+    def _map_for(self, x: SparseConvTensor) -> tuple[KernelMap, SparseConvTensor]:
         if self.conv1x1 and not (self.inverse and self.indice_key in x.indice_dict):
-            rows = torch.arange(x.indices.shape[0], dtype=torch.int32, device=x.indices.device)
-            own_rows = rows[:, None]  # (N, 1): each output reads only its own row
-            return Tables(own_rows, None, own_rows, None), x.shadow_copy(), None
+            return identity_map(x.indices), x.shadow_copy()
         if not self.inverse:
-            found, output = self._find_neighbours(x)
-            return found.tables, output, found.first_rows
+            return super()._map_for(x)
         found, output = self._find_inverted(x), x.shadow_copy()
         output.indices, output.spatial_shape = found.indices, found.spatial_shape
-        return found.tables.inverted(), output, found.first_rows
+        return found.kernel_map.inverted(), output
 
-    def _find_inverted(self, x: SparseConvTensor) -> Neighbours:
+    def _find_inverted(self, x: SparseConvTensor) -> LayerMap:
         key = self.indice_key
         found = x.indice_dict.get(key)
         if found is None:
@@ -198,180 +180,10 @@ class SparseConvolution(WindowLayer):
                 f"the indices under indice_key {key!r} were edited in place after its layer ran, "
                 "so that layer cannot be undone; edit a clone of them"
             )
-        self._check_rows(x, found.out_indices, found.out_spatial_shape, found.tables.table, "gave")
+        table = found.kernel_map.table
+        self._check_rows(x, found.out_indices, found.out_spatial_shape, table, "gave")
         return found
 
     def extra_repr(self) -> str:
         settings = f"{super().extra_repr()}, bias={self.bias is not None}"
         return f"{self.in_channels}, {self.out_channels}, {settings}"
-
-
-class _Submanifold(SparseConvolution):
-    subm = True
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-        bias: bool = True,
-        indice_key: Hashable = None,
-        algo: Any = None,
-        fp32_accum: bool | None = None,
-        large_kernel_fast_algo: bool = False,
-        name: str | None = None,
-    ) -> None:
-        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
-        super().__init__(*sizes, groups, bias, indice_key, algo, fp32_accum, name=name)
-
-
-class _Inverse(SparseConvolution):
-    inverse = True
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        indice_key: Hashable,
-        bias: bool = True,
-        algo: Any = None,
-        fp32_accum: bool | None = None,
-        large_kernel_fast_algo: bool = False,
-        name: str | None = None,
-    ) -> None:
-        hints = {"algo": algo, "fp32_accum": fp32_accum, "name": name}
-        super().__init__(
-            in_channels, out_channels, kernel_size, bias=bias, indice_key=indice_key, **hints
-        )
-        if indice_key is None and not self.conv1x1:
-            raise ValueError("indice_key is None, but it must name the layer that this one undoes")
-
-
-_regular_docstring = layer_docstring(
-    """
-    There is an output at every cell whose window covers an input, and the output rows are sorted
-    by sample and cell. For a cell o, summing over the kernel's taps t, with empty cells as 0:
-
-        out[o] = bias + sum(weight[:, t] @ input[o * stride - padding + t * dilation])
-
-    An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
-
-    >>> y = sparse.SparseConv{n}d(4, 16, kernel_size=2, stride=2)(x)
-    >>> tuple(y.features.shape), y.indices[:, -1].tolist(), y.spatial_shape[-1]
-    ((2, 16), [0, 2], 4)
-    """
-)
-_submanifold_docstring = layer_docstring(
-    """
-    The output has the input's rows, in the same order (M = N), and the same spatial shape. For a
-    cell o, summing over the kernel's taps t, with empty cells as 0:
-
-        out[o] = bias + sum(weight[:, t] @ input[o + (t - kernel_size // 2) * dilation])
-
-    >>> conv = sparse.SubMConv{n}d(4, 1, kernel_size=3, bias=False)
-    >>> _ = torch.nn.init.ones_(conv.weight)
-    >>> conv(x).features.tolist()  # the first two cells are neighbours
-    [[8.0], [8.0], [4.0]]
-    """,
-    stride="ignored, as in spconv. The layer acts as if it were 1.",
-    padding="ignored, as in spconv. The kernel is centred on each cell.",
-    indice_key="stores the neighbour table under this name. Later submanifold layers with the same "
-    "key, rows, kernel size and dilation reuse it.",
-)
-_transposed_docstring = layer_docstring(
-    """
-    There is an output at every cell that an input writes to, and the output rows are sorted by
-    sample and cell. Outputs start from the bias. For each input cell i and each kernel tap t:
-
-        out[i * stride - padding + t * dilation] += weight[:, t] @ input[i]
-
-    As in spconv, an axis of size n becomes (n - 1) * stride - 2 * padding + kernel_size, whatever
-    the dilation.
-
-    >>> y = sparse.SparseConvTranspose{n}d(4, 16, kernel_size=2, stride=2)(x)
-    >>> y.indices[:6, -1].tolist(), y.spatial_shape[-1]
-    ([0, 1, 2, 3, 10, 11], 16)
-    """,
-    padding="cells removed from both sides of the output: an int, or one per axis.",
-)
-_inverse_docstring = layer_docstring(
-    """
-    It is a transposed convolution whose output has the input rows and spatial shape of an earlier
-    convolution or pool, with the rows in their original order. It restores the cells, not the
-    features. Outputs start from the bias. Wherever tap t of the earlier layer read cell i for its
-    output cell o:
-
-        out[i] += weight[:, t] @ input[o]
-
-    Unlike the other convolutions (see below), it changes the rows even with a kernel of size 1, if
-    the input has a table under `indice_key`.
-
-    >>> down = sparse.SparseConv{n}d(4, 16, kernel_size=2, stride=2, indice_key="down")
-    >>> y = sparse.SparseInverseConv{n}d(16, 4, kernel_size=2, indice_key="down")(down(x))
-    >>> y.indices[:, -1].tolist(), y.spatial_shape[-1]
-    ([0, 1, 5], 8)
-    """,
-    kernel_size="must equal the earlier layer's kernel size.",
-    indice_key="the earlier layer's key. The input must have that layer's output cells.",
-)
-
-
-@_regular_docstring
-class SparseConv3d(SparseConvolution):
-    """A sparse 3D convolution."""
-
-    ndim = 3
-
-
-@_submanifold_docstring
-class SubMConv3d(_Submanifold):
-    """A submanifold 3D convolution, which computes outputs only at the input's cells."""
-
-    ndim = 3
-
-
-@_transposed_docstring
-class SparseConvTranspose3d(SparseConvolution):
-    """A sparse transposed 3D convolution."""
-
-    ndim, transposed = 3, True
-
-
-@_inverse_docstring
-class SparseInverseConv3d(_Inverse):
-    """A sparse 3D convolution back onto the cells that an earlier layer read."""
-
-    ndim = 3
-
-
-@_regular_docstring
-class SparseConv2d(SparseConvolution):
-    """A sparse 2D convolution."""
-
-    ndim = 2
-
-
-@_submanifold_docstring
-class SubMConv2d(_Submanifold):
-    """A submanifold 2D convolution, which computes outputs only at the input's cells."""
-
-    ndim = 2
-
-
-@_transposed_docstring
-class SparseConvTranspose2d(SparseConvolution):
-    """A sparse transposed 2D convolution."""
-
-    ndim, transposed = 2, True
-
-
-@_inverse_docstring
-class SparseInverseConv2d(_Inverse):
-    """A sparse 2D convolution back onto the cells that an earlier layer read."""
-
-    ndim = 2

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from .._native.tracing import constant_when_compiled, is_same_size
 from ..checks import as_extents
 from ..ops import neighbours
-from ..ops.neighbours import Neighbours, Window
+from ..ops.kernel_map import KernelMap
+from ..ops.neighbours import Window
 from .tensor import SparseConvTensor, same_indices
 
 Size = Union[int, Sequence[int]]
@@ -84,7 +85,7 @@ class WindowLayer(SparseModule):
         padding: Size,
         dilation: Size,
         indice_key: Hashable,
-        algo: Any,
+        algo: object,
         record_voxel_count: bool,
         name: str | None,
     ) -> None:
@@ -124,12 +125,12 @@ class WindowLayer(SparseModule):
                 f"{x.spatial_shape}"
             )
 
-    def _find_neighbours(self, x: SparseConvTensor) -> tuple[Neighbours, SparseConvTensor]:
-        """Returns the neighbour tables, and an output that still has the input's features."""
+    def _map_for(self, x: SparseConvTensor) -> tuple[KernelMap, SparseConvTensor]:
+        """Returns the kernel map, and an output that still has the input's features."""
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
         if found is None or (found.window == window and found.is_outdated(if_unknown=True)):
-            found = x._neighbours(window)
+            found = x._layer_map(window)
             output.indices = found.indices  # a copy, if they were made in inference mode
             if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
@@ -139,13 +140,15 @@ class WindowLayer(SparseModule):
                 "layer a key of its own"
             )
         else:
-            self._check_rows(x, found.indices, found.spatial_shape, found.tables.inverse, "read")
+            self._check_rows(
+                x, found.indices, found.spatial_shape, found.kernel_map.inverse, "read"
+            )
         if not self.subm:
             output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
             output._distinct_indices = found.out_indices
         if self.record_voxel_count:
             self._buffers[_MAX_VOXELS].clamp_(min=output.indices.shape[0])  # type: ignore[union-attr]
-        return found, output
+        return found.kernel_map, output
 
     def _check_rows(
         self, x: SparseConvTensor, indices: Tensor, shape: list[int], table: Tensor, verb: str

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Hashable
+from typing import Hashable
 
-from torch import Tensor
-
-from ..ops import dynamic_scatter
-from ..ops.neighbours import Tables
-from ..ops.pooling import max_pool
-from ..ops.rows import scatter_rows
+from .apply_map import max_pool_rows
 from .docstrings import layer_docstring
 from .module import Size, WindowLayer
 from .tensor import SparseConvTensor
 
 
-def pool_rows(features: Tensor, tables: Tables, first_rows: Tensor | None) -> Tensor:
-    if first_rows is not None:  # put each repeated cell's maximum in its first row
-        maxima, rows = dynamic_scatter(features, first_rows[:, None], "max")
-        features = scatter_rows(maxima, rows, None, None, features.shape[0])
-    return max_pool(features, tables.table, tables.inverse)
-
-
-class SparseMaxPool(WindowLayer):
-    """The base of the sparse max pools. Subclasses set `ndim`."""
+class SparsePool(WindowLayer):
+    """The base of the sparse pools, whose stride defaults to the kernel size."""
 
     def __init__(
         self,
@@ -32,7 +20,7 @@ class SparseMaxPool(WindowLayer):
         padding: Size = 0,
         dilation: Size = 1,
         indice_key: Hashable = None,
-        algo: Any = None,
+        algo: object = None,
         record_voxel_count: bool = False,
         name: str | None = None,
     ) -> None:
@@ -40,6 +28,10 @@ class SparseMaxPool(WindowLayer):
         super().__init__(
             kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name
         )
+
+
+class SparseMaxPool(SparsePool):
+    """The base of the sparse max pools. Subclasses set `ndim`."""
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         """Pools a sparse tensor.
@@ -51,9 +43,8 @@ class SparseMaxPool(WindowLayer):
             A `SparseConvTensor` with (M, C) features.
         """
         self._check_input(input)
-        found, output = self._find_neighbours(input)
-        output.features = pool_rows(input.features, found.tables, found.first_rows)
-        return output
+        kernel_map, output = self._map_for(input)
+        return output.replace_feature(max_pool_rows(input.features, kernel_map))
 
 
 _pool_docstring = layer_docstring(

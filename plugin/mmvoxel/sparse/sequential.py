@@ -6,10 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from .fusion import conv_norm_act, count_fusable
-from .module import SparseModule, TakesSparse
-from .norms import call_on_rows
-from .tensor import SparseConvTensor
+from .fusion import run_in_order
+from .module import SparseModule
 
 
 class SparseSequential(nn.Sequential, SparseModule):
@@ -52,16 +50,4 @@ class SparseSequential(nn.Sequential, SparseModule):
         Returns:
             A `SparseConvTensor`, unless a `SparseModule` turned it into something else.
         """
-        modules: list[Any] = list(self)
-        at = 0
-        while at < len(modules):
-            module, is_sparse = modules[at], isinstance(input, SparseConvTensor)
-            group = count_fusable(modules, at)
-            if group:
-                input = conv_norm_act(input, *modules[at : at + group])
-            elif is_sparse and not isinstance(module, TakesSparse):
-                input = input.replace_feature(call_on_rows(module, input.features))
-            else:
-                input = module(input)
-            at += group or 1
-        return input
+        return run_in_order(self, input)

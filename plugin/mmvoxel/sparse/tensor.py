@@ -11,9 +11,9 @@ from torch import Tensor
 from .._native import abi, tracing
 from ..checks import MAX_POINTS, as_coors, as_extents, check_features, has_shape, is_whole
 from ..errors import TracingError
-from ..ops.neighbours import Neighbours, Window, find_neighbours, submanifold_window
-from ..ops.rows import scatter_rows
-from ..ops.traced_neighbours import trace_neighbours
+from ..ops.neighbours import LayerMap, Window, submanifold_window
+from ..ops.traced_neighbours import layer_maps
+from .apply_map import merge_repeats
 
 MAX_BATCH_SIZE = 2**30
 
@@ -54,7 +54,7 @@ class SparseConvTensor:
         batch_size: int,
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
-        indice_dict: dict[Hashable, Neighbours] | None = None,
+        indice_dict: dict[Hashable, LayerMap] | None = None,
         benchmark: bool = False,
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
@@ -176,15 +176,13 @@ class SparseConvTensor:
         """Returns a sparse tensor with the same cells, and the features negated."""
         return self.replace_feature(-self.features)
 
-    def find_indice_pair(self, key: Hashable) -> Neighbours | None:
+    def find_indice_pair(self, key: Hashable) -> LayerMap | None:
         """Returns the neighbour tables that a layer stored under `key`, or None."""
         return self.indice_dict.get(key)
 
-    def _neighbours(self, window: Window) -> Neighbours:
-        grid = self.indices, self.batch_size, self.spatial_shape
-        if tracing.sees_only_ops():
-            return trace_neighbours(*grid, window, self.indices is self._distinct_indices)
-        return find_neighbours(*grid, (window,))[0]
+    def _layer_map(self, window: Window) -> LayerMap:
+        distinct = self.indices is self._distinct_indices
+        return layer_maps(self.indices, self.batch_size, self.spatial_shape, (window,), distinct)[0]
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """Converts to a dense tensor. Empty cells are 0, and rows that share a cell add up.
@@ -203,11 +201,11 @@ class SparseConvTensor:
         """
         self.validate()
         ones = (1,) * len(self.spatial_shape)
-        found = self._neighbours(submanifold_window(ones, ones))
+        kernel_map = self._layer_map(submanifold_window(ones, ones)).kernel_map
         features, indices = self.features, self.indices
-        if found.first_rows is not None:
-            firsts = (found.tables.table[:, 0] >= 0).nonzero().squeeze(1)  # (cells,)
-            features = add_repeated_rows(features, found.first_rows).index_select(0, firsts)
+        if kernel_map.first_inputs is not None:
+            firsts = (kernel_map.table[:, 0] >= 0).nonzero().squeeze(1)  # (cells,)
+            features = merge_repeats(features, kernel_map.first_inputs).index_select(0, firsts)
             indices = indices.index_select(0, firsts)
         axes = list(range(1, 1 + len(ones)))
         layout = [0, -1, *axes] if channels_first else [0, *axes, -1]
@@ -261,11 +259,6 @@ def same_indices(a: Tensor, b: Tensor) -> bool:
         )
     tracing.check_in_graph(a == b, "two sparse tensors must have the same indices")
     return True
-
-
-def add_repeated_rows(features: Tensor, first_rows: Tensor) -> Tensor:
-    """Moves each cell's sum into its first row."""
-    return scatter_rows(features, first_rows[:, None], None, None, features.shape[0])
 
 
 def to_dense(

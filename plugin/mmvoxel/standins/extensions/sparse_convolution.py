@@ -14,12 +14,11 @@ from torch import Tensor
 
 from ...checks import as_coors, as_extents, check_features, check_floats, check_shape
 from ...errors import MissingOpError
-from ...ops.convolution import convolve, weight_gradient
-from ...ops.neighbours import Neighbours, Tables, find_neighbours
-from ...ops.rows import gather_rows
+from ...ops.convolution import weight_gradient
+from ...ops.kernel_map import KernelMap
+from ...ops.neighbours import find_neighbours
+from ...sparse.apply_map import convolve_rows, max_pool_rows, merge_repeats
 from ...sparse.module import make_window
-from ...sparse.pool import pool_rows
-from ...sparse.tensor import add_repeated_rows
 from ..shims import Functions, Shim, by_name
 
 # Flags for what `pairs` holds besides the table. Their sum is its number of trailing axes of size
@@ -27,29 +26,33 @@ from ..shims import Functions, Shim, by_name
 _INVERSE, _FIRST_ROWS = 1, 2
 
 
-def _pack(found: Neighbours) -> Tensor:
-    tables, taps = found.tables, found.tables.table.shape[1]
-    parts: list[Any] = [tables.table.view(-1), tables.order]
-    flags = 0
-    if not tables.inverse_mirrored:
-        parts, flags = [*parts, tables.inverse.view(-1), tables.inverse_order], _INVERSE
-    if found.first_rows is not None:
-        parts, flags = [*parts, found.first_rows], flags | _FIRST_ROWS
+def _pack(kernel_map: KernelMap) -> Tensor:
+    parts: list[Any] = [kernel_map.table.view(-1), kernel_map.order]
+    taps, flags = kernel_map.table.shape[1], 0
+    if not kernel_map.inverse_mirrored:
+        parts += [kernel_map.inverse.view(-1), kernel_map.inverse_order]
+        flags |= _INVERSE
+    if kernel_map.first_inputs is not None:
+        parts.append(kernel_map.first_inputs)
+        flags |= _FIRST_ROWS
     entries = sum(map(len, parts))
-    padding = tables.table.new_empty(-entries % taps)
+    padding = kernel_map.table.new_empty(-entries % taps)
     return torch.cat([*parts, padding]).view(taps, -(-entries // taps), *[1] * flags)
 
 
 def _unpack(
-    pairs: Tensor, features: Tensor, other_rows: int, inverse: bool = False
-) -> tuple[Tables, Tensor | None]:
-    """The tables, from the features' side, and `Neighbours.first_rows`."""
+    pairs: Tensor, features: Tensor, other_rows: int, inverse: int = 0, subm: int = 0
+) -> KernelMap:
+    """The kernel map that reads these features."""
     check_features("features", features)
     inputs, outputs = (other_rows, len(features)) if inverse else (len(features), other_rows)
     taps, flags = pairs.shape[0], pairs.dim() - 2
     has_inverse = flags & _INVERSE
-    sizes = [outputs * taps, outputs, *([inputs * taps, inputs] if has_inverse else [])]
-    sizes += [inputs] * bool(flags & _FIRST_ROWS)
+    sizes = [outputs * taps, outputs]
+    if has_inverse:
+        sizes += [inputs * taps, inputs]
+    if flags & _FIRST_ROWS:
+        sizes.append(inputs)
     if not (0 <= pairs.numel() - sum(sizes) < taps and (has_inverse or inputs == outputs)):
         raise ValueError(
             f"the neighbour table was not made for {inputs} input and {outputs} output rows; give "
@@ -59,13 +62,15 @@ def _unpack(
     parts = pairs.view(-1)[: sum(sizes)].split_with_sizes(sizes)
     forward = parts[0].view(outputs, taps), parts[1]
     backward = (parts[2].view(inputs, taps), parts[3]) if has_inverse else forward
-    tables = Tables(*forward, *backward, False, not has_inverse)
-    return tables.inverted() if inverse else tables, parts[-1] if flags & _FIRST_ROWS else None
+    first_rows = parts[-1] if flags & _FIRST_ROWS else None
+    repeats = first_rows, first_rows if subm and not inverse else None
+    kernel_map = KernelMap(*forward, *backward, False, not has_inverse, *repeats)
+    return kernel_map.inverted() if inverse else kernel_map
 
 
 def get_indice_pairs(
     indices: Tensor,
-    batch_size: Any,
+    batch_size: int | Tensor,
     out_shape: Sequence[Any],
     spatial_shape: Sequence[Any],
     kernel_size: Sequence[int],
@@ -85,8 +90,8 @@ def get_indice_pairs(
     shape = as_extents("spatial_shape", spatial_shape, axes, 1)
     cells = as_coors(indices, (None, 1 + axes), indices, "indices")
     (found,) = find_neighbours(cells, int(batch_size), shape, (window,))
-    counts = (found.tables.table >= 0).sum(0, dtype=torch.int32)
-    return found.out_indices, _pack(found), counts
+    counts = (found.kernel_map.table >= 0).sum(0, dtype=torch.int32)
+    return found.out_indices, _pack(found.kernel_map), counts
 
 
 def get_indice_pairs_with_grid(indices: Tensor, grid: Tensor, *geometry: Any) -> Any:
@@ -116,15 +121,9 @@ def indice_conv(
     inverse: int,
     subm: int,
 ) -> Tensor:
-    tables, first_rows = _unpack(pairs, features, int(outputs), bool(inverse))
-    features, weights = features.detach(), _used_weights(filters, features, len(pairs))
-    # Rows that share a cell add up, and where they are outputs too, each gets the cell's result.
-    if first_rows is not None and not inverse:
-        features = add_repeated_rows(features, first_rows)
-    result = convolve(features, weights, tables)
-    if first_rows is not None and (subm or inverse):
-        result = gather_rows(result, first_rows[:, None], None, None)
-    return result
+    kernel_map = _unpack(pairs, features, int(outputs), inverse, subm)
+    weights = _used_weights(filters, features, len(pairs))
+    return convolve_rows(features.detach(), weights, kernel_map)
 
 
 def fused_indice_conv(features: Tensor, filters: Tensor, bias: Tensor, *rest: Any) -> Tensor:
@@ -140,17 +139,14 @@ def indice_conv_backward(
     inverse: int,
     subm: int,
 ) -> tuple[Tensor, Tensor]:
-    tables, first_rows = _unpack(pairs, features, len(gradient), bool(inverse))
+    kernel_map = _unpack(pairs, features, len(gradient), inverse, subm)
     features, weights = features.detach(), _used_weights(filters, features, len(pairs))
     check_shape("the gradient", gradient, (None, weights.shape[2]), features)
     gradient = gradient.detach().to(features.dtype)
-    if first_rows is not None and (subm or inverse):
-        gradient = add_repeated_rows(gradient, first_rows)
-    for_features = convolve(gradient, weights.transpose(1, 2), tables.inverted())
-    if first_rows is not None and not inverse:
-        features = add_repeated_rows(features, first_rows)
-        for_features = gather_rows(for_features, first_rows[:, None], None, None)
-    for_weights = weight_gradient(features, gradient, weights, tables)  # (taps, in, out)
+    for_features = convolve_rows(gradient, weights.transpose(1, 2), kernel_map.inverted())
+    features = merge_repeats(features, kernel_map.first_inputs)
+    gradient = merge_repeats(gradient, kernel_map.first_outputs)
+    for_weights = weight_gradient(features, gradient, weights, kernel_map)  # (taps, in, out)
     unused = math.prod(filters.shape[:-2]) - len(pairs)
     if unused:
         for_weights = torch.cat([for_weights, for_weights.new_zeros(unused, *weights.shape[1:])])
@@ -158,7 +154,7 @@ def indice_conv_backward(
 
 
 def indice_maxpool(features: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
-    return pool_rows(features.detach(), *_unpack(pairs, features, int(outputs)))
+    return max_pool_rows(features.detach(), _unpack(pairs, features, int(outputs)))
 
 
 @torch.enable_grad()
@@ -166,7 +162,7 @@ def indice_maxpool_backward(
     features: Tensor, pooled: Tensor, gradient: Tensor, pairs: Tensor, counts: Tensor
 ) -> Tensor:
     features = features.detach().requires_grad_()
-    pooled = pool_rows(features, *_unpack(pairs, features, len(gradient)))
+    pooled = max_pool_rows(features, _unpack(pairs, features, len(gradient)))
     return torch.autograd.grad(pooled, features, gradient.detach().to(pooled.dtype))[0]
 
 

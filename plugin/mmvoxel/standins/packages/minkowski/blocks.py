@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Sequence
 
 from torch import nn
 
-from ....ops.convolution import compute_dtype
-from ..cell_layers import CellConvolution, Epilogue
+from ....sparse.fusion import conv_norm_act
+from ....sparse.module import Size
 from .layers import ACTIVATIONS, MinkowskiBatchNorm
 from .tensors import SparseTensor
 from .windows import MinkowskiConvolution
@@ -21,9 +21,9 @@ class _Block(nn.Module):
         self,
         inplanes: int,
         planes: int,
-        stride: Any = 1,
-        dilation: Any = 1,
-        downsample: Any = None,
+        stride: Size = 1,
+        dilation: Size = 1,
+        downsample: nn.Module | None = None,
         bn_momentum: float = 0.1,
         dimension: int = -1,
     ) -> None:
@@ -38,29 +38,15 @@ class _Block(nn.Module):
             )
         self.relu, self.downsample = ACTIVATIONS["MinkowskiReLU"](inplace=True), downsample
 
-    def _stage(self, number: int, x: SparseTensor, residual: SparseTensor | None = None) -> Any:
-        conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
-        is_ours = isinstance(conv, CellConvolution)
-        epilogue = conv.epilogue_of(x, norm, self.relu) if is_ours else Epilogue()
-        if epilogue.relu and residual is None:
-            return conv.convolve(x, epilogue)
-        if (
-            epilogue.relu
-            and residual is not None
-            and residual.dtype == compute_dtype(x.F, conv.kernel)
-        ):
-            x.check_same_cells(residual)  # which the last convolution keeps
-            return conv.convolve(x, Epilogue(epilogue.norm, residual.F, relu=True))
-        x = norm(conv(x))
-        if residual is not None:
-            x += residual
-        return self.relu(x)
-
     def forward(self, x: SparseTensor) -> SparseTensor:
         hidden, last = x, len(self.kernel_sizes)
-        for number in range(1, last):
-            hidden = self._stage(number, hidden)
-        return self._stage(last, hidden, x if self.downsample is None else self.downsample(x))
+        for number in range(1, last + 1):
+            conv, norm = getattr(self, f"conv{number}"), getattr(self, f"norm{number}")
+            residual = None
+            if number == last:
+                residual = x if self.downsample is None else self.downsample(x)
+            hidden = conv_norm_act(hidden, conv, norm, self.relu, residual)
+        return hidden
 
 
 class BasicBlock(_Block):

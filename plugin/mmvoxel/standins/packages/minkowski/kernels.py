@@ -11,6 +11,7 @@ from typing import Any, Sequence
 from ....checks import is_whole
 from ....errors import MissingOpError
 from ....ops.cell_lookup import Offsets
+from ....sparse.module import Size
 from ..cell_layers import as_sizes
 
 RegionType = enum.Enum("RegionType", "HYPER_CUBE HYPER_CROSS CUSTOM", start=0)
@@ -24,24 +25,24 @@ def check_dimension(dimension: Any) -> None:
 @functools.lru_cache(maxsize=256)
 def box_offsets(sizes: tuple[int, ...], steps: tuple[int, ...], centred: bool = True) -> Offsets:
     """With x fastest. An even size starts at 0."""
-    axes = [
-        [(at - k // 2 * (centred and k % 2)) * step for at in range(k)]
-        for k, step in zip(sizes, steps)
-    ]
+    axes = []
+    for size, step in zip(sizes, steps):
+        before = size // 2 if centred and size % 2 else 0
+        axes.append([(at - before) * step for at in range(size)])
     return tuple((0, *each[::-1]) for each in itertools.product(*axes[::-1]))
 
 
 class KernelGenerator:
     def __init__(
         self,
-        kernel_size: Any = -1,
-        stride: Any = 1,
-        dilation: Any = 1,
+        kernel_size: Size = -1,
+        stride: Size = 1,
+        dilation: Size = 1,
         is_transpose: bool = False,
-        region_type: Any = RegionType.HYPER_CUBE,
-        region_offsets: Any = None,
+        region_type: RegionType = RegionType.HYPER_CUBE,
+        region_offsets: object = None,
         expand_coordinates: bool = False,
-        axis_types: Any = None,
+        axis_types: object = None,
         dimension: int = -1,
     ) -> None:
         """Its layer says whether it is transposed, and whether it expands."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,7 @@ from ....checks import check_shape
 from ....ops.rows import gather_rows
 from ....ops.scatter import reduce_groups
 from ....sparse.norms import SyncBatchNorm, call_on_rows
-from ..cell_layers import Fusable
-from .tensors import SparseTensor, check_sparse
+from .tensors import Rows, SparseTensor, check_sparse
 
 
 class MinkowskiNetwork(nn.Module):
@@ -22,7 +21,7 @@ class MinkowskiNetwork(nn.Module):
         self.D = D
 
 
-class _OnFeatures(nn.Module, Fusable):
+class OnFeatures(nn.Module):
     """Wraps a torch module, under the name that the original's state dict has for it."""
 
     kind: Any
@@ -35,15 +34,15 @@ class _OnFeatures(nn.Module, Fusable):
     def plain(self) -> Any:
         return self._modules[self.attribute]
 
-    def forward(self, input: Any) -> Any:
-        return self.unless_applied(input, functools.partial(call_on_rows, self.plain()))
+    def forward(self, input: Rows) -> Rows:
+        return input.with_features(call_on_rows(self.plain(), input.F))
 
 
-class MinkowskiLinear(_OnFeatures):
+class MinkowskiLinear(OnFeatures):
     kind, attribute = nn.Linear, "linear"
 
 
-class MinkowskiBatchNorm(_OnFeatures):
+class MinkowskiBatchNorm(OnFeatures):
     kind, attribute = nn.BatchNorm1d, "bn"
 
 
@@ -65,14 +64,14 @@ _ELEMENTWISE = """
 """.split()  # noqa: SIM905
 ACTIVATIONS = {
     f"Minkowski{name}": type(
-        f"Minkowski{name}", (_OnFeatures,), {"kind": getattr(nn, name), "__module__": __name__}
+        f"Minkowski{name}", (OnFeatures,), {"kind": getattr(nn, name), "__module__": __name__}
     )
     for name in _ELEMENTWISE
 }
 globals().update(ACTIVATIONS)  # where pickle looks for them
 
 
-def _on_features(function: Any, input: Any, *args: Any, **options: Any) -> Any:
+def _on_features(function: Callable[..., Tensor], input: Rows, *args: Any, **options: Any) -> Rows:
     return input.with_features(function(input.F, *args, **options))
 
 

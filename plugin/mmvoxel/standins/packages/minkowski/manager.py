@@ -1,4 +1,4 @@
-"""The sets of cells that related tensors share, each under a key, and the tables between them."""
+"""The sets of cells that related tensors share, each under a key, and the maps between them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from ....checks import check_shape, check_tensor
 from ....ops import cell_lookup
 from ....ops.cell_lookup import Distinct, Offsets
-from ....ops.neighbours import Tables
+from ....ops.kernel_map import KernelMap
+from ....sparse.module import Size
 from ..cell_layers import as_sizes
 from .kernels import check_dimension
 
@@ -43,13 +44,13 @@ def distinct_cells(coordinates: Tensor) -> tuple[Tensor, Distinct]:
 
 
 class CoordinateManager:
-    def __init__(self, D: int = 0, *hints: Any, **more_hints: Any) -> None:
+    def __init__(self, D: int = 0, *hints: object, **more_hints: object) -> None:
         """The hints choose among the original's threads and allocators, and change no result."""
         check_dimension(D)
         self.D = D
         self._cells: dict[Key, Tensor] = {}
         self._unseen: list[Tensor] = []  # the samples of given cells, until `origin` has them
-        self._tables: dict[Any, Tables] = {}
+        self._maps: dict[tuple[Key, Key, Offsets], KernelMap] = {}
         self._origin: Any = None
 
     def get_coordinates(self, key: Key) -> Tensor:
@@ -72,7 +73,7 @@ class CoordinateManager:
         return self.add(cells, stride, f"{purpose}#{len(self._cells)}")
 
     def insert_and_map(
-        self, coordinates: Tensor, tensor_stride: Any = 1, string_id: str = ""
+        self, coordinates: Tensor, tensor_stride: Size = 1, string_id: str = ""
     ) -> tuple[Key, Distinct]:
         check_tensor("coordinates", coordinates)
         check_shape("coordinates", coordinates, (None, 1 + self.D), coordinates)
@@ -80,7 +81,7 @@ class CoordinateManager:
         self._unseen.append(cells[:, 0])
         return self.add(cells, as_sizes("tensor_stride", tensor_stride, self.D), string_id), found
 
-    def stride(self, key: Key, stride: Any) -> Key:
+    def stride(self, key: Key, stride: Size) -> Key:
         """Every layer with this stride shares these cells, whatever its kernel."""
         steps = as_sizes("stride", stride, self.D)
         coarse = Key(tuple(unit * step for unit, step in zip(key.stride, steps)), key.tag)
@@ -96,11 +97,11 @@ class CoordinateManager:
         reached = cell_lookup.reached_from(self.get_coordinates(key), offsets)
         return self.add(distinct_cells(reached)[0], stride)
 
-    def tables(self, source: Key, target: Key, offsets: Offsets) -> Tables:
-        if (source, target, offsets) not in self._tables:
+    def kernel_map(self, source: Key, target: Key, offsets: Offsets) -> KernelMap:
+        if (source, target, offsets) not in self._maps:
             sets = self.get_coordinates(source), self.get_coordinates(target)
-            self._tables[source, target, offsets] = cell_lookup.tables_between(*sets, offsets)
-        return self._tables[source, target, offsets]
+            self._maps[source, target, offsets] = cell_lookup.map_between(*sets, offsets)
+        return self._maps[source, target, offsets]
 
     def origin(self) -> Key:
         """Of a cell for each sample, in order, which global pools fill."""

@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
+from torch.types import Device
 
 from ...._native.arguments import wide_dtype
 from ....checks import check_shape, check_tensor
@@ -15,6 +16,7 @@ from ....errors import MissingOpError
 from ....ops import cell_lookup
 from ....ops.rows import gather_rows
 from ....ops.scatter import count_groups, reduce_groups
+from ....sparse.module import Size
 from ..cell_layers import as_sizes, corner_weights
 from .kernels import box_offsets
 from .manager import CoordinateManager, Key, distinct_cells
@@ -39,17 +41,16 @@ def _of_features(name: str) -> Any:
 
 
 def _converting(method: str) -> Any:
-    def convert(x: _Rows) -> _Rows:
+    def convert(x: Rows) -> Rows:
         x._F = getattr(x.F, method)()
         return x
 
     return convert
 
 
-class _Rows:
+class Rows:
     """Features, with a row of coordinates for each."""
 
-    applied: tuple[Any, ...] = ()  # the layers whose work a convolution has done
     C: Any
     F = features = property(lambda x: x._F)
     coordinates = property(lambda x: x.C)
@@ -59,7 +60,7 @@ class _Rows:
     float, double, detach = map(_converting, ("float", "double", "detach"))
 
     def _hold(
-        self, features: Tensor, coordinates: Any, manager: Any, requires_grad: Any, device: Any
+        self, features: Tensor, coordinates: Any, manager: Any, requires_grad: Any, device: Device
     ) -> Any:
         """Returns the coordinates, on the device."""
         check_tensor("features", features)
@@ -78,7 +79,7 @@ class _Rows:
 
     def with_features(self, features: Tensor) -> Any:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _F=features, applied=())
+        vars(other).update(vars(self), _F=features)
         return other
 
     def __len__(self) -> int:
@@ -136,7 +137,7 @@ def _updating(update: Callable[[Tensor, Tensor], Tensor]) -> Any:
     return updated
 
 
-class SparseTensor(_Rows):
+class SparseTensor(Rows):
     C = property(lambda x: x.coordinate_manager.get_coordinates(x.coordinate_map_key))
     tensor_stride = property(lambda x: x.coordinate_map_key.get_tensor_stride())
     coordinate_key = property(lambda x: x.coordinate_map_key)
@@ -149,14 +150,14 @@ class SparseTensor(_Rows):
         self,
         features: Tensor,
         coordinates: Tensor | None = None,
-        tensor_stride: Any = 1,
+        tensor_stride: Size = 1,
         coordinate_map_key: Any = None,
-        coordinate_manager: Any = None,
+        coordinate_manager: CoordinateManager | None = None,
         quantization_mode: _Mode = _Mode.RANDOM_SUBSAMPLE,
-        allocator_type: Any = None,
-        minkowski_algorithm: Any = None,
+        allocator_type: object = None,
+        minkowski_algorithm: object = None,
         requires_grad: bool | None = None,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
         if (coordinates is None) != bool(coordinate_map_key and coordinate_manager):
             raise ValueError(
@@ -197,10 +198,12 @@ class SparseTensor(_Rows):
             )
         return other.coordinate_map_key
 
-    def check_same_cells(self, other: SparseTensor) -> None:
-        if self.key_of(other) != self.coordinate_map_key:
+    def check_same_cells(self, other: SparseTensor, key: Key | None = None) -> None:
+        """`other` must be at this tensor's key, or at `key` of this tensor's manager."""
+        key = key or self.coordinate_map_key
+        if self.key_of(other) != key:
             raise ValueError(
-                f"the tensors must have one key here, but have {self.coordinate_map_key} and "
+                f"the tensors must have one key here, but have {key} and "
                 f"{other.coordinate_map_key}; `a + b` takes the union of their cells"
             )
 
@@ -231,14 +234,14 @@ class SparseTensor(_Rows):
         return f"SparseTensor(features={tuple(self.shape)}, key={self.coordinate_map_key})"
 
 
-def check_sparse(x: Any) -> None:
+def check_sparse(x: object) -> None:
     if not isinstance(x, SparseTensor):
         raise TypeError(
             f"the input is a {type(x).__name__}, but this layer of mmvoxel's takes a SparseTensor"
         )
 
 
-class TensorField(_Rows):
+class TensorField(Rows):
     """Points, which `sparse` puts into cells."""
 
     def __init__(
@@ -246,17 +249,19 @@ class TensorField(_Rows):
         features: Tensor,
         coordinates: Tensor,
         *,
-        coordinate_manager: Any = None,
+        coordinate_manager: CoordinateManager | None = None,
         quantization_mode: _Mode = _Mode.UNWEIGHTED_AVERAGE,
-        allocator_type: Any = None,
-        minkowski_algorithm: Any = None,
+        allocator_type: object = None,
+        minkowski_algorithm: object = None,
         requires_grad: bool | None = None,
-        device: Any = None,
+        device: Device = None,
     ) -> None:
         places = self._hold(features, coordinates, coordinate_manager, requires_grad, device)
         self.C, self.quantization_mode = places.to(wide_dtype(places.dtype)), quantization_mode
 
-    def sparse(self, tensor_stride: Any = 1, *, quantization_mode: Any = None) -> SparseTensor:
+    def sparse(
+        self, tensor_stride: Size = 1, *, quantization_mode: _Mode | None = None
+    ) -> SparseTensor:
         units = self.C.new_tensor([1, *as_sizes("tensor_stride", tensor_stride, self.D)])
         cells, mode = (self.C / units).floor() * units, quantization_mode or self.quantization_mode
         return SparseTensor(self.F, cells, tensor_stride, None, self.coordinate_manager, mode)
@@ -264,6 +269,7 @@ class TensorField(_Rows):
 
 def cat(*tensors: Any) -> Any:
     first, *others = tensors[0] if len(tensors) == 1 else tensors
-    for other in others if isinstance(first, SparseTensor) else ():
-        first.check_same_cells(other)
+    if isinstance(first, SparseTensor):
+        for other in others:
+            first.check_same_cells(other)
     return first.with_features(torch.cat([each.F for each in (first, *others)], 1))

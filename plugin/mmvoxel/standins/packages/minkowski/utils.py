@@ -8,11 +8,12 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.types import Device
 
 from .manager import distinct_cells
 
 
-def _as_tensor(values: Any) -> Tensor:
+def _as_tensor(values: np.ndarray | Tensor) -> Tensor:
     """torch takes no reversed array."""
     return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
 
@@ -40,7 +41,7 @@ def sparse_quantize(
     return_inverse: bool = False,
     return_maps_only: bool = False,
     quantization_size: Any = None,
-    device: Any = "cpu",
+    device: Device = "cpu",
 ) -> Any:
     """A cell keeps its first point. One whose points have different labels gets `ignore_label`."""
     is_numpy, places = isinstance(coordinates, np.ndarray), coordinates
@@ -59,7 +60,11 @@ def sparse_quantize(
         rows = found.rows.cpu()
         return values[rows if isinstance(values, Tensor) else rows.numpy()]
 
-    maps: list[Any] = [cells, *[found.rows] * return_index, *[found.inverse] * return_inverse]
+    maps: list[Any] = [cells]
+    if return_index:
+        maps.append(found.rows)
+    if return_inverse:
+        maps.append(found.inverse)
     values = [] if features is None else [first_of(features)]
     if labels is not None:
         given = _as_tensor(labels).to(device)
@@ -71,7 +76,7 @@ def sparse_quantize(
 
 
 def batched_coordinates(
-    coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
+    coords: Sequence[Any], dtype: torch.dtype = torch.int32, device: Device = None
 ) -> Tensor:
     places = [_as_tensor(each) for each in coords]
     if not dtype.is_floating_point:
@@ -88,7 +93,7 @@ def sparse_collate(
     feats: Sequence[Any],
     labels: Any = None,
     dtype: torch.dtype = torch.int32,
-    device: Any = None,
+    device: Device = None,
 ) -> tuple[Any, ...]:
     cells = batched_coordinates(
         coords, dtype, _as_tensor(coords[0]).device if device is None else device
@@ -101,7 +106,7 @@ def sparse_collate(
 
 
 def batch_sparse_collate(
-    data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Any = None
+    data: Sequence[Any], dtype: torch.dtype = torch.int32, device: Device = None
 ) -> tuple[Any, ...]:
     coords, feats, *labels = zip(*data)
     return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)

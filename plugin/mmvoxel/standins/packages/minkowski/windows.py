@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Union
 
 from torch import Tensor, nn
 
 from ....errors import MissingOpError
-from ....ops.neighbours import Tables
+from ....ops.convolution import FrozenNorm, compute_dtype
+from ....ops.kernel_map import KernelMap
 from ....ops.pooling import pool
-from ..cell_layers import CellConvolution, Epilogue, convolve_rows
+from ....sparse.hooks import have_no_hooks
+from ....sparse.module import Size
+from ..cell_layers import CellConvolution, convolve_cells
 from .kernels import KernelGenerator, box_offsets
+from .layers import OnFeatures
 from .manager import Key
 from .tensors import SparseTensor, check_sparse
 
+Cells = Union[SparseTensor, Key, Tensor, None]  # the ways to say where a layer's outputs must be
 
-def _link(layer: Any, x: SparseTensor, wanted: Any, is_pool: bool = False) -> tuple[Key, Tables]:
-    """The output's key, which `wanted` may give as a tensor, a key or cells, and the tables."""
+
+def _link(
+    layer: Any, x: SparseTensor, wanted: Cells, is_pool: bool = False
+) -> tuple[Key, KernelMap]:
+    """The output's key, and the kernel map."""
     kernel, manager, key = layer.kernel_generator, x.coordinate_manager, x.coordinate_map_key
     stride, units = kernel.kernel_stride, key.stride
     if kernel.dimension != x.D:
@@ -42,8 +50,8 @@ def _link(layer: Any, x: SparseTensor, wanted: Any, is_pool: bool = False) -> tu
     if is_pool and kernel.kernel_size == stride:  # each cell then goes to the one that it floors to
         offsets = box_offsets(tuple(stride), units, centred=False)
     if layer.is_transpose:
-        return target, manager.tables(target, key, offsets).inverted()
-    return target, manager.tables(key, target, offsets)
+        return target, manager.kernel_map(target, key, offsets).inverted()
+    return target, manager.kernel_map(key, target, offsets)
 
 
 class MinkowskiConvolutionBase(CellConvolution):
@@ -53,13 +61,13 @@ class MinkowskiConvolutionBase(CellConvolution):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any = -1,
-        stride: Any = 1,
-        dilation: Any = 1,
+        kernel_size: Size = -1,
+        stride: Size = 1,
+        dilation: Size = 1,
         bias: bool = False,
         kernel_generator: KernelGenerator | None = None,
         expand_coordinates: bool = False,
-        convolution_mode: Any = None,
+        convolution_mode: object = None,
         dimension: Any = None,
     ) -> None:
         if expand_coordinates and not self.is_transpose:
@@ -74,14 +82,33 @@ class MinkowskiConvolutionBase(CellConvolution):
         self.kernel_generator, self.dimension, self.use_mm = kernel, kernel.dimension, use_mm
         self.expand_coordinates = expand_coordinates
 
-    def convolve(self, x: SparseTensor, epilogue: Epilogue, wanted: Any = None) -> SparseTensor:
+    def forward(self, input: SparseTensor, coordinates: Cells = None) -> SparseTensor:
+        return self.forward_fused(input, wanted=coordinates)
+
+    _plain_forward = forward
+
+    def forward_fused(
+        self,
+        x: SparseTensor,
+        norm: FrozenNorm | None = None,
+        residual: SparseTensor | None = None,
+        relu: bool = False,
+        wanted: Cells = None,
+    ) -> SparseTensor:
         check_sparse(x)
         stays = self.use_mm and wanted is None
-        key, tables = (x.coordinate_map_key, None) if stays else _link(self, x, wanted)
-        return x.at(key, convolve_rows(x.F, self.kernel, self.bias, tables, epilogue))
+        key, kernel_map = (x.coordinate_map_key, None) if stays else _link(self, x, wanted)
+        added = None
+        if residual is not None:  # as with `+=`, the sum keeps the convolution's cells and dtype
+            x.check_same_cells(residual, key)
+            added = residual.F.to(compute_dtype(x.F, self.kernel))
+        return x.at(key, convolve_cells(x.F, self.kernel, self.bias, kernel_map, norm, added, relu))
 
-    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
-        return self.in_sequence(input, coordinates)
+    def _torch_form(self, module: nn.Module) -> nn.Module | None:
+        if type(module).forward is not OnFeatures.forward:
+            return None
+        held = module.plain()  # type: ignore[operator]
+        return super()._torch_form(held) if have_no_hooks([held]) else None
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, {self.kernel_generator}"
@@ -110,9 +137,9 @@ class MinkowskiPoolingBase(nn.Module):
 
     def __init__(
         self,
-        kernel_size: Any = -1,
-        stride: Any = 1,
-        dilation: Any = 1,
+        kernel_size: Size = -1,
+        stride: Size = 1,
+        dilation: Size = 1,
         kernel_generator: KernelGenerator | None = None,
         dimension: Any = None,
     ) -> None:
@@ -122,10 +149,10 @@ class MinkowskiPoolingBase(nn.Module):
         )
         self.kernel_generator, self.dimension = kernel, kernel.dimension
 
-    def forward(self, input: SparseTensor, coordinates: Any = None) -> SparseTensor:
+    def forward(self, input: SparseTensor, coordinates: Cells = None) -> SparseTensor:
         check_sparse(input)
-        key, tables = _link(self, input, coordinates, is_pool=True)
-        return input.at(key, pool(input.F, tables.table, self.reduce))
+        key, kernel_map = _link(self, input, coordinates, is_pool=True)
+        return input.at(key, pool(input.F, kernel_map.table, self.reduce))
 
     def extra_repr(self) -> str:
         return str(self.kernel_generator)
@@ -148,9 +175,9 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any,
-        dilation: Any = 1,
+        kernel_size: Size,
+        stride: Size,
+        dilation: Size = 1,
         kernel_generator: KernelGenerator | None = None,
         expand_coordinates: bool = False,
         dimension: Any = None,

@@ -18,9 +18,11 @@ from ....ops.grouping import check_rows
 from ....ops.pooling import pool
 from ....ops.scatter import reduce_groups, scatter
 from ....sparse import SparseConvTensor
+from ....sparse.apply_map import merge_repeats
 from ....sparse.conv import SparseConvolution
-from ....sparse.module import TakesSparse, WindowLayer
-from ....sparse.tensor import add_repeated_rows, same_indices
+from ....sparse.module import TakesSparse
+from ....sparse.pool import SparsePool
+from ....sparse.tensor import same_indices
 
 
 class SparseModule(sparse.SparseModule):
@@ -105,37 +107,22 @@ class SparseIdentity(_OnFeatures, nn.Identity):
     pass
 
 
-def is_spconv_module(module: Any) -> bool:
+def is_spconv_module(module: nn.Module) -> bool:
     return isinstance(module, TakesSparse)
 
 
-def is_sparse_conv(module: Any) -> bool:
+def is_sparse_conv(module: nn.Module) -> bool:
     return isinstance(module, SparseConvolution)
 
 
-class SparseAvgPool(WindowLayer, SparseModule):
+class SparseAvgPool(SparsePool, SparseModule):
     """The mean of the occupied cells under each window."""
-
-    def __init__(
-        self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
-        indice_key: Any = None,
-        algo: Any = None,
-        record_voxel_count: bool = False,
-        name: str | None = None,
-    ) -> None:
-        geometry = kernel_size, kernel_size if stride is None else stride, padding, dilation
-        super().__init__(*geometry, indice_key, algo, record_voxel_count, name)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)
-        (found, output), features = self._find_neighbours(input), input.features
-        if found.first_rows is not None:
-            features = add_repeated_rows(features, found.first_rows)
-        return output.replace_feature(pool(features, found.tables.table, "mean"))
+        kernel_map, output = self._map_for(input)
+        features = merge_repeats(input.features, kernel_map.first_inputs)
+        return output.replace_feature(pool(features, kernel_map.table, "mean"))
 
 
 class SparseAvgPool2d(SparseAvgPool):
@@ -171,8 +158,9 @@ def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
     features, indices = (torch.cat(x) for x in zip(*((t.features, t.indices) for t in tensors)))
     sums, cells, _, _ = scatter(features, indices, "sum", with_map=True)
     total = SparseConvTensor(sums, cells, first.spatial_shape, first.batch_size)
-    for each in (each for each in tensors if same_indices(each.indices, cells)):
-        total.indices, total.indice_dict = each.indices, each.indice_dict  # for an inverse layer
+    for each in tensors:
+        if same_indices(each.indices, cells):  # an inverse layer may need its keys
+            total.indices, total.indice_dict = each.indices, each.indice_dict
     return total
 
 

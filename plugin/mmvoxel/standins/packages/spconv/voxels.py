@@ -22,7 +22,7 @@ class PointToVoxel:
         num_point_features: int,
         max_num_voxels: int,
         max_num_points_per_voxel: int,
-        device: Any = None,
+        device: object = None,
     ) -> None:
         self._grid = ops.VoxelGrid(vsize_xyz, coors_range_xyz)
         self._caps = max_num_points_per_voxel, max_num_voxels
@@ -65,7 +65,9 @@ class TensorView(NamedTuple):
 
 
 class Point2VoxelCPU3d(PointToVoxel):
-    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[TensorView, ...]:
+    def point_to_voxel(
+        self, points: TensorView, clear_voxels: bool = True
+    ) -> tuple[TensorView, ...]:
         found = self(torch.from_numpy(points.numpy()))
         return tuple(TensorView(each.numpy()) for each in found)
 

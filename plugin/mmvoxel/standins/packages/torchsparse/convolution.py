@@ -5,20 +5,24 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Tuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.types import Device
 
 from ....checks import check_shape
 from ....ops import cell_lookup
 from ....ops.cell_lookup import Offsets
-from ....ops.neighbours import Tables
-from ....ops.rows import gather_rows
-from ....sparse.tensor import add_repeated_rows, same_indices
-from ..cell_layers import CellConvolution, Epilogue, as_sizes, convolve_rows
+from ....ops.convolution import FrozenNorm
+from ....ops.kernel_map import KernelMap
+from ....sparse.module import Size
+from ....sparse.tensor import same_indices
+from ..cell_layers import CellConvolution, as_sizes, convolve_cells
+from .layers import BatchNorm, ReLU
 from .tensors import ONLY_1_4, SparseTensor, make_ntuple, refuse_2_1
 
+Triple = Tuple[int, ...]
 _ONES = 1, 1, 1
 
 
@@ -31,7 +35,7 @@ def _offsets(kernel_size: tuple[int, ...], steps: tuple[int, ...]) -> Offsets:
 
 
 def get_kernel_offsets(
-    size: Any, stride: Any = 1, dilation: Any = 1, device: Any = "cpu"
+    size: Size, stride: Size = 1, dilation: Size = 1, device: Device = "cpu"
 ) -> Tensor:
     steps = tuple(a * b for a, b in zip(make_ntuple(stride, 3), make_ntuple(dilation, 3)))
     offsets = _offsets(as_sizes("kernel_size", size, 3), steps)
@@ -48,7 +52,7 @@ def _sorted(cells: Tensor) -> Tensor:
 
 
 def spdownsample(
-    coords: Tensor, stride: Any = 2, kernel_size: Any = 2, tensor_stride: Any = 1
+    coords: Tensor, stride: Size = 2, kernel_size: Size = 2, tensor_stride: Size = 1
 ) -> Tensor:
     stride, kernel_size, units = (make_ntuple(x, 3) for x in (stride, kernel_size, tensor_stride))
     steps, wanted = (*(a * b for a, b in zip(stride, units)), 1), None
@@ -61,11 +65,16 @@ def spdownsample(
 
 
 class _Level(NamedTuple):
-    """A set of cells, and the tables that read it."""
+    """A set of cells, and the kernel maps that read it."""
 
     cells: Tensor
     first_rows: Tensor | None  # (N,) int32 if a cell repeats. Only its first row is then read.
-    links: dict[Any, tuple[Tables, _Level]]
+    links: dict[tuple[Triple, Triple], _Link]  # by kernel size and stride
+
+
+class _Link(NamedTuple):
+    kernel_map: KernelMap
+    coarser: _Level | None  # None at stride 1, as a level that held itself would keep GPU memory
 
 
 def _has_sample_first(cells: Tensor) -> Tensor:
@@ -90,39 +99,29 @@ def _level_of(x: SparseTensor) -> _Level:
     return level
 
 
-def _link(level: _Level, units: Any, kernel_size: Any, stride: Any) -> tuple[Tables, _Level]:
-    if (kernel_size, stride) not in level.links:
-        outputs = level
-        if stride != _ONES:
-            outputs = _Level(spdownsample(level.cells, stride, kernel_size, units), None, {})
-        tables = cell_lookup.tables_between(
-            level.cells, outputs.cells, _offsets(kernel_size, units)
-        )
-        for table, rows in ((tables.table, outputs.first_rows), (tables.inverse, level.first_rows)):
-            if rows is not None:
-                table.masked_fill_(
-                    (rows != torch.arange(len(rows), device=rows.device))[:, None], -1
-                )
-        # Without its own level, which would be a cycle that keeps a GPU's memory.
-        level.links[kernel_size, stride] = tables, outputs._replace(links={})
-    tables, outputs = level.links[kernel_size, stride]
-    return tables, level if stride == _ONES else outputs
+def _link(level: _Level, units: Triple, kernel_size: Triple, stride: Triple) -> _Link:
+    """Unlike in our own layers, a cell's later rows are not added to its first, but go unread."""
+    coarser = None
+    if stride != _ONES:
+        coarser = _Level(spdownsample(level.cells, stride, kernel_size, units), None, {})
+    outputs = coarser or level
+    found = cell_lookup.map_between(level.cells, outputs.cells, _offsets(kernel_size, units))
+    for table, rows in ((found.table, outputs.first_rows), (found.inverse, level.first_rows)):
+        if rows is not None:
+            table.masked_fill_((rows != torch.arange(len(rows), device=rows.device))[:, None], -1)
+    return _Link(found._replace(first_outputs=outputs.first_rows), coarser)
 
 
-def _convolve(
-    x: SparseTensor,
-    kernel: Tensor,
-    bias: Any,
-    kernel_size: Any,
-    stride: Any,
-    transposed: bool,
-    epilogue: Epilogue,
-) -> SparseTensor:
+def _map_for(
+    x: SparseTensor, kernel_size: Triple, stride: Triple, transposed: bool
+) -> tuple[KernelMap | None, SparseTensor]:
+    """The kernel map, unless each row reads only itself, and an output with x's features."""
     if not isinstance(x, SparseTensor):
         raise TypeError(f"the input is a {type(x).__name__}, but it must be a SparseTensor")
-    features, output = x.F, x.with_features(x.F)
-    tables = spread = None
-    if transposed and (kernel_size, stride) != (_ONES, _ONES):
+    output = x.with_features(x.F)
+    if kernel_size == stride == _ONES:
+        kernel_map = None
+    elif transposed:
         output.stride = tuple(unit // s for unit, s in zip(x.stride, stride))
         level = x.kmaps.get((output.stride, kernel_size, stride))
         if level is None:
@@ -130,26 +129,27 @@ def _convolve(
                 f"no layer with kernel_size={kernel_size} and stride={stride} has read the cells "
                 f"at stride {output.stride}, so this transposed one has none to undo; keep kmaps"
             )
-        tables, output.coords = level.links[kernel_size, stride][0].inverted(), level.cells
-        if stride == _ONES and level.first_rows is not None:
-            features = add_repeated_rows(features, level.first_rows)
-    elif (kernel_size, stride) != (_ONES, _ONES):
+        kernel_map = level.links[kernel_size, stride].kernel_map.inverted()
+        output.coords = level.cells
+    else:
         level = x.kmaps[x.stride, kernel_size, stride] = _level_of(x)
-        tables, level = _link(level, x.stride, kernel_size, stride)
+        if (kernel_size, stride) not in level.links:
+            level.links[kernel_size, stride] = _link(level, x.stride, kernel_size, stride)
+        kernel_map, coarser = level.links[kernel_size, stride]
         output.stride = tuple(unit * s for unit, s in zip(x.stride, stride))
-        output.coords, spread, x.kmaps[output.stride] = level.cells, level.first_rows, level
-    output.feats = convolve_rows(features, kernel, bias, tables, epilogue)
-    if spread is not None:
-        output.feats = gather_rows(output.feats, spread[:, None], None, None)
+        level = x.kmaps[output.stride] = coarser or level
+        output.coords = level.cells
     output.cmaps.setdefault(output.stride, output.coords)
-    return output
+    return kernel_map, output
 
 
 def _geometry(
-    kernel_size: Any, stride: Any, dilation: Any, newer: Sequence[str]
-) -> tuple[Any, Any]:
+    kernel_size: Size, stride: Size, dilation: Size, *newer: str
+) -> tuple[Triple, Triple]:
     """As in the original, whose weights were trained so, the dilation changes nothing."""
-    refuse_2_1(*newer, *["padding"] * (dilation == 0))  # which 2.1 takes in its place
+    refuse_2_1(*newer)
+    if dilation == 0:
+        refuse_2_1("padding")  # which 2.1 takes in its place
     make_ntuple(dilation, 3)
     return as_sizes("kernel_size", kernel_size, 3), as_sizes("stride", stride, 3)
 
@@ -157,15 +157,16 @@ def _geometry(
 def conv3d(
     input: SparseTensor,
     weight: Tensor,
-    kernel_size: Any,
+    kernel_size: Size,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    dilation: Any = 1,
+    stride: Size = 1,
+    dilation: Size = 1,
     transposed: bool = False,
-    **newer: Any,
+    **newer: object,
 ) -> SparseTensor:
-    geometry = _geometry(kernel_size, stride, dilation, list(newer))
-    return _convolve(input, weight, bias, *geometry, transposed, Epilogue())
+    geometry = _geometry(kernel_size, stride, dilation, *newer)
+    kernel_map, output = _map_for(input, *geometry, transposed)
+    return output.with_features(convolve_cells(input.F, weight, bias, kernel_map))
 
 
 class Conv3d(CellConvolution):
@@ -173,26 +174,40 @@ class Conv3d(CellConvolution):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any = 3,
-        stride: Any = 1,
-        dilation: Any = 1,
+        kernel_size: Size = 3,
+        stride: Size = 1,
+        dilation: Size = 1,
         bias: bool = False,
         transposed: bool = False,
-        **newer: Any,
+        **newer: object,
     ) -> None:
-        kernel_size, stride = _geometry(kernel_size, stride, dilation, list(newer))
+        kernel_size, stride = _geometry(kernel_size, stride, dilation, *newer)
         taps = math.prod(kernel_size)
         bias_shape = (out_channels,) if bias else None
-        super().__init__(in_channels, out_channels, [taps] * (taps > 1), bias_shape, transposed)
+        tap_axes = [taps] if taps > 1 else []
+        super().__init__(in_channels, out_channels, tap_axes, bias_shape, transposed)
         self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
         self.transposed, self.kernel_volume = transposed, taps
 
-    def convolve(self, x: SparseTensor, epilogue: Epilogue) -> SparseTensor:
-        geometry = self.kernel_size, self.stride, self.transposed
-        return _convolve(x, self.kernel, self.bias, *geometry, epilogue)
-
     def forward(self, input: SparseTensor) -> SparseTensor:
-        return self.in_sequence(input)
+        return self.forward_fused(input)
+
+    _plain_forward = forward
+
+    def forward_fused(
+        self,
+        x: SparseTensor,
+        norm: FrozenNorm | None = None,
+        residual: SparseTensor | None = None,
+        relu: bool = False,
+    ) -> SparseTensor:
+        kernel_map, output = _map_for(x, self.kernel_size, self.stride, self.transposed)
+        fused = norm, None if residual is None else residual.F, relu
+        output.feats = convolve_cells(x.F, self.kernel, self.bias, kernel_map, *fused)
+        return output
+
+    def _torch_form(self, module: nn.Module) -> nn.Module | None:
+        return module if type(module) in (BatchNorm, ReLU) else None
 
     def extra_repr(self) -> str:
         geometry = f"kernel_size={self.kernel_size}, stride={self.stride}"

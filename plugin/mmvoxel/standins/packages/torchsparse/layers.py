@@ -7,7 +7,6 @@ from torch.nn import functional as F
 
 from ....ops.rows import gather_rows
 from ....ops.scatter import reduce_groups
-from ..cell_layers import Fusable
 from .tensors import SparseTensor, fapply
 
 
@@ -34,14 +33,14 @@ def leaky_relu(
     return fapply(input, F.leaky_relu, negative_slope, inplace)
 
 
-class BatchNorm(nn.BatchNorm1d, Fusable):
+class BatchNorm(nn.BatchNorm1d):
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        return self.unless_applied(input, super().forward)
+        return fapply(input, super().forward)
 
 
-class ReLU(nn.ReLU, Fusable):
+class ReLU(nn.ReLU):
     def forward(self, input: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        return self.unless_applied(input, super().forward)
+        return fapply(input, super().forward)
 
 
 class LeakyReLU(nn.LeakyReLU):

@@ -48,7 +48,11 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
 
 
 def sparse_quantize(
-    coords: Any, voxel_size: Any = 1, *, return_index: bool = False, return_inverse: bool = False
+    coords: np.ndarray,
+    voxel_size: float | Sequence[float] = 1,
+    *,
+    return_index: bool = False,
+    return_inverse: bool = False,
 ) -> Any:
     """The sorted cells come back counted from their least, as in 1.4."""
     cells = np.floor(coords / np.broadcast_to(voxel_size, 3))
@@ -57,7 +61,11 @@ def sparse_quantize(
     cells = cells.astype(np.int32)
     cells -= cells.min(0, initial=2**30)
     cells, index, inverse = np.unique(cells, return_index=True, return_inverse=True, axis=0)
-    wanted = [cells, *[index] * return_index, *[inverse.reshape(-1)] * return_inverse]
+    wanted = [cells]
+    if return_index:
+        wanted.append(index)
+    if return_inverse:
+        wanted.append(inverse.reshape(-1))
     return wanted if len(wanted) > 1 else cells
 
 

@@ -6,8 +6,10 @@ from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.types import Device
 
 from ....errors import MissingOpError
+from ....sparse.module import Size
 from ..cell_layers import as_sizes
 
 ONLY_1_4 = (
@@ -21,7 +23,7 @@ def refuse_2_1(*names: str) -> None:
         raise MissingOpError(f"{', '.join(names)} is not in TorchSparse 1.4: {ONLY_1_4}")
 
 
-def make_ntuple(x: Any, ndim: int) -> tuple[int, ...]:
+def make_ntuple(x: Size | Tensor, ndim: int) -> tuple[int, ...]:
     return as_sizes("a size", x.flatten() if isinstance(x, Tensor) else x, ndim)
 
 
@@ -39,7 +41,7 @@ class _Movable:
         self.F, self.C = change(self.F), change(self.C)
         return self
 
-    def to(self, device: Any, non_blocking: bool = False) -> Any:
+    def to(self, device: Device, non_blocking: bool = False) -> Any:
         return self._change(lambda each: each.to(device, non_blocking=non_blocking))
 
     def cuda(self) -> Any:
@@ -57,9 +59,8 @@ class SparseTensor(_Movable):
     _caches = spatial_range = property(
         lambda x: refuse_2_1("_caches or spatial_range"), lambda x, _: x._caches
     )
-    applied: tuple[Any, ...] = ()  # the layers whose work a convolution has done
 
-    def __init__(self, feats: Any, coords: Any, stride: Any = 1, **newer: Any) -> None:
+    def __init__(self, feats: Any, coords: Any, stride: Size = 1, **newer: object) -> None:
         refuse_2_1(*newer)
         self.feats, self.coords, self.stride = feats, coords, make_ntuple(stride, 3)
         self.cmaps: dict[Any, Tensor] = {}  # the cells at each stride
@@ -67,7 +68,7 @@ class SparseTensor(_Movable):
 
     def with_features(self, feats: Tensor) -> SparseTensor:
         other = object.__new__(SparseTensor)
-        vars(other).update(vars(self), feats=feats, applied=())
+        vars(other).update(vars(self), feats=feats)
         return other
 
     def __add__(self, other: SparseTensor) -> SparseTensor:

@@ -1,0 +1,56 @@
+"""Convolves and pools rows through a kernel map, with the one rule for rows that share a cell.
+
+Such inputs are merged into the cell's first row, and such outputs each get that row's result.
+"""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ..checks import has_shape
+from ..ops.convolution import FrozenNorm, convolve
+from ..ops.kernel_map import KernelMap
+from ..ops.pooling import max_pool
+from ..ops.rows import gather_rows, scatter_rows
+from ..ops.scatter import dynamic_scatter
+
+
+def merge_repeats(features: Tensor, first_rows: Tensor | None, reduce: str = "sum") -> Tensor:
+    """Puts each cell's "sum" or "max" in its first row."""
+    if first_rows is None:
+        return features
+    values, rows = features, first_rows[:, None]
+    if reduce == "max":
+        values, rows = dynamic_scatter(values, rows, "max")
+    return scatter_rows(values, rows, None, None, features.shape[0])
+
+
+def convolve_rows(
+    features: Tensor,
+    weights: Tensor,
+    kernel_map: KernelMap,
+    bias: Tensor | None = None,
+    norm: FrozenNorm | None = None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """`convolve`, for cells that may repeat and a residual that may broadcast or promote."""
+    features = merge_repeats(features, kernel_map.first_inputs)
+    first_outputs = kernel_map.first_outputs
+    adds_later = residual is not None and not (
+        first_outputs is None
+        and (residual.dtype, residual.device) == (features.dtype, features.device)
+        and has_shape(residual, (kernel_map.table.shape[0], weights.shape[2]))
+    )
+    fused = (None, False) if adds_later else (residual, relu)
+    outputs = convolve(features, weights, kernel_map, bias, norm, *fused)
+    if first_outputs is not None:
+        outputs = gather_rows(outputs, first_outputs[:, None], None, None)
+    if adds_later:
+        return (outputs + residual).relu() if relu else outputs + residual
+    return outputs
+
+
+def max_pool_rows(features: Tensor, kernel_map: KernelMap) -> Tensor:
+    features = merge_repeats(features, kernel_map.first_inputs, "max")
+    return max_pool(features, kernel_map.table, kernel_map.inverse)
