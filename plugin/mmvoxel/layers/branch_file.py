@@ -31,8 +31,8 @@ _HEADER, _LAYER = abi.STRUCTS["branch_header"], abi.STRUCTS["branch_layer"]
 
 class _Layer(NamedTuple):
     conv: Any
-    norm: Any = None
-    act: Any = None
+    norm: nn.Module | None = None
+    act: nn.Module | None = None
     adds_input: bool = False
 
 

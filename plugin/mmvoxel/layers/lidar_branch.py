@@ -104,11 +104,10 @@ def _sparse_shape(grid: VoxelGrid, coord_order: str) -> list[int]:
     return [z + 1, y, x] if coord_order == "zyx" else [x, y, z + 1]
 
 
-def _default_max_num_points(max_voxels: Any, reducer: nn.Module) -> int:
+def _default_max_num_points(max_voxels: int | Sequence[int] | None, reducer: nn.Module) -> int:
     """Returns a value that means no cap. If `max_voxels` is set, -1 would switch that off too."""
-    if max_voxels is None or set(
-        max_voxels if isinstance(max_voxels, Sequence) else [max_voxels]
-    ) <= {-1, None}:
+    caps = max_voxels if isinstance(max_voxels, Sequence) else (max_voxels,)
+    if all(cap in (-1, None) for cap in caps):
         return -1
     if type(reducer) is not MeanVoxelEncoder:
         raise InputError(

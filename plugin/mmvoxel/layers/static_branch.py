@@ -7,10 +7,11 @@ import threading
 import weakref
 from ctypes import byref, c_char
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 import torch
 from torch import Tensor
+from torch.types import Device
 
 from .._native import abi, loader
 from .._native.arguments import Clouds, empty
@@ -60,7 +61,7 @@ class StaticBranch:
         self.__setstate__((file, next(branch.backbone.parameters()).device, takes_wider))
 
     @classmethod
-    def load(cls, file: str | os.PathLike[str] | bytes, device: Any = "cpu") -> StaticBranch:
+    def load(cls, file: str | os.PathLike[str] | bytes, device: Device = "cpu") -> StaticBranch:
         """Opens on `device` the `file` that `mmvoxel export --split` wrote: a path, or bytes."""
         static = cls.__new__(cls)
         content = file if isinstance(file, bytes) else Path(file).read_bytes()
@@ -104,7 +105,7 @@ class StaticBranch:
             call.run()
         return results
 
-    def _checked(self, points: Any) -> list[Tensor]:
+    def _checked(self, points: Sequence[Tensor]) -> list[Tensor]:
         (clouds, _), samples = as_clouds(points), self._native.samples
         found, columns = clouds[0].shape[1], self._native.point_columns
         if len(clouds) != samples:

@@ -44,7 +44,7 @@ class MeanVoxelEncoder(nn.Module):
         return values[..., : self.num_features]
 
     def forward(
-        self, voxels: Tensor, num_points: Tensor, coors: Any = None, *args: Any, **kwargs: Any
+        self, voxels: Tensor, num_points: Tensor, coors: object = None, *args: Any, **kwargs: Any
     ) -> Tensor:
         """Averages each voxel's points.
 

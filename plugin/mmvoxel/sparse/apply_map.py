@@ -46,9 +46,9 @@ def convolve_rows(
     outputs = convolve(features, weights, kernel_map, bias, norm, *fused)
     if first_outputs is not None:
         outputs = gather_rows(outputs, first_outputs[:, None], None, None)
-    if adds_later:
-        return (outputs + residual).relu() if relu else outputs + residual
-    return outputs
+    if residual is None or not adds_later:
+        return outputs
+    return (outputs + residual).relu() if relu else outputs + residual
 
 
 def max_pool_rows(features: Tensor, kernel_map: KernelMap) -> Tensor:

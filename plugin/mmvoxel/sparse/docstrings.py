@@ -51,7 +51,7 @@ def layer_docstring(description: str, **own_arguments: str) -> Callable[[Layer],
 
     Args:
         description: what the 2d and 3d forms of the layer compute, and then an example on `x`.
-        own_arguments: text for the arguments whose meaning differs in this layer.
+        own_arguments: text for the arguments that act differently in this layer.
     """
     texts = {**_ARGUMENTS, **own_arguments}
 

@@ -6,7 +6,7 @@ because a fused call would skip it. A block calls `conv_norm_act`, and a sequenc
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, TypeVar
 
 from torch import nn
 
@@ -16,6 +16,7 @@ from .module import TakesSparse
 from .norms import SyncBatchNorm, call_on_rows
 from .tensor import SparseConvTensor
 
+Sparse = TypeVar("Sparse")  # the convolution's kind of sparse tensor
 _NORMS = (nn.BatchNorm1d, nn.SyncBatchNorm, SyncBatchNorm)
 
 
@@ -42,7 +43,7 @@ def as_frozen(conv: Any, module: nn.Module) -> FrozenNorm | None:
         return None
     # Read from the dicts directly, because nn.Module.__getattr__ takes a microsecond per call.
     buffers, parameters = norm._buffers.get, norm._parameters.get
-    vectors: Any = (
+    vectors: tuple[Any, Any, Any, Any] = (
         buffers("running_mean"),
         buffers("running_var"),
         parameters("weight"),
@@ -70,8 +71,8 @@ def _call(module: nn.Module, x: Any) -> Any:
 
 
 def conv_norm_act(
-    x: Any, conv: Any, norm: nn.Module, act: nn.Module | None = None, residual: Any = None
-) -> Any:
+    x: Sparse, conv: Any, norm: nn.Module, act: nn.Module | None = None, residual: Any = None
+) -> Sparse:
     """act(norm(conv(x)) + residual), for any modules. As much as can be is one kernel."""
     frozen = as_frozen(conv, norm)
     if frozen is None:

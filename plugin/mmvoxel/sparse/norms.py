@@ -16,7 +16,7 @@ from .hooks import have_no_hooks
 
 class _SumOverRanks(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+    def forward(ctx: Any, values: Tensor, group: dist.ProcessGroup | None) -> Tensor:
         ctx.group, totals = group, values.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(totals, group=group)
         return totals
@@ -37,7 +37,9 @@ class SyncBatchNorm(_BatchNorm):
     running_var: Tensor
     num_batches_tracked: Tensor
 
-    def __init__(self, *args: Any, process_group: Any = None, **options: Any) -> None:
+    def __init__(
+        self, *args: Any, process_group: dist.ProcessGroup | None = None, **options: Any
+    ) -> None:
         super().__init__(*args, **options)
         self.process_group = process_group
 

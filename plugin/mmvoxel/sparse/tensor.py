@@ -58,7 +58,7 @@ class SparseConvTensor:
         benchmark: bool = False,
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
-        force_algo: Any = None,
+        force_algo: object = None,
     ) -> None:
         if benchmark or enable_timer:
             raise ValueError("benchmark and enable_timer are not supported; use torch.profiler")

@@ -6,7 +6,7 @@ import enum
 import functools
 import itertools
 import math
-from typing import Any, Sequence
+from typing import Sequence
 
 from ....checks import is_whole
 from ....errors import MissingOpError
@@ -17,7 +17,7 @@ from ..cell_layers import as_sizes
 RegionType = enum.Enum("RegionType", "HYPER_CUBE HYPER_CROSS CUSTOM", start=0)
 
 
-def check_dimension(dimension: Any) -> None:
+def check_dimension(dimension: int) -> None:
     if not (is_whole(dimension) and 1 <= dimension <= 4):
         raise ValueError(f"dimension is {dimension!r}, but mmvoxel's cells have from 1 to 4 axes")
 

@@ -50,7 +50,7 @@ class MinkowskiSyncBatchNorm(MinkowskiBatchNorm):
     kind = SyncBatchNorm  # type: ignore[assignment]
 
     @classmethod
-    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: object = None) -> nn.Module:
         for each in module.modules():
             if isinstance(each, MinkowskiBatchNorm):
                 each.__class__, each.plain().__class__ = cls, SyncBatchNorm

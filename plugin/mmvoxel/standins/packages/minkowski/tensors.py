@@ -60,7 +60,12 @@ class Rows:
     float, double, detach = map(_converting, ("float", "double", "detach"))
 
     def _hold(
-        self, features: Tensor, coordinates: Any, manager: Any, requires_grad: Any, device: Device
+        self,
+        features: Tensor,
+        coordinates: Any,
+        manager: Any,
+        requires_grad: bool | None,
+        device: Device,
     ) -> Any:
         """Returns the coordinates, on the device."""
         check_tensor("features", features)
@@ -113,7 +118,7 @@ class Rows:
 
 
 def _combining(combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
-    def combined(x: SparseTensor, other: Any) -> SparseTensor:
+    def combined(x: SparseTensor, other: SparseTensor | Tensor) -> SparseTensor:
         if not isinstance(other, SparseTensor):
             return x.with_features(combine(x.F, other))
         if x.coordinate_map_key == x.key_of(other):

@@ -34,7 +34,7 @@ def fnv_hash_vec(arr: np.ndarray) -> np.ndarray:
 
 def sparse_quantize(
     coordinates: Any,
-    features: Any = None,
+    features: np.ndarray | Tensor | None = None,
     labels: Any = None,
     ignore_label: int = -100,
     return_index: bool = False,
@@ -56,7 +56,7 @@ def sparse_quantize(
     if return_maps_only:
         return tuple(found) if return_inverse else found.rows
 
-    def first_of(values: Any) -> Any:
+    def first_of(values: np.ndarray | Tensor) -> Any:
         rows = found.rows.cpu()
         return values[rows if isinstance(values, Tensor) else rows.numpy()]
 

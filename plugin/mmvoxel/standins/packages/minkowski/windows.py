@@ -22,7 +22,10 @@ Cells = Union[SparseTensor, Key, Tensor, None]  # the ways to say where a layer'
 
 
 def _link(
-    layer: Any, x: SparseTensor, wanted: Cells, is_pool: bool = False
+    layer: MinkowskiConvolutionBase | MinkowskiPoolingBase,
+    x: SparseTensor,
+    wanted: Cells,
+    is_pool: bool = False,
 ) -> tuple[Key, KernelMap]:
     """The output's key, and the kernel map."""
     kernel, manager, key = layer.kernel_generator, x.coordinate_manager, x.coordinate_map_key

@@ -34,7 +34,9 @@ class SparseSequential(sparse.SparseSequential, SparseModule):
 
 
 class _Layer(SparseModule):
-    def _load_from_state_dict(self, weights: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, weights: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
         """Our layers have put a weight in spconv 2's layout by now, so mmdet3d's patch must not."""
         super()._load_from_state_dict(weights, prefix, {**metadata, "version": 2}, *rest)
 
@@ -44,7 +46,7 @@ def _layer(name: str) -> type:
 
 
 def _lacking(name: str) -> type:
-    def refuse(self: Any, *args: Any, **options: Any) -> None:
+    def refuse(self: nn.Module, *args: object, **options: object) -> None:
         raise MissingOpError(
             f"mmvoxel stands in for spconv, but has no {name}; install spconv and leave the target "
             "'spconv' out, or use a model without that layer"
