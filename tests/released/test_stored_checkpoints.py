@@ -1,8 +1,9 @@
 """Files that a release wrote. Never remake one: if it stops passing, write a migration.
 
-0.1.0.pth holds a model's arguments and weights, a cloud, and its prediction. RELEASE-HOST/ holds
+0.1.0.pth holds a model's arguments and weights, a cloud, and its prediction. RELEASE-RUNNER/ holds
 the first of a run's two epochs, the config that the run saved, and in vectors.json its prediction
-for that cloud. RELEASE-data/ is a dataset, with what its last item held.
+for that cloud. RELEASE-data/ is a dataset, with what its last item held. RELEASE-branch.npz holds
+a branch file, a cloud and its map. b5a653b's checkpoints have the same form as fb99961's.
 """
 
 import json
@@ -14,7 +15,8 @@ import pytest
 import torch
 
 import rigs
-from mmvoxel import MapDataset, MapTRv2Lidar
+from mmvoxel import MapDataset, MapTRv2Lidar, StaticBranch
+from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import read_checkpoint
 from training_runs import HOST, Command, refusal, train
@@ -50,6 +52,23 @@ def test_an_index_of_version_2_gives_the_item_that_it_did():
     stored = np.load(folder / "last_item.npz")
     for name in stored:
         np.testing.assert_allclose(np.asarray(found[name]), stored[name], 0, 1e-5, err_msg=name)
+
+
+def test_an_index_with_saved_frames_and_a_projection_gives_the_item_that_it_did():
+    folder = HERE / "b5a653b-data"
+    item = MapDataset(folder, "train.jsonl", rigs.BOX, ["kerb"], sweeps=2)[2]
+    stored = np.load(folder / "last_item.npz")
+    np.testing.assert_allclose(item["points"], stored["points"], 0, 1e-5)
+    np.testing.assert_allclose(item["polylines"].lines, [stored["lines"]], 0, 1e-5)
+    projection = frames_in(folder / "train.jsonl").projection
+    assert projection.placement()
+    np.testing.assert_allclose(projection.to_degrees(np.zeros((1, 2))), [[8.4, 49]])
+
+
+def test_the_branch_of_a_split_export_gives_the_map_that_it_did():
+    stored = np.load(HERE / "b5a653b-branch.npz")
+    bev, _ = StaticBranch.load(stored["branch"].tobytes())([torch.from_numpy(stored["points"])])
+    np.testing.assert_allclose(bev, stored["bev"], 1e-5, 1e-5)
 
 
 @each_release

@@ -1,4 +1,4 @@
-"""All that a release let users name still works. RELEASE.json lists it, and never changes."""
+"""All that a release let users name still works. RELEASE.json lists what its docs show."""
 
 import argparse
 import functools
@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import mmvoxel.predict
+from mmvoxel._native import loader
 from mmvoxel.cli.main import build_parser
 from mmvoxel.data.augment import Augmentation
 from mmvoxel.data.views import ViewReader
@@ -22,7 +23,10 @@ from mmvoxel.maps.head import MapHead
 from mmvoxel.maps.losses import LossConfig
 from mmvoxel.maps.neck import BevNeck
 from mmvoxel.other_packages import is_installed
+from mmvoxel.standins.packages.minkowski import MINKOWSKI
 from mmvoxel.standins.packages.spconv import SPCONV
+from mmvoxel.standins.packages.torch_scatter import TORCH_SCATTER
+from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 from mmvoxel.train.config import read_config
 from op_case import needs_library
 from support import ROOT, functions_of, python
@@ -30,6 +34,12 @@ from training_runs import HOST
 
 RELEASES = {
     path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")
+}
+PACKAGES = {
+    "spconv": SPCONV,
+    "torchsparse": TORCHSPARSE,
+    "minkowski": MINKOWSKI,
+    "torch_scatter": TORCH_SCATTER,
 }
 SETTINGS = {
     "model": mmvoxel.MapTRv2Lidar,
@@ -60,9 +70,8 @@ def parameters(item):
     has_init = inspect.isclass(item) and not issubclass(item, tuple)
     found = inspect.signature(item.__init__ if has_init else item).parameters
     return [
-        "*" * (each.kind == each.KEYWORD_ONLY)
-        + name
-        + f"={each.default!r}" * (each.default is not each.empty)
+        ("*" if each.kind == each.KEYWORD_ONLY else "")
+        + (name if each.default is each.empty else f"{name}={each.default!r}")
         for name, each in found.items()
         if name != "self" and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
@@ -124,12 +133,25 @@ def test_a_stand_in_keeps_its_functions(name, released):
     assert set(released) <= set(functions_of(name))
 
 
-@each_of("spconv")
-def test_the_stand_in_for_spconv_keeps_its_names(name, released, monkeypatch):
-    for chooser in SPCONV.choosers:  # another test may have imported one
+@pytest.mark.parametrize("target", PACKAGES)
+def test_a_stand_in_for_a_package_keeps_its_names(target, monkeypatch):
+    for chooser in PACKAGES[target].choosers:  # another test may have imported one
         monkeypatch.delitem(sys.modules, chooser, raising=False)
-    with mmvoxel.replace_ops("spconv"):
-        assert set(released) <= set(dir(importlib.import_module(name)))
+    with mmvoxel.replace_ops(target):
+        for module, released in listed(target):
+            assert set(released) <= set(dir(importlib.import_module(module))), module
+
+
+@each_of("symbols")
+def test_the_library_keeps_its_c_functions(name, released):
+    assert hasattr(loader.library(), name)
+
+
+@pytest.mark.any_stack
+@each_of("variables")
+def test_an_environment_variable_is_still_read(name, released):
+    patterns = "plugin/**/*.py", "scripts/*.py", "csrc/**/*.cpp", "csrc/**/*.h"
+    assert any(f'"{name}"' in file.read_text() for each in patterns for file in ROOT.glob(each))
 
 
 def _parser(words):
@@ -149,18 +171,31 @@ def _parser(words):
 @each_of("flags")
 def test_a_command_keeps_its_flags(name, released):
     if name in ("tools/benchmark.py", "tools/gpu_check.py"):
-        offered = set(re.findall(r"[\w-]+", python(ROOT / name, "--help")))
-        assert set(re.findall(r"[\w-]+", " ".join(released))) <= offered
+        shown = set(re.findall(r"[\w-]+", python(ROOT / name, "--help")))
+        assert set(re.findall(r"[\w-]+", " ".join(released))) <= shown
         return
     actions = _parser(name.split())._option_string_actions
     for flag, _, choices in (each.partition("=") for each in released):
-        offered = actions[flag].choices
-        assert offered is None or set(choices.split("|")) <= set(map(str, offered))
+        allowed = actions[flag].choices
+        assert allowed is None or set(choices.split("|")) <= set(map(str, allowed))
+
+
+@pytest.mark.parametrize(
+    "script, flags",
+    [
+        ("train", "--resume-from --auto-resume --autoscale-lr --sync_bn --diff-seed --gpus"),
+        ("test", "--gpu-collect --tmpdir"),
+    ],
+)
+def test_the_flags_of_mmdet3ds_scripts_are_taken(script, flags):
+    """The docs promise these without listing them."""
+    shared = "--options", "--gpu-id", "--gpu-ids", "--local_rank", "--local-rank"
+    assert {*flags.split(), *shared} <= set(build_parser(script)._option_string_actions)
 
 
 @each_of("files")
 def test_a_file_stays_and_a_config_reads(name, released):
     assert (ROOT / name).is_file()
-    needs_host = "/detectors/" in name and not (f"/{HOST}/" in name and is_installed("mmdet3d"))
-    if name.startswith("configs/") and "/maptr/" not in name and not needs_host:
+    needs_mmdet3d = "/detectors/" in name and not (f"/{HOST}/" in name and is_installed("mmdet3d"))
+    if name.startswith("configs/") and "/maptr/" not in name and not needs_mmdet3d:
         assert len(read_config(ROOT / name))
