@@ -5,21 +5,23 @@ from __future__ import annotations
 import pickle
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .errors import InputError
 
 
-def _dtype(description: Any, *flags: Any) -> np.dtype:
+def _dtype(description: str, *flags: Any) -> np.dtype:
     dtype = np.dtype(description, *flags)
     if dtype.kind not in "biufSU":
         raise pickle.UnpicklingError(f"it holds an array of {dtype}, and not of numbers or text")
     return dtype
 
 
-def _from_buffer(data: Any, dtype: np.dtype, shape: Any, order: Any) -> np.ndarray:
+def _from_buffer(
+    data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Literal["C", "F"]
+) -> np.ndarray:
     return np.frombuffer(data, dtype).reshape(shape, order=order)
 
 

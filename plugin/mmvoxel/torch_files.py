@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -23,16 +24,16 @@ _torch_load = torch.load  # our reader takes its place while a runner loads a fi
 class _Unread:
     """Stands in for mmengine's classes whose methods its checkpoints name. Nothing reads those."""
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         pass
 
 
-def _method_of_unread(owner: Any, name: str) -> None:
+def _method_of_unread(owner: object, name: str) -> None:
     if owner is not _Unread:
         raise RefusedName("it names builtins.getattr")
 
 
-def _is_type_name(name: str, value: Any) -> bool:
+def _is_type_name(name: str, value: object) -> bool:
     return isinstance(value, torch.dtype) or (isinstance(value, type) and name.endswith("Storage"))
 
 
@@ -85,7 +86,7 @@ def _refuse_programs(file: IO[bytes]) -> None:
         raise ValueError("it does not start like a file of torch.save")
 
 
-def damaged_record(file: Any) -> str | None:
+def damaged_record(file: str | Path | IO[bytes]) -> str | None:
     """Of a path or an open file, the first record that fails its checksum. torch checks none."""
     # What is no archive at all is left for torch's reader to judge.
     with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:

@@ -2,6 +2,7 @@ import importlib
 import re
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -119,3 +120,14 @@ def test_a_checkpoint_with_a_one_cycle_schedule_opens_and_resumes(tmp_path):
     first.step()
     resumed.step()
     assert resumed.get_last_value() == first.get_last_value() != schedule().get_last_value()
+
+
+@pytest.mark.needs("mmengine")
+@pytest.mark.any_stack
+@pytest.mark.slow
+def test_a_runner_opens_a_checkpoint_with_numpy_values(tmp_path):
+    torch.save({"meta": {"best": np.float64(0.25)}}, tmp_path / "last.pth")
+    code = "from mmengine.runner import CheckpointLoader as C; print(C.load_checkpoint('last.pth'))"
+    (tmp_path / "load.py").write_text(code)
+    said = python("-m", "mmvoxel", "run", "--replace", "torch_scatter", "load.py", cwd=tmp_path)
+    assert "{'best': 0.25}" in said

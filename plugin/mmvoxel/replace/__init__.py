@@ -3,7 +3,6 @@
 For example: custom_imports = dict(imports=["mmvoxel.replace.maptr"])
 """
 
-import sys
 from types import ModuleType
 
 from ..standins import TARGETS
@@ -17,4 +16,4 @@ class _TargetServer(ModuleServer):
 
 
 _names = [f"{__name__}.{target}" for target in TARGETS]
-sys.meta_path.append(_TargetServer({name: ModuleType(name) for name in _names}))
+_TargetServer({name: ModuleType(name) for name in _names}).start()

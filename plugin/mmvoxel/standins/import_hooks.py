@@ -28,8 +28,22 @@ def rebind(old: Mapping[str, object], new: Mapping[str, object], source: ModuleT
                     names[name] = successors[id(value)]
 
 
-class ModuleServer(MetaPathFinder, Loader):
-    """From `start` to `stop`, importing one of these names gives its module."""
+class Finder(MetaPathFinder):
+    """Python asks it for modules from `start` to `stop`, or inside its block."""
+
+    is_last = False  # whether it is asked only for what nothing else finds
+
+    def start(self) -> None:
+        sys.meta_path.insert(len(sys.meta_path) if self.is_last else 0, self)
+
+    def stop(self, *exception: object) -> None:
+        sys.meta_path.remove(self)
+
+    __enter__, __exit__ = start, stop
+
+
+class ModuleServer(Finder, Loader):
+    """Importing one of these names gives its module."""
 
     def __init__(self, modules: Mapping[str, ModuleType]) -> None:
         self._modules = modules
@@ -45,12 +59,6 @@ class ModuleServer(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         pass
 
-    def start(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def stop(self) -> None:
-        sys.meta_path.remove(self)
-
     def withdraw(self) -> None:
         """Makes the next import look for the modules afresh."""
         for name, module in self._modules.items():
@@ -58,8 +66,8 @@ class ModuleServer(MetaPathFinder, Loader):
                 del sys.modules[name]
 
 
-class ImportHook(MetaPathFinder):
-    """Inside its block, importing one of these modules runs it within `around(name)`.
+class ImportHook(Finder):
+    """Importing one of these modules runs it within `around(name)`.
 
     Only then is it certain which copy is meant, since a script may extend `sys.path` first.
     """
@@ -89,9 +97,3 @@ class ImportHook(MetaPathFinder):
 
             loader.exec_module = execute_within
         return spec
-
-    def __enter__(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def __exit__(self, *exception: object) -> None:
-        sys.meta_path.remove(self)

@@ -36,7 +36,9 @@ _to_type, _set_default_type = Tensor.type, torch.set_default_tensor_type
 
 
 def _cpu_type(kind: object) -> Any:
-    return kind.replace(".cuda", "") if isinstance(kind, str) else getattr(kind, "on_cpu", kind)
+    if isinstance(kind, str):
+        return kind.replace(".cuda", "")
+    return getattr(kind, "on_cpu", kind)
 
 
 def _to_cpu_type(tensor: Tensor, dtype: object = None, *args: Any, **options: Any) -> Any:

@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import logging
 import sys
-from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from ..errors import InputError, MissingPackageError
 from .compiled import SUFFIXES, Extension
 from .extension_swap import ExtensionSwap, logger
 from .extensions import shims_for
-from .import_hooks import ImportHook
+from .import_hooks import Finder, ImportHook
 from .package_swap import Package, PackageSwap
 from .project import Part
 from .projects import PROJECTS
@@ -101,8 +100,10 @@ class Replacement:
         self.undo()
 
 
-class _UnbuiltFinder(MetaPathFinder):
-    """Asked last, it supplies an unbuilt extension in any package, if we have its functions."""
+class _UnbuiltFinder(Finder):
+    """Supplies an unbuilt extension in any package, if we have the functions that are called."""
+
+    is_last = True
 
     def __init__(self, replacement: Replacement) -> None:
         self._replacement = replacement
@@ -118,12 +119,6 @@ class _UnbuiltFinder(MetaPathFinder):
                 self._replacement._add([extension])
                 return importlib.util.find_spec(name)
         return None
-
-    def __enter__(self) -> None:
-        sys.meta_path.append(self)
-
-    def __exit__(self, *exception: object) -> None:
-        sys.meta_path.remove(self)
 
 
 def _check_order(extension: Extension, target: str) -> str:
