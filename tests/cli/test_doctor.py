@@ -9,7 +9,7 @@ from forks import add_other_ops, make_fork
 from mmvoxel._native import loader
 from mmvoxel.diagnostics.installation import code_for
 from mmvoxel.other_packages import is_installed, package_folder
-from mmvoxel.sparse import conv
+from mmvoxel.sparse import apply_map
 from support import python, undo_every_replacement
 
 
@@ -25,8 +25,8 @@ def test_the_build_passes_and_an_mmdet3d_without_ops_gets_the_remedy(command):
 
 
 def test_a_wrong_convolution_fails_the_self_test(command, monkeypatch):
-    convolve = conv.convolve
-    monkeypatch.setattr(conv, "convolve", lambda *given: convolve(*given).roll(1, 0))
+    convolve = apply_map.convolve
+    monkeypatch.setattr(apply_map, "convolve", lambda *given: convolve(*given).roll(1, 0))
     status, said = command("doctor")
     assert status == 1 and "PROBLEM: wrong results on cpu" in said
 
