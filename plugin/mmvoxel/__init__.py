@@ -82,7 +82,7 @@ else:  # type checkers would take any name for one that this gives
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_MODULES})
+    return sorted({*globals(), *__all__})
 
 
 def _is_command_asked_for_help() -> bool:

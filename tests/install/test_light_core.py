@@ -53,7 +53,7 @@ def test_type_checkers_and_dir_see_each_name_that_comes_on_first_use():
     tree = ast.parse(Path(mmvoxel.__file__).read_text())
     imports = [x for x in ast.walk(tree) if isinstance(x, ast.ImportFrom) and x.level and x.module]
     assert {each.name: x.module for x in imports for each in x.names} == mmvoxel._DEFINED_IN
-    assert {*mmvoxel.__all__, "predict"} <= set(dir(mmvoxel))
+    assert set(mmvoxel.__all__) <= set(dir(mmvoxel)) and mmvoxel.predict.MapPredictor
     assert all(hasattr(mmvoxel, name) for name in dir(mmvoxel)) and not hasattr(mmvoxel, "absent")
 
 
@@ -64,6 +64,13 @@ def test_help_needs_neither_torch_nor_numpy(start, tmp_path):
     for name in ("", *COMMANDS, "create-data custom"):
         said = without(["torch", "numpy", *OPTIONAL], tmp_path, *start, *name.split(), "--help")
         assert said.startswith(f"usage: mmvoxel {name}")
+
+
+def test_the_listed_names_need_no_extra_and_predict_names_its_own(tmp_path):
+    program = "import inspect, mmvoxel; print(inspect.getmembers(mmvoxel)); import mmvoxel.predict"
+    *before, last_line = without(OPTIONAL, tmp_path, "-uc", program, succeeds=False).splitlines()
+    assert "MapTRv2" in before[0]
+    assert re.search(r"MissingPackageError: .*pip install 'mmvoxel\[maps\]'", last_line)
 
 
 @pytest.mark.slow

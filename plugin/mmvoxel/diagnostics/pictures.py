@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
-from PIL import Image, UnidentifiedImageError
 
 from ..data.ground import lines_in_3d
 from ..data.index import Sample
 from ..data.polylines import Polylines
 from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
+from ..extras import naming_extras
 from ..io.files import replacing
+
+with naming_extras():
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Rectangle
+    from PIL import Image, UnidentifiedImageError
 
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
 SOFTWARE, DPI = "mmvoxel", 110

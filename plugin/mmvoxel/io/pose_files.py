@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import Counter
 from pathlib import Path
-from typing import Collection, Iterator, NamedTuple
+from typing import Collection, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..progress import warn_unused
 from .column_names import IN_BRACKETS, plain_name
 from .files import read_json, read_text
@@ -32,14 +31,6 @@ class Trajectory(NamedTuple):
     times: np.ndarray | None = None  # in nanoseconds
     is_geographic: bool = False  # whether the file has latitudes and longitudes
     columns: Collection[int] = ()  # those of a table that were read
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error if str(path) in str(error) else f"{path}: {error}") from None
 
 
 def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
@@ -110,7 +101,7 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
     _require(table, keeps_lengths(poses), values, fault)
     if not times_file.is_file():
         return Trajectory(poses)
-    with _naming(times_file):
+    with blaming(times_file):
         times = _finite_numbers(Rows(read_text(times_file), " ", 1, 1, "a time is"), [0])[:, 0]
         if len(times) != len(poses):
             raise InputError(f"it has {len(times):,} times, but there are {len(poses):,} poses")
@@ -175,9 +166,10 @@ def _poses_of_json(document: object) -> Trajectory:
 
 
 def read_poses(path: Path, projection: Projection) -> Trajectory:
-    with _naming(path):
-        is_json = path.suffix == ".json"
-        found = _poses_of_json(read_json(path)) if is_json else _poses_of_table(path, projection)
+    is_json = path.suffix == ".json"
+    document = read_json(path) if is_json else None
+    with blaming(path):
+        found = _poses_of_json(document) if is_json else _poses_of_table(path, projection)
         mirrored = np.flatnonzero(~is_rigid(found.poses))
         if len(mirrored):
             raise InputError(f"pose {mirrored[0] + 1} mirrors; make its frames right-handed")
@@ -189,5 +181,6 @@ def read_poses(path: Path, projection: Projection) -> Trajectory:
 
 def read_mounting(path: Path) -> np.ndarray:
     """A JSON file that holds one matrix."""
-    with _naming(path):
-        return as_mounting(read_json(path), "the matrix")
+    matrix = read_json(path)
+    with blaming(path):
+        return as_mounting(matrix, "the matrix")

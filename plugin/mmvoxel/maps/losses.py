@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..distributed import mean_over_ranks
+from ..extras import naming_extras
 from .devices import to_device
 from .head import HeadOutputs
 from .targets import Targets
@@ -75,7 +76,8 @@ def _pair_costs(
 
 def _assign(costs: Tensor, repeats: int) -> tuple[Tensor, Tensor, Tensor]:
     """The layer, instance and target of each match, from (layers, instances, targets) costs."""
-    from scipy.optimize import linear_sum_assignment  # here, so that registering needs no extra
+    with naming_extras():
+        from scipy.optimize import linear_sum_assignment
 
     # A diverged step must go on to be skipped, and not stop in the solver.
     finite = np.nan_to_num(costs.numpy(), nan=1e6, posinf=1e6, neginf=-1e6)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.polylines import Polylines, is_closed, resample, with_dims
+from ..extras import naming_extras
 
 
 class Targets(NamedTuple):
@@ -55,7 +56,8 @@ def draw_mask(
 
     They are drawn as in MapTR, by OpenCV, where a thickness of 3 is 5 cells wide.
     """
-    import cv2  # here, so that registering needs no extra
+    with naming_extras():
+        import cv2
 
     masks = np.zeros((planes, *size), np.uint8)
     scale = np.divide(size[::-1], np.subtract(box[3:5], box[:2]))

@@ -8,6 +8,7 @@ from typing import Any, Mapping
 from torch import Tensor, nn
 
 from ...errors import InputError
+from ...extras import naming_extras
 from ...io.pretrained import read_pretrained
 
 NAMES = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
@@ -32,7 +33,8 @@ class ImageBackbone(nn.Module):
         frozen_stages: int = 1,
         frozen_norms: bool = True,
     ) -> None:
-        from torchvision import models  # here, so that only cameras need it
+        with naming_extras():
+            from torchvision import models
 
         super().__init__()
         if name not in NAMES or stages not in range(1, 5) or frozen_stages not in range(stages + 1):

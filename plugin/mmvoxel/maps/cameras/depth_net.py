@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from ...extras import naming_extras
 from ...sparse.norms import call_on_rows
 from ..blocks import conv_block
 
@@ -55,7 +56,8 @@ class DepthNet(nn.Module):
     """BEVDepth's, in which a camera's calibration gates the channels."""
 
     def __init__(self, width: int, bins: int, blocks: int, aspp_channels: int) -> None:
-        from torchvision.models.resnet import BasicBlock
+        with naming_extras():
+            from torchvision.models.resnet import BasicBlock
 
         super().__init__()
         self.calibration_norm = nn.BatchNorm1d(CALIBRATION_WIDTH)

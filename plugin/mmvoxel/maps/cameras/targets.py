@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...data.ground import LINE_STEPS, lines_in_3d
 from ...data.views import Views, project
+from ...extras import naming_extras
 from .frustum import DepthBins
 
 NO_DEPTH = -1
@@ -31,7 +32,8 @@ def depth_targets(points: Tensor, views: Views, stride: int, bins: DepthBins) ->
 
 def image_masks(sample: Mapping[str, Any], stride: int, ground_z: float | None) -> Tensor:
     """(N, 1, h, w): 1 in each block that a line crosses."""
-    import cv2
+    with naming_extras():
+        import cv2
 
     views, cloud = sample["views"], sample["points"].detach().cpu().numpy()
     count, _, height, width = views.images.shape
