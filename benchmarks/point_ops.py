@@ -42,10 +42,12 @@ def _contenders(
 
 
 def _by_chunks(points: Tensor, centres: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
-    """cdist's default, a matrix product, is faster but picks other points."""
-    chunks = centres.split(max(_CHUNK // len(points), 1))
-    exactly = "donot_use_mm_for_euclid_dist"
-    return torch.cat([choose(torch.cdist(each, points, compute_mode=exactly)) for each in chunks])
+    """`choose` takes squared distances. cdist is inexact by default, and else many times slower."""
+    axes, chosen = points.t().contiguous(), []
+    for chunk in centres.split(max(_CHUNK // len(points), 1)):
+        x, y, z = (own[:, None] - axis for own, axis in zip(chunk.t(), axes))
+        chosen.append(choose(x.square_().addcmul_(y, y).addcmul_(z, z)))
+    return torch.cat(chosen)
 
 
 def sample(work: Workload, clouds: list[Tensor]) -> Contenders:
@@ -84,7 +86,7 @@ def ball(work: Workload, clouds: list[Tensor]) -> Contenders:
 
     def first_rows(distances: Tensor) -> Tensor:
         rows = torch.arange(len(points), dtype=torch.int32, device=points.device)
-        return rows.masked_fill(distances >= RADIUS, len(points)).topk(IN_BALL, largest=False)[0]
+        return rows.masked_fill(distances >= RADIUS**2, len(points)).topk(IN_BALL, largest=False)[0]
 
     return _contenders(
         points,
@@ -116,7 +118,7 @@ def nearest(work: Workload, clouds: list[Tensor], k: int, among_picks: bool) -> 
         lambda: ops.knn(points, centres, k, stable=k == 3).squared_distances.sqrt_(),
         {"scipy": in_scipy},
         in_mmcv,
-        lambda: _by_chunks(points, centres, lambda x: x.topk(k, largest=False)[0]),
+        lambda: _by_chunks(points, centres, lambda x: x.topk(k, largest=False)[0].sqrt_()),
     )
 
 

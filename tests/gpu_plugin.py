@@ -52,7 +52,7 @@ def pytest_runtestloop(session):
 
 def _ours(names):
     """Demanglers differ in their spaces."""
-    return {name.replace(" ", "") for name in names.splitlines() if "mmvoxel::device::run_" in name}
+    return {"".join(name.split()) for name in re.findall(r"mmvoxel::device::run_.*", names)}
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ SANITIZED = [
     ["tests/ops", "-k", "every_backend_gives_the_reference"],
     ["tests/layers/test_static_branch.py", "-k", "too_many_sets_the_flag"],
 ]
-ENCODER_OPS = ["encoder16", "encoder", "step16"]
+ENCODER_OPS = ["encoder16", "step16"]  # in float32, spconv-triton compiles for minutes more
 BENCHMARKS = [
     ["hard", "mean", "padded", "dynamic", "scatter", "branch", "branch16"],
     ["sample", "ball", "three_nn", "knn", "knn_all", "nms", "bev_pool", "splat"],
@@ -49,7 +49,8 @@ BENCHMARKS = [
 STEPS = ("build", "doctor", *TESTS, *SANITIZERS, "kernels", "benchmark")
 CORES = len(os.sched_getaffinity(0))
 BUILD_SECONDS, JOB_SECONDS = 300, 120
-PYTEST = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "-p", "gpu_plugin"]
+PYTEST = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--show-capture=no"]
+PYTEST += ["-p", "no:cacheprovider", "-p", "gpu_plugin"]
 BENCHMARK = [sys.executable, "tools/benchmark.py", "--quick", "--seconds", "0.1", "--device"]
 
 
@@ -72,9 +73,9 @@ class Job:
 
     @property
     def counts(self) -> str:
-        """pytest's last line, less what it was not asked to run."""
-        ending = self.output.rstrip().rpartition("\n=")[2]
-        return ", ".join(re.findall(r"\d+ (?:passed|failed|skipped|errors?)", ending))
+        """pytest's totals, less what it was not asked to run."""
+        totals = " ".join(re.findall(r"^=+ (.*) in [\d.]+s", self.output, re.MULTILINE))
+        return ", ".join(re.findall(r"\d+ (?:passed|failed|skipped|errors?)", totals))
 
 
 class Check:

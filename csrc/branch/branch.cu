@@ -76,6 +76,9 @@ class Branch : public BranchState {
   Branch(const mmv_context& context, BranchFile file) : network_(file) {
     Executor executor(context);
     for (Network::Layer& layer : network_.layers) {
+#if MMV_RUNS_CUDA_KERNELS
+      layer.args.allow_tf32 = layer.args.allow_tf32 && executor.has_tf32();
+#endif
       weights_.push_back(executor.keep(pack(file, layer.args)));
     }
     file.require_end();

@@ -120,6 +120,7 @@ void launch_product(Executor& executor, Workspace workspace, const mmv_convoluti
 
 template <class Executor>
 void launch_convolve(Executor& executor, Workspace workspace, mmv_convolution_args& args) {
+  args.allow_tf32 = args.allow_tf32 && executor.has_tf32();
   if (args.rows) launch_product(executor, workspace, args, {nullptr, nullptr, args.rows});
 }
 

@@ -11,7 +11,7 @@ MMV_DEVICE Candidate best_in_warp(Candidate own) {
 }
 
 struct SamplingBlock {
-  static constexpr int kThreads = 256, kWarps = kThreads / kWarpThreads, kResidentBlocks = 2;
+  static constexpr int kThreads = 512, kWarps = kThreads / kWarpThreads, kResidentBlocks = 1;
   // Picks take turns, so that a warp may write for the next while others still read for this one.
   struct Shared {
     int32_t distances[2][kWarps], priorities[2][kWarps];
@@ -33,6 +33,7 @@ struct SamplingBlock {
 // Each thread keeps a bucket of leaves in its registers: their box, and their best candidate. A
 // warp updates only the buckets that a pick can reach. Neighbouring buckets go to different warps.
 struct SampleCloud : SamplingBlock {
+  static constexpr int kLoads = 8;
   mmv_furthest_points_args args;
   Forest forest;
   const uint32_t* pick_starts;
@@ -65,12 +66,22 @@ struct SampleCloud : SamplingBlock {
       for (; reached; reached &= reached - 1) {
         const int owner = lowest_bit(reached), end = end_of(owner) * kFan;
         Candidate best;
-        for (int at = start_of(owner) * kFan + lane; at < end; at += kWarpThreads) {
-          const Leaf& leaf = leaves[at / kFan];
-          const uint32_t row = leaf.rows[at % kFan];
-          const int32_t to_last = as_distance(last.squared_distance(leaf.points[at % kFan]));
-          own_distances[at] = is_first ? cap : lesser(own_distances[at], to_last);
-          if (row != kNone) best.consider({own_distances[at], priority_of(row - first_row)});
+        for (int from = start_of(owner) * kFan + lane; from < end; from += kLoads * kWarpThreads) {
+          // All the loads come before any store, so that they wait for memory together.
+          uint32_t rows[kLoads];
+          int32_t nearest[kLoads];
+          MMV_UNROLL for (int i = 0; i < kLoads; ++i) {
+            const uint32_t at = from + i * kWarpThreads < end ? from + i * kWarpThreads : from;
+            const Leaf& leaf = leaves[at / kFan];
+            const int32_t to_last = as_distance(last.squared_distance(leaf.points[at % kFan]));
+            rows[i] = leaf.rows[at % kFan];
+            nearest[i] = is_first ? cap : lesser(own_distances[at], to_last);
+          }
+          MMV_UNROLL for (int i = 0; i < kLoads; ++i) {
+            if (from + i * kWarpThreads >= end) break;
+            own_distances[from + i * kWarpThreads] = nearest[i];
+            if (rows[i] != kNone) best.consider({nearest[i], priority_of(rows[i] - first_row)});
+          }
         }
         best = best_in_warp(best);
         if (lane == owner) own = best;

@@ -15,10 +15,10 @@ MMV_HD uint32_t score_in(uint64_t rank) { return uint32_t(rank >> 32); }
 // Hands out a branch's lanes by rising score, but for the lowest four bits.
 struct LaneQueue {
   alignas(64) uint32_t scores[kFan];
-  uint32_t floor;
 
-  // The next lane whose score may be within the limit, or -1.
-  MMV_HD int pop(uint32_t limit) {
+  // The next lane whose score may be within the limit, or -1. `floor` starts at 0. It is kept
+  // apart, since padding it to a line would double the stack that a GPU's thread needs.
+  MMV_HD int pop(uint32_t limit, uint32_t& floor) const {
     uint32_t step = kNone;  // those that were handed out wrap around
     MMV_EACH_LANE(lane) step = lesser(step, ((scores[lane] & ~(kFan - 1u)) | lane) - floor);
     const uint64_t key = uint64_t(floor) + step;
@@ -49,18 +49,19 @@ MMV_HD void search(const Forest& forest, int64_t sample, const Measure& measure,
   if (root == 0) return visit_leaf(0);
 
   LaneQueue queues[kMaxLevels];
+  uint32_t floors[kMaxLevels];
   const Branch* path[kMaxLevels];
   const auto open = [&](int level, int64_t number) {
     const Branch& branch =
         *(path[level] = &forest.branch(forest.first_node(level, sample) + number));
     LaneQueue& queue = queues[level];
-    queue.floor = 0;
+    floors[level] = 0;
     MMV_EACH_LANE(lane) queue.scores[lane] = measure.of_box(branch.box(lane), branch.rows[lane]);
   };
   int64_t number = 0;  // of the open branch, within its sample and level
   open(root, 0);
   for (int level = root; level <= root;) {
-    const int lane = queues[level].pop(list.limit());
+    const int lane = queues[level].pop(list.limit(), floors[level]);
     if (lane < 0) {
       ++level, number /= kFan;
     } else if (list.wants(rank_of(queues[level].scores[lane], path[level]->rows[lane]),

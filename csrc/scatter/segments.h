@@ -76,6 +76,7 @@ template <class Source, class Op, int kLanes>
 struct Reduction {
   using T = typename Source::Element;
   using W = Wide<T>;
+  static constexpr int kLoadsAtOnce = 8;
 
   Source source;
   Segments segments;
@@ -86,7 +87,17 @@ struct Reduction {
   template <class Count>
   MMV_HD void fold(uint32_t from, uint32_t to, int64_t channel, Count lanes, W* totals) const {
     for (int lane = 0; lane < lanes; ++lane) totals[lane] = Op::template identity<W>();
-    for (uint32_t position = from; position < to; ++position) {
+    uint32_t position = from;
+    // A GPU's thread would wait for each load in turn, so it starts several before it adds any.
+    for (; kLanes == 1 && position + kLoadsAtOnce <= to; position += kLoadsAtOnce) {
+      W terms[kLoadsAtOnce];
+      MMV_UNROLL for (int i = 0; i < kLoadsAtOnce; ++i) {
+        const uint32_t member = segments.members[position + i];
+        terms[i] = source.apply_weight(member, widen(source.row(member)[channel]));
+      }
+      MMV_UNROLL for (W term : terms) totals[0] = Op::combine(totals[0], term);
+    }
+    for (; position < to; ++position) {
       if (kLanes > 1) fetch_ahead(position, channel, lanes);
       const uint32_t member = segments.members[position];
       const T* values = source.row(member) + channel;

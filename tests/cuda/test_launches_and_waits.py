@@ -5,9 +5,9 @@ import torch
 from benchmarks.workloads import WORKLOADS
 
 from map_models import scene, tiny_model
-from mmvoxel import LidarBranch, StaticBranch
+from mmvoxel import LidarBranch, StaticBranch, ops
 from mmvoxel.train.bad_steps import BadStepGuard
-from support import MAPTR_LIDAR_ENCODER
+from support import MAPTR_LIDAR_ENCODER, assert_same
 
 
 def _clouds(count, points):
@@ -63,3 +63,29 @@ def test_the_map_models_step_at_batch_4(fake_gpu, mixed_precision):
     guard.end_step(1)
     # The voxels, the encoder's levels, the matching, two logs and the guard.
     assert fake_gpu.waits == 6, fake_gpu.torch_waits
+
+
+@pytest.mark.parametrize("sizes", [[50], [50, 50, 50], [0, 70, 1, 29], [0, 0]])
+def test_the_point_searches_can_be_captured(gpu, sizes):
+    def search(clouds):
+        boxes = [torch.cat([x[:3], x[:3].abs(), x[:3, :1]], 1) for x in clouds]
+        return [
+            ops.furthest_point_sample(clouds, 5),
+            ops.ball_query(clouds, clouds, 0.5, 4),
+            ops.knn(clouds, clouds, 4).rows,
+            ops.three_nn(clouds, clouds).rows,
+            ops.points_in_boxes(clouds, boxes),
+        ]
+
+    clouds = [torch.randn(size, 3) for size in sizes]
+    on_gpu = [cloud.cuda() for cloud in clouds]
+    if gpu:
+        gpu.reset()
+        found = search(on_gpu)
+        assert gpu.waits == 0, gpu.torch_waits
+    else:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            found = search(on_gpu)
+        graph.replay()
+    assert_same(found, search(clouds))

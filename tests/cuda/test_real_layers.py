@@ -8,6 +8,7 @@ from benchmarks.workloads import WORKLOADS
 from mmvoxel import LidarBranch, SparseEncoder, ops
 from mmvoxel.ops.convolution import convolve
 from mmvoxel.ops.neighbours import find_neighbours
+from mmvoxel.ops.rows import gather_rows
 from support import GRID, MAPTR_LIDAR_ENCODER, assert_close
 
 pytestmark = pytest.mark.slow
@@ -123,3 +124,20 @@ def test_a_training_step_of_maptrs_branch_is_the_cpus(gpu, dtype, tolerance):
         results.append([loss, bev, *(parameter.grad for parameter in branch.parameters())])
     for on_cpu, on_gpu in zip(*results):
         assert_close(on_gpu, on_cpu, tolerance)
+
+
+def test_a_gpu_without_tf32_rounds_no_weight(fake_gpu, allow_tf32):
+    fake_gpu.library.mmv_emulate(2, False)
+    allow_tf32(True)
+    _check_against_float64("subm2", 32, 32, "float32")
+
+
+@pytest.mark.gpu
+def test_an_output_of_more_than_2_to_the_32_values():
+    if torch.cuda.get_device_properties(0).total_memory < 20e9:
+        pytest.skip("needs 20 GB on the GPU")
+    rows = torch.arange(2**16 + 3, dtype=torch.int32, device="cuda")[:, None] % 7
+    values = torch.randn(7, 2**16, device="cuda").half()
+    found = gather_rows(values, rows, None, None)
+    assert torch.equal(found[-9:], values[rows[-9:, 0].long()])
+    assert torch.equal(found[:, -1], values[rows[:, 0].long(), -1])

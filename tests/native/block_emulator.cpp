@@ -24,7 +24,7 @@ Settings settings;
 
 namespace {
 
-constexpr int kMaxThreads = 256, kMaxWorkers = 4, kMaxCopies = 64;
+constexpr int kMaxThreads = 512, kMaxWorkers = 4, kMaxCopies = 64;
 using Words = Chunk<uint32_t>;
 
 enum class Step {

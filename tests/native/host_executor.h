@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "block_emulator.h"
-#include "runtime/portable.h"
+#include "runtime/mma.h"
 #include "voxel_layer.h"
 
 namespace mmvoxel {
@@ -67,6 +67,7 @@ class HostExecutor {
   }
 
   int multiprocessors() const { return device_multiprocessors; }
+  bool has_tf32() const { return emulates_tensor_cores(); }
 
   template <class Kernel>
   int resident_blocks(const Kernel&) const {

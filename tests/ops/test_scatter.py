@@ -18,6 +18,7 @@ def test_random_features_give_the_reference_result(device, dtype, reduce):
         (99, 19, 3, 3),
         (989, 65, 1, 2),
         (400, 4, 4, 6),
+        (200, 3, 5, 3),
         (150, 2, 8, 2),
         (60, 0, 2, 3),
     ]:

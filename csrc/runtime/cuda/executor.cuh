@@ -20,7 +20,7 @@ constexpr int kBlockThreads = 256;
 
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads) run_kernel(int64_t count, const Kernel kernel) {
-  const int64_t i = int64_t(blockIdx.x) * kBlockThreads + threadIdx.x;
+  const int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i < count) kernel(i);
 }
 
@@ -33,12 +33,15 @@ __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResidentBlocks)
   kernel(blockIdx.x, shared);
 }
 
-template <class Kernel, class Index>
+template <class Kernel>
 struct Unflatten {
   Kernel kernel;
-  Index columns;
+  int64_t first_row;
+  uint32_t columns;
 
-  MMV_HD void operator()(int64_t i) const { kernel(Index(i) / columns, Index(i) % columns); }
+  MMV_HD void operator()(int64_t i) const {
+    kernel(first_row + uint32_t(i) / columns, uint32_t(i) % columns);
+  }
 };
 
 inline void check(cudaError_t status) {
@@ -77,17 +80,20 @@ class Executor {
   template <class Kernel>
   void for_each(int64_t count, const Kernel& kernel) {
     if (count == 0) return;  // a launch of no blocks is an "invalid configuration argument"
-    const unsigned blocks = unsigned(divide_up(count, kBlockThreads));
-    run_kernel<<<blocks, kBlockThreads, 0, stream_>>>(count, kernel);
+    // Small blocks spread a few threads over all the multiprocessors.
+    const int threads = count < (1 << 15) ? kWarpThreads : kBlockThreads;
+    run_kernel<<<unsigned(divide_up(count, threads)), threads, 0, stream_>>>(count, kernel);
     check(cudaGetLastError());
   }
 
   template <class Kernel>
   void for_each(int64_t rows, int64_t columns, const Kernel& kernel) {
-    if (rows * columns <= kNone) {  // a 64-bit division is emulated
-      for_each(rows * columns, Unflatten<Kernel, uint32_t>{kernel, uint32_t(columns)});
-    } else {
-      for_each(rows * columns, Unflatten<Kernel, int64_t>{kernel, columns});
+    if (rows == 0 || columns == 0) return;
+    if (columns > kNone) throw std::length_error("a row has more than the limit of 2^32 values");
+    const int64_t at_once = kNone / columns;  // a 64-bit division would be emulated
+    for (int64_t first = 0; first < rows; first += at_once) {
+      for_each(lesser(at_once, rows - first) * columns,
+               Unflatten<Kernel>{kernel, first, uint32_t(columns)});
     }
   }
 
@@ -98,11 +104,8 @@ class Executor {
     check(cudaGetLastError());
   }
 
-  int multiprocessors() const {
-    int count = 0;
-    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device_));
-    return count;
-  }
+  int multiprocessors() const { return attribute(cudaDevAttrMultiProcessorCount); }
+  bool has_tf32() const { return attribute(cudaDevAttrComputeCapabilityMajor) >= 8; }
 
   template <class Kernel>
   int resident_blocks(const Kernel&) const {
@@ -142,6 +145,12 @@ class Executor {
   }
 
  private:
+  int attribute(cudaDeviceAttr name) const {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, name, device_));
+    return value;
+  }
+
   ContextGuard callers_context_;
   cudaStream_t stream_;
   int device_;

@@ -8,6 +8,8 @@ from typing import Any, Iterable, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from .._native.tracing import is_compiling
+
 
 class Ragged(NamedTuple):
     rows: Tensor
@@ -15,7 +17,16 @@ class Ragged(NamedTuple):
 
 
 def offsets_of(counts: Iterable[int], device: torch.device) -> Tensor:
-    return torch.tensor([0, *accumulate(counts)], dtype=torch.int32, device=device)
+    """On a GPU it is filled by kernels, since a copy from the CPU would wait for the device."""
+    ends = list(accumulate(counts))
+    if device.type != "cuda" or is_compiling():
+        return torch.tensor([0, *ends], dtype=torch.int32, device=device)
+    step = max(ends[-1] // len(ends), 1)  # right for every sample, if their sizes are equal
+    offsets = torch.arange(0, step * len(ends) + 1, step, dtype=torch.int32, device=device)
+    for at, end in enumerate(ends, 1):
+        if end != at * step:
+            offsets[at].fill_(end)
+    return offsets
 
 
 def ragged(samples: Sequence[Tensor]) -> Ragged:

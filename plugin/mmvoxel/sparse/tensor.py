@@ -137,7 +137,8 @@ class SparseConvTensor:
     def shadow_copy(self) -> SparseConvTensor:
         """Returns a shallow copy, which shares this one's tensors and `indice_dict`."""
         copy = object.__new__(type(self))
-        copy.__dict__.update(self.__dict__)
+        for name, value in self.__dict__.items():  # torch 2.11 cannot compile `__dict__.update`
+            setattr(copy, name, value)
         return copy
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
