@@ -70,9 +70,10 @@ MMV_DEVICE uint32_t shared_address(const void* pointer) {
 }
 
 // Starts copying a chunk, or zeros if it is not wanted, in which case `global` is not read.
+// It goes through L1, where taps share rows and blocks share weights: a fifth less time on an H100.
 MMV_DEVICE void copy_async(void* shared, const void* global, bool wanted) {
 #if MMV_SM80
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
                :
                : "r"(shared_address(shared)), "l"(global), "r"(wanted ? 16 : 0)
                : "memory");

@@ -16,6 +16,10 @@ from ..ops.traced_neighbours import layer_maps
 from .apply_map import merge_repeats
 
 MAX_BATCH_SIZE = 2**30
+# An older torch.compile cannot read an object's `__dict__`, so it copies these by name.
+_COMPILES_VARS = tracing.HAS_TORCH_LIBRARY and torch.__version__ >= "2.13"
+_ATTRIBUTES = """features indices spatial_shape batch_size grid voxel_num indice_dict benchmark
+    force_algo _valid _distinct_indices""".split()  # noqa: SIM905
 
 
 class SparseConvTensor:
@@ -137,8 +141,11 @@ class SparseConvTensor:
     def shadow_copy(self) -> SparseConvTensor:
         """Returns a shallow copy, which shares this one's tensors and `indice_dict`."""
         copy = object.__new__(type(self))
-        for name, value in self.__dict__.items():  # torch 2.11 cannot compile `__dict__.update`
-            setattr(copy, name, value)
+        if _COMPILES_VARS or not tracing.is_compiling():
+            copy.__dict__.update(self.__dict__)
+        else:
+            for name in _ATTRIBUTES:
+                setattr(copy, name, getattr(self, name))
         return copy
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
