@@ -87,7 +87,7 @@ def type_name(settings: Mapping[str, Any]) -> str:
     return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
 
 
-def value_at(settings: Any, path: str) -> Any:
+def value_at(settings: object, path: str) -> Any:
     """The value under dotted keys, or None."""
     for key in path.split("."):
         settings = settings.get(key) if hasattr(settings, "get") else None

@@ -7,9 +7,10 @@ with a label of -1.
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
 import torch
+from mmdet3d.models import Anchor3DHead, CenterHead
 from mmdet3d.structures import limit_period
 from torch import Tensor
 
@@ -37,7 +38,7 @@ def _padded(boxes: Tensor, scores: Tensor, labels: Tensor, is_kept: Tensor) -> t
     )
 
 
-def _anchor_candidates(head: Any, anchors: Tensor, *maps: Tensor) -> tuple[Tensor, ...]:
+def _anchor_candidates(head: Anchor3DHead, anchors: Tensor, *maps: Tensor) -> tuple[Tensor, ...]:
     """One level's best boxes, their scores by class, and whether each points backwards."""
     anchors = anchors.reshape(-1, head.box_code_size)
     logits, deltas, turns = (x[0].permute(1, 2, 0).reshape(anchors.shape[0], -1) for x in maps)
@@ -51,7 +52,7 @@ def _anchor_candidates(head: Any, anchors: Tensor, *maps: Tensor) -> tuple[Tenso
     return head.bbox_coder.decode(anchors, deltas), scores, turns[:, 1] > turns[:, 0]
 
 
-def decode_anchors(head: Any, outputs: Sequence[Sequence[Tensor]]) -> tuple[Tensor, ...]:
+def decode_anchors(head: Anchor3DHead, outputs: Sequence[Sequence[Tensor]]) -> tuple[Tensor, ...]:
     settings = head.test_cfg
     anchors = head.prior_generator.grid_anchors([x.shape[2:] for x in outputs[0]], device="cpu")
     levels = (_anchor_candidates(head, *each) for each in zip(anchors, *outputs))
@@ -67,13 +68,13 @@ def decode_anchors(head: Any, outputs: Sequence[Sequence[Tensor]]) -> tuple[Tens
     return _padded(*best, places // count, picks >= 0)
 
 
-def _is_within(boxes: Tensor, bounds: Any) -> Tensor:
+def _is_within(boxes: Tensor, bounds: Sequence[float]) -> Tensor:
     low, high = torch.as_tensor(bounds, dtype=torch.float32).view(2, 3)
     x, y, z = ((boxes[:, :3] >= low) & (boxes[:, :3] <= high)).unbind(1)
     return x & y & z
 
 
-def _centre_candidates(head: Any, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
+def _centre_candidates(head: CenterHead, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
     """One task's best boxes, with the z of their middles, and their scores and labels."""
     coder, (height, width) = head.bbox_coder, maps["heatmap"].shape[2:]
     scores, places = maps["heatmap"].sigmoid().flatten().topk(coder.max_num)
@@ -88,7 +89,7 @@ def _centre_candidates(head: Any, maps: dict[str, Tensor]) -> tuple[Tensor, ...]
     return boxes, scores, places // (height * width)
 
 
-def _decode_task(head: Any, task: int, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
+def _decode_task(head: CenterHead, task: int, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
     coder, settings = head.bbox_coder, head.test_cfg
     boxes, scores, labels = _centre_candidates(head, maps)
     is_left = _is_within(boxes, coder.post_center_range) & (scores > (coder.score_threshold or -1))
@@ -110,7 +111,9 @@ def _decode_task(head: Any, task: int, maps: dict[str, Tensor]) -> tuple[Tensor,
     return _padded(boxes, scores, labels + sum(head.num_classes[:task]), is_kept)
 
 
-def decode_centres(head: Any, outputs: Sequence[Sequence[dict[str, Tensor]]]) -> tuple[Tensor, ...]:
+def decode_centres(
+    head: CenterHead, outputs: Sequence[Sequence[dict[str, Tensor]]]
+) -> tuple[Tensor, ...]:
     tasks = (_decode_task(head, task, levels[0]) for task, levels in enumerate(outputs))
     boxes, scores, labels = map(torch.cat, zip(*tasks))
     order = torch.where(labels < 0, DROPPED, scores).topk(scores.shape[0]).indices

@@ -7,6 +7,7 @@ from typing import Any, Mapping
 import numpy as np
 import torch
 from mmdet3d.models import Det3DDataPreprocessor
+from mmdet3d.structures import Det3DDataSample
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -45,7 +46,9 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
                 )
 
     @torch.no_grad()
-    def voxelize(self, points: list[Tensor], data_samples: Any) -> dict[str, Tensor]:
+    def voxelize(
+        self, points: list[Tensor], data_samples: list[Det3DDataSample]
+    ) -> dict[str, Tensor]:
         layer = self.voxel_layer
         if self.voxel_type == "minkunet":
             return self._first_points(points, data_samples)
@@ -64,7 +67,7 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
             "voxel_centers": centers,
         }
 
-    def get_voxel_seg(self, res_coors: Tensor, data_sample: Any) -> None:
+    def get_voxel_seg(self, res_coors: Tensor, data_sample: Det3DDataSample) -> None:
         """For "cylindrical": each point's voxel and, in training, each voxel's commonest label."""
         votes = res_coors.new_zeros(len(res_coors), 1)
         if self.training and len(res_coors):
@@ -73,7 +76,9 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
         if self.training:
             data_sample.gt_pts_seg.voxel_semantic_mask = totals.argmax(1)
 
-    def _first_points(self, points: list[Tensor], data_samples: Any) -> dict[str, Tensor]:
+    def _first_points(
+        self, points: list[Tensor], data_samples: list[Det3DDataSample]
+    ) -> dict[str, Tensor]:
         """For "minkunet": the nearest cells, counted from the least, each with its first point."""
         voxels, coors = [], []
         for sample, (cloud, data_sample) in enumerate(zip(points, data_samples)):

@@ -6,6 +6,7 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
+from mmdet3d.models import Base3DDetector
 from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes
 from mmengine.model import revert_sync_batchnorm
@@ -88,7 +89,7 @@ class _WithSpareVoxel(nn.Module):
         return self.encoder(*padded).narrow(0, 1, voxels[0].shape[0])
 
 
-def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch:
+def _branch_of(detector: Base3DDetector, prefix: str, parts: dict[str, Any]) -> LidarBranch:
     """mmdet3d's sparse encoder becomes ours, which has an ONNX form and a branch's file."""
     layer = detector.data_preprocessor.voxel_layer
     names = "voxel_size", "point_cloud_range", "max_num_points", "max_voxels"
@@ -107,7 +108,7 @@ def _branch_of(detector: Any, prefix: str, parts: dict[str, Any]) -> LidarBranch
 class _Dense(nn.Module):
     """From the lidar's map to padded boxes, scores and labels, and then the head's own maps."""
 
-    def __init__(self, detector: nn.Module, prefix: str) -> None:
+    def __init__(self, detector: Base3DDetector, prefix: str) -> None:
         super().__init__()
         neck = getattr(detector, f"{prefix}neck", nn.Identity())
         self.trunk = nn.Sequential(getattr(detector, f"{prefix}backbone"), neck)

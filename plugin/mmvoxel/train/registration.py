@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import Any, Callable
 
 from .. import layers, sparse
 from ..layers.building import SCOPE, registry_builders
@@ -28,7 +28,7 @@ class _Deferred(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls.resolve()(*args, **kwargs)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls.resolve())
 
     def __subclasscheck__(cls, subclass: type) -> bool:
@@ -48,7 +48,7 @@ def sparse_layers() -> list[type]:
     return [getattr(sparse, name) for name in sparse.__all__ if name[-2:] in ("2d", "3d")]
 
 
-def child_of(parent: Any, *classes: Any, registry_class: type | None = None) -> Any:
+def child_of(parent: Any, *classes: Callable[..., Any], registry_class: type | None = None) -> Any:
     """Our registry under mmcv's or mmengine's, made if need be, with these classes in it."""
     registry = parent.children.get(SCOPE)
     if registry is None:

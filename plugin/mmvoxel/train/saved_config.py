@@ -24,7 +24,7 @@ class _NotFinite(float):
         return f"float('{float(self)}')"
 
 
-def _as_literal(value: Any) -> Any:
+def _as_literal(value: object) -> object:
     """A value whose `repr` can be read without an import."""
     if isinstance(value, dict):
         return {key: _as_literal(each) for key, each in value.items()}
@@ -39,7 +39,7 @@ def _as_literal(value: Any) -> Any:
     return _NotFinite(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def as_text(config: RawConfig, **changed: Any) -> str:
+def as_text(config: RawConfig, **changed: object) -> str:
     """A config file that needs no `_base_`. mmcv 1.x's own writer does not escape quotes."""
     lines = []
     for key, value in {**as_dict(config), **changed}.items():

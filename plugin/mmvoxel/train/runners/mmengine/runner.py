@@ -39,7 +39,7 @@ class DeviceRunner(Runner):
     def load_or_resume(self) -> None:
         self.load(self)
 
-    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+    def build_optim_wrapper(self, optim_wrapper: object) -> object:
         """Without mmengine's warning for each weight that is frozen on purpose."""
 
         def is_news(record: logging.LogRecord) -> bool:
