@@ -31,6 +31,7 @@ MAY_IMPORT_PROJECTS = (
     "maps/maptr_fusion",
     "detection/",
     "export/detectors",
+    "train/registries/",
     "train/runners/",
 )
 

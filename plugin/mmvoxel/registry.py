@@ -3,6 +3,6 @@
 In a config: custom_imports = dict(imports=["mmvoxel.registry"])
 """
 
-from .train.runners import register
+from .train.registries import register
 
 register()

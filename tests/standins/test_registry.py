@@ -5,7 +5,7 @@ import torch
 
 import mmvoxel
 from mmvoxel.other_packages import has_mmcv1
-from mmvoxel.train.registration import deferred
+from mmvoxel.train.registries.shared import deferred
 from support import OFF_CENTRE, RANGE, SIZE, cloud, python
 
 
@@ -56,7 +56,7 @@ def test_the_layers_build_by_their_scoped_names(models):
 
 def test_registering_twice_is_harmless_and_takes_no_bare_name(models):
     host = "mmcv1" if has_mmcv1() else "mmengine"
-    importlib.reload(importlib.import_module(f"mmvoxel.train.runners.{host}.registry"))
+    importlib.reload(importlib.import_module(f"mmvoxel.train.registries.{host}"))
     assert models.get("mmvoxel.SparseEncoder") is mmvoxel.SparseEncoder
     assert "SparseEncoder" not in models.module_dict
 

@@ -36,9 +36,9 @@ from .generations import (
 from .overrides import move_data_root, override, parse_options, set_data_root, undo_copying
 from .packaged_configs import locate, packaged_bases
 from .parallel import Parallel
-from .registration import registered_class
+from .registries import register
+from .registries.shared import registered_class
 from .run import RawConfig, Run, TrainFlags
-from .runners import register
 from .saved_config import as_text
 from .work_dir import WorkDir, is_saved_config
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable
 
-from .. import layers, sparse
-from ..layers.building import SCOPE, registry_builders
-from ..maps.lidar_model import MAP_MODELS
-from ..other_packages import is_installed
+from ... import layers, sparse
+from ...layers.building import SCOPE, registry_builders
+from ...maps.lidar_model import MAP_MODELS
+from ...other_packages import is_installed
 
 _model_registries: list[Any] = []  # the root one of mmcv 1.x, of mmengine, or both
 

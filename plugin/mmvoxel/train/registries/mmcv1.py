@@ -2,9 +2,9 @@
 
 from mmcv.cnn import CONV_LAYERS, MODELS
 
-from ....data.dataset import MapDataset
-from ....other_packages import is_installed
-from ...registration import child_of, deferred, register_models, sparse_layers
+from ...data.dataset import MapDataset
+from ...other_packages import is_installed
+from .shared import child_of, deferred, register_models, sparse_layers
 
 register_models(MODELS)
 child_of(CONV_LAYERS, *(each for each in sparse_layers() if "Conv" in each.__name__))

@@ -5,9 +5,9 @@ from typing import Any
 
 from mmengine import registry
 
-from ....data.dataset import MapDataset, collate
-from ....layers.building import SCOPE
-from ...registration import child_of, deferred, register_models
+from ...data.dataset import MapDataset, collate
+from ...layers.building import SCOPE
+from .shared import child_of, deferred, register_models
 
 
 class _OwnNames(registry.Registry):
@@ -23,5 +23,5 @@ _register = functools.partial(child_of, registry_class=_OwnNames)
 register_models(registry.MODELS, _OwnNames)
 _register(registry.MODELS, deferred(".detection.preprocessor", "VoxelDataPreprocessor"))
 _register(registry.DATASETS, MapDataset)
-_register(registry.METRICS, deferred(".train.runners.mmengine.map_metric", "MapMetric"))
+_register(registry.METRICS, deferred(".train.registries.map_metric", "MapMetric"))
 _register(registry.FUNCTIONS, collate)

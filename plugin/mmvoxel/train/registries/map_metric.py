@@ -7,9 +7,9 @@ from typing import Sequence
 from mmengine import MMLogger
 from mmengine.evaluator import BaseMetric
 
-from .... import distributed
-from ....maps import evaluation
-from ....maps.base import SampleResult
+from ... import distributed
+from ...maps import evaluation
+from ...maps.base import SampleResult
 
 
 class MapMetric(BaseMetric):
