@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..ops.convolution import FrozenNorm
 from .hooks import have_no_hooks
@@ -77,7 +77,9 @@ def conv_norm_act(
     frozen = as_frozen(conv, norm)
     if frozen is None:
         output = _call(norm, conv(x))
-        if residual is not None:
+        if isinstance(residual, Tensor):  # torch 2.11 cannot compile a sparse tensor's `+`
+            output = output.replace_feature(output.features + residual)
+        elif residual is not None:
             output += residual
     elif act is not None and isinstance(conv._torch_form(act), nn.ReLU) and have_no_hooks([act]):
         return conv.forward_fused(x, frozen, residual, True)
