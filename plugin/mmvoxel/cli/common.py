@@ -65,11 +65,14 @@ def positive(text: str) -> int:
 
 
 def add_reader_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--load-dim", type=positive, help="the columns of a .bin file")
+    parser.add_argument("--load-dim", type=positive, help="the number of columns in a .bin file")
     parser.add_argument(
-        "--dtype", help="of a .bin file: float16, float32, float64, or a record such as 4f4,u4,3u2"
+        "--dtype",
+        help="the type of a .bin file: float16, float32, float64, or a record like 4f4,u4,3u2",
     )
-    parser.add_argument("--columns", nargs="+", help="x, y, z and intensity, by name or position")
+    parser.add_argument(
+        "--columns", nargs="+", help="the columns of x, y, z and intensity, by name or position"
+    )
 
 
 def reader_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -85,10 +88,11 @@ def add_projection_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         nargs=2,
         metavar=("LATITUDE", "LONGITUDE"),
-        help="for degrees: where the poses' x and y are 0",
+        help="the place on Earth where the x and y of the poses are 0",
     )
     parser.add_argument(
-        "--projection", help="for degrees: utm, EPSG:CODE or a PROJ string (default: east, north)"
+        "--projection",
+        help="the poses' projection: utm, EPSG:CODE or a PROJ string (default: east, north)",
     )
 
 
@@ -99,34 +103,46 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         "--sensor-to-vehicle",
         type=Path,
         metavar="FILE",
-        help="a 4 x 4 matrix in JSON, if the poses are the vehicle's",
+        help="the 4 x 4 matrix from lidar to vehicle, in JSON, if the poses are the vehicle's",
     )
     parser.add_argument(
         "--no-deskew",
         action="store_const",
         const=True,
-        help="the points have times, but the vehicle's motion is out of them already",
+        help="do not correct for the vehicle's motion, because your driver has done that",
     )
     bags = parser.add_argument_group("for bags; see docs/bags.md")
     bags.add_argument(
-        "--lidar-topics", nargs="+", metavar="TOPIC", help="merged into the first's frame"
+        "--lidar-topics",
+        nargs="+",
+        metavar="TOPIC",
+        help="the lidars to read; they are merged into the frame of the first",
     )
     bags.add_argument(
-        "--camera-topics", nargs="*", metavar="TOPIC", help="default: all with a CameraInfo"
+        "--camera-topics",
+        nargs="*",
+        metavar="TOPIC",
+        help="the cameras to read (default: all that have a CameraInfo)",
     )
     bags.add_argument(
         "--rig",
         type=Path,
         metavar="FILE",
-        help="a cameras.json by topic, in place of CameraInfo and tf",
+        help="a cameras.json whose names are topics, to use instead of CameraInfo and tf",
     )
-    bags.add_argument("--pose-topic", metavar="TOPIC", help="default: tf, or else the one Odometry")
+    bags.add_argument(
+        "--pose-topic",
+        metavar="TOPIC",
+        help="the topic of the poses (default: tf, or else the only Odometry topic)",
+    )
     bags.add_argument(
         "--world-frame",
         metavar="FRAME",
-        help="of tf (default: map, or the highest that the lidar moves in)",
+        help="the world's frame in tf (default: map, or the highest that the lidar moves in)",
     )
-    bags.add_argument("--body-frame", metavar="FRAME", help="what the poses are of")
+    bags.add_argument(
+        "--body-frame", metavar="FRAME", help="the tf frame whose motion the poses describe"
+    )
 
 
 def recording_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -160,7 +176,7 @@ def add_process_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--launcher",
         choices=("none", "pytorch", "slurm", "mpi"),
-        help="default: pytorch under torchrun, or else none",
+        help="what started the processes (default: pytorch under torchrun, or else none)",
     )
     parser.add_argument("--ceph", action="store_true", help="read from Ceph, as mmdet3d 1.1 does")
     parser.add_argument(

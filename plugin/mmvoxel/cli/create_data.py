@@ -14,28 +14,32 @@ from .common import add_projection_options, add_recording_options, positive
 
 def _add_custom_options(custom: argparse.ArgumentParser) -> None:
     custom.add_argument(
-        "--classes", nargs="+", help="those to keep, in label order (default: all, sorted)"
+        "--classes", nargs="+", help="the classes to keep, in label order (default: all, sorted)"
     )
     custom.add_argument(
         "--class-map",
         nargs="+",
         metavar="CLASS=SOURCE,SOURCE",
-        help="make a class of the map's own; a SOURCE is TYPE, TYPE/SUBTYPE or KEY:VALUE",
+        help="make your classes from the map's; a SOURCE is TYPE, TYPE/SUBTYPE or KEY:VALUE",
     )
     custom.add_argument(
         "--map",
         dest="map_file",
         type=Path,
         metavar="FILE",
-        help="default: the folder's map.geojson or map.osm",
+        help="the map (default: the folder's map.geojson or map.osm)",
     )
     custom.add_argument(
         "--split-by",
         choices=("time", "recording", "place"),
-        help="default: recording if there are several, or else time",
+        help="how to choose val (default: recording if there are several, or else time)",
     )
-    custom.add_argument("--val-share", type=float, help="of the frames (default: 0.2)")
-    custom.add_argument("--hold-out", nargs="+", metavar="RECORDING", help="those that become val")
+    custom.add_argument(
+        "--val-share", type=float, help="the share of the frames that go to val (default: 0.2)"
+    )
+    custom.add_argument(
+        "--hold-out", nargs="+", metavar="RECORDING", help="the recordings that go to val"
+    )
     add_projection_options(custom)
     add_recording_options(custom)
 
@@ -47,9 +51,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         each = sources.add_parser(name, help=about, description=about)
         if root:
             each.add_argument("root", type=Path, nargs="+" if name == "custom" else None, help=root)
-        each.add_argument("--out", type=Path, required=True, metavar="DIR")
+        each.add_argument(
+            "--out", type=Path, required=True, metavar="DIR", help="the folder for the indexes"
+        )
         if name != "maptr":
-            each.add_argument("--workers", type=positive, help="processes (default: one a core)")
+            each.add_argument(
+                "--workers",
+                type=positive,
+                help="the number of processes (default: one for each core)",
+            )
         each.add_argument(
             "--range",
             dest="map_range",
@@ -65,14 +75,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dividers",
         choices=("maptr", "paint"),
         default="maptr",
-        help="lines between neighbouring lanes, as MapTRv2 has it, or the painted ones",
+        help="use the lines between neighbouring lanes, as MapTRv2 does, or the painted lines",
     )
 
     nuscenes = source("nuscenes", "nuScenes", "the folder that holds v1.0-* and maps/expansion")
     nuscenes.add_argument(
         "--version",
         choices=("v1.0-trainval", "v1.0-mini", "v1.0-test"),
-        help="default: the first of these that is there",
+        help="the version to read (default: the first of the choices that exists)",
     )
 
     maptr = source("maptr", "MapTRv2's info pickles", "one *_map_infos_*.pkl, or their folder")
@@ -84,9 +94,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_custom_options(source("custom", about, "folders or bags, or a folder of them"))
 
     simulated = source("simulated", "simulated streets, lidar and cameras")
-    simulated.add_argument("--train", type=positive, default=2000, help="scenes (default: 2000)")
-    simulated.add_argument("--val", type=positive, default=200, help="scenes (default: 200)")
-    simulated.add_argument("--seed", type=int, default=0)
+    simulated.add_argument(
+        "--train", type=positive, default=2000, help="the number of training scenes (default: 2000)"
+    )
+    simulated.add_argument(
+        "--val", type=positive, default=200, help="the number of validation scenes (default: 200)"
+    )
+    simulated.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
 
 
 def run(args: argparse.Namespace) -> None:

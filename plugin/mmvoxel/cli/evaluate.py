@@ -8,9 +8,11 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", type=Path)
-    parser.add_argument("ground_truth", type=Path)
-    parser.add_argument("--dims", type=int, choices=(2, 3), help="default: 3 if every line has z")
+    parser.add_argument("results", type=Path, help="the predictions, as in results.json")
+    parser.add_argument("ground_truth", type=Path, help="the true lines, as in results_gt.json")
+    parser.add_argument(
+        "--dims", type=int, choices=(2, 3), help="2 ignores z (default: 3 if every line has z)"
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 

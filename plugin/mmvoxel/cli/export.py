@@ -11,10 +11,14 @@ MAX_POINTS = 500_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config")
-    parser.add_argument("checkpoint")
+    parser.add_argument("config", help="the config: a file, mmvoxel::PATH or mmdet3d::PATH")
+    parser.add_argument("checkpoint", help="the trained weights")
     parser.add_argument(
-        "--out", type=Path, default=Path("model.onnx"), metavar="FILE", help="default: model.onnx"
+        "--out",
+        type=Path,
+        default=Path("model.onnx"),
+        metavar="FILE",
+        help="the ONNX file to write (default: model.onnx)",
     )
     parser.add_argument(
         "--check",
@@ -32,10 +36,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write the lidar branch as its own .branch file, and start the ONNX file at its map",
     )
-    split.add_argument("--cameras", type=positive, help="how many, if the model has any")
-    split.add_argument("--max-points", type=positive, help=f"of a cloud (default: {MAX_POINTS:,})")
     split.add_argument(
-        "--max-rows", nargs="+", type=positive, help="of each level, or of all, as in StaticBranch"
+        "--cameras", type=positive, help="the number of cameras, if the model has any"
+    )
+    split.add_argument(
+        "--max-points", type=positive, help=f"the most points in a cloud (default: {MAX_POINTS:,})"
+    )
+    split.add_argument(
+        "--max-rows",
+        nargs="+",
+        type=positive,
+        help="the most rows in a level: one number for all levels, or one for each",
     )
 
 

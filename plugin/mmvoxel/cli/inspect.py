@@ -31,14 +31,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="point files, a folder, a bag, an index or a config",
     )
     add_recording_options(parser)
-    parser.add_argument("--voxel-size", type=float, nargs=3, metavar=("X", "Y", "Z"))
+    parser.add_argument(
+        "--voxel-size",
+        type=float,
+        nargs=3,
+        metavar=("X", "Y", "Z"),
+        help="the size of a voxel, in metres",
+    )
     edges = ("X_MIN", "Y_MIN", "Z_MIN", "X_MAX", "Y_MAX", "Z_MAX")
-    parser.add_argument("--range", dest="point_cloud_range", type=float, nargs=6, metavar=edges)
-    parser.add_argument("--max-num-points", type=positive, help="the cap on a voxel's points")
-    parser.add_argument("--max-voxels", type=positive, help="the cap on a sample's voxels")
+    parser.add_argument(
+        "--range",
+        dest="point_cloud_range",
+        type=float,
+        nargs=6,
+        metavar=edges,
+        help="the space to voxelize, in metres",
+    )
+    parser.add_argument(
+        "--max-num-points", type=positive, help="the most points to keep in a voxel"
+    )
+    parser.add_argument("--max-voxels", type=positive, help="the most voxels to keep in a sample")
     add_config_options(parser)
-    parser.add_argument("--split", choices=("train", "val", "test"), help="default: train and val")
-    parser.add_argument("--limit", type=positive, help="only this many samples, evenly spread")
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test"),
+        help="the split to check (default: train and val)",
+    )
+    parser.add_argument(
+        "--limit", type=positive, help="check only this many samples, evenly spread"
+    )
     parser.add_argument(
         "--picture", type=Path, metavar="PNG", help="draw the first bad sample, or else the first"
     )

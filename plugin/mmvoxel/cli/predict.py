@@ -14,14 +14,20 @@ from .common import (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config")
-    parser.add_argument("checkpoint")
+    parser.add_argument("config", help="the config: a file, mmvoxel::PATH or mmdet3d::PATH")
+    parser.add_argument("checkpoint", help="the trained weights")
     parser.add_argument(
         "files", nargs="+", type=Path, metavar="FILE", help="point files, folders, bags or indexes"
     )
-    parser.add_argument("--out-dir", type=Path, default=Path("predictions"), metavar="DIR")
     parser.add_argument(
-        "--score-thr", type=float, default=0.3, help="the least score (default: 0.3)"
+        "--out-dir",
+        type=Path,
+        default=Path("predictions"),
+        metavar="DIR",
+        help="the folder for the results (default: predictions)",
+    )
+    parser.add_argument(
+        "--score-thr", type=float, default=0.3, help="the lowest score to keep (default: 0.3)"
     )
     parser.add_argument(
         "--merged",

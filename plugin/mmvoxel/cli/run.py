@@ -16,10 +16,16 @@ from .common import plain_errors
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--replace", required=True, action="append", choices=TARGETS, help="may be repeated"
+        "--replace",
+        required=True,
+        action="append",
+        choices=TARGETS,
+        help="the project or package whose ops to replace; may be repeated",
     )
     parser.add_argument(
-        "--everything", action="store_true", help="also the ops that the project could run itself"
+        "--everything",
+        action="store_true",
+        help="also replace the ops that the project could run itself",
     )
     parser.add_argument(
         "--cpu", action="store_true", help="keep on the CPU what the project sends to a GPU"
@@ -27,8 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`"
     )
-    parser.add_argument("script", metavar="SCRIPT")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
+    parser.add_argument("script", metavar="SCRIPT", help="the Python script to run")
+    parser.add_argument(
+        "arguments", nargs=argparse.REMAINDER, help="the arguments to pass to the script"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -9,15 +9,29 @@ from .common import add_projection_options, add_recording_options, recording_opt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, help="a bag, a folder, a folder of either, or an index")
     parser.add_argument(
-        "--out", type=Path, default=Path("ground.vrt"), metavar="FILE", help="default: ground.vrt"
+        "path",
+        type=Path,
+        help="a bag, a recording's folder, a folder of several recordings, or an index",
     )
     parser.add_argument(
-        "--resolution", type=float, default=0.1, help="metres a pixel (default: 0.1)"
+        "--out",
+        type=Path,
+        default=Path("ground.vrt"),
+        metavar="FILE",
+        help="the picture to write (default: ground.vrt)",
     )
     parser.add_argument(
-        "--reach", type=float, default=40, help="metres from the lidar (default: 40)"
+        "--resolution",
+        type=float,
+        default=0.1,
+        help="the width of a pixel, in metres (default: 0.1)",
+    )
+    parser.add_argument(
+        "--reach",
+        type=float,
+        default=40,
+        help="use the points within this many metres of the lidar (default: 40)",
     )
     add_projection_options(parser)
     add_recording_options(parser)

@@ -10,17 +10,31 @@ TASKS = ("lidar_det", "lidar_seg", "mono_det", "multi-view_det", "multi-modality
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a file, mmvoxel::PATH or mmdet3d::PATH")
-    parser.add_argument("checkpoint")
+    parser.add_argument("config", help="the config: a file, mmvoxel::PATH or mmdet3d::PATH")
+    parser.add_argument("checkpoint", help="the trained weights")
     add_config_options(parser, alias=False)
-    add_settings(parser, "--options", "--cfg-options; for mmdet3d 1.0, --eval-options")
-    parser.add_argument("--work-dir", help="for the results (default: the checkpoint's folder)")
-    parser.add_argument("--out", metavar="FILE", help="the results: .json for maps, else .pkl")
+    add_settings(
+        parser, "--options", "the same as --cfg-options, or as --eval-options with mmdet3d 1.0"
+    )
+    parser.add_argument(
+        "--work-dir", help="the folder for the results (default: the checkpoint's folder)"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="the file for the predictions: .json for a map model, or else .pkl",
+    )
     parser.add_argument("--format-only", action="store_true", help="write results, do not score")
-    parser.add_argument("--eval", nargs="+", metavar="METRIC", help="default: the config's")
+    parser.add_argument(
+        "--eval", nargs="+", metavar="METRIC", help="the metrics to compute (default: the config's)"
+    )
     parser.add_argument("--show-dir", metavar="DIR", help="draw samples into DIR")
-    parser.add_argument("--show-count", type=positive, help="how many maps (default: 50)")
-    parser.add_argument("--score-thr", type=float, help="the least score to draw (default: 0.3)")
+    parser.add_argument(
+        "--show-count",
+        type=positive,
+        help="how many of a map model's samples to draw (default: 50)",
+    )
+    parser.add_argument("--score-thr", type=float, help="the lowest score to draw (default: 0.3)")
     add_process_options(parser)
     parser.add_argument("--gpu-collect", action="store_true", help="no effect")
     parser.add_argument("--tmpdir", help="no effect: results travel through torch.distributed")
@@ -29,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(mmdet3d, "--eval-options", "options of the metric")
     mmdet3d.add_argument("--fuse-conv-bn", action="store_true", help="fold norms into convolutions")
     mmdet3d.add_argument("--show", action="store_true", help="draw in a window")
-    mmdet3d.add_argument("--task", choices=TASKS, help="what to draw, from mmdet3d 1.1")
+    mmdet3d.add_argument("--task", choices=TASKS, help="what to draw; needs mmdet3d 1.1 or later")
     mmdet3d.add_argument("--wait-time", type=float, help="the seconds that --show waits")
     mmdet3d.add_argument("--tta", action="store_true", help="use the config's tta_model")
 

@@ -8,9 +8,11 @@ from .common import add_config_options, add_process_options, flags_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a file, mmvoxel::PATH or mmdet3d::PATH")
+    parser.add_argument("config", help="the config: a file, mmvoxel::PATH or mmdet3d::PATH")
     add_config_options(parser)
-    parser.add_argument("--work-dir", help="for logs and checkpoints (default: work_dirs/CONFIG)")
+    parser.add_argument(
+        "--work-dir", help="the folder for logs and checkpoints (default: work_dirs/CONFIG)"
+    )
     parser.add_argument(
         "--resume",
         "--resume-from",
@@ -18,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="auto",
         metavar="CHECKPOINT",
-        help="go on from a checkpoint; by default, the last whole one in the work folder",
+        help="continue from a checkpoint (default: the last undamaged one in the work folder)",
     )
     parser.add_argument(
         "--load-from", metavar="CHECKPOINT", help="start a new run from the weights that fit"
@@ -38,8 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="share batch-norm statistics between the processes",
     )
     add_process_options(parser)
-    parser.add_argument("--diff-seed", action="store_true", help="no effect: ranks always differ")
-    parser.add_argument("--gpus", type=int, choices=[1], help="for more, use torchrun")
+    parser.add_argument(
+        "--diff-seed",
+        action="store_true",
+        help="has no effect, since each process always has its own seed",
+    )
+    parser.add_argument(
+        "--gpus",
+        type=int,
+        choices=[1],
+        help="the number of GPUs; to use several, start with torchrun",
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,7 +6,9 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("part", choices=("header", "library", "example"))
+    parser.add_argument(
+        "part", choices=("header", "library", "example"), help="which path to print"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
