@@ -14,7 +14,7 @@ pytestmark = pytest.mark.any_stack
 PACKAGE = ROOT / "plugin/mmvoxel"
 CORE = ["errors", "_native", "checks", "settings", "ops", "voxel_layer", "sparse", "layers"]
 # Small helpers that need only the core. With that, they are all that `standins` may import.
-HELPERS = ["other_packages", "plain_pickle", "torch_files"]
+HELPERS = ["other_packages", "safe_pickle"]
 # Each may import only those before it.
 ORDER = [
     *CORE,

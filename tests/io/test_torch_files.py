@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from mmvoxel.torch_files import read_torch_file
+from mmvoxel.safe_pickle import read_torch_file
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint, safe_loading
 from support import assert_same
 from training_runs import HOST, refusal, train

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..io.calibration import Camera, make_camera
 from ..io.files import check_file
 from ..io.geometry import as_polyline, as_pose, make_pose
-from ..plain_pickle import read_plain_pickle
+from ..safe_pickle import read_plain_pickle
 from .index import Sample, Sweep
 
 Info = Mapping[str, Any]

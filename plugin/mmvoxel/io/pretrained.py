@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, MissingFileError
-from ..torch_files import read_torch_file
+from ..safe_pickle import read_torch_file
 
 HUB = "hf://"
 _PATTERNS = ("*.safetensors", "*.pth", "*.pt", "pytorch_model.bin")

@@ -10,8 +10,8 @@ from typing import IO, Any, Callable
 import torch
 
 from ..other_packages import has_mmcv1, patched
+from ..safe_pickle import read_torch_file
 from ..settings import dicts_in
-from ..torch_files import read_torch_file
 
 
 def loader_class() -> Any:

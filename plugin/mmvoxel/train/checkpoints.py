@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..errors import InputError, MissingFileError
 from ..other_packages import patched
+from ..safe_pickle import read_torch_file
 from ..settings import value_at
 from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
-from ..torch_files import read_torch_file
 from .config import task_of
 from .generations import MMCV1, MMENGINE, optimizer_name
 from .saved_config import parse_saved

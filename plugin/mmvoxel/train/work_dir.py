@@ -15,7 +15,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 
 from ..errors import OutputError
 from ..io.files import replacing, writing
-from ..torch_files import damaged_record
+from ..safe_pickle import damaged_record
 
 CONFIG_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
 _SOUND = ".sound."  # before the name of the last checkpoint whose weights took a good step

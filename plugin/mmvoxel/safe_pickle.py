@@ -1,24 +1,82 @@
-"""Opens what `torch.save` wrote without running any code of the file's, on every torch.
+"""Opens pickles, and what `torch.save` wrote, without running any code of the file's.
 
-`weights_only` cannot serve: torch 1.9 lacks it, and before 2.6 a file can get round it.
+torch's `weights_only` cannot serve: torch 1.9 lacks it, and before 2.6 a file can get round it.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import pickle
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, Literal
 
+import numpy as np
 import torch
 
 from .errors import InputError
-from .plain_pickle import PLAIN_NAMES, PlainUnpickler, RefusedName
 
 _OLD_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # the format before 1.6
 _torch_load = torch.load  # our reader takes its place while a runner loads a file
+
+
+def _dtype(description: str, *flags: Any) -> np.dtype:
+    dtype = np.dtype(description, *flags)
+    if dtype.kind not in "biufSU":
+        raise pickle.UnpicklingError(f"it holds an array of {dtype}, and not of numbers or text")
+    return dtype
+
+
+def _from_buffer(
+    data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Literal["C", "F"]
+) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape, order=order)
+
+
+def _scalar(dtype: np.dtype, data: bytes) -> Any:
+    return np.frombuffer(data, dtype)[0].item() if data else ""
+
+
+_PLAIN_NAMES: dict[str, Any] = {
+    "_codecs.encode": lambda text, encoding: text.encode("latin1"),
+    "builtins.bytes": lambda: b"",
+    "builtins.frozenset": frozenset,
+    "builtins.set": set,
+    "collections.OrderedDict": collections.OrderedDict,
+    "numpy.core.multiarray._reconstruct": lambda *unused: np.empty(0),  # its state fills it
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.dtype": _dtype,
+    "numpy.ndarray": None,  # only ever an argument of _reconstruct
+}
+
+
+class _RefusedName(pickle.UnpicklingError):
+    """The pickle names a function or a class that is not allowed."""
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    allowed = _PLAIN_NAMES
+
+    def find_class(self, module: str, name: str) -> Any:
+        key = f"{module}.{name}".replace("numpy._core", "numpy.core").replace(
+            "__builtin__", "builtins"
+        )
+        if key not in self.allowed:
+            raise _RefusedName(f"it names {module}.{name}")
+        return self.allowed[key]
+
+
+def read_plain_pickle(path: Path) -> Any:
+    with open(path, "rb") as file:
+        try:
+            return _PlainUnpickler(file).load()
+        except Exception as error:  # a corrupt pickle can raise anything
+            raise InputError(
+                f"{path} is not a whole pickle of plain and numpy values: {error!s:.200}"
+            ) from None
 
 
 class _Unread:
@@ -30,16 +88,16 @@ class _Unread:
 
 def _method_of_unread(owner: object, name: str) -> None:
     if owner is not _Unread:
-        raise RefusedName("it names builtins.getattr")
+        raise _RefusedName("it names builtins.getattr")
 
 
 def _is_type_name(name: str, value: object) -> bool:
     return isinstance(value, torch.dtype) or (isinstance(value, type) and name.endswith("Storage"))
 
 
-class _TensorUnpickler(PlainUnpickler):
+class _TensorUnpickler(_PlainUnpickler):
     allowed = {  # noqa: RUF012
-        **PLAIN_NAMES,
+        **_PLAIN_NAMES,
         **{
             f"torch.{name}": each for name, each in vars(torch).items() if _is_type_name(name, each)
         },
@@ -81,7 +139,7 @@ def _refuse_programs(file: IO[bytes]) -> None:
         records = torch._C.PyTorchFileReader(file).get_all_records()
         file.seek(0)
         if "constants.pkl" in records:
-            raise RefusedName("it is a TorchScript program")
+            raise _RefusedName("it is a TorchScript program")
     elif not start.startswith(b"\x80") or _OLD_MAGIC not in start:
         raise ValueError("it does not start like a file of torch.save")
 
@@ -107,7 +165,7 @@ def read_torch_file(file: IO[bytes], name: str) -> Any:
         file.seek(0)
         _refuse_programs(file)
         return _torch_load(file, map_location="cpu", pickle_module=_PICKLE_MODULE)
-    except RefusedName as error:
+    except _RefusedName as error:
         raise InputError(
             f"{name} is refused, since opening it could run code: {error}. If you trust it, open "
             "it with torch.load and save only its state_dict."
