@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -15,6 +14,7 @@ from ..errors import InputError
 from ..extras import naming_extras
 from ..ops import EmptySampleWarning
 from ..ops.notices import describe_empty_cloud
+from ..progress import warn
 from ..settings import settings_for
 from .augment import Augmentation, move_polylines
 from .index import Index, Sample
@@ -169,10 +169,9 @@ class MapDataset(Dataset):
         has_lidar = self.reader.use_lidar and sample.frame.points
         if has_lidar and not _within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
-            warnings.warn(
+            warn(
                 f"{self.reader.path_of(sample.frame)} has no point in range: {description}.",
                 EmptySampleWarning,
-                stacklevel=1,
             )
         views = self.view_reader and self.view_reader.read(
             sample, self.index.root, _generator(item) if self.jitter else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -12,6 +11,7 @@ from ..errors import InputError
 from ..io.calibration import Camera, make_camera
 from ..io.files import check_file
 from ..io.geometry import as_polyline, as_pose, make_pose
+from ..progress import warn
 from ..safe_pickle import read_plain_pickle
 from .index import Sample, Sweep
 
@@ -76,7 +76,7 @@ def _cameras(info: Info, frame: Sweep) -> list[Camera]:
     try:
         return [_camera(str(name), record, frame) for name, record in info["cams"].items()]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        warnings.warn(f"The info file's cameras are left out: {_cause(error)}", stacklevel=1)
+        warn(f"The info file's cameras are left out: {_cause(error)}")
         return []
 
 

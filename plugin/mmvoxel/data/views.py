@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Sequence
@@ -15,6 +14,7 @@ from ..checks import as_extents
 from ..errors import InputError
 from ..io.calibration import Camera
 from ..io.images import read_image, undistorted
+from ..progress import warn
 from .augment import jitter_colours
 from .index import Sample
 
@@ -145,7 +145,7 @@ class ViewReader:
             image, extent = image_of(camera, root), [0, 0]
             if image is None:
                 message = f"{describe_missing(camera, sample, root)}, and goes on without it."
-                warnings.warn(message, MissingImageWarning, stacklevel=1)
+                warn(message, MissingImageWarning)
                 # Its calibration still counts in a norm's statistics, so it needs a likely scale.
                 scale = self._scale_for((camera.size or 2 * camera.intrinsics[:2, 2] + 1)[::-1])
             else:

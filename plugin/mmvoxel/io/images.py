@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..progress import warn
 from .calibration import MAX_CAMERAS, Camera
 from .files import check_file
 
@@ -64,11 +64,10 @@ def _decode(path: Path) -> np.ndarray:
     stored: Any = cv2.imdecode(content, cv2.IMREAD_ANYDEPTH) if image.max() < 64 else image
     if stored.dtype == np.uint16 and stored.any():
         bits = int(stored.max()).bit_length()
-        warnings.warn(
+        warn(
             f"{path} is nearly black, as its values use {bits} of their 16 bits. If the camera "
             "gives fewer than 16, scale them to fill the file's range, or save 8 bits.",
             DarkImageWarning,
-            stacklevel=1,
         )
     return image
 

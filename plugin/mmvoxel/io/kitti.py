@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, blaming
+from ..progress import warn
 from .calibration import Camera, make_camera
 from .files import read_text
 from .geometry import as_mounting
@@ -64,7 +64,7 @@ def read_kitti_calibration(folder: Path) -> KittiCalibration | None:
     text = "\n".join(read_text(path).splitlines())
     lines = re.findall(r"^[ \t]*(\w+)[: \t]+(.*)", text, re.MULTILINE)
     if not any(key in _LIDAR_KEYS for key, _ in lines):
-        warnings.warn(f"{path} is not used, as it has no Tr or Tr_velo_to_cam.", stacklevel=1)
+        warn(f"{path} is not used, as it has no Tr or Tr_velo_to_cam.")
         return None
     with blaming(path):
         return _parse(lines, folder)

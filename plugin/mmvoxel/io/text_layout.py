@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import csv
 import re
-import warnings
 from collections import Counter
 from typing import Sequence
 
 from ..errors import InputError
+from ..progress import warn
 from .column_names import names_axes
 
 SEPARATORS = (",", ";", "\t", "|", " ")
@@ -126,10 +126,9 @@ class TextLayout:
         if has_index:
             self.names = ["index", "x", "y", "z", "intensity", *cells[5:]][: self.width]
         elif all(cell.lstrip("-").isdecimal() for cell in later):
-            warnings.warn(
+            warn(
                 f"{file_name}: line {first} is read as a row, but it may be a header of column "
-                "numbers; if so, remove it",
-                stacklevel=1,
+                "numbers; if so, remove it"
             )
             return
         self.first_line = first + 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -12,9 +11,8 @@ import numpy as np
 from ...errors import InputError, MissingFileError, MissingPackageError
 from ...io.calibration import make_camera
 from ...io.geometry import make_pose
-from ...progress import warn_unused
+from ...progress import map_jobs, warn, warn_unused
 from ..index import Sample, Sweep, write_index
-from ..parallel import map_jobs
 from ..shapes import EDGE_MARGIN, Patch, ShapeSet, outline, planar, range_box
 
 try:
@@ -100,7 +98,7 @@ def _add_cameras(database: NuScenes, sample: Sample, tokens: dict[str, str]) -> 
         try:
             camera = make_camera(name, mounting, lens)
         except InputError as error:  # a dataset of lidar alone may have filled them with anything
-            warnings.warn(f"{name} is left out: {error}", stacklevel=1)
+            warn(f"{name} is left out: {error}")
             continue
         camera.image = record["filename"]
         camera.camera_to_lidar = np.linalg.inv(sample.frame.pose) @ ego_to_world @ mounting

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from ...io.files import ScratchFolder, writing
 from ...io.geometry import as_mounting
 from ...io.pose_files import Trajectory, read_mounting
 from ...io.ros_cameras import ros_camera
-from ...progress import note, warn_unused
+from ...progress import note, warn, warn_unused
 from .options import RecordingOptions
 from .streams import Lidar, Poses, Streams
 from .transforms import Link, TransformTree
@@ -78,9 +77,7 @@ class _Contents:
         elif with_cameras:
             self.infos = topics.camera_topics(bag, options.camera_topics)
         elif options.rig or options.camera_topics:
-            warnings.warn(
-                "No camera is read here, so --rig and --camera-topics do nothing.", stacklevel=1
-            )
+            warn("No camera is read here, so --rig and --camera-topics do nothing.")
         named = [*self.lidars, *self.rig, *self.infos]
         self.sensors = {topic: _Sensor(folder / str(at)) for at, topic in enumerate(named)}
         poses = bag.topics_of("Odometry")

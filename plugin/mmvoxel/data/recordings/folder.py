@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from pathlib import Path
 from typing import Iterable
 
@@ -16,7 +15,7 @@ from ...io.kitti import CALIBRATION_FILE, KittiCalibration, read_kitti_calibrati
 from ...io.points import find_point_files
 from ...io.pose_files import read_mounting, read_poses
 from ...io.projection import Projection
-from ...progress import note, warn_unused
+from ...progress import note, warn, warn_unused
 from ..trajectory import move_along_z
 from .layout import MAP_FILES, MOUNTING_FILE, POSE_FILES, loose_clouds, point_folder, pose_files
 from .options import RecordingOptions
@@ -52,9 +51,7 @@ def _find_cameras(root: Path, kitti: KittiCalibration | None) -> list[tuple[Came
         return [(camera, _images_in(root / "images" / camera.name)) for camera in rig]
     for present, absent in (("images", RIG_FILE), (RIG_FILE, "images/")):
         if (root / present).exists():
-            warnings.warn(
-                f"{root / present} is not used, as there is no {absent} beside it.", stacklevel=1
-            )
+            warn(f"{root / present} is not used, as there is no {absent} beside it.")
     return [(each, _images_in(root / each.name)) for each in (kitti.cameras if kitti else ())]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Dict, Sequence, Tuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from ...errors import InputError
 from ...io.pose_files import Trajectory
 from ...io.times import times_in_names
-from ...progress import warn_unused
+from ...progress import warn, warn_unused
 from ..index import Sample
 from ..trajectory import SPARSE_STEP, Motion
 
@@ -44,9 +43,8 @@ def _interpolated(motion: Motion, names: list[str], wanted: np.ndarray) -> Posed
             "give both one clock, and the unit in a header, as in 'timestamp (ms)'"
         )
     if motion.usual_step > SPARSE_STEP and not is_exact[has_pose].all():
-        warnings.warn(
-            f"The poses are {motion.usual_step * 1e-9:g} s apart, so those between them are rough.",
-            stacklevel=1,
+        warn(
+            f"The poses are {motion.usual_step * 1e-9:g} s apart, so those between them are rough."
         )
     found = motion.at(wanted.clip(times[0], times[-1]))
     return {names[at]: (int(wanted[at]), found[at]) for at in np.flatnonzero(has_pose)}
@@ -59,10 +57,9 @@ def _rows_by_number(names: list[str], trajectory: Trajectory, path: Path) -> dic
         return {name: row for row, name in enumerate(names)}
     is_numbered = all(x.isdecimal() and int(x) < count for x in names) and min(map(int, names)) == 0
     if is_numbered and (times is None or np.median(np.diff(times)) >= SHORTEST_FRAME):
-        warnings.warn(
+        warn(
             f"{path} has {count:,} poses for {len(names):,} frames. Frame N takes pose N, which is "
-            "right only if the poses came one a frame.",
-            stacklevel=1,
+            "right only if the poses came one a frame."
         )
         return {name: int(name) for name in names}
     raise InputError(

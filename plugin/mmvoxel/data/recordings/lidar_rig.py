@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from pathlib import Path
 from typing import Any, Collection, NamedTuple, Sequence
 
@@ -13,7 +12,7 @@ from ...errors import InputError
 from ...io.column_names import plain_name
 from ...io.points import read_points, unread_columns
 from ...io.times import TIME_UNITS, times_in_names
-from ...progress import note, warn_unused
+from ...progress import note, warn, warn_unused
 from ..index import Sample
 from ..sweeps import has_no_return
 from ..trajectory import Motion
@@ -58,11 +57,10 @@ def _clock_of(path: Path, stamp: int, column: str, options: dict[str, Any]) -> _
         if min(relative, absolute) <= MAX_OFFSET:
             return _Clock(column, unit, bool(absolute < relative))
     if span:
-        warnings.warn(
+        warn(
             f"{path}: the column {column!r} runs from {values.min():.10g} to {values.max():.10g}, "
             f"which in no unit is one sweep at {stamp * 1e-9:.3f} s, so the vehicle's motion "
-            "is not taken out.",
-            stacklevel=1,
+            "is not taken out."
         )
     return None
 
@@ -127,10 +125,9 @@ def _parts_of(
     if column and deskews:
         clock = _clock_of(path, stamp, column, options)
     elif column and deskews is None:
-        warnings.warn(
+        warn(
             f"{place}: its points have times, but there are no timed poses within 2 s of each "
-            "other, so the vehicle's motion is not taken out.",
-            stacklevel=1,
+            "other, so the vehicle's motion is not taken out."
         )
     if clock:
         unread.remove(clock.column)
@@ -162,10 +159,9 @@ def join_lidars(
     deskews = False if no_deskew else bool(motion) or None
     by_lidar = [_parts_of(lidar, times, root, options, deskews) for lidar in lidars]
     if not motion and any(x.time != times[name] for own in by_lidar[1:] for name, x in own.items()):
-        warnings.warn(
+        warn(
             f"{root}: the lidars have times of their own, but there are no poses within 2 s of "
-            "each other, so the vehicle's motion between them is not allowed for.",
-            stacklevel=1,
+            "each other, so the vehicle's motion between them is not allowed for."
         )
     for sample in frames if lidars else ():
         parts = [each[sample.token] for each in by_lidar if sample.token in each]

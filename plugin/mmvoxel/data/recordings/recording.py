@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -16,6 +15,7 @@ from ...io.files import ScratchFolder
 from ...io.points import read_points
 from ...io.points.raw import layout_options
 from ...io.projection import Projection
+from ...progress import warn
 from ..index import Sample
 from ..trajectory import Motion, pose_fault, upright_fault
 from .bag import read_bag
@@ -54,7 +54,7 @@ def _check_poses(path: Path, posed: list[Sample], has_map: bool) -> None:
     if fault:
         raise InputError(f"{path}: {fault}")
     if tilt:
-        warnings.warn(f"{path}: {tilt}.", stacklevel=1)
+        warn(f"{path}: {tilt}.")
 
 
 def _allow_for_motion(
@@ -65,10 +65,9 @@ def _allow_for_motion(
     if not timed:
         return
     if not (motion and motion.is_dense):
-        warnings.warn(
+        warn(
             f"{root}: {len(timed):,} images have times of their own, but there are no poses within "
-            "2 s of each other, so the vehicle's motion until the sweep is not allowed for.",
-            stacklevel=1,
+            "2 s of each other, so the vehicle's motion until the sweep is not allowed for."
         )
         return
     wanted = np.array([taken[camera.name, sample.token] for sample, camera in timed])

@@ -10,9 +10,8 @@ from typing import Sequence
 from pyarrow import ArrowException
 
 from ....errors import InputError
-from ....progress import warn_unused
+from ....progress import map_jobs, warn_unused
 from ...index import Sample, write_index
-from ...parallel import map_jobs
 from ...sweeps import link_sweeps
 from .log_map import LogMap
 from .log_sensors import LogSensors

@@ -15,9 +15,8 @@ from ....io.bags import is_bag
 from ....io.files import check_file
 from ....io.map_files import read_polylines
 from ....io.projection import Projection
-from ....progress import warn_unused
+from ....progress import map_jobs, warn_unused
 from ...index import Sample, check_index_path, write_index
-from ...parallel import map_jobs
 from ...recordings.layout import MAP_FILES, POSE_FILES, recordings_in
 from ...recordings.recording import Recording, RecordingReader
 from ...sweeps import SweepReader, link_sweeps

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Dict, List, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from ....errors import InputError
 from ....io.map_files import Feature, MapFile
+from ....progress import warn
 
 ByClass = Dict[str, List[np.ndarray]]
 
@@ -86,4 +86,4 @@ class ClassChoice:
         if +self._skipped:
             print(f"Skipped, as they are in none of the classes: {_listed(+self._skipped)}")
             for name in (each for each in self.classes if not self._kept[each]):
-                warnings.warn(f"No line has the class {name!r}. Is it misspelt?", stacklevel=1)
+                warn(f"No line has the class {name!r}. Is it misspelt?")

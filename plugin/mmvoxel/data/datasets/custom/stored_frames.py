@@ -10,8 +10,8 @@ from typing import Sequence
 import numpy as np
 
 from ....io.files import ScratchFolder, writing
+from ....progress import map_jobs
 from ...index import Sample
-from ...parallel import map_jobs
 from ...sweeps import SweepReader
 
 FOLDER = "mmvoxel-frames"

@@ -9,8 +9,8 @@ from typing import Sequence
 import numpy as np
 
 from ....io.files import replacing
+from ....progress import map_jobs
 from ...index import Sample, Sweep, write_index
-from ...parallel import map_jobs
 from .cameras import render, rig
 from .lidar import Ground, scan
 from .streets import random_street
