@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
-from ..progress import progress
 from .common import (
     add_config_options,
     add_recording_options,
@@ -102,6 +101,7 @@ def run(args: argparse.Namespace) -> int:
     from ..data.recordings.frames import frames_in
     from ..diagnostics.inspection import spread_positions, summarize
     from ..diagnostics.report import draw_sample, print_report
+    from ..progress import progress
 
     paths = list(map(Path, args.paths))
     is_config = len(paths) == 1 and paths[0].suffix == ".py"
@@ -112,11 +112,9 @@ def run(args: argparse.Namespace) -> int:
         positions = spread_positions(len(inspector.samples), args.limit)
         findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
         reports.append(summarize(inspector, findings))
-        drawable += [
-            (inspector, at, each)
-            for at, each in zip(positions, findings)
-            if each.points or each.cameras
-        ]
+        for at, each in zip(positions, findings):
+            if each.points or each.cameras:
+                drawable.append((inspector, at, each))
     is_sound = not any(report["bad_samples"] for report in reports)
     if args.json:
         print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))

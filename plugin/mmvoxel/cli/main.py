@@ -3,40 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import sys
 
 from .. import __version__
-from . import (
-    build,
-    create_data,
-    doctor,
-    evaluate,
-    export,
-    inspect,
-    predict,
-    run,
-    stitch,
-    test,
-    train,
-    where,
-)
 from .common import plain_errors
 
-COMMANDS = {
-    "doctor": doctor,
-    "build": build,
-    "inspect": inspect,
-    "stitch": stitch,
-    "create-data": create_data,
-    "train": train,
-    "test": test,
-    "predict": predict,
-    "evaluate": evaluate,
-    "export": export,
-    "where": where,
-    "run": run,
-}
+_NAMES = (
+    "doctor",
+    "build",
+    "inspect",
+    "stitch",
+    "create-data",
+    "train",
+    "test",
+    "predict",
+    "evaluate",
+    "export",
+    "where",
+    "run",
+)
+# Each is the file of its name, with `add_arguments`, `run`, and its summary as the docstring.
+COMMANDS = {x: importlib.import_module(f".{x.replace('-', '_')}", __package__) for x in _NAMES}
 
 
 def _about(command: str) -> str:
@@ -65,7 +54,7 @@ def main(command: str | None = None) -> None:
     args = build_parser(command).parse_args(words[len(rank_flags) :])
     if args.command == "run":  # the script's errors keep their tracebacks
         args.arguments = rank_flags + args.arguments
-        run.run(args)
+        COMMANDS["run"].run(args)
         return
     if rank_flags and "gpu_id" in args:
         args.gpu_id = int(rank_flags[0].partition("=")[2])
