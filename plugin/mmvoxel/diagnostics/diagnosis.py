@@ -62,11 +62,8 @@ def _wrong_units(scene: _Scene) -> Problem | None:
     # Feet put the ground, or most of the scene, about three times too far away.
     is_stretched = scene.middle > 15 and scene.reach > 40
     is_low_or_wide = -9 < scene.ground < -4.5 or (scene.middle > 45 and scene.share < 0.25)
-    if (
-        is_stretched
-        and is_low_or_wide
-        and scene.share_of(scene.xyz * FOOT) >= min(2 * scene.share, 1)
-    ):
+    fits_as_feet = scene.share_of(scene.xyz * FOOT) >= min(2 * scene.share, 1)
+    if is_stretched and is_low_or_wide and fits_as_feet:
         return Problem(
             "units",
             f"The points reach {scene.reach:.0f} from their middle, with the ground at z = "
@@ -178,10 +175,10 @@ def full_scale(most: float) -> float:
 def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
     values = points[:, 3:4][np.isfinite(points[:, 3:4])]
     most = float(np.quantile(values, 0.999)) if len(values) else 0  # but for a few reflectors
-    is_faint, is_huge = full_scale(most) * scale < 0.5, most * scale > 1000
+    top = full_scale(most)
+    is_faint, is_huge = top * scale < 0.5, most * scale > 1000
     if len(points) < MIN_POINTS or not (most > 0 and (is_faint or is_huge)):
         return None
-    top = full_scale(most)
     return Problem(
         "intensity",
         f"Its intensities reach {most:.4g}, which intensity_scale={scale:.4g} makes "
@@ -237,6 +234,6 @@ def diagnose(
     if box is not None and is_outside:
         description = describe_empty_cloud(torch.from_numpy(points[~no_return]), box)
         return Problem("range", f"No point is in range: {description}. Make the range cover them.")
-    return (
-        _missed_polylines(scene, polylines) if len(polylines) and len(xyz) >= MIN_POINTS else None
-    )
+    if len(polylines) and len(xyz) >= MIN_POINTS:
+        return _missed_polylines(scene, polylines)
+    return None

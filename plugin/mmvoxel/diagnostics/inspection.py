@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Sequence
 
 import numpy as np
@@ -57,15 +57,12 @@ class Inspector:
     voxel_size: Sequence[float] | None = None
     max_num_points: int | None = None
     max_voxels: int | None = None
-    classes: Sequence[str] = field(default_factory=list)
+    classes: Sequence[str] = ()
     use_cameras: bool = False
     queries: int | None = None  # of the head, which predicts one polyline with each
     reads_intensity: bool = False
     trains_image_masks: bool = False
     ground_z: float | None = None  # of those masks
-
-    def lines_of(self, sample: Sample) -> list[np.ndarray]:
-        return [line for name in self.classes for line in sample.polylines.get(name, ())]
 
     def count_lines(self, sample: Sample) -> int:
         """As training has them, cut to the range."""
@@ -83,15 +80,15 @@ class Inspector:
                 merged = self.reader.merge(sample, frame) if self.reader.sweeps else frame
         except (ValueError, OSError) as error:
             message = str(error).replace(f"{finding.file}: ", "")
-            finding.problem = Problem(
-                "columns" if isinstance(error, LayoutError) else "file", message
-            )
+            kind = "columns" if isinstance(error, LayoutError) else "file"
+            finding.problem = Problem(kind, message)
             return finding
+        lines = label_lines(sample.polylines, self.classes).lines
         misread = [str(each.message) for each in caught if each.category is PointLayoutWarning]
         if misread:
             finding.problem = Problem("columns", misread[0].replace(f"{finding.file} is", "It is"))
         elif self.reader.use_lidar and sample.frame.points:
-            finding.problem = diagnose(frame, self.point_cloud_range, self.lines_of(sample))
+            finding.problem = diagnose(frame, self.point_cloud_range, lines)
         if self.use_cameras:
             finding.cameras = len(sample.cameras)
             finding.problem = finding.problem or diagnose_cameras(sample, self.reader.root)
@@ -103,7 +100,7 @@ class Inspector:
             finding.problem = Problem("poses", f"Its earlier sweeps cannot be merged: {fault}.")
         if self.reads_intensity:
             finding.problem = finding.problem or wrong_intensity(frame, self.reader.intensity_scale)
-        if self.trains_image_masks and any(line.shape[1] == 2 for line in self.lines_of(sample)):
+        if self.trains_image_masks and any(line.shape[1] == 2 for line in lines):
             finding.problem = finding.problem or wrong_ground(frame, self.ground_z)
         no_return = has_no_return(frame)
         _describe_values(finding, frame[~no_return])

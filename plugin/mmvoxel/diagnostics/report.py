@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 import warnings
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 from ..data.polylines import label_lines
 from .inspection import Finding, Inspector
@@ -13,48 +13,43 @@ from .inspection import Finding, Inspector
 LISTED_SAMPLES = 20
 
 
-def _figures(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _figures(report: dict[str, Any]) -> dict[str, str]:
     def part(name: str, whole: str) -> str:
         return f"{report[name]:,} ({report[name] / max(report[whole], 1):.1%})"
 
-    yield "points", f"{report['points']:,}, of which {report['not_finite']:,} are not finite"
+    rows = {"points": f"{report['points']:,}, of which {report['not_finite']:,} are not finite"}
     if report["no_return"]:
         about = "are at (0, 0, 0): beams that hit nothing, which mmvoxel's training leaves out"
-        yield "no return", f"{part('no_return', 'points')} {about}"
+        rows["no return"] = f"{part('no_return', 'points')} {about}"
     if report["extent"]:
         spans = zip("xyz", report["extent"], report["extent"][3:])
-        yield (
-            "lying in",
-            ", ".join(f"{axis} {low:,.2f} to {high:,.2f}" for axis, low, high in spans),
-        )
+        rows["lying in"] = ", ".join(f"{x} {low:,.2f} to {high:,.2f}" for x, low, high in spans)
     if report["intensity"]:
         low, high = report["intensity"]
-        yield "intensity", f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
+        rows["intensity"] = f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
     if report["in_range"] is not None:
-        yield "in range", part("in_range", "points")
+        rows["in range"] = part("in_range", "points")
     if report["voxels"] is not None:
-        yield "voxels", f"{report['voxels']:,}, and at most {report['most_voxels']:,} a sample"
+        rows["voxels"] = f"{report['voxels']:,}, and at most {report['most_voxels']:,} a sample"
         for cap in filter(report.get, ("max_voxels", "max_num_points")):
-            yield (
-                cap,
-                f"{report[cap]:,} drops {part(f'over_{cap}', 'in_range')} of the points in range",
-            )
+            dropped = part(f"over_{cap}", "in_range")
+            rows[cap] = f"{report[cap]:,} drops {dropped} of the points in range"
     if report["suggested"] and len(report["bad_samples"]) < report["samples"]:
-        yield (
-            "suggested",
-            ", ".join(f"{name}={value:.7g}" for name, value in report["suggested"].items()),
-        )
+        settings = (f"{name}={value:.7g}" for name, value in report["suggested"].items())
+        rows["suggested"] = ", ".join(settings)
+    return rows
 
 
 def print_report(report: dict[str, Any]) -> None:
     bad, count = report["bad_samples"], report["samples"]
     print(f"{report['name']}: {count:,} {'sample' if count == 1 else 'samples'}")
-    for label, text in _figures(report) if report["points"] else ():
-        print(f"  {label:<15}{text}")
+    rows = _figures(report) if report["points"] else {}
     if report["most_polylines"] is not None:
-        print(f"  {'polylines':<15}at most {report['most_polylines']:,} a sample")
+        rows["polylines"] = f"at most {report['most_polylines']:,} a sample"
     if report["cameras"]:
-        print(f"  {'cameras':<15}{report['cameras']}")
+        rows["cameras"] = str(report["cameras"])
+    for label, text in rows.items():
+        print(f"  {label:<15}{text}")
     print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
     for sample in bad[:LISTED_SAMPLES]:
         print(f"  {sample['file']} [{sample['problem']['kind']}]")
