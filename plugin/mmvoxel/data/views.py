@@ -81,8 +81,8 @@ def image_of(camera: Camera, root: Path) -> np.ndarray | None:
     """None if it is missing."""
     if camera.pixels is not None:
         return undistorted(camera.pixels, camera)
-    is_there = camera.image and (root / camera.image).exists()
-    return read_image(root / str(camera.image), camera) if is_there else None
+    path = root / (camera.image or "")
+    return undistorted(read_image(path), camera, path) if camera.image and path.exists() else None
 
 
 def describe_missing(camera: Camera, sample: Sample, root: Path) -> str:

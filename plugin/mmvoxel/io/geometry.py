@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +15,12 @@ if TYPE_CHECKING:
 
 def finite_matrix(values: Any) -> np.ndarray:
     """Empty unless the values are rows of finite numbers."""
-    try:
-        matrix = np.array(values, dtype=np.float64) if len(set(map(len, values))) == 1 else None
-    except (TypeError, ValueError, OverflowError):
-        matrix = None
-    is_sound = matrix is not None and matrix.ndim == 2 and np.isfinite(matrix).all()
-    return matrix if is_sound else np.empty((0, 0))  # type: ignore[return-value]
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if len(set(map(len, values))) == 1:
+            matrix = np.array(values, dtype=np.float64)
+            if matrix.ndim == 2 and np.isfinite(matrix).all():
+                return matrix
+    return np.empty((0, 0))
 
 
 def make_pose(rotation: ArrayLike, translation: ArrayLike) -> np.ndarray:

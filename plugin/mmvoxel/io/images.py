@@ -49,7 +49,8 @@ def _check_jpeg(path: Path, content: np.ndarray) -> None:
             raise InputError(f"{path} is damaged ({error}); copy it again, or remove it") from None
 
 
-def _decode(path: Path) -> np.ndarray:
+def read_image(path: Path) -> np.ndarray:
+    """(H, W, 3) uint8 RGB."""
     import cv2
 
     check_file(path)
@@ -69,7 +70,7 @@ def _decode(path: Path) -> np.ndarray:
             "gives fewer than 16, scale them to fill the file's range, or save 8 bits.",
             DarkImageWarning,
         )
-    return image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
 def undistorted(image: np.ndarray, camera: Camera, name: object = "the image") -> np.ndarray:
@@ -86,10 +87,3 @@ def undistorted(image: np.ndarray, camera: Camera, name: object = "the image") -
         maps = _undistortion(camera.lens, tuple(camera.intrinsics.flat), camera.distortion, size)
         image = cv2.remap(image, maps[0], maps[1], cv2.INTER_LINEAR)
     return image
-
-
-def read_image(path: Path, camera: Camera) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, undistorted."""
-    import cv2
-
-    return cv2.cvtColor(undistorted(_decode(path), camera, path), cv2.COLOR_BGR2RGB)

@@ -44,12 +44,11 @@ def _parse(lines: list[tuple[str, str]], folder: Path) -> KittiCalibration:
     for key in entries.keys() & _TURN_KEYS:
         lidar_to_camera[:3] = _matrix(entries, key, 3) @ lidar_to_camera[:3]
     for key in sorted(filter(re.compile(r"P\d").fullmatch, entries)):
-        if not (folder / f"image_{key[1]}").is_dir():
+        name = f"image_{key[1]}"
+        if not (folder / name).is_dir():
             continue
         projection = _matrix(entries, key, 4)
-        camera = make_camera(
-            f"image_{key[1]}", np.eye(4), {"intrinsics": projection[:, :3].tolist()}
-        )
+        camera = make_camera(name, np.eye(4), {"intrinsics": projection[:, :3].tolist()})
         camera.camera_to_ego[:3, 3] = -np.linalg.solve(camera.intrinsics, projection[:, 3])
         camera.camera_to_ego = np.linalg.inv(lidar_to_camera) @ camera.camera_to_ego
         cameras.append(camera)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from pathlib import Path
-from typing import Collection, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -30,7 +30,6 @@ class Trajectory(NamedTuple):
     names: list[str] | None = None  # of the frames
     times: np.ndarray | None = None  # in nanoseconds
     is_geographic: bool = False  # whether the file has latitudes and longitudes
-    columns: Collection[int] = ()  # those of a table that were read
 
 
 def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
@@ -64,7 +63,7 @@ def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, np.nda
 
 
 def _poses_in_columns(
-    table: Rows, columns: dict[str, Column], projection: Projection
+    table: TextTable, columns: dict[str, Column], projection: Projection
 ) -> Trajectory:
     name = columns.pop("name", None)
     is_geographic = not {"x", "y"} <= columns.keys()
@@ -90,7 +89,9 @@ def _poses_in_columns(
         times = as_nanoseconds(seconds, 1.0 if columns["timestamp"].scale else None)
     names = table.texts(name.position) if name else None
     read = [each.position for each in (*columns.values(), name) if each]
-    return Trajectory(poses, names, times, is_geographic, read)
+    others = [x for at, x in enumerate(table.names) if x and at not in read]
+    warn_unused(table.path, "these columns are not used", others)
+    return Trajectory(poses, names, times, is_geographic)
 
 
 def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
@@ -110,21 +111,20 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
 
 def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     table = TextTable(path)
-    columns = pose_columns(table.names or [], table.units)
-    for at in (x.position for key, x in columns.items() if key == "timestamp"):
-        if table.names and "stamp" in table.names[at] and set(table.texts(at)) == {"0"}:
-            unset = pose_columns([*table.names[:at], "", *table.names[at + 1 :]], table.units)
-            columns = unset if "timestamp" in unset else columns  # a driver that sets no stamp
+    header = table.names
+    columns = pose_columns(header, table.units)
+    if "timestamp" in columns:
+        at = columns["timestamp"].position
+        if "stamp" in header[at] and set(table.texts(at)) == {"0"}:  # a driver that sets no stamp
+            unset = pose_columns([*header[:at], "", *header[at + 1 :]], table.units)
+            columns = unset if "timestamp" in unset else columns
     has = columns.keys()
     has_place = {"x", "y"} <= has or {"latitude", "longitude"} <= has
     has_turn = set(QUATERNION) <= has or ("yaw" in has and has.isdisjoint(QUATERNION))
     if has_place and has_turn and has & {"name", "timestamp"}:
         if "name" in has and "timestamp" in has and not _holds_numbers(table, columns["timestamp"]):
             del columns["timestamp"]
-        found = _poses_in_columns(table, columns, projection)
-        unused = [x for at, x in enumerate(table.names or ()) if x and at not in found.columns]
-        warn_unused(path, "these columns are not used", unused)
-        return found
+        return _poses_in_columns(table, columns, projection)
     if path.suffix == ".txt" and not (has_place or has_turn):
         if table.width == len(TUM_COLUMNS) and _may_head_tums(table):
             tum = {name: Column(at, None) for at, name in enumerate(TUM_COLUMNS)}
@@ -147,13 +147,12 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
 def _may_head_tums(table: TextTable) -> bool:
     """Names that we do not know may yet show another order, or other units."""
     *others, last = map(plain_name, table.names or ["w"])
-    has_units = table.units or IN_BRACKETS.search("".join(table.names or ()))
+    has_units = table.units or IN_BRACKETS.search("".join(table.names))
     return last.endswith("w") and not (has_units or any(each.endswith("w") for each in others))
 
 
 def _holds_numbers(table: TextTable, column: Column) -> bool:
     """Beside names, a column called `time` may be a date for people to read."""
-    assert table.names
     is_other_name = not table.names[column.position].lower().startswith("timestamp")
     return not (is_other_name and any(":" in each for each in table.texts(column.position)))
 

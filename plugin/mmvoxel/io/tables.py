@@ -151,6 +151,7 @@ class TextTable(Rows):
     """A whole file. `names` and `units` are its `TextLayout`'s."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         text = _plain(read_text(path))
         sample = {at: x[0][:-1] for at, x in itertools.islice(_filled_lines(text), SAMPLED_LINES)}
         for at, line in sample.items():

@@ -46,7 +46,7 @@ class TextLayout:
     Attributes:
         separator: " " stands for any run of spaces and tabs.
         width: the number of columns.
-        names: the header's cells, or None.
+        names: the header's cells, if it has one.
         units: the cells of the line below the header, if they are no numbers.
         first_line: of the rows, or None if there are none.
     """
@@ -60,7 +60,7 @@ class TextLayout:
         self.width = max(
             (_used_width(each) for each in numeric if len(each) == usual[0][0]), default=0
         )
-        self.names: list[str] | None = None
+        self.names: list[str] = []
         self.units: list[str] = []
         self.first_line = next((at for at in rows if self._is_row(rows[at])), None)
         if self.first_line is None and len(plain) > 1:

@@ -55,20 +55,16 @@ def _read_header(lines: Iterator[tuple[int, list[str]]]) -> dict[str, list[str]]
 
 def _fields(header: dict[str, list[str]]) -> list[Field]:
     names = header.get("FIELDS", [])
-    columns = [
-        header.get("TYPE", []),
-        header.get("SIZE", []),
-        header.get("COUNT", ["1"] * len(names)),
-    ]
-    if any(len(column) != len(names) for column in columns):
+    kinds, sizes = header.get("TYPE", []), header.get("SIZE", [])
+    counts = header.get("COUNT", ["1"] * len(names))
+    if not len(names) == len(kinds) == len(sizes) == len(counts):
         raise InputError("the header's FIELDS, SIZE, TYPE and COUNT differ in length")
     fields = []
-    for name, kind, size, repeats in zip(names, *columns):
-        if (kind.upper(), size) not in DTYPES:
+    for name, kind, size, count in zip(names, kinds, sizes, counts):
+        dtype = DTYPES.get((kind.upper(), size))
+        if dtype is None:
             raise InputError(f"the field {name!r} has TYPE {kind} and SIZE {size}, which PCD lacks")
-        fields.append(
-            Field(name, DTYPES[kind.upper(), size], headers.whole_number(repeats, "COUNT"))
-        )
+        fields.append(Field(name, dtype, headers.whole_number(count, "COUNT")))
     if sum(field.repeats for field in fields) > MAX_COLUMNS:
         raise InputError(f"the header's COUNT adds up to more than the limit of {MAX_COLUMNS:,}")
     return fields
@@ -82,14 +78,10 @@ def _point_count(header: dict[str, list[str]]) -> int:
     return sizes["POINTS"] if "POINTS" in sizes else sizes["WIDTH"] * sizes.get("HEIGHT", 1)
 
 
-def _columns(fields: list[Field]) -> tuple[list[str], list[str]]:
-    """A field with a count of 3 has the columns name_0, name_1 and name_2."""
-    pairs = [
-        (name if repeats == 1 else f"{name}_{at}", dtype)
-        for name, dtype, repeats in fields
-        for at in range(repeats)
-    ]
-    return [name for name, _ in pairs], [dtype for _, dtype in pairs]
+def _column_names(field: Field) -> list[str]:
+    if field.repeats == 1:
+        return [field.name]
+    return [f"{field.name}_{at}" for at in range(field.repeats)]
 
 
 def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndarray]:
@@ -119,11 +111,10 @@ def _decompress(file: BinaryIO, count: int, fields: list[Field]) -> list[np.ndar
         raise InputError(f"its compressed data is corrupt, or is not {count:,} points")
     columns: list[np.ndarray] = []
     for field, width, end in zip(fields, field_bytes, itertools.accumulate(field_bytes)):
-        block = (
-            np.frombuffer(data, field.dtype, count * field.repeats, count * (end - width))
-            if width
-            else np.zeros(count * field.repeats)
-        )
+        if width:
+            block = np.frombuffer(data, field.dtype, count * field.repeats, count * (end - width))
+        else:
+            block = np.zeros(count * field.repeats)
         columns.extend(block.reshape(count, field.repeats).T)
     return columns
 
@@ -132,8 +123,8 @@ def read(path: Path, choose: Chooser) -> np.ndarray:
     with open(path, "rb") as file:
         header = _read_header(headers.words_by_line(file))
         fields, count, encoding = _fields(header), _point_count(header), header["DATA"][0].lower()
-        names, dtypes = _columns(fields)
-        chosen = choose(names)
+        dtypes = [field.dtype for field in fields for _ in range(field.repeats)]
+        chosen = choose([name for field in fields for name in _column_names(field)])
         if encoding == "ascii":
             first_line = headers.next_line_number(file)
             return headers.read_text_rows(file, first_line, count, len(dtypes), chosen)

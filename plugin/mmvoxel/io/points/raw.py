@@ -29,7 +29,7 @@ class LayoutError(InputError):
     """A .bin file does not fit the given width, or shows none."""
 
 
-def as_dtype(dtype: Any) -> np.dtype[Any]:
+def _as_dtype(dtype: Any) -> np.dtype[Any]:
     """One type of number, or a record of them. JSON has made lists of a record's tuples."""
     try:
         is_list = isinstance(dtype, (list, tuple))
@@ -105,17 +105,17 @@ def _doubt(data: np.ndarray, layout: Layout, readings: list[Layout], is_given: b
     )
 
 
-def _settle(path: Path, data: np.ndarray, load_dim: int | None, dtype: str | None) -> Layout:
+def _settle(path: Path, data: np.ndarray, load_dim: int | None, kind: np.dtype | None) -> Layout:
     """The given layout, completed by the only one that the values allow."""
+    dtype = None
+    if kind is not None:
+        dtype = kind.name if kind.isnative else kind.str
     layout = Layout(dtype or DTYPES[0], load_dim or USUAL_WIDTHS[0])
     if not len(data):
         return layout
     is_given = bool(load_dim and dtype)
-    if (
-        is_given
-        and not len(data) % layout.point_bytes
-        and (dtype not in DTYPES or raw_layout.fits(data, layout))
-    ):
+    is_whole = len(data) % layout.point_bytes == 0
+    if is_given and is_whole and (dtype not in DTYPES or raw_layout.fits(data, layout)):
         return layout
     readings = raw_layout.readings(data)
     agreeing = [x for x in readings if load_dim in (None, x.width) and dtype in (None, x.dtype)]
@@ -139,23 +139,17 @@ def _settle(path: Path, data: np.ndarray, load_dim: int | None, dtype: str | Non
 def _checked_options(load_dim: int | None, dtype: DTypeLike | None) -> np.dtype[Any] | None:
     if load_dim is not None and not 3 <= as_cap("load_dim", load_dim, False) <= MAX_COLUMNS:
         raise InputError(f"load_dim is {load_dim}, but a point needs 3 to {MAX_COLUMNS:,} columns")
-    return None if dtype is None else as_dtype(dtype)
+    return None if dtype is None else _as_dtype(dtype)
 
 
-def _name_of(kind: np.dtype[Any] | None) -> str | None:
-    return None if kind is None else kind.name if kind.isnative else kind.str
-
-
-def layout_options(
-    path: Path, load_dim: int | None = None, dtype: DTypeLike | None = None
-) -> dict[str, Any]:
+def layout_options(path: Path, load_dim: int | None, dtype: DTypeLike | None) -> dict[str, Any]:
     """How `read` takes this file, as options that JSON can hold."""
     kind = _checked_options(load_dim, dtype)
     if kind is not None and kind.names:
         return {"dtype": dtype if isinstance(dtype, str) else kind.descr}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PointLayoutWarning)  # reading the file gives them
-        layout = _settle(path, _bytes_of(path), load_dim, _name_of(kind))
+        layout = _settle(path, _bytes_of(path), load_dim, kind)
     return {"load_dim": layout.width, "dtype": layout.dtype}
 
 
@@ -190,6 +184,6 @@ def read(path: Path, choose: Chooser, load_dim: int | None, dtype: DTypeLike | N
     kind, data = _checked_options(load_dim, dtype), _bytes_of(path)
     if kind is not None and kind.names:
         return _read_records(path, data, choose, load_dim, kind)
-    layout = _settle(path, data, load_dim, _name_of(kind))
+    layout = _settle(path, data, load_dim, kind)
     check_point_count(len(data) // layout.point_bytes)
     return data.view(layout.dtype).reshape(-1, layout.width).take(choose([None] * layout.width), 1)

@@ -31,10 +31,6 @@ class Layout(NamedTuple):
         return f"--load-dim {self.width}{dtype} (load_dim={self.width} in Python or a config)"
 
 
-def _view(data: np.ndarray, dtype: str) -> np.ndarray:
-    return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
-
-
 def _spread_places(values: np.ndarray) -> np.ndarray:
     """A few runs of places, from the first value to the last."""
     size = WINDOW_BYTES // max(values.itemsize, 4) * (4 if values.itemsize == 1 else 1)
@@ -87,7 +83,8 @@ def _sampled_rows(data: np.ndarray, layout: Layout) -> np.ndarray:
 
 def _width(data: np.ndarray, dtype: str, widths: Iterable[int]) -> int | None:
     """Rings that come in turn can make many points one period. Its first two lie side by side."""
-    period = _period(_view(data, dtype), widths, least=3)
+    values = data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
+    period = _period(values, widths, least=3)
     if period is None or period < 6:
         return period if period and period >= 3 else None
     rows = _sampled_rows(data, Layout(dtype, period))
