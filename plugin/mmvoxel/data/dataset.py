@@ -131,10 +131,9 @@ class MapDataset(Dataset):
                 f"{path} has no class {unknown[0]!r}; set map_classes to some of "
                 f"{self.index.classes}"
             )
-        if (
-            covered
-            and np.subtract(covered[:2] + box[3:5], box[:2] + covered[2:]).max() > RANGE_SLACK
-        ):
+        if not covered:
+            return
+        if np.subtract(covered[:2] + box[3:5], box[:2] + covered[2:]).max() > RANGE_SLACK:
             raise InputError(
                 f"point_cloud_range {box} reaches past the polylines of {path}, which cover x "
                 f"{covered[0]:g} to {covered[2]:g} and y {covered[1]:g} to {covered[3]:g}; shrink "
@@ -170,7 +169,7 @@ class MapDataset(Dataset):
         if has_lidar and not _within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
             warn(
-                f"{self.reader.path_of(sample.frame)} has no point in range: {description}.",
+                f"{self.reader.name_of(sample)} has no point in range: {description}.",
                 EmptySampleWarning,
             )
         views = self.view_reader and self.view_reader.read(

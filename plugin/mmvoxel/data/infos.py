@@ -24,14 +24,11 @@ def _pose(info: Info, name: str) -> np.ndarray:
 
 def _from_nuscenes(info: Info) -> list[Sweep]:
     pose = _pose(info, "ego2global") @ _pose(info, "lidar2ego")
-    return [Sweep(str(info["lidar_path"]), int(info["timestamp"]) * 1000, pose)] + [
-        Sweep(
-            str(sweep["data_path"]),
-            int(sweep["timestamp"]) * 1000,
-            pose @ _pose(sweep, "sensor2lidar"),
-        )
-        for sweep in info.get("sweeps", ())
-    ]
+    sweeps = [Sweep(str(info["lidar_path"]), int(info["timestamp"]) * 1000, pose)]
+    for sweep in info.get("sweeps", ()):
+        own_pose = pose @ _pose(sweep, "sensor2lidar")
+        sweeps.append(Sweep(str(sweep["data_path"]), int(sweep["timestamp"]) * 1000, own_pose))
+    return sweeps
 
 
 def _from_mmengine(info: Info) -> list[Sweep]:

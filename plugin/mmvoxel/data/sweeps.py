@@ -81,22 +81,17 @@ class SweepReader:
     pad_empty_sweeps: bool = False
     use_lidar: bool = True
 
-    def path_of(self, sweep: Sweep) -> Path:
-        return self.root / sweep.points
-
     def name_of(self, sample: Sample) -> str:
-        return (
-            str(self.path_of(sample.frame))
-            if sample.frame.points
-            else f"{self.root}, frame {sample.token}"
-        )
+        if sample.frame.points:
+            return str(self.root / sample.frame.points)
+        return f"{self.root}, frame {sample.token}"
 
     def read(self, sweep: Sweep) -> np.ndarray:
         if not (self.use_lidar and sweep.points):
             return np.zeros((0, 4), np.float32)
         if sweep.source:
             return sweep.source(**self.options)
-        return read_points(self.path_of(sweep), **self.options)
+        return read_points(self.root / sweep.points, **self.options)
 
     def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
         """The features of the points read for the sample's frame, and of its earlier sweeps."""
@@ -105,9 +100,8 @@ class SweepReader:
         if self.pad_empty_sweeps and not earlier:
             earlier = [sample.frame] * self.sweeps
         for sweep in earlier[: self.sweeps]:
-            points = as_features(
-                frame if sweep is sample.frame else self.read(sweep), self.intensity_scale
-            )
+            cloud = frame if sweep is sample.frame else self.read(sweep)
+            points = as_features(cloud, self.intensity_scale)
             if self.remove_close:
                 points = points[(np.abs(points[:, :2]) >= self.remove_close).any(1)]
             move_points(points, np.linalg.inv(sample.frame.pose) @ sweep.pose)

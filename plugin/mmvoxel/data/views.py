@@ -106,9 +106,8 @@ class ViewReader:
     def __post_init__(self) -> None:
         self.size = as_extents("images.size", self.size, 2, 1)
         self.canvas = self.canvas and as_extents("images.canvas", self.canvas, 2, 1)
-        if max([*self.size, *(self.canvas or ())]) > MAX_SIDE or not (
-            self.scale is None or self.scale > 0
-        ):
+        has_sound_scale = self.scale is None or self.scale > 0
+        if max([*self.size, *(self.canvas or ())]) > MAX_SIDE or not has_sound_scale:
             raise InputError(
                 f"images is {vars(self)}; use sides up to {MAX_SIDE}, and a scale over 0"
             )

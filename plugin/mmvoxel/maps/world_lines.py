@@ -23,7 +23,7 @@ AddFrame = Callable[[Frames, Sample, Sequence[Any]], None]
 def check_geojson(path: Path, sources: Sequence[Frames]) -> None:
     check_replaceable(path, _START.encode(), "choose another --geojson")
     for frames in sources:
-        if not frames.has_poses:
+        if not frames.posed():
             raise InputError(f"--geojson needs poses, but {frames.root} has none")
     if len({bool(x.projection and x.projection.placement()) for x in sources}) > 1:
         raise InputError("some of the poses are in degrees, and some in metres; give --origin")

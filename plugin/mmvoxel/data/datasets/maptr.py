@@ -54,12 +54,11 @@ def _find_dataset(info_file: Path, written: str, first: Sample, points_root: Pat
 
 def _link_av2_sweeps(samples: Sequence[Sample]) -> None:
     """Its info files list no earlier sweeps, but they list every sweep as a sample."""
-
-    def log_of(sample: Sample) -> str:
-        return sample.frame.points.rpartition("/")[0]
-
-    for _, log in itertools.groupby(sorted(samples, key=log_of), log_of):
-        link_sweeps(list(log))
+    logs: dict[str, list[Sample]] = {}
+    for sample in samples:
+        logs.setdefault(sample.frame.points.rpartition("/")[0], []).append(sample)
+    for log in logs.values():
+        link_sweeps(log)
 
 
 def convert(

@@ -29,17 +29,12 @@ class Frames(NamedTuple):
     projection: Projection | None = None  # from degrees to the poses' metres
     recordings: Sequence[Recording] = ()  # which keep a bag's files from being removed
 
-    @property
-    def has_poses(self) -> bool:
-        if self.recordings:
-            return any(each.has_poses for each in self.recordings)
-        return any(not np.array_equal(each.frame.pose, np.eye(4)) for each in self.samples)
-
     def posed(self) -> Sequence[Sample]:
         """Those that have a pose."""
         if self.recordings:
             return [x for each in self.recordings if each.has_poses for x in each.posed]
-        return self.samples if self.has_poses else []
+        has_poses = any(not np.array_equal(each.frame.pose, np.eye(4)) for each in self.samples)
+        return self.samples if has_poses else []
 
 
 def single_frame(cloud: str | os.PathLike[str] | np.ndarray, **reader: Any) -> Frames:

@@ -106,9 +106,9 @@ def _parts_of(
     lidar: Lidar, times: dict[str, int], root: Path, options: dict[str, Any], deskews: bool | None
 ) -> dict[str, _Part]:
     """By frame. `deskews` is None if it is wanted, but the poses are too few."""
-    timed = (
-        None if lidar.files.keys() >= times.keys() else nearest_in_time(list(times), lidar.files)
-    )
+    timed = None
+    if not lidar.files.keys() >= times.keys():
+        timed = nearest_in_time(list(times), lidar.files)
     if timed is None:
         timed = {name: (lidar.files[name], times[name]) for name in times if name in lidar.files}
     place = f"{root}: {lidar.name}" if lidar.name else root

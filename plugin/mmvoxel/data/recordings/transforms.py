@@ -92,11 +92,9 @@ class TransformTree:
         down, up = self._ancestry(frame), self._ancestry(base)
         if down[-1] != up[-1]:
             raise self.fault(f"no tf chain joins {frame!r} to {base!r}; {remedy}")
-        steps = [
-            *((x, True) for x in up if x not in down),
-            *((x, False) for x in down[::-1] if x not in up),
-        ]
-        return [(self._links[child], is_backwards) for child, is_backwards in steps]
+        backwards = [(self._links[child], True) for child in up if child not in down]
+        forwards = [(self._links[child], False) for child in down[::-1] if child not in up]
+        return backwards + forwards
 
     def _compose(self, chain: Sequence[tuple[Link, bool]]) -> Trajectory:
         """It has no times if no link moves. Otherwise it has each link's, where all have a pose."""

@@ -40,12 +40,10 @@ def _convert_log(log: Path, root: Path, map_range: Sequence[float], dividers: st
         sweeps = sensors.sweeps()
     except (ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"the log {log} cannot be read ({error!r}); download it again") from None
-    samples = [
-        Sample(f"{log.name}_{sweep.timestamp}", sweep, log_map.polylines(sweep.pose, map_range))
-        for sweep in sweeps
-    ]
-    for sample in samples:
-        sample.cameras = sensors.cameras_at(sample.frame)
+    samples = []
+    for sweep in sweeps:
+        token, polylines = f"{log.name}_{sweep.timestamp}", log_map.polylines(sweep.pose, map_range)
+        samples.append(Sample(token, sweep, polylines, cameras=sensors.cameras_at(sweep)))
     link_sweeps(samples)
     return samples
 

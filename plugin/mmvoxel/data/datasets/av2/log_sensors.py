@@ -48,22 +48,19 @@ class LogSensors:
     def __init__(self, root: Path, log: Path) -> None:
         self._root, self._log, self._rig = root, log, _rig(log)
         self._poses = _rows_by("timestamp_ns", log / "city_SE3_egovehicle.feather")
-        self._image_times = {
-            each.name: np.array(
-                [int(x.stem) for x in log.glob(f"sensors/cameras/{each.name}/[0-9]*.jpg")]
-            )
-            for each in self._rig
-        }
+        self._image_times = {}
+        for camera in self._rig:
+            images = log.glob(f"sensors/cameras/{camera.name}/[0-9]*.jpg")
+            self._image_times[camera.name] = np.array([int(each.stem) for each in images])
 
     def sweeps(self) -> list[Sweep]:
         sweeps = []
         for path in self._log.glob("sensors/lidar/[0-9]*.feather"):
-            row = self._poses.get(int(path.stem))
-            if row is None:
+            time = int(path.stem)
+            if time not in self._poses:
                 raise InputError(f"city_SE3_egovehicle.feather has no pose for {path.name}")
-            sweeps.append(
-                Sweep(path.relative_to(self._root).as_posix(), int(path.stem), _pose(row))
-            )
+            points = path.relative_to(self._root).as_posix()
+            sweeps.append(Sweep(points, time, _pose(self._poses[time])))
         return sorted(sweeps, key=lambda sweep: sweep.timestamp)
 
     def _with_image(self, camera: Camera, sweep: Sweep) -> Camera:
