@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, MissingFileError
+from ..extras import naming_extras
 from ..safe_pickle import read_torch_file
 
 HUB = "hf://"
@@ -40,6 +41,7 @@ def _locate(name: str) -> Path:
     )
 
 
+@naming_extras()
 def read_pretrained(name: str) -> dict[str, Any]:
     """A state dict, from "hf://OWNER/MODEL" on Hugging Face, or from a folder or a file."""
     path = _download(name) if name.startswith(HUB) else _locate(name)

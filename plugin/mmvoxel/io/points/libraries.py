@@ -67,7 +67,7 @@ def read_npy(path: Path, choose: Chooser) -> np.ndarray:
 
 def read_table(path: Path, choose: Chooser) -> np.ndarray:
     table = TextTable(path)
-    points = table.numbers(choose(table.names or [None] * table.width))
+    points = table.numbers(choose(table.names) if table.names else choose([None] * table.width))
     check_point_count(len(points))
     return points
 
