@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mmvoxel import sparse
+from mmvoxel.standins.packages.cell_layers import FUSED_SEQUENCES
 from mmvoxel.standins.packages.minkowski import MINKOWSKI
 from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 
@@ -155,7 +156,7 @@ def run(points: Tensor, seconds: float) -> Iterator[str]:
     if find("SparseTensor", "MinkowskiEngine"):
         libraries["MinkowskiEngine itself"] = _minkowski(__import__("MinkowskiEngine"))
     models = {name: MinkUNet34(each).to(points.device).eval() for name, each in libraries.items()}
-    with torch.no_grad():
+    with torch.no_grad(), FUSED_SEQUENCES:  # as while either library is replaced
         calls = {name: functools.partial(model, *inputs) for name, model in models.items()}
         expected = calls["spconv"]()
         for name in (

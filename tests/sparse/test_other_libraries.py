@@ -15,7 +15,7 @@ from mmvoxel._native import launch
 from mmvoxel.sparse.fusion import conv_norm_act
 from mmvoxel.standins.packages.minkowski import MINKOWSKI
 from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
-from support import assert_close, assert_same, trained_looking
+from support import assert_close, assert_same, trained_looking, undo_every_replacement
 
 SIDE, SHIFT = 16, 8  # of the dense volume, and of its origin
 
@@ -313,6 +313,21 @@ def test_a_sequences_subclass_fuses_and_so_does_a_block_with_a_residual(library,
     assert_close(conv_norm_act(x, *net, residual=x).F, (normalized + x.F).relu())
 
 
+@pytest.mark.parametrize("first, last", [("ME", "TS"), ("TS", "ME")])
+def test_sequences_fuse_only_while_a_library_is_replaced(first, last, monkeypatch):
+    undo_every_replacement()
+    torchs_own, norms, batch_norm = nn.Sequential.forward, [], F.batch_norm
+    libraries = {"ME": mmvoxel.replace_ops("minkowski"), "TS": mmvoxel.replace_ops("torchsparse")}
+    x, net = some_tensor(last), trained_looking(nn.Sequential(*unit(last, 3)))
+    monkeypatch.setattr(F, "batch_norm", lambda *given: norms.append(1) or batch_norm(*given))
+    libraries[first].undo()
+    fused = net(x)
+    assert not norms
+    libraries[last].undo()
+    assert_close(pickle.loads(pickle.dumps(net))(x).F, fused.F)
+    assert norms and nn.Sequential.forward is torchs_own
+
+
 def test_a_residual_on_other_cells_is_refused_in_both_modes():
     block, x = ME.modules.resnet_block.BasicBlock(3, 3, stride=2, dimension=3), some_tensor("ME")
     for training in (True, False):
@@ -322,7 +337,6 @@ def test_a_residual_on_other_cells_is_refused_in_both_modes():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # TorchScript's
 def test_a_sequence_of_other_modules_still_runs_scripts_and_traces():
-    conv("TS", 3)
     net, rows = nn.Sequential(nn.Linear(3, 3), nn.ReLU()), torch.randn(5, 3)
     for form in (net, torch.jit.script(net), fx.symbolic_trace(net)):
         assert_same(form(rows), net[0](rows).relu())

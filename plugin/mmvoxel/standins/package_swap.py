@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Mapping, NamedTuple
+from typing import ContextManager, Mapping, NamedTuple
 
 from ..errors import InputError, MissingOpError
 from .import_hooks import ModuleServer
@@ -18,6 +19,7 @@ class Package(NamedTuple):
     modules: Mapping[str, Mapping[str, object]]  # what each holds, a package before its modules
     choosers: tuple[str, ...] = ()  # modules that choose their library once, as they are imported
     refused: Mapping[str, str] = {}  # names whose use shows that it will not do, and why
+    patch: ContextManager[None] = contextlib.nullcontext()  # of torch, while it is replaced
 
     @property
     def short_name(self) -> str:
@@ -74,17 +76,19 @@ class PackageSwap:
                 f"replace_ops({target!r}) before that is imported, or use: "
                 f"mmvoxel run --replace {target} SCRIPT"
             )
-        self._name, self.is_active, self.everything = package.name, False, False
+        self._package, self.is_active, self.everything = package, False, False
         self._server = _PackageServer(package)
+        self._undoing = contextlib.ExitStack()
 
     def start(self, order: str) -> None:
-        names = [name for name in sys.modules if f"{name}.".startswith(f"{self._name}.")]
+        names = [name for name in sys.modules if f"{name}.".startswith(f"{self._package.name}.")]
         self._theirs = {name: sys.modules.pop(name) for name in names}
-        self._server.start()
+        self._undoing.enter_context(self._server)
+        self._undoing.enter_context(self._package.patch)
         self.is_active = True
 
     def undo(self) -> None:
-        self._server.stop()
+        self._undoing.close()
         self._server.withdraw()
         sys.modules.update(self._theirs)
         self.is_active = False

@@ -47,22 +47,36 @@ def convolve_cells(
     return convolve_rows(features, kernel, kernel_map, bias, *fused)
 
 
-@functools.lru_cache(maxsize=None)
-def _fuse_in_torchs_sequences() -> None:
-    """Makes an `nn.Sequential` that holds a `CellConvolution` fuse, as `SparseSequential` does.
+class _FusedSequences:
+    """In its block, an `nn.Sequential` with a `CellConvolution` fuses, as `SparseSequential` does.
 
     These libraries have no sequence of their own, and a layer cannot know what follows it. Any
     other `nn.Sequential` runs as before.
     """
-    unfused = nn.Sequential.forward
 
-    @functools.wraps(unfused)  # so that TorchScript reads torch's source
-    def forward(self: nn.Sequential, input: Any) -> Any:
-        if any(isinstance(module, CellConvolution) for module in self):
-            return run_in_order(self, input)
-        return unfused(self, input)
+    _blocks = 0  # both libraries may be replaced, and undone in either order
 
-    nn.Sequential.forward = forward  # type: ignore[method-assign]
+    def __enter__(self) -> None:
+        self._blocks += 1
+        if self._blocks > 1:
+            return
+        self._unfused = unfused = nn.Sequential.forward
+
+        @functools.wraps(unfused)  # so that TorchScript reads torch's source
+        def forward(self: nn.Sequential, input: Any) -> Any:
+            if any(isinstance(module, CellConvolution) for module in self):
+                return run_in_order(self, input)
+            return unfused(self, input)
+
+        nn.Sequential.forward = forward  # type: ignore[method-assign]
+
+    def __exit__(self, *exception: object) -> None:
+        self._blocks -= 1
+        if not self._blocks:
+            nn.Sequential.forward = self._unfused  # type: ignore[method-assign]
+
+
+FUSED_SEQUENCES = _FusedSequences()
 
 
 class CellConvolution(nn.Module, FusableConvolution):
@@ -87,11 +101,6 @@ class CellConvolution(nn.Module, FusableConvolution):
         bias = None if bias_shape is None else nn.Parameter(torch.empty(bias_shape))
         self.register_parameter("bias", bias)
         self.reset_parameters()
-        _fuse_in_torchs_sequences()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        _fuse_in_torchs_sequences()  # a spawned process gets its model by pickle
 
     def reset_parameters(self, *unused: object) -> None:
         for parameter in self.parameters(recurse=False):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...package_swap import Package
 from ...shims import by_name
+from ..cell_layers import FUSED_SEQUENCES
 from . import blocks, kernels, layers, manager, tensors, utils, windows
 
 
@@ -38,4 +39,5 @@ MINKOWSKI = Package(
         "MinkowskiEngine.utils": _UTILS,
     },
     choosers=("mmdet3d.models.layers.minkowski_engine_block",),
+    patch=FUSED_SEQUENCES,
 )

@@ -3,6 +3,7 @@
 from ....ops import spdevoxelize, spvoxelize
 from ...package_swap import Package
 from ...shims import by_name
+from ..cell_layers import FUSED_SEQUENCES
 from . import convolution, layers, points, tensors
 
 _TENSORS = by_name(tensors.SparseTensor, tensors.PointTensor)
@@ -35,4 +36,5 @@ TORCHSPARSE = Package(
     },
     choosers=("mmdet3d.models.layers.torchsparse",),
     refused=dict.fromkeys(_IN_2_1.split(), tensors.ONLY_1_4),
+    patch=FUSED_SEQUENCES,
 )
