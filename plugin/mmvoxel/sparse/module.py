@@ -76,20 +76,22 @@ class WindowLayer(SparseModule):
     """A layer whose outputs read the inputs under a window."""
 
     ndim: int
-    subm = transposed = inverse = False
+    subm = transposed = inverse = is_pool = False
 
     def __init__(
         self,
         kernel_size: Size,
-        stride: Size,
-        padding: Size,
-        dilation: Size,
-        indice_key: Hashable,
-        algo: object,
-        record_voxel_count: bool,
-        name: str | None,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        indice_key: Hashable = None,
+        algo: object = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
     ) -> None:
         super().__init__(name)
+        if stride is None and self.is_pool:
+            stride = kernel_size
         self.kernel_size = as_extents("kernel_size", kernel_size, self.ndim, 1)
         self.stride = as_extents("stride", stride, self.ndim, 1)
         self.padding = as_extents("padding", padding, self.ndim, 0)

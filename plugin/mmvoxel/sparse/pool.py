@@ -2,36 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Hashable
-
 from .apply_map import max_pool_rows
 from .docstrings import layer_docstring
-from .module import Size, WindowLayer
+from .module import WindowLayer
 from .tensor import SparseConvTensor
 
 
-class SparsePool(WindowLayer):
-    """The base of the sparse pools, whose stride defaults to the kernel size."""
-
-    def __init__(
-        self,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
-        dilation: Size = 1,
-        indice_key: Hashable = None,
-        algo: object = None,
-        record_voxel_count: bool = False,
-        name: str | None = None,
-    ) -> None:
-        stride = kernel_size if stride is None else stride
-        super().__init__(
-            kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name
-        )
-
-
-class SparseMaxPool(SparsePool):
+class SparseMaxPool(WindowLayer):
     """The base of the sparse max pools. Subclasses set `ndim`."""
+
+    is_pool = True
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         """Pools a sparse tensor.

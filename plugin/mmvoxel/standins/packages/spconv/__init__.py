@@ -1,5 +1,7 @@
 """The package `spconv`, with the names of its version 2.3.8, and the layers where 1.x had them."""
 
+from torch import nn
+
 from ....sparse import SparseConvTensor
 from ....sparse.conv import SparseConvolution
 from ....sparse.pool import SparseMaxPool
@@ -18,7 +20,7 @@ _POOLS = {
     **by_name(layers.SparseGlobalAvgPool, layers.SparseGlobalMaxPool),
 }
 _TABLES = by_name(layers.AddTable, layers.AddTableMisaligned, layers.ConcatTable, layers.JoinTable)
-_TOP = {**_CORE, **_MODULES, **layers.LAYERS, **_POOLS, **_TABLES, **by_name(layers.Identity)}
+_TOP = {**_CORE, **_MODULES, **layers.LAYERS, **_POOLS, **_TABLES, **by_name(nn.Identity)}
 _ADDING = dict.fromkeys(("sparse_add", "sparse_add_hash_based"), layers.sparse_add)
 _CONVOLUTIONS = {**by_name(SparseConvolution), **_TOP}
 SPCONV = Package(
@@ -36,7 +38,7 @@ SPCONV = Package(
         "spconv.pytorch.conv": _CONVOLUTIONS,
         "spconv.pytorch.core": _CORE,
         "spconv.pytorch.functional": _ADDING,
-        "spconv.pytorch.identity": by_name(layers.Identity),
+        "spconv.pytorch.identity": by_name(nn.Identity),
         "spconv.pytorch.modules": _MODULES,
         "spconv.pytorch.ops": by_name(layers.ConvAlgo),
         "spconv.pytorch.pool": _TOP,

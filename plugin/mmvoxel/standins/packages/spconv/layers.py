@@ -20,8 +20,7 @@ from ....ops.scatter import reduce_groups, scatter
 from ....sparse import SparseConvTensor
 from ....sparse.apply_map import merge_repeats
 from ....sparse.conv import SparseConvolution
-from ....sparse.module import TakesSparse
-from ....sparse.pool import SparsePool
+from ....sparse.module import TakesSparse, WindowLayer
 from ....sparse.tensor import same_indices
 
 
@@ -79,11 +78,6 @@ class RemoveGrid(SparseModule):
         return x
 
 
-class Identity(nn.Module):
-    def forward(self, input: Any) -> Any:
-        return input
-
-
 class _OnFeatures(TakesSparse):
     """Goes before a torch module among a class's bases."""
 
@@ -117,8 +111,10 @@ def is_sparse_conv(module: nn.Module) -> bool:
     return isinstance(module, SparseConvolution)
 
 
-class SparseAvgPool(SparsePool, SparseModule):
+class SparseAvgPool(WindowLayer, SparseModule):
     """The mean of the occupied cells under each window."""
+
+    is_pool = True
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)
