@@ -17,7 +17,7 @@ from .extension_swap import ExtensionSwap, logger
 from .extensions import shims_for
 from .import_hooks import Finder, ImportHook
 from .package_swap import Package, PackageSwap
-from .project import Part
+from .project import Part, Project
 from .projects import PROJECTS
 from .repairs import repair_for_good, repaired_imports
 from .workers import repeat_in_workers
@@ -29,10 +29,21 @@ _in_force: list[Replacement] = []
 class Replacement:
     """What `replace_ops` did. It is also a context manager, which undoes it on exit."""
 
-    def __init__(self, target: str, everything: bool) -> None:
-        self._target, self._project, self._everything = target, PROJECTS[target], everything
+    def __init__(self, target: str, everything: bool, voxel_ops: list[Extension]) -> None:
+        project = PROJECTS[target]
+        self._target, self._project, self._everything = target, project, everything
         self._swaps: list[ExtensionSwap | PackageSwap] = []
+        evidence = {each.name: _check_order(each, target) for each in voxel_ops}
+        started = self._hold(_parts_to_replace(project, voxel_ops), project.order)
+        for base in project.builds_on:
+            started += self._hold([x for x in base.find_voxel_ops() if not x.load()], base.order)
+        _report(started, evidence, project.order)
         self._hooks = contextlib.ExitStack()
+        self._hooks.enter_context(ImportHook(project.own_packages, self._holding_the_parts_of))
+        self._hooks.enter_context(_UnbuiltFinder(self))
+        self._hooks.enter_context(repaired_imports(target))
+        self._hooks.callback(repeat_in_workers(_replace_quietly, target, everything))
+        _in_force.append(self)
 
     def _hold(self, parts: Iterable[Part], order: str) -> list[Part]:
         """Keeps these extensions and packages replaced. Returns those that were not yet."""
@@ -51,28 +62,6 @@ class Replacement:
             swap.everything |= self._everything
             self._swaps.append(swap)
         return started
-
-    def _start(self, voxel_ops: list[Extension], evidence: Mapping[str, str]) -> None:
-        project = self._project
-        parts: list[Part] = [
-            *project.packages,
-            *voxel_ops,
-            *project.find_other_extensions(voxel_ops),
-        ]
-        for package in project.own_packages:
-            if package in sys.modules:
-                parts += project.find_own_parts(package)
-        spares = (each for each in project.spare_packages if each not in parts)
-        parts += [each for each in spares if _is_replaced(each) or not each.imports()]
-        started = self._hold(parts, project.order)
-        for base in project.builds_on:
-            started += self._hold([x for x in base.find_voxel_ops() if not x.load()], base.order)
-        _report(started, evidence, project.order)
-        self._hooks.enter_context(ImportHook(project.own_packages, self._holding_the_parts_of))
-        self._hooks.enter_context(_UnbuiltFinder(self))
-        self._hooks.enter_context(repaired_imports(self._target))
-        self._hooks.callback(repeat_in_workers(_replace_quietly, self._target, self._everything))
-        _in_force.append(self)
 
     def _add(self, parts: Iterable[Part]) -> None:
         _report(self._hold(parts, self._project.order), {}, self._project.order)
@@ -150,8 +139,17 @@ def _replace_quietly(target: str, everything: bool) -> None:
         logger.setLevel(level)
 
 
-def _is_replaced(part: Part) -> bool:
-    return part.name in _swaps and _swaps[part.name].is_active
+def _parts_to_replace(project: Project, voxel_ops: list[Extension]) -> list[Part]:
+    """At once. The parts of a package that is not imported yet wait for its import."""
+    parts: list[Part] = [*project.packages, *voxel_ops, *project.find_other_extensions(voxel_ops)]
+    for package in project.own_packages:
+        if package in sys.modules:
+            parts += project.find_own_parts(package)
+    for spare in project.spare_packages:
+        is_replaced = spare.name in _swaps and _swaps[spare.name].is_active
+        if spare not in parts and (is_replaced or not spare.imports()):
+            parts.append(spare)
+    return parts
 
 
 def _report(started: list[Part], evidence: Mapping[str, str], order: str) -> None:
@@ -202,9 +200,7 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
             f"The target {target!r} is not here: Python cannot find {packages}. Install that "
             f"project, or put its folder on PYTHONPATH. {project.if_absent}"
         )
-    replacement = Replacement(target, bool(everything))
-    replacement._start(voxel_ops, {each.name: _check_order(each, target) for each in voxel_ops})
-    return replacement
+    return Replacement(target, bool(everything), voxel_ops)
 
 
 def replace_and_repair(target: str, everything: bool = False) -> None:
