@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 import re
 from importlib import metadata
+from types import ModuleType
 from typing import Iterator, NamedTuple, Sequence
 
 import torch
@@ -54,19 +55,17 @@ def _gpus(built: Sequence[str]) -> Iterator[Line]:
     if not torch.cuda.is_available():
         cause = "sees no GPU" if torch.version.cuda else "is a CPU build"
         yield Line("GPU", f"none: this torch {cause}, so the CUDA code cannot be checked here")
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        major, minor = torch.cuda.get_device_capability(index)
-        card = f"{torch.cuda.get_device_name(index)} ({major}.{minor})"
-        code = code_for(built, major, minor)
+        return
+    for index in range(torch.cuda.device_count()):
+        capability = torch.cuda.get_device_capability(index)
+        card = "{} ({}.{})".format(torch.cuda.get_device_name(index), *capability)
+        code = code_for(built, *capability)
         if code:
             yield Line(f"GPU {index}", f"{card} takes {code}")
+            yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
         else:
             cause = "no kernel image" if built else "built without CUDA"
-            yield Line(
-                f"GPU {index}", f"{card}: {loader.explain_failure(cause, (major, minor))}", True
-            )
-        if code:
-            yield _self_test(f"cuda:{index}")  # which also shows whether the driver is new enough
+            yield Line(f"GPU {index}", f"{card}: {loader.explain_failure(cause, capability)}", True)
 
 
 def _convolves_rightly(device: str, dtype: torch.dtype) -> bool:
@@ -83,20 +82,20 @@ def _self_test(device: str) -> Line:
     points = torch.randn(2000, 4, generator=torch.Generator().manual_seed(0))
     grid = ops.VoxelGrid((0.5, 0.5, 1), (-2, -3, -2, 2, 3, 2))
     coors = ops.reference.dynamic_voxelize(points, grid)
-    try:
-        found = [
-            *ops.hard_voxelize(points.to(device), grid, 5, 1000),
-            *ops.hard_voxelize(points[:0].to(device), grid, 5, 1000),
-            *ops.dynamic_scatter(points.to(device), coors.to(device), "mean"),
+
+    def results(module: ModuleType, device: str) -> list[torch.Tensor]:
+        return [
+            *module.hard_voxelize(points.to(device), grid, 5, 1000),
+            *module.hard_voxelize(points[:0].to(device), grid, 5, 1000),
+            *module.dynamic_scatter(points.to(device), coors.to(device), "mean"),
         ]
+
+    try:
+        found = results(ops, device)
         convolves = all(_convolves_rightly(device, x) for x in (torch.float32, torch.float16))
     except RuntimeError as error:
         return Line("self-test", f"on {device}: {error}", True)
-    expected = [
-        *ops.reference.hard_voxelize(points, grid, 5, 1000),
-        *ops.reference.hard_voxelize(points[:0], grid, 5, 1000),
-        *ops.reference.dynamic_scatter(points, coors, "mean"),
-    ]
+    expected = results(ops.reference, "cpu")
     if convolves and all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected)):
         return Line("self-test", f"passed on {device}")
     return Line("self-test", f"wrong results on {device}. To rebuild, {loader.REBUILD}", True)

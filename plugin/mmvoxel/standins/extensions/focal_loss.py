@@ -78,13 +78,10 @@ def softmax_focal_loss_backward(
 ) -> None:
     right, logarithm = _softmax_terms(chances, target)
     wrong = 1 - right
-    slopes = (
-        alpha * wrong**gamma * (gamma * right * logarithm / wrong.clamp(min=_TINY) - 1)
-    )  # (N, 1)
+    slopes = alpha * wrong**gamma * (gamma * right * logarithm / wrong.clamp(min=_TINY) - 1)
     directions = _is_target(chances, target).to(slopes.dtype) - chances
-    _write_weighted(
-        gradient, (slopes * directions).masked_fill(target[:, None] < 0, 0), weight, target
-    )
+    by_class = (slopes * directions).masked_fill(target[:, None] < 0, 0)
+    _write_weighted(gradient, by_class, weight, target)
 
 
 _SIGMOID = by_name(sigmoid_focal_loss_forward, sigmoid_focal_loss_backward)

@@ -19,7 +19,7 @@ from ...ops.kernel_map import KernelMap
 from ...ops.neighbours import find_neighbours
 from ...sparse.apply_map import convolve_rows, max_pool_rows, merge_repeats
 from ...sparse.module import make_window
-from ..shims import Functions, Shim, by_name
+from ..shims import Functions, Shim, by_name, gradients_of
 
 # Flags for what `pairs` holds besides the table. Their sum is its number of trailing axes of size
 # 1, which can be read without waiting for the device.
@@ -157,13 +157,11 @@ def indice_maxpool(features: Tensor, pairs: Tensor, counts: Tensor, outputs: int
     return max_pool_rows(features.detach(), _unpack(pairs, features, int(outputs)))
 
 
-@torch.enable_grad()
 def indice_maxpool_backward(
     features: Tensor, pooled: Tensor, gradient: Tensor, pairs: Tensor, counts: Tensor
 ) -> Tensor:
-    features = features.detach().requires_grad_()
-    pooled = max_pool_rows(features, _unpack(pairs, features, len(gradient)))
-    return torch.autograd.grad(pooled, features, gradient.detach().to(pooled.dtype))[0]
+    kernel_map = _unpack(pairs, features, len(gradient))
+    return gradients_of(lambda leaf: max_pool_rows(leaf, kernel_map), [features], gradient)[0]
 
 
 def _probe(functions: Functions, device: torch.device) -> Tensor:

@@ -28,15 +28,17 @@ def _as_exact_floats(integers: Tensor, reduce: str) -> Tensor:
     return values
 
 
-def _scatter(
-    reduce: str,
-    with_rows: bool,
+def scatter(
     src: Tensor,
     index: Tensor,
     dim: int = -1,
     out: Tensor | None = None,
     dim_size: int | None = None,
+    reduce: str = "sum",
+    *,
+    with_rows: bool = False,
 ) -> Any:
+    """`with_rows` is how `scatter_max` and `scatter_min` also get the row of each result."""
     if reduce not in _REDUCTIONS:
         raise ValueError(f"reduce is {reduce!r}, but mmvoxel's torch_scatter has {_REDUCTIONS}")
     if out is not None:
@@ -67,17 +69,6 @@ def _scatter(
     return tuple(results) if with_rows else results[0]
 
 
-def scatter(
-    src: Tensor,
-    index: Tensor,
-    dim: int = -1,
-    out: Tensor | None = None,
-    dim_size: int | None = None,
-    reduce: str = "sum",
-) -> Tensor:
-    return _scatter(reduce, False, src, index, dim, out, dim_size)
-
-
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
@@ -90,7 +81,7 @@ def segment_csr(
 
 
 _BY_REDUCTION = {
-    f"scatter_{name}": functools.partial(_scatter, name, name in ("max", "min"))
+    f"scatter_{name}": functools.partial(scatter, reduce=name, with_rows=name in ("max", "min"))
     for name in _REDUCTIONS
 }
 TORCH_SCATTER = Package(
