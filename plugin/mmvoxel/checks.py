@@ -23,7 +23,7 @@ _CPU = torch.device("cpu")
 _INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 
 
-def check_tensor(name: str, value: Any) -> None:
+def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         if type(value).__module__ == "torch.fx.proxy":
             raise tracing.refusal("torch.fx.symbolic_trace")
@@ -41,7 +41,7 @@ def check_tensor(name: str, value: Any) -> None:
         check_stored(name, value)
 
 
-def check_floats(name: str, value: Any) -> None:
+def check_floats(name: str, value: Tensor) -> None:
     check_tensor(name, value)
     if value.dtype not in abi.DTYPES:
         raise TypeError(
@@ -57,7 +57,7 @@ def check_size(name: str, count: int, limit: int = MAX_POINTS) -> None:
         )
 
 
-def check_features(name: str, value: Any) -> None:
+def check_features(name: str, value: Tensor) -> None:
     check_floats(name, value)
     if value.dim() != 2:
         raise ValueError(f"{name} has shape {tuple(value.shape)}, but it must be (rows, channels)")
@@ -83,7 +83,7 @@ def check_shape(name: str, value: Tensor, shape: Sequence[int | None], like: Ten
         raise ValueError(f"{name} is on {value.device}, but the other input is on {like.device}")
 
 
-def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor) -> Tensor:
+def as_indices(name: str, value: Tensor, shape: Sequence[int | None], like: Tensor) -> Tensor:
     """Checks and converts to int32. Larger values are clamped, so that they stay out of range."""
     check_tensor(name, value)
     if value.dtype not in _INTEGERS:
@@ -94,7 +94,9 @@ def as_indices(name: str, value: Any, shape: Sequence[int | None], like: Tensor)
     return value.int()
 
 
-def as_coors(value: Any, shape: Sequence[int | None], like: Tensor, name: str = "coors") -> Tensor:
+def as_coors(
+    value: Tensor, shape: Sequence[int | None], like: Tensor, name: str = "coors"
+) -> Tensor:
     """Checks and converts to int32. Larger values are refused, since clamping would merge cells."""
     coors = as_indices(name, value, shape, like)
     if value.dtype == torch.int64 and tracing.is_compiling():
@@ -118,11 +120,8 @@ def as_clouds(points: Points, name: str = "points") -> tuple[list[Tensor], bool]
     first = points[0]
     for sample, cloud in enumerate(points):
         _check_cloud(f"{name}[{sample}]", cloud)
-        if (cloud.shape[1], cloud.dtype, cloud.device) != (
-            first.shape[1],
-            first.dtype,
-            first.device,
-        ):
+        kind = cloud.shape[1], cloud.dtype, cloud.device
+        if kind != (first.shape[1], first.dtype, first.device):
             raise ValueError(
                 f"{name}[{sample}] has {_describe(cloud)}, but {name}[0] has {_describe(first)}; "
                 "the clouds of a batch must agree"
@@ -144,13 +143,13 @@ def _check_cloud(name: str, cloud: Any) -> None:
         )
 
 
-def is_whole(value: Any) -> bool:
+def is_whole(value: object) -> bool:
     return not isinstance(value, bool) and (isinstance(value, int) or hasattr(value, "__index__"))
 
 
-def as_extents(name: str, value: Any, axes: int, minimum: int) -> list[int]:
+def as_extents(name: str, value: object, axes: int, minimum: int) -> list[int]:
     """Returns one int per axis, from a single number or from a sequence, array or tensor."""
-    values = value.tolist() if hasattr(value, "tolist") else value
+    values: Any = value.tolist() if hasattr(value, "tolist") else value
     values = values if isinstance(values, Sequence) else [values] * axes
     if (
         len(values) != axes
@@ -163,11 +162,11 @@ def as_extents(name: str, value: Any, axes: int, minimum: int) -> list[int]:
     return [int(each) for each in values]
 
 
-def as_cap(name: str, value: Any, optional: bool = True) -> int:
+def as_cap(name: str, value: int | None, optional: bool = True) -> int:
     """Returns a positive int. If `optional`, None and mmcv's -1 give the largest int32: no cap."""
     if optional and (value is None or value == -1):
         return LARGEST_INDEX
-    if not is_whole(value) or value < 1:
+    if value is None or not is_whole(value) or value < 1:
         raise InputError(
             f"{name} is {value!r}, but it must be a whole number of at least 1"
             + (", or None for no cap" if optional else "")

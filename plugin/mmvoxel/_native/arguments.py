@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from ctypes import addressof, c_int64
+from ctypes import Array, Structure, addressof, c_int64
 from typing import Any, Sequence
 
 import torch
@@ -46,14 +46,12 @@ def _is_stored(tensor: Tensor) -> bool:
     """Whether it has memory for its elements. A wrapper has none, and FSDP frees a weight's."""
     size, span = tensor.element_size(), _span(tensor)
     try:
-        held = (
-            tensor.untyped_storage().nbytes()
-            if _HAS_UNTYPED_STORAGE
-            else len(tensor.storage()) * size
-        )
-        return not span or (
-            held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() > 0
-        )
+        if _HAS_UNTYPED_STORAGE:
+            held = tensor.untyped_storage().nbytes()
+        else:
+            held = len(tensor.storage()) * size
+        needed = (tensor.storage_offset() + span) * size
+        return not span or (held >= needed and tensor.data_ptr() > 0)
     except RuntimeError:  # some wrappers will not even say
         return False
 
@@ -97,7 +95,7 @@ class Arguments:
             elif not self._agrees(name, value):
                 raise ValueError(f"{name} is {value}, but the tensors give {self.sizes[name]}")
 
-    def point_to(self, name: str, memory: Any, *owners: Any) -> None:
+    def point_to(self, name: str, memory: Structure | Array[Any], *owners: object) -> None:
         """For a field that the header marks "host"."""
         setattr(self.struct, name, addressof(memory))
         self._held += memory, owners
@@ -133,7 +131,7 @@ class Arguments:
             return wide_dtype(_TORCH_DTYPES[self.sizes["dtype"]])
         return _TORCH_DTYPES[self.sizes[array.dtype]]
 
-    def _address(self, name: str, array: abi.Array, tensor: Any) -> int:
+    def _address(self, name: str, array: abi.Array, tensor: object) -> int:
         """Of the tensor's values as the array must have them, which may take a copy."""
         if not isinstance(tensor, Tensor) or not is_dense(tensor):
             raise TypeError(f"{name} is {tensor!r:.60}, but it must be a dense tensor")

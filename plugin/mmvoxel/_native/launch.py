@@ -99,11 +99,8 @@ class Launcher:
         if status == abi.TOO_LARGE:
             raise ValueError(library.mmv_last_error().decode())
         if status != abi.OK:
-            gpu = (
-                torch.cuda.get_device_capability(self.device)
-                if self.device.type == "cuda"
-                else None
-            )
+            is_gpu = self.device.type == "cuda"
+            gpu = torch.cuda.get_device_capability(self.device) if is_gpu else None
             raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode(), gpu))
 
 
@@ -124,3 +121,7 @@ class Call(Arguments):
         output = self.output(name, *last_sizes)
         self.run()
         return output
+
+    def results(self, first: str, second: str) -> tuple[Tensor, Tensor]:
+        """Runs an op that has two outputs."""
+        return self.output(first), self.result(second)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, NamedTuple, TypeVar
+from typing import Any, Callable, Dict, NamedTuple, Sequence, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,7 +33,7 @@ class Op(NamedTuple):
 OPS: dict[str, Op] = {}
 
 
-def needs_gradient(*values: Any) -> bool:
+def needs_gradient(*values: object) -> bool:
     return torch.is_grad_enabled() and (
         any(isinstance(value, Tensor) and value.requires_grad for value in values)
         or tracing.is_functionalizing()  # whose wrappers do not say
@@ -90,20 +90,21 @@ def define(
 
 def _define(
     kernel: Callable[..., Any],
-    fake: Any,
-    backward: Any,
-    save: Any,
-    onnx_form: Any,
-    flops: Any,
+    fake: Callable[..., Any],
+    backward: Callable[[Named, Tensor], ByName] | None,
+    save: Callable[[Named, Any], ByName],
+    onnx_form: Callable[..., Any] | None,
+    flops: Callable[..., int] | None,
     waits: bool,
 ) -> Any:
     name, schema = kernel.__name__.lstrip("_"), _schema(kernel)
     names, takes_list = list(inspect.signature(kernel).parameters), schema.startswith("(Tensor[]")
 
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+    def setup_context(ctx: Any, inputs: Sequence[object], output: object) -> None:
         given = dict(zip(names, inputs))
         needs = {key for key, x in given.items() if getattr(x, "requires_grad", False)}
-        needs.update(names[:takes_list])
+        if takes_list:
+            needs.add(names[0])
         saved = {**save(Named(**given, needs=needs), output), "needs": needs}
         ctx.tensor_names = [key for key, value in saved.items() if isinstance(value, Tensor)]
         ctx.save_for_backward(*map(saved.pop, ctx.tensor_names))
@@ -113,7 +114,7 @@ def _define(
         if tracing.is_plain(gradient):
             check_stored("the gradient", gradient)
         saved = Named(**ctx.settings, **dict(zip(ctx.tensor_names, ctx.saved_tensors)))
-        found = backward(saved, gradient)
+        found = backward(saved, gradient)  # type: ignore[misc]
         return tuple(found.get(key) if key in saved.needs else None for key in names)
 
     registered: Any = None
@@ -122,9 +123,8 @@ def _define(
         # A second import, as after a reload, finds the op in place.
         if not hasattr(torch.ops.mmvoxel, name):
             unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)  # from torch 2.8
-            torch.library.define(
-                qualified, schema, tags=[unsafe] if waits and unsafe is not None else []
-            )
+            tags = [unsafe] if waits and unsafe is not None else []
+            torch.library.define(qualified, schema, tags=tags)
             torch.library.impl(qualified, ("cpu", "cuda"), _with_row_limit(kernel))
             torch.library.register_fake(qualified, fake)
             if backward:
@@ -146,15 +146,15 @@ def _define(
             first, *rest = gradients(ctx, *output_gradients)
             return (None, *rest, *first) if takes_list else (first, *rest)
 
-    def count_flops(*inputs: Any, out_val: Any = None) -> int:
-        return flops(*inputs)
+    def count_flops(*inputs: Any, out_val: object = None) -> int:
+        return flops(*inputs)  # type: ignore[misc]
 
     def call(*inputs: Any) -> Any:
         """Eager calls bypass the dispatcher, because it takes longer than a small op."""
         spread = (*inputs, *inputs[0]) if takes_list else inputs
         if is_compiling():
             return (onnx_form if onnx_form and tracing.is_exporting_onnx() else registered)(*inputs)
-        if backward and tracing.may_have_tangents():
+        if backward:
             tracing.refuse_tangents(spread)
         if registered and (tracing.has_tensor_subclass(spread) or tracing.sees_only_ops()):
             return registered(*inputs)

@@ -46,8 +46,6 @@ def team() -> int:
 
 def contiguous(tensor: Tensor) -> Tensor:
     """Like `tensor.contiguous()`, but in a forked child it copies without torch's threads."""
-    if tensor.is_contiguous():
-        return tensor
     if tensor.is_cuda or not may_be_forked():
         return tensor.contiguous()
     bits = tensor.detach().view(_INTEGER_OF_SIZE[tensor.element_size()])

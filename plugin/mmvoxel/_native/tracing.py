@@ -25,7 +25,7 @@ _interpreters = getattr(getattr(torch._C, "_functorch", None), "get_interpreter_
 Function = TypeVar("Function")
 
 
-def has_tensor_subclass(values: Sequence[Any]) -> bool:
+def has_tensor_subclass(values: Sequence[object]) -> bool:
     """Tracers pass tensors of their own classes, which have no memory for a kernel to read."""
     if _USUAL_TYPES.issuperset(map(type, values)):
         return False
@@ -51,11 +51,9 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _USUAL_TYPES and not is_compiling() and not _interpreters()
 
 
-def may_have_tangents() -> bool:
-    return forward_ad._current_level >= 0
-
-
-def refuse_tangents(values: Sequence[Any]) -> None:
+def refuse_tangents(values: Sequence[object]) -> None:
+    if forward_ad._current_level < 0:
+        return
     for value in values:
         if isinstance(value, Tensor) and forward_ad.unpack_dual(value)[1] is not None:
             raise TracingError(
@@ -114,7 +112,7 @@ def constant_when_compiled(function: Function) -> Function:
     return function
 
 
-def as_constant(setting: Any) -> float:
+def as_constant(setting: float) -> float:
     """With `dynamic=True`, dynamo makes a symbol of every float. This fixes its value again."""
     if not is_compiling():
         return float(setting)
@@ -123,7 +121,7 @@ def as_constant(setting: Any) -> float:
     return guard_scalar(float(setting))
 
 
-def is_known(condition: Any) -> bool:
+def is_known(condition: bool) -> bool:
     """Whether a condition on sizes holds whatever the data. It adds no guard to a graph."""
     if not is_compiling():
         return bool(condition)
@@ -132,7 +130,7 @@ def is_known(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
-def is_same_size(first: Any, second: Any) -> bool:
+def is_same_size(first: int, second: int) -> bool:
     """Where only the data can tell, it says yes, and the graph checks that as it runs."""
     if is_known(first != second):
         return False

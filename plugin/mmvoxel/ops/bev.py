@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from torch import Tensor
 
@@ -13,7 +12,7 @@ from ..checks import as_extents, as_indices, check_features, check_shape, check_
 from .rows import scatter_rows
 
 
-def cell_rows(coords: Any, sizes: list[int], like: Tensor) -> Tensor:
+def cell_rows(coords: Tensor, sizes: list[int], like: Tensor) -> Tensor:
     """(N, 1): the row of each (h, w, d, b) in a flattened (B, D, H, W) grid, or -1 outside."""
     check_size("cells", math.prod(sizes))
     h, w, d, b = as_indices("coords", coords, (None, 4), like).t().contiguous()  # each (N,)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -16,7 +14,7 @@ from ..checks import check_floats, check_shape, check_size
 MAX_PAIRS = 2**32
 
 
-def as_boxes(name: str, boxes: Any, columns: int, like: Tensor | None = None) -> Tensor:
+def as_boxes(name: str, boxes: Tensor, columns: int, like: Tensor | None = None) -> Tensor:
     """Checks them, and gives them detached, in the dtype that `like` is computed in."""
     check_floats(name, boxes)
     like = boxes if like is None else like
@@ -47,7 +45,7 @@ def _box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) ->
     return call.result("overlaps", *() if aligned else second.shape[:1])
 
 
-def box_overlaps(first: Any, second: Any, measure: int, aligned: bool = False) -> Tensor:
+def box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool = False) -> Tensor:
     """Of (N, 5) and (M, 5) rotated boxes, by abi.IOU, IOF or INTERSECTION, in float32 or 64."""
     first = as_boxes("the first boxes", first, 5)
     second = as_boxes("the second boxes", second, 5, first)
@@ -124,8 +122,7 @@ def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     # From the distance between the centres, since a top and a bottom far from 0 would be rounded.
     reach = (heights[0] + heights[1]) / 2 - (a[..., 2] - b[..., 2]).abs()
     shared = areas * torch.min(reach, torch.min(*heights))
-    iou = shared / (
-        a[..., 3] * a[..., 4] * heights[0] + b[..., 3] * b[..., 4] * heights[1] - shared
-    )
+    volumes = a[..., 3] * a[..., 4] * heights[0] + b[..., 3] * b[..., 4] * heights[1]
+    iou = shared / (volumes - shared)
     overlaps = (shared > 0) & iou.isfinite()
     return torch.where(overlaps, iou.clamp(max=1), torch.zeros_like(iou)).to(boxes_a.dtype)

@@ -28,6 +28,9 @@ class FrozenNorm(NamedTuple):
     eps: float
 
 
+_NO_NORM = FrozenNorm(None, None, None, None, 0.0)  # type: ignore[arg-type]
+
+
 def allows_tf32() -> bool:
     """Reads torch's TF32 setting for matmul. From torch 2.9, reading the old name may raise."""
     matmul = torch.backends.cuda.matmul
@@ -178,17 +181,5 @@ def convolve(
         bias: (D,), in the weights' dtype.
         residual: (outputs, D), in the features' dtype.
     """
-    mean, variance, gamma, beta, eps = norm or (None, None, None, None, 0.0)
-    return _convolve(
-        features,
-        weights,
-        *kernel_map.tables,
-        bias,
-        mean,
-        variance,
-        gamma,
-        beta,
-        eps,
-        residual,
-        relu,
-    )
+    norm = norm or _NO_NORM
+    return _convolve(features, weights, *kernel_map.tables, bias, *norm, residual, relu)

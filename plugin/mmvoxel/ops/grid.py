@@ -25,7 +25,7 @@ def check_coord_order(coord_order: str) -> None:
         raise InputError(f"coord_order is {coord_order!r}, but it must be 'zyx' or 'xyz'")
 
 
-def _finite_numbers(name: str, values: Any, layout: str) -> tuple[float, ...]:
+def _finite_numbers(name: str, values: Sequence[float], layout: str) -> tuple[float, ...]:
     try:
         numbers = () if isinstance(values, str) else tuple(map(as_constant, values))
     except (TypeError, ValueError):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -26,7 +24,7 @@ def check_rows(name: str, rows: Tensor, count: int, lowest: int = 0, of: str = "
                 )
 
 
-def _as_rows(rows: Any, feats: Tensor, axes: int | None = None) -> Tensor:
+def _as_rows(rows: Tensor, feats: Tensor, axes: int | None = None) -> Tensor:
     check_features("feats", feats)
     check_tensor("rows", rows)
     converted = as_indices("rows", rows, [None] * (axes or rows.dim()), feats)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -55,7 +55,7 @@ def _points_and_centres(points: Points, centres: Points) -> tuple[Tensor, Tensor
     return (*_positions(clouds, origins), *_positions(around, origins))
 
 
-def check_radii(radius: Any, min_radius: Any = 0) -> None:
+def check_radii(radius: object, min_radius: object = 0) -> None:
     if not (isinstance(radius, Real) and float(radius) > 0):
         raise InputError(f"radius is {radius!r}, but it must be a number above 0")
     if not (isinstance(min_radius, Real) and 0 <= float(min_radius) < float(radius)):

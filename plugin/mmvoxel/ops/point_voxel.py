@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -89,7 +89,7 @@ def spdevoxelize(voxel_feats: Tensor, neighbours: Tensor, weights: Tensor) -> Te
     return gather_rows(voxel_feats, index, weights.to(wide_dtype(voxel_feats.dtype)), None)
 
 
-def _fake_weights(clouds: Sequence[Tensor], *unused: Any) -> tuple[Tensor, Tensor]:
+def _fake_weights(clouds: Sequence[Tensor], *unused: object) -> tuple[Tensor, Tensor]:
     first, points = clouds[0], sum(cloud.shape[0] for cloud in clouds)
     return (
         first.new_empty(points, 8, dtype=torch.int32),
@@ -103,9 +103,7 @@ def _trilinear_weights(
 ) -> tuple[Tensor, Tensor]:
     call = call_on_clouds("trilinear_weights", clouds, grid, zyx, coors.shape[1] == 4)
     call.set(coors=coors, centred=centred)
-    neighbours, weights = call.output("neighbours"), call.output("weights")
-    call.run()
-    return neighbours, weights
+    return call.results("neighbours", "weights")
 
 
 def trilinear_weights(

@@ -32,12 +32,10 @@ def _points_in_boxes(
 ) -> tuple[Tensor, Tensor]:
     call = Call("points_in_boxes", points.device, points=points, boxes=boxes, margin=margin)
     call.set(point_offsets=point_offsets, box_offsets=box_offsets, width=width)
-    found = call.output("first"), call.output("inside")
-    call.run()
-    return found
+    return call.results("first", "inside")
 
 
-def as_scene(points: Points, boxes: Any) -> tuple[list[Tensor], list[Tensor]]:
+def as_scene(points: Points, boxes: Points) -> tuple[list[Tensor], list[Tensor]]:
     """Checks them. Gives each sample's x, y, z and its boxes, detached and in one dtype."""
     clouds, batched = as_clouds(points)
     samples = for_each_cloud("boxes", boxes, clouds, batched)
@@ -45,7 +43,7 @@ def as_scene(points: Points, boxes: Any) -> tuple[list[Tensor], list[Tensor]]:
     return positions, [as_boxes("boxes", each, 7, clouds[0]) for each in samples]
 
 
-def find_boxes(points: Points, boxes: Any, as_mask: bool, margin: float = 0.0) -> Tensor:
+def find_boxes(points: Points, boxes: Points, as_mask: bool, margin: float = 0.0) -> Tensor:
     positions, samples = as_scene(points, boxes)
     rows, offsets = ragged(positions)
     most = max(each.shape[0] for each in samples)

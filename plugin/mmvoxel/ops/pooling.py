@@ -51,8 +51,7 @@ def max_pool(features: Tensor, table: Tensor, inverse: Tensor) -> Tensor:
 @define(lambda features, table: table.new_empty(table.shape[0], features.shape[1]))
 def _pool_winners(features: Tensor, table: Tensor) -> Tensor:
     call = Call("max_pool", features.device, inputs=features, table=table, floor=-math.inf)
-    call.output("outputs")
-    return call.result("winners")
+    return call.results("outputs", "winners")[1]
 
 
 def pool(features: Tensor, table: Tensor, reduce: str) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._native.tracing import is_compiling
+from ..checks import Points
 
 
 class Ragged(NamedTuple):
@@ -38,7 +39,7 @@ def sample_of_rows(rows: Tensor, offsets: Tensor) -> Tensor:
     return torch.bucketize(rows, offsets[1:].long(), right=True)
 
 
-def for_each_cloud(name: str, value: Any, clouds: Sequence[Tensor], batched: bool) -> list[Any]:
+def for_each_cloud(name: str, value: Points, clouds: Sequence[Tensor], batched: bool) -> list[Any]:
     """An argument that is a list if `points` is, and otherwise one tensor."""
     if batched != isinstance(value, (list, tuple)) or (batched and len(value) != len(clouds)):
         given = f"a list of {len(value)}" if isinstance(value, (list, tuple)) else "not a list"

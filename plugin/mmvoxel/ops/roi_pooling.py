@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class Contents(NamedTuple):
     box_rows: Tensor
 
 
-def find_contents(points: Points, feats: Any, boxes: Any, margin: float = 0.0) -> Contents:
+def find_contents(points: Points, feats: Tensor, boxes: Points, margin: float = 0.0) -> Contents:
     (positions, point_offsets), (solids, box_offsets) = map(ragged, as_scene(points, boxes))
     check_features("feats", feats)
     check_shape("feats", feats, (len(positions), None), positions)

@@ -25,12 +25,6 @@ def _search(op: str, points: Tensor, centres: Tensor, k: int, **given: Any) -> C
     return Call(op, points.device, points=points, centres=centres, k=k, **given)
 
 
-def _with_distances(call: Call) -> tuple[Tensor, Tensor]:
-    found = call.output("rows"), call.output("squared_distances")
-    call.run()
-    return found
-
-
 @define(lambda points, point_offsets, pick_offsets, pick_count, cap: _rows(points, pick_count))
 def furthest_points(
     points: Tensor, point_offsets: Tensor, pick_offsets: Tensor, pick_count: SymInt, cap: float
@@ -59,7 +53,7 @@ def nearest_points(
 ) -> tuple[Tensor, Tensor]:
     call = _search("nearest_points", points, centres, k, stable=stable, cap=cap)
     call.set(point_offsets=point_offsets, centre_offsets=centre_offsets)
-    return _with_distances(call)
+    return call.results("rows", "squared_distances")
 
 
 @define(lambda points, _, centres, __, k, *rest: _rows(points, centres.shape[0], k))
@@ -100,4 +94,4 @@ def nearest_listed(
     points: Tensor, spots: Tensor, lists: Tensor, spans: Tensor
 ) -> tuple[Tensor, Tensor]:
     given = dict(points=points, spots=spots, lists=lists, spans=spans)
-    return _with_distances(Call("nearest_listed", points.device, **given))
+    return Call("nearest_listed", points.device, **given).results("rows", "squared_distances")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch import Tensor
 
 from .._native.arguments import wide_dtype
@@ -18,13 +16,13 @@ MAX_BOXES = 2**20  # the time is quadratic if few overlap
 @define(lambda boxes, *unused: boxes.new_empty(data_dependent_size()).long(), waits=True)
 def _nms(boxes: Tensor, threshold: float, inclusive: bool, offset: float) -> Tensor:
     rotated = boxes.shape[-1] == 5
-    call = Call("nms", boxes.device, rotated=rotated, columns=4 + rotated, boxes=boxes)
+    call = Call("nms", boxes.device, rotated=rotated, columns=5 if rotated else 4, boxes=boxes)
     call.set(inclusive=inclusive, threshold=threshold, offset=offset)
     return call.result("kept")[: call.struct.kept_count].long()
 
 
 def keep_in_order(
-    boxes: Any, columns: int, threshold: float, inclusive: bool = False, offset: float = 0
+    boxes: Tensor, columns: int, threshold: float, inclusive: bool = False, offset: float = 0
 ) -> Tensor:
     """The rows that NMS keeps of sorted boxes, which are (N, 4) upright or (N, 5) rotated."""
     boxes = as_boxes("boxes", boxes, columns)
@@ -35,7 +33,7 @@ def keep_in_order(
 
 
 def keep_best(
-    boxes: Tensor, scores: Any, threshold: float, inclusive: bool = False, offset: float = 0
+    boxes: Tensor, scores: Tensor, threshold: float, inclusive: bool = False, offset: float = 0
 ) -> Tensor:
     """`keep_in_order`, by falling score."""
     check_floats("scores", scores)

@@ -27,9 +27,9 @@ def _numbers(index: Tensor, rows: int) -> Tensor:
 
 
 def _divided(values: Tensor, counts: Tensor | None) -> Tensor:
-    return (
-        values if counts is None else torch.where(counts[:, None] > 0, values / counts[:, None], 0)
-    )
+    if counts is None:
+        return values
+    return torch.where(counts[:, None] > 0, values / counts[:, None], 0)
 
 
 def gather_rows(
