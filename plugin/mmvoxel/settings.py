@@ -25,12 +25,7 @@ def _parameters(cls: type) -> dict[str, inspect.Parameter]:
 def settings_for(cls: type, config: Mapping[str, Any] | None) -> dict[str, Any]:
     """The config as arguments, without its `type`. A key that the class lacks is refused."""
     settings = {key: value for key, value in (config or {}).items() if key != "type"}
-    known = _parameters(cls)
-    for key in settings:
-        if key not in known:
-            raise InputError(
-                f"{cls.__name__} has the unknown setting {key!r}; it takes {', '.join(known)}"
-            )
+    check_names(cls.__name__, settings, _parameters(cls))
     return settings
 
 
@@ -68,8 +63,9 @@ def dicts_in(value: object) -> Iterator[Any]:
     if isinstance(value, Mapping):
         yield value
         value = list(value.values())
-    for each in value if isinstance(value, (list, tuple)) else ():
-        yield from dicts_in(each)
+    if isinstance(value, (list, tuple)):
+        for each in value:
+            yield from dicts_in(each)
 
 
 def first_with(value: object, *keys: str) -> Mapping[str, Any]:

@@ -40,7 +40,7 @@ def test_every_shipped_model_builds(path):
     ],
 )
 def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
-    with pytest.raises(ValueError, match=r"unknown setting 'widht'; it takes \w+, "):
+    with pytest.raises(ValueError, match=r"setting 'widht'; (did you mean|it takes \w+, )"):
         task = load_map_task(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
         task.build_model()
         task.build_dataset("train")

@@ -30,7 +30,7 @@ def test_the_settings_reach_the_wrapper_and_the_norms(tmp_path, monkeypatch):
     [
         ("sync_bn = 'apex'", "sync_bn is 'apex'"),
         ("model_wrapper_cfg = dict(type='MMFullyShardedDataParallel')", "trains only under"),
-        ("model_wrapper_cfg = dict(find_unused=True)", "has 'find_unused'; it takes"),
+        ("model_wrapper_cfg = dict(find_unused=True)", "setting 'find_unused'; it takes"),
         (
             "find_unused_parameters = True\nmodel_wrapper_cfg = dict(find_unused_parameters=False)",
             "keep one",

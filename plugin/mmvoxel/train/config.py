@@ -25,14 +25,7 @@ from ..other_packages import has_mmcv1, is_installed, patched
 from ..settings import value_at
 from ..standins.for_configs import supply_ops
 from ..task import SPLITS, Task, TestFlags
-from .generations import (
-    GENERATIONS,
-    MMCV1,
-    MMENGINE,
-    generation_of,
-    optimizer_name,
-    require_mmdet3d,
-)
+from .generations import MMCV1, MMENGINE, generation_of, optimizer_name, require_mmdet3d
 from .overrides import move_data_root, override, parse_options, set_data_root, undo_copying
 from .packaged_configs import locate, packaged_bases
 from .parallel import Parallel
@@ -100,11 +93,10 @@ def import_custom_modules(config: RawConfig) -> None:
         try:
             importlib.import_module(module)
         except ImportError as error:
+            is_its_own = f"{module}.".startswith(f"{error.name}.")  # and not one that it imports
             if config.custom_imports.get("allow_failed_imports"):
                 warnings.warn(f"custom_imports: {module} is left out: {error}", stacklevel=2)
-            elif isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
-                f"{error.name}."
-            ):
+            elif isinstance(error, ModuleNotFoundError) and is_its_own:
                 raise MissingPackageError(
                     f"custom_imports has {module!r}, which Python cannot find; install it, or put "
                     "its folder on PYTHONPATH"
@@ -213,8 +205,6 @@ def _run_of(config: RawConfig, task: Task, flags: TrainFlags) -> Run:
     generation, resume = generation_of(list(config)), _to_resume(config, flags)
     places = generation or MMENGINE
     hook = value_at(config, places.checkpoint_hook) or {}
-    pointers = [each.pointer for each in GENERATIONS]
-    group = value_at(config, MMCV1.process_group) or value_at(config, MMENGINE.process_group)
     return Run(
         task=task,
         flags=flags,
@@ -222,14 +212,14 @@ def _run_of(config: RawConfig, task: Task, flags: TrainFlags) -> Run:
         config_file=config.filename,
         config_text=functools.partial(as_text, config),
         raw_config=config,
-        work_dir=WorkDir(config.work_dir, hook.get("out_dir"), hook.get("filename_tmpl"), pointers),
+        work_dir=WorkDir(config.work_dir, hook.get("out_dir"), hook.get("filename_tmpl")),
         resume=resume,
         load_from=config.get("load_from"),
         optimizer=optimizer_name(value_at(config, places.optimizer)),
         seed=config.pop("seed", None),
         randomness=config.get("randomness") or {},
         allow_tf32=config.get("allow_tf32"),
-        process_group=group or {},
+        process_group=config.get("dist_params") or value_at(config, "env_cfg.dist_cfg") or {},
         parallel=Parallel(*map(config.get, Parallel._fields)),
     )
 

@@ -30,9 +30,7 @@ class Generation(NamedTuple):
     marks: tuple[str, ...]  # only its configs have one of these
     checkpoint_hook: str
     optimizer: str
-    process_group: str
     notes: str  # in a checkpoint
-    pointer: str  # the file that names the latest checkpoint
     optional_settings: str
     mmdet3d: str
     install_mmdet3d: str
@@ -43,9 +41,7 @@ MMENGINE = Generation(
     marks=("optim_wrapper", "test_dataloader"),
     checkpoint_hook="default_hooks.checkpoint",
     optimizer="optim_wrapper.optimizer",
-    process_group="env_cfg.dist_cfg",
     notes="message_hub.runtime_info",
-    pointer="last_checkpoint",
     optional_settings="""
         activation_checkpointing compile default_hooks default_scope efficient_conv_bn_eval env_cfg
         experiment_name log_processor param_scheduler runner_type test_cfg test_dataloader
@@ -61,9 +57,7 @@ MMCV1 = Generation(
     marks=("runner", "total_epochs"),
     checkpoint_hook="checkpoint_config",
     optimizer="optimizer",
-    process_group="dist_params",
     notes="meta.hook_msgs",
-    pointer="latest.pth",
     optional_settings="""
         checkpoint_config cudnn_benchmark dist_params evaluation fp16 log_config lr_config
         momentum_config mp_start_method opencv_num_threads optimizer_config workflow
@@ -74,12 +68,11 @@ MMCV1 = Generation(
     "nuscenes-devkit pandas plyfile scikit-image tensorboard trimesh && "
     "pip install --no-build-isolation --no-deps mmdet3d==1.0.0rc6 lyft_dataset_sdk",
 )
-GENERATIONS = MMENGINE, MMCV1
 
 
 def generation_of(names: Container[str]) -> Generation | None:
     """By the names of a config's top-level settings."""
-    return next((each for each in GENERATIONS if any(x in names for x in each.marks)), None)
+    return next((each for each in (MMENGINE, MMCV1) if any(x in names for x in each.marks)), None)
 
 
 def optional_settings(generation: Generation | None) -> list[str]:

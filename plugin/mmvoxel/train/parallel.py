@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .. import distributed
 from ..errors import InputError
+from ..settings import check_names
 from ..sparse.norms import synchronize_norms
 
 _WRAPPERS = ("MMDistributedDataParallel", "DistributedDataParallel")
@@ -30,10 +31,7 @@ class Parallel(NamedTuple):
                 f"{' or '.join(_WRAPPERS)}"
             )
         taken = inspect.signature(DistributedDataParallel.__init__).parameters
-        known = sorted(taken.keys() - _SET_BY_THE_LAUNCHER)
-        for name in options:
-            if name not in known:
-                raise InputError(f"model_wrapper_cfg has {name!r}; it takes {', '.join(known)}")
+        check_names("model_wrapper_cfg", options, taken.keys() - _SET_BY_THE_LAUNCHER)
         wanted = self.find_unused_parameters
         if wanted is not None and options.setdefault("find_unused_parameters", wanted) != wanted:
             raise InputError(

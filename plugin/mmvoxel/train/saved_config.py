@@ -46,13 +46,11 @@ def as_text(config: RawConfig, **changed: object) -> str:
         if key in _NOT_SAVED or isinstance(value, ModuleType):
             continue
         text = pprint.pformat(_as_literal(value), width=96, compact=True, sort_dicts=False)
-        text = re.sub(
-            r"(?<=\{)\{", r"\\x7b", text
-        )  # the runners fill in {{ ... }}, even in a string
-        is_long = "\n" in text
-        lines.append(
-            f"{key} = (\n{textwrap.indent(text, '    ')}\n)" if is_long else f"{key} = {text}"
-        )
+        # The runners fill in {{ ... }}, even in a string.
+        text = re.sub(r"(?<=\{)\{", r"\\x7b", text)
+        if "\n" in text:
+            text = f"(\n{textwrap.indent(text, '    ')}\n)"
+        lines.append(f"{key} = {text}")
     return CONFIG_HEADER + "\n".join(lines) + "\n"
 
 

@@ -29,10 +29,10 @@ class Training:
 
     def __init__(self, run: Run, runner: str, device: torch.device) -> None:
         self.run, self.device = run, device
-        resume, self._damaged = run.resume, []
+        self._damaged: list[Path] = []
+        resume = run.resume
         if resume == "auto":
-            resume = distributed.on_first_rank(run.work_dir.latest_checkpoint)
-            self._damaged = distributed.on_first_rank(run.work_dir.damaged_checkpoints)
+            resume, self._damaged = distributed.on_first_rank(run.work_dir.latest_checkpoint)
         self._resumed_file, self.resumed = resume, read_checkpoint(resume) if resume else None
         if self.resumed:
             check_resumable(self.resumed, runner, run.optimizer, run.task)

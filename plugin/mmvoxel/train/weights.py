@@ -49,12 +49,10 @@ def norm_statistics(model: nn.Module) -> dict[str, Tensor]:
 
 def first_not_finite(tensors: Iterable[tuple[str, Any]]) -> str | None:
     """Its name."""
-    found = (
-        name
-        for name, each in tensors
-        if isinstance(each, Tensor) and not each.detach().isfinite().all()
-    )
-    return next(found, None)
+    for name, each in tensors:
+        if isinstance(each, Tensor) and not each.detach().isfinite().all():
+            return name
+    return None
 
 
 def describe_divergence(model: nn.Module) -> str | None:

@@ -11,7 +11,7 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, NamedTuple
 
 from ..errors import OutputError
 from ..io.files import replacing, writing
@@ -19,6 +19,7 @@ from ..safe_pickle import damaged_record
 
 CONFIG_HEADER = "# The config of the run in this folder, as mmvoxel read it.\n"
 _SOUND = ".sound."  # before the name of the last checkpoint whose weights took a good step
+_POINTERS = ("last_checkpoint", "latest.pth")  # with which the runners name the latest one
 _RESULTS = ("results.json", "results_gt.json", "tf_logs")
 
 
@@ -33,15 +34,14 @@ class _Saved(NamedTuple):
 
 
 class WorkDir:
-    """Checkpoints go under `out_dir`, named by `template`. `pointers` name the latest one."""
+    """Checkpoints go under `out_dir`, named by `template`."""
 
-    def __init__(
-        self, path: str, out_dir: str | None, template: str | None, pointers: Sequence[str]
-    ) -> None:
-        self.path, self._pointers = Path(os.path.abspath(path)), pointers
+    def __init__(self, path: str, out_dir: str | None, template: str | None) -> None:
+        self.path = Path(os.path.abspath(path))
         out = Path(os.path.abspath(out_dir or path))
         self._checkpoints = self.path if out == self.path else out / self.path.name
         self._folders = sorted({self.path, self._checkpoints})
+        self._pointers = [folder / name for folder in self._folders for name in _POINTERS]
         templates = filter(None, ("epoch_{}.pth", "iter_{}.pth", template))
         names = (r"(\d+)".join(map(re.escape, re.split("{.*?}", each))) for each in templates)
         self._name = re.compile(f"(?:best_(.+?)_)?(?:{'|'.join(names)})")
@@ -95,22 +95,23 @@ class WorkDir:
         """Newest first. A best checkpoint may lack the optimizer's state."""
         return [each for each in reversed(self._saved()) if not each.best_by]
 
-    def latest_checkpoint(self) -> str | None:
-        return next((str(each.path) for each in self._regular() if _is_whole(each.path)), None)
-
-    def damaged_checkpoints(self) -> list[Path]:
-        """Those that `latest_checkpoint` passes over."""
-        return list(
-            itertools.takewhile(lambda x: not _is_whole(x), (x.path for x in self._regular()))
-        )
+    def latest_checkpoint(self) -> tuple[str | None, list[Path]]:
+        """The newest that is whole, and the damaged ones that are newer."""
+        damaged: list[Path] = []
+        for each in self._regular():
+            if _is_whole(each.path):
+                return str(each.path), damaged
+            damaged.append(each.path)
+        return None, damaged
 
     def _kept_sound(self) -> list[Path]:
         return list(self._checkpoints.glob(f"{_SOUND}*"))
 
     def keep_latest_as_sound(self) -> None:
         """Gives it a second, hidden name, so that it outlasts the runner's rotation."""
-        earlier = self._kept_sound()
-        for path in (each.path for each in self._regular()[:1]):
+        earlier, regular = self._kept_sound(), self._regular()
+        if regular:
+            path = regular[0].path
             link = self._checkpoints / f"{_SOUND}{path.name}"
             if link in earlier:
                 return
@@ -128,10 +129,8 @@ class WorkDir:
 
     def roll_back(self, resumed: str | None) -> str:
         """After divergence, makes the last sound checkpoint the latest again. Says what it did."""
-        kept, said = (
-            resumed,
-            f" It resumed from {resumed}." if resumed else " No checkpoint is sound.",
-        )
+        kept = resumed
+        said = f" It resumed from {resumed}." if resumed else " No checkpoint is sound."
         for link in self._kept_sound():
             kept = str(link.with_name(link.name[len(_SOUND) :]))
             link.replace(kept)
@@ -139,9 +138,10 @@ class WorkDir:
         self.forget_sound()  # renaming does nothing if both names are there
         step = next((x.step for x in self._saved() if _is_same(x.path, kept)), -1)
         later = [each.path for each in self._saved() if each.step > step]
-        pointers = [x / name for x in self._folders for name in self._pointers if later]
-        aside = self._set_aside([*later, *filter(os.path.lexists, pointers)], "")
-        return f"{said} The later ones were moved to {aside}." if aside else said
+        if not later:
+            return said
+        aside = self._set_aside([*later, *filter(os.path.lexists, self._pointers)], "")
+        return f"{said} The later ones were moved to {aside}."
 
     def _left_behind(self, resumed: _Saved, is_latest: bool) -> list[Path]:
         """Checkpoints past the resumed one, and best ones that were beaten."""
@@ -149,15 +149,15 @@ class WorkDir:
         past = [x for x in saved if x.step > resumed.step and not (is_latest and x.best_by)]
         best = {x.best_by: x for x in saved if x.best_by and x not in past and _is_whole(x.path)}
         beaten = [x for x in saved if x.best_by and x not in (*past, *best.values(), resumed)]
-        pointers = [x / name for x in self._folders for name in self._pointers if past]
+        pointers = self._pointers if past else []
         return [*(each.path for each in sorted(past + beaten)), *pointers]
 
     def _earlier_run(self) -> list[Path]:
         saved = [each.path for each in self._saved()]
         if not saved:
             return []
-        others = [x / name for x in self._folders for name in (*self._pointers, *_RESULTS)]
-        return [*saved, *others, *filter(is_saved_config, self.path.glob("*.py"))]
+        results = [folder / name for folder in self._folders for name in _RESULTS]
+        return [*saved, *self._pointers, *results, *filter(is_saved_config, self.path.glob("*.py"))]
 
     def claim(
         self,
@@ -171,7 +171,7 @@ class WorkDir:
             for partial in folder.glob(f".*.{suffix}.*.partial"):
                 partial.unlink()
         own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
-        is_latest = bool(own) and _is_same(self.latest_checkpoint(), resumed)
+        is_latest = bool(own) and _is_same(self.latest_checkpoint()[0], resumed)
         moved = self._left_behind(own, is_latest) if own else self._earlier_run()
         if not is_latest:
             self.forget_sound()
@@ -199,9 +199,8 @@ class WorkDir:
         with writing(folder):
             folder.mkdir(parents=True)
             for path in paths:
-                (shutil.copy if _is_same(path, in_use) else shutil.move)(
-                    str(path), folder / path.name
-                )
+                transfer = shutil.copy if _is_same(path, in_use) else shutil.move
+                transfer(str(path), folder / path.name)
         return folder
 
     def best_checkpoints(self) -> tuple[list[Path], int]:

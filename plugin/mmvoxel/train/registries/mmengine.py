@@ -1,12 +1,17 @@
 """Importing this registers mmvoxel's names under mmengine."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from typing import Any, Sequence
 
-from mmengine import registry
+from mmengine import MMLogger, registry
+from mmengine.evaluator import BaseMetric
 
+from ... import distributed
 from ...data.dataset import MapDataset, collate
 from ...layers.building import SCOPE
+from ...maps.base import SampleResult
 from .shared import child_of, deferred, register_models
 
 
@@ -19,9 +24,34 @@ class _OwnNames(registry.Registry):
         return super().get(key) if may_be_bare or "." in key or key in self.module_dict else None
 
 
+class MapMetric(BaseMetric):
+    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
+
+    default_prefix = ""
+
+    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
+        super().__init__(prefix="")
+        self.classes, self.dims = classes, dims
+
+    def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
+        self.results.extend(data_samples)
+
+    def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
+        from ...maps.evaluation import score  # here, as it needs the `maps` extra
+
+        scores = score(results, self.classes, self.dims)
+        MMLogger.get_current_instance().info("Validation:\n%s", scores.table())
+        return scores.as_dict()
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        results = distributed.gather_in_order((each.position, each) for each in self.results)
+        self.results.clear()
+        return distributed.on_first_rank(lambda: self.compute_metrics(results))
+
+
 _register = functools.partial(child_of, registry_class=_OwnNames)
 register_models(registry.MODELS, _OwnNames)
 _register(registry.MODELS, deferred(".detection.preprocessor", "VoxelDataPreprocessor"))
 _register(registry.DATASETS, MapDataset)
-_register(registry.METRICS, deferred(".train.registries.map_metric", "MapMetric"))
+_register(registry.METRICS, MapMetric)
 _register(registry.FUNCTIONS, collate)

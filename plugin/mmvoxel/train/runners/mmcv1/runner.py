@@ -32,6 +32,7 @@ from ....errors import InputError
 from ....io.files import replacing
 from ....other_packages import as_dict
 from ....settings import check_arguments
+from ...checkpoints import Checkpoint
 from ...resume import position, restore_optimizer
 from ...run import RawConfig
 from ...training import Training, unknown_optimizer
@@ -169,9 +170,8 @@ def start(training: Training, name: str) -> tuple[logging.Logger, str]:
     return logger, timestamp
 
 
-def _optimizer(
-    settings: dict[str, Any], scaling: Mapping[str, Any], model: nn.Module, batch_size: int
-) -> torch.optim.Optimizer:
+def _optimizer(config: dict[str, Any], model: nn.Module, batch_size: int) -> torch.optim.Optimizer:
+    settings, scaling = config["optimizer"], config.get("auto_scale_lr") or {}
     if "type" not in settings:
         raise InputError("optimizer has no type, but mmvoxel trains with one optimizer")
     if isinstance(settings["type"], str) and OPTIMIZERS.get(settings["type"]) is None:
@@ -191,11 +191,8 @@ def _optimizer_hook(hook: Mapping[str, Any], fp16: Mapping[str, Any] | None) -> 
     return Fp16OptimizerHook(**hook, **fp16, distributed=distributed.is_distributed())
 
 
-def _resume(runner: BaseRunner, training: Training, loader: DataLoader) -> None:
+def _resume(runner: BaseRunner, checkpoint: Checkpoint, loader: DataLoader) -> None:
     """mmcv's own would keep the old rates, and execute the config that the checkpoint holds."""
-    checkpoint = training.resumed
-    assert checkpoint
-    load_all_weights(runner.model, checkpoint, training.run.task)
     epoch_steps = len(loader) if isinstance(runner, EpochBasedRunner) else None
     if epoch_steps is None:  # such a runner saves before it counts the step
         checkpoint.meta["iter"] += 1
@@ -228,11 +225,10 @@ def fit(
     if saving.get("type", "CheckpointHook") == "CheckpointHook":
         readers = CheckpointHook, RUNNERS.get(name).save_checkpoint
         check_arguments("checkpoint_config", saving, *readers)
-    scaling = settings.get("auto_scale_lr") or {}
     model.output_device = training.device  # where the text logger reads GPU memory
     runner = type(name, (_SavingWhole, RUNNERS.get(name)), {})(
         model,
-        optimizer=_optimizer(settings["optimizer"], scaling, model, batch_size),
+        optimizer=_optimizer(settings, model, batch_size),
         work_dir=str(training.run.work_dir.path),
         logger=logger,
         meta={**(meta or {}), **training.meta, "config": training.config_text()},
@@ -249,7 +245,8 @@ def fit(
     )
     training.load_first_weights(model, logger)
     if training.resumed:
-        _resume(runner, training, loaders[0])
+        load_all_weights(model, training.resumed, training.run.task)
+        _resume(runner, training.resumed, loaders[0])
     runner.meta["hook_msgs"], best_step = training.claim_work_dir(logger)
     runner.register_hook(_GuardHook(training), priority=BETWEEN_OPTIMIZER_AND_CHECKPOINT)
     if validation:
