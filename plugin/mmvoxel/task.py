@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Callable, ClassVar, Mapping, Sequence
+from typing import Any, ClassVar, Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
 from .diagnostics.inspection import Inspector
@@ -96,12 +95,6 @@ class Task(ABC):
     def load_pretrained(self, model: nn.Module) -> str | None:
         """Gives published weights to the parts that no checkpoint filled. Returns what it did."""
         return None
-
-    def test(
-        self, flags: TestFlags, load_weights: Callable[[nn.Module], None], device: torch.device
-    ) -> None:
-        """Scores a checkpoint and writes its predictions, unless the task uses mmdet3d."""
-        raise NotImplementedError
 
     def _voxel_settings(self, split: str) -> dict[str, Any]:
         """Arguments of `Inspector`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from .base import SampleResult
 from .metric import THRESHOLDS, MapScores, chamfer_ap
 from .model import MapTRv2
 from .results import write_results, write_truths
+from .task import MapTask
 
 SHOWN_SAMPLES = 50
 
@@ -48,43 +49,44 @@ def check_save_best(where: str, names: str | Sequence[str] | None, classes: Sequ
             raise InputError(f"{where}.save_best is {name!r}; use one of {', '.join(known)}")
 
 
-def results_file(flags: TestFlags) -> Path:
-    """Checks the flags first, and that none of the user's files would be replaced."""
+def _check_flags(flags: TestFlags) -> None:
     flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
     flags.check_out(".json")
     if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
         warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
     if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
         raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
-    out = Path(flags.out or Path(flags.work_dir, "results.json"))
-    if not flags.out:
-        check_replaceable(out, b'{"meta": {"use_lidar"', "choose another --work-dir")
-    check_replaceable(_truths_beside(out), b'{"GTs"', "choose another --out")
-    return out
 
 
-def _truths_beside(out: Path) -> Path:
-    return out.with_name(f"{out.stem}_gt.json")
-
-
-def test(model: MapTRv2, dataset: MapDataset, workers: int, flags: TestFlags, out: Path) -> None:
+def test_map(
+    task: MapTask, load_weights: Callable[[MapTRv2], None], flags: TestFlags, device: torch.device
+) -> None:
+    """Scores a checkpoint and writes its predictions, replacing none of the user's files."""
     # Here, so that training does not wait for matplotlib.
     from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 
+    _check_flags(flags)
+    out = Path(flags.out or Path(flags.work_dir, "results.json"))
+    truths_out = out.with_name(f"{out.stem}_gt.json")
+    if not flags.out:
+        check_replaceable(out, b'{"meta": {"use_lidar"', "choose another --work-dir")
+    check_replaceable(truths_out, b'{"GTs"', "choose another --out")
+    dataset, model = task.build_dataset("test"), task.build_model()
+    load_weights(model)
     pictures = []
     if flags.show_dir:
         for at in range(min(len(dataset.positions), flags.show_count or SHOWN_SAMPLES)):
             pictures.append(Path(flags.show_dir, file_name_for(dataset.sample(at).token, ".png")))
             check_picture_path(pictures[-1], "choose another --show-dir")
-    loader = evaluation_loader(dataset, workers, model.device)
-    found = distributed.predict_all(model, loader, model.val_step)
+    loader = evaluation_loader(dataset, task.workers, device)
+    found = distributed.predict_all(model.to(device), loader, model.val_step)
     is_first = distributed.rank() == 0
     distributed.stop()
     if not is_first:
         return
     write_results(out, [(x.token, x.predicted) for x in found], model.classes, model.sensors)
-    write_truths(_truths_beside(out), [(x.token, x.truth) for x in found], model.classes)
-    print(f"Wrote {out} and {_truths_beside(out).name}")
+    write_truths(truths_out, [(x.token, x.truth) for x in found], model.classes)
+    print(f"Wrote {out} and {truths_out.name}")
     for picture, each in zip(progress(pictures, "Drawing", shown=bool(pictures)), found):
         sample = dataset.sample(each.position)
         draw_scene(

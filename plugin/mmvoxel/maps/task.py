@@ -7,9 +7,8 @@ copied to where they are used only as each part is built, so an override always 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
 from ..checks import as_cap
@@ -19,7 +18,7 @@ from ..diagnostics.inspection import Inspector
 from ..errors import InputError
 from ..layers.building import names_own_class
 from ..settings import check_names, settings_for, with_defaults
-from ..task import SPLITS, Task, TestFlags, by_split
+from ..task import SPLITS, Task, by_split
 from . import maptr_checkpoints
 from .cameras.branch import CameraBranch
 from .data_checks import check_samples
@@ -172,13 +171,3 @@ class MapTask(Task):
 
     def load_pretrained(self, model: nn.Module) -> str | None:
         return model.load_pretrained() if isinstance(model, MapTRv2) else None
-
-    def test(
-        self, flags: TestFlags, load_weights: Callable[[nn.Module], None], device: torch.device
-    ) -> None:
-        from . import evaluation  # here, as it needs the `maps` extra
-
-        out = evaluation.results_file(flags)
-        dataset, model = self.build_dataset("test"), self.build_model()
-        load_weights(model)
-        evaluation.test(model.to(device), dataset, self.workers, flags, out)

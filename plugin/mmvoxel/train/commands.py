@@ -12,6 +12,7 @@ import torch
 from .. import distributed
 from ..errors import InputError
 from ..maps.devices import make_deterministic
+from ..maps.task import MapTask
 from ..standins.no_gpu import on_device
 from ..task import TestFlags
 from .checkpoints import read_checkpoint, safe_loading
@@ -47,8 +48,10 @@ def test(run: Run, checkpoint_file: str, flags: TestFlags, device: torch.device)
     if flags.deterministic:
         make_deterministic()
     checkpoint = read_checkpoint(checkpoint_file)
-    if not run.task.uses_mmdet3d:
-        run.task.test(flags, lambda model: load_all_weights(model, checkpoint, run.task), device)
+    if isinstance(run.task, MapTask):  # which needs no runner
+        from ..maps.evaluation import test_map  # here, as it needs the `maps` extra
+
+        test_map(run.task, lambda x: load_all_weights(x, checkpoint, run.task), flags, device)
         return
     if flags.format_only and flags.eval:
         raise InputError("--format-only does not score, so it cannot go with --eval; keep one")
