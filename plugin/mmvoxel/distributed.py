@@ -75,10 +75,10 @@ def start(launcher: str | None, gpu: int, settings: Mapping[str, Any]) -> torch.
         torch.cuda.set_device(device)
     if launcher != "none":
         backend = settings.get("backend", "nccl") if device.type == "cuda" else "gloo"
-        options = (
-            {"timeout": timedelta(seconds=settings["timeout"])} if "timeout" in settings else {}
-        )
-        dist.init_process_group(backend, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {}
+        if "timeout" in settings:
+            options["timeout"] = timedelta(seconds=settings["timeout"])
+        dist.init_process_group(backend, **options)
     return device
 
 

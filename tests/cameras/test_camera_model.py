@@ -7,8 +7,8 @@ import torch
 from mmvoxel import MapDataset, MapTRv2
 from mmvoxel.data.datasets import custom
 from mmvoxel.maps.cameras.backbone import ImageBackbone
+from mmvoxel.maps.cameras.branch import draw_grid_mask
 from mmvoxel.maps.cameras.frustum import DepthBins, frustum_cells
-from mmvoxel.maps.cameras.grid_mask import draw_grid_mask
 from mmvoxel.maps.cameras.targets import NO_DEPTH, depth_targets, image_masks
 from mmvoxel.train.config import load_map_task
 from rigs import BOX, dataset_of, write_folder

@@ -184,9 +184,8 @@ class ExportableDetector(Exportable):
             "data_samples": [Det3DDataSample()],
         }
         found = self.detector.data_preprocessor(given)["inputs"]["voxels"]
-        reducer, middle = (
-            getattr(self.detector, self._prefix + x) for x in ("voxel_encoder", "middle_encoder")
-        )
+        reducer = getattr(self.detector, f"{self._prefix}voxel_encoder")
+        middle = getattr(self.detector, f"{self._prefix}middle_encoder")
         features = reducer(found["voxels"], found["num_points"], found["coors"])
         return self._dense.head(self._dense.trunk(middle(features, found["coors"], 1)))
 

@@ -109,8 +109,10 @@ class ExportableMap(Exportable):
 
     def inputs(self, case: Case) -> dict[str, np.ndarray]:
         found = {"points": case.points} if self.branch else {}
-        for name in CAMERA_INPUTS if case.views else ():
-            found[name] = np.asarray(getattr(case.views, name))[case.views.present]  # type: ignore[union-attr]
+        if not case.views:
+            return found
+        for name in CAMERA_INPUTS:
+            found[name] = np.asarray(getattr(case.views, name))[case.views.present]
             if self._cameras:
                 filler = np.nan if name == "pixel_to_lidar" else 0
                 fixed = np.full((self._cameras, *found[name].shape[1:]), filler, np.float32)

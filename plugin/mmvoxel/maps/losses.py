@@ -136,9 +136,8 @@ def _group_losses(
     # (layers, batch, instances, classes): true at each matched query's own class
     is_right = outputs.logits.new_zeros(outputs.logits.shape, dtype=torch.bool)
     is_right.view(-1).index_fill_(0, matches.queries * classes + matches.labels, True)
-    points = outputs.points.flatten(0, 2).index_select(
-        0, matches.queries
-    )  # (matches, points, dims)
+    # (matches, points, dims)
+    points = outputs.points.flatten(0, 2).index_select(0, matches.queries)
     # (matches, points - 1, dims): the segments, in metres
     ours, true = ((line[:, 1:] - line[:, :-1]) * extent for line in (points, matches.points))
     sums = {

@@ -82,10 +82,11 @@ _RENAMES = {
 
 
 def _our_name(name: str) -> str:
-    matches = ((re.match(theirs, name), ours) for theirs, ours in _RENAMES.items())
-    return next(
-        (found.expand(ours) + name[found.end() :] for found, ours in matches if found), name
-    )
+    for theirs, ours in _RENAMES.items():
+        found = re.match(theirs, name)
+        if found:
+            return found.expand(ours) + name[found.end() :]
+    return name
 
 
 def _in_our_layout(name: str, weight: Tensor) -> Iterator[tuple[str, Tensor]]:

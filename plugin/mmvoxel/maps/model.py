@@ -87,17 +87,11 @@ class MapTRv2(RunnerSteps, nn.Module):
         self.camera_branch: Any = None
         self.ground_z: float | None = None  # of flat polylines in images; None goes by the points
         if camera_encoder is not None:
-            derived: dict[str, Any] = {
-                "point_cloud_range": box,
-                "bev_size": self.bev_size,
-                "width": self.head.width,
-            }
-            for name in derived:
+            for name in ("point_cloud_range", "bev_size", "width"):
                 if name in camera_encoder:
                     raise InputError(f"camera_encoder.{name} follows from the model; leave it out")
-            self.camera_branch = CameraBranch(
-                **derived, **settings_for(CameraBranch, camera_encoder)
-            )
+            options = settings_for(CameraBranch, camera_encoder)
+            self.camera_branch = CameraBranch(box, self.bev_size, self.head.width, **options)
             self.ground_z = self.camera_branch.ground_z
         self.neck = self._build_neck(neck)
         self.mask_head = self._build_mask_head() if self.loss_config.mask else None
@@ -109,11 +103,9 @@ class MapTRv2(RunnerSteps, nn.Module):
             options["in_channels"] = from_lidar + (width if self.camera_branch else 0)
         if neck is not None:
             return BevNeck(out_channels=width, bev_size=self.bev_size, **options)
-        return (
-            Fuser(options["in_channels"], width, self.bev_size)
-            if self.lidar_branch
-            else nn.Identity()
-        )
+        if self.lidar_branch:
+            return Fuser(options["in_channels"], width, self.bev_size)
+        return nn.Identity()
 
     def _build_mask_head(self) -> nn.Module:
         width = self.head.width
@@ -175,13 +167,13 @@ class MapTRv2(RunnerSteps, nn.Module):
         """The (B, width, Y, X) map that the head reads, and what the cameras gave on the way."""
         if isinstance(samples, Tensor) or any(isinstance(each, Tensor) for each in samples):
             raise TypeError("the model takes dataset items; for tensors, use MapInference(model)")
-        cameras = None
+        cameras = lidar = None
         if self.camera_branch:
             if not all("views" in sample for sample in samples):
                 raise InputError("the model has cameras, but a sample has none; set dataset.images")
             cameras = self.camera_branch([sample["views"] for sample in samples])
-        clouds = [to_device(each["points"], self.device) for each in samples if self.lidar_branch]
-        lidar = self.lidar_branch(clouds) if self.lidar_branch else None
+        if self.lidar_branch:
+            lidar = self.lidar_branch([to_device(each["points"], self.device) for each in samples])
         return self._fuse(cameras, lidar).to(self.head.point_embedding.dtype), cameras
 
     def _fuse(self, cameras: CameraOutputs | None, lidar: Tensor | None) -> Tensor:
@@ -220,8 +212,9 @@ class MapTRv2(RunnerSteps, nn.Module):
             groups.append(QueryGroup(slice(head.instances, None), config.one_to_many_repeats))
         _, extent = self._origin_and_extent()
         losses, *extra = polyline_losses(outputs, targets, extent, config, groups)
-        for more in extra:
-            losses["loss_one2many"] = config.one_to_many * torch.stack(list(more.values())).sum()
+        if extra:
+            total = torch.stack(list(extra[0].values())).sum()
+            losses["loss_one2many"] = config.one_to_many * total
         return losses
 
     def _mask_loss(self, logits: Tensor, truths: Sequence[Polylines]) -> Tensor:

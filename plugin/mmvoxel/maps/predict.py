@@ -58,11 +58,7 @@ class FramePredictor:
         return MapInference(self.model, self.dataset_settings["intensity_scale"])
 
     def prepare(
-        self,
-        frames: Frames,
-        sample: Sample,
-        merged: bool = False,
-        **sweep_settings: Any,
+        self, frames: Frames, sample: Sample, merged: bool = False, **sweep_settings: Any
     ) -> dict[str, Any]:
         """The frame as a dataset item."""
         settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}

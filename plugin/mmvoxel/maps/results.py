@@ -20,18 +20,18 @@ MAX_CLASSES = 1000
 
 
 def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, Any]]:
-    if polylines.scores is not None and not all(
-        np.isfinite(each).all() for each in (polylines.scores, *polylines.lines)
-    ):
-        raise InputError(
-            "the model predicts values that are not finite, so its training diverged; use an "
-            "earlier checkpoint, or train again with a lower learning rate"
-        )
     vectors = [
         {"pts": line.tolist(), "pts_num": len(line), "cls_name": classes[label], "type": int(label)}
         for line, label in zip(polylines.lines, polylines.labels)
     ]
-    for vector, score in zip(vectors, () if polylines.scores is None else polylines.scores):
+    if polylines.scores is None:
+        return vectors
+    if not all(np.isfinite(each).all() for each in (polylines.scores, *polylines.lines)):
+        raise InputError(
+            "the model predicts values that are not finite, so its training diverged; use an "
+            "earlier checkpoint, or train again with a lower learning rate"
+        )
+    for vector, score in zip(vectors, polylines.scores):
         vector["confidence_level"] = float(score)
     return vectors
 

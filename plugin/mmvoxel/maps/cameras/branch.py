@@ -24,7 +24,6 @@ from ..devices import to_device, without_autocast
 from .backbone import ImageBackbone
 from .depth_net import DepthNet
 from .frustum import DepthBins, frustum_cells
-from .grid_mask import draw_grid_mask
 from .targets import NO_DEPTH, depth_targets, image_masks
 
 COLOUR_SPREAD = (58.395, 57.12, 57.375)  # ImageNet's
@@ -38,6 +37,19 @@ class CameraOutputs(NamedTuple):
     bev: Tensor  # (B, width, Y, X)
     features: Tensor  # (V, width, h, w)
     depth_logits: Tensor  # (V, bins, h, w)
+
+
+def _on_stripes(side: int, period: int) -> Tensor:
+    """The stripes are laid on a canvas half as large again, whose middle is then cut out."""
+    canvas, width = int(1.5 * side), min(max((period + 1) // 2, 1), period - 1)
+    along = torch.arange(side) + (canvas - side) // 2 - int(torch.randint(period, ()))
+    return (along >= 0) & (along < canvas // period * period) & (along % period < width)
+
+
+def draw_grid_mask(height: int, width: int) -> Tensor:
+    """(height, width): MapTR's lattice of hidden squares. About three pixels in four are True."""
+    period = int(torch.randint(2, max(height, 3), ()))
+    return _on_stripes(height, period)[:, None] | _on_stripes(width, period)
 
 
 class CameraBranch(nn.Module):
@@ -122,21 +134,20 @@ class CameraBranch(nn.Module):
                 f"backbone's stride of {stride}; set dataset.images.size"
             )
 
-    def _stack(self, views: Sequence[Views]) -> list[Tensor]:
-        """Of the batch's V cameras, on the device: images, matrices, calibrations, and owners.
-
-        An owner is the camera's sample, or -1 if its image is missing.
-        """
-        self._check_sizes({tuple(each.images.shape[2:]) for each in views})
-        owners = [np.where(x.present, at, -1).astype(np.int32) for at, x in enumerate(views)]
-        small = [x.pixel_to_lidar for x in views], [x.calibration for x in views], owners
-        device = next(self.parameters()).device
-        images = torch.cat([to_device(each.images, device) for each in views])
-        return [images, *(to_device(torch.from_numpy(np.concatenate(x)), device) for x in small)]
-
     def forward(self, views: Sequence[Views]) -> CameraOutputs:
-        images, pixel_to_lidar, calibration, owners = self._stack(views)
-        return self.lift(images, pixel_to_lidar, calibration, owners, len(views))
+        self._check_sizes({tuple(each.images.shape[2:]) for each in views})
+        device = next(self.parameters()).device
+
+        def joined(arrays: list[np.ndarray]) -> Tensor:
+            return to_device(torch.from_numpy(np.concatenate(arrays)), device)
+
+        return self.lift(
+            torch.cat([to_device(each.images, device) for each in views]),
+            joined([each.pixel_to_lidar for each in views]),
+            joined([each.calibration for each in views]),
+            joined([np.where(x.present, at, -1).astype(np.int32) for at, x in enumerate(views)]),
+            len(views),
+        )
 
     def lift(
         self,
@@ -146,6 +157,7 @@ class CameraBranch(nn.Module):
         owners: Tensor,
         samples: int,
     ) -> CameraOutputs:
+        """Of the batch's V cameras. An owner is a camera's sample, or -1 if it has no image."""
         self._check_sizes({tuple(images.shape[2:])})
         # Not a buffer, which mmcv 1.x would save even if it is not persistent.
         colours = to_device(torch.tensor([MEAN_COLOUR, COLOUR_SPREAD]), images.device)
@@ -166,18 +178,12 @@ class CameraBranch(nn.Module):
         cells = (cells + area * owners).masked_fill((cells < 0) | (owners < 0), -1)
         dtype = self.depth_net.depth.weight.dtype
         with without_autocast(images.device) if features.dtype != dtype else nullcontext():
-            return self._splat(features.to(dtype), calibration, cells, samples)
-
-    def _splat(
-        self, features: Tensor, calibration: Tensor, cells: Tensor, samples: int
-    ) -> CameraOutputs:
-        logits, context = self.depth_net(features, calibration)
-        area = math.prod(self.grid_size)
-        feats, depth = (
-            x.movedim(1, -1).flatten(0, 2) for x in (context.float(), logits.float().softmax(1))
-        )
-        sums = bev_splat(feats, depth, cells.flatten(0, 2), area * samples)  # (B * Y * X, width)
-        bev = self.downsample(sums.view(samples, *self.grid_size, -1).movedim(-1, 1))
+            features = features.to(dtype)
+            logits, context = self.depth_net(features, calibration)
+            feats = context.float().movedim(1, -1).flatten(0, 2)
+            depth = logits.float().softmax(1).movedim(1, -1).flatten(0, 2)
+            sums = bev_splat(feats, depth, cells.flatten(0, 2), area * samples)  # (B Y X, width)
+            bev = self.downsample(sums.view(samples, *self.grid_size, -1).movedim(-1, 1))
         return CameraOutputs(bev, features, logits)
 
     def warn_of_another_rig(self, views: Sequence[Views]) -> None:
@@ -209,9 +215,8 @@ class CameraBranch(nn.Module):
             losses["loss_depth"] = self.depth_weight * total / max(int((bins != NO_DEPTH).sum()), 1)
         if self.mask_head:
             masks = [image_masks(sample, stride, self.ground_z) for sample in samples]
-            present = torch.from_numpy(
-                np.concatenate([x["views"].present for x in samples])
-            ).float()
+            is_present = np.concatenate([x["views"].present for x in samples])
+            present = torch.from_numpy(is_present).float()
             shares = to_device(present / present.sum().clamp(min=1), device)  # (V,)
             by_block = F.binary_cross_entropy_with_logits(
                 self.mask_head(outputs.features).float(),

@@ -43,12 +43,9 @@ class Aspp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         found = [branch(x) for branch in self.branches]
-        mean = self.whole_image(x.mean((2, 3), keepdim=True)).flatten(
-            1
-        )  # one row for a lone camera
-        found.append(
-            call_on_rows(self.whole_image_norm, mean).relu()[..., None, None].expand_as(found[0])
-        )
+        mean = self.whole_image(x.mean((2, 3), keepdim=True)).flatten(1)
+        mean = call_on_rows(self.whole_image_norm, mean).relu()  # one row for a lone camera
+        found.append(mean[..., None, None].expand_as(found[0]))
         return self.dropout(self.output(torch.cat(found, 1)))
 
 
@@ -73,7 +70,6 @@ class DepthNet(nn.Module):
     def forward(self, features: Tensor, calibration: Tensor) -> tuple[Tensor, Tensor]:
         """(V, width, h, w) and (V, 22) give (V, bins, h, w) logits and (V, width, h, w) context."""
         camera, x = call_on_rows(self.calibration_norm, calibration), self.reduce(features)
-        for_depth, for_context = (
-            x * gate(camera)[..., None, None] for gate in (self.depth_gate, self.context_gate)
-        )
+        for_depth = x * self.depth_gate(camera)[..., None, None]
+        for_context = x * self.context_gate(camera)[..., None, None]
         return self.depth(self.aspp(self.blocks(for_depth))), self.context(for_context)
