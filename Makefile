@@ -11,8 +11,10 @@ export PYTHONPATH := $(CURDIR)/plugin
 unexport PYTHONDONTWRITEBYTECODE
 REPORTS = build/test-reports
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
+PYTEST = OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q --stack $(STACK)
+TIERS = tier-lite tier-slow tier-maptr tier-mmcv1 tier-mmcv2
 
-.PHONY: env native test test-all test-wheel lint wheel docs demo
+.PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo $(TIERS)
 
 env:
 	@bash scripts/setup_env.sh $(STACK)
@@ -22,17 +24,30 @@ native: env
 	"$(BIN)/python" scripts/build_native.py --for-this-machine
 
 test: native
-	OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q -n auto --maxprocesses 4 --dist worksteal \
-	  --stack $(STACK) -m "$(MARKS)" --junit-xml "$(REPORTS)/$(strip $(STACK) $(MARKS)).xml" $(PYTEST_ARGS)
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal -m "$(MARKS)" \
+	  --junit-xml "$(REPORTS)/$(strip $(STACK) $(MARKS)).xml" $(PYTEST_ARGS)
 
-# The wheel is for the oldest GPU, since no other build lacks tensor cores.
+# Each tier is one process, so that it imports and trains its fixtures once. The longest start first.
+# Three at a time keep two cores busy while one of them installs or waits.
 test-all: export MMVOXEL_DIST = $(CURDIR)/build/wheel
 test-all: test
-	TORCH_CUDA_ARCH_LIST=6.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
 	find $(REPORTS) -name '*.xml' ! -name 'torch not slow.xml' -delete
-	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) $(MAKE) test MARKS=slow || failed=1; \
-	for stack in lite mmcv1 mmcv2 maptr; do $(MAKE) test STACK=$$stack MARKS= || failed=1; done; \
+	$(MAKE) --jobs $$(($$(nproc) + 1)) --keep-going --output-sync $(TIERS) || failed=1; \
 	"$(BIN)/python" scripts/report_tests.py $(REPORTS)/*.xml && test -z "$$failed"
+
+# This wheel is for the oldest GPU, since no other build lacks tensor cores.
+small-wheel:
+	TORCH_CUDA_ARCH_LIST=6.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
+
+tier-slow: small-wheel
+	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) \
+	  $(PYTEST) -m slow --junit-xml "$(REPORTS)/torch slow.xml"
+
+tier-lite tier-maptr: small-wheel
+tier-lite tier-maptr tier-mmcv1 tier-mmcv2: override STACK = $(@:tier-%=%)
+tier-lite tier-maptr tier-mmcv1 tier-mmcv2:
+	bash scripts/setup_env.sh $(STACK)
+	$(PYTEST) --junit-xml "$(REPORTS)/$(STACK).xml"
 
 wheel:
 	bash scripts/build_wheel.sh dist

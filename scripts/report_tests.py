@@ -30,7 +30,7 @@ def report(files: list[Path]) -> bool:
     for module, count in without_data.items():
         print(f"{module}: {count} skipped for lack of the real data")
     if without_data:
-        print(*re.findall(r"Real lidar is.*?\|\n\n", MANUAL.read_text(), re.DOTALL))
+        print(*re.findall(r"The real lidar is.*?\|\n\n", MANUAL.read_text(), re.DOTALL))
     unexcused = [test for test in missed if "needs data" not in missed[test]]
     for test in unexcused:
         print(f"{test} was skipped on every stack: {missed[test]}")

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -19,6 +20,8 @@ from support import DATA, undo_every_replacement
 
 # cuBLAS reads this once, so it cannot wait for the first deterministic test.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+# Importing and tracing make many objects, and the default would examine them again and again.
+gc.set_threshold(100_000)
 
 
 def _is_present(requirement):

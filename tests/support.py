@@ -18,9 +18,12 @@ from mmvoxel.standins.extensions import shims_for
 __all__ = ["DATA"]
 
 ROOT = Path(__file__).resolve().parents[1]
-# Its processes are new, have imported no host and can be killed, yet need not import these again.
+# Its processes can be killed and have imported nothing of OpenMMLab's, but share these imports.
 FRESH = multiprocessing.get_context("forkserver")
-_SLOW_IMPORTS = "torch._dynamo torch.distributed.optim scipy.optimize matplotlib.figure pytest"
+_SLOW_IMPORTS = """
+torch torch._dynamo torch.distributed.optim torch.utils.cpp_extension torchvision cv2 numba pytest
+scipy.optimize scipy.stats sklearn.metrics matplotlib.pyplot networkx pandas shapely.ops trimesh
+"""
 FRESH.set_forkserver_preload(_SLOW_IMPORTS.split())
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 

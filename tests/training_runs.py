@@ -64,6 +64,7 @@ def tiny_config(folder, data_root="data", batch=2):
 
 def _run_command(words, log, variables):
     gc.freeze()  # or the first collection would copy every page that the server's imports fill
+    gc.set_threshold(100_000)
     from mmvoxel.cli.main import main
 
     output = os.open(log, os.O_WRONLY | os.O_APPEND)

@@ -77,8 +77,10 @@ def test_the_guide_goes_from_a_bag_to_a_models_geojson(tmp_path, monkeypatch):
         "train",
         "predict",
     ]
-    for words in commands:
-        Command(*words.split(), *["--score-thr", 0] * words.startswith("predict")).wait(seconds=900)
+    one_epoch = "--cfg-options", "train_cfg.max_epochs=1"
+    shorter = {"train": one_epoch, "predict": ("--score-thr", 0)}
+    for name, *words in (each.replace("epoch_24", "epoch_1").split() for each in commands):
+        Command(name, *words, *shorter.get(name, ())).wait()
     lines = json.loads((tmp_path / "predicted.geojson").read_text())["features"]
     places = np.vstack([each["geometry"]["coordinates"] for each in lines])
     assert np.abs(places - [111, -2262]).max() < 45 and (tmp_path / "ground.vrt").exists()

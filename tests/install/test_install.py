@@ -11,8 +11,6 @@ pytestmark = pytest.mark.any_stack
 PACKAGED = (
     "LICENSE MANIFEST.in README.md pyproject.toml setup.py configs csrc examples plugin scripts"
 )
-# With no optimization, this builds in a fraction of the time.
-QUICK_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0\n'
 
 
 @pytest.fixture
@@ -43,9 +41,7 @@ def test_a_git_url_without_cuda_says_so(source, tmp_path):
     author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "all"]):
         run("git", *words, cwd=source)
-    (tmp_path / "c++").write_text(QUICK_COMPILER)
-    (tmp_path / "c++").chmod(0o755)
-    variables = dict(CXX=f"{tmp_path / 'c++'} -g0", MMVOXEL_CUDA=0, CUDA_VISIBLE_DEVICES="")
+    variables = dict(CXX="env c++", MMVOXEL_CUDA=0, CUDA_VISIBLE_DEVICES="")
     built, said = install_and_examine(f"git+{source.as_uri()}", tmp_path, **variables)
     assert "for the CPU only" in built and "built without CUDA" in said
 

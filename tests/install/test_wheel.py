@@ -120,8 +120,6 @@ def test_without_a_driver_that_fits_the_remedy_works_with_no_checkout(tmp_path):
     before = (installed.site / LIBRARY).read_bytes()
     assert "no C++ compiler" in installed.mmvoxel("build", succeeds=False)
     assert (installed.site / LIBRARY).read_bytes() == before
-    (tmp_path / "c++").write_text('#!/bin/sh\nexec c++ "$@" -O0\n')  # which is much quicker
-    (tmp_path / "c++").chmod(0o755)
-    installed.mmvoxel("build", PATH=os.environ["PATH"], CXX=tmp_path / "c++", MMVOXEL_CUDA=0)
+    installed.mmvoxel("build", PATH=os.environ["PATH"], MMVOXEL_CUDA=0)
     said = installed.mmvoxel("doctor")
     assert "passed on cpu" in said and "built without CUDA" in said

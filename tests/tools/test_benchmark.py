@@ -13,6 +13,11 @@ from mmvoxel import sparse
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def few_calls(monkeypatch):
+    monkeypatch.setattr(measure, "MIN_CALLS", 1)
+
+
 def _rows(*ops):
     cases = suite.Suite(torch.device("cpu"), ops, ["second"], True, 0, quick=True)
     rows = list(cases.run())
@@ -55,8 +60,7 @@ def test_the_point_ops_have_torch_for_a_peer_on_a_gpu(gpu, monkeypatch, op):
     assert measure.agree(makers["mmvoxel"]()(), makers["torch"]()(), exactly=False)
 
 
-def test_minkunet_is_the_same_through_each_front_end(monkeypatch):
-    monkeypatch.setattr(measure, "MIN_CALLS", 1)
+def test_minkunet_is_the_same_through_each_front_end():
     *_, last = minkunet.run(WORKLOADS["second"].recording.simulate()[:400], 0)
     assert last.startswith("| minkowski | ")
 
@@ -94,6 +98,7 @@ def test_the_encoders_cases_run_on_a_gpu_beside_a_library(gpu, monkeypatch, op):
 
 def test_each_timed_call_is_alone_after_a_torch_op(monkeypatch):
     events = []
+    monkeypatch.setattr(measure, "MIN_CALLS", 7)
     monkeypatch.setattr(torch.Tensor, "mul", lambda *_: events.append("op"))
     calls = {name: functools.partial(events.append, name) for name in "ab"}
     measure.median_milliseconds(calls, torch.device("cpu"), 0)

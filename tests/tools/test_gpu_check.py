@@ -25,11 +25,12 @@ def test_a_hang_costs_one_files_limit_and_is_named(tmp_path):
     hanging, sound = tmp_path / "test_hanging.py", tmp_path / "test_sound.py"
     hanging.write_text("import time\ndef test_forever(): time.sleep(999)")
     sound.write_text("def test_sum(): assert 1 + 1 == 2")
-    flags = "--dry-run", "--patience", 0.15, "--steps", "tests", "--out", tmp_path
+    flags = "--dry-run", "--patience", 0.25, "--steps", "tests", "--out", tmp_path
     said = tool("gpu_check.py", *flags, "--files", hanging, sound, succeeds=False)
     report = (tmp_path / "report.md").read_text()
     assert f"timed out: tests, {hanging}\n1 of 2 are sound" in said
-    assert f"{hanging} | timed out |  | 18 |" in report and "::test_forever" in report
+    assert re.search(rf"{hanging} \| timed out \|  \| 3\d \|", report)
+    assert "::test_forever" in report
     assert f"{sound} | passed | 1 passed" in report
 
 

@@ -1,4 +1,4 @@
-"""mmdet3d's detectors through tools/, on a small dataset in KITTI's layout."""
+"""mmdet3d's detectors through the commands, on a small dataset in KITTI's layout."""
 
 import importlib
 import pickle
@@ -21,7 +21,6 @@ from training_runs import (
     Command,
     on_ranks,
     refusal,
-    tool,
     weights,
 )
 
@@ -82,9 +81,9 @@ def boxes_in(path):
 def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     flags = "--data-root", kitti, "--work-dir", tmp_path, "--cfg-options", *SHORT
     flags += tuple(NARROW if config == SECOND else NARROW_PILLARS)
-    said = tool("train.py", config, "--no-validate", *flags, f"{EPOCHS}=1")
+    said = Command("train", config, "--no-validate", *flags, f"{EPOCHS}=1").wait()
     assert "mmvoxel replaced" in said and "is skipped" not in said
-    said = tool("train.py", config, "--resume", *flags, f"{EPOCHS}=2")
+    said = Command("train", config, "--resume", *flags, f"{EPOCHS}=2").wait()
     assert "after epoch 1 and step 2" in said and "Car_3D_AP40_moderate_strict" in said
     first, second = (weights(tmp_path / f"epoch_{epoch}.pth") for epoch in (1, 2))
     name = next(name for name, each in first.items() if each.dim() > 1)
@@ -93,7 +92,7 @@ def test_it_trains_resumes_and_writes_predictions(kitti, tmp_path, config):
     assert {int(each["step"]) for each in moments} == {4}
 
     outputs = "--out", tmp_path / "results.pkl", "--format-only"
-    tool("test.py", config, tmp_path / "epoch_2.pth", *outputs, *flags)
+    Command("test", config, tmp_path / "epoch_2.pth", *outputs, *flags).wait()
     found = boxes_in(tmp_path / "results.pkl")
     assert len(found) == 3 and all(len(each) and each.shape[1] == 7 for each in found)
     assert len(list(tmp_path.glob("results/**/00000?.txt"))) == 3
