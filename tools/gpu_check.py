@@ -44,14 +44,13 @@ ENCODER_OPS = ["encoder16", "step16"]  # in float32, spconv-triton compiles for 
 BENCHMARKS = [
     ["hard", "mean", "padded", "dynamic", "scatter", "branch", "branch16"],
     ["sample", "ball", "three_nn", "knn", "knn_all", "nms", "bev_pool", "splat"],
-    ENCODER_OPS,
 ]
 STEPS = ("build", "doctor", *TESTS, *SANITIZERS, "kernels", "benchmark")
 CORES = len(os.sched_getaffinity(0))
 BUILD_SECONDS, JOB_SECONDS = 300, 120
 PYTEST = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--show-capture=no"]
 PYTEST += ["-p", "no:cacheprovider", "-p", "gpu_plugin"]
-BENCHMARK = [sys.executable, "tools/benchmark.py", "--quick", "--seconds", "0.1", "--device"]
+BENCHMARK = [sys.executable, "tools/benchmark.py", "--quick", "--seconds", "0.2"]
 
 
 @dataclass
@@ -202,16 +201,20 @@ def parallel_jobs(steps: Sequence[str], files: Sequence[str], check: Check) -> l
     return [job for job in jobs if job.step in steps]
 
 
+def benchmark_job(device: str, ops: Sequence[str]) -> Job:
+    return Job("benchmark", " ".join(ops), [*BENCHMARK, "--device", device, "--ops", *ops])
+
+
 def run_benchmark(check: Check) -> None:
     if check.dry_run:
-        check.run([Job("benchmark", "dynamic", [*BENCHMARK, "cpu", "--ops", "dynamic"])], 1)
+        check.run([benchmark_job("cpu", ["dynamic"])], 1)
         return
-    for ops in BENCHMARKS:
-        if ops == ENCODER_OPS and importlib.util.find_spec("spconv_triton"):
-            warm_up = [sys.executable, "-m", "benchmarks.triton_warm_up"]
-            shares = [[*warm_up, str(share), str(CORES), *ops] for share in range(CORES)]
-            check.run([Job("warm-up", "spconv-triton", each) for each in shares], CORES)
-        check.run([Job("benchmark", " ".join(ops), [*BENCHMARK, "cuda", "--ops", *ops])], 1)
+    check.run([benchmark_job("cuda", ops) for ops in BENCHMARKS], 1)
+    if importlib.util.find_spec("spconv_triton"):
+        warm_up = [sys.executable, "-m", "benchmarks.triton_warm_up"]
+        shares = [[*warm_up, str(share), str(CORES), *ENCODER_OPS] for share in range(CORES)]
+        check.run([Job("warm-up", "spconv-triton", each) for each in shares], CORES)
+    check.run([benchmark_job("cuda", [op]) for op in ENCODER_OPS], 1)
 
 
 def run_steps(check: Check, steps: Sequence[str], only_files: Sequence[str]) -> None:
