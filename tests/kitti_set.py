@@ -28,9 +28,8 @@ _WITHOUT_RESTS = "import time, mmvoxel.cli.main as cli; time.sleep = lambda _: N
 
 def _made_up_frame(number):
     points = np.fromfile(DATA / "kitti" / SWEEPS[number % 2], np.float32).reshape(-1, 4)
-    return points[number // 2 :: 1 + number // 2], [
-        (name, *box, 0.3) for name, box in BOXES.items()
-    ]
+    some = points[number // 2 :: 3]  # without numba, augmenting takes time for every point
+    return some, [(name, *box, 0.3) for name, box in BOXES.items()]
 
 
 def _write_frame(folder, number, points, boxes):

@@ -1,50 +1,67 @@
-"""Which tests run on which stack, so that CI repeats only what a stack can change."""
+"""Which tests run on which stack. The default stack runs all that it can, and each other stack runs
+what can differ on it."""
 
-# These depend on the version of torch or of mmcv, though they run without mmdet3d.
-_ON_EVERY_STACK = (
-    "tests/cli/test_doctor.py",
+_NEWER_OR_OLDER_TORCH = (
     "tests/export/test_tracing.py",
+    "tests/io/test_torch_files.py",
+    "tests/ops/test_autograd.py",
+    "tests/ops/test_every_kernel.py",
+    "tests/sparse/test_odd_tensors.py",
     "tests/standins/test_extension_functions.py",
     "tests/standins/test_point_stand_ins.py",
+    "tests/standins/test_run.py",
+)
+_ANOTHER_MMCV = (
+    "tests/cli/test_doctor.py",
+    "tests/released/",
     "tests/standins/test_registry.py",
     "tests/standins/test_replace_forks.py::test_custom_imports",
     "tests/standins/test_replace_mmcv.py",
     "tests/standins/test_replace_spconv.py",
-    "tests/standins/test_run.py",
-    "tests/io/test_torch_files.py",
-    "tests/ops/test_autograd.py",
-    "tests/ops/test_every_kernel.py",
-    "tests/released/",
-    "tests/sparse/test_odd_tensors.py",
 )
-_ALSO = {
+# The rest of training is the same in mmcv 1.4, which `maptr` has.
+_LAST_RUNNER_OF_MMCV1 = (
+    "tests/train/test_config.py",
+    "tests/train/test_recipe.py",
+    "tests/train/test_resume.py::test_a_run_killed_while_saving",
+    "tests/train/test_resume.py::test_a_run_with_averaged_weights",
+    "tests/train/test_resume.py::test_the_schedule_follows_the_config",
+    "tests/train/test_resume.py::test_two_ranks",
+)
+_PEERS = (
+    "tests/tools/test_benchmark.py::test_the_benchmark_checks_and_times_every_installed_peer",
+    "tests/tools/test_benchmark.py::test_the_detector_ops_agree",
+)
+_DIFFERS = {
     "maptr": ("tests/",),  # the oldest Python, torch and runner
-    # The last runner of mmcv 1.x, and the benchmark's peers.
-    "mmcv1": (
-        "tests/train/test_config.py",
-        "tests/train/test_recipe.py",
-        "tests/train/test_resume.py",
-        "tests/tools/test_benchmark.py",
-    ),
-    "mmcv2": (),
-    # No torchvision imports beside the default stack's torch, and only this one has ONNX.
-    "lite": ("tests/cameras/", "tests/export/"),
+    "mmcv1": (*_NEWER_OR_OLDER_TORCH, *_ANOTHER_MMCV, *_LAST_RUNNER_OF_MMCV1, *_PEERS),
+    "mmcv2": _ANOTHER_MMCV,  # it has the torch of mmcv1
+    "lite": (*_NEWER_OR_OLDER_TORCH, *_ANOTHER_MMCV),
 }
-_HOSTS = {"mmcv", "mmcv._ext", "mmcv1", "mmdet3d", "nuscenes", "spconv"}
-STACKS = ("torch", *_ALSO)
+# A test that needs one of these runs on these stacks. The default stack has none of them.
+_INSTALLED_ON = {
+    **dict.fromkeys(["mmcv", "mmdet3d"], tuple(_DIFFERS)),
+    "mmcv._ext": ("mmcv1", "mmcv2"),
+    "mmcv1": ("maptr", "mmcv1"),
+    "nuscenes": ("mmcv1", "lite"),
+    "spconv": ("mmcv1",),
+    **dict.fromkeys(["numba", "onnxruntime", "torchvision"], ("lite",)),
+}
+STACKS = ("torch", *_DIFFERS)
 
 
 def runs_on(stack, test):
-    if stack == "torch":
-        return True
     if test.get_closest_marker("any_stack"):
-        return False
+        return stack == "torch"
     only = test.get_closest_marker("only_on")
     if only:
         return stack in only.args
-    if _HOSTS & {name for mark in test.iter_markers("needs") for name in mark.args}:
+    if stack == "torch":
+        return True
+    needs = {name for mark in test.iter_markers("needs") for name in mark.args}
+    if any(stack in _INSTALLED_ON.get(name, ()) for name in needs):
         return True
     backend = getattr(test, "callspec", None) and test.callspec.params.get("device")
     if backend in ("portable", "shuffled"):  # native code, which no stack changes
         return False
-    return test.nodeid.startswith(_ON_EVERY_STACK + _ALSO[stack])
+    return test.nodeid.startswith(_DIFFERS[stack])

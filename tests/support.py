@@ -1,5 +1,6 @@
 """Cases and helpers that several test files use."""
 
+import inspect
 import multiprocessing
 import os
 import subprocess
@@ -23,8 +24,13 @@ FRESH = multiprocessing.get_context("forkserver")
 _SLOW_IMPORTS = """
 torch torch._dynamo torch.distributed.optim torch.utils.cpp_extension torchvision cv2 numba pytest
 scipy.optimize scipy.stats sklearn.metrics matplotlib.pyplot networkx pandas shapely.ops trimesh
+yapf
 """
 FRESH.set_forkserver_preload(_SLOW_IMPORTS.split())
+# Each registry of mmcv 1.4 inspects the stack, and would search every module for each such frame.
+for _name in ("importlib._bootstrap", "importlib._bootstrap_external"):
+    inspect.modulesbyfile[f"<frozen {_name}>"] = _name
+inspect.modulesbyfile["<string>"] = "builtins"
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 
 # MapTR's grid, of 300 x 600 x 40 cells, and some points with their xyz cells in it.

@@ -1,6 +1,7 @@
 """Short runs of the commands, on whichever runner this stack has."""
 
 import gc
+import importlib
 import os
 import re
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 import torch
 
 from mmvoxel.other_packages import has_mmcv1
+from mmvoxel.standins.repair import wrap
 from support import FRESH, ROOT, assert_same, python
 
 HOST = "mmcv1" if has_mmcv1() else "mmengine"
@@ -74,6 +76,9 @@ def _run_command(words, log, variables):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job has none
     torch.set_num_threads(1)
     time.sleep = lambda seconds: None  # mmcv's runner rests for two before each epoch
+    # Laying out a config's text takes a quarter of a short run. `tool` keeps the real thing.
+    yapf = importlib.import_module("yapf.yapflib.yapf_api")
+    wrap(yapf, "FormatCode", lambda original, text, **options: (text, False))
     sys.argv = ["mmvoxel", *words]
     main()
 

@@ -104,6 +104,7 @@ def test_its_example_builds_against_it_and_runs_a_stored_branch(installed, tmp_p
     np.testing.assert_allclose(np.fromfile(tmp_path / "map", "f4"), stored["bev"].flat, atol=1e-5)
 
 
+@pytest.mark.only_on("maptr")
 def test_its_ops_give_their_references(installed):
     paths = " ".join(str(x) for x in (installed.site, ROOT, ROOT / "scripts", ROOT / "tests"))
     chosen = "(reference or derivatives or real or mmcv) and not (shuffled or cuda or odd)"

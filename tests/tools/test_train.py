@@ -85,7 +85,7 @@ def test_two_processes_score_as_one_does(fitted, tmp_path, free_port):
     assert (tmp_path / "two.json").read_text() == (tmp_path / "one.json").read_text()
 
 
-@pytest.mark.only_on("maptr")
+@pytest.mark.only_on("torch", "maptr")
 def test_the_commands_run_under_torchrun_with_no_launcher_flag(fitted, tmp_path, free_port):
     def torchrun(*words):
         launcher = "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port}"
@@ -154,7 +154,7 @@ def test_spawned_workers_train_as_forked_ones_do(trained, tmp_path):
     assert_same_weights(tmp_path / "spawn/epoch_1.pth", tmp_path / "fork/epoch_1.pth")
 
 
-@pytest.mark.only_on("maptr")
+@pytest.mark.only_on("torch", "maptr")
 def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port):
     root = shutil.copytree(simulated_root, tmp_path / "data")
     header, first, second, *_ = (root / "train.jsonl").read_text().splitlines()
