@@ -36,8 +36,10 @@ def _sparse_libraries(device: torch.device) -> dict[str, str]:
     """The packages that are installed and run there. spconv has builds without CUDA."""
     if device.type == "cpu":
         usable = ["spconv"]
+    elif find("CPU_ONLY_BUILD", "spconv.cppconstants"):
+        usable = ["triton"]
     else:
-        usable = ["triton"] + ["spconv"] * (not find("CPU_ONLY_BUILD", "spconv.cppconstants"))
+        usable = ["triton", "spconv"]
     packages = {name: SPARSE_LIBRARIES[name] for name in usable}
     return {name: each for name, each in packages.items() if find("SubMConv3d", f"{each}.pytorch")}
 

@@ -279,7 +279,8 @@ def build(output: Path = IN_PLACE, for_this_machine: bool = False, lineinfo: boo
     if nvcc:
         command, targets = cuda_command(nvcc, for_this_machine)
         print(f"mmvoxel: building for the CPU and for CUDA ({' '.join(targets)})", flush=True)
-        command += ["-lineinfo"] * lineinfo
+        if lineinfo:
+            command.append("-lineinfo")
         device_jobs: list[Job] = [(command, source) for source in CUDA_SOURCES]
         link += cudart_flags(nvcc)
     else:
