@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 REPORTS = build/test-reports
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
 PYTEST = OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q --stack $(STACK)
-TIERS = tier-lite tier-slow tier-maptr tier-mmcv1 tier-mmcv2
+TIERS = tier-lite tier-slow tier-mmcv1 tier-maptr tier-mmcv2
 
 .PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo $(TIERS)
 
@@ -30,7 +30,7 @@ test: native
 # Each tier is one process, so that it imports and trains its fixtures once. The longest start first.
 # Three at a time keep two cores busy while one of them installs or waits.
 test-all: export MMVOXEL_DIST = $(CURDIR)/build/wheel
-test-all: test
+test-all: test small-wheel
 	find $(REPORTS) -name '*.xml' ! -name 'torch not slow.xml' -delete
 	$(MAKE) --jobs $$(($$(nproc) + 1)) --keep-going --output-sync $(TIERS) || failed=1; \
 	"$(BIN)/python" scripts/report_tests.py $(REPORTS)/*.xml && test -z "$$failed"
@@ -39,11 +39,10 @@ test-all: test
 small-wheel:
 	TORCH_CUDA_ARCH_LIST=6.0 bash scripts/build_wheel.sh "$$MMVOXEL_DIST"
 
-tier-slow: small-wheel
+tier-slow:
 	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) \
 	  $(PYTEST) -m slow --junit-xml "$(REPORTS)/torch slow.xml"
 
-tier-lite tier-maptr: small-wheel
 tier-lite tier-maptr tier-mmcv1 tier-mmcv2: override STACK = $(@:tier-%=%)
 tier-lite tier-maptr tier-mmcv1 tier-mmcv2:
 	bash scripts/setup_env.sh $(STACK)

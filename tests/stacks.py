@@ -38,6 +38,11 @@ _DIFFERS = {
     "mmcv2": _ANOTHER_MMCV,  # it has the torch of mmcv1
     "lite": (*_NEWER_OR_OLDER_TORCH, *_ANOTHER_MMCV),
 }
+# Slow, and quicker tests there run the same code of the package.
+_SAME_ON_THE_OLDEST = (
+    "tests/cameras/test_live.py::test_ddads_frames_one_by_one",
+    "tests/tools/test_benchmark.py",
+)
 # A test that needs one of these runs on these stacks. The default stack has none of them.
 _INSTALLED_ON = {
     **dict.fromkeys(["mmcv", "mmdet3d"], tuple(_DIFFERS)),
@@ -63,5 +68,7 @@ def runs_on(stack, test):
         return True
     backend = getattr(test, "callspec", None) and test.callspec.params.get("device")
     if backend in ("portable", "shuffled"):  # native code, which no stack changes
+        return False
+    if stack == "maptr" and test.nodeid.startswith(_SAME_ON_THE_OLDEST):
         return False
     return test.nodeid.startswith(_DIFFERS[stack])

@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # Its processes can be killed and have imported nothing of OpenMMLab's, but share these imports.
 FRESH = multiprocessing.get_context("forkserver")
 _SLOW_IMPORTS = """
-torch torch._dynamo torch.distributed.optim torch.utils.cpp_extension torchvision cv2 numba pytest
+torch torch._dynamo torch.distributed.optim torch.utils.cpp_extension torchvision cv2 pytest
 scipy.optimize scipy.stats sklearn.metrics matplotlib.pyplot networkx pandas shapely.ops trimesh
 yapf
 """

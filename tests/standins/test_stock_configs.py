@@ -32,9 +32,20 @@ REACHED = {
     "SMOKE": "modulated_deform_conv_backward",
     "SPVCNN": "",
 }
-# Fewer heads or proposals reach the same ops. The docs' table is of the whole configs.
+# Fewer layers, heads or proposals reach the same ops. The docs' table is of the whole configs.
 SMALLER = {
-    "CenterPoint, deformable": dict(pts_bbox_head=dict(tasks=[dict(class_names=["car"])])),
+    "CenterPoint, deformable": dict(
+        pts_backbone=dict(layer_nums=[0, 0, 0]),
+        pts_bbox_head=dict(tasks=[dict(class_names=["car"])]),
+    ),
+    "FCAF3D": dict(backbone=dict(depth=18)),
+    "MinkUNet, spconv": dict(backbone=dict(encoder_blocks=[1] * 4, decoder_blocks=[1] * 4)),
+    "Part-A2": dict(
+        backbone=dict(layer_nums=[0, 0]), train_cfg=dict(rcnn=dict(sampler=dict(num=16)))
+    ),
+    "PV-RCNN": dict(
+        backbone=dict(layer_nums=[0, 0]), train_cfg=dict(rcnn=dict(sampler=dict(num=16)))
+    ),
     "PointRCNN": dict(
         train_cfg=dict(rcnn=dict(sampler=dict(num=16))),
         test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=16))),
