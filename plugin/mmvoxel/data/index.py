@@ -15,10 +15,10 @@ from ..io.calibration import Camera, make_camera
 from ..io.files import check_replaceable, parse_json, replacing
 from ..io.geometry import as_mounting, as_polyline, as_pose, finite_matrix
 from .polylines import MAPTR_CLASSES
+from .preparation import READER_OPTIONS, Preparation
 
 FORMAT, VERSION = "mmvoxel-index", 2
 MAX_LINE_BYTES = 64 << 20
-READER_OPTIONS = ("load_dim", "dtype", "columns")
 Record = Mapping[str, Any]  # a line's JSON, if `_field` takes it
 Decoded = TypeVar("Decoded")
 
@@ -89,8 +89,12 @@ def write_index(
     classes: Sequence[str] = MAPTR_CLASSES,
     reader: Mapping[str, Any] | None = None,
     projection: Mapping[str, Any] | None = None,
+    preparation: Preparation | None = None,
 ) -> Path:
-    """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete."""
+    """`map_range` is the x_min, y_min, x_max, y_max within which the polylines are complete.
+
+    `reader` is for the files that the samples name, and `preparation` says how those were made.
+    """
     check_index_path(path)
     folder, root = path.resolve().parent, root.resolve()
     # A folder that holds both the index and its points can then be moved whole.
@@ -104,6 +108,7 @@ def write_index(
         "map_range": None if map_range is None else [float(edge) for edge in map_range],
         "reader": dict(reader or {}),
         **({"projection": projection} if projection else {}),
+        **({"preparation": preparation.as_json()} if preparation else {}),
     }
     with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
         print(json.dumps(header), file=file)
@@ -200,6 +205,9 @@ class Index(Sequence[Sample]):
         stored = header.get("projection")  # before it was written, that name was the user's own
         is_ours = isinstance(stored, dict) and stored.keys() == {"origin", "name"}
         self.projection: dict[str, Any] | None = stored if is_ours else None
+        stored = header.get("preparation")  # likewise
+        is_ours = isinstance(stored, dict) and "lidars" in stored
+        self.preparation = Preparation.from_json(header["preparation"]) if is_ours else None
         if self.map_range is not None and finite_matrix([self.map_range]).shape != (1, 4):
             raise InputError(f"'map_range' is {self.map_range}, not x_min, y_min, x_max, y_max")
         if not set(self.reader) <= set(READER_OPTIONS):

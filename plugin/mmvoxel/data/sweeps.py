@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,12 @@ import numpy as np
 
 from ..io.points import read_points
 from .index import Sample, Sweep
+from .preparation import Preparation
 
 POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 LISTED_SWEEPS = 9
 OLDEST_SWEEP = 2 * 10**9  # in nanoseconds; a longer gap is another recording
+USUAL_SHARE = 0.99
 
 
 def has_no_return(points: np.ndarray) -> np.ndarray:
@@ -59,10 +62,14 @@ def link_sweeps(samples: Sequence[Sample]) -> None:
         sample.sweeps = sweeps_for(sample.frame, frames[max(0, at - LISTED_SWEEPS) : at])
 
 
+def spread(samples: Sequence[Sample], most: int = 16) -> list[Sample]:
+    """Some of them, evenly spread."""
+    positions = np.linspace(0, len(samples) - 1, min(most, len(samples))).round().astype(int)
+    return [samples[at] for at in positions.tolist()]
+
+
 def warn_without_sweeps(samples: Sequence[Sample], wanted: int, name: object) -> None:
-    """Looks at only some of the samples, spread evenly."""
-    positions = np.unique(np.linspace(0, len(samples) - 1, 16).round().astype(int))
-    if wanted and not any(samples[at].sweeps for at in positions.tolist()):
+    if wanted and not any(each.sweeps for each in spread(samples)):
         warnings.warn(
             f"sweeps is {wanted}, but the frames of {name} have no earlier sweeps, so none are "
             "merged. That needs poses, and frames under 2 s apart: give the poses timestamps, or "
@@ -108,3 +115,18 @@ class SweepReader:
             points[:, 4] = (sample.frame.timestamp - sweep.timestamp) * 1e-9
             clouds.append(points)
         return np.concatenate(clouds) if len(clouds) > 1 else clouds[0]
+
+
+def usual_intensity(points: np.ndarray) -> float:
+    """What all but the brightest points stay within. Those are reflectors, many times as bright."""
+    values = np.abs(as_features(points, 1.0)[:, 3])
+    return float(np.quantile(values, USUAL_SHARE)) if len(values) else 0.0
+
+
+def with_intensity(
+    preparation: Preparation, samples: Sequence[Sample], reader: SweepReader
+) -> Preparation:
+    """Measures it on some of the samples."""
+    clouds = [reader.read(each.frame) for each in spread(samples)]
+    found = [usual_intensity(each) for each in clouds if len(each)]
+    return dataclasses.replace(preparation, intensity=float(np.median(found)) if found else None)
