@@ -30,6 +30,7 @@ class Sweep:
     pose: np.ndarray = field(default_factory=lambda: np.eye(4))  # from its frame to the world
     # Gives the cloud from the reader's options. `points` then only names it.
     source: Callable[..., np.ndarray] | None = None
+    smooth_pose: np.ndarray | None = None  # in a world that never steps, such as odom; not stored
 
 
 @dataclass

@@ -51,7 +51,12 @@ def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
 def sweeps_for(frame: Sweep, before: Sequence[Sweep]) -> list[Sweep]:
     """Of frames in the order of their times, those that can be merged, newest first."""
     newest = reversed(before[-LISTED_SWEEPS:])
-    return [each for each in newest if 0 < frame.timestamp - each.timestamp <= OLDEST_SWEEP]
+    found = [each for each in newest if 0 < frame.timestamp - each.timestamp <= OLDEST_SWEEP]
+    if frame.smooth_pose is None:
+        return found
+    # Or a localiser's step between two sweeps would pull them apart.
+    to_world = frame.pose @ np.linalg.inv(frame.smooth_pose)
+    return [dataclasses.replace(each, pose=to_world @ each.smooth_pose) for each in found]
 
 
 def link_sweeps(samples: Sequence[Sample]) -> None:
