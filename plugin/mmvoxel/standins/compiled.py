@@ -6,7 +6,7 @@ import ast
 import importlib.util
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -31,14 +31,23 @@ _ORDER_IN_SOURCE = (
 class StandIn(ModuleType):
     """An extension that did not load. It has every name, since mmcv asserts that on import."""
 
-    def __init__(self, name: str, entry: Callable[[str], Any]) -> None:
-        super().__init__(name)
-        self._entry = entry
+    def __init__(self, extension: Extension, entry: Callable[[str], Any]) -> None:
+        super().__init__(extension.name)
+        self._entry, self._called = entry, extension.functions_called()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name not in self._called:
             raise AttributeError(name)
         return self._entry(name)
+
+
+def functions_used(module: str, file: Path) -> set[str]:
+    """Those that a Python file calls by the module's name or its alias, or imports from it."""
+    text = re.sub(r"#.*", "", file.read_text(errors="replace") if file.is_file() else "")
+    imported = re.findall(rf"from (?:[\w.]*\.)?{module} import (\([^)]*|[^;\n]*)", text)
+    names = re.findall(r"\w+", re.sub(r"\bas\s+\w+", "", "\n".join(imported)))
+    aliases = "|".join([module, *re.findall(rf"\b{module} as (\w+)", text)])
+    return {*names, *re.findall(rf"\b(?:{aliases})\.(\w+)\(", text)}
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Extension:
 
     name: str
     folder: Path | None  # None for a top-level module
+    functions: frozenset[str] = field(default=frozenset(), compare=False)  # known from elsewhere
 
     @staticmethod
     def find(name: str) -> Extension | None:
@@ -62,7 +72,8 @@ class Extension:
         return self.name if self.leaf.startswith("_") else self.leaf
 
     def _spec(self) -> ModuleSpec | None:
-        return PathFinder.find_spec(self.name, [str(self.folder)] if self.folder else None)
+        spec = PathFinder.find_spec(self.name, [str(self.folder)] if self.folder else None)
+        return spec if spec and spec.has_location else None  # a folder of its sources has none
 
     @property
     def is_built(self) -> bool:
@@ -92,12 +103,9 @@ class Extension:
         return re.sub(r"//[^\n]*|/\*.*?\*/|\s", "", text, flags=re.DOTALL)
 
     def functions_called(self) -> set[str]:
-        """Those that the Python files beside it call by its name, or import from it."""
+        """Its `functions`, and those that the Python files beside it use."""
         files = self.folder.glob("*.py") if self.folder else ()
-        text = "\n".join(each.read_text(errors="replace") for each in files)
-        imported = re.findall(rf"from \.{self.leaf} import (\([^)]*|.*)", text)
-        names = re.findall(r"\w+", re.sub(r"#.*|\bas\s+\w+", "", "\n".join(imported)))
-        return {*names, *re.findall(rf"\b{self.leaf}\.(\w+)\(", text)}
+        return {*self.functions}.union(*(functions_used(self.leaf, each) for each in files))
 
     def read_order(self) -> tuple[str, str] | None:
         """The axis order and what showed it, or None if nothing does."""

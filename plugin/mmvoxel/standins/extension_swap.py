@@ -21,7 +21,7 @@ logger = logging.getLogger("mmvoxel")
 
 def runs_on(shims: Iterable[Shim], theirs: Functions, device: torch.device) -> bool:
     """Whether a compiled extension is known to have kernels for this GPU."""
-    shim = next((each for each in shims if each.probe), None)
+    shim = next((each for each in shims if each.probe and each.functions.keys() & theirs), None)
     if not (shim and shim.probe):
         return False
     try:
@@ -43,7 +43,7 @@ class ExtensionSwap:
         self._entries: Functions = {}
         self._theirs: Functions = {}
         self._runs_on_gpu: dict[torch.device, bool] = {}
-        self._stand_in = StandIn(extension.name, self._entry)
+        self._stand_in = StandIn(extension, self._entry)
 
     def _entry(self, name: str) -> Callable[..., Any]:
         if name not in self._entries:

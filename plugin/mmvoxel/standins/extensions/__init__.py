@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from ..compiled import Extension
+from ..compiled import MMCV, Extension
 from ..import_hooks import modules_in
 from ..shims import Shim
 
 SHIMS: list[Shim] = [shim for module in modules_in(__name__).values() for shim in module.SHIMS]
 _COMMON_NAMES = {"forward", "backward"}  # which tell nothing of an extension
+_OF_MMCV = "_ext"  # which many other packages also call theirs
 
 
-def _known_name(extension: Extension) -> str:
-    """Of the one known extension that has all the functions that its project calls, or its own.
+def _known_name(extension: Extension) -> str | None:
+    """Of the known extension whose functions its project calls.
 
-    A project may rename its copy. A build is not matched in this way, lest one that works be
-    displaced, nor is a voxel op, whose order only a target tells.
+    Projects rename their copies, and give one name to different extensions. A build under another
+    name is not matched, lest one that works be displaced, nor is a voxel op, whose order varies.
     """
-    called = extension.functions_called()
-    if extension.is_built or called <= _COMMON_NAMES:
-        return extension.leaf
     known: dict[str, set[str]] = {}
     for shim in SHIMS:
         if shim.fits(extension):
             known.setdefault(shim.extension, set()).update(shim.functions)
-    if called & known.get(extension.leaf, set()):
-        return extension.leaf
+    called = extension.functions_called()
+    name = (
+        extension.name if extension.leaf == _OF_MMCV and extension.name != MMCV else extension.leaf
+    )
+    if name in known and (not called or called & known[name]):
+        return name
+    if extension.is_built or called <= _COMMON_NAMES:
+        return None
     with_order = {shim.extension for shim in SHIMS if shim.order}
     matches = [name for name in known.keys() - with_order if called <= known[name]]
-    return matches[0] if len(matches) == 1 else extension.leaf
+    return matches[0] if len(matches) == 1 else None
 
 
 def shims_for(extension: Extension, order: str = "zyx") -> list[Shim]:
