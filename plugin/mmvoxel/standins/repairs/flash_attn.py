@@ -1,9 +1,10 @@
 from types import ModuleType
 
-from ..repair import Repair, refusing
+from ..packages.flash_attn import OF_VERSION_1
+from ..repair import Repair
 
 
-@Repair("flash_attn", on=("flash_attn.flash_attention",), if_absent=True, target="bevfusion")
-def allow_unused_import(module: ModuleType) -> None:
-    """Lets MIT's BEVFusion import `FlashMHA`, which it never calls."""
-    vars(module).update(FlashMHA=refusing("FlashMHA needs flash_attn: pip install 'flash-attn<2'"))
+@Repair("flash_attn>=2", on=("flash_attn.flash_attn_interface",))
+def restore_unpadded_functions(module: ModuleType) -> None:
+    """Gives back version 1's `flash_attn_unpadded_*` functions, on torch's attention."""
+    vars(module).update(OF_VERSION_1)
