@@ -43,7 +43,7 @@ def test_a_sparse_library_that_is_absent_or_broken_gets_its_target(command, monk
     monkeypatch.syspath_prepend(tmp_path)
     status, said = command("doctor")
     assert status == 1 and "PROBLEM: torchsparse is installed, but does not import" in said
-    assert "`run` repairs numpy>=1.20: Restores `np.long`" in said and "flash_attn" not in said
+    assert "`run` repairs numpy>=1.20: Restores `np.long`" in said
     assert (
         "--replace torchsparse tools/" in said and "MinkowskiEngine (--replace minkowski)" in said
     )

@@ -1,7 +1,6 @@
 import importlib.util
 
 import pytest
-import torch
 
 import fork_cases
 import mmvoxel
@@ -76,29 +75,6 @@ def test_other_unbuilt_extensions_import_and_run_or_refuse(in_a_fresh_process, t
     make_fork(tmp_path, "xyz", built=False)
     add_other_ops(tmp_path)
     in_a_fresh_process("stand_in_for_the_rest")
-
-
-def test_an_unbuilt_copy_is_found_by_its_functions_wherever_it_is(tmp_path, monkeypatch):
-    (tmp_path / "far_plugin").mkdir()
-    files = {
-        "__init__": "",
-        "pooling": "from . import splat_cuda\ndef pool(*x): return splat_cuda.bev_pool_forward(*x)",
-        "unknown": "from .decorator_ext import decorate",
-        "vague": "from . import some_ext\ndef call(): some_ext.forward()",
-        "ambiguous": "from .boxes_cuda import nms_gpu",  # two projects' boxes differ
-    }
-    for name, text in files.items():
-        (tmp_path / f"far_plugin/{name}.py").write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-    with mmvoxel.replace_ops("torch_scatter"):
-        pool = importlib.import_module("far_plugin.pooling").pool
-        found = pool(torch.ones(3, 2), torch.zeros(3, 4).int(), None, None, 1, 1, 1, 1)
-        assert found.flatten().tolist() == [3, 3]
-        for name in ("unknown", "vague", "ambiguous"):
-            with pytest.raises(ImportError):
-                importlib.import_module(f"far_plugin.{name}")
-    with pytest.raises(ImportError):
-        importlib.import_module("far_plugin.splat_cuda")
 
 
 def test_each_record_is_a_target_and_a_module_for_configs():

@@ -8,6 +8,7 @@ from typing import Callable, Mapping, Union
 from ..other_packages import package_folder
 from .compiled import Extension, extensions_under
 from .package_swap import Package
+from .packages.flash_attn import FLASH_ATTN
 from .packages.torch_scatter import TORCH_SCATTER
 
 Part = Union[Extension, Package]  # what can be replaced
@@ -25,7 +26,7 @@ class Project:
     top_level_extensions: tuple[str, ...] = ()
     builds_on: tuple[Project, ...] = ()  # whose voxel ops are replaced too, if they do not load
     packages: tuple[Package, ...] = ()
-    spare_packages: tuple[Package, ...] = (TORCH_SCATTER,)  # only if they do not import
+    spare_packages: tuple[Package, ...] = (TORCH_SCATTER, FLASH_ATTN)  # only if they do not import
     # Given each dict of a detector's config, and {"imports": MODULE} for each custom import.
     is_asked_for: Callable[[Settings], bool] = lambda settings: False
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import logging
 import sys
-from importlib.machinery import ModuleSpec
-from pathlib import Path
-from typing import Iterable, Iterator, Mapping, Sequence
+from typing import Iterable, Iterator, Mapping
 
 from .._native.loader import library
 from ..errors import InputError, MissingPackageError
-from .compiled import SUFFIXES, Extension
+from .compiled import Extension
+from .extension_finder import finding_extensions
 from .extension_swap import ExtensionSwap, logger
-from .extensions import shims_for
-from .import_hooks import Finder, ImportHook
+from .import_hooks import ImportHook
 from .package_swap import Package, PackageSwap
 from .project import Part, Project
 from .projects import PROJECTS
@@ -40,7 +37,7 @@ class Replacement:
         _report(started, evidence, project.order)
         self._hooks = contextlib.ExitStack()
         self._hooks.enter_context(ImportHook(project.own_packages, self._holding_the_parts_of))
-        self._hooks.enter_context(_UnbuiltFinder(self))
+        self._hooks.enter_context(finding_extensions(self._add_found))
         self._hooks.enter_context(repaired_imports(target))
         self._hooks.callback(repeat_in_workers(_replace_quietly, target, everything))
         _in_force.append(self)
@@ -66,6 +63,9 @@ class Replacement:
     def _add(self, parts: Iterable[Part]) -> None:
         _report(self._hold(parts, self._project.order), {}, self._project.order)
 
+    def _add_found(self, extension: Extension, order: str) -> None:
+        _report(self._hold([extension], order), {}, order)
+
     @contextlib.contextmanager
     def _holding_the_parts_of(self, package: str) -> Iterator[None]:
         self._add(self._project.find_own_parts(package))
@@ -87,27 +87,6 @@ class Replacement:
 
     def __exit__(self, *exception: object) -> None:
         self.undo()
-
-
-class _UnbuiltFinder(Finder):
-    """Supplies an unbuilt extension in any package, if we have the functions that are called."""
-
-    is_last = True
-
-    def __init__(self, replacement: Replacement) -> None:
-        self._replacement = replacement
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: object = None
-    ) -> ModuleSpec | None:
-        for folder in path if path and name.endswith(SUFFIXES) else ():
-            extension = Extension(name, Path(folder))
-            called, shims = extension.functions_called(), shims_for(extension)
-            has_order = any(each.order for each in shims)  # which only a target tells
-            if not has_order and any(called & each.functions.keys() for each in shims):
-                self._replacement._add([extension])
-                return importlib.util.find_spec(name)
-        return None
 
 
 def _check_order(extension: Extension, target: str) -> str:

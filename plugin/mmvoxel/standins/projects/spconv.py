@@ -1,3 +1,4 @@
+from ..packages.flash_attn import FLASH_ATTN
 from ..packages.spconv import CUMM, SPCONV
 from ..packages.torch_scatter import TORCH_SCATTER
 from ..project import Project, starts
@@ -7,7 +8,7 @@ PROJECT = Project(
     own_packages=("pcdet",),
     generates_version=True,
     packages=(SPCONV,),
-    spare_packages=(TORCH_SCATTER, CUMM),
+    spare_packages=(TORCH_SCATTER, FLASH_ATTN, CUMM),
     is_asked_for=lambda settings: starts(settings, "sparseconv_backend", "spconv"),
     marks_tools_folder="_init_path.py",
 )
