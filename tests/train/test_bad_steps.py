@@ -7,11 +7,13 @@ import torch
 from torch import nn
 
 from mmvoxel.train.bad_steps import MAX_BAD_STEPS, BadStepGuard, DivergedError
+from mmvoxel.train.loss_history import LossHistory
 from mmvoxel.train.training import check_before_saving
 from training_runs import (
     CHECKPOINTS,
     EPOCHS,
     FAULTS,
+    KILLED,
     OPTIMIZER,
     assert_same_weights,
     names_in,
@@ -71,7 +73,7 @@ def test_a_huge_rate_ends_with_the_last_sound_checkpoint_however_often_it_is_res
         said = refusal(
             "train", trained.config, "--work-dir", work, *options, f"{OPTIMIZER}.lr=1e30"
         )
-        assert re.search(r"diverged: .* grown past .* last sound checkpoint is .*epoch_2", said)
+        assert re.search(r"diverged: .* grown past .* resumed from .*epoch_2.pth, which", said)
         assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
     assert "Resuming from" in train(trained.config, work, *options, f"{EPOCHS}=3")
 
@@ -93,6 +95,31 @@ def test_a_loss_that_explodes_but_stays_finite_is_divergence_too(trained, work):
     options = *faulty("growth", "[2,3,4,5,6]"), f"{EPOCHS}=5", f"{CHECKPOINTS}.max_keep_ckpts=1"
     said = refusal("train", trained.config, "--work-dir", work, "--resume", *options)
     assert "the loss has grown from" in said and names_in(work, "epoch*") == ["epoch_2.pth"]
+
+
+def test_a_loss_that_explodes_and_comes_only_part_of_the_way_back_is_divergence(trained, work):
+    options = f"{EPOCHS}=12", f"{CHECKPOINTS}.max_keep_ckpts=1", f"{OPTIMIZER}.lr=100"
+    words = "--work-dir", work, "--resume", "--no-validate", "--cfg-options", *options
+    said = refusal("train", trained.config, *words)
+    assert "the loss has grown from" in said and names_in(work, "epoch*") == ["epoch_2.pth"]
+    assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
+
+
+@pytest.mark.parametrize("is_resumed", [True, False])
+def test_a_run_that_is_killed_as_it_diverges_keeps_its_sound_checkpoint(trained, work, is_resumed):
+    """Its later checkpoints have rotated that one out, and take finite steps."""
+    rotating = f"{CHECKPOINTS}.max_keep_ckpts=1", f"{EPOCHS}=6"
+    growing = faulty("growth", str(list(range(2, 99))).replace(" ", ""))
+    dying = {"KILL_SAVING": "epoch_5"}
+    train(trained.config, work, "--resume", *growing, *rotating, status=KILLED, env=dying)
+    assert "epoch_2.pth" not in names_in(work) and "epoch_4.pth" in names_in(work)
+    if is_resumed:
+        words = "--work-dir", work, "--resume", *faulty("growth", "[1,2,3,4]"), *rotating
+        assert "sound checkpoint is" in refusal("train", trained.config, *words)
+    else:
+        train(trained.config, work, "--no-validate", "--cfg-options", f"{EPOCHS}=1")
+    kept = work if is_resumed else work / "earlier_run_2"  # the first has the earlier config
+    assert_same_weights(kept / "epoch_2.pth", trained.checkpoint)
 
 
 def test_bad_steps_just_after_resuming_leave_the_checkpoint_that_was_resumed(trained, work):
@@ -117,7 +144,7 @@ def test_weights_that_are_not_finite_are_not_saved():
 def test_a_loss_scaler_may_skip_steps_while_it_settles_but_not_for_ever(caplog):
     model = nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    guard = BadStepGuard(model, optimizer, logging.getLogger("guard"))
+    guard = BadStepGuard(model, optimizer, logging.getLogger("guard"), LossHistory())
     for _ in range(2):
         for step in range(16):  # on which the scaler does not call the optimizer
             guard.end_step(step)

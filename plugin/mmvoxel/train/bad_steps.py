@@ -12,10 +12,10 @@ from torch.optim import Optimizer
 
 from ..distributed import mean_over_ranks
 from ..errors import UserError
+from .loss_history import LossHistory
 from .weights import first_not_finite, norm_statistics, unwrapped
 
 MAX_BAD_STEPS = 25  # more than the 16 halvings that can bring a loss scale down to 1
-MAX_GROWTH = 1000  # of the loss, from the first step's or from 1
 _OVERFLOW = "the float16 gradients overflowed"
 
 
@@ -34,13 +34,15 @@ class BadStepGuard:
     calls `end_step` after each iteration on which it meant to update, and `end_run` at the end.
     """
 
-    def __init__(self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger) -> None:
+    def __init__(
+        self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger, history: LossHistory
+    ) -> None:
         self._model, self._optimizer, self._logger = unwrapped(model), optimizer, logger
         self._statistics: dict[str, Tensor] = {}
         self._saved_statistics: Tensor | None = None
         self._losses: list[tuple[str, Tensor]] = []
         self._has_updated = False
-        self._first_loss: float | None = None
+        self._history, self._batches = history, 0  # a step may accumulate several
         self._cause: str | None = None  # of this step's fault
         self._causes: list[str] = []  # of the bad steps since the last good one
         self._model.register_forward_pre_hook(self._save_statistics)
@@ -71,6 +73,7 @@ class BadStepGuard:
     def _keep_losses(self, model: nn.Module, inputs: object, losses: object) -> None:
         if not (model.training and isinstance(losses, Mapping)):
             return
+        self._batches += 1
         for name, value in losses.items():
             parts = value if isinstance(value, (list, tuple)) else [value]
             if "loss" in name:
@@ -90,9 +93,9 @@ class BadStepGuard:
             torch.stack([(~values.isfinite().all()).float(), total])
         ).tolist()
         if not is_bad:
-            self._first_loss = self._first_loss or max(loss, 1.0)
-            if loss > MAX_GROWTH * self._first_loss:  # the step is taken, as a run may recover
-                self._cause = f"the loss has grown from {self._first_loss:.3g} to {loss:.3g}"
+            self._history.add(loss / max(self._batches, 1))
+            if self._history.has_exploded:  # the step is taken, as a run may recover
+                self._cause = self._history.describe()
             return True
         self._cause = self._find_cause() or "a value is not finite on another rank"
         return False
@@ -105,7 +108,7 @@ class BadStepGuard:
         return name and f"{name} is not finite"
 
     def end_step(self, step: int) -> bool:
-        """Whether it was good. `step` counts from 1."""
+        """Whether it showed its weights to be sound. `step` counts from 1."""
         if self._has_updated:
             self._causes = [*self._causes, self._cause] if self._cause else []
         else:
@@ -117,19 +120,24 @@ class BadStepGuard:
             if cause != _OVERFLOW:
                 self._logger.warning("Step %d is skipped: %s", step, cause)
         self._has_updated, self._cause, self._saved_statistics, self._losses = False, None, None, []
+        self._batches = 0
         if len(self._causes) >= MAX_BAD_STEPS:
-            raise self._diverged()
-        return not self._causes
+            raise self._diverged(self._describe_bad_steps())
+        return not self._causes and self._history.is_usual
 
     def end_run(self) -> None:
-        """A short run can end before it reaches the limit."""
+        """A short run can end before it reaches the limit, or before its loss comes back."""
         if sum(cause != _OVERFLOW for cause in self._causes) >= 2:
-            raise self._diverged()
+            raise self._diverged(self._describe_bad_steps())
+        if self._history.stays_high:
+            raise self._diverged(self._history.describe())
 
-    def _diverged(self) -> DivergedError:
+    def _describe_bad_steps(self) -> str:
+        return f"the last {len(self._causes)} steps were bad, as {self._causes[-1]}"
+
+    def _diverged(self, cause: str) -> DivergedError:
         rate = max(group["lr"] for group in self._optimizer.param_groups)
         return DivergedError(
-            f"training diverged: the last {len(self._causes)} steps were bad, as "
-            f"{self._causes[-1]}. The learning rate is {rate:g}; lower it, or check the data with "
-            "`mmvoxel inspect`."
+            f"training diverged: {cause}. The learning rate is {rate:g}; lower it, or check the "
+            "data with `mmvoxel inspect`."
         )

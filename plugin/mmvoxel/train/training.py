@@ -19,9 +19,12 @@ from ..errors import InputError
 from ..maps.devices import make_deterministic
 from .bad_steps import BadStepGuard, DivergedError
 from .checkpoints import RECORD, RECORD_VERSION, read_checkpoint
+from .loss_history import LossHistory
 from .resume import check_resumable
 from .run import Run
 from .weights import describe_divergence, load_fitting_weights, unwrapped
+
+_LOSSES = "mmvoxel_losses"  # in a checkpoint's `meta`
 
 
 class Training:
@@ -49,6 +52,8 @@ class Training:
         self.meta = {"seed": self.seed, RECORD: record}  # what each checkpoint records
         self._first = read_checkpoint(run.load_from) if run.load_from and not resume else None
         self._has_untried_checkpoint = True
+        self._history = LossHistory(**(self.resumed.meta.get(_LOSSES, {}) if self.resumed else {}))
+        self.meta[_LOSSES] = vars(self._history)  # not a copy, as mmcv's runner takes it only once
 
     def config_text(self, **changed: object) -> str:
         return self.run.config_text(randomness=self.randomness, **changed)
@@ -67,7 +72,9 @@ class Training:
             except DivergedError as error:
                 account = work_dir.roll_back(self._resumed_file) if distributed.rank() == 0 else ""
                 raise DivergedError(f"{error}{account}") from None
-            if distributed.rank() == 0:
+            if distributed.rank() == 0 and self._history.peak:  # the last step's loss was high
+                work_dir.show_sound()
+            elif distributed.rank() == 0:
                 work_dir.forget_sound()
 
     def load_first_weights(self, model: nn.Module, logger: logging.Logger) -> None:
@@ -108,7 +115,7 @@ class Training:
         return {**notes, **on_best}, best_step
 
     def start_guard(self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger) -> None:
-        self.guard = BadStepGuard(model, optimizer, logger)
+        self.guard = BadStepGuard(model, optimizer, logger, self._history)
 
     def end_step(self, step: int) -> None:
         """Finite weights may give no finite loss, so only a good step shows a checkpoint sound."""

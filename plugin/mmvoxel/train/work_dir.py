@@ -107,35 +107,42 @@ class WorkDir:
     def _kept_sound(self) -> list[Path]:
         return list(self._checkpoints.glob(f"{_SOUND}*"))
 
-    def keep_latest_as_sound(self) -> None:
+    def _keep_as_sound(self, path: Path) -> None:
         """Gives it a second, hidden name, so that it outlasts the runner's rotation."""
-        earlier, regular = self._kept_sound(), self._regular()
-        if regular:
-            path = regular[0].path
-            link = self._checkpoints / f"{_SOUND}{path.name}"
-            if link in earlier:
-                return
-            with replacing(link) as partial:
-                try:
-                    os.link(path, partial)
-                except OSError:  # some network file systems have no links
-                    shutil.copyfile(path, partial)
-        for path in earlier:
-            path.unlink()
+        earlier, link = self._kept_sound(), self._checkpoints / f"{_SOUND}{path.name}"
+        if link in earlier:
+            return
+        with replacing(link) as partial:
+            try:
+                os.link(path, partial)
+            except OSError:  # some network file systems have no links
+                shutil.copyfile(path, partial)
+        for each in earlier:
+            each.unlink()
+
+    def keep_latest_as_sound(self) -> None:
+        for latest in self._regular()[:1]:
+            self._keep_as_sound(latest.path)
 
     def forget_sound(self) -> None:
         for path in self._kept_sound():
             path.unlink()
 
+    def show_sound(self) -> Path | None:
+        """Gives the last sound checkpoint its own name back, in place of the hidden one."""
+        shown = None
+        for link in self._kept_sound():
+            shown = link.with_name(link.name[len(_SOUND) :])
+            link.replace(shown)
+        self.forget_sound()  # renaming does nothing if both names are there
+        return shown
+
     def roll_back(self, resumed: str | None) -> str:
         """After divergence, makes the last sound checkpoint the latest again. Says what it did."""
-        kept = resumed
-        said = f" It resumed from {resumed}." if resumed else " No checkpoint is sound."
-        for link in self._kept_sound():
-            kept = str(link.with_name(link.name[len(_SOUND) :]))
-            link.replace(kept)
-            said = f" The last sound checkpoint is {kept}."
-        self.forget_sound()  # renaming does nothing if both names are there
+        kept = self.show_sound() or resumed
+        said = f" The last sound checkpoint is {kept}." if kept else " No checkpoint is sound."
+        if _is_same(kept, resumed):
+            said = f" It resumed from {resumed}, which stays."
         step = next((x.step for x in self._saved() if _is_same(x.path, kept)), -1)
         later = [each.path for each in self._saved() if each.step > step]
         if not later:
@@ -172,9 +179,9 @@ class WorkDir:
                 partial.unlink()
         own = next((x for x in self._saved() if resumed and _is_same(x.path, resumed)), None)
         is_latest = bool(own) and _is_same(self.latest_checkpoint()[0], resumed)
+        if not is_latest:  # a run that was stopped as it diverged has no other sound one
+            self.show_sound()
         moved = self._left_behind(own, is_latest) if own else self._earlier_run()
-        if not is_latest:
-            self.forget_sound()
         saved_config = self.path / f"{Path(config_file).stem}.py"
         is_users_own = _is_same(saved_config, config_file) and not is_saved_config(saved_config)
         if saved_config.is_file() and not is_users_own:
@@ -188,6 +195,8 @@ class WorkDir:
         if not is_users_own:
             with replacing(saved_config) as partial:
                 partial.write_text(config_text(**changed), encoding="utf-8")
+        if own and not self._kept_sound():  # or rotation could remove it before any good step
+            self._keep_as_sound(own.path)
         return aside
 
     def _set_aside(self, paths: list[Path], in_use: str) -> Path | None:
