@@ -20,7 +20,7 @@ ORDER = [
     *CORE,
     *HELPERS,
     "standins",
-    *("extras", "progress", "distributed", "io", "data", "diagnostics"),
+    *("extras", "signals", "progress", "distributed", "io", "data", "diagnostics"),
     *("task", "maps", "detection", "train", "export"),
     *("registry", "predict", "__init__", "replace", "cli", "__main__"),
 ]

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import multiprocessing
 import os
-import signal
 import sys
+import threading
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from typing import Callable, Iterable, Sequence, TypeVar
+from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
+from typing import TYPE_CHECKING, Callable, Iterable, Sequence, TypeVar
 
+from .errors import UserError
 from .other_packages import is_installed
+from .signals import ignore_stops
+
+if TYPE_CHECKING:
+    from multiprocessing.synchronize import Event
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,6 +37,28 @@ def progress(
     return tqdm(items, label, total, leave=False, disable=not shown, **pace)
 
 
+_has_stopped: Event  # in a worker: whether its command wants no more results
+
+
+def _start_worker(has_stopped: Event) -> None:
+    """It leaves signals to its command, so that it never stops with half of a file written."""
+    global _has_stopped
+    _has_stopped = has_stopped
+    ignore_stops()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
+    os._exit(1)
+
+
+def _unless_stopped(work: Callable[[Item], Result], job: Item) -> Result:
+    if _has_stopped.is_set():
+        raise CancelledError
+    return work(job)
+
+
 def map_jobs(
     work: Callable[[Item], Result], jobs: Sequence[Item], workers: int | None, label: str
 ) -> list[Result]:
@@ -37,11 +66,20 @@ def map_jobs(
     workers = min(workers or min(os.cpu_count() or 1, 16), len(jobs))
     if workers <= 1:
         return list(progress(map(work, jobs), label, len(jobs)))
-    # Ctrl-C ends a worker without a traceback, and this process says why.
-    quietly = signal.SIGINT, signal.SIG_DFL
-    with ProcessPoolExecutor(workers, initializer=signal.signal, initargs=quietly) as pool:
-        results = pool.map(work, jobs, chunksize=1 + len(jobs) // (64 * workers))
-        return list(progress(results, label, len(jobs)))
+    has_stopped, others = multiprocessing.Event(), set(multiprocessing.active_children())
+    work, chunk = functools.partial(_unless_stopped, work), 1 + len(jobs) // (64 * workers)
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(has_stopped,)) as pool:
+        try:
+            return list(progress(pool.map(work, jobs, chunksize=chunk), label, len(jobs)))
+        except BrokenExecutor:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise UserError(
+                "a worker process was killed, as when memory runs out; pass a lower --workers"
+            ) from None
+        except BaseException:
+            has_stopped.set()
+            raise
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -3,59 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import dataclasses
-import errno
-import os
-import signal
-import sys
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 from ..data.recordings import options
-from ..errors import OutputError, UserError
-from ..extras import install_command
-
-
-def _full_disk(error: BaseException | None) -> str | None:
-    """It may lie behind another error, which a library's clean-up raised."""
-    if error is None or isinstance(error, OutputError):
-        return None
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return (
-            f"the disk is full{f' at {error.filename}' if error.filename else ''}; free some space"
-        )
-    if isinstance(error, OSError) and "No usable temporary directory" in str(error):
-        return "the disk for temporary files is full or read-only; free some space, or set TMPDIR"
-    return _full_disk(error.__context__)
-
-
-def _one_line(error: Exception) -> str | None:
-    """None for an error that may be a bug, which needs its traceback."""
-    message = str(error).strip()
-    if "DataLoader worker process" in message:  # it holds a traceback, and ends with the cause
-        message = message.splitlines()[-1].partition(": ")[2]
-    if isinstance(error, (UserError, PermissionError)):
-        return message
-    command = install_command(error)
-    return f"{message}; run: {command}" if command else None
-
-
-@contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
-    """A fault in the user's input ends the process with one line."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        if os.environ.get("MMVOXEL_TRACEBACK"):
-            raise
-        print("interrupted", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
-    except Exception as error:
-        message = _full_disk(error) or _one_line(error)
-        if message is None or os.environ.get("MMVOXEL_TRACEBACK"):
-            raise
-        sys.exit(f"error: {message}")
 
 
 def positive(text: str) -> int:

@@ -8,7 +8,7 @@ import math
 import os
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, OutputError
 from .common import add_projection_options, add_recording_options, positive
 
 
@@ -104,6 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..data.recordings.layout import STORED_FOLDER
     from ..distributed import is_launched
 
     box = args.map_range
@@ -111,6 +112,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--range is {box}, but it must be X_MIN Y_MIN X_MAX Y_MAX")
     if is_launched() and os.environ["RANK"] != "0":  # the first rank has workers of its own
         return
+    if args.source != "custom" and (args.out / STORED_FOLDER).is_dir():
+        raise OutputError(f"{args.out} holds the frames of your recordings; choose another --out")
     options = {name: value for name, value in vars(args).items() if name != "command"}
     source = importlib.import_module(f"..data.datasets.{options.pop('source')}", __package__)
     for path in source.convert(**options):

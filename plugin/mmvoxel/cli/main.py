@@ -8,7 +8,7 @@ import io
 import sys
 
 from .. import __version__
-from .common import plain_errors
+from .endings import plain_errors
 
 _NAMES = (
     "doctor",

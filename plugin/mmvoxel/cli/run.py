@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..errors import MissingFileError, MissingPackageError
 from ..standins import TARGETS
-from .common import plain_errors
+from .endings import plain_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Tuple
+from typing import TYPE_CHECKING, Callable, Iterator, Tuple
 from xml.etree import ElementTree
 
 import cv2
@@ -14,13 +15,21 @@ from ..data.ground import MAX_SLOPE, measure_ground
 from ..data.recordings.frames import Frames
 from ..data.sweeps import SweepReader, as_features
 from ..errors import InputError, OutputError
-from ..io.files import ScratchFolder, check_replaceable, replacing
+from ..io.files import (
+    ScratchFolder,
+    check_replaceable,
+    replacing,
+    replacing_together,
+    save_array,
+    writing,
+)
 from ..progress import note, progress, warn_unused
 
 if TYPE_CHECKING:
     from pyproj import CRS
 
 TILE = 2048  # pixels
+SPARE_TILES = 2  # stay in memory, beside those of the last frame
 MAX_PIXELS_OF_REACH = 4 * TILE
 ABOVE_LOWEST = 0.25  # in metres, within a square metre; it lets a kerb in
 _MARK = "<!-- mmvoxel stitch -->\n"
@@ -44,25 +53,48 @@ def _ground_of(points: np.ndarray, pose: np.ndarray, reach: float) -> np.ndarray
 
 
 class _Sums:
-    """Each pixel's weight and weighted intensity, on disk, so that memory does not grow."""
+    """Each pixel's weight and weighted intensity. Only the latest tiles stay in memory.
+
+    The others are in plain files, since a mapped file on a full disk would kill the process.
+    """
 
     def __init__(self, parent: Path, resolution: float) -> None:
         self._scratch, self._resolution = ScratchFolder(parent), resolution
+        self._in_memory: dict[Tile, np.ndarray] = {}  # the one that was used last is last
         self.tiles: set[Tile] = set()
+
+    def _path_of(self, tile: Tile) -> Path:
+        return self._scratch.path / "{}_{}.npy".format(*tile)
 
     def open(self, tile: Tile) -> np.ndarray:
         """(2, TILE, TILE), with y rising."""
-        mode: Any = "r+" if tile in self.tiles else "w+"
-        self.tiles.add(tile)
-        return np.memmap(self._scratch.path / str(tile), np.float32, mode, shape=(2, TILE, TILE))
+        if tile in self._in_memory:
+            return self._in_memory[tile]
+        sums = np.zeros((2, TILE * TILE), np.float32)
+        if tile in self.tiles:
+            saved = np.load(self._path_of(tile))
+            sums[:, saved["pixel"]] = saved["weight"], saved["total"]
+        return sums.reshape(2, TILE, TILE)
+
+    def _put_away(self, tile: Tile) -> None:
+        sums = self._in_memory.pop(tile).reshape(2, -1)
+        seen = np.flatnonzero(sums[0]).astype(np.int32)
+        saved = np.rec.fromarrays([seen, *sums[:, seen]], names="pixel,weight,total")
+        with writing(self._path_of(tile)):
+            save_array(self._path_of(tile), saved)
 
     def add(self, ground: np.ndarray) -> None:
         tiles, pixels = np.divmod(np.floor(ground[:, :2] / self._resolution).astype(np.int64), TILE)
-        for tile in np.unique(tiles @ [1, 1j]):
-            mine = (tiles[:, 0] == tile.real) & (tiles[:, 1] == tile.imag)
-            sums, weights = self.open((int(tile.real), int(tile.imag))), ground[mine, 2]
+        touched = [(int(each.real), int(each.imag)) for each in np.unique(tiles @ [1, 1j])]
+        for tile in touched:
+            mine, sums = (tiles == tile).all(1), self.open(tile)
+            self._in_memory.pop(tile, None)
+            self._in_memory[tile], weights = sums, ground[mine, 2]
+            self.tiles.add(tile)
             for plane, values in zip(sums, (weights, weights * ground[mine, 3])):
                 np.add.at(plane, (pixels[mine, 1], pixels[mine, 0]), values.astype(np.float32))
+        for tile in list(self._in_memory)[: -len(touched) - SPARE_TILES]:
+            self._put_away(tile)
 
     def contrast(self) -> np.ndarray:
         """The intensities that become black and white, alike in every tile."""
@@ -115,6 +147,11 @@ def _tile_folder(out: Path) -> Path:
     return out.with_name(f"{out.stem}-tiles")
 
 
+def _tiles_of(out: Path) -> set[Path]:
+    names = re.findall(rb"/(-?\d+_-?\d+\.png)<", out.read_bytes()) if out.is_file() else []
+    return {_tile_folder(out) / name.decode() for name in names}
+
+
 def check_settings(out: Path, resolution: float, reach: float) -> None:
     if not 0 < reach <= MAX_PIXELS_OF_REACH * resolution < np.inf:
         raise InputError(
@@ -125,7 +162,9 @@ def check_settings(out: Path, resolution: float, reach: float) -> None:
         raise InputError(f"--out is {out}, but it must end in .vrt")
     check_replaceable(out, _MARK.encode(), "choose another --out")
     if _tile_folder(out).exists() and not out.exists():
-        raise OutputError(f"{_tile_folder(out)} is there without {out.name}; choose another --out")
+        raise OutputError(
+            f"{_tile_folder(out)} is there without {out.name}; remove it, or choose another --out"
+        )
 
 
 def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
@@ -158,14 +197,20 @@ def stitch(frames: Frames, out: Path, resolution: float, reach: float) -> str:
         return (np.add(tile, [0, 1]) * TILE * resolution + offset).tolist()
 
     (black, white), files = sums.contrast(), {}
-    for tile in sorted(sums.tiles):
-        path, (x, y) = folder / "{}_{}.png".format(*tile), corner(tile)
-        with replacing(path) as partial, replacing(path.with_suffix(".pgw")) as world_file:
-            sums.picture(tile, black, white).save(partial, "PNG")
-            numbers = resolution, 0, 0, -resolution, x + resolution / 2, y - resolution / 2
-            world_file.write_text("".join(f"{each}\n" for each in numbers))
-        files[tile] = f"{folder.name}/{path.name}"
-    with replacing(out) as partial:
-        partial.write_text(_mosaic(files, corner, resolution, crs), encoding="utf-8")
+    earlier = _tiles_of(out)
+    with replacing_together():
+        for tile in sorted(sums.tiles):
+            path, (x, y) = folder / "{}_{}.png".format(*tile), corner(tile)
+            with replacing(path) as partial:
+                sums.picture(tile, black, white).save(partial, "PNG")
+            with replacing(path.with_suffix(".pgw")) as partial:
+                numbers = resolution, 0, 0, -resolution, x + resolution / 2, y - resolution / 2
+                partial.write_text("".join(f"{each}\n" for each in numbers))
+            files[tile] = f"{folder.name}/{path.name}"
+        with replacing(out) as partial:
+            partial.write_text(_mosaic(files, corner, resolution, crs), encoding="utf-8")
+    for path in earlier - _tiles_of(out):  # which would lie among the new ones, in another scale
+        path.unlink(missing_ok=True)
+        path.with_suffix(".pgw").unlink(missing_ok=True)
     frame = frames.projection.description if frames.projection and crs else "the poses' own metres"
     return f"{len(files)} tiles in {frame}, from black at {black:g} to white at {white:g}"

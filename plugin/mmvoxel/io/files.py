@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import io
 import json
 import os
 import shutil
 import tempfile
 import weakref
 from collections import Counter
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
+
+import numpy as np
 
 from ..errors import InputError, MissingFileError, OutputError
+from ..signals import handling_stops, uninterrupted
 
 MAX_FILE_BYTES = 8 << 30
 
@@ -93,28 +98,89 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         raise OutputError(f"cannot write {path}: {error.strerror}") from error
 
 
+def _make_folder(folder: Path) -> list[Path]:
+    """Returns the folders that are new, outermost first."""
+    new = [each for each in (*reversed(folder.parents), folder) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    return new
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+class _Unfinished(NamedTuple):
+    partials: dict[Path, Path]  # by the path that each is to take
+    new_folders: list[Path]
+
+
+_GROUP: ContextVar[_Unfinished | None] = ContextVar("group", default=None)
+
+
+@contextlib.contextmanager
+def _finishing() -> Iterator[_Unfinished]:
+    unfinished = _Unfinished({}, [])
+    try:
+        yield unfinished
+        with uninterrupted():
+            for final, partial in unfinished.partials.items():
+                with writing(final):
+                    partial.replace(final)
+    finally:
+        for partial in unfinished.partials.values():
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        _remove_empty(unfinished.new_folders)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` only if the block completes."""
-    final = Path(path)
+    final, group = Path(path), _GROUP.get()
     partial = final.parent / f".{final.name}.{os.getpid()}.partial"
-    with writing(final):
-        final.parent.mkdir(parents=True, exist_ok=True)
+    with writing(final), contextlib.nullcontext(group) if group else _finishing() as unfinished:
+        unfinished.new_folders.extend(_make_folder(final.parent))
+        unfinished.partials[final] = partial
+        yield partial
+        with open(partial, "rb") as written:
+            os.fsync(written.fileno())
+
+
+@contextlib.contextmanager
+def replacing_together() -> Iterator[None]:
+    """What `replacing` writes in this block takes its place at the end: all of it, or none.
+
+    Start no worker process in the block, as its files would never take their places.
+    """
+    with _finishing() as unfinished:
+        token = _GROUP.set(unfinished)
         try:
-            yield partial
-            with open(partial, "rb") as written:
-                os.fsync(written.fileno())
-            partial.replace(final)
+            yield
         finally:
-            partial.unlink(missing_ok=True)
+            _GROUP.reset(token)
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    """As an .npy file. Given the file itself, numpy would not say why it cannot write."""
+    content = io.BytesIO()
+    np.save(content, array)
+    path.write_bytes(content.getbuffer())
 
 
 class ScratchFolder:
     """A temporary folder, in `parent` or else in TMPDIR, that lasts as long as this object."""
 
     def __init__(self, parent: Path | None = None) -> None:
-        with writing(parent or tempfile.gettempdir()):
-            if parent:
-                parent.mkdir(parents=True, exist_ok=True)
+        with writing(parent or tempfile.gettempdir()), uninterrupted():
+            new_folders = _make_folder(parent.absolute()) if parent else []
             self.path = Path(tempfile.mkdtemp(prefix=".mmvoxel-", dir=parent)).absolute()
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+            weakref.finalize(self, self._remove, self.path, new_folders, os.getpid())
+
+    @staticmethod
+    def _remove(path: Path, new_folders: list[Path], owner: int) -> None:
+        if os.getpid() == owner:  # and not a forked worker
+            with handling_stops(lambda number: None):  # a finalizer cannot raise
+                shutil.rmtree(path, ignore_errors=True)
+                _remove_empty(new_folders)

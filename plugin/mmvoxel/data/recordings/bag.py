@@ -13,7 +13,7 @@ from ...errors import InputError, blaming
 from ...io.bags import Bag, topics
 from ...io.bags.messages import Message, cloud_records, frame_of, image_file, stamp_of
 from ...io.calibration import Camera, make_camera, read_rig
-from ...io.files import ScratchFolder, writing
+from ...io.files import ScratchFolder, save_array, writing
 from ...io.geometry import as_mounting
 from ...io.pose_files import Trajectory, read_mounting
 from ...io.ros_cameras import ros_camera
@@ -47,7 +47,7 @@ class _Sensor:
             if isinstance(content, bytes):
                 path.write_bytes(content)
             else:
-                np.save(path, content)
+                save_array(path, content)
 
     def check_stamps(self, place: str) -> None:
         if len(self.repeats) > len(self.files) / 10:

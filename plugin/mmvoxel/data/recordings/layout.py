@@ -14,6 +14,7 @@ from ...progress import warn_unused
 POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
 MAP_FILES = ("map.geojson", "map.osm")
 MOUNTING_FILE = "sensor_to_vehicle.json"
+STORED_FOLDER = "mmvoxel-frames"  # where create-data saves a bag's frames, beside their index
 
 
 def loose_clouds(folder: Path, trust_text: bool = True) -> list[Path]:

@@ -23,7 +23,7 @@ from ...sweeps import SweepReader, link_sweeps
 from ...views import image_of
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, VAL, Splitter
-from .stored_frames import store_frames
+from .stored_frames import replacing_dataset, store_frames
 from .world_map import cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
@@ -164,10 +164,10 @@ def convert(
     checking = SweepReader(base, reader, use_lidar=not is_stored)  # or storing reads the clouds
     map_jobs(functools.partial(_read_all, reader=checking), samples, workers, "Reading")
     written = [out / "train.jsonl", out / "val.jsonl"]
-    if is_stored:
-        for path in written:
-            check_index_path(path)
-        store_frames(samples, SweepReader(base, reader), out, workers)
+    for path in written:
+        check_index_path(path)
+    stored = store_frames(samples, SweepReader(base, reader), out, workers) if is_stored else None
+    if stored:
         base, reader = out, {}
     missing = sum(camera.image is None for each in samples for camera in each.cameras)
     if missing:
@@ -175,11 +175,13 @@ def convert(
     labels = choice.classes or sorted({name for each in samples for name in each.polylines})
     header: Any = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
     header["projection"] = to_metres.settings
-    for path, part in zip(written, (TRAIN, VAL)):
-        for name in names:
-            link_sweeps([samples[at] for at in np.flatnonzero((parts == part) & (owners == name))])
-        chosen = [samples[at] for at in np.flatnonzero(parts == part)]
-        write_index(path, chosen, reader=reader, **header)
+    with replacing_dataset(written, stored):
+        for path, part in zip(written, (TRAIN, VAL)):
+            for name in names:
+                own = np.flatnonzero((parts == part) & (owners == name))
+                link_sweeps([samples[at] for at in own])
+            chosen = [samples[at] for at in np.flatnonzero(parts == part)]
+            write_index(path, chosen, reader=reader, **header)
     sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
     print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
     return written

@@ -8,9 +8,9 @@ from typing import Sequence
 
 import numpy as np
 
-from ....io.files import replacing
+from ....io.files import replacing, save_array, writing
 from ....progress import map_jobs
-from ...index import Sample, Sweep, write_index
+from ...index import Sample, Sweep, check_index_path, write_index
 from .cameras import render, rig
 from .lidar import Ground, scan
 from .streets import random_street
@@ -25,8 +25,8 @@ def _make_scene(
     rng = np.random.default_rng([seed, SPLITS.index(split), number])
     street, token = random_street(rng), f"{split}_{number:06d}"
     path, ground, cameras = f"points/{token}.npy", Ground(street), rig()
-    with replacing(out / path) as partial, open(partial, "wb") as file:
-        np.save(file, scan(street, ground, rng).astype(np.float16))
+    with replacing(out / path) as partial:
+        save_array(partial, scan(street, ground, rng).astype(np.float16))
     for camera, image in zip(cameras, render(street, ground, rng)):
         camera.image = f"images/{camera.name}/{token}.jpg"
         with replacing(out / camera.image) as partial:
@@ -47,8 +47,11 @@ def convert(
     written = []
     for split, count in zip(SPLITS, (train, val)):
         make = functools.partial(_make_scene, split=split, seed=seed, out=out, map_range=map_range)
-        samples = map_jobs(make, range(count), workers, split)
         path = out / f"{split}.jsonl"
+        check_index_path(path)
+        with writing(path):  # if this stops early, its lines would be those of other scenes
+            path.unlink(missing_ok=True)
+        samples = map_jobs(make, range(count), workers, split)
         written.append(
             write_index(path, samples, source="simulated", root=out, map_range=map_range)
         )
