@@ -134,11 +134,14 @@ def test_numbered_frames_take_a_line_each_and_a_mounting_moves_them(root):
     with pytest.raises(ValueError, match="4 poses for 6 frames"):
         convert(root)
     np.savetxt(root / "poses.txt", vehicles * 2)
-    with pytest.warns(UserWarning, match="12 poses for 6 frames"):
+    with pytest.raises(ValueError, match="12 poses for 6 frames"):
         convert(root)
-    (root / "poses.txt").write_text(tum_text(np.arange(100) / 100))
-    with pytest.raises(ValueError, match="100 poses for 6 frames"):
+    (root / "poses.txt").write_text(tum_text(np.arange(12) / 20))
+    with pytest.raises(ValueError, match="12 poses for 6 frames"):
         convert(root)
+    np.savetxt(root / "poses.txt", vehicles)
+    (root / "points/000002.npy").unlink()
+    np.testing.assert_allclose(convert(root)[0][3].frame.pose, pose_at(0.4), atol=1e-6)
 
 
 def test_a_camera_on_the_lidars_clock_gives_its_nearest_image(root):

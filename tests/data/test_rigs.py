@@ -23,6 +23,7 @@ CLOCKS = {
     "Hesai": lambda offsets, start: {"timestamp": start + offsets},
     "Livox": lambda offsets, start: {"timestamp": (start + offsets) * 1e9},
     "milliseconds": lambda offsets, start: {"offset_time": np.float32(offsets * 1e3)},
+    "a clock of its own": lambda offsets, start: {"t": start % 1000 + 777 + offsets},
 }
 
 
@@ -39,31 +40,35 @@ def test_a_wall_that_the_motion_bent_is_straight(clock, tmp_path):
     assert bent[:, 0].min() > 1 and straight.max() < 0.03
 
 
-@pytest.mark.parametrize(
-    "clock, cause",
-    [
-        (lambda offsets, start: {"t": offsets + 777}, "in no unit is one sweep"),
-        (lambda offsets, start: {"t": offsets * 5}, "in no unit is one sweep"),
-        (lambda offsets, start: {"t": offsets * 0}, "these columns are not used"),
-    ],
-)
-def test_times_that_cannot_be_placed_are_named_and_move_nothing(clock, cause, tmp_path):
-    root = write_drive(tmp_path, 1, clock=clock)
-    with pytest.warns(UserWarning, match=cause):
+def test_times_of_no_sweep_are_refused_and_equal_ones_move_nothing(tmp_path):
+    root = write_drive(tmp_path / "a", 1, clock=lambda offsets, start: {"t": offsets * 5})
+    with pytest.raises(ValueError, match=r"in no unit is one sweep.*--no-deskew"):
+        frames_in(root)
+    root = write_drive(tmp_path / "b", 1, clock=lambda offsets, start: {"t": offsets * 0})
+    with pytest.warns(UserWarning, match="these columns are not used"):
         assert frames_in(root).samples[0].frame.source is None
+    with pytest.raises(ValueError, match="--deskew needs a time for each point"):
+        frames_in(root, deskew=True)
 
 
-def test_times_without_poses_are_named_and_a_stray_one_is_refused(tmp_path):
-    root = write_drive(tmp_path, 7, clock=CLOCKS["Velodyne"])
-    first = min(root.glob("points/*"))
-    points = np.load(first)
-    points["time"][2] = 9
-    np.save(first, points)
-    with pytest.raises(ValueError, match="a point 9 s from its cloud's time"):
+def test_points_with_stray_times_alone_are_dropped(tmp_path):
+    root = write_drive(tmp_path, 2, clock=CLOCKS["Velodyne"])
+    frames = frames_in(root)
+    counts = [len(SweepReader(root).read(each.frame)) for each in frames.samples]
+    for path in root.glob("points/*"):
+        points = np.load(path)
+        points["time"][2:4] = 9, np.nan
+        np.save(path, points)
+    frames = frames_in(root)
+    assert [len(SweepReader(root).read(each.frame)) + 2 for each in frames.samples] == counts
+    assert _errors(frames).max() < 0.03
+    points["time"][::3] = np.nan
+    np.save(path, points)
+    with pytest.raises(ValueError, match="have a 'time' that is not of that sweep"):
         _errors(frames_in(root))
     (root / "poses.csv").unlink()
     with pytest.warns(UserWarning, match="no timed poses"):
-        frames_in(root)
+        assert frames_in(root).recordings[0].is_deskewed is False
 
 
 def test_subfolders_are_merged_into_an_index_of_a_released_version(tmp_path):

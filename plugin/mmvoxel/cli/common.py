@@ -58,6 +58,12 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         help="the 4 x 4 matrix from lidar to vehicle, in JSON, if the poses are the vehicle's",
     )
     parser.add_argument(
+        "--deskew",
+        action="store_const",
+        const=True,
+        help="correct for the vehicle's motion (default: if the clouds show that they are raw)",
+    )
+    parser.add_argument(
         "--no-deskew",
         action="store_const",
         const=True,

@@ -42,5 +42,5 @@ def run(args: argparse.Namespace) -> None:
     from ..diagnostics.ground_picture import check_settings, stitch
 
     check_settings(args.out, args.resolution, args.reach)
-    frames = frames_in(args.path, with_cameras=False, **recording_options(args))
+    frames = frames_in(args.path, with_cameras=False, needs_world=True, **recording_options(args))
     print(f"Wrote {args.out}: {stitch(frames, args.out, args.resolution, args.reach)}")

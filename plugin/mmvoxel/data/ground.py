@@ -1,4 +1,4 @@
-"""The height of the road, at which polylines with no z are put into the images."""
+"""Where the road is in a cloud: its tilt, and the height at which polylines with no z lie."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ MAPTR_GROUND_Z = -1.6  # under nuScenes' lidar
 MIN_GROUND_POINTS = 200
 MAX_SLOPE = 0.05  # of the road around, against the sensor
 LINE_STEPS = 200  # of a line that is projected into an image
+PLANE_THICKNESS = 0.1  # in metres, to each side
 
 
 def _around_the_middle(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,6 +32,39 @@ def measure_ground(points: np.ndarray) -> float | None:
     near = near[near[:, 2].argsort()]
     _, lowest = np.unique(np.floor(near[:, :2]) @ [1, 1j], return_index=True)
     return float(np.quantile(near[lowest, 2], 0.4))
+
+
+def ground_plane(xyz: np.ndarray, guesses: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Its upward normal, and the origin's height above it. None if the cloud shows no ground.
+
+    That is the largest plane with next to nothing behind it, within 45 degrees of the first guess
+    at the way up that has one.
+    """
+    near = xyz[np.abs(xyz).max(1) < 20].astype(np.float64)
+    # Each half metre counts once, so what is close to the lidar has no more say than the rest.
+    near = near[np.unique(np.floor(2 * near) @ [1, 1e2, 1e4], return_index=True)[1]]
+    if len(near) < MIN_GROUND_POINTS:
+        return None
+    rng = np.random.default_rng(0)
+    near = rng.permutation(near)[:1000]
+    a, b, c = near[rng.integers(len(near), size=(3, 600))]
+    normals = np.cross(b - a, c - a)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(min=1e-9)
+    # Up is towards the lidar or, for a cloud whose origin is on the ground, towards the rest.
+    of_origin, of_rest = (((x - a) * normals).sum(1) for x in (0, near.mean(0)))
+    normals *= np.sign(np.where(np.abs(of_origin) > 0.3, of_origin, of_rest))[:, None]
+    heights = np.einsum("pk,nk->pn", normals, near) - (normals * a).sum(1, keepdims=True)
+    shares = (np.abs(heights) < PLANE_THICKNESS).mean(1) * ((heights < -0.5).mean(1) < 0.05)
+    for guess in guesses:
+        best = np.argmax(shares * (normals @ guess > np.sqrt(0.5)))
+        if shares[best] < 0.15 or normals[best] @ guess <= np.sqrt(0.5):
+            continue
+        on_it = near[np.abs(heights[best]) < PLANE_THICKNESS]
+        spreads, axes = np.linalg.eigh(np.cov(on_it.T))
+        if spreads[1] > 2:  # and not a strip, around which the plane could turn
+            up = axes[:, 0] * np.sign(axes[:, 0] @ guess)
+            return np.append(up, -up @ on_it.mean(0))
+    return None
 
 
 def _ground_under(xy: np.ndarray, points: np.ndarray) -> np.ndarray | float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from pathlib import Path
@@ -30,6 +31,9 @@ class Trajectory(NamedTuple):
     names: list[str] | None = None  # of the frames
     times: np.ndarray | None = None  # in nanoseconds
     is_geographic: bool = False  # whether the file has latitudes and longitudes
+    world: str = ""  # its name in a bag
+    smooth: np.ndarray | None = None  # the same poses in a world that never steps, such as odom
+    body_start: np.ndarray | None = None  # the first pose of the vehicle, if these are a sensor's
 
 
 def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> None:
@@ -38,12 +42,40 @@ def _require(table: Rows, holds: np.ndarray, values: np.ndarray, fault: str) -> 
         raise InputError(f"line {table.line_of(row)}: {fault.format(values[row].tolist())}")
 
 
-def _finite_numbers(table: Rows, positions: list[int]) -> np.ndarray:
+def _numbers(table: Rows, positions: list[int]) -> np.ndarray:
     values = table.numbers(positions)
     if not len(values):
         raise InputError("it holds no pose")
+    return values
+
+
+def _finite_numbers(table: Rows, positions: list[int]) -> np.ndarray:
+    values = _numbers(table, positions)
     _require(table, np.isfinite(values).all(1), values, "the pose {} is not finite")
     return values
+
+
+def _rows_with_a_pose(table: TextTable, values: dict[str, np.ndarray]) -> np.ndarray:
+    """A receiver with no fix, or a filter that has not started, writes NaN or zeros."""
+    numbers = np.column_stack(list(values.values()))
+    checks = [(np.isfinite(numbers).all(1), numbers, "the pose {} is not finite")]
+    if "qw" in values:
+        turns = np.column_stack([values[name] for name in QUATERNION])
+        checks.append((turns.any(1), turns, "the quaternion {} does not have length 1"))
+    if "latitude" in values:
+        degrees = np.column_stack([values["longitude"], values["latitude"]])
+        has_fix = degrees.any(1) | ~(np.abs(degrees) >= 1).any()
+        checks.append((has_fix, degrees, "its position is {}, as with no fix; remove that line"))
+    has_pose = np.all([holds for holds, _, _ in checks], axis=0)
+    if has_pose.mean() <= 0.5:
+        for check in checks:
+            _require(table, *check)
+    dropped = np.flatnonzero(~has_pose).tolist()
+    lines = [table.line_of(row) if at < 8 else 0 for at, row in enumerate(dropped)]
+    warn_unused(table.path, "these lines hold no pose, and are dropped", lines)
+    for each in values.values():  # with a sound row's values, they pass the checks that follow
+        each[dropped] = each[has_pose.argmax()]
+    return has_pose
 
 
 def _rotations(table: Rows, columns: dict[str, Column], values: dict[str, np.ndarray]) -> Rotation:
@@ -71,13 +103,12 @@ def _poses_in_columns(
     if "qw" in columns:
         unused += ANGLES
     columns = {key: column for key, column in columns.items() if key not in unused}
-    numbers = _finite_numbers(table, [column.position for column in columns.values()]).T
+    numbers = _numbers(table, [column.position for column in columns.values()]).T
     values = {key: each * (columns[key].scale or 1) for key, each in zip(columns, numbers)}
+    has_pose = _rows_with_a_pose(table, values)
     turns = _rotations(table, columns, values)
     if is_geographic:
         degrees = np.column_stack([values["longitude"], values["latitude"]])
-        has_fix = degrees.any(1) | (np.abs(degrees).max() < 1)
-        _require(table, has_fix, degrees, "its position is {}, as with no fix; remove that line")
         values["x"], values["y"] = projection.to_metres(degrees).T
         turns = Rotation.from_rotvec(projection.east_angles(degrees)[:, None] * [0, 0, 1]) * turns
     heights = values.get("z", np.zeros(len(turns)))
@@ -86,12 +117,12 @@ def _poses_in_columns(
     if "timestamp" in columns:
         fraction = values.get("nanoseconds", np.zeros(1))  # unless it is the whole time again
         seconds = values["timestamp"] + fraction * (fraction < 1)
-        times = as_nanoseconds(seconds, 1.0 if columns["timestamp"].scale else None)
-    names = table.texts(name.position) if name else None
+        times = as_nanoseconds(seconds, 1.0 if columns["timestamp"].scale else None)[has_pose]
+    names = list(itertools.compress(table.texts(name.position), has_pose)) if name else None
     read = [each.position for each in (*columns.values(), name) if each]
     others = [x for at, x in enumerate(table.names) if x and at not in read]
     warn_unused(table.path, "these columns are not used", others)
-    return Trajectory(poses, names, times, is_geographic)
+    return Trajectory(poses[has_pose], names, times, is_geographic)
 
 
 def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
@@ -107,6 +138,29 @@ def _kitti_poses(table: Rows, times_file: Path) -> Trajectory:
         if len(times) != len(poses):
             raise InputError(f"it has {len(times):,} times, but there are {len(poses):,} poses")
         return Trajectory(poses, None, as_nanoseconds(times))
+
+
+def _check_quaternion_order(poses: np.ndarray) -> None:
+    """With no header, only the motion shows the order: a vehicle heads the way that it goes."""
+    steps = np.diff(poses[:, :3, 3], axis=0)
+    metres = np.linalg.norm(steps, axis=1).sum()
+    quaternions = Rotation.from_matrix(poses[:, :3, :3]).as_quat()
+
+    def fits(order: np.ndarray) -> bool:
+        turns = Rotation.from_quat(quaternions[:, order]).as_matrix()
+        heads_along = (turns[:-1, :, 0] * steps).sum() > 0.99 * metres
+        return bool(heads_along and np.median(turns[:, 2, 2]) > 0.99)
+
+    if metres < 1 or fits(np.arange(4)):
+        return
+    order = next((x for x in (np.roll(np.arange(4), by) for by in (-1, 1, 2)) if fits(x)), None)
+    if order is not None:
+        names = " ".join(QUATERNION[at] for at in order.argsort())
+        raise InputError(
+            "with the quaternions read as TUM's qx qy qz qw, the heading disagrees with the "
+            f"motion, and as {names} it agrees. Say which is right in a header, as in 'time x y z "
+            f"{names}'"
+        )
 
 
 def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
@@ -128,7 +182,9 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
     if path.suffix == ".txt" and not (has_place or has_turn):
         if table.width == len(TUM_COLUMNS) and _may_head_tums(table):
             tum = {name: Column(at, None) for at, name in enumerate(TUM_COLUMNS)}
-            return _poses_in_columns(table, tum, projection)
+            found = _poses_in_columns(table, tum, projection)
+            _check_quaternion_order(found.poses)
+            return found
         if table.width == KITTI_WIDTH:
             return _kitti_poses(table, path.with_name("times.txt"))
     if not table.names:

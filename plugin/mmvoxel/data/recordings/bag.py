@@ -161,8 +161,8 @@ class _Contents:
                 raise self.tree.fault(
                     f"{topic} does not say what it is the pose of; give --body-frame"
                 )
-            source = f"{topic}, in the frame {link.parent!r}"
-            return Trajectory(link.poses, None, link.times), child.lstrip("/"), source
+            found = self.tree.trajectory_of(link, in_map=not options.pose_topic)
+            return found, child.lstrip("/"), f"{topic}, in the frame {found.world!r}"
         if options.body_frame or self.tree.moves_apart_from(body):
             raise self.tree.fault(
                 f"no tf chain leads from a world to {body!r}; record /tf_static too, or give "

@@ -51,9 +51,16 @@ def single_frame(cloud: str | os.PathLike[str] | np.ndarray, **reader: Any) -> F
 
 
 @naming_extras()
-def frames_in(source: Path | Sequence[Path], with_cameras: bool = True, **given: Any) -> Frames:
+def frames_in(
+    source: Path | Sequence[Path],
+    with_cameras: bool = True,
+    level: bool = True,
+    needs_world: bool = False,
+    **given: Any,
+) -> Frames:
     """The frames of a point file, a folder, a bag or an index, or of several point files.
 
+    `needs_world` refuses poses that would put the frames in the wrong place on a map.
     `given` are `RecordingOptions`, and the options of `read_points`.
     """
     path, *others = [source] if isinstance(source, Path) else source
@@ -64,9 +71,12 @@ def frames_in(source: Path | Sequence[Path], with_cameras: bool = True, **given:
     roots = recordings_in(path, bare_clouds=False) if may_hold_any else []
     if roots:
         from .recording import RecordingReader  # here, as only recordings need the `maps` extra
+        from .worlds import check_one_world
 
-        reading = RecordingReader(given, with_cameras=with_cameras)
-        recordings = [reading.read(root) for root in roots]
+        reading = RecordingReader(given, with_cameras=with_cameras, level=level)
+        recordings = [reading.read(root, needs_world) for root in roots]
+        if needs_world:
+            check_one_world({each.root: each.world for each in recordings})
         reader = reading.shared_point_options(recordings)
         for recording in recordings:
             recording.move_under(path)

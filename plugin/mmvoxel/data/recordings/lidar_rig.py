@@ -1,172 +1,224 @@
-"""Makes one cloud of a frame's lidars, and takes the vehicle's motion out of it."""
+"""Makes one level cloud of a frame's lidars, and takes the vehicle's motion out of it."""
 
 from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import Any, Collection, NamedTuple, Sequence
+from typing import Any, Collection, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from ...errors import InputError
-from ...io.column_names import plain_name
+from ...errors import InputError, blaming
 from ...io.points import read_points, unread_columns
-from ...io.times import TIME_UNITS, times_in_names
 from ...progress import note, warn, warn_unused
 from ..index import Sample
 from ..sweeps import has_no_return
 from ..trajectory import Motion
+from .point_times import Timing, moved, poses_across, ring_column, state_of, time_column, timing_of
 from .streams import Lidar, Streams, nearest_in_time
 
-TIME_COLUMNS = ("t", "time", "timestamp", "offsettime", "timeoffset")  # as `plain_name` has them
-SWEEP_SECONDS = (0.005, 0.3)  # units are a thousand apart, so at most one gives such a span
-MAX_OFFSET = 0.5  # in seconds, from a cloud's time to one of its points'
-KNOTS = 33  # poses across a sweep, between which points move in a straight line
+UNBENT = 0.03  # in metres: a sweep that the motion bends less is right, deskewed or not
+USUAL_REACH = 20.0  # in metres, at which a turn is measured
+TRIED_CLOUDS = 5
 
 
-class _Clock(NamedTuple):
-    """How one lidar gives its points' times."""
-
-    column: str
-    unit: float
-    is_absolute: bool
-
-    def offsets(self, path: Path, stamp: int) -> np.ndarray:
-        """In seconds from the cloud's own time."""
-        times = read_points(path, [self.column] * 3)[:, 0].astype(np.float64) * self.unit
-        return times - stamp * 1e-9 if self.is_absolute else times
+class RawSweep(NamedTuple):
+    points: np.ndarray
+    time: int  # its stamp, in nanoseconds
+    mounting: np.ndarray  # into the level frame
+    timing: Timing | None = None
+    point_times: np.ndarray | None = None  # the values of `timing.column`
 
 
-class _Part(NamedTuple):
+class LidarSetup(NamedTuple):
+    name: str
+    mounting: np.ndarray  # into the level frame
+    timing: Timing | None  # None if its clouds are taken as they are
+
+
+class _Cloud(NamedTuple):
     path: Path
-    mounting: np.ndarray
     time: int
-    clock: _Clock | None
+
+    def column(self, name: str) -> np.ndarray:
+        return read_points(self.path, [name] * 3)[:, 0]
 
 
 def _has_return(points: np.ndarray) -> np.ndarray:
     return np.isfinite(points[:, :3]).all(1) & ~has_no_return(points)
 
 
-def _clock_of(path: Path, stamp: int, column: str, options: dict[str, Any]) -> _Clock | None:
-    values = _Clock(column, 1, False).offsets(path, 0)[_has_return(read_points(path, **options))]
-    span = np.ptp(values) if len(values) else 0
-    units = (x for x in TIME_UNITS.values() if SWEEP_SECONDS[0] <= span * x <= SWEEP_SECONDS[1])
-    for unit in units:
-        relative, absolute = (np.abs(values * unit - x).max() for x in (0, stamp * 1e-9))
-        if min(relative, absolute) <= MAX_OFFSET:
-            return _Clock(column, unit, bool(absolute < relative))
-    if span:
-        warn(
-            f"{path}: the column {column!r} runs from {values.min():.10g} to {values.max():.10g}, "
-            f"which in no unit is one sweep at {stamp * 1e-9:.3f} s, so the vehicle's motion "
-            "is not taken out."
-        )
-    return None
-
-
-def _deskewed(points: np.ndarray, part: _Part, time: int, motion: Motion | None) -> np.ndarray:
-    """Where they lie in the sensor's frame at the frame's time."""
-    is_kept = _has_return(points)
-    points, moves, offsets = points[is_kept], part.mounting[None], np.zeros(is_kept.sum())
-    if part.clock and len(points):
-        offsets = part.clock.offsets(part.path, part.time)[is_kept]
-    if not (np.abs(offsets) <= MAX_OFFSET).all():
-        raise InputError(
-            f"{part.path} has a point {np.abs(offsets).max():g} s from its cloud's time; mend its "
-            "times, or pass --no-deskew"
-        )
-    knots = np.zeros(1)
+def _deskewed(sweep: RawSweep, time: int, motion: Motion | None) -> np.ndarray:
+    """Where its points lie in the level frame at `time`."""
+    is_kept = _has_return(sweep.points)
+    points, offsets = sweep.points[is_kept], np.zeros(is_kept.sum())
+    if motion and sweep.timing and sweep.point_times is not None:
+        offsets = sweep.timing.seen_at(sweep.point_times[is_kept], sweep.time)
+        points, offsets = points[np.isfinite(offsets)], offsets[np.isfinite(offsets)]
+    knots, moves = np.zeros(1), np.eye(4)[None]
     if motion and len(points):
-        knots = np.unique(np.linspace(offsets.min(), offsets.max(), KNOTS))
-        wanted = np.append(time, part.time + (knots * 1e9).round().astype(np.int64))
-        now, *then = motion.at(wanted)
-        moves = np.linalg.inv(now) @ np.array(then) @ part.mounting
-    x, y, z = points[:, :3].T.astype(np.float64)
-    for axis in range(3):
-        a, b, c, shift = (np.interp(offsets, knots, each) for each in moves[:, axis].T)
-        points[:, axis] = a * x + b * y + c * z + shift
+        knots, poses = poses_across(motion, sweep.time, offsets)
+        moves = np.linalg.inv(motion.at(np.array([time]))) @ poses
+    points[:, :3] = moved(points[:, :3], offsets, knots, moves @ sweep.mounting)
     return points
 
 
-def _is_as_saved(parts: Sequence[_Part]) -> bool:
-    return len(parts) == 1 and not parts[0].clock and np.array_equal(parts[0].mounting, np.eye(4))
+def _changes_nothing(mounting: np.ndarray, timing: Timing | None) -> bool:
+    return (not timing or timing.deskewed_to == "stamp") and np.array_equal(mounting, np.eye(4))
 
 
-def _merged(parts: Sequence[_Part], motion: Motion | None, **options: Any) -> np.ndarray:
-    clouds = [read_points(part.path, **options) for part in parts]
-    if _is_as_saved(parts):
-        return clouds[0]
-    clouds = [_deskewed(x, part, parts[0].time, motion) for x, part in zip(clouds, parts)]
+def join_sweeps(sweeps: Sequence[RawSweep], motion: Motion | None) -> np.ndarray:
+    """One cloud in the level frame, whose `motion` this is, at the time of the first sweep."""
+    if len(sweeps) == 1 and _changes_nothing(sweeps[0].mounting, sweeps[0].timing):
+        return sweeps[0].points
+    clouds = [_deskewed(each, sweeps[0].time, motion) for each in sweeps]
     width = max(each.shape[1] for each in clouds)
     return np.concatenate([np.pad(x, [(0, 0), (0, width - x.shape[1])]) for x in clouds])
 
 
-def _parts_of(
-    lidar: Lidar, times: dict[str, int], root: Path, options: dict[str, Any], deskews: bool | None
-) -> dict[str, _Part]:
-    """By frame. `deskews` is None if it is wanted, but the poses are too few."""
+def _read_frame(
+    parts: Sequence[tuple[LidarSetup, _Cloud]], motion: Motion | None, **options: Any
+) -> np.ndarray:
+    sweeps = []
+    for (_, mounting, timing), cloud in parts:
+        points = read_points(cloud.path, **options)
+        times = cloud.column(timing.column) if timing and len(points) else None
+        sweeps.append(RawSweep(points, cloud.time, mounting, timing, times))
+    return join_sweeps(sweeps, motion)
+
+
+def _clouds_of(lidar: Lidar, times: Mapping[str, int], place: object) -> dict[str, _Cloud]:
+    """By frame."""
     timed = None
     if not lidar.files.keys() >= times.keys():
         timed = nearest_in_time(list(times), lidar.files)
     if timed is None:
         timed = {name: (lidar.files[name], times[name]) for name in times if name in lidar.files}
-    place = f"{root}: {lidar.name}" if lidar.name else root
     if not timed:
         raise InputError(
             f"{place} has no cloud for any frame; name each like the first lidar's, or both by "
             "their time on one clock"
         )
     warn_unused(place, "it has no cloud for these frames", [x for x in times if x not in timed])
-    # A late one, since a time near 0 could be from the clock's start or from the cloud's.
-    path, stamp = max(list(timed.values())[-5:], key=lambda each: each[0].stat().st_size)
-    unread, clock = unread_columns(path, options.get("columns")), None
-    column = next((each for each in unread if plain_name(each) in TIME_COLUMNS), None)
-    if column and deskews:
-        clock = _clock_of(path, stamp, column, options)
-    elif column and deskews is None:
-        warn(
-            f"{place}: its points have times, but there are no timed poses within 2 s of each "
-            "other, so the vehicle's motion is not taken out."
+    return {name: _Cloud(*each) for name, each in timed.items()}
+
+
+class RigReader(NamedTuple):
+    """Finds how each lidar's clouds are to be read."""
+
+    options: Mapping[str, Any]  # of `read_points`
+    has_poses: bool
+    motion: Motion | None  # of the level frame, if the poses are close enough together to show it
+    deskew: bool | None  # by --deskew or --no-deskew; None leaves it to the clouds
+
+    def _told_apart(
+        self, timing: Timing, clouds: Sequence[_Cloud], rings: str | None, motion: Motion
+    ) -> Timing | None:
+        """By the clouds that were taken at the highest speed. `motion` is the lidar's."""
+        stamps = np.array([each.time for each in clouds])
+        moves = np.linalg.inv(motion.at(stamps)) @ motion.at(stamps + 10**8) - np.eye(4)
+        shifts = np.linalg.norm(moves[:, :3, 3], axis=1)
+        if (shifts + USUAL_REACH * np.abs(moves[:, :3, :3]).max((1, 2))).max() < UNBENT:
+            return None
+        for cloud in (clouds[at] for at in np.argsort(-shifts)[:TRIED_CLOUDS]):
+            points = read_points(cloud.path, **self.options)
+            kept = np.flatnonzero(_has_return(points))
+            if not len(kept):
+                continue
+            offsets = timing.offsets(cloud.column(timing.column)[kept], cloud.time)
+            numbers = cloud.column(rings)[kept] if rings else None
+            state = state_of(points[kept, :3], offsets, numbers, cloud.time, motion)
+            if state:
+                return timing if state == "raw" else timing._replace(deskewed_to=state)
+        raise InputError(
+            f"its points have times, in {timing.column!r}, but the clouds do not show whether the "
+            "vehicle's motion has been taken out of them. Pass --deskew if they are as the lidar "
+            "measured them, or --no-deskew if a driver has corrected them"
         )
-    if clock:
-        unread.remove(clock.column)
-        note(
-            f"{place}: the vehicle's motion is taken out by {column!r}, unless --no-deskew is given"
-        )
-    warn_unused(place, "these columns are not used, unless --columns names them", unread)
-    return {name: _Part(path, lidar.mounting, time, clock) for name, (path, time) in timed.items()}
+
+    def _timing(
+        self, clouds: Sequence[_Cloud], example: _Cloud, unread: list[str], mounting: np.ndarray
+    ) -> Timing | None:
+        column = time_column(unread)
+        if not column or self.deskew is False or not (self.has_poses or self.deskew):
+            return None
+        has_return = _has_return(read_points(example.path, **self.options))
+        timing = timing_of(column, example.column(column)[has_return], example.time)
+        if timing and not self.motion:
+            raise InputError(
+                f"its points have times, in {column!r}, but there are no timed poses within 2 s of "
+                "each other to take the vehicle's motion out by. Give such poses, or pass "
+                "--no-deskew to take the clouds as they are"
+            )
+        if not (timing and self.motion) or self.deskew:
+            return timing
+        of_lidar = Motion(self.motion.times, self.motion.poses @ mounting)
+        return self._told_apart(timing, clouds, ring_column(unread), of_lidar)
+
+    def setup(
+        self, lidar: Lidar, clouds: Sequence[_Cloud], place: object
+    ) -> tuple[LidarSetup, bool]:
+        """Also gives whether its points have times that are left unused."""
+        # A late one, since a time near 0 could be from the clock's start or from the cloud's.
+        example = max(clouds[-TRIED_CLOUDS:], key=lambda each: each.path.stat().st_size)
+        unread = unread_columns(example.path, self.options.get("columns"))
+        with blaming(place):
+            timing = self._timing(clouds, example, unread, lidar.mounting)
+        if timing:
+            unread.remove(timing.column)
+            note(f"{place}: {_described(timing)}")
+        warn_unused(place, "these columns are not used, unless --columns names them", unread)
+        return LidarSetup(lidar.name, lidar.mounting, timing), bool(time_column(unread))
+
+
+def _described(timing: Timing) -> str:
+    said = f"the vehicle's motion is taken out by {timing.column!r}"
+    if timing.deskewed_to:
+        said = f"the clouds are deskewed already, to the {timing.deskewed_to} of each sweep"
+    if timing.counts_from == "elsewhere":
+        said += "; the points have a clock of their own, so a cloud's time is its first point's"
+    return said
 
 
 def join_lidars(
     root: Path,
     frames: Sequence[Sample],
+    times: Mapping[str, int],
     unposed: Collection[str],
     streams: Streams,
-    motion: Motion | None,
-    options: dict[str, Any],
-    no_deskew: bool,
-) -> None:
-    """Gives a source to each frame whose cloud is not just its file. `options` are the reader's."""
-    names, lidars = [each.token for each in frames], streams.lidars
-    own_times = times_in_names(names)
-    stamps = np.array([each.frame.timestamp for each in frames])
-    if motion is None and own_times is None and (np.diff(stamps) > 0).all():
-        motion = Motion(stamps, np.array([each.frame.pose for each in frames]))
-    if motion and not motion.is_dense:
-        motion = None
-    times = dict(zip(names, (stamps if own_times is None else own_times).tolist()))
-    deskews = False if no_deskew else bool(motion) or None
-    by_lidar = [_parts_of(lidar, times, root, options, deskews) for lidar in lidars]
-    if not motion and any(x.time != times[name] for own in by_lidar[1:] for name, x in own.items()):
-        warn(
-            f"{root}: the lidars have times of their own, but there are no poses within 2 s of "
-            "each other, so the vehicle's motion between them is not allowed for."
+    rig: RigReader,
+) -> tuple[list[LidarSetup], bool | None]:
+    """Gives a source to each frame whose cloud is not just its file.
+
+    Also gives whether the motion is out of the clouds, or None if that is not known.
+    """
+    setups, by_lidar, is_left_in = [], [], False
+    for lidar in streams.lidars:
+        place = f"{root}: {lidar.name}" if lidar.name else root
+        clouds = _clouds_of(lidar, times, place)
+        posed = [cloud for name, cloud in clouds.items() if name not in unposed]
+        setup, has_unused_times = rig.setup(lidar, posed or list(clouds.values()), place)
+        setups.append(setup)
+        by_lidar.append(clouds)
+        is_left_in |= has_unused_times and not rig.has_poses and rig.deskew is None
+    is_timed = any(each.timing for each in setups)
+    if rig.deskew and not is_timed:
+        raise InputError(f"{root}: --deskew needs a time for each point, but the clouds have none")
+    is_staggered = any(x.time != times[name] for own in by_lidar[1:] for name, x in own.items())
+    if is_staggered and not rig.motion and rig.has_poses and rig.deskew is None:
+        raise InputError(
+            f"{root}: the lidars have times of their own, but there are no timed poses within 2 s "
+            "of each other to bring them together by. Give such poses, or pass --no-deskew"
         )
-    for sample in frames if lidars else ():
-        parts = [each[sample.token] for each in by_lidar if sample.token in each]
+    if not rig.has_poses and (is_left_in or is_staggered):
+        warn(f"{root}: there are no timed poses, so any motion of the vehicle stays in the clouds.")
+    for sample in frames if setups else ():
+        name = sample.token
+        parts = [(x, clouds[name]) for x, clouds in zip(setups, by_lidar) if name in clouds]
+        first, cloud = parts[0]
         if streams.scratch:
-            sample.frame.points = f"{lidars[0].name.strip('/')}/{sample.token}"
-        if streams.scratch or not _is_as_saved(parts):
-            near = motion.around(parts[0].time) if motion and sample.token not in unposed else None
-            sample.frame.source = functools.partial(_merged, parts, near)
+            sample.frame.points = f"{first.name.strip('/')}/{name}"
+        if streams.scratch or parts[1:] or not _changes_nothing(first.mounting, first.timing):
+            near = rig.motion.around(cloud.time) if rig.motion and name not in unposed else None
+            sample.frame.source = functools.partial(_read_frame, parts, near)
+    return setups, False if is_left_in else is_timed or None

@@ -22,7 +22,17 @@ class RecordingOptions:
     sensor_to_vehicle: Path | None = None
     origin: Sequence[float] | None = None
     projection: str | None = None
+    deskew: bool | None = None
     no_deskew: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.deskew and self.no_deskew:
+            raise InputError("--deskew and --no-deskew contradict each other; give one")
+
+    @property
+    def deskews(self) -> bool | None:
+        """None leaves it to the clouds."""
+        return False if self.no_deskew else self.deskew
 
     @classmethod
     def split(cls, given: Mapping[str, Any]) -> tuple[RecordingOptions, dict[str, Any]]:

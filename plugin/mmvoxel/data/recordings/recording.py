@@ -15,15 +15,17 @@ from ...io.files import ScratchFolder
 from ...io.points import read_points
 from ...io.points.raw import layout_options
 from ...io.projection import Projection
-from ...progress import warn
-from ..index import Sample
-from ..trajectory import Motion, pose_fault, upright_fault
+from ...progress import note, warn
+from ..index import Sample, Sweep
+from ..trajectory import Motion, heading_fault, pose_fault
 from .bag import read_bag
 from .folder import read_folder
-from .frame_poses import pose_frames
-from .lidar_rig import join_lidars
+from .frame_poses import frame_times, pose_frames
+from .levelling import Level, find_level, level_cameras
+from .lidar_rig import LidarSetup, RigReader, join_lidars
 from .options import RecordingOptions
-from .streams import ImageTimes, pair_frames
+from .streams import ImageTimes, Streams, pair_frames
+from .worlds import World, world_of
 
 
 class Recording(NamedTuple):
@@ -34,6 +36,14 @@ class Recording(NamedTuple):
     has_poses: bool
     is_geographic: bool
     scratch: ScratchFolder | None  # holds a bag's files
+    level: Level
+    lidars: list[LidarSetup]
+    is_deskewed: bool | None  # whether the motion is out of its clouds; None if it is not known
+    world: World | None
+
+    @property
+    def levelling(self) -> np.ndarray:
+        return self.level.turn
 
     def move_under(self, folder: Path) -> str:
         """Makes its paths relative to `folder`, and its frames' names unique. Returns its name."""
@@ -47,70 +57,114 @@ class Recording(NamedTuple):
         return name
 
 
-def _check_poses(path: Path, posed: list[Sample], has_map: bool) -> None:
-    sweeps = [each.frame for each in posed]
-    tilt = upright_fault(sweeps)
-    fault = pose_fault(sweeps) or (tilt if has_map else None)
+def _check_poses(
+    path: Path, sweeps: list[Sweep], turn: np.ndarray, misfit: str | None, needs_world: bool
+) -> None:
+    sweeps = [Sweep("", each.timestamp, each.pose @ turn) for each in sweeps]
+    misfit = misfit or heading_fault(np.array([each.pose for each in sweeps]))
+    fault = pose_fault(sweeps) or (misfit if needs_world else None)
     if fault:
         raise InputError(f"{path}: {fault}")
-    if tilt:
-        warn(f"{path}: {tilt}.")
+    if misfit:
+        warn(f"{path}: {misfit}.")
 
 
 def _allow_for_motion(
-    root: Path, frames: list[Sample], taken: ImageTimes, motion: Motion | None, mounting: np.ndarray
+    root: Path, frames: list[Sample], taken: ImageTimes, motion: Motion | None, is_needed: bool
 ) -> None:
     """Places each timed image's camera where it was, and not where it is at the frame's time."""
     timed = [(x, camera) for x in frames for camera in x.cameras if (camera.name, x.token) in taken]
     if not timed:
         return
-    if not (motion and motion.is_dense):
-        warn(
+    if not motion:
+        fault = (
             f"{root}: {len(timed):,} images have times of their own, but there are no poses within "
-            "2 s of each other, so the vehicle's motion until the sweep is not allowed for."
+            "2 s of each other to allow for the vehicle's motion until the sweep"
         )
+        if is_needed:
+            raise InputError(f"{fault}. Give such poses, or pass --no-deskew to do without")
+        warn(f"{fault}.")
         return
     wanted = np.array([taken[camera.name, sample.token] for sample, camera in timed])
-    for (sample, camera), pose in zip(timed, motion.at(wanted) @ mounting):
-        camera.camera_to_lidar = np.linalg.inv(sample.frame.pose) @ pose @ camera.camera_to_ego
+    for (sample, camera), pose in zip(timed, motion.at(wanted)):
+        assert sample.frame.smooth_pose is not None
+        camera.camera_to_lidar = (
+            np.linalg.inv(sample.frame.smooth_pose) @ pose @ camera.camera_to_ego
+        )
 
 
 class RecordingReader:
     """Reads recordings that share their flags, and so one projection.
 
     A bag's files go into a temporary folder in `scratch`, and its images only `with_cameras`.
+    Without `level`, frames stay the lidar's own, as models from before levelling had them.
     """
 
     def __init__(
-        self, given: dict[str, Any], scratch: Path | None = None, with_cameras: bool = True
+        self,
+        given: dict[str, Any],
+        scratch: Path | None = None,
+        with_cameras: bool = True,
+        level: bool = True,
     ) -> None:
         self.options, self.point_options = RecordingOptions.split(given)
         self.projection = Projection(self.options.origin, self.options.projection)
-        self._scratch, self._with_cameras = scratch, with_cameras
+        self._scratch, self._with_cameras, self._levels = scratch, with_cameras, level
 
-    def read(self, root: Path, has_map: bool = False) -> Recording:
+    def _level(
+        self, streams: Streams, posed: list[Sample], motion: Motion | None, needs_world: bool
+    ) -> tuple[Level, Motion | None]:
+        """Checks the lidar's poses, and turns them and its motion into the level frame's."""
+        poses, names = streams.poses, [each.token for each in posed]
+        matrices = np.array([each.frame.pose for each in posed]) if poses else None
+        lidar, is_from_tf = next(iter(streams.lidars), None), bool(poses and poses.trajectory.world)
+        level = find_level(lidar, names, matrices, is_from_tf, self.point_options)
+        turn = np.eye(4) if level.poses_are_level else level.turn.T
+        if poses:
+            _check_poses(poses.path, [x.frame for x in posed], turn, level.fault, needs_world)
+        if not self._levels:
+            turn, level = np.eye(4), Level(np.eye(4))
+        for sample in posed:
+            sample.frame.pose = sample.frame.pose @ turn
+        return level, motion and Motion(motion.times, motion.poses @ turn)
+
+    def read(self, root: Path, needs_world: bool = False) -> Recording:
+        """`needs_world` says that its frames will be laid on a map, or on one another."""
         if is_bag(root):
             streams = read_bag(root, self.options, ScratchFolder(self._scratch), self._with_cameras)
         else:
             streams = read_folder(root, self.options, self.projection)
         frames, image_times = pair_frames(root, streams)
-        posed, unposed, motion, poses = frames, [], None, streams.poses
-        mounting = poses.mounting if poses else np.eye(4)
+        posed, motion, poses = frames, None, streams.poses
         if poses:
             with blaming(poses.path):
-                found, motion = pose_frames(poses.trajectory, frames, poses.path)
-            posed = [each for each in frames if each.token in found]
-            unposed = [each for each in frames if each.token not in found]
-            for sample in posed:
-                sample.frame.timestamp, pose = found[sample.token]
-                sample.frame.pose = pose @ mounting
-            _check_poses(poses.path, posed, has_map)
-        _allow_for_motion(root, posed, image_times, motion, mounting)
-        of_lidar = motion and Motion(motion.times, motion.poses @ mounting)
-        no_deskew, tokens = bool(self.options.no_deskew), {each.token for each in unposed}
-        join_lidars(root, frames, tokens, streams, of_lidar, self.point_options, no_deskew)
+                posed, motion = pose_frames(poses, frames, needs_world)
+        level, motion = self._level(streams, posed, motion, needs_world)
+        if level.degrees:
+            note(f"{root}: the lidar's tilt of {level.degrees:.1f} degrees is taken out")
+        times = frame_times(frames)
+        if motion:
+            for sample, pose in zip(posed, motion.at(np.array([times[x.token] for x in posed]))):
+                sample.frame.smooth_pose = pose
+        motion = motion if motion and motion.is_dense else None
+        for sample in frames:
+            level_cameras(sample, level.turn)
+        _allow_for_motion(
+            root, posed, image_times, motion, bool(poses) and not self.options.no_deskew
+        )
+        placed = {each.token for each in posed}
+        unposed = [each for each in frames if each.token not in placed]
+        mounted = [x._replace(mounting=level.turn @ x.mounting) for x in streams.lidars]
+        rig = RigReader(self.point_options, bool(poses), motion, self.options.deskews)
+        lidars, is_deskewed = join_lidars(
+            root, frames, times, {x.token for x in unposed}, streams._replace(lidars=mounted), rig
+        )
         is_geographic = bool(poses and poses.trajectory.is_geographic)
-        return Recording(root, frames, posed, unposed, bool(poses), is_geographic, streams.scratch)
+        world = world_of(poses.trajectory, posed) if poses else None
+        return Recording(
+            *(root, frames, posed, unposed, bool(poses), is_geographic, streams.scratch),
+            *(level, lidars, is_deskewed, world),
+        )
 
     def _point_options_of(self, recording: Recording) -> dict[str, Any]:
         names = (each.frame.points for each in recording.posed)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import os
 from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
 
-from ....errors import InputError, MissingFileError
+from ....errors import InputError, MissingFileError, blaming
 from ....io.bags import is_bag
 from ....io.files import check_file
 from ....io.map_files import read_polylines
@@ -19,22 +20,26 @@ from ....progress import map_jobs, warn_unused
 from ...index import Sample, check_index_path, write_index
 from ...recordings.layout import MAP_FILES, POSE_FILES, recordings_in
 from ...recordings.recording import Recording, RecordingReader
+from ...recordings.worlds import check_one_world
 from ...sweeps import SweepReader, link_sweeps
 from ...views import image_of
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, VAL, Splitter
 from .stored_frames import replacing_dataset, store_frames
-from .world_map import cut_map, read_map
+from .world_map import WorldMap, are_labelled, cut_map, read_map
 
 MAP_RANGE = (-30.0, -30.0, 30.0, 30.0)
 
 
-def _own_polylines(root: Path, sample: Sample, choice: ClassChoice) -> ByClass:
+def _own_polylines(recording: Recording, sample: Sample, choice: ClassChoice) -> ByClass:
+    root = recording.root
     points = root / sample.frame.points
     folders = (root / "polylines", points.parent if sample.frame.points else root)
     paths = [x / f"{sample.token}{suffix}" for x in folders for suffix in (".json", ".geojson")]
     for path in filter(Path.is_file, paths):
-        return choice.sort(read_polylines(path), path)
+        by_class = choice.sort(read_polylines(path), path)
+        with blaming(path):
+            return {name: list(map(recording.level.line, own)) for name, own in by_class.items()}
     raise MissingFileError(
         f"{points if sample.frame.points else f'the frame {sample.token}'} has no polylines: add "
         f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson or a "
@@ -59,13 +64,13 @@ class _Labeller:
 
     def __init__(self, choice: ClassChoice, projection: Projection, box: Sequence[float]) -> None:
         self._choice, self._projection, self._box = choice, projection, box
-        self._maps: dict[str, ByClass] = {}
+        self._maps: dict[str, WorldMap] = {}
 
     def label(self, recording: Recording, path: Path | None) -> str:
-        """Returns a name for the frame that the recording's poses are in."""
+        """Drops the frames that lie outside the map. Returns a name for the poses' world."""
         world = str(recording.root)
         if path is None:
-            found = [_own_polylines(recording.root, x, self._choice) for x in recording.posed]
+            found = [_own_polylines(recording, x, self._choice) for x in recording.posed]
             frames = {each.token for each in recording.frames}
             files = sorted(recording.root.glob("polylines/[!.]*json"))
             strays = [each.name for each in files if each.stem not in frames]
@@ -80,7 +85,18 @@ class _Labeller:
                 options = self._choice, self._projection, recording.is_geographic
                 self._maps[world] = read_map(path, *options)
             poses = np.array([sample.frame.pose for sample in recording.posed])
-            found = cut_map(self._maps[world], poses, self._box)
+            is_labelled = are_labelled(self._maps[world].drawn, poses, self._box)
+            if is_labelled.any() and not is_labelled.all():
+                print(
+                    f"{recording.root}: {(~is_labelled).sum():,} of {len(poses):,} frames lie "
+                    f"outside the area that {path.name} covers, and are left out"
+                )
+            recording.posed[:] = itertools.compress(recording.posed, is_labelled)
+            found = (
+                cut_map(self._maps[world].by_class, poses[is_labelled], self._box)
+                if is_labelled.any()
+                else []
+            )
         for sample, polylines in zip(recording.posed, found):
             sample.polylines = polylines
         return "the Earth" if recording.is_geographic or self._projection.is_given else world
@@ -130,6 +146,8 @@ def convert(
                 f"{path} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
             )
     recordings = [reading.read(each, bool(maps[each])) for each in maps]
+    for shared in filter(None, dict.fromkeys(maps.values())):
+        check_one_world({each.root: each.world for each in recordings if maps[each.root] == shared})
     reader = reading.shared_point_options(recordings)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 from scipy.spatial import cKDTree
-from shapely.geometry import LineString
+from shapely.geometry import LineString, MultiPoint
 
 from ....errors import InputError, blaming
 from ....io.lanelet2 import read_lanelet2
 from ....io.map_files import MapFile, read_polylines
 from ....io.projection import Projection, are_degrees, in_degrees_from
 from ...polylines import DIRECTED_CLASSES, Polylines, clip_all, transform
-from ...shapes import Patch, ShapeSet, planar
+from ...shapes import Patch, ShapeSet, planar, vertices
+from ...trajectory import travel_direction
 from .class_choice import ByClass, ClassChoice
 from .joining import join_pieces
 
 FARTHEST_STEP = 20_000  # in metres, between two vertices of a line
 OTHER_DATUM = 10.0  # in metres, between the heights of the poses and of the lines beside them
+PAST_THE_END = 3.0  # in metres: so far beyond the lines, a frame still counts as among them
+
+
+class WorldMap(NamedTuple):
+    by_class: ByClass
+    drawn: list[np.ndarray]  # the lines of every class, which show the area that was labelled
 
 
 def _projected(lines: list[np.ndarray], projection: Projection) -> list[np.ndarray]:
@@ -45,7 +52,7 @@ def _refuse_strays(lines: list[np.ndarray], found: MapFile, longest_step: float)
             )
 
 
-def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic: bool) -> ByClass:
+def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic: bool) -> WorldMap:
     """`geographic` says that the poses are latitudes and longitudes."""
     can_project = projection.is_given or geographic
     is_osm = path.suffix.lower() == ".osm"
@@ -73,21 +80,41 @@ def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic
             f"{path} is in metres, and the poses in degrees; give its --projection or --origin"
         )
     by_class = choice.sort(found, path)
+    longest_step = FARTHEST_STEP / (111_000 if in_degrees else 1)
     with blaming(path):
         for name, own in by_class.items():
-            _refuse_strays(own, found, FARTHEST_STEP / (111_000 if in_degrees else 1))
+            _refuse_strays(own, found, longest_step)
             in_metres = _projected(own, projection) if in_degrees else own
             by_class[name] = join_pieces(in_metres, name in DIRECTED_CLASSES)
-    return by_class
+        drawn = [
+            x[:, :2] for x in lines if np.hypot(*np.diff(x[:, :2], axis=0).T).max() <= longest_step
+        ]
+        return WorldMap(by_class, _projected(drawn, projection) if in_degrees else drawn)
+
+
+def are_labelled(
+    drawn: list[np.ndarray], poses: np.ndarray, map_range: Sequence[float]
+) -> np.ndarray:
+    """For each pose, whether it has a line in range, and is not before or past all the lines."""
+    shapes = ShapeSet(map(LineString, drawn))
+    patches = (Patch(pose, map_range) for pose in poses)
+    has_line = np.array([any(map(x.area.intersects, shapes.near(x))) for x in patches])
+    ahead = travel_direction(poses)
+    if ahead is None or not has_line.any():
+        return has_line
+    outline = MultiPoint(np.concatenate(drawn)).convex_hull.buffer(PAST_THE_END)
+    corners, headings = vertices(outline.exterior), poses[:, :2, :3] @ ahead
+    reaches = headings @ corners.T - (headings * poses[:, :2, 3]).sum(1, keepdims=True)
+    return has_line & (reaches.min(1) <= 0) & (reaches.max(1) >= 0)
 
 
 def _height_offset(by_class: ByClass, poses: np.ndarray) -> float:
     raised = [line for lines in by_class.values() for line in lines if line.shape[1] == 3]
     if not raised:
         return 0.0
-    vertices = np.concatenate(raised)
-    _, nearest = cKDTree(vertices[:, :2]).query(poses[:, :2, 3])
-    return float(np.median(vertices[nearest, 2] - poses[:, 2, 3]))
+    points = np.concatenate(raised)
+    _, nearest = cKDTree(points[:, :2]).query(poses[:, :2, 3])
+    return float(np.median(points[nearest, 2] - poses[:, 2, 3]))
 
 
 def _cut(
