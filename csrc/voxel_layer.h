@@ -9,7 +9,8 @@
  *   optional [rows, 3] of weight_dtype, by weight_strides
  * Only the shape is needed. A name in it is one size throughout the struct, and fills the field of
  * that name. A void array has the mmv_dtype in `dtype`, unless "of" names another field, or
- * "wide dtype": float64 if `dtype` is, and otherwise float32.
+ * "wide dtype": float64 if `dtype` is, and otherwise float32. The field `index_dtype` holds an
+ * mmv_index_dtype.
  */
 #ifndef MMVOXEL_VOXEL_LAYER_H
 #define MMVOXEL_VOXEL_LAYER_H
@@ -24,11 +25,12 @@ extern "C" {
 
 enum mmv_status {
   MMV_OK,
-  MMV_NEEDS_WORKSPACE, /* nothing ran; workspace_bytes now holds the size to call again with */
+  MMV_NEEDS_WORKSPACE, /* nothing ran; workspace_bytes and mmv_last_error() now give the size */
   MMV_FAILED,          /* mmv_last_error() says why */
   MMV_TOO_LARGE        /* nothing ran; mmv_last_error() names the limit */
 };
 enum mmv_dtype { MMV_FLOAT32, MMV_FLOAT64, MMV_FLOAT16, MMV_BFLOAT16 };
+enum mmv_index_dtype { MMV_INT32 = 4, MMV_INT64 = 5 };
 enum mmv_simd { MMV_PORTABLE, MMV_AVX2, MMV_AVX512 };
 enum mmv_reduce { MMV_SUM, MMV_MEAN, MMV_MAX };
 enum mmv_features { MMV_NO_FEATURES, MMV_MEMBER_POINTS, MMV_MEAN_POINT };
@@ -36,6 +38,7 @@ enum mmv_notice { MMV_HIT_MAX_VOXELS = 1, MMV_EMPTY_SAMPLE = 2 };
 enum mmv_window_kind { MMV_SUBMANIFOLD, MMV_REGULAR, MMV_TRANSPOSED };
 enum mmv_overlap { MMV_IOU, MMV_IOF, MMV_INTERSECTION };
 enum mmv_region { MMV_OPEN_BALL, MMV_CLOSED_BALL, MMV_CLOSED_CUBE };
+enum mmv_sampling { MMV_CENTRES, MMV_CENTRES_INSIDE, MMV_CORNERS, MMV_WHOLE_CELLS };
 
 /* GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all export. */
 typedef void (*mmv_team)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
@@ -88,6 +91,7 @@ typedef struct {
   int32_t* coors;        /* [rows, coor_columns] */
   int32_t* counts;       /* [rows] */
   int32_t* point_slots;  /* optional [points], for _plan too: a point's row of channels, or -1 */
+  uint8_t* overflowed;   /* optional [], with device_count: whether max_voxels dropped a voxel */
 } mmv_voxelize_args;
 
 /* Reduces the values that share a row of coors. Rows come sorted, and a point with a negative
@@ -157,6 +161,42 @@ typedef struct {
   int32_t* neighbours; /* [points, 8]; -1 if empty */
   void* weights;       /* [points, 8] of wide dtype */
 } mmv_trilinear_args;
+
+/* Deformable attention. output[b, q, h] is the sum over levels and points of a weight times the
+ * level's map at a spot, which is bilinear, with zeros outside. A level's cells are keys, row by
+ * row. Along an axis of n cells, `sampling` gives the position of a spot s, counted in cells:
+ *   centres:        s n - 0.5
+ *   centres_inside: the same, but a spot that is not strictly between 0 and 1 gives nothing
+ *   corners:        s (n - 1)
+ *   whole_cells:    s, a whole number, which is held within the map
+ * With a third coordinate, the one level has V maps, and the spot is in map round(s (V - 1)).
+ * A level that does not fit in the keys gives NaN.
+ *
+ * The backward pass sums channel c into partial sum c % 8. On CUDA it adds to value_gradients with
+ * atomics, in any order. To avoid that, pass corner_rows and corner_weights in its place, and then
+ * give them to scatter_rows. */
+typedef struct {
+  const void* values;  /* [batch, keys, heads, channels] */
+  const void* shapes;  /* optional [levels, 2] of index_dtype: rows and columns */
+  const void* starts;  /* optional [levels] of index_dtype: each level's first key */
+  const void* spots;   /* [batch, queries, heads, levels, points, axes] of spot_dtype,
+                          by spot_strides: x first */
+  const void* weights; /* [batch, queries, heads, levels, points] of weight_dtype,
+                          by weight_strides */
+  int64_t batch, keys, heads, channels, queries, levels, points, axes;
+  int64_t heights[8], widths[8]; /* in place of `shapes`, for levels that follow one another */
+  int64_t sampling, dtype, index_dtype, spot_dtype, weight_dtype;
+  int64_t spot_strides[6], weight_strides[5], weight_gradient_strides[5];
+  int64_t adds;           /* whether to add to output, or to spot_gradients */
+  void* output;           /* [batch, queries, heads, channels]; going backward, its gradient */
+  void* value_gradients;  /* optional [batch, keys, heads, channels] of wide dtype; added to */
+  void* spot_gradients;   /* optional [batch, queries, heads, levels, points, axes] of spot_dtype;
+                             only x and y are written */
+  void* weight_gradients; /* [batch, queries, heads, levels, points] of weight_dtype,
+                             by weight_gradient_strides */
+  int32_t* corner_rows;   /* optional [batch, queries, heads, levels, points, 4] */
+  void* corner_weights;   /* optional [batch, queries, heads, levels, points, 4] of wide dtype */
+} mmv_attention_args;
 
 /* One layer's geometry and its neighbour tables. Taps are numbered with the last axis fastest.
  * Tap t joins output cell o to input cell o * stride - padding + t * dilation; a transposed window
@@ -234,7 +274,7 @@ typedef struct {
   const void* own_values;   /* [rows, channels], for the backward pass */
   const void* other_values; /* [input_rows, channels], likewise */
   double floor;
-  int32_t* winners; /* optional [rows, channels]: the first r that gives each, or -1 */
+  int32_t* winners; /* optional [rows, channels]: the first r that gives each, else the first r */
 } mmv_pool_args;
 
 /* A rotated box is x, y, width, height, and the angle in radians that turns +x towards +y. One
@@ -371,7 +411,7 @@ typedef struct {
   const mmv_branch* branch; /* host */
   const mmv_clouds* clouds; /* host; its coor_columns is not read */
   void* bev;                /* [samples, map_channels, height, width] of map_dtype */
-  uint8_t* overflowed;      /* []: whether points or rows were dropped for lack of room */
+  uint8_t* overflowed;      /* []: whether max_points, max_voxels or max_rows dropped anything */
 } mmv_branch_enqueue_args;
 
 MMV_EXPORT int64_t mmv_branch_workspace_bytes(const mmv_branch* branch);
@@ -380,15 +420,15 @@ MMV_EXPORT void mmv_branch_destroy(mmv_branch* branch); /* once its last call ha
 /* A branch's file is little-endian: this header, an mmv_grid, the layers, and then each layer's
  * weights [taps, in, out], bias, mean, variance, gamma and beta, in the wide dtype.
  *
- * With prepares_points, a cloud is first made float32, column 3 is multiplied by the scale, and the
- * rows that are then not finite, or are at exactly (0, 0, 0), are dropped, as for a map model. */
+ * Rows that are not finite are dropped. With prepares_points, as for a map model, a cloud is first
+ * made float32, column 3 is multiplied by the scale, and rows at exactly (0, 0, 0) are dropped. */
 enum mmv_branch_file { MMV_BRANCH_VERSION = 1 };
 typedef struct {
   int64_t magic; /* the letters MMVOXELB */
   int64_t version;
   int64_t checksum; /* the CRC-32 of the rest of the file */
   int64_t samples, max_points, point_columns;
-  int64_t max_num_points, max_voxels; /* the voxelizer's own caps, which set no flag */
+  int64_t max_num_points, max_voxels; /* the voxelizer's own caps */
   int64_t in_channels;                /* the leading columns whose means are the features */
   int64_t shape[3];                   /* in the order of the grid's coors */
   int64_t max_rows;                   /* the batch's voxels that there is room for */
@@ -417,6 +457,8 @@ typedef struct {
   X(scatter_rows, mmv_scatter_rows_args)             \
   X(row_products, mmv_row_products_args)             \
   X(trilinear_weights, mmv_trilinear_args)           \
+  X(attend, mmv_attention_args)                      \
+  X(attend_backward, mmv_attention_args)             \
   X(neighbours_plan, mmv_neighbours_args)            \
   X(neighbours_write, mmv_neighbours_args)           \
   X(find_rows, mmv_find_rows_args)                   \

@@ -63,6 +63,7 @@ class OpCase:
 
     op = None  # its name in torch.ops.mmvoxel
     dtypes = DTYPES
+    gradient_noise = 0  # from run to run, where a GPU adds with atomics
 
     def arguments(self, rows, dtype):
         """Yields the op's arguments for a few calls. Those that get a gradient require one."""
@@ -107,7 +108,9 @@ class OpCase:
                 return found if isinstance(found, torch.Tensor) else found[0]
 
             if any(x.requires_grad for x in tensors):
-                assert gradcheck(first_output, tensors, fast_mode=True)
+                assert gradcheck(
+                    first_output, tensors, fast_mode=True, nondet_tol=self.gradient_noise
+                )
                 assert gradgradcheck(first_output, tensors, fast_mode=True)
 
     def test_an_odd_tensor_is_read_rightly_or_refused(self, tmp_path):

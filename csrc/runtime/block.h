@@ -42,6 +42,11 @@ MMV_DEVICE int32_t warp_max(int32_t value) {
   return value;
 #endif
 }
+// The value of the thread whose lane differs from this one's in these bits.
+template <class T>
+MMV_DEVICE T warp_exchange(T value, int lane_bits) {
+  return __shfl_xor_sync(0xffffffffu, value, lane_bits);
+}
 
 // Keeps a value in registers, where the compiler would work it out again in every step of a loop.
 template <class T>
@@ -103,6 +108,13 @@ int thread_index();
 void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 uint32_t warp_ballot(bool vote);
 int32_t warp_max(int32_t value);
+uint64_t warp_exchange_word(uint64_t word, int lane_bits);
+template <class T>
+T warp_exchange(T value, int lane_bits) {
+  uint64_t word = 0;
+  memcpy(&word, &value, sizeof value);
+  return same_bits<T>(warp_exchange_word(word, lane_bits));
+}
 template <class T>
 T opaque(T value) {
   return value;

@@ -39,8 +39,10 @@
 // GCC turns a short loop into vector instructions more surely if it has not unrolled it first.
 #if defined(__CUDACC__) || defined(__clang__)
 #define MMV_VECTORIZE MMV_UNROLL
+#define MMV_ALWAYS_UNROLL MMV_UNROLL
 #else
 #define MMV_VECTORIZE _Pragma("GCC unroll 2")
+#define MMV_ALWAYS_UNROLL _Pragma("GCC unroll 4")
 #endif
 
 namespace mmvoxel {

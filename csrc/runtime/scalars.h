@@ -27,6 +27,7 @@ MMV_HD To same_bits(From from) {
 }
 
 constexpr uint32_t kFloatInfinity = 0x7f800000;
+constexpr uint32_t kFloatNan = 0x7fc00000;
 constexpr uint32_t kHalfToFloatBias = (127 - 15) << 23;
 
 MMV_HD float widen(float value) { return value; }
@@ -74,12 +75,32 @@ MMV_HD W load_as(const void* array, int64_t dtype, int64_t i) {
   return widen(static_cast<const BFloat16*>(array)[i]);
 }
 
+MMV_HD int64_t load_index(const void* array, int64_t index_dtype, int64_t i) {
+  if (index_dtype == MMV_INT32) return static_cast<const int32_t*>(array)[i];
+  return static_cast<const int64_t*>(array)[i];
+}
+
 template <class W>
 MMV_HD void store_as(void* array, int64_t dtype, int64_t i, W value) {
   if (dtype == MMV_FLOAT32) store(static_cast<float*>(array)[i], float(value));
   if (dtype == MMV_FLOAT64) store(static_cast<double*>(array)[i], double(value));
   if (dtype == MMV_FLOAT16) store(static_cast<Half*>(array)[i], float(value));
   if (dtype == MMV_BFLOAT16) store(static_cast<BFloat16*>(array)[i], float(value));
+}
+
+// The sum depends on the order in which threads arrive, so only some gradients on a GPU use this.
+template <class W>
+MMV_HD void atomic_add_real(W* address, W value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 600
+  atomicAdd(address, value);
+#else
+  using Word = std::conditional_t<sizeof(W) == 8, uint64_t, uint32_t>;
+  Word* const word = reinterpret_cast<Word*>(address);
+  for (Word seen = atomic_load(word), expected = ~seen; seen != expected;) {
+    expected = seen;
+    seen = atomic_swap_if(word, expected, same_bits<Word>(same_bits<W>(expected) + value));
+  }
+#endif
 }
 
 // Adjacent elements that move in one instruction.

@@ -1,8 +1,7 @@
-import pytest
 import torch
 
 from map_models import scene, tiny_model
-from mmvoxel.ops.sampling import resize, sample
+from mmvoxel.ops.sampling import resize
 from support import assert_close, assert_same
 
 
@@ -12,18 +11,11 @@ def _with_gradients(function, *inputs):
     return [output, *torch.autograd.grad(output, inputs, torch.randn(output.shape))]
 
 
-@pytest.mark.parametrize(
-    "function, shapes",
-    [
-        (lambda maps, spots: sample(maps, 0.5 + 0.4 * spots), [(3, 4, 5, 7), (3, 2, 30, 2)]),
-        (lambda maps: resize(maps, (11, 4)), [(2, 3, 5, 7)]),
-    ],
-)
-def test_the_deterministic_routes_give_torchs_values_and_gradients(request, function, shapes):
-    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    expected = _with_gradients(function, *inputs)
+def test_the_deterministic_resizing_gives_torchs_values_and_gradients(request):
+    maps = torch.randn(2, 3, 5, 7, requires_grad=True)
+    expected = _with_gradients(lambda maps: resize(maps, (11, 4)), maps)
     request.getfixturevalue("deterministic")
-    for ours, theirs in zip(_with_gradients(function, *inputs), expected):
+    for ours, theirs in zip(_with_gradients(lambda maps: resize(maps, (11, 4)), maps), expected):
         assert_close(ours, theirs)
 
 

@@ -32,6 +32,7 @@ enum class Step {
   kBarrier,
   kBallot,
   kMax,
+  kExchange,
   kLoad,
   kLoadTransposed,
   kMmaHalf,
@@ -51,6 +52,7 @@ struct Thread {
   Step step;
   int line;
   uint32_t vote, *words, b[2];
+  uint64_t exchanged;
   const uint32_t* a;
   const Words* row;
   float* totals;
@@ -180,6 +182,13 @@ void max_for_warp(Thread* lanes) {
   for (int lane = 0; lane < kWarpThreads; ++lane) lanes[lane].vote = most;
 }
 
+void exchange_for_warp(Thread* lanes) {
+  for (int lane = 0; lane < kWarpThreads; ++lane) {
+    const int other = lane ^ lanes->vote;
+    if (lane < other) std::swap(lanes[lane].exchanged, lanes[other].exchanged);
+  }
+}
+
 void require_same_step(const Thread* threads, int count) {
   for (int i = 1; i < count; ++i) {
     if (threads[i].step != threads->step || threads[i].line != threads->line) {
@@ -201,6 +210,7 @@ void run_warp(Block& block, int warp) {
     if (step == Step::kDone || step == Step::kBarrier) return;
     if (step == Step::kBallot) vote_for_warp(lanes);
     if (step == Step::kMax) max_for_warp(lanes);
+    if (step == Step::kExchange) exchange_for_warp(lanes);
     if (step == Step::kLoad || step == Step::kLoadTransposed)
       load_for_warp(lanes, step != Step::kLoad);
     if (step == Step::kMmaHalf) multiply_for_warp<Half>(lanes);
@@ -283,6 +293,12 @@ int32_t warp_max(int32_t value) {
   self().vote = value;
   stop_at(*current, Step::kMax);
   return self().vote;
+}
+
+uint64_t warp_exchange_word(uint64_t word, int lane_bits) {
+  self().exchanged = word, self().vote = lane_bits;
+  stop_at(*current, Step::kExchange, lane_bits);
+  return self().exchanged;
 }
 
 void copy_async(void* shared, const void* global, bool wanted) {

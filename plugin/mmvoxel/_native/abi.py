@@ -64,6 +64,7 @@ OPS = {name: STRUCTS[args] for name, args in re.findall(r"X\((\w+), mmv_(\w+)\)"
 _ENUMS = {name: _enum(body) for name, body in re.findall(r"enum mmv_(\w+) \{([^}]*)", _TEXT)}
 SIMD, REDUCTIONS = _ENUMS["simd"], _ENUMS["reduce"]
 DTYPES = {getattr(torch, name): code for name, code in _ENUMS["dtype"].items()}
+INDEX_DTYPES = {getattr(torch, name): code for name, code in _ENUMS["index_dtype"].items()}
 # MMV_IOU is abi.IOU, and so on.
 globals().update({name.upper(): code for each in _ENUMS.values() for name, code in each.items()})
 if TYPE_CHECKING:

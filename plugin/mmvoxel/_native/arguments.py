@@ -14,7 +14,7 @@ from . import abi
 from .pages import MIN_HUGE_ELEMENTS, prefer_huge_pages
 from .threads import contiguous
 
-_TORCH_DTYPES = list(abi.DTYPES)
+_TORCH_DTYPES = [*abi.DTYPES, *abi.INDEX_DTYPES]
 # Old torch lacks these, and the kinds of tensor that they tell.
 is_negated = getattr(Tensor, "is_neg", lambda tensor: False)
 _is_zero = getattr(Tensor, "_is_zerotensor", lambda tensor: False)
@@ -140,7 +140,8 @@ class Arguments:
         dtype, shape, sizes = tensor.dtype, tensor.shape, self.sizes
         if dtype is not array.dtype:
             if array.dtype in self.struct.names_ and array.dtype not in sizes:
-                self._agrees(array.dtype, abi.DTYPES.get(dtype, abi.FLOAT32))
+                codes = abi.INDEX_DTYPES if array.dtype == "index_dtype" else abi.DTYPES
+                self._agrees(array.dtype, codes.get(dtype, min(codes.values())))
             if dtype is not self._dtype(array):
                 raise TypeError(f"{name} has dtype {dtype}, but it must be {self._dtype(array)}")
         if len(shape) != len(array.shape) or not all(map(self._agrees, array.shape, shape)):

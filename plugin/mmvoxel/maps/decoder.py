@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..ops.sampling import sample
+from ..ops import deformable_attention
 from .blocks import start_with_xavier
 from .devices import to_device
 
@@ -71,19 +71,17 @@ class DeformableAttention(nn.Module):
 
     def forward(self, queries: Tensor, references: Tensor, bev: Tensor) -> Tensor:
         """`references` holds x and y from 0 to 1, and `bev` is (batch, width, Y, X)."""
-        batch, width, rows, columns = bev.shape
+        batch, _, rows, columns = bev.shape
         flat = queries.flatten(1, 2)  # (batch, queries, width)
         offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
         cells = to_device(torch.tensor([columns, rows], dtype=torch.float32), bev.device)
         spots = references.reshape(batch, -1, 1, 1, 2) + offsets / cells  # shaped like offsets
-        sampled = sample(
-            self.value(bev).float().reshape(batch * self.heads, -1, rows, columns),
-            spots.permute(0, 2, 3, 1, 4).flatten(0, 1),
-        )  # (batch * heads, width / heads, samples, queries)
-        weights = self.weights(flat).view(batch, -1, self.heads, self.samples).permute(0, 2, 3, 1)
-        # (batch * heads, width / heads, queries)
-        mixed = (sampled * weights.flatten(0, 1).softmax(1)[:, None]).sum(2)
-        return self.output(mixed.view(batch, width, -1).transpose(1, 2)).view(queries.shape)
+        weights = self.weights(flat).float().view(batch, -1, self.heads, 1, self.samples)
+        values = self.value(bev).flatten(2).transpose(1, 2).unflatten(2, (self.heads, -1))
+        mixed = deformable_attention(
+            values, [(rows, columns)], spots[:, :, :, None], weights.softmax(4)
+        )
+        return self.output(mixed).view(queries.shape)
 
 
 class DecoderLayer(nn.Module):

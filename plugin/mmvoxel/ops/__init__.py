@@ -17,6 +17,7 @@ Sampling and neighbours:
 
 For detectors:
     - `bev_pool`, `bev_splat`: sum rows, or pixels along their rays, into a bird's-eye-view grid.
+    - `deformable_attention`: weighted samples of feature maps, for each query.
     - `box_iou_rotated`, `boxes_iou3d`: how much boxes overlap.
     - `nms`, `nms_rotated`, `nms3d`: non-maximum suppression.
     - `points_in_boxes`: the boxes that hold each point.
@@ -41,6 +42,7 @@ Example:
 """
 
 from . import reference
+from .attention import deformable_attention
 from .bev import bev_pool, bev_splat
 from .boxes import box_iou_rotated, boxes_iou3d
 from .dropped import DroppedPoints, count_dropped
@@ -88,6 +90,7 @@ __all__ = [
     "box_iou_rotated",
     "boxes_iou3d",
     "count_dropped",
+    "deformable_attention",
     "dynamic_scatter",
     "dynamic_voxelize",
     "furthest_point_sample",

@@ -1,80 +1,161 @@
-"""mmcv's multi-scale deformable attention in plain torch, and MapTR's variant of it."""
+"""mmcv's multi-scale deformable attention, and three projects' variants of it."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._native.arguments import wide_dtype
-from ...ops.rows import gather_rows
-from ...ops.sampling import sample
-from ..shims import Shim, by_name, fill, gradients_of
+from ..._native import abi
+from ...ops.attention import attend, attend_backward
+from ..shims import Shim, by_name
 
 
-def _attend(
-    value: Tensor, shapes: Tensor, starts: Tensor, spots: Tensor, weights: Tensor
+def _levels(values: Tensor, shapes: Tensor, starts: Tensor, sampling: int) -> dict[str, Any]:
+    """On a GPU this check would wait, so a level that does not fit gives NaN there."""
+    if not values.is_cuda:
+        for (rows, columns), start in zip(shapes.tolist(), starts.tolist()):
+            if min(rows, columns, start) < 0 or start + rows * columns > values.shape[1]:
+                raise ValueError(
+                    f"a level has {rows} x {columns} cells from key {start}, but there are "
+                    f"{values.shape[1]} keys; pass the shapes of the feature maps"
+                )
+    return dict(shapes=shapes, starts=starts.to(shapes.dtype), sampling=sampling, axes=2)
+
+
+def _as_the_kernel_reads(tensor: Tensor, levels: int) -> Tensor:
+    """mmcv counts levels by the shapes. UniAD passes more, so only the buffer's start is read."""
+    if tensor.dim() < 5 or tensor.shape[3] <= levels:
+        return tensor
+    shape = torch.Size([*tensor.shape[:3], levels, *tensor.shape[4:]])
+    return tensor.reshape(-1)[: shape.numel()].view(shape)
+
+
+def _merge_heads(output: Tensor) -> Tensor:
+    """It is no view, which a custom autograd function could not return safely."""
+    return output.flatten(2).detach()
+
+
+def _split_heads(gradient: Tensor, values: Tensor) -> Tensor:
+    return gradient.reshape(*gradient.shape[:2], *values.shape[2:])
+
+
+def ms_deform_attn_forward(
+    values: Tensor, shapes: Tensor, starts: Tensor, *samples: Any, im2col_step: int = 0
 ) -> Tensor:
-    """(batch, queries, heads * width), in at least float32.
-
-    Args:
-        value: (batch, keys, heads, width): the levels' cells, row by row.
-        shapes, starts: (levels, 2) of rows and columns, and (levels,) of each one's first key.
-        spots: (batch, queries, heads, levels, points, 2), as x and y from 0 to 1.
-        weights: (batch, queries, heads, levels, points).
-    """
-    value, spots, weights = (each.to(wide_dtype(value.dtype)) for each in (value, spots, weights))
-    batch, _, heads, width = value.shape
-    by_head = value.permute(0, 2, 3, 1).flatten(0, 1)  # (batch * heads, width, keys)
-    # (batch * heads, queries, levels, points, ...)
-    spots, weights = (each.transpose(1, 2).flatten(0, 1) for each in (spots, weights))
-    total = value.new_zeros(batch * heads, width, spots.shape[1])
-    for level, ((rows, columns), start) in enumerate(zip(shapes.tolist(), starts.tolist())):
-        maps = by_head[..., start : start + rows * columns].reshape(-1, width, rows, columns)
-        sampled = sample(maps, spots[:, :, level])  # (batch * heads, width, queries, points)
-        total = total + (sampled * weights[:, None, :, level]).sum(3)
-    return total.view(batch, heads * width, spots.shape[1]).transpose(1, 2)
+    spots, weights = (_as_the_kernel_reads(each, len(shapes)) for each in samples[:2])
+    levels = _levels(values, shapes, starts, abi.CENTRES)
+    return _merge_heads(attend(values, spots, weights, **levels))
 
 
-@torch.no_grad()
-def ms_deform_attn_forward(value: Tensor, *inputs: Tensor, im2col_step: int = 0) -> Tensor:
-    return _attend(value, *inputs[:4]).to(value.dtype).clone(memory_format=torch.contiguous_format)
-
-
-def ms_deform_attn_backward(value: Tensor, *tensors: Tensor, im2col_step: int = 0) -> None:
-    shapes, starts, spots, weights, gradient, *buffers = tensors[:8]
-
-    def forward(value: Tensor, spots: Tensor, weights: Tensor) -> Tensor:
-        return _attend(value, shapes, starts, spots, weights)
-
-    fill(buffers, gradients_of(forward, [value, spots, weights], gradient))
+def ms_deform_attn_backward(
+    values: Tensor, shapes: Tensor, starts: Tensor, *others: Any, im2col_step: int = 0
+) -> None:
+    spots, weights, gradient, for_values, for_spots, for_weights = (
+        _as_the_kernel_reads(each, len(shapes)) for each in others[:6]
+    )
+    attend_backward(
+        _split_heads(gradient, values),
+        (values, spots, weights),
+        (for_values, for_spots, for_weights),
+        **_levels(values, shapes, starts, abi.CENTRES),
+    )
 
 
 def geometric_kernel_attn_cuda_forward(
-    value: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor, step: int = 0
+    values: Tensor, shapes: Tensor, starts: Tensor, pixels: Tensor, weights: Tensor, step: int = 0
 ) -> Tensor:
-    """MapTR's has whole pixels for spots, and holds them within the map."""
-    batch, keys, heads, width = value.shape
-    rows, columns = shapes[:, :, None].unbind(1)  # each (levels, 1)
-    x, y = (x.clamp(min=0).minimum(size - 1) for x, size in zip(pixels.unbind(5), (columns, rows)))
-    sample, head = (torch.arange(size, device=value.device) for size in (batch, heads))
-    key = sample.view(-1, 1, 1, 1, 1) * keys + starts[:, None] + y * columns + x
-    taps = key * heads + head.view(-1, 1, 1), weights.to(wide_dtype(value.dtype))
-    index, weights = (each.flatten(3).flatten(0, 2) for each in taps)
-    found = gather_rows(value.reshape(-1, width), index.int(), weights, None)
-    return found.view(batch, pixels.shape[1], heads * width).clone()  # autograd refuses a view
+    levels = _levels(values, shapes, starts, abi.WHOLE_CELLS)
+    return _merge_heads(attend(values, pixels.float(), weights, **levels))
 
 
-def geometric_kernel_attn_cuda_backward(value: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
-    shapes, starts, pixels, weights, gradient = inputs[:5]
+def geometric_kernel_attn_cuda_backward(values: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    shapes, starts, pixels, weights, gradient = others[:5]
+    for_values, for_weights = values.new_zeros(values.shape), weights.new_empty(weights.shape)
+    attend_backward(
+        _split_heads(gradient, values),
+        (values, pixels.float(), weights),
+        (for_values, None, for_weights),
+        **_levels(values, shapes, starts, abi.WHOLE_CELLS),
+    )
+    return for_values, for_weights
 
-    def forward(value: Tensor, weights: Tensor) -> Tensor:
-        return geometric_kernel_attn_cuda_forward(value, shapes, starts, pixels, weights)
 
-    return gradients_of(forward, [value, weights], gradient)
+def _by_group(weights: Tensor) -> Tensor:
+    """(B, anchors, points, cameras, scales, groups) as (B, anchors, groups, levels, points)."""
+    return weights.flatten(3, 4).permute(0, 1, 4, 3, 2)
+
+
+def _as_attention(
+    feats: Tensor, shapes: Tensor, starts: Tensor, spots: Tensor, weights: Tensor
+) -> tuple[tuple[Tensor, Tensor, Tensor], dict[str, Any]]:
+    """Sparse4D's groups are heads, and each scale of each camera is a level."""
+    scales, groups = weights.shape[4:]
+    values = feats.reshape(*feats.shape[:2], groups, feats.shape[2] // groups)
+    spots = spots.transpose(2, 3)[:, :, :, None].expand(-1, -1, -1, scales, -1, -1).flatten(2, 3)
+    inputs = values, spots[:, :, None].expand(-1, -1, groups, -1, -1, -1), _by_group(weights)
+    return inputs, _levels(values, shapes.flatten(0, 1), starts.flatten(), abi.CENTRES_INSIDE)
+
+
+def deformable_aggregation_forward(*tensors: Tensor) -> Tensor:
+    inputs, levels = _as_attention(*tensors)
+    return _merge_heads(attend(*inputs, **levels))
+
+
+@torch.no_grad()
+def deformable_aggregation_backward(*tensors: Tensor) -> None:
+    inputs, levels = _as_attention(*tensors[:5])
+    (values, spots, _), (gradient, for_feats, for_spots, for_weights) = inputs, tensors[5:]
+    by_level = spots.new_empty(spots.shape)
+    buffers = for_feats.view(values.shape), by_level, _by_group(for_weights)
+    attend_backward(_split_heads(gradient, values), inputs, buffers, **levels)
+    by_level = by_level.view(*spots.shape[:3], *for_weights.shape[3:5], *spots.shape[4:])
+    torch.sum(by_level, (2, 4), out=for_spots.transpose(2, 3))
+
+
+def _by_point(tensor: Tensor) -> Tensor:
+    """SparseBEV does not sum its (B, Q, P, any) points, so each is a query with one sample."""
+    return tensor.flatten(1, 2)[:, :, None, None, None]
+
+
+def _one_level(maps: Tensor) -> tuple[Tensor, dict[str, Any]]:
+    """Of (B, cameras, rows, columns, channels)."""
+    level = dict(heights=(maps.shape[2],), widths=(maps.shape[3],), sampling=abi.CORNERS, axes=3)
+    return maps.flatten(1, 3)[:, :, None], level
+
+
+def _sample_cameras(*tensors: Tensor) -> Tensor:
+    *levels, spots, weights = tensors
+    output: Any = None
+    for maps, weight in zip(levels, _by_point(weights).unbind(5)):
+        values, level = _one_level(maps)
+        output = attend(values, _by_point(spots), weight, output, **level)
+    return output.view(*spots.shape[:3], output.shape[3]).transpose(2, 3).detach()
+
+
+def _sample_cameras_backward(gradient: Tensor, *tensors: Tensor) -> list[Tensor]:
+    *levels, spots, weights = tensors
+    *for_levels, for_spots, for_weights = found = [x.new_zeros(x.shape) for x in tensors]
+    gradient = gradient.transpose(2, 3).flatten(1, 2)[:, :, None]
+    for at, (maps, for_maps) in enumerate(zip(levels, for_levels)):
+        values, level = _one_level(maps)
+        inputs = values, _by_point(spots), _by_point(weights)[..., at]
+        buffers = for_maps.view(values.shape), _by_point(for_spots), _by_point(for_weights)[..., at]
+        attend_backward(gradient, inputs, buffers, adds=True, **level)
+    return found
 
 
 _IN_MAPTR = by_name(geometric_kernel_attn_cuda_forward, geometric_kernel_attn_cuda_backward)
+_IN_SPARSE4D = by_name(deformable_aggregation_forward, deformable_aggregation_backward)
+_IN_SPARSEBEV: dict[str, Any] = {
+    f"_ms_deform_attn_cuda_{levels}_{name}": function
+    for levels in ("c2345", "c23456")
+    for name, function in dict(forward=_sample_cameras, backward=_sample_cameras_backward).items()
+}
 SHIMS = [
     Shim("_ext", "deformable attention", by_name(ms_deform_attn_forward, ms_deform_attn_backward)),
     Shim("GeometricKernelAttention", "geometric attention", _IN_MAPTR),
+    Shim("deformable_aggregation_ext", "deformable aggregation", _IN_SPARSE4D),
+    Shim("_msmv_sampling_cuda", "sampling of cameras", _IN_SPARSEBEV),
 ]
