@@ -34,37 +34,37 @@ def measure_ground(points: np.ndarray) -> float | None:
     return float(np.quantile(near[lowest, 2], 0.4))
 
 
-def ground_plane(xyz: np.ndarray, guesses: Sequence[np.ndarray]) -> np.ndarray | None:
-    """Its upward normal, and the origin's height above it. None if the cloud shows no ground.
+def ground_plane(xyz: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
+    """Its upward normal, within 45 degrees of the guess, and the origin's height above it.
 
-    That is the largest plane with next to nothing behind it, within 45 degrees of the first guess
-    at the way up that has one.
+    None unless the cloud has a wide plane there, with next to nothing beneath it.
     """
     near = xyz[np.abs(xyz).max(1) < 20].astype(np.float64)
-    # Each half metre counts once, so what is close to the lidar has no more say than the rest.
-    near = near[np.unique(np.floor(2 * near) @ [1, 1e2, 1e4], return_index=True)[1]]
-    if len(near) < MIN_GROUND_POINTS:
+    near = near[(near * guess).sum(1).argsort()]
+    # As in `measure_ground`, each square counts once, by its lowest point.
+    across = np.linalg.svd(guess[None])[2][1:]
+    squares = np.floor(2 * np.einsum("nk,ak->na", near, across)) @ [1, 1j]
+    lowest = near[np.unique(squares, return_index=True)[1]]
+    if len(lowest) < MIN_GROUND_POINTS:
         return None
     rng = np.random.default_rng(0)
-    near = rng.permutation(near)[:1000]
-    a, b, c = near[rng.integers(len(near), size=(3, 600))]
+    lowest = rng.permutation(lowest)[:1000]
+    a, b, c = lowest[rng.integers(len(lowest), size=(3, 200))]
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(min=1e-9)
-    # Up is towards the lidar or, for a cloud whose origin is on the ground, towards the rest.
-    of_origin, of_rest = (((x - a) * normals).sum(1) for x in (0, near.mean(0)))
-    normals *= np.sign(np.where(np.abs(of_origin) > 0.3, of_origin, of_rest))[:, None]
-    heights = np.einsum("pk,nk->pn", normals, near) - (normals * a).sum(1, keepdims=True)
-    shares = (np.abs(heights) < PLANE_THICKNESS).mean(1) * ((heights < -0.5).mean(1) < 0.05)
-    for guess in guesses:
-        best = np.argmax(shares * (normals @ guess > np.sqrt(0.5)))
-        if shares[best] < 0.15 or normals[best] @ guess <= np.sqrt(0.5):
-            continue
-        on_it = near[np.abs(heights[best]) < PLANE_THICKNESS]
-        spreads, axes = np.linalg.eigh(np.cov(on_it.T))
-        if spreads[1] > 2:  # and not a strip, around which the plane could turn
-            up = axes[:, 0] * np.sign(axes[:, 0] @ guess)
-            return np.append(up, -up @ on_it.mean(0))
-    return None
+    heights = np.einsum("pk,nk->pn", normals, lowest) - (normals * a).sum(1, keepdims=True)
+    is_on = (np.abs(heights) < PLANE_THICKNESS) & (np.abs(normals @ guess) > np.sqrt(0.5))[:, None]
+    on_it = lowest[is_on[is_on.sum(1).argmax()]]
+    if len(on_it) < 0.25 * len(lowest):
+        return None
+    spreads, axes = np.linalg.eigh(np.cov(on_it.T))
+    up = axes[:, 0] * np.sign(axes[:, 0] @ guess)
+    height = -up @ on_it.mean(0)
+    is_beneath = (near * up).sum(1) + height < -0.5
+    # A lidar is above the ground. Only a vehicle's frame, which is level, may start on it.
+    is_placed = height > 0.15 or (height > -0.5 and up[2] > 0.998)
+    is_wide = spreads[1] > 2.5**2
+    return np.append(up, height) if is_placed and is_wide and is_beneath.mean() < 0.05 else None
 
 
 def _ground_under(xy: np.ndarray, points: np.ndarray) -> np.ndarray | float:

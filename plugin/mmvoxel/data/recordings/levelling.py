@@ -80,7 +80,7 @@ def _have_only_a_yaw(poses: np.ndarray) -> bool:
 
 
 def _grounds(
-    lidar: Lidar, names: Sequence[str], guesses: list[np.ndarray], options: Mapping[str, Any]
+    lidar: Lidar, names: Sequence[str], guess: np.ndarray, options: Mapping[str, Any]
 ) -> dict[int, np.ndarray]:
     """The ground's plane in some of the frames, by position. Empty unless most of those show it."""
     positions = np.unique(np.linspace(0, len(names) - 1, MEASURED_FRAMES).round().astype(int))
@@ -91,7 +91,7 @@ def _grounds(
             warnings.simplefilter("ignore")
             xyz = read_points(lidar.files[names[at]], **options)[:, :3]
             xyz = xyz[np.isfinite(xyz).all(1) & xyz.any(1)]
-            plane = ground_plane(xyz @ lidar.mounting[:3, :3].T + lidar.mounting[:3, 3], guesses)
+            plane = ground_plane(xyz @ lidar.mounting[:3, :3].T + lidar.mounting[:3, 3], guess)
             if plane is not None:
                 found[at] = plane
     return found if len(found) > len(positions) / 2 else {}
@@ -121,16 +121,23 @@ def find_level(
     lidar: Lidar | None,
     names: Sequence[str],
     poses: np.ndarray | None,
-    is_from_tf: bool,
+    is_mounted: bool,
     options: Mapping[str, Any],
 ) -> Level:
-    """By the named frames' poses, unless the ground in their clouds says otherwise."""
+    """By the named frames' poses, unless the ground in their clouds says otherwise.
+
+    `is_mounted` says that tf, or a mounting on an upright vehicle, vouches for the poses' tilt.
+    """
     stated = UP if poses is None else _stated_up(poses)
     is_flat = poses is None or _have_only_a_yaw(poses)
-    guesses = [stated, -UP if is_flat and not is_from_tf else UP]
-    grounds = _grounds(lidar, names, guesses, options) if lidar else {}
+    other_way = -UP if is_flat and not is_mounted else UP
+    grounds = {}
+    if lidar:
+        grounds = _grounds(lidar, names, stated, options)
+    if lidar and not grounds and stated @ other_way < 0.9:
+        grounds = _grounds(lidar, names, other_way, options)
     if not grounds:
-        if stated[2] >= 0.5 or is_from_tf:
+        if stated[2] >= 0.5 or is_mounted:
             return Level(_turn_to(stated))
         fault = (
             "the poses do not keep z up, as with a quaternion in another order, or a world whose z "

@@ -24,7 +24,7 @@ from .frame_poses import frame_times, pose_frames
 from .levelling import Level, find_level, level_cameras
 from .lidar_rig import LidarSetup, RigReader, join_lidars
 from .options import RecordingOptions
-from .streams import ImageTimes, Streams, pair_frames
+from .streams import ImageTimes, Poses, Streams, pair_frames
 from .worlds import World, world_of
 
 
@@ -67,6 +67,13 @@ def _check_poses(
         raise InputError(f"{path}: {fault}")
     if misfit:
         warn(f"{path}: {misfit}.")
+
+
+def _is_mounted(poses: Poses | None) -> bool:
+    if poses is None:
+        return False
+    is_upright = np.median(poses.trajectory.poses[:, 2, 2]) > 0.5
+    return bool(poses.trajectory.world or (is_upright and (poses.mounting != np.eye(4)).any()))
 
 
 def _allow_for_motion(
@@ -117,8 +124,8 @@ class RecordingReader:
         """Checks the lidar's poses, and turns them and its motion into the level frame's."""
         poses, names = streams.poses, [each.token for each in posed]
         matrices = np.array([each.frame.pose for each in posed]) if poses else None
-        lidar, is_from_tf = next(iter(streams.lidars), None), bool(poses and poses.trajectory.world)
-        level = find_level(lidar, names, matrices, is_from_tf, self.point_options)
+        lidar = next(iter(streams.lidars), None)
+        level = find_level(lidar, names, matrices, _is_mounted(poses), self.point_options)
         turn = np.eye(4) if level.poses_are_level else level.turn.T
         if poses:
             _check_poses(poses.path, [x.frame for x in posed], turn, level.fault, needs_world)
