@@ -115,16 +115,19 @@ class BagWriter:
         self.add(topic, stamp, self.make("sensor_msgs/CompressedImage", *parts))
 
     def camera_info(
-        self, topic, stamp, frame, size, matrix, distortion=(), turn=None, projection=None
+        self, topic, stamp, frame, size, matrix, distortion=(), turn=None, projection=None, **window
     ):
+        """`window` may have a `binning` in x and y, and a `region`: x, y, width and height."""
         projection = np.pad(matrix, [(0, 0), (0, 1)]) if projection is None else projection
         arrays = (
             np.ravel(x) * 1.0
             for x in (distortion, matrix, np.eye(3) if turn is None else turn, projection)
         )
-        region = self.make("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
-        parts = self._header(stamp, frame), *size[::-1], "plumb_bob", *arrays, 0, 0, region
-        self.add(topic, stamp, self.make("sensor_msgs/CameraInfo", *parts))
+        x, y, width, height = window.get("region", [0] * 4)
+        region = self.make("sensor_msgs/RegionOfInterest", x, y, height, width, False)
+        parts = self._header(stamp, frame), *size[::-1], "plumb_bob", *arrays
+        binning = window.get("binning", (0, 0))
+        self.add(topic, stamp, self.make("sensor_msgs/CameraInfo", *parts, *binning, region))
 
 
 def bag_path(folder, kind):

@@ -12,7 +12,7 @@ EXTRAS = {
     "tables": ("bs4", "pyarrow"),
     "formats": ("laspy", "lzf"),
     "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely", "tqdm", "yaml"),
-    "bags": ("rosbags",),
+    "bags": ("mcap", "rosbags", "zstandard"),
     "cameras": ("huggingface_hub", "safetensors", "simplejpeg", "torchvision"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }

@@ -185,7 +185,7 @@ def unstamped(bag, stamp, at):
 
 
 REFUSED = {
-    "packets": ([packets], "", r"raw packets.* /lidar_packets \(PacketMsg\)"),
+    "packets": ([packets], "", r"raw packets.* /lidar_packets \(ouster_ros/PacketMsg\)"),
     "no cloud": ([odometry()], "", r"no PointCloud2.* /odom \(Odometry\)"),
     "two clouds": ([lidar(), lidar("/rear")], "", "the clouds /points, /rear. Name one with"),
     "no such topic": ([lidar()], "--lidar-topics /top", r"has /top, .* /points \(PointCloud2\)"),

@@ -34,6 +34,22 @@ def test_a_cloud_in_any_layout():
     assert cloud_records(message).shape == (0,)
 
 
+@pytest.mark.parametrize(
+    "count, fields", [(64, "x y z intensity"), (3, "x y z intensity"), (64, "z")]
+)
+def test_a_field_whose_count_is_the_number_of_points_has_one_value(count, fields):
+    layout = dict(
+        names=[*"xyz", "intensity"], formats=["f4"] * 4, offsets=[0, 4, 8, 16], itemsize=32
+    )
+    points = np.zeros(count, np.dtype(layout))
+    points["z"], points["intensity"] = 2, np.arange(count)
+    message = BagWriter("ros1", None).cloud_message(0, "", points)
+    for field in (each for each in message.fields if each.name in fields.split()):
+        field.count = count
+    found = cloud_records(message)
+    assert found.dtype.names == points.dtype.names and found.tolist() == points.tolist()
+
+
 MOSAIC = np.tile(np.uint8([[200, 120], [120, 40]]), (12, 16))
 ENCODINGS = {
     "rgb8": PIXELS,

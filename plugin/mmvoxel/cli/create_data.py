@@ -106,6 +106,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..data.recordings.layout import STORED_FOLDER
     from ..distributed import is_launched
+    from ..io.bags import join_parts
 
     box = args.map_range
     if box and not (box[0] < box[2] and box[1] < box[3] and all(map(math.isfinite, box))):
@@ -114,6 +115,8 @@ def run(args: argparse.Namespace) -> None:
         return
     if args.source != "custom" and (args.out / STORED_FOLDER).is_dir():
         raise OutputError(f"{args.out} holds the frames of your recordings; choose another --out")
+    if args.source == "custom":
+        args.root = join_parts(args.root)
     options = {name: value for name, value in vars(args).items() if name != "command"}
     source = importlib.import_module(f"..data.datasets.{options.pop('source')}", __package__)
     for path in source.convert(**options):

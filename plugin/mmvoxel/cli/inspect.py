@@ -72,6 +72,7 @@ def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspect
 
     if frames:
         name = f"{len(frames.samples)} files" if args.paths[1:] else args.paths[0]
+        name = str(frames.root) if frames.recordings else name
         classes = getattr(frames.samples, "classes", [])
         reader = SweepReader(frames.root, frames.reader)
         return [Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)]
@@ -101,9 +102,10 @@ def run(args: argparse.Namespace) -> int:
     from ..data.recordings.frames import frames_in
     from ..diagnostics.inspection import spread_positions, summarize
     from ..diagnostics.report import draw_sample, print_report
+    from ..io.bags import join_parts
     from ..progress import progress
 
-    paths = list(map(Path, args.paths))
+    paths = join_parts(map(Path, args.paths))
     is_config = len(paths) == 1 and paths[0].suffix == ".py"
     frames = None if is_config else frames_in(paths, **recording_options(args))
     reports, drawable = [], []

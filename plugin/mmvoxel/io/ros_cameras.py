@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _MESSAGE_NAMES = {
     "image_width": "width",
     "image_height": "height",
 }
+_REGION = ("x_offset", "y_offset", "width", "height")
 
 
 class RosCamera(NamedTuple):
@@ -36,26 +37,49 @@ def _numbers(fields: Mapping[str, Any], name: str, count: int | None) -> np.ndar
     except (KeyError, TypeError, ValueError):
         values = np.full(1, np.nan)
     if count not in (None, len(values)) or not np.isfinite(values).all():
-        (long_name,) = (key for key, short in _MESSAGE_NAMES.items() if short == name)
+        long_name = next((key for key, short in _MESSAGE_NAMES.items() if short == name), name)
         raise InputError(f"{long_name} is {given!r:.60}, but it must be {count or 'some'} numbers")
     return values
 
 
-def ros_camera(given: Mapping[str, Any], is_rectified: bool) -> RosCamera:
+def _window(
+    fields: Mapping[str, Any], image_size: Sequence[int] | None
+) -> tuple[list[float], np.ndarray]:
+    """The images' size, and the matrix from the whole sensor's pixels to theirs.
+
+    A calibration is of the whole sensor, of which a camera may send a region, and bin it.
+    """
+    whole = np.array([_numbers(fields, side, 1)[0] for side in ("width", "height")])
+    binning = np.array(
+        [_numbers({x: 1, **fields}, x, 1)[0] or 1 for x in ("binning_x", "binning_y")]
+    )
+    region = fields["roi"] if isinstance(fields.get("roi"), dict) else dict.fromkeys(_REGION, 0)
+    corner, sides = np.reshape([_numbers(region, name, 1) for name in _REGION], (2, 2))
+    size = (np.where(sides > 0, sides, whole) // binning).tolist()
+    if image_size and list(image_size) == whole.tolist() != size:  # the driver allowed for both
+        return whole.tolist(), np.eye(3)
+    return size, np.vstack([np.column_stack([np.eye(2), -corner]) / binning[:, None], [0, 0, 1]])
+
+
+def ros_camera(
+    given: Mapping[str, Any], is_rectified: bool, image_size: Sequence[int] | None = None
+) -> RosCamera:
     """From a message's fields, or a file's."""
     fields = {_MESSAGE_NAMES.get(key, str(key).lower()): each for key, each in given.items()}
-    lens: dict[str, Any] = {"size": [_numbers(fields, x, 1)[0] for x in ("width", "height")]}
-    turn = np.eye(4)
+    (size, to_image), turn = _window(fields, image_size), np.eye(4)
+    lens: dict[str, Any] = {"size": size}
     if is_rectified:
-        projection = _numbers(fields, "p", 12).reshape(3, 4)
-        turn[:3, :3] = _numbers(fields, "r", 9).reshape(3, 3).T
-        baseline = -projection[0, 3] / (projection[0, 0] or 1)
-        return RosCamera({**lens, "intrinsics": projection[:, :3].tolist()}, turn, baseline)
+        projection, rotation = _numbers(fields, "p", 12).reshape(3, 4), _numbers(fields, "r", 9)
+        if rotation.any():  # converters of rectified datasets leave it unset
+            turn[:3, :3] = rotation.reshape(3, 3).T
+        lens["intrinsics"] = (to_image @ projection[:, :3]).tolist()
+        return RosCamera(lens, turn, -projection[0, 3] / (projection[0, 0] or 1))
     model = str(fields.get("distortion_model", ""))
     if model not in _LENSES:
         known = ", ".join(filter(None, _LENSES))
         raise InputError(f"distortion_model is {model!r:.60}, but it must be one of {known}")
-    lens.update(intrinsics=_numbers(fields, "k", 9).reshape(3, 3).tolist(), lens=_LENSES[model])
+    intrinsics = to_image @ _numbers(fields, "k", 9).reshape(3, 3)
+    lens.update(intrinsics=intrinsics.tolist(), lens=_LENSES[model])
     distortion = _numbers(fields, "d", None).tolist()
     if _LENSES[model] == "fisheye" and not any(distortion[4:]):  # some drivers always give five
         distortion = distortion[:4]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import re
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +9,10 @@ import numpy as np
 from ...errors import InputError, blaming
 from ...io.bags import Bag, topics
 from ...io.bags.messages import Message, cloud_records, frame_of, image_file, stamp_of
-from ...io.calibration import Camera, make_camera, read_rig
 from ...io.files import ScratchFolder, save_array, writing
-from ...io.geometry import as_mounting
 from ...io.pose_files import Trajectory, read_mounting
-from ...io.ros_cameras import ros_camera
-from ...progress import note, warn, warn_unused
+from ...progress import note, warn_unused
+from .bag_cameras import OTHER_CAMERAS, BagCameras
 from .options import RecordingOptions
 from .streams import Lidar, Poses, Streams
 from .transforms import Link, TransformTree
@@ -66,28 +61,18 @@ class _Contents:
     ) -> None:
         self.options, self.tree = options, TransformTree(bag.path)
         self.lidars = topics.lidar_topics(bag, options.lidar_topics)
-        self.rig: dict[str, Camera] = {}  # by topic, as are the next two
-        self.infos: dict[str, str] = {}
-        if with_cameras and options.rig:
-            if options.camera_topics is not None:
-                raise InputError("--rig names the cameras' topics, so leave out --camera-topics")
-            for camera in read_rig(options.rig):
-                (topic,) = topics.named(bag, "--rig", [camera.name], "Image", "CompressedImage")
-                self.rig[topic] = camera
-        elif with_cameras:
-            self.infos = topics.camera_topics(bag, options.camera_topics)
-        elif options.rig or options.camera_topics:
-            warn("No camera is read here, so --rig and --camera-topics do nothing.")
-        named = [*self.lidars, *self.rig, *self.infos]
+        self.cameras = BagCameras(bag, options, with_cameras)
+        named = [*self.lidars, *self.cameras.topics]
         self.sensors = {topic: _Sensor(folder / str(at)) for at, topic in enumerate(named)}
         poses = bag.topics_of("Odometry")
         if options.pose_topic:
             poses = topics.named(bag, "--pose-topic", [options.pose_topic], *topics.POSE_KINDS)
         self.poses = {topic: Link(topic) for topic in poses}
-        self.first: dict[str, Message] = {}  # messages of poses and of CameraInfo, by topic
+        self.first: dict[str, Message] = {}  # messages of poses, by topic
         wanted = {*named, *poses, *bag.topics_of("CameraInfo", *topics.TF_KINDS)}
         for topic, message in bag.messages(wanted):
-            with blaming(f"{bag.path}, a message of {topic}"):
+            remedy = f"; {OTHER_CAMERAS}" if topic in self.cameras.topics else ""
+            with blaming(f"{bag.path}, a message of {topic}", remedy):
                 self._add(topic, message)
         for topic, sensor in self.sensors.items():
             sensor.check_stamps(f"{bag.path}: {topic}")
@@ -100,43 +85,12 @@ class _Contents:
         elif topic in self.poses:
             self.first.setdefault(topic, message)
             self.poses[topic].add(message, getattr(message.pose, "pose", message.pose))
-        elif (
-            _lens_of(self.first.setdefault(topic, message)) != _lens_of(message)
-            and topic in self.infos.values()
-        ):
-            raise InputError("the calibration changes; give the right one as --rig")
+        else:
+            self.cameras.add(topic, message)
 
     @property
     def lidar_frame(self) -> str:
         return self.sensors[self.lidars[0]].frame
-
-    def _name_of(self, topic: str) -> str:
-        """Its namespace, unless another camera has that too."""
-        spaces = {x: re.sub(r"(/image\w*)?(/compressed)?$", "", x).strip("/") for x in self.sensors}
-        is_unique = [*spaces.values()].count(spaces[topic]) == 1
-        return spaces[topic] if spaces[topic] and is_unique else topic
-
-    def _in_frame(self, info: Message, frame: str) -> np.ndarray:
-        """The raw camera's pose in its own frame, which for a stereo pair is the left one's."""
-        infos = (x for x in self.first.values() if hasattr(x, "roi") and frame_of(x) == frame)
-        left = next((each for each in infos if not _field(each, "p")[3]), None)
-        if not (left and _field(info, "p")[3]):
-            return np.eye(4)
-        own, shift = ros_camera(vars(info), True), np.eye(4)
-        shift[0, 3] = own.baseline
-        return ros_camera(vars(left), True).turn @ shift @ own.turn.T
-
-    def camera(self, topic: str) -> Camera:
-        if topic in self.rig:
-            return dataclasses.replace(self.rig[topic], name=self._name_of(topic))
-        info, remedy = self.first[self.infos[topic]], "give the cameras' calibration as --rig"
-        frame = self.sensors[topic].frame or frame_of(info)
-        pose = self.tree.mounting(frame, self.lidar_frame, remedy)
-        with blaming(self.infos[topic], f"; {remedy}"):
-            is_rectified = bool(re.search("(^|[/_])rect", topic))
-            found = ros_camera(vars(info), is_rectified)
-            pose = as_mounting((pose @ self._in_frame(info, frame) @ found.turn).tolist(), "R")
-            return make_camera(self._name_of(topic), pose, found.lens)
 
     def motion(self) -> tuple[Trajectory | None, str, str]:
         """The poses, the frame that they are of, and where they come from."""
@@ -178,20 +132,10 @@ class _Contents:
         return read_mounting(file) if file else self.tree.mounting(self.lidar_frame, body, remedy)
 
 
-def _field(info: Message, name: str) -> list[float]:
-    """ROS 1 has a CameraInfo's matrices in upper case."""
-    return getattr(info, name if hasattr(info, name) else name.upper()).tolist()
-
-
-def _lens_of(info: Message) -> list[object]:
-    return [info.width, info.height, _field(info, "k"), _field(info, "d")]
-
-
 def read_bag(
     path: Path, options: RecordingOptions, scratch: ScratchFolder, with_cameras: bool
 ) -> Streams:
-    with contextlib.closing(Bag(path)) as bag:
-        contents = _Contents(bag, options, scratch.path, with_cameras)
+    contents = _Contents(Bag(path, scratch.path), options, scratch.path, with_cameras)
     lidars, cameras, frame = [], [], contents.lidar_frame
     with blaming(path):
         for topic, sensor in contents.sensors.items():
@@ -199,7 +143,9 @@ def read_bag(
                 pose = contents.tree.mounting(sensor.frame, frame, "record /tf_static too")
                 lidars.append(Lidar(topic, sensor.files, pose))
             else:
-                cameras.append((contents.camera(topic), sensor.files))
+                image = next(iter(sensor.files.values()))
+                camera = contents.cameras.camera(topic, sensor.frame, image, contents.tree, frame)
+                cameras.append((camera, sensor.files))
         trajectory, body, source = contents.motion()
         mounting = contents.mounting(body)
     read = ", ".join(contents.sensors)

@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from ...errors import MissingFileError
-from ...io.bags import is_bag
+from ...io.bags import bags_in, is_bag, join_parts
 from ...io.calibration import RIG_FILE, has_cameras
 from ...io.points import NoPointFilesError, find_point_files, natural_order
 from ...progress import warn_unused
@@ -42,6 +42,21 @@ def _is_laid_out(folder: Path) -> bool:
     return bool(point_folder(folder)) or any(mark.exists() for mark in marks)
 
 
+def _has_own_frames(folder: Path) -> bool:
+    """Beside bags, text files are logs or notes, and poses or a rig alone make no recording."""
+    if not bags_in(folder):
+        return bool(loose_clouds(folder)) or _is_laid_out(folder)
+    return bool(point_folder(folder) or loose_clouds(folder, False)) or has_cameras(folder)
+
+
+def _bags_to_read(folder: Path) -> list[Path]:
+    bags = sorted(bags_in(folder), key=natural_order)
+    unread = [x.name for x in (*pose_files(folder), folder / MOUNTING_FILE) if bags and x.is_file()]
+    what = "a bag's poses come from its own tf or odometry, so these are not read"
+    warn_unused(folder, what, unread)
+    return join_parts(bags)
+
+
 def recordings_in(root: Path, bare_clouds: bool = True) -> list[Path]:
     """The bag or folder itself or, if it has no frames of its own, those in it that have.
 
@@ -51,19 +66,22 @@ def recordings_in(root: Path, bare_clouds: bool = True) -> list[Path]:
         return [root]
     if not root.is_dir():
         raise MissingFileError(f"there is no folder {root}")
-    entries = sorted(root.glob("[!.]*"), key=natural_order)
-    bags = list(filter(is_bag, entries))
+    bags = bags_in(root)
     has_clouds = bool(loose_clouds(root, trust_text=not bags))
     if has_clouds and not (bare_clouds or has_cameras(root) or pose_files(root)):
         return []
-    if has_clouds or _is_laid_out(root):
-        folders, others = [root], []
+    inner = [
+        x for x in sorted(root.glob("[!.]*"), key=natural_order) if x.is_dir() and x not in bags
+    ]
+    if _has_own_frames(root):
+        found, inner = [root], []
     else:
-        inner = [each for each in entries if each.is_dir() and each not in bags]
-        folders = list(filter(_is_laid_out, inner))
-        others = [each.name for each in inner if each not in folders]
-    if folders:  # a folder is often a bag's own frames, unpacked
+        found = [each for each in inner if _is_laid_out(each) and _has_own_frames(each)]
+    if found:  # a folder is often a bag's own frames, unpacked
         warn_unused(root, "beside other frames, these bags are not read", [x.name for x in bags])
-    if folders or bags:
-        warn_unused(root, "these folders hold no recording", others)
-    return folders or bags
+    else:
+        found = _bags_to_read(root) or [bag for each in inner for bag in _bags_to_read(each)]
+    if found:
+        used = {*found, *(each.parent for each in found)}
+        warn_unused(root, "these folders are not read", [x.name for x in inner if x not in used])
+    return found

@@ -1,58 +1,70 @@
-"""ROS 1 bags, ROS 2 bags and MCAP files, through rosbags. docs/bags.md has what is read."""
+"""ROS 1 bags, ROS 2 bags and MCAP files. docs/bags.md has what is read."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 from pathlib import Path
-from typing import Any, Collection, Iterator
+from typing import TYPE_CHECKING, Collection, Iterator
 
-from ...errors import InputError, MissingFileError
+from ...errors import InputError
 from ...progress import progress
+from .messages import Message
+from .parts import bags_in, files_before, files_of, is_bag, join_parts
+from .storage import BagFile, Topic
 
-_REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "ros2 bag reindex"}
+if TYPE_CHECKING:
+    from rosbags.typesys.store import Typestore
+
+__all__ = ["Bag", "bags_in", "is_bag", "join_parts"]
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no message in CDR starts so
 
 
-def is_bag(path: Path) -> bool:
-    if path.is_dir():
-        return (path / "metadata.yaml").is_file() and any(map(is_bag, path.glob("*.*")))
-    plain = path.with_suffix("") if path.suffix in (".zstd", ".active") else path
-    return plain.suffix in _REPAIRS
+@functools.lru_cache(maxsize=None)
+def _standard_types(encoding: str) -> Typestore:
+    """A bag's own definitions are not parsed, as one odd type among them would spoil all."""
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    types = get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
+    for name in ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"):
+        types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    return types
+
+
+def _type_name(topic: Topic) -> str:
+    return topic.type.replace("/", "/msg/")
+
+
+def _is_standard(topic: Topic) -> bool:
+    is_ros = topic.encoding in ("ros1", "cdr")
+    return is_ros and _type_name(topic) in _standard_types(topic.encoding).types
+
+
+def _kind_of(topic: Topic) -> str:
+    if _is_standard(topic):
+        return topic.type.rpartition("/")[2]
+    return topic.type if topic.encoding in ("ros1", "cdr") else f"{topic.type}, as {topic.encoding}"
+
+
+def _static_topics(file: BagFile) -> list[Topic]:
+    return [each for each in file.summary.counts if each.name.endswith("tf_static")]
 
 
 class Bag:
-    """`kinds` has the type of each topic that has messages, such as "PointCloud2"."""
+    """`kinds` has the type of each topic that has messages, such as "PointCloud2".
 
-    def __init__(self, path: Path) -> None:
-        from rosbags.highlevel import AnyReader
-        from rosbags.typesys import Stores, get_typestore
+    Files that are packed are unpacked in `scratch`, for as long as this object lasts.
+    """
 
-        if not path.exists():
-            raise MissingFileError(f"there is no bag {path}")
+    def __init__(self, path: Path, scratch: Path | None = None) -> None:
         self.path = path
-        # Before Iron, a ROS 2 bag does not define its types.
-        standard_types = get_typestore(Stores.ROS2_HUMBLE)
-        with self._reading():
-            self._reader = AnyReader([path], default_typestore=standard_types)
-            self._reader.open()
-        self._connections = [each for each in self._reader.connections if each.msgcount]
-        self.kinds = {x.topic: x.msgtype.rpartition("/")[2] for x in self._connections}
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (ImportError, PermissionError):
-            raise
-        except Exception as error:  # the parsers raise all kinds on a damaged file
-            repair = _REPAIRS.get(self.path.suffix, _REPAIRS[".db3"])
-            cause = " ".join(str(error).split())[:200] or type(error).__name__
-            raise InputError(
-                f"{self.path} is cut short, damaged or not a bag that can be read ({cause}); copy "
-                f"it again, or mend it with `{repair}`"
-            ) from None
-
-    def close(self) -> None:
-        self._reader.close()
+        files = [BagFile(each, scratch) for each in files_of(path)]
+        self._sources = [(file, list(file.summary.counts)) for file in files]
+        if not any(map(_static_topics, files)):  # a recorder writes it to its first file alone
+            earlier = next(filter(_static_topics, files_before(files[0], scratch)), None)
+            if earlier:
+                self._sources.insert(0, (earlier, _static_topics(earlier)))
+        self.kinds = {x.name: _kind_of(x) for _, topics in self._sources for x in topics}
 
     def topics_of(self, *kinds: str) -> list[str]:
         return sorted(topic for topic, kind in self.kinds.items() if kind in kinds)
@@ -61,14 +73,30 @@ class Bag:
         listed = ", ".join(f"{topic} ({self.kinds[topic]})" for topic in sorted(self.kinds))
         return InputError(f"{self.path}: {cause}. Its topics are: {listed or 'none'}")
 
-    def messages(self, topics: Collection[str]) -> Iterator[tuple[str, Any]]:
-        """One at a time, in the order in which they were received."""
-        chosen = [each for each in self._connections if each.topic in topics]
-        total, count = sum(each.msgcount for each in chosen), 0
-        with self._reading():
-            found = self._reader.messages(chosen) if chosen else ()
-            for connection, _, content in progress(found, "Reading the bag", total):
-                count += 1
-                yield connection.topic, self._reader.deserialize(content, connection.msgtype)
-            if count < total:
-                raise EOFError(f"only {count:,} of {total:,} messages are there")
+    def _decode(self, topic: Topic, content: bytes) -> Message:
+        import zstandard
+        from rosbags.serde import SerdeError
+
+        types = _standard_types(topic.encoding)
+        try:
+            if topic.encoding == "ros1":
+                return types.deserialize_ros1(content, _type_name(topic))
+            if content.startswith(_ZSTD_MAGIC):
+                content = zstandard.ZstdDecompressor().decompressobj().decompress(content)
+            return types.deserialize_cdr(content, _type_name(topic))
+        except (SerdeError, zstandard.ZstdError):
+            raise InputError(
+                f"{self.path}: a message of {topic.name} is damaged, or is not ROS's own "
+                f"{topic.type}; copy the bag again"
+            ) from None
+
+    def messages(self, names: Collection[str]) -> Iterator[tuple[str, Message]]:
+        """One at a time, in the order in which they were recorded."""
+        chosen = [
+            (file, {each for each in topics if each.name in names and _is_standard(each)})
+            for file, topics in self._sources
+        ]
+        total = sum(file.summary.counts[each] for file, topics in chosen for each in topics)
+        found = (message for file, topics in chosen for message in file.messages(topics))
+        for topic, content in progress(found, "Reading the bag", total):
+            yield topic.name, self._decode(topic, content)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from ...errors import InputError
+from ..points.columns import MAX_COLUMNS
 
 Message = Any  # rosbags makes its classes at run time, from the bag's own definitions
 
@@ -39,6 +40,14 @@ def _rows(message: Message, step: int, used: int) -> np.ndarray:
     return np.ascontiguousarray(message.data[: rows * step].reshape(rows, step)[:, :used]).ravel()
 
 
+def _count_of(field: Message, itemsize: int, cloud: Message) -> int:
+    """Some drivers give the number of points as a field's count."""
+    later = (each.offset for each in cloud.fields if each.offset > field.offset)
+    fits = field.offset + field.count * itemsize <= min(later, default=cloud.point_step)
+    is_like_x = any(each.name == "x" and each.count == field.count for each in cloud.fields)
+    return field.count if field.count and fits and not is_like_x else 1
+
+
 def cloud_records(message: Message) -> np.ndarray:
     """A PointCloud2 as (N,) records. A field of several values gives NAME_0, NAME_1 and so on."""
     fields = {}
@@ -46,8 +55,9 @@ def cloud_records(message: Message) -> np.ndarray:
         if field.datatype not in _FIELD_TYPES:
             raise InputError(f"its field {field.name!r} has the unknown type {field.datatype}")
         kind = np.dtype((">" if message.is_bigendian else "<") + _FIELD_TYPES[field.datatype])
-        for at in range(min(max(field.count, 1), message.point_step)):
-            name = f"{field.name}_{at}" if field.count > 1 else field.name
+        count = _count_of(field, kind.itemsize, message)
+        for at in range(min(count, MAX_COLUMNS)):
+            name = f"{field.name}_{at}" if count > 1 else field.name
             fields[name] = kind, field.offset + at * kind.itemsize
     if not message.width * message.height:
         fields = fields or dict.fromkeys("xyz", (np.dtype("f4"), 0))

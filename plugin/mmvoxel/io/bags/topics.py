@@ -10,7 +10,19 @@ from . import Bag
 
 POSE_KINDS = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped")
 TF_KINDS = ("TFMessage", "tfMessage")
-_PACKETS = re.compile(r"Packet|(Velodyne|Pandar|Rslidar|rslidar)Scan|UdpFrame|CustomMsg")
+# By a pattern of its type: what a bag may hold in place of clouds, and the remedy.
+_NOT_CLOUDS = {
+    r"PointCloud\w*, as ": "clouds that are not encoded as ROS's messages; convert them to "
+    "sensor_msgs/PointCloud2",
+    "CompressedPointCloud2|DracoPointCloud2": "compressed clouds. Replay it through "
+    "point_cloud_transport's `republish`, and record the raw ones",
+    "^PointCloud$": "clouds of the old type sensor_msgs/PointCloud; convert them to PointCloud2",
+    "livox.*CustomMsg": "Livox's own messages, and no PointCloud2. Record with the driver's "
+    "xfer_format set to 0",
+    "Packet|(Velodyne|Pandar|Rslidar|rslidar)Scan|UdpFrame": "a lidar's raw packets, and no "
+    "PointCloud2. Replay it through the lidar's driver, and record the clouds",
+    "^LaserScan$": "the flat scans of a 2D lidar, and no PointCloud2; record a 3D lidar",
+}
 
 
 def named(bag: Bag, flag: str, names: Sequence[str], *kinds: str) -> list[str]:
@@ -26,12 +38,10 @@ def lidar_topics(bag: Bag, names: Sequence[str] | None) -> list[str]:
     if names:
         return named(bag, "--lidar-topics", names, "PointCloud2")
     found = bag.topics_of("PointCloud2")
-    if not found and any(map(_PACKETS.search, bag.kinds.values())):
-        raise bag.fault(
-            "it holds a lidar's raw packets, and no PointCloud2. Replay it through the lidar's "
-            "driver, and record the clouds"
-        )
     if not found:
+        for pattern, cause in _NOT_CLOUDS.items():
+            if any(re.search(pattern, kind) for kind in bag.kinds.values()):
+                raise bag.fault(f"it holds {cause}")
         raise bag.fault("it has no PointCloud2; record the lidar's clouds")
     if found[1:]:  # one is often a filtered copy of another
         raise bag.fault(
@@ -62,6 +72,9 @@ def camera_topics(bag: Bag, names: Sequence[str] | None) -> dict[str, str]:
                 raise bag.fault(f"{topic} has not exactly one CameraInfo beside it; {remedy}")
     else:
         images = bag.topics_of("Image", "CompressedImage")
+        # Recording every topic also records the compressed copy that image_transport makes.
+        copies = {f"{each}/compressed" for each in images}
+        images = [each for each in images if each not in copies]
         chosen = [each for each in images if _info_for(bag, each) and "depth" not in each.lower()]
         others = [each for each in images if each not in chosen]
         warn_unused(bag.path, f"these are depths, or lack a CameraInfo (or {remedy})", others)

@@ -49,8 +49,8 @@ def _own_polylines(recording: Recording, sample: Sample, choice: ClassChoice) ->
 
 def _map_of(folder: Path, parent: Path) -> Path | None:
     """The recording's own, or else that of the folder of recordings."""
-    parent = parent.parent if is_bag(parent) else parent
-    paths = [place / name for place in (folder, parent) for name in MAP_FILES]
+    places = (folder, folder.parent, parent) if is_bag(folder) else (folder, parent)
+    paths = [place / name for place in places for name in MAP_FILES]
     allowed = paths[:1] if (folder / "polylines").is_dir() else paths
     found = next((path for path in allowed if path.is_file()), None)
     own = [x.name for x in (*paths[:2], folder / "polylines") if x.exists() and x != found]
