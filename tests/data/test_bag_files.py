@@ -185,9 +185,7 @@ def test_split_files_are_one_recording(name, tmp_path, command):
     _assert_has_frames(recording.root, range(30))
     _assert_has_frames(files[2], range(20, 30))
     assert re.search(r"\.\.\d+\.\w+: 20 samples", command("inspect", *files[1:])[1])
-    (tmp_path / "map.geojson").write_text(
-        json.dumps({"lane": [[[-99, 2], [199, 2]], [[-99, 60], [199, 60]]]})
-    )
+    (tmp_path / "map.geojson").write_text(json.dumps({"lane": [[[-99, -9], [199, 60]]]}))
     assert (
         command("create-data", "custom", *files, "--out", tmp_path / "out", "--workers", 1)[0] == 0
     )
@@ -213,6 +211,54 @@ def test_a_bag_beside_a_folders_files(name, tmp_path, recwarn):
     assert ("its own tf or odometry, so these are not read (1): poses.txt" in said) == (
         "poses" in name
     )
+
+
+def _late_clouds(bag, stamp, at):
+    bag.tf("/tf", stamp, "odom", "lidar", at)
+    bag.cloud("/points", stamp + 60 * 10**9, "lidar", records(CLOUD))
+
+
+def _in_odom(bag, stamp, at):
+    bag.tf("/tf", stamp, "odom", "base_link", at)
+    bag.cloud("/points", stamp, "odom", records(CLOUD))
+
+
+def _in_a_drifting_odom(bag, stamp, at):
+    _in_odom(bag, stamp, at)
+    bag.tf("/tf", stamp, "map", "odom", pose(at[0, 3] / 100))
+
+
+def _in_a_slam_nodes_world(bag, stamp, at):
+    bag.odometry("/Odometry", stamp, "camera_init", "body", at)
+    bag.cloud("/cloud_registered", stamp, "camera_init", records(CLOUD))
+
+
+@pytest.mark.parametrize(
+    "step, cause",
+    [
+        (_late_clouds, r"the frames from 1700000060\.000 .* by ROS's clock"),
+        (_in_odom, "are in 'odom', a world that the vehicle moves through"),
+        (_in_a_drifting_odom, "are in 'odom', a world"),
+        (_in_a_slam_nodes_world, "are in 'camera_init', a world"),
+    ],
+)
+def test_inspect_shows_the_clouds_and_says_why_they_have_no_pose(step, cause, tmp_path, command):
+    with writing_bag(tmp_path) as bag:
+        for at in FRAMES:
+            step(bag, START + at * PERIOD, vehicle_at(at / 10))
+    path, picture = bag_path(tmp_path, "ros1"), tmp_path / "top.png"
+    status, said = command("inspect", path, "--picture", picture)
+    assert status == 1 and "3 samples" in said and picture.exists() and re.search(cause, said)
+    assert not re.search("header|tf_static|No problem", said)
+    assert re.search(f"error: .*{cause}", command("stitch", path, "--out", tmp_path / "a.vrt")[1])
+
+
+def test_clouds_in_the_frame_of_a_vehicle_with_wheels_are_not_in_a_world(tmp_path):
+    with writing_bag(tmp_path) as bag:
+        for at in FRAMES:
+            bag.tf("/tf", START + at * PERIOD, "base_link", "wheel", pose(1, 0, at / 50, pitch=at))
+            bag.cloud("/points", START + at * PERIOD, "base_link", records(CLOUD))
+    assert len(frames_in(bag_path(tmp_path, "ros1")).samples) == 3
 
 
 SENSOR = np.array([[100.0, 0, 64], [0, 110, 48], [0, 0, 1]])

@@ -205,7 +205,6 @@ REFUSED = {
         "",
         "must be fixed",
     ),
-    "clouds in the world": ([lidar(frame="odom"), moving()], "", "from a world to 'odom'"),
     "two parents": ([lidar(), fixed(), moving(), moving("map")], "", r"parents \['map', 'odom'\]"),
     "a loop": ([lidar(), fixed(), fixed("lidar", "base_link")], "", "its own ancestor"),
     "two odometries": ([lidar(), odometry(), odometry("/gnss")], "", "poses /gnss, /odom; choose"),

@@ -107,17 +107,19 @@ def run(args: argparse.Namespace) -> int:
 
     paths = join_parts(map(Path, args.paths))
     is_config = len(paths) == 1 and paths[0].suffix == ".py"
-    frames = None if is_config else frames_in(paths, **recording_options(args))
+    options = {**recording_options(args), "keeps_pose_faults": True}
+    frames = None if is_config else frames_in(paths, **options)
+    pose_faults = [x.pose_fault for x in frames.recordings if x.pose_fault] if frames else []
     reports, drawable = [], []
     for inspector in _inspectors(args, frames):
         _apply_flags(args, inspector)
         positions = spread_positions(len(inspector.samples), args.limit)
         findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
-        reports.append(summarize(inspector, findings))
+        reports.append({**summarize(inspector, findings), "pose_faults": pose_faults})
         for at, each in zip(positions, findings):
             if each.points or each.cameras:
                 drawable.append((inspector, at, each))
-    is_sound = not any(report["bad_samples"] for report in reports)
+    is_sound = not pose_faults and not any(report["bad_samples"] for report in reports)
     if args.json:
         print(json.dumps({"ok": is_sound, "datasets": reports}, indent=2))
     else:

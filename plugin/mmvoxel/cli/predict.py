@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..data.recordings.frames import frames_in
     from ..errors import InputError
+    from ..io.bags import join_parts
     from ..maps.predict import name_outputs, write_predictions
     from ..maps.world_lines import check_geojson
     from ..predict import load_predictor
@@ -54,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
     if options.keys() & {"origin", "projection"} and not args.geojson:
         raise InputError("--origin and --projection place the lines of --geojson; add it")
     sources = [
-        frames_in(path, "camera" in predictor.model.sensors, **options) for path in args.files
+        frames_in(path, "camera" in predictor.model.sensors, **options)
+        for path in join_parts(args.files)
     ]
     places = name_outputs(sources, args.out_dir)
     if args.geojson:

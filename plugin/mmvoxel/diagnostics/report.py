@@ -50,7 +50,12 @@ def print_report(report: dict[str, Any]) -> None:
         rows["cameras"] = str(report["cameras"])
     for label, text in rows.items():
         print(f"  {label:<15}{text}")
-    print(f"  Problems in {len(bad):,} of {count:,}:" if bad else "  No problem found.")
+    for fault in report["pose_faults"]:
+        print(f"  The frames are read without their poses [poses]\n    {fault}")
+    if bad:
+        print(f"  Problems in {len(bad):,} of {count:,}:")
+    elif not report["pose_faults"]:
+        print("  No problem found.")
     for sample in bad[:LISTED_SAMPLES]:
         print(f"  {sample['file']} [{sample['problem']['kind']}]")
         print(textwrap.indent(sample["problem"]["message"], "    "))

@@ -15,7 +15,7 @@ from ...progress import note, warn_unused
 from .bag_cameras import OTHER_CAMERAS, BagCameras
 from .options import RecordingOptions
 from .streams import Lidar, Poses, Streams
-from .transforms import Link, TransformTree
+from .transforms import Link, TransformTree, is_odometry
 
 
 class _Sensor:
@@ -92,6 +92,20 @@ class _Contents:
     def lidar_frame(self) -> str:
         return self.sensors[self.lidars[0]].frame
 
+    def check_frame(self) -> None:
+        frame = self.lidar_frame
+        if self.options.sensor_to_vehicle:  # which says where the clouds are, whatever their frame
+            return
+        worlds = {"map", "world", *(x for link in self.poses.values() for x in link.parents)}
+        is_carried = self.poses or self.tree.world_of(frame)  # so what travels in it is tracked
+        is_world = frame in worlds or is_odometry(frame) or not is_carried
+        if is_world and self.tree.has_travel_in(frame, self.poses.values()):
+            raise self.tree.fault(
+                f"the clouds of {self.lidars[0]} are in {frame!r}, a world that the vehicle moves "
+                "through, as a SLAM node's are. Choose or record the driver's own topic, whose "
+                "clouds are in the lidar's frame"
+            )
+
     def motion(self) -> tuple[Trajectory | None, str, str]:
         """The poses, the frame that they are of, and where they come from."""
         options, body = self.options, (self.options.body_frame or self.lidar_frame).lstrip("/")
@@ -146,8 +160,14 @@ def read_bag(
                 image = next(iter(sensor.files.values()))
                 camera = contents.cameras.camera(topic, sensor.frame, image, contents.tree, frame)
                 cameras.append((camera, sensor.files))
+    poses, source, fault = None, "", None
+    try:
+        contents.check_frame()
         trajectory, body, source = contents.motion()
         mounting = contents.mounting(body)
+        poses = trajectory and Poses(path, trajectory, mounting)
+    except InputError as error:
+        fault = f"{path}: {error}"
     read = ", ".join(contents.sensors)
     note(f"{path}: {read}, in the frame {frame!r}; poses from {source or 'nowhere'}")
-    return Streams(lidars, cameras, trajectory and Poses(path, trajectory, mounting), scratch)
+    return Streams(lidars, cameras, poses, scratch, fault)

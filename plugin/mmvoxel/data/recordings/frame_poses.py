@@ -8,6 +8,7 @@ from typing import Dict, Sequence, Tuple
 import numpy as np
 
 from ...errors import InputError
+from ...io.bags import is_bag
 from ...io.pose_files import Trajectory
 from ...io.times import times_in_names
 from ...progress import warn_unused
@@ -19,6 +20,11 @@ from .streams import Poses
 Posed = Dict[str, Tuple[int, np.ndarray]]  # by frame: its time in nanoseconds, and its pose
 
 MAX_REPEATS = 0.1  # of the poses
+_ONE_CLOCK_IN_FILE = "give both one clock, and the unit in a header, as in 'timestamp (ms)'"
+_ONE_CLOCK_IN_BAG = (
+    "record both at once, with the lidar's driver stamping its clouds by ROS's clock and not the "
+    "sensor's, and with use_sim_time alike in every node"
+)
 
 
 def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> Motion:
@@ -43,7 +49,7 @@ def in_order(times: np.ndarray, poses: np.ndarray, path: Path) -> Motion:
     return motion
 
 
-def _interpolated(motion: Motion, names: list[str], wanted: np.ndarray) -> Posed:
+def _interpolated(motion: Motion, names: list[str], wanted: np.ndarray, remedy: str) -> Posed:
     times, (has_pose, is_exact) = motion.times, motion.covers(wanted)
     is_within = (times[0] <= wanted) & (wanted <= times[-1])
     if motion.usual_step > SPARSE_STEP and (is_within & ~is_exact).any():
@@ -55,7 +61,7 @@ def _interpolated(motion: Motion, names: list[str], wanted: np.ndarray) -> Posed
         raise InputError(
             f"its poses run from {times[0] * 1e-9:.3f} to {times[-1] * 1e-9:.3f} s, and the frames "
             f"from {wanted.min() * 1e-9:.3f} to {wanted.max() * 1e-9:.3f} s, so no frame has one; "
-            "give both one clock, and the unit in a header, as in 'timestamp (ms)'"
+            f"{remedy}"
         )
     found = motion.at(wanted.clip(times[0], times[-1]))
     return {names[at]: (int(wanted[at]), found[at]) for at in np.flatnonzero(has_pose)}
@@ -96,7 +102,8 @@ def _matched(
     rows = {name: listed[key] for name, key in keys.items() if key in listed}
     if not rows and times is not None and own_times is not None:
         motion = without_holds(in_order(times, trajectory.poses, path))
-        return _interpolated(motion, names, own_times), motion
+        remedy = _ONE_CLOCK_IN_BAG if is_bag(path) else _ONE_CLOCK_IN_FILE
+        return _interpolated(motion, names, own_times, remedy), motion
     if trajectory.names is None:
         in_time = names if own_times is None else [names[at] for at in own_times.argsort()]
         if times is not None and (np.diff(times) < 0).any():

@@ -56,6 +56,7 @@ def frames_in(
     with_cameras: bool = True,
     level: bool = True,
     needs_world: bool = False,
+    keeps_pose_faults: bool = False,
     **given: Any,
 ) -> Frames:
     """The frames of a point file, a folder, a bag or an index, or of several point files.
@@ -73,7 +74,7 @@ def frames_in(
         from .recording import RecordingReader  # here, as only recordings need the `maps` extra
         from .worlds import check_one_world
 
-        reading = RecordingReader(given, with_cameras=with_cameras, level=level)
+        reading = RecordingReader(given, None, with_cameras, level, keeps_pose_faults)
         recordings = [reading.read(root, needs_world) for root in roots]
         if needs_world:
             check_one_world({each.root: each.world for each in recordings})

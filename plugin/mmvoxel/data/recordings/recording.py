@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 from pathlib import Path
@@ -40,6 +41,7 @@ class Recording(NamedTuple):
     lidars: list[LidarSetup]
     is_deskewed: bool | None  # whether the motion is out of its clouds; None if it is not known
     world: World | None
+    pose_fault: str | None = None  # why it is read without the poses that it has
 
     @property
     def levelling(self) -> np.ndarray:
@@ -105,6 +107,7 @@ class RecordingReader:
 
     A bag's files go into a temporary folder in `scratch`, and its images only `with_cameras`.
     Without `level`, frames stay the lidar's own, as models from before levelling had them.
+    With `keeps_pose_faults`, a recording whose poses cannot be used is read without them.
     """
 
     def __init__(
@@ -113,10 +116,12 @@ class RecordingReader:
         scratch: Path | None = None,
         with_cameras: bool = True,
         level: bool = True,
+        keeps_pose_faults: bool = False,
     ) -> None:
         self.options, self.point_options = RecordingOptions.split(given)
         self.projection = Projection(self.options.origin, self.options.projection)
         self._scratch, self._with_cameras, self._levels = scratch, with_cameras, level
+        self._keeps_pose_faults = keeps_pose_faults
 
     def _level(
         self, streams: Streams, posed: list[Sample], motion: Motion | None, needs_world: bool
@@ -141,6 +146,18 @@ class RecordingReader:
             streams = read_bag(root, self.options, ScratchFolder(self._scratch), self._with_cameras)
         else:
             streams = read_folder(root, self.options, self.projection)
+        try:
+            if streams.pose_fault:
+                raise InputError(streams.pose_fault)
+            return self._recording_of(root, streams, needs_world)
+        except InputError as error:
+            if self._keeps_pose_faults and (streams.poses or streams.pose_fault):
+                with contextlib.suppress(InputError):  # which shows that the poses are not to blame
+                    unposed = self._recording_of(root, streams._replace(poses=None), False)
+                    return unposed._replace(pose_fault=str(error))
+            raise
+
+    def _recording_of(self, root: Path, streams: Streams, needs_world: bool) -> Recording:
         frames, image_times = pair_frames(root, streams)
         posed, motion, poses = frames, None, streams.poses
         if poses:

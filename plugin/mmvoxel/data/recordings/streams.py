@@ -40,6 +40,7 @@ class Streams(NamedTuple):
     cameras: list[tuple[Camera, Files]]
     poses: Poses | None
     scratch: ScratchFolder | None = None  # holds the files, if they come from a bag
+    pose_fault: str | None = None  # why the poses that it has cannot be used
 
 
 def nearest_in_time(

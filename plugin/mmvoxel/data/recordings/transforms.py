@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 from pathlib import Path
-from typing import Sequence
+from typing import Iterable, Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -85,6 +85,11 @@ class Link:
             )
         with blaming(f"{self.name}, in {self.parent!r}"):
             return in_order(times[self._is_sound], self._poses, bag)
+
+    @property
+    def travels(self) -> bool:
+        """Further than a wheel does on its spring."""
+        return bool(np.abs(self._poses - self._poses[:1])[:, :3, 3].max(initial=0) > 0.5)
 
 
 def is_odometry(frame: str) -> bool:
@@ -201,10 +206,12 @@ class TransformTree:
             return None
         return "map" if "map" in ancestry[moving[0] + 1 :] else ancestry[moving[-1] + 1]
 
+    def has_travel_in(self, frame: str, topics: Iterable[Link]) -> bool:
+        """Whether a link or a topic of poses goes somewhere in the frame."""
+        travelling = (each for each in (*self._links.values(), *topics) if each.travels)
+        return any(frame in self._ancestry(each.parent) for each in travelling)
+
     def moves_apart_from(self, frame: str) -> bool:
         """Whether something moves that is not a part of the frame's vehicle, as a wheel is."""
         own = self._ancestry(frame)[-1]
-        return any(
-            link.moves and (self._ancestry(child)[-1] != own or link.parent == frame)
-            for child, link in self._links.items()
-        )
+        return any(x.moves and self._ancestry(child)[-1] != own for child, x in self._links.items())
