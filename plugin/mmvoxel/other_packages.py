@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import runpy
+import re
 import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Iterator
+
+_VERSION = re.compile(r"""\b__version__(?:: str)? *= *(?:version *= *)?["']([^"']+)["']""")
 
 
 def is_installed(package: str) -> bool:
@@ -30,12 +32,12 @@ def package_folder(package: str) -> Path | None:
 
 
 def version_of(package: str) -> str | None:
-    """From the files of the copy that Python finds, without importing it."""
+    """From the files of the copy that Python finds, without running any of them."""
     folder = package_folder(package)
     for file in folder.glob("*version*.py") if folder else ():
-        if file.stem.strip("_") == "version":
-            with contextlib.suppress(ImportError, KeyError):
-                return str(runpy.run_path(str(file))["__version__"])
+        found = file.stem.strip("_") == "version" and _VERSION.search(file.read_text("latin-1"))
+        if found:
+            return found[1]
     return None
 
 

@@ -29,6 +29,7 @@ class Project:
     spare_packages: tuple[Package, ...] = (TORCH_SCATTER, FLASH_ATTN)  # only if they do not import
     # Given each dict of a detector's config, and {"imports": MODULE} for each custom import.
     is_asked_for: Callable[[Settings], bool] = lambda settings: False
+    needs_gpu: bool = False  # whether its library, even if it imports, has nothing for a CPU
 
     # The rest is for `doctor`.
     sign: str = ""  # a package that tells it from other projects with the same voxel op

@@ -108,14 +108,20 @@ def _check_order(extension: Extension, target: str) -> str:
     return evidence
 
 
-def _replace_quietly(target: str, everything: bool) -> None:
-    """The parent process has already said what was replaced."""
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For a process whose parent has already said what was replaced."""
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        replace_ops(target, everything)
+        yield
     finally:
         logger.setLevel(level)
+
+
+def _replace_quietly(target: str, everything: bool) -> None:
+    with quietly():
+        replace_ops(target, everything)
 
 
 def _parts_to_replace(project: Project, voxel_ops: list[Extension]) -> list[Part]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from multiprocessing import spawn
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 _prepare_worker = spawn.get_preparation_data
 _calls: list[_Call] = []
@@ -37,3 +38,12 @@ def repeat_in_workers(function: Callable[..., object], *arguments: object) -> Ca
             spawn.get_preparation_data = _prepare_worker
 
     return stop
+
+
+@contextlib.contextmanager
+def repeated_as_one(function: Callable[..., object], *arguments: object) -> Iterator[None]:
+    """Workers make this call in place of those that the block asks them to repeat."""
+    before = len(_calls)
+    yield
+    del _calls[before:]
+    repeat_in_workers(function, *arguments)
