@@ -56,11 +56,22 @@ class BagWriter:
         return self.make(place, *matrix[:3, 3]), self.make("geometry_msgs/Quaternion", *turn)
 
     def tf(self, topic, stamp, parent, child, matrix):
-        moved = self.make("geometry_msgs/Transform", *self._parts(matrix, "geometry_msgs/Vector3"))
+        self._link(topic, stamp, parent, child, self._parts(matrix, "geometry_msgs/Vector3"))
+
+    def _link(self, topic, stamp, parent, child, parts):
+        moved = self.make("geometry_msgs/Transform", *parts)
         link = self.make(
             "geometry_msgs/TransformStamped", self._header(stamp, parent), child, moved
         )
         self.add(topic, stamp, self.make("tf2_msgs/TFMessage", [link]))
+
+    def unset_tf(self, topic, stamp, parent, child):
+        """As a node sends it before it has a pose: all zeros."""
+        parts = (
+            self.make("geometry_msgs/Vector3", 0, 0, 0),
+            self.make("geometry_msgs/Quaternion", 0, 0, 0, 0),
+        )
+        self._link(topic, stamp, parent, child, parts)
 
     def odometry(self, topic, stamp, world, child, matrix):
         """With no child, it is a PoseStamped."""

@@ -130,12 +130,9 @@ def find_level(
     """
     stated = UP if poses is None else _stated_up(poses)
     is_flat = poses is None or _have_only_a_yaw(poses)
-    other_way = -UP if is_flat and not is_mounted else UP
-    grounds = {}
-    if lidar:
-        grounds = _grounds(lidar, names, stated, options)
-    if lidar and not grounds and stated @ other_way < 0.9:
-        grounds = _grounds(lidar, names, other_way, options)
+    guesses = [stated, *(each for each in (UP, -UP) if each @ stated < 0.9)]
+    tries = (_grounds(lidar, names, guess, options) for guess in guesses) if lidar else ()
+    grounds = next(filter(None, tries), {})
     if not grounds:
         if stated[2] >= 0.5 or is_mounted:
             return Level(_turn_to(stated))
@@ -145,6 +142,12 @@ def find_level(
         )
         return Level(np.eye(4), fault=fault)
     plane = np.median(list(grounds.values()), axis=0)
+    if is_mounted and plane[:3] @ stated < -0.5:
+        fault = (
+            "by its mounting the lidar is the other way up than its clouds show, with the ground "
+            "above it; mend the mounting"
+        )
+        return Level(_turn_to(stated), fault=fault)
     # The stated mounting is the same in every recording of a vehicle, and a measured one is not.
     up = stated if _degrees(stated, plane[:3]) < MEASURABLE else plane[:3]
     world_fault = None if poses is None or is_flat else _world_fault(poses, grounds, up)
