@@ -17,7 +17,8 @@ from mmvoxel.standins.extension_finder import extensions_imported_by
 from mmvoxel.standins.extensions import shims_for
 from mmvoxel.standins.repairs.cpp_extension import compile_on_first_use
 
-ONE_CELL = torch.ones(3, 2), torch.zeros(3, 4).int(), None, None, 1, 1, 1, 1
+_ONE_INTERVAL = torch.tensor([3]).int(), torch.zeros(1).int()
+ONE_CELL = torch.ones(3, 2), torch.zeros(3, 4).int(), *_ONE_INTERVAL, 1, 1, 1, 1
 WITH_FALLBACK = "try:\n    {}\nexcept ImportError:\n    run = lambda: 'fallback'\n"
 
 
