@@ -38,6 +38,8 @@ class Drive:
     speed: float = 12.0
     acceleration: float = 0.0
     curvature: float = 1 / 200
+    slope: float = 0.0  # of the whole yard, in radians
+    sway: float = 0.0  # of the body on its springs, likewise
     frames: int = 6
     time_field: str = "nanoseconds"
     stamped_at: float = 0.0  # in seconds from the start of a sweep
@@ -73,6 +75,10 @@ class Drive:
         if drive.speed > 0.1:
             drive.acceleration = rng.uniform(-1, 2)
             drive.curvature = rng.uniform(-1, 1) * min(0.1, 2 / drive.speed**2)
+            drive.sway = one_of(0, 0.005)
+        drive.slope = one_of(0, rng.uniform(-0.1, 0.1))
+        if drive.fault == "no mounting" and drive.mounting[2, 2] > np.cos(np.radians(10)):
+            drive.fault = ""  # no check can tell a small error of calibration from the road's shape
         if drive.time_field == "its own clock":  # nothing then shows another moment
             drive.stamped_at = 0
         if drive.time_field == "none":
@@ -87,11 +93,16 @@ class Drive:
         metres = self.speed * seconds + self.acceleration * seconds**2 / 2
         yaws = self.curvature * metres
         chords = metres * np.sinc(yaws / 2 / np.pi) * np.exp(0.5j * yaws)
-        turns = Rotation.from_euler("z", yaws[:, None]).as_matrix()
+        turns = Rotation.from_euler(
+            "yz", np.column_stack([self.sway * np.sin(9 * seconds), yaws])
+        ).as_matrix()
         return make_pose(turns, np.column_stack([chords.real, chords.imag, 0 * yaws]))
 
+    def _in_odom(self, seconds):
+        return pose(pitch=self.slope) @ self.vehicle_at(seconds)
+
     def correction_at(self, seconds):
-        """From the yard to the localiser's map."""
+        """From odom to the localiser's map."""
         if self.layout == "odom":
             return np.eye(4)
         return ODOM_TO_MAP @ (self.step if seconds >= self.step_time else np.eye(4))
@@ -123,10 +134,10 @@ class Drive:
         return records(np.column_stack([points, reaches.argmin(1)]), **fields)
 
     def _poses(self):
-        """Each one's stamp, the localiser's correction, and the vehicle's pose in the yard."""
+        """Each one's stamp, the localiser's correction, and the vehicle's pose in odom."""
         step = 3 if self.fault == "sparse" else 1 / self.pose_rate
         seconds = np.arange(-0.153, self.frames / 10 + 0.15 + step, step)
-        for at, (time, vehicle) in enumerate(zip(seconds, self.vehicle_at(seconds))):
+        for at, (time, vehicle) in enumerate(zip(seconds, self._in_odom(seconds))):
             is_spike = self.fault == "spike" and at == len(seconds) // 2
             if is_spike or (self.fault == "jump" and time > self.frames / 10 - 0.17):
                 vehicle = pose(500, 30) @ vehicle
@@ -134,7 +145,7 @@ class Drive:
                 vehicle = None
             yield START + round(time * 1e9), self.correction_at(time), vehicle
             if self.fault == "two senders" and at % 2:
-                other = pose(2, 16) @ self.vehicle_at(time + step / 3)[0]
+                other = pose(2, 16) @ self._in_odom(time + step / 3)[0]
                 yield START + round((time + step / 3) * 1e9), self.correction_at(time), other
 
     def _stamps(self):
@@ -196,7 +207,10 @@ class Drive:
         for sample in frames.posed():
             seconds = (sample.frame.timestamp - START) * 1e-9
             points = reader.merge(sample, reader.read(sample.frame))
-            to_yard = np.linalg.inv(self.correction_at(seconds)) @ sample.frame.pose
+            to_yard = (
+                np.linalg.inv(self.correction_at(seconds) @ pose(pitch=self.slope))
+                @ sample.frame.pose
+            )
             if abs(seconds - self.step_time) < 1 / self.pose_rate:  # it may be on either side
                 levelling = frames.recordings[0].levelling
                 to_yard = self.vehicle_at(seconds)[0] @ self.mounting @ levelling.T

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import median_filter, percentile_filter
 from scipy.spatial.transform import Rotation
 
 from ...io.geometry import make_pose
@@ -38,7 +38,9 @@ def _sudden_changes(motion: Motion, limit: tuple[float, float]) -> tuple[np.ndar
     usual = median_filter(found / seconds[..., None], (5, 1, 1), mode="mirror") * seconds[..., None]
     misses = (found - usual) @ poses[:-1, :3, :3].swapaxes(1, 2)
     sizes = np.linalg.norm(misses * [np.ones(3), LEVERS], axis=2)
-    noise = median_filter(sizes, (min(51, len(sizes)), 1), mode="mirror")
+    # A median is often its own neighbours' too, and so misses by nothing: hence the upper quartile.
+    share = 75 if len(sizes) >= 20 else 50
+    noise = percentile_filter(sizes, share, (min(51, len(sizes)), 1), mode="mirror")
     is_sudden = sizes > np.maximum(limit[0] + limit[1] * seconds**2, OVER_NOISE * noise)
     return np.where(is_sudden[..., None], usual, found), is_sudden
 
