@@ -1,12 +1,12 @@
-# A start for your own data: see docs/own-data.md. This is the small model, which a CPU can train;
-# with a GPU, inherit mmvoxel::_base_/models/maptrv2_lidar.py in its place.
+# The small model with the light head, for your own data. For a new model, start from
+# maptrv2_lidar_custom_maptr_head.py, which builds on this one.
 _base_ = ["../_base_/models/maptrv2_lidar_small.py", "../_base_/runners/mmengine.py"]
 
 point_cloud_range = [-30.0, -30.0, -3.0, 30.0, 30.0, 3.0]
 map_classes = ["divider", "ped_crossing", "boundary"]
 data_root = "data/custom"
 
-dataset = dict(sweeps=0, intensity_scale=0.25)
+dataset = dict(sweeps=0, intensity_scale="auto")
 data = dict(
     samples_per_gpu=2,
     workers_per_gpu=0,

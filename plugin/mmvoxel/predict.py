@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence, Union
 
 import numpy as np
 import torch
 
-from .data.recordings.frames import frames_in, single_frame
-from .data.recordings.live import LiveFrames
+from .data.recordings.as_trained import in_model_frame
+from .data.recordings.frames import single_frame
+from .data.recordings.live import Cloud, LiveFrames, Times
 from .data.sweeps import LISTED_SWEEPS
 from .errors import InputError
+from .io.bags import is_bag
 from .maps.inference import MapInference
 from .maps.predict import FramePredictor
-from .train.checkpoints import read_checkpoint
 from .train.config import load_map_task
-from .train.weights import load_all_weights
+from .train.predictors import open_predictor
 
 __all__ = ["LivePredictor", "MapPredictor"]
 
@@ -28,15 +28,15 @@ PathLike = Union[str, os.PathLike]
 def load_predictor(
     config: str, checkpoint: str, device: str | torch.device | None, options: Sequence[str]
 ) -> FramePredictor:
-    task = load_map_task(config, options)
-    model = task.build_model()
-    load_all_weights(model, read_checkpoint(checkpoint), task)
-    model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
-    return FramePredictor(model, task.dataset_settings("test"))
+    predictor = open_predictor(load_map_task(config, options), checkpoint)
+    predictor.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+    return predictor
 
 
 class MapPredictor:
     """A trained map model, to call on one cloud at a time, or to run over a folder or an index.
+
+    It reads and prepares clouds as training did, and refuses those that plainly do not fit.
 
     Args:
         config: the config that trained the checkpoint: a file, or a name like `mmvoxel::PATH`.
@@ -77,13 +77,22 @@ class MapPredictor:
             score_thr: the least score to keep.
             merged: take the cloud as sweeps that are merged already, with each point's time lag
                 in seconds as the fifth column.
-            reader_options: for `read_points`.
+            reader_options: for `read_points`. By default they are those of the training data.
 
         Returns:
             MapTR's vectors, by falling score. Each is a dict of `pts`, a (points, 2 or 3) list in
             metres, `pts_num`, `cls_name`, its label `type`, and `confidence_level`.
         """
-        frames, path = single_frame(cloud, **reader_options), Path(picture) if picture else None
+        if isinstance(cloud, (str, os.PathLike)):
+            if Path(cloud).is_dir() or Path(cloud).suffix == ".jsonl" or is_bag(Path(cloud)):
+                raise InputError(f"{cloud} is not one point file; pass it to predict_dataset")
+            frames = self._predictor.frames_in(Path(cloud), merged, **reader_options)
+        elif reader_options:
+            raise InputError(f"{', '.join(reader_options)} is for a file, but cloud is an array")
+        else:
+            frames = single_frame(in_model_frame(cloud, self._predictor.expected.preparation))
+            self._predictor.check(frames)
+        path = Path(picture) if picture else None
         return self._predictor.predict(frames, frames.samples[0], path, score_thr, merged)
 
     def as_module(self) -> MapInference:
@@ -103,7 +112,7 @@ class MapPredictor:
         Returns:
             Each frame's name, and its vectors as from a call on one cloud.
         """
-        frames = frames_in(Path(path), "camera" in self._predictor.model.sensors, **reader_options)
+        frames = self._predictor.frames_in(Path(path), **reader_options)
         for sample in frames.samples:
             yield sample.token, self._predictor.predict(frames, sample, None, score_thr)
 
@@ -111,7 +120,9 @@ class MapPredictor:
 class LivePredictor:
     """A trained map model, to call on each frame of a drive as it arrives.
 
-    It keeps the earlier sweeps, and merges them and prepares the images just as training did.
+    It does to raw sweeps what was done to the training data: it takes the same fields, joins the
+    lidars, takes the vehicle's motion out, levels the cloud and merges the earlier sweeps. Input
+    that plainly does not fit is refused.
 
     Args:
         config, checkpoint, device, options: as for `MapPredictor`.
@@ -133,12 +144,14 @@ class LivePredictor:
     ) -> None:
         self._predictor = load_predictor(str(config), str(checkpoint), device, options)
         self._sensors = self._predictor.model.sensors
-        merges = "lidar" in self._sensors and self._predictor.dataset_settings["sweeps"] > 0
-        if merges and self._predictor.dataset_settings["sweeps"] > LISTED_SWEEPS:
-            warnings.warn(
-                f"The config has over {LISTED_SWEEPS} sweeps, but no more are kept.", stacklevel=2
+        trained, sweeps = self._predictor.expected.preparation, self._predictor.sweeps
+        if sweeps > LISTED_SWEEPS:
+            raise InputError(
+                f"the config merges {sweeps} sweeps, but only {LISTED_SWEEPS} are kept, as in an "
+                f"index of create-data; pass options=['dataset.sweeps={LISTED_SWEEPS}']"
             )
-        self._frames = LiveFrames(Path(cameras) if cameras else None, merges)
+        self._frames = LiveFrames(trained, Path(cameras) if cameras else None, sweeps > 0)
+        self._has_fitted = False
         if ("camera" in self._sensors) != bool(self._frames.cameras):
             raise InputError(
                 f"the model reads {' and '.join(self._sensors)}, but cameras is {cameras!r}; give "
@@ -147,25 +160,29 @@ class LivePredictor:
 
     def __call__(
         self,
-        cloud: np.ndarray | None = None,
+        cloud: Cloud | None = None,
         images: Mapping[str, np.ndarray | None] | None = None,
         pose: np.ndarray | None = None,
-        time: float | None = None,
+        time: Times | None = None,
         score_thr: float = 0.3,
     ) -> list[dict[str, Any]]:
         """Predicts the next frame. A call that raises an error keeps nothing of it.
 
         Args:
-            cloud: one sweep, (N, 3 or more) of x, y, z and intensity, for a model with lidar. If
-                training's sweeps had the vehicle's motion taken out, this one must too.
+            cloud: for a model with lidar, one raw sweep with the driver's fields: a structured
+                array, or a dict of columns. For several lidars, a dict of such sweeps, by topic or
+                folder. Or a plain (N, 3 or more) array of x, y, z and intensity, which is taken to
+                be joined and deskewed already.
             images: by camera name, (H, W, 3) uint8 RGB at the calibration's size, with the lens's
                 distortion. A camera that is left out gives a warning.
-            pose: 4 x 4, from the lidar to the world, if the config merges sweeps.
-            time: in seconds, likewise. It must rise from call to call.
+            pose: 4 x 4, from the lidar to the world, if sweeps are merged or deskewed and you do
+                not call `add_pose`.
+            time: the sweep's stamp in seconds, or a dict of them by lidar. It must rise from call
+                to call.
             score_thr: the least score to keep.
 
         Returns:
-            MapTR's vectors in the lidar's frame, as from `MapPredictor`.
+            MapTR's vectors in the lidar's level frame, as from `MapPredictor`.
         """
         if (cloud is None) == ("lidar" in self._sensors):
             raise InputError(
@@ -173,12 +190,23 @@ class LivePredictor:
                 "and otherwise none"
             )
         points = np.zeros((0, 4)) if cloud is None else cloud
-        frames = self._frames.read(points, {} if images is None else images, pose, time)
-        (sample,) = frames.samples
-        vectors = self._predictor.predict(frames, sample, None, score_thr)
-        self._frames.keep(sample)
+        frame = self._frames.read(points, {} if images is None else images, pose, time)
+        fits = self._predictor.check(frame.frames, self._has_fitted)
+        vectors = self._predictor.predict(frame.frames, frame.frames.samples[0], None, score_thr)
+        self._frames.keep(frame)
+        self._has_fitted |= fits
         return vectors
 
+    def add_pose(self, pose: np.ndarray, time: float) -> None:
+        """Takes a pose as it arrives. Those during a sweep make deskewing exact.
+
+        Args:
+            pose: 4 x 4, from the lidar to the world.
+            time: in seconds, on the lidar's clock.
+        """
+        self._frames.add_pose(pose, time)
+
     def reset(self) -> None:
-        """Forgets the earlier sweeps, for another recording."""
-        self._frames.earlier = []
+        """Forgets the earlier sweeps and poses, for another recording."""
+        self._frames.reset()
+        self._has_fitted = False

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Mapping, Sequence
+from typing import Any, ClassVar, Mapping, Sequence, TypeVar
 
 from torch import Tensor, nn
 
+from .data.preparation import Preparation
 from .diagnostics.inspection import Inspector
 from .errors import InputError
 from .settings import first_with
 
 SPLITS = ("train", "val", "test")
 SHOWN_SCORE = 0.3
+AnyTask = TypeVar("AnyTask", bound="Task")
 
 
 @dataclass
@@ -76,6 +78,18 @@ class Task(ABC):
         """The settings that weights are trained for, though no shape shows it, as plain values."""
         known = {name: each for name, each in self._weight_settings().items() if each is not None}
         return json.loads(json.dumps(known, default=_as_plain))
+
+    def settings_in(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The weight settings that the weights themselves show."""
+        return {}
+
+    def completed(self: AnyTask, trained: Mapping[str, Any]) -> AnyTask:
+        """Settles what the config leaves open: by these weight settings, or else by the data."""
+        return self
+
+    def preparation(self) -> Preparation:
+        """How the clouds that it trains on were made."""
+        return Preparation()
 
     def check_data(self) -> None:
         """Refuses data from which training would learn nothing."""

@@ -110,7 +110,7 @@ def test_it_merges_the_sweeps_that_the_config_asks_for(lidar_model):
         (dict(pose=np.diag([2, 1, 1, 1])), "scales or mirrors"),
         (dict(pose=np.eye(4) + np.eye(4, k=-3)), "is transposed"),
         (dict(cloud=CLOUD[:, :2]), r"must be \(N, 3 or more\)"),
-        (dict(cloud=np.zeros(3, "f4,f4,f4")), "named fields"),
+        (dict(cloud=np.zeros(3, "f4,f4,f4")), "no column 'x'"),
         (dict(images={"front": None}), r"cameras \[\]"),
     ],
 )

@@ -25,7 +25,7 @@ def test_the_figures_of_a_file(command, tmp_path):
     (report,) = json.loads(said)["datasets"]
     names = ["points", "not_finite", "in_range", "voxels", "over_max_voxels", "over_max_num_points"]
     assert (status, [report[name] for name in names]) == (0, [7, 1, 5, 3, 1, 1])
-    assert report["suggested"] == dict(max_voxels=1000, max_num_points=3, intensity_scale=1 / 255)
+    assert report["suggested"] == dict(max_voxels=1000, max_num_points=3)
 
 
 @pytest.mark.needs("data")

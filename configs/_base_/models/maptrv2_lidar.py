@@ -24,5 +24,8 @@ model = dict(
     ),
     bev_resolution=0.3,
     neck=dict(channels=(128, 256), convs=3),
-    head=dict(instances=50, extra_instances=300, points=20, dims=2, width=256, layers=6),
+    # For a new model, set variant="maptr", as the configs named *_maptr_head.py do.
+    head=dict(
+        variant="light", instances=50, extra_instances=300, points=20, dims=2, width=256, layers=6
+    ),
 )

@@ -51,7 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.recordings.frames import frames_in
     from ..errors import InputError
     from ..export.writing import check_can_export, export, exportable
     from ..train.config import load_for_export
@@ -59,11 +58,11 @@ def run(args: argparse.Namespace) -> None:
     if reader_options(args) and not args.check:
         raise InputError("--load-dim, --dtype and --columns describe the files of --check; add it")
     check_can_export(args.out, args.split)
-    sources = [frames_in(path, **reader_options(args)) for path in args.check]
     task = load_for_export(args.config, args.cfg_options)
     model = exportable(task, args.checkpoint, args.split, args.cameras)
     if (args.max_points or args.max_rows) and not (args.split and model.branch):
         raise InputError("--max-points and --max-rows are for --split and a model that has lidar")
+    sources = [model.frames_in(path, **reader_options(args)) for path in args.check]
     rows = args.max_rows[0] if len(args.max_rows or ()) == 1 else args.max_rows
     capacities = {"max_points": args.max_points or MAX_POINTS, "max_rows": rows}
     export(model, args.out, sources, capacities if args.split else None)

@@ -43,19 +43,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.recordings.frames import frames_in
     from ..errors import InputError
     from ..io.bags import join_parts
-    from ..maps.predict import name_outputs, write_predictions
-    from ..maps.world_lines import check_geojson
+    from ..maps.prediction_files import name_outputs, write_predictions
+    from ..maps.world_lines import check_geojson, check_geojson_name
     from ..predict import load_predictor
 
-    predictor = load_predictor(args.config, args.checkpoint, None, args.cfg_options)
     options = recording_options(args)
-    if options.keys() & {"origin", "projection"} and not args.geojson:
+    if args.geojson:
+        check_geojson_name(args.geojson)
+    elif options.keys() & {"origin", "projection"}:
         raise InputError("--origin and --projection place the lines of --geojson; add it")
+    predictor = load_predictor(args.config, args.checkpoint, None, args.cfg_options)
     sources = [
-        frames_in(path, "camera" in predictor.model.sensors, **options)
+        predictor.frames_in(path, args.merged, needs_world=bool(args.geojson), **options)
         for path in join_parts(args.files)
     ]
     places = name_outputs(sources, args.out_dir)

@@ -18,6 +18,7 @@ from ..progress import warn
 from ..settings import settings_for
 from .augment import Augmentation, move_polylines
 from .index import Index, Sample
+from .old_indexes import check_not_cut
 from .polylines import (
     DIRECTED_CLASSES,
     MAPTR_CLASSES,
@@ -27,17 +28,32 @@ from .polylines import (
     clockwise,
     label_lines,
 )
-from .sweeps import SweepReader, move_points, warn_without_sweeps
+from .preparation import Preparation
+from .sweeps import SweepReader, move_points, warn_without_sweeps, with_intensity, within
 from .views import ViewReader
 
 ORIENTED_SOURCES = ("av2", "maptr", "nuscenes", "simulated")  # each has its own rule for rings
+AUTO = "auto"
+# What "auto" makes of the bright points: about the spread of x and y, which a short training needs.
+BRIGHT = 50.0
+FORMER_SCALE, FORMER_BRIGHT = 0.25, (2.0, 64.0)  # of the configs for own data, and where it serves
 
 
-def _within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> np.ndarray:
-    inside = np.ones(len(points), dtype=bool)
-    for column, least, most in zip(points.T, low, high):
-        inside &= (column >= least) & (column < most)
-    return inside
+def preparation_of(index: Index) -> Preparation:
+    """With what its files show, where its header does not say."""
+    stated = index.preparation or Preparation(index.reader)
+    if stated.intensity is not None:
+        return stated
+    return with_intensity(stated, index, SweepReader(index.root, index.reader))
+
+
+def automatic_scale(index: Index) -> float:
+    """An index from before the record keeps the scale that it had, if that suits it."""
+    *_, bright = preparation_of(index).intensity or [0]
+    low, high = FORMER_BRIGHT
+    if not bright or (index.preparation is None and low <= bright * FORMER_SCALE <= high):
+        return FORMER_SCALE
+    return float(f"{BRIGHT / bright:.3g}")
 
 
 def view_reader_for(images: Mapping[str, Any] | None) -> ViewReader | None:
@@ -65,7 +81,7 @@ class MapDataset(Dataset):
         classes: the classes to use, in label order.
         sweeps: how many earlier sweeps to merge in; always the newest.
         remove_close: drop an earlier sweep's points this near its sensor in x and y, in metres.
-        intensity_scale: a factor on the intensity.
+        intensity_scale: a factor on the intensity; or "auto", to find one from the index's.
         augment: `flip_x` and `flip_y` as chances, `rotate` and `scale` as (least, most).
         load_interval: keep every so-many-th sample.
         repeat: go through the samples this many times an epoch.
@@ -90,7 +106,7 @@ class MapDataset(Dataset):
         classes: Sequence[str] = MAPTR_CLASSES,
         sweeps: int = 0,
         remove_close: float = 0.0,
-        intensity_scale: float = 1.0,
+        intensity_scale: float | str = 1.0,
         augment: Mapping[str, Any] | None = None,
         load_interval: int = 1,
         repeat: int = 1,
@@ -103,6 +119,10 @@ class MapDataset(Dataset):
         self.point_cloud_range = [float(edge) for edge in point_cloud_range]
         self.classes = list(classes)
         sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
+        if intensity_scale == AUTO:
+            intensity_scale = automatic_scale(self.index)
+        if isinstance(intensity_scale, str):
+            raise InputError(f"intensity_scale is {intensity_scale!r}; use a number, or {AUTO!r}")
         self.reader = SweepReader(
             self.index.root,
             self.index.reader,
@@ -125,6 +145,7 @@ class MapDataset(Dataset):
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range
         if not len(self.index):
             raise InputError(f"{path} has no samples; make it again with `mmvoxel create-data`")
+        check_not_cut(self.index)
         unknown = [name for name in self.classes if name not in self.index.classes]
         if unknown:
             raise InputError(
@@ -166,7 +187,7 @@ class MapDataset(Dataset):
         sample, box = self.sample(item), self.point_cloud_range
         points, polylines = self.points_of(sample), self._polylines_of(sample)
         has_lidar = self.reader.use_lidar and sample.frame.points
-        if has_lidar and not _within(points, box[:3], box[3:]).any():
+        if has_lidar and not within(points, box[:3], box[3:]).any():
             description = describe_empty_cloud(torch.from_numpy(points), box)
             warn(
                 f"{self.reader.name_of(sample)} has no point in range: {description}.",
@@ -192,7 +213,7 @@ class MapDataset(Dataset):
     ) -> tuple[np.ndarray, Polylines]:
         covered = self.index.map_range
         if covered:  # or a turn would bring in road that has no polylines
-            points = points.compress(_within(points, covered[:2], covered[2:]), axis=0)
+            points = points.compress(within(points, covered[:2], covered[2:]), axis=0)
         move_points(points, matrix)
         directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
         return points, move_polylines(polylines, matrix, directed)

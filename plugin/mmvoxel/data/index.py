@@ -111,8 +111,9 @@ def write_index(
         **({"projection": projection} if projection else {}),
         **({"preparation": preparation.as_json()} if preparation else {}),
     }
+    samples = list(samples)
     with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
-        print(json.dumps(header), file=file)
+        print(json.dumps({**header, "sample_count": len(samples)}), file=file)
         for sample in samples:
             print(json.dumps(_encode(sample), separators=(",", ":"), allow_nan=False), file=file)
     return path
@@ -165,6 +166,12 @@ class Index(Sequence[Sample]):
         if not len(self._offsets):
             raise InputError(f"{self.path} is empty; make it again with `mmvoxel create-data`")
         self._parse(0, self._read_header)
+        if len(self) < (self.sample_count or 0):
+            raise InputError(
+                f"{self.path} has {len(self):,} of its {self.sample_count:,} samples, so it was "
+                "cut short; copy it again. If you shortened it yourself, set sample_count in its "
+                f"first line to {len(self)}."
+            )
 
     def _find_lines(self) -> np.ndarray:
         found, offset = [], 0
@@ -206,7 +213,9 @@ class Index(Sequence[Sample]):
         stored = header.get("projection")  # before it was written, that name was the user's own
         is_ours = isinstance(stored, dict) and stored.keys() == {"origin", "name"}
         self.projection: dict[str, Any] | None = stored if is_ours else None
-        stored = header.get("preparation")  # likewise
+        stored = header.get("sample_count")  # likewise
+        self.sample_count = stored if isinstance(stored, int) else None
+        stored = header.get("preparation")
         is_ours = isinstance(stored, dict) and "lidars" in stored
         self.preparation = Preparation.from_json(header["preparation"]) if is_ours else None
         if self.map_range is not None and finite_matrix([self.map_range]).shape != (1, 4):

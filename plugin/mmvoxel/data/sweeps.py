@@ -12,17 +12,23 @@ import numpy as np
 
 from ..io.points import read_points
 from .index import Sample, Sweep
-from .preparation import Preparation
+from .preparation import INTENSITY_SHARES, Preparation
 
 POINT_COLUMNS = ("x", "y", "z", "intensity", "time_lag")
 LISTED_SWEEPS = 9
 OLDEST_SWEEP = 2 * 10**9  # in nanoseconds; a longer gap is another recording
-USUAL_SHARE = 0.99
 
 
 def has_no_return(points: np.ndarray) -> np.ndarray:
     """(N,): drivers write a beam that found nothing as a point at exactly (0, 0, 0)."""
     return (points[:, 0] == 0) & (points[:, 1] == 0) & (points[:, 2] == 0)
+
+
+def within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> np.ndarray:
+    inside = np.ones(len(points), dtype=bool)
+    for column, least, most in zip(points.T, low, high):
+        inside &= (column >= least) & (column < most)
+    return inside
 
 
 def as_features(points: np.ndarray, intensity_scale: float, merged: bool = False) -> np.ndarray:
@@ -73,14 +79,17 @@ def spread(samples: Sequence[Sample], most: int = 16) -> list[Sample]:
     return [samples[at] for at in positions.tolist()]
 
 
+def describe_no_sweeps(wanted: int, name: object) -> str:
+    return (
+        f"sweeps is {wanted}, but the frames of {name} have no earlier sweeps. Those need poses, "
+        "and frames under 2 s apart: give the poses timestamps, or name the point files by their "
+        "time. To do without, set dataset.sweeps=0."
+    )
+
+
 def warn_without_sweeps(samples: Sequence[Sample], wanted: int, name: object) -> None:
     if wanted and not any(each.sweeps for each in spread(samples)):
-        warnings.warn(
-            f"sweeps is {wanted}, but the frames of {name} have no earlier sweeps, so none are "
-            "merged. That needs poses, and frames under 2 s apart: give the poses timestamps, or "
-            "name the point files by their time.",
-            stacklevel=3,
-        )
+        warnings.warn(describe_no_sweeps(wanted, name), stacklevel=3)
 
 
 @dataclass
@@ -122,16 +131,16 @@ class SweepReader:
         return np.concatenate(clouds) if len(clouds) > 1 else clouds[0]
 
 
-def usual_intensity(points: np.ndarray) -> float:
-    """What all but the brightest points stay within. Those are reflectors, many times as bright."""
+def intensity_levels(points: np.ndarray, least_points: int = 1) -> list[float] | None:
+    """The quantiles at INTENSITY_SHARES. None if there are too few points."""
     values = np.abs(as_features(points, 1.0)[:, 3])
-    return float(np.quantile(values, USUAL_SHARE)) if len(values) else 0.0
+    return np.quantile(values, INTENSITY_SHARES).tolist() if len(values) >= least_points else None
 
 
 def with_intensity(
     preparation: Preparation, samples: Sequence[Sample], reader: SweepReader
 ) -> Preparation:
     """Measures it on some of the samples."""
-    clouds = [reader.read(each.frame) for each in spread(samples)]
-    found = [usual_intensity(each) for each in clouds if len(each)]
-    return dataclasses.replace(preparation, intensity=float(np.median(found)) if found else None)
+    found = list(filter(None, (intensity_levels(reader.read(x.frame)) for x in spread(samples))))
+    levels = np.median(found, axis=0).tolist() if found else None
+    return dataclasses.replace(preparation, intensity=levels)

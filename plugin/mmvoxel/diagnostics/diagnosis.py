@@ -10,7 +10,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 import torch
 
-from ..data.ground import MAPTR_GROUND_Z, measure_ground
+from ..data.ground import MAPTR_GROUND_Z, ground_plane, measure_ground
 from ..data.polylines import resample, with_dims
 from ..data.sweeps import has_no_return
 from ..ops.notices import describe_empty_cloud
@@ -21,6 +21,7 @@ USUAL_REACH = (2.0, 300.0)  # in metres, of the nearest nine tenths of the point
 UNITS = {"centimetres": 0.01, "millimetres": 0.001, "kilometres": 1000.0}
 FOOT = 0.3048
 POLYLINE_CELL = 2.0
+MAX_TILT = 8.0  # in degrees, of the road against a level frame
 GROUND_TOLERANCE = 0.5  # in metres. MapTR's own height for nuScenes is a quarter too high.
 
 
@@ -167,15 +168,10 @@ def too_many_lines(lines: int, queries: int | None) -> Problem | None:
     )
 
 
-def full_scale(most: float) -> float:
-    """The top of the scale that intensities up to `most` are on."""
-    return next((top for top in (1, 255, 65535) if most <= top), most)
-
-
 def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
     values = points[:, 3:4][np.isfinite(points[:, 3:4])]
     most = float(np.quantile(values, 0.999)) if len(values) else 0  # but for a few reflectors
-    top = full_scale(most)
+    top = next((each for each in (1, 255) if most <= each), most)  # of their scale
     is_faint, is_huge = top * scale < 0.5, most * scale > 1000
     if len(points) < MIN_POINTS or not (most > 0 and (is_faint or is_huge)):
         return None
@@ -183,8 +179,21 @@ def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
         "intensity",
         f"Its intensities reach {most:.4g}, which intensity_scale={scale:.4g} makes "
         f"{most * scale:.4g}: {'too faint to learn paint from' if is_faint else 'far too large'}. "
-        f"On a scale of {top:g}, use {60 / top:.3g} for a small model, or {1 / top:.3g} for a full "
-        "one.",
+        "Set dataset.intensity_scale='auto' before you train.",
+    )
+
+
+def wrong_tilt(points: np.ndarray) -> Problem | None:
+    """For a cloud that has been levelled."""
+    xyz = points[np.isfinite(points[:, :3]).all(1) & ~has_no_return(points), :3]
+    plane = ground_plane(xyz, [np.array([0, 0, 1]), np.array([0, 0, -1])])
+    tilt = 0 if plane is None else np.degrees(np.arccos(plane[2].clip(-1, 1)))
+    if tilt < MAX_TILT:
+        return None
+    return Problem(
+        "tilt",
+        f"Levelled as the model's data was, its ground is tilted by {tilt:.0f} degrees. Give it as "
+        "that lidar measured it. For a lidar with another tilt, give a recording with poses.",
     )
 
 

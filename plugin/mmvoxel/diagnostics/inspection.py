@@ -17,7 +17,7 @@ from ..data.sweeps import SweepReader, has_no_return
 from ..data.trajectory import pose_fault
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .camera_faults import diagnose_cameras
-from .diagnosis import Problem, diagnose, full_scale, too_many_lines, wrong_ground, wrong_intensity
+from .diagnosis import Problem, diagnose, too_many_lines, wrong_ground, wrong_intensity
 
 SPARE_VOXELS = 1.1
 KEPT_VOXEL_SHARE = 0.95  # of the voxels keep all their points, at the suggested cap
@@ -161,9 +161,6 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
     if any(known("voxels")):
         suggested["max_voxels"] = 1000 * math.ceil(SPARE_VOXELS * max(known("voxels")) / 1000)
         suggested["max_num_points"] = max(known("usual_voxel_points"))
-    if summary["intensity"]:
-        summary["intensity_full_scale"] = full_scale(summary["intensity"][1])
-        suggested["intensity_scale"] = 1 / summary["intensity_full_scale"]
     return {
         "name": inspector.name,
         "samples": len(findings),

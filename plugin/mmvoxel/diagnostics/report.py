@@ -26,7 +26,7 @@ def _figures(report: dict[str, Any]) -> dict[str, str]:
         rows["lying in"] = ", ".join(f"{x} {low:,.2f} to {high:,.2f}" for x, low, high in spans)
     if report["intensity"]:
         low, high = report["intensity"]
-        rows["intensity"] = f"{low:g} to {high:g}, on a scale of {report['intensity_full_scale']:g}"
+        rows["intensity"] = f"{low:g} to {high:g}"
     if report["in_range"] is not None:
         rows["in range"] = part("in_range", "points")
     if report["voxels"] is not None:

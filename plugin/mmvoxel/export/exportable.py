@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from torch import nn
 
 from ..data.index import Sample
-from ..data.recordings.frames import Frames
+from ..data.recordings.frames import Frames, frames_in
 from ..data.views import Views
 from ..layers import LidarBranch
 
@@ -39,6 +40,10 @@ class Exportable(ABC):
     @abstractmethod
     def made_up_cases(self) -> list[Case]:
         """The first is the example to export with."""
+
+    def frames_in(self, path: Path, **given: Any) -> Frames:
+        """The user's frames, to compare on."""
+        return frames_in(path, **given)
 
     @abstractmethod
     def own_case(self, frames: Frames, sample: Sample) -> Case: ...

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from pathlib import Path
+from typing import Any, Sequence
 
 import numpy as np
 import torch
@@ -14,11 +15,9 @@ from ..data.sweeps import POINT_COLUMNS, as_features
 from ..data.views import Views
 from ..errors import InputError
 from ..maps.inference import CAMERA_INPUTS, OUTPUTS, DenseMapInference, MapInference
-from ..maps.predict import FramePredictor
 from ..maps.task import MapTask
 from ..progress import say
-from ..train.checkpoints import read_checkpoint
-from ..train.weights import load_all_weights
+from ..train.predictors import open_predictor
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 
 SCORE_TOLERANCE, LINE_TOLERANCE = 1e-4, 0.01  # the second in metres
@@ -65,9 +64,8 @@ class ExportableMap(Exportable):
     output_names = OUTPUTS
 
     def __init__(self, task: MapTask, checkpoint: str, is_split: bool, cameras: int | None) -> None:
-        model = task.build_model()
-        load_all_weights(model, read_checkpoint(checkpoint), task)
-        self._predictor = FramePredictor(model, task.dataset_settings("test"))
+        self._predictor = open_predictor(task, checkpoint)
+        model = self._predictor.model
         self._cameras, whole = cameras, self._predictor.as_module()
         settings = self._predictor.dataset_settings
         if bool(cameras) != (is_split and "camera" in model.sensors):
@@ -82,6 +80,7 @@ class ExportableMap(Exportable):
         self.module = DenseMapInference(model) if is_split else whole
         self.branch, self.intensity_scale = model.lidar_branch, whole.intensity_scale
         self.facts = {"classes": model.classes, "point_cloud_range": model.point_cloud_range}
+        self.facts["preparation"] = self._predictor.expected.preparation.as_json()
         for sensor in model.sensors:
             self.facts.update({name: settings[name] for name in _FACTS[sensor]})
 
@@ -97,6 +96,9 @@ class ExportableMap(Exportable):
             about = ", ".join(parts[each] for each in model.sensors)
             cases.append(Case(f"A made-up frame ({about})", points, views))
         return [cases[0], *{case.name: case for case in cases[1:]}.values()]
+
+    def frames_in(self, path: Path, **given: Any) -> Frames:
+        return self._predictor.frames_in(path, **given)
 
     def own_case(self, frames: Frames, sample: Sample) -> Case:
         if len(sample.cameras) > (self._cameras or len(sample.cameras)):

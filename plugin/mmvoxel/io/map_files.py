@@ -53,10 +53,16 @@ def _lines_of(geometry: Mapping[str, Any] | None, skipped: Counter[str]) -> list
     return lines
 
 
+def _as_tag(value: object) -> str:
+    """A table's column of whole numbers is saved as 1.0 once it has an empty cell."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return (f"{value:.0f}" if is_whole else str(value)).strip()
+
+
 def _feature(entry: Mapping[str, Any], skipped: Counter[str]) -> Feature:
     properties = (entry.get("properties") or {}).items()
-    tags = {key.lower(): str(value) for key, value in properties if value is not None}
-    name = next((tags[key] for key in CLASS_PROPERTIES if key in tags), None)
+    tags = {key.lower(): _as_tag(value) for key, value in properties if value is not None}
+    name = next((tags[key] for key in CLASS_PROPERTIES if tags.get(key)), None)
     lines = _lines_of(entry["geometry"], skipped)
     return Feature(name, tags, [as_polyline(line, "polyline") for line in lines])
 
@@ -69,6 +75,8 @@ def read_polylines(path: Path) -> MapFile:
             is_lone = document["type"] == "Feature"
             crs = document.get("crs")
             found.crs = value_at(crs, "properties.name") if isinstance(crs, dict) else crs
+            if str(found.crs).startswith("LOCAL_CS"):  # as in what `predict` writes
+                found.in_degrees = False
             for number, entry in enumerate([document] if is_lone else document["features"]):
                 place = f", feature {number}"
                 feature = _feature(entry, found.skipped)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from typing import Sequence
 
 from .. import distributed
+from ..data.sweeps import describe_no_sweeps, spread
 from ..diagnostics.diagnosis import too_many_lines
+from ..diagnostics.expected_input import refuse_usual
 from ..diagnostics.inspection import Inspector, spread_positions
 from ..errors import InputError
 
@@ -38,8 +41,16 @@ def _check_queries(inspector: Inspector) -> None:
         )
 
 
-def check_samples(inspector: Inspector, needs_points: bool) -> None:
-    """Stops if none of a few samples has a point in range, and warns of their other faults."""
+def _check_sweeps(inspector: Inspector) -> None:
+    """Or prediction would merge sweeps, which the model has never seen."""
+    reader = inspector.reader
+    merges = reader.sweeps and reader.use_lidar and not reader.pad_empty_sweeps
+    if merges and not any(each.sweeps for each in spread(inspector.samples, COUNTED_SAMPLES)):
+        raise InputError(describe_no_sweeps(reader.sweeps, inspector.name))
+
+
+def check_samples(inspector: Inspector, needs_points: bool, ignored: Sequence[str]) -> None:
+    """Stops at a fault that most of a few samples have, and warns of their other faults."""
     positions = spread_positions(len(inspector.samples), CHECKED_SAMPLES)
     findings = [inspector.inspect(at) for at in positions]
     bad = [(each.file, each.problem) for each in findings if each.problem]
@@ -58,6 +69,8 @@ def check_samples(inspector: Inspector, needs_points: bool) -> None:
             f"none of the {len(findings)} samples checked has a point in range. {file}: "
             f"{problem.message if problem else ''} {advice}"
         )
+    _check_sweeps(inspector)
+    refuse_usual([(each.file, each.problem) for each in findings], ignored)
     _check_queries(inspector)
     # The dataset itself warns of each empty frame and each missing image.
     said_elsewhere = ("empty", "range", "image", "queries")

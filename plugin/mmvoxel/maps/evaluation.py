@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Callable, Sequence
 
@@ -12,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from .. import distributed
 from ..data.dataset import MapDataset, collate
+from ..diagnostics.expected_input import ExpectedInput
 from ..errors import InputError
 from ..io.files import check_replaceable
 from ..progress import progress
@@ -53,13 +53,17 @@ def _check_flags(flags: TestFlags) -> None:
     flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
     flags.check_out(".json")
     if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
-        warnings.warn("--show-count and --score-thr need --show-dir", stacklevel=2)
+        raise InputError("--show-count and --score-thr are for the pictures; add --show-dir")
     if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
         raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
 
 
 def test_map(
-    task: MapTask, load_weights: Callable[[MapTRv2], None], flags: TestFlags, device: torch.device
+    task: MapTask,
+    load_weights: Callable[[MapTRv2], None],
+    expected: ExpectedInput,
+    flags: TestFlags,
+    device: torch.device,
 ) -> None:
     """Scores a checkpoint and writes its predictions, replacing none of the user's files."""
     # Here, so that training does not wait for matplotlib.
@@ -73,6 +77,9 @@ def test_map(
     check_replaceable(truths_out, b'{"GTs"', "choose another --out")
     dataset, model = task.build_dataset("test"), task.build_model()
     load_weights(model)
+    expected.check_dataset(str(dataset.index.path), dataset.index.preparation)
+    if "lidar" in model.sensors:
+        expected.check_clouds(dataset.index, dataset.reader, model.point_cloud_range)
     pictures = []
     if flags.show_dir:
         for at in range(min(len(dataset.positions), flags.show_count or SHOWN_SAMPLES)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Container, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +46,12 @@ def _scattered_segments(instances: int, points: int, dims: int) -> Tensor:
     return torch.cat([xy, torch.full((instances, points, dims - 2), 0.5)], dim=2)
 
 
+def variant_of(names: Container[str], prefix: str) -> str | None:
+    """Of the head whose weights have these names, after the prefix."""
+    signs = {"light": "first_references", "maptr": "locate.weight"}
+    return next((variant for variant, sign in signs.items() if prefix + sign in names), None)
+
+
 class MapHead(nn.Module):
     """MapTRv2's decoder. The defaults are its published sizes.
 
@@ -55,9 +61,9 @@ class MapHead(nn.Module):
         points: the vertices of a polyline.
         dims: 2, or 3 to predict z too.
         samples: the spots that each head of deformable attention reads.
-        variant: "maptr" is MapTRv2's own head, which its checkpoints need. "light" has shallower
-            class and point branches, learns its first lines as they are, and tells each query
-            where its point now lies.
+        variant: "maptr" is MapTRv2's own head. "light", which scores worse, has shallower class
+            and point branches, learns its first lines as they are, and tells each query where its
+            point now lies.
     """
 
     def __init__(
@@ -73,7 +79,7 @@ class MapHead(nn.Module):
         hidden: int = 512,
         samples: int = 4,
         dropout: float = 0.1,
-        variant: str = "light",
+        variant: str = "maptr",
     ) -> None:
         super().__init__()
         if dims not in (2, 3) or points < 2 or width % heads:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from typing import Any, ContextManager, Iterator, Mapping, Sequence
 
 import torch
@@ -19,7 +20,7 @@ from .base import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
 from .cameras.branch import CameraBranch, CameraOutputs
 from .devices import to_device, without_autocast
-from .head import HeadOutputs, MapHead
+from .head import HeadOutputs, MapHead, variant_of
 from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, Fuser
 from .targets import draw_mask, make_targets
@@ -39,7 +40,8 @@ class MapTRv2(RunnerSteps, nn.Module):
         bev_resolution: the size of a BEV cell, in metres.
         neck: a U-Net on the branches' maps, by `channels` and `convs`. With None, as in MapTRv2,
             one convolution fuses them, and the cameras' map alone is used as it is.
-        head: `MapHead`'s arguments. MapTR's checkpoints need `variant="maptr"`.
+        head: `MapHead`'s arguments. With no `variant`, it is MapTRv2's head, or that of the
+            weights that are loaded.
         loss: the fields of `LossConfig`.
         mixed_precision: run the backbones and the neck under autocast, in float16 on CUDA and
             bfloat16 on the CPU.
@@ -51,7 +53,7 @@ class MapTRv2(RunnerSteps, nn.Module):
         ...     lidar_encoder=dict(
         ...         voxelize=dict(voxel_size=[0.2, 0.2, 0.2]), backbone=dict(in_channels=5)
         ...     ),
-        ...     head=dict(instances=4, points=10, layers=1, variant="maptr"),
+        ...     head=dict(instances=4, points=10, layers=1),
         ... )
         >>> (found,) = model.predict_samples([{"points": torch.randn(100, 5)}])
         >>> model.sensors, len(found.lines), found.lines[0].shape
@@ -82,7 +84,8 @@ class MapTRv2(RunnerSteps, nn.Module):
         if lidar_encoder is not None:
             self.lidar_branch = LidarBranch(**_branch_settings(lidar_encoder, box))
         self.bev_size = [max(1, round((box[3 + i] - box[i]) / bev_resolution)) for i in (1, 0)]
-        self.head = MapHead(len(self.classes), **settings_for(MapHead, head))
+        self._head_settings = settings_for(MapHead, head)
+        self.head = MapHead(len(self.classes), **self._head_settings)
         self.dims = self.head.dims
         self.camera_branch: Any = None
         self.ground_z: float | None = None  # of flat polylines in images; None goes by the points
@@ -115,6 +118,25 @@ class MapTRv2(RunnerSteps, nn.Module):
         return nn.Sequential(
             conv_block(width, width // 2, kernel=1), nn.Conv2d(width // 2, planes, 1)
         )
+
+    def _load_from_state_dict(self, weights: Any, prefix: str, *args: Any, **options: Any) -> None:
+        variant = variant_of(weights, f"{prefix}head.")
+        is_other = variant and (variant == "light") != self.head.is_light
+        if variant and is_other and "variant" not in self._head_settings:
+            self._change_head(variant)
+        super()._load_from_state_dict(weights, prefix, *args, **options)
+
+    def _change_head(self, variant: str) -> None:
+        like, replaced = self.head.point_embedding.data, weakref.ref(self.head.point_embedding)
+        head = MapHead(len(self.classes), **self._head_settings, variant=variant)
+        self.head = head.to(like).train(self.training)
+        if self.mask_head:
+            self.mask_head = self._build_mask_head().to(like).train(self.training)
+        if replaced() is not None:  # an optimizer has it, and would never train the new one
+            raise InputError(
+                f"the weights are of the {variant!r} head, but the model is already in use with "
+                f"the other; build it with head=dict(variant={variant!r})"
+            )
 
     @classmethod
     def meaning(cls, settings: Mapping[str, Any]) -> dict[str, Any]:

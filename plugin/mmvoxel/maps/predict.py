@@ -1,30 +1,30 @@
-"""Predicts frames that have no polylines, and writes the results, replacing no user's file."""
+"""Predicts frames that have no polylines, from input that is prepared as training's was."""
 
 from __future__ import annotations
 
-import json
 import warnings
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 import numpy as np
 import torch
 
 from ..data.dataset import MapDataset, view_reader_for
-from ..data.index import Sample
+from ..data.index import Index, Sample
+from ..data.old_indexes import check_not_cut
+from ..data.recordings.as_trained import frames_as_trained
 from ..data.recordings.frames import Frames
-from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, warn_without_sweeps
+from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, describe_no_sweeps, spread
 from ..diagnostics.camera_faults import diagnose_cameras
 from ..diagnostics.diagnosis import diagnose, wrong_intensity
-from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
+from ..diagnostics.expected_input import CHECKED_FRAMES, ExpectedInput, refuse_usual
+from ..diagnostics.pictures import draw_scene, photos_of
 from ..errors import InputError
-from ..io.files import check_replaceable, replacing
-from ..progress import progress, say, warn_unused
+from ..progress import warn
 from ..settings import with_defaults
 from .inference import MapInference
 from .model import MapTRv2
 from .results import as_vectors
-from .world_lines import writing_geojson
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
 MAX_TIME_LAG = 10.0  # in seconds. Ring numbers and timestamps go beyond it.
@@ -49,36 +49,78 @@ def _checked_as_merged(cloud: np.ndarray, name: str) -> np.ndarray:
 class FramePredictor:
     """Prepares each frame as the config's test split would."""
 
-    def __init__(self, model: MapTRv2, dataset_settings: Mapping[str, Any]) -> None:
-        self.model = model
+    def __init__(
+        self, model: MapTRv2, dataset_settings: Mapping[str, Any], expected: ExpectedInput
+    ) -> None:
+        self.model, self.expected = model, expected
         self.dataset_settings = with_defaults(MapDataset, dataset_settings)
+        levels = expected.preparation.intensity
+        if levels and not any(levels):  # the weights for that column have never been trained
+            self.dataset_settings["intensity_scale"] = 0.0
         self._view_reader = view_reader_for(self.dataset_settings["images"])
+        self.sweeps: int = self.dataset_settings["sweeps"] if "lidar" in model.sensors else 0
 
     def as_module(self) -> MapInference:
         return MapInference(self.model, self.dataset_settings["intensity_scale"])
 
+    def reader_for(self, frames: Frames, **changed: Any) -> SweepReader:
+        settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
+        return SweepReader(frames.root, frames.reader, **{**settings, **changed})
+
+    def frames_in(self, path: Path, merged: bool = False, **given: Any) -> Frames:
+        """Reads them as training's were read, and refuses them if they do not fit the model."""
+        with_cameras = "camera" in self.model.sensors
+        frames = frames_as_trained(path, self.expected.preparation, with_cameras, merged, **given)
+        if isinstance(frames.samples, Index):
+            check_not_cut(frames.samples)
+            self.expected.check_dataset(str(path), frames.preparation)
+        else:
+            self.expected.check_recording(str(path), frames.preparation)
+        is_a_drive = frames.recordings or isinstance(frames.samples, Index)
+        merges = self.sweeps and is_a_drive and len(frames.samples) > 1 and not merged
+        if merges and not any(x.sweeps for x in spread(frames.samples)):
+            # Training refuses such data since it began to keep the record.
+            if self.expected.preparation.intensity and not self.reader_for(frames).pad_empty_sweeps:
+                raise InputError(describe_no_sweeps(self.sweeps, path))
+            warn(describe_no_sweeps(self.sweeps, path))
+        self.check(frames)
+        return frames
+
+    def check(self, frames: Frames, has_fitted: bool = False) -> bool:
+        """Refuses frames most of which have the same fault. Returns whether some have none.
+
+        Once a drive's frames have fitted, the cameras and the lidar's frame are known to be right.
+        """
+        reader, samples = self.reader_for(frames), spread(frames.samples, CHECKED_FRAMES)
+        if self._view_reader and not has_fitted:
+            found = [(reader.name_of(x), diagnose_cameras(x, frames.root)) for x in samples]
+            refuse_usual(found, self.expected.ignored)
+        if "lidar" not in self.model.sensors:
+            return True
+        return self.expected.check_clouds(samples, reader, self.model.point_cloud_range, has_fitted)
+
     def prepare(
         self, frames: Frames, sample: Sample, merged: bool = False, **sweep_settings: Any
     ) -> dict[str, Any]:
-        """The frame as a dataset item."""
-        settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
-        reader = SweepReader(frames.root, frames.reader, **{**settings, **sweep_settings})
+        """The frame as a dataset item. A fault of this one frame is only a warning."""
+        reader = self.reader_for(frames, **sweep_settings)
         if self._view_reader and not sample.cameras:
             raise InputError(
                 f"the model needs images, but {reader.name_of(sample)} comes with none; pass an "
                 "index or a folder that has cameras"
             )
-        if frames.root != Path() and sample.token == frames.samples[0].token and not merged:
-            sweeps = reader.sweeps if reader.use_lidar else 0
-            warn_without_sweeps(frames.samples, sweeps, frames.root)
         name, cloud = reader.name_of(sample), reader.read(sample.frame)
         has_lidar = "lidar" in self.model.sensors
         if merged and not has_lidar:
             raise InputError("the model has no lidar branch, so it cannot take a merged cloud")
         problems = []
         if has_lidar:
-            misfit = diagnose(cloud, self.model.point_cloud_range)
-            problems.append(misfit or wrong_intensity(cloud, reader.intensity_scale))
+            scale, is_known = (
+                self.dataset_settings["intensity_scale"],
+                self.expected.preparation.intensity,
+            )
+            judge = self.expected.other_intensity if is_known else wrong_intensity
+            problems.append(diagnose(cloud, self.model.point_cloud_range) or judge(cloud, scale))
         if merged:
             points = as_features(_checked_as_merged(cloud, name), reader.intensity_scale, True)
         else:
@@ -87,7 +129,9 @@ class FramePredictor:
         if self._view_reader:
             item["views"] = self._view_reader.read(sample, frames.root)
             problems.append(diagnose_cameras(sample, frames.root))
-        for problem in (each for each in problems if each and each.kind != "image"):
+        for problem in (
+            each for each in problems if each and each.kind not in ("image", *self.expected.ignored)
+        ):
             warnings.warn(f"{name}: {problem.message}", stacklevel=4)
         return item
 
@@ -117,56 +161,3 @@ class FramePredictor:
                 ground_z=model.ground_z,
             )
         return [vector for vector in vectors if vector["confidence_level"] >= score_thr]
-
-
-def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Frames, int]]:
-    """Each frame's place, by the stem of its outputs. All are checked before any is written."""
-    places: dict[str, tuple[Frames, int]] = {}
-    origins: dict[str, str] = {}
-    for frames in sources:
-        for position, sample in enumerate(frames.samples):
-            # A token in an index may be any text, and a file's stem is already a name.
-            file = Path(sample.frame.points)
-            is_safe = sample.token in (file.stem, file.name)
-            stem = sample.token if is_safe else file_name_for(sample.token, "")
-            origin = SweepReader(frames.root).name_of(sample)
-            if origins.setdefault(stem, origin) != origin:
-                raise InputError(
-                    f"{origins[stem]} and {origin} would both be written as {stem}.json; predict "
-                    "them into different folders"
-                )
-            places[stem], remedy = (frames, position), "choose another --out-dir"
-            check_replaceable(out_dir / f"{stem}.json", b'{"sample_token"', remedy)
-            check_picture_path(out_dir / f"{stem}.png", remedy)
-    return places
-
-
-def write_predictions(
-    predictor: FramePredictor,
-    places: dict[str, tuple[Frames, int]],
-    out_dir: Path,
-    score_thr: float,
-    merged: bool = False,
-    geojson: Path | None = None,
-) -> None:
-    sources = {id(frames): frames for frames, _ in places.values()}
-    posed = {key: {each.token for each in sources[key].posed()} for key in sources}
-    unplaced = []
-    with writing_geojson(geojson) as add_to_geojson:
-        for stem, (frames, position) in progress(places.items(), "Predicting"):
-            out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png"
-            sample = frames.samples[position]
-            vectors = predictor.predict(frames, sample, picture, score_thr, merged)
-            result: dict[str, Any] = {"sample_token": sample.token, "vectors": vectors}
-            if sample.token in posed[id(frames)]:
-                result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
-                add_to_geojson(frames, sample, vectors)
-            else:
-                unplaced.append(sample.token)
-            with replacing(out) as partial:
-                partial.write_text(json.dumps(result))
-            origin = SweepReader(frames.root).name_of(sample)
-            say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")
-    if geojson:
-        warn_unused(geojson, "these frames have no pose, and are left out", unplaced)
-        say(f"Wrote {geojson}")

@@ -6,14 +6,18 @@ copied to where they are used only as each part is built, so an override always 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from torch import Tensor, nn
 
 from ..checks import as_cap
-from ..data.dataset import MapDataset
+from ..data.dataset import AUTO, MapDataset, automatic_scale, preparation_of
+from ..data.index import Index
 from ..data.polylines import MAPTR_CLASSES
+from ..data.preparation import Preparation
 from ..diagnostics.inspection import Inspector
 from ..errors import InputError
 from ..layers.building import names_own_class
@@ -22,7 +26,7 @@ from ..task import SPLITS, Task, by_split
 from . import maptr_checkpoints
 from .cameras.branch import CameraBranch
 from .data_checks import check_samples
-from .head import MapHead
+from .head import MapHead, variant_of
 from .lidar_model import MAP_MODELS
 from .model import MapTRv2
 
@@ -51,6 +55,7 @@ class MapTask(Task):
     dataset: Mapping[str, Any]  # the settings that all splits share
     data: Mapping[str, Any]  # each split's own, and the loaders' sizes
     registered_class: type | None  # what a registry has under the model's type
+    open_scales: Mapping[str, float] = field(default_factory=dict)  # by split, from `completed`
 
     @property
     def model_class(self) -> type[MapTRv2]:
@@ -73,6 +78,11 @@ class MapTask(Task):
         workers = self.data.get("workers_per_gpu")
         return as_cap("data.workers_per_gpu", workers, optional=False) if workers else 0
 
+    @property
+    def _reads_lidar(self) -> bool:
+        """A user's subclass may have no `lidar_encoder`."""
+        return bool(self.model.get("lidar_encoder", not self.model.get("camera_encoder")))
+
     def _shared(self) -> dict[str, Any]:
         return {
             "point_cloud_range": self.point_cloud_range or self.model.get("point_cloud_range"),
@@ -87,9 +97,50 @@ class MapTask(Task):
 
     def dataset_settings(self, split: str) -> dict[str, Any]:
         own = self.data.get(split) or {}
-        if split == "test" and "ann_file" not in own:
-            return {**self.dataset_settings("val"), **settings_for(MapDataset, own)}
-        return settings_for(MapDataset, {**self.dataset_defaults(), **own})
+        is_like_val = split == "test" and "ann_file" not in own
+        shared = self.dataset_settings("val") if is_like_val else self.dataset_defaults()
+        settings = settings_for(MapDataset, {**shared, **own})
+        if split in self.open_scales and settings.get("intensity_scale", AUTO) == AUTO:
+            settings["intensity_scale"] = self.open_scales[split]
+        return settings
+
+    def _training_index(self) -> Index | None:
+        """None if it is not there, as where a model is only used."""
+        settings = self.dataset_settings("train")
+        path = Path(settings.get("data_root") or "", settings.get("ann_file") or "")
+        return Index(path) if path.is_file() else None
+
+    def _scale_by_data(self) -> float | None:
+        """Public datasets and indexes from before the record have it only if they ask."""
+        given = self.dataset_settings("train").get("intensity_scale")
+        if given not in (None, AUTO):
+            return given
+        index = self._training_index()
+        return automatic_scale(index) if index and (given or index.preparation) else None
+
+    def settings_in(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        variant = variant_of(weights, "head.")
+        return {"head.variant": variant} if variant else {}
+
+    def completed(self, trained: Mapping[str, Any]) -> MapTask:
+        model, head = self.model, self.model.get("head") or {}
+        if trained.get("head.variant") == "light" and "variant" not in head:
+            model = {**model, "head": {**head, "variant": "light"}}
+        scale = trained.get("intensity_scale", AUTO)
+        if scale == AUTO:
+            scale = self._scale_by_data() if self._reads_lidar else 1.0
+        if isinstance(scale, Mapping):  # the splits disagreed
+            scales = {"val": scale["test"], **scale}
+        else:
+            scales = {} if scale is None else dict.fromkeys(SPLITS, scale)
+        return dataclasses.replace(self, model=model, open_scales=scales)
+
+    def preparation(self) -> Preparation:
+        index = self._training_index()
+        if index and self._reads_lidar:
+            return preparation_of(index)
+        levelling = index.preparation.levelling if index and index.preparation else None
+        return Preparation(levelling=levelling)  # which turns the cameras too
 
     def build_model(self) -> MapTRv2:
         return self.model_class(**self.model_settings())
@@ -161,8 +212,7 @@ class MapTask(Task):
         return Inspector(str(dataset.index.path), dataset.index, dataset.reader, **settings)
 
     def check_data(self) -> None:
-        inspector = self.inspector("train")
-        check_samples(inspector, bool(self.model.get("lidar_encoder", not inspector.use_cameras)))
+        check_samples(self.inspector("train"), self._reads_lidar, self.ignore_mismatch)
 
     def other_origin(self, weights: Mapping[str, Tensor]) -> str | None:
         return "MapTR" if maptr_checkpoints.SIGN in weights else None

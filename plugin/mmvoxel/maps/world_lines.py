@@ -16,8 +16,20 @@ from ..data.shapes import planar
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
 
-_START = '{"type": "FeatureCollection", "name": "mmvoxel predictions", "features": ['
+_START = '{"type": "FeatureCollection", "name": "mmvoxel predictions", '
+# Without it, GDAL and so QGIS take GeoJSON's coordinates for degrees.
+_METRES = 'LOCAL_CS["World of the poses",UNIT["metre",1],AXIS["x",EAST],AXIS["y",NORTH]]'
+SUFFIXES = (".geojson", ".json")
 AddFrame = Callable[[Frames, Sample, Sequence[Any]], None]
+
+
+def check_geojson_name(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"--geojson is {path}, but the file is GeoJSON; end its name in .geojson")
+
+
+def _is_placed(frames: Frames) -> bool:
+    return bool(frames.projection and frames.projection.placement())
 
 
 def check_geojson(path: Path, sources: Sequence[Frames]) -> None:
@@ -25,14 +37,14 @@ def check_geojson(path: Path, sources: Sequence[Frames]) -> None:
     for frames in sources:
         if not frames.posed():
             raise InputError(f"--geojson needs poses, but {frames.root} has none")
-    if len({bool(x.projection and x.projection.placement()) for x in sources}) > 1:
+    if len(set(map(_is_placed, sources))) > 1:
         raise InputError("some of the poses are in degrees, and some in metres; give --origin")
 
 
 def _feature(frames: Frames, sample: Sample, vector: Mapping[str, Any]) -> dict[str, Any]:
     line, pose = np.array(vector["pts"]), sample.frame.pose
     line = transform(line, pose if line.shape[1] == 3 else planar(pose))  # as the labels were cut
-    is_placed = frames.projection and frames.projection.placement()
+    is_placed = _is_placed(frames)
     if frames.projection and is_placed:
         line[:, :2] = frames.projection.to_degrees(line[:, :2])
     facts = {"class": vector["cls_name"], "score": round(vector["confidence_level"], 4)}
@@ -47,17 +59,21 @@ def _feature(frames: Frames, sample: Sample, vector: Mapping[str, Any]) -> dict[
 
 
 @contextlib.contextmanager
-def writing_geojson(path: Path | None) -> Iterator[AddFrame]:
+def writing_geojson(path: Path | None, sources: Sequence[Frames]) -> Iterator[AddFrame]:
     """Yields a function that adds a frame's vectors. With no path, that does nothing."""
     if path is None:
         yield lambda *unused: None
         return
     with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
         file.write(_START)
+        if not any(map(_is_placed, sources)):
+            file.write(f'"crs": {json.dumps({"type": "name", "properties": {"name": _METRES}})}, ')
+        file.write('"features": [')
+        first = file.tell()
 
         def add(frames: Frames, sample: Sample, vectors: Sequence[Mapping[str, Any]]) -> None:
             for vector in vectors:
-                comma = "," if file.tell() > len(_START) else ""
+                comma = "," if file.tell() > first else ""
                 file.write(f"{comma}\n{json.dumps(_feature(frames, sample, vector))}")
 
         yield add

@@ -8,16 +8,18 @@ from typing import Any, ContextManager, Mapping, NamedTuple
 
 from torch import Tensor
 
-from ..errors import InputError, MissingFileError
+from ..data.preparation import Preparation
+from ..errors import InputError, MissingFileError, blaming
 from ..other_packages import patched
 from ..safe_pickle import read_torch_file
 from ..settings import value_at
 from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
+from ..task import Task
 from .config import task_of
 from .generations import MMCV1, MMENGINE, optimizer_name
 from .saved_config import parse_saved
 
-RECORD, RECORD_VERSION = "mmvoxel", 1  # the key that training adds to a checkpoint's `meta`
+RECORD, RECORD_VERSION = "mmvoxel", 2  # the key that training adds to a checkpoint's `meta`
 
 
 class Checkpoint(NamedTuple):
@@ -30,6 +32,12 @@ class Checkpoint(NamedTuple):
     runner: str
     optimizer: str  # its class's name, if the config tells
     notes: dict[str, Any]  # what the runner's hooks kept, such as the best score so far
+    preparation: Preparation  # of the clouds that trained it
+
+
+def record_of(task: Task) -> dict[str, Any]:
+    facts = {"meaning": task.weight_settings(), "preparation": task.preparation().as_json()}
+    return {"version": RECORD_VERSION, **facts}
 
 
 def safe_loading() -> ContextManager[None]:
@@ -78,16 +86,20 @@ def as_checkpoint(name: str, content: Any) -> Checkpoint:
     except (SyntaxError, ValueError, TypeError, RecursionError):
         config = {}
     generation = MMENGINE if "message_hub" in content else MMCV1
+    weight_settings = _weight_settings(name, meta, config)
+    with blaming(name):
+        preparation = Preparation.from_json(value_at(meta, f"{RECORD}.preparation") or {})
     return Checkpoint(
         name,
         _unwrapped(weights),
-        _weight_settings(name, meta, config),
+        weight_settings,
         config,
         content,
         meta,
         runner=generation.name,
         optimizer=optimizer_name(value_at(config, generation.optimizer)),
         notes=dict(value_at(content, generation.notes) or {}),
+        preparation=preparation,
     )
 
 

@@ -19,7 +19,7 @@ from .checkpoints import read_checkpoint, safe_loading
 from .generations import MMENGINE, require_runner
 from .run import Run
 from .training import Training, seed_everything
-from .weights import load_all_weights
+from .weights import expected_input, load_all_weights, task_for
 
 
 def _adapter(run: Run) -> ModuleType:
@@ -28,11 +28,11 @@ def _adapter(run: Run) -> ModuleType:
 
 
 def train(run: Run, device: torch.device) -> None:
-    adapter, task = _adapter(run), run.task
-    if run.flags.ceph and not (task.uses_mmdet3d and run.generation is MMENGINE):
+    adapter = _adapter(run)
+    if run.flags.ceph and not (run.task.uses_mmdet3d and run.generation is MMENGINE):
         raise InputError("--ceph applies only to a config of mmdet3d 1.1 or later; leave it out")
     training = Training(run, require_runner(run.generation).name, device)
-    task.check_data()
+    task = training.run.task
     projects_code = on_device(device) if task.uses_mmdet3d else contextlib.nullcontext()
     with training.running(), safe_loading(), projects_code:
         adapter.train(training, task)
@@ -51,7 +51,9 @@ def test(run: Run, checkpoint_file: str, flags: TestFlags, device: torch.device)
     if isinstance(run.task, MapTask):  # which needs no runner
         from ..maps.evaluation import test_map  # here, as it needs the `maps` extra
 
-        test_map(run.task, lambda x: load_all_weights(x, checkpoint, run.task), flags, device)
+        task = task_for(run.task, checkpoint)
+        expected = expected_input(checkpoint, task)
+        test_map(task, lambda x: load_all_weights(x, checkpoint, task), expected, flags, device)
         return
     if flags.format_only and flags.eval:
         raise InputError("--format-only does not score, so it cannot go with --eval; keep one")

@@ -281,4 +281,4 @@ def inspectors_for(
     else:
         override(config, parse_options(options))
         task = dataclasses.replace(task_of(config), data_root=data_root)
-    return [task.inspector(split) for split in splits]
+    return [task.completed({}).inspector(split) for split in splits]

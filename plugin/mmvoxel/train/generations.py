@@ -87,7 +87,7 @@ def _known(generation: Generation | None) -> Generation:
     if generation is None:
         raise InputError(
             "the config has neither mmcv's `runner` nor mmengine's `optim_wrapper`; start from "
-            "mmvoxel::mmengine/maptrv2_lidar_custom.py, or from one of mmdet3d's"
+            "mmvoxel::mmengine/maptrv2_lidar_custom_maptr_head.py, or from one of mmdet3d's"
         )
     return generation
 

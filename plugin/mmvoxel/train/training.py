@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import difflib
 import logging
 import random
@@ -17,12 +18,13 @@ from torch.optim import Optimizer
 from .. import distributed
 from ..errors import InputError
 from ..maps.devices import make_deterministic
+from ..task import Task
 from .bad_steps import BadStepGuard, DivergedError
-from .checkpoints import RECORD, RECORD_VERSION, read_checkpoint
+from .checkpoints import RECORD, read_checkpoint, record_of
 from .loss_history import LossHistory
 from .resume import check_resumable
 from .run import Run
-from .weights import describe_divergence, load_fitting_weights, unwrapped
+from .weights import describe_divergence, expected_input, load_fitting_weights, task_for, unwrapped
 
 _LOSSES = "mmvoxel_losses"  # in a checkpoint's `meta`
 
@@ -48,12 +50,24 @@ class Training:
             raise InputError(f"allow_tf32 is {run.allow_tf32!r}, but it must be True or False")
         deterministic = bool(run.flags.deterministic or run.randomness.get("deterministic"))
         self.randomness = {**run.randomness, "seed": self.seed, "deterministic": deterministic}
-        record = {"version": RECORD_VERSION, "meaning": run.task.weight_settings()}
-        self.meta = {"seed": self.seed, RECORD: record}  # what each checkpoint records
         self._first = read_checkpoint(run.load_from) if run.load_from and not resume else None
+        self.run = dataclasses.replace(run, task=self._checked_task())
+        self.meta = {"seed": self.seed, RECORD: record_of(self.run.task)}  # in each checkpoint
         self._has_untried_checkpoint = True
         self._history = LossHistory(**(self.resumed.meta.get(_LOSSES, {}) if self.resumed else {}))
         self.meta[_LOSSES] = vars(self._history)  # not a copy, as mmcv's runner takes it only once
+
+    def _checked_task(self) -> Task:
+        task = self.run.task
+        if self.resumed:
+            task = task_for(task, self.resumed)
+        else:
+            task = task.completed(task.settings_in(self._first.weights) if self._first else {})
+        task.check_data()
+        if self.resumed:
+            expected = expected_input(self.resumed, task)
+            expected.check_dataset("The training data", task.preparation())
+        return task
 
     def config_text(self, **changed: object) -> str:
         return self.run.config_text(randomness=self.randomness, **changed)

@@ -10,10 +10,12 @@ from typing import Any, Iterable, NamedTuple
 
 from torch import Tensor, nn
 
+from ..data.dataset import AUTO
+from ..diagnostics.expected_input import REFUSED, ExpectedInput
 from ..errors import InputError
 from ..layers.axis_order import order_of_weights
 from ..settings import check_names
-from ..task import Task
+from ..task import AnyTask, Task
 from .checkpoints import Checkpoint
 
 LISTED_NAMES = 100
@@ -126,7 +128,7 @@ def _differences(model: nn.Module, checkpoint: Checkpoint, task: Task) -> dict[s
 
 def _check_settings(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
     wanted, ignored = task.weight_settings(), task.ignore_mismatch
-    check_names("ignore_mismatch", ignored, wanted.keys() - {"coord_order"})
+    check_names("ignore_mismatch", ignored, {*wanted, *REFUSED} - {"coord_order"})
     found = _differences(model, checkpoint, task)
     refused = [name for name in found if name not in ignored]
     if refused:
@@ -146,9 +148,27 @@ def _check_settings(model: nn.Module, checkpoint: Checkpoint, task: Task) -> Non
 
 def _in_our_layout(checkpoint: Checkpoint, task: Task) -> Checkpoint:
     if not task.other_origin(checkpoint.weights):
-        return checkpoint
+        shown = task.settings_in(checkpoint.weights)  # a saved config had that day's defaults
+        return checkpoint._replace(weight_settings={**checkpoint.weight_settings, **shown})
     weights, settings = task.convert(checkpoint.name, checkpoint.weights, checkpoint.saved_config)
     return checkpoint._replace(weights=weights, weight_settings=settings)
+
+
+def task_for(task: AnyTask, checkpoint: Checkpoint) -> AnyTask:
+    """What the config leaves open is as the checkpoint has it. Build the model from this."""
+    task = task.completed(_in_our_layout(checkpoint, task).weight_settings)
+    if task.weight_settings().get("intensity_scale") == AUTO:
+        raise InputError(
+            f"{checkpoint.name} does not record its intensity_scale, and the index that trained it "
+            "is not there; set dataset.intensity_scale, or use a checkpoint as training saved it"
+        )
+    return task
+
+
+def expected_input(checkpoint: Checkpoint, task: Task) -> ExpectedInput:
+    scale = checkpoint.weight_settings.get("intensity_scale", 1.0)
+    in_training = scale["train"] if isinstance(scale, dict) else scale
+    return ExpectedInput(checkpoint.preparation, in_training, task.ignore_mismatch)
 
 
 def load_all_weights(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:

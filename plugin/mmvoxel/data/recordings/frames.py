@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 
@@ -14,11 +13,14 @@ from ...io.bags import is_bag
 from ...io.points import find_point_files
 from ...io.projection import Projection
 from ..index import Index, Sample, Sweep
+from ..preparation import Preparation
 from ..sweeps import link_sweeps
 from .layout import recordings_in
 from .options import RecordingOptions
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from .recording import Recording
 
 
@@ -28,6 +30,7 @@ class Frames(NamedTuple):
     reader: Mapping[str, Any]  # options of read_points
     projection: Projection | None = None  # from degrees to the poses' metres
     recordings: Sequence[Recording] = ()  # which keep a bag's files from being removed
+    preparation: Preparation | None = None  # how their clouds are made, if that is known
 
     def posed(self) -> Sequence[Sample]:
         """Those that have a pose."""
@@ -37,17 +40,19 @@ class Frames(NamedTuple):
         return self.samples if has_poses else []
 
 
-def single_frame(cloud: str | os.PathLike[str] | np.ndarray, **reader: Any) -> Frames:
-    """Of one point file, or of an (N, 3 or more) array."""
-    if isinstance(cloud, (str, os.PathLike)):
-        return Frames([Sample("", Sweep(str(cloud)), {})], Path(), reader)
+def plain_cloud(cloud: ArrayLike) -> np.ndarray:
+    """A copy, as a driver may fill its buffer again."""
     if np.asarray(cloud).dtype.names:
-        raise InputError("cloud has named fields; stack x, y, z and intensity as its columns")
-    points = np.array(cloud, dtype=np.float64)  # a copy, as a driver may fill its buffer again
+        raise InputError("cloud has named fields; give it to LivePredictor, or stack its columns")
+    points = np.array(cloud, dtype=np.float64)
     if points.ndim != 2 or points.shape[1] < 3:
         raise InputError(f"cloud has shape {points.shape}, but it must be (N, 3 or more)")
+    return points
+
+
+def single_frame(points: np.ndarray) -> Frames:
     sweep = Sweep("The cloud", source=lambda **options: points)
-    return Frames([Sample("", sweep, {})], Path(), reader)
+    return Frames([Sample("", sweep, {})], Path(), {})
 
 
 @naming_extras()
@@ -83,7 +88,8 @@ def frames_in(
             recording.move_under(path)
             link_sweeps(recording.posed)
         samples = [frame for each in recordings for frame in each.frames]
-        return Frames(samples, path, reader, reading.projection, recordings)
+        preparation = reading.preparation(recordings, reader)
+        return Frames(samples, path, reader, reading.projection, recordings, preparation)
 
     projection = Projection(options.origin, options.projection)
     options.origin = options.projection = None
@@ -95,4 +101,4 @@ def frames_in(
     index = Index(path)
     if index.projection and not projection.is_given:
         projection = Projection(**index.projection)
-    return Frames(index, index.root, {**index.reader, **reader}, projection)
+    return Frames(index, index.root, {**index.reader, **reader}, projection, (), index.preparation)

@@ -17,6 +17,10 @@ MOUNTING_FILE = "sensor_to_vehicle.json"
 STORED_FOLDER = "mmvoxel-frames"  # where create-data saves a bag's frames, beside their index
 
 
+def is_saved_frame(path: Path) -> bool:
+    return any(part.startswith(STORED_FOLDER) for part in path.parts)
+
+
 def loose_clouds(folder: Path, trust_text: bool = True) -> list[Path]:
     """Its own point files. Without `trust_text`, text files alone are taken for logs or notes."""
     with contextlib.suppress(NoPointFilesError):

@@ -44,6 +44,15 @@ class RecordingOptions:
         given = (name for name in names or NAMES if getattr(self, name) is not None)
         return ", ".join(f"--{name.replace('_', '-')}" for name in given)
 
+    def as_json(self) -> dict[str, Any]:
+        """Those given that shape the frames. A file has only its name, as models are shared."""
+        given = {name: x for name, x in vars(self).items() if x is not None}
+        return {
+            name: Path(x).name if name in ("rig", "sensor_to_vehicle") else x
+            for name, x in given.items()
+            if name not in ("origin", "projection")
+        }
+
     def refuse_bag_flags(self, path: Path) -> None:
         if self.flags(_FOR_BAGS):
             raise InputError(f"{path} is not a bag, so leave out {self.flags(_FOR_BAGS)}")

@@ -18,6 +18,7 @@ from ...io.points.raw import layout_options
 from ...io.projection import Projection
 from ...progress import note, warn
 from ..index import Sample, Sweep
+from ..preparation import JoinedLidar, Preparation
 from ..trajectory import Motion, heading_fault, pose_fault
 from .bag import read_bag
 from .folder import read_folder
@@ -188,6 +189,22 @@ class RecordingReader:
         return Recording(
             *(root, frames, posed, unposed, bool(poses), is_geographic, streams.scratch),
             *(level, lidars, is_deskewed, world),
+        )
+
+    def preparation(self, recordings: Sequence[Recording], reader: dict[str, Any]) -> Preparation:
+        """With the rig of the first that was deskewed. One in which nothing moved shows less."""
+        first = max(recordings, key=lambda each: bool(each.is_deskewed))
+        lidars = [
+            JoinedLidar(name, mounting, timing._asdict() if timing else None)
+            for name, mounting, timing in first.lidars
+        ]
+        states = {each.is_deskewed for each in recordings}
+        return Preparation(
+            reader,
+            self.options.as_json(),
+            lidars if all(len(each.lidars) == len(lidars) for each in recordings) else (),
+            first.levelling if self._levels else None,
+            False if False in states else first.is_deskewed,
         )
 
     def _point_options_of(self, recording: Recording) -> dict[str, Any]:

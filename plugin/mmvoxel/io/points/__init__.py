@@ -7,7 +7,7 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,13 +15,13 @@ from ...errors import InputError
 from ...extras import naming_extras
 from ..files import check_file
 from . import libraries, pcd, ply, raw
-from .columns import Chooser, choose_columns
+from .columns import Chooser, choose_columns, stack
 from .raw import PointLayoutWarning
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-__all__ = ["PointLayoutWarning", "find_point_files", "read_points", "unread_columns"]
+__all__ = ["PointLayoutWarning", "find_point_files", "read_fields", "read_points", "unread_columns"]
 
 _READERS: dict[str, Callable[[Path, Chooser], np.ndarray]] = {
     ".npy": libraries.read_npy,
@@ -119,6 +119,14 @@ def read_points(
     except ValueError as error:
         kind = raw.LayoutError if isinstance(error, raw.LayoutError) else InputError
         raise kind(f"{path}: {error}") from None
+
+
+def read_fields(
+    fields: Mapping[str, np.ndarray], columns: Sequence[str | int] | None = None
+) -> np.ndarray:
+    """`read_points`, of named columns in memory. The result is a copy."""
+    names = list(fields)
+    return _as_floats(stack([fields[names[at]] for at in choose_columns(columns, names)]))
 
 
 def unread_columns(path: Path, columns: Sequence[str | int] | None) -> list[str]:

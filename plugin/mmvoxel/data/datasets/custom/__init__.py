@@ -21,7 +21,7 @@ from ...index import Sample, check_index_path, write_index
 from ...recordings.layout import MAP_FILES, POSE_FILES, recordings_in
 from ...recordings.recording import Recording, RecordingReader
 from ...recordings.worlds import check_one_world
-from ...sweeps import SweepReader, link_sweeps
+from ...sweeps import SweepReader, link_sweeps, with_intensity
 from ...views import image_of
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, VAL, Splitter
@@ -184,6 +184,8 @@ def convert(
     written = [out / "train.jsonl", out / "val.jsonl"]
     for path in written:
         check_index_path(path)
+    preparation = reading.preparation(recordings, reader)
+    preparation = with_intensity(preparation, samples, SweepReader(base, reader))
     stored = store_frames(samples, SweepReader(base, reader), out, workers) if is_stored else None
     if stored:
         base, reader = out, {}
@@ -199,7 +201,7 @@ def convert(
                 own = np.flatnonzero((parts == part) & (owners == name))
                 link_sweeps([samples[at] for at in own])
             chosen = [samples[at] for at in np.flatnonzero(parts == part)]
-            write_index(path, chosen, reader=reader, **header)
+            write_index(path, chosen, reader=reader, preparation=preparation, **header)
     sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
     print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
     return written

@@ -1,0 +1,104 @@
+"""Reads frames as a model's record says that its training data was read."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
+
+import numpy as np
+
+from ...io.bags import is_bag
+from ...io.points import read_points, unread_columns
+from ...progress import note
+from ..preparation import JoinedLidar, Preparation
+from .frames import Frames, frames_in, plain_cloud
+from .layout import MOUNTING_FILE, is_saved_frame, recordings_in
+from .lidar_rig import RawSweep, join_sweeps
+from .options import RecordingOptions
+from .point_times import Timing
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def in_model_frame(cloud: ArrayLike, preparation: Preparation) -> np.ndarray:
+    """Of a cloud that needs no joining or deskewing. Several lidars' is in their common frame."""
+    points = plain_cloud(cloud)
+    is_lone = len(preparation.lidars) == 1
+    turn = preparation.lidars[0].mounting if is_lone else preparation.levelling
+    return points if turn is None else join_sweeps([RawSweep(points, 0, turn)], None)
+
+
+def _read_bare(path: str, preparation: Preparation, **options: Any) -> np.ndarray:
+    return in_model_frame(read_points(path, **options), preparation)
+
+
+def _reader_options(trained: Preparation, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A layout that is given replaces the whole of the recorded one."""
+    has_layout = given.get("load_dim") or given.get("dtype")
+    kept = {name: x for name, x in trained.reader.items() if name == "columns" or not has_layout}
+    return {**kept, **{name: x for name, x in given.items() if x is not None}}
+
+
+def _recording_flags(
+    trained: Preparation, roots: Sequence[Path], with_cameras: bool, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those of the record, but for each group in which the user has made another choice."""
+    groups = [("deskew", "no_deskew")]
+    if all(map(is_bag, roots)):
+        groups += [("lidar_topics",), ("pose_topic", "world_frame", "body_frame")]
+        if with_cameras and given.get("rig") is None:
+            groups.append(("camera_topics",))
+    open_flags = (x for names in groups if all(given.get(x) is None for x in names) for x in names)
+    return {name: trained.flags[name] for name in open_flags if name in trained.flags}
+
+
+def _bare_files(frames: Frames, trained: Preparation, merged: bool) -> Frames:
+    """They come with no poses. Each is one lidar's raw sweep, unless it is `merged`."""
+    for sample in frames.samples:
+        sample.frame.source = functools.partial(_read_bare, sample.frame.points, trained)
+    if merged:
+        return frames._replace(preparation=trained)
+    unread = unread_columns(Path(frames.samples[0].frame.points), frames.reader.get("columns"))
+    timings = [Timing(**each.timing) for each in trained.lidars if each.timing]
+    is_skewed = any(each.column in unread and not each.deskewed_to for each in timings)
+    found = dataclasses.replace(
+        trained, lidars=[JoinedLidar("", np.eye(4))], deskewed=False if is_skewed else None
+    )
+    return frames._replace(preparation=found)
+
+
+def frames_as_trained(
+    path: Path, trained: Preparation, with_cameras: bool, merged: bool, **given: Any
+) -> Frames:
+    """`given` are for `frames_in`, and win over the record. What create-data wrote is ready."""
+    if path.suffix == ".jsonl":
+        return frames_in(path, with_cameras, **given)
+    if is_saved_frame(path.resolve()):
+        return frames_in(path, with_cameras, **given)._replace(preparation=trained)
+    roots = recordings_in(path, bare_clouds=False) if path.is_dir() or is_bag(path) else []
+    options = _reader_options(trained, given)
+    if not roots:
+        return _bare_files(frames_in(path, with_cameras, **options), trained, merged)
+    flags = _recording_flags(trained, roots, with_cameras, given)
+    taken = RecordingOptions(**flags).flags()
+    if taken:
+        note(f"{path}: {taken} as for the model's training data")
+    frames = frames_in(path, with_cameras, level=trained.levelling is not None, **options, **flags)
+    assert frames.preparation
+    needs_none = {
+        "rig": not (with_cameras and any(map(is_bag, roots))),
+        "sensor_to_vehicle": all(
+            (each.root / MOUNTING_FILE).is_file() or not each.has_poses
+            for each in frames.recordings
+        ),
+    }
+    met = {name: "" for name in needs_none if needs_none[name]}
+    found = dataclasses.replace(frames.preparation, flags={**met, **frames.preparation.flags})
+    for each in frames.recordings:
+        if len(each.lidars) != len(trained.lidars):
+            lidars = [JoinedLidar(lidar.name, lidar.mounting) for lidar in each.lidars]
+            found = dataclasses.replace(found, lidars=lidars)
+    return frames._replace(preparation=found)

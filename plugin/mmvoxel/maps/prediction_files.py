@@ -1,0 +1,89 @@
+"""Writes each frame's polylines and picture, and replaces only the same frame's."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Sequence
+
+from ..data.recordings.frames import Frames
+from ..data.sweeps import SweepReader
+from ..diagnostics.pictures import check_picture_path, file_name_for
+from ..errors import InputError, OutputError
+from ..io.files import check_replaceable, read_json, replacing
+from ..progress import progress, say, warn_unused
+from .predict import FramePredictor
+from .world_lines import writing_geojson
+
+
+def _source(origin: str, out: Path) -> str:
+    """Relative, so that a project's folder can be moved, and its results shared."""
+    return Path(os.path.relpath(Path(origin).resolve(), out.resolve().parent)).as_posix()
+
+
+def _check_same_frame(out: Path, origin: str) -> None:
+    """Two drives may well name their frames alike."""
+    if not (out.is_file() and out.stat().st_size):
+        return
+    earlier = read_json(out).get("source")
+    if earlier != _source(origin, out):
+        raise OutputError(
+            f"{out} holds the results of {earlier or 'an earlier run'}, and those of {origin} "
+            "would replace them; choose another --out-dir, or delete them"
+        )
+
+
+def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Frames, int]]:
+    """Each frame's place, by the stem of its outputs. All are checked before any is written."""
+    places: dict[str, tuple[Frames, int]] = {}
+    origins: dict[str, str] = {}
+    for frames in sources:
+        for position, sample in enumerate(frames.samples):
+            # A token in an index may be any text, and a file's stem is already a name.
+            file = Path(sample.frame.points)
+            is_safe = sample.token in (file.stem, file.name)
+            stem = sample.token if is_safe else file_name_for(sample.token, "")
+            origin = SweepReader(frames.root).name_of(sample)
+            if origins.setdefault(stem, origin) != origin:
+                raise InputError(
+                    f"{origins[stem]} and {origin} would both be written as {stem}.json; predict "
+                    "them into different folders"
+                )
+            places[stem], remedy = (frames, position), "choose another --out-dir"
+            check_replaceable(out_dir / f"{stem}.json", b'{"sample_token"', remedy)
+            _check_same_frame(out_dir / f"{stem}.json", origin)
+            check_picture_path(out_dir / f"{stem}.png", remedy)
+    return places
+
+
+def write_predictions(
+    predictor: FramePredictor,
+    places: dict[str, tuple[Frames, int]],
+    out_dir: Path,
+    score_thr: float,
+    merged: bool = False,
+    geojson: Path | None = None,
+) -> None:
+    sources = {id(frames): frames for frames, _ in places.values()}
+    posed = {key: {each.token for each in sources[key].posed()} for key in sources}
+    unplaced = []
+    with writing_geojson(geojson, list(sources.values())) as add_to_geojson:
+        for stem, (frames, position) in progress(places.items(), "Predicting"):
+            out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png"
+            sample = frames.samples[position]
+            vectors = predictor.predict(frames, sample, picture, score_thr, merged)
+            origin = SweepReader(frames.root).name_of(sample)
+            result: dict[str, Any] = {"sample_token": sample.token, "vectors": vectors}
+            result["source"] = _source(origin, out)
+            if sample.token in posed[id(frames)]:
+                result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
+                add_to_geojson(frames, sample, vectors)
+            else:
+                unplaced.append(sample.token)
+            with replacing(out) as partial:
+                partial.write_text(json.dumps(result))
+            say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")
+    if geojson:
+        warn_unused(geojson, "these frames have no pose, and are left out", unplaced)
+        say(f"Wrote {geojson}")
