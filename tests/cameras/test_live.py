@@ -122,3 +122,20 @@ def test_a_bad_frame_is_refused_and_forgotten(lidar_model, frame, cause):
     with pytest.raises(ValueError, match=cause):
         live(**{**sound, **frame})
     assert live(**sound) == undisturbed(**sound)
+
+
+@pytest.mark.needs("torchvision")
+def test_a_rig_unlike_the_one_of_training_is_refused(tmp_path):
+    folder = write_folder(tmp_path / "data")
+    model = _untrained(tmp_path, folder, dict(images=dict(size=(64, 96))), has_cameras=True)
+    for ignored in ([], ["camera"]):
+        predictor = MapPredictor(*model, options=[f"ignore_mismatch={ignored}"])
+        norm = predictor.as_module().model.camera_branch.depth_net.calibration_norm
+        norm.num_batches_tracked.fill_(200)
+        assert next(predictor.predict_dataset(folder))
+        norm.running_mean += 1e5
+        if ignored:
+            assert next(predictor.predict_dataset(folder))
+        else:
+            with pytest.raises(ValueError, match="far from any that the model trained on"):
+                next(predictor.predict_dataset(folder))

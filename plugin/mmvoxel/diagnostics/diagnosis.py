@@ -186,7 +186,8 @@ def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
 def wrong_tilt(points: np.ndarray) -> Problem | None:
     """For a cloud that has been levelled."""
     xyz = points[np.isfinite(points[:, :3]).all(1) & ~has_no_return(points), :3]
-    plane = ground_plane(xyz, [np.array([0, 0, 1]), np.array([0, 0, -1])])
+    planes = (ground_plane(xyz, np.array([0.0, 0.0, up])) for up in (1, -1))
+    plane = next((each for each in planes if each is not None), None)
     tilt = 0 if plane is None else np.degrees(np.arccos(plane[2].clip(-1, 1)))
     if tilt < MAX_TILT:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 import weakref
 from typing import Any, ContextManager, Iterator, Mapping, Sequence
 
@@ -18,7 +19,7 @@ from ..ops.sampling import resize
 from ..settings import prefixed, settings_for, with_defaults
 from .base import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
-from .cameras.branch import CameraBranch, CameraOutputs
+from .cameras.branch import NEW_RIG, CameraBranch, CameraOutputs
 from .devices import to_device, without_autocast
 from .head import HeadOutputs, MapHead, variant_of
 from .losses import LossConfig, QueryGroup, polyline_losses
@@ -119,12 +120,14 @@ class MapTRv2(RunnerSteps, nn.Module):
             conv_block(width, width // 2, kernel=1), nn.Conv2d(width // 2, planes, 1)
         )
 
-    def _load_from_state_dict(self, weights: Any, prefix: str, *args: Any, **options: Any) -> None:
-        variant = variant_of(weights, f"{prefix}head.")
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **options: Any
+    ) -> None:
+        variant = variant_of(state_dict, f"{prefix}head.")
         is_other = variant and (variant == "light") != self.head.is_light
         if variant and is_other and "variant" not in self._head_settings:
             self._change_head(variant)
-        super()._load_from_state_dict(weights, prefix, *args, **options)
+        super()._load_from_state_dict(state_dict, prefix, *args, **options)
 
     def _change_head(self, variant: str) -> None:
         like, replaced = self.head.point_embedding.data, weakref.ref(self.head.point_embedding)
@@ -264,8 +267,8 @@ class MapTRv2(RunnerSteps, nn.Module):
                 bev, _ = self._bev(samples)
             with without_autocast(self.device):
                 outputs = self.head(bev)
-        if self.camera_branch:
-            self.camera_branch.warn_of_another_rig([sample["views"] for sample in samples])
+        if self.camera_branch and any(self.camera_branch.is_new_rig(x["views"]) for x in samples):
+            warnings.warn(NEW_RIG, stacklevel=2)
         arrays = (each.cpu().numpy() for each in self._best(outputs))
         return [Polylines(list(lines), labels, scores) for scores, labels, lines in zip(*arrays)]
 

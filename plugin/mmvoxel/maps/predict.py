@@ -16,12 +16,13 @@ from ..data.recordings.as_trained import frames_as_trained
 from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, describe_no_sweeps, spread
 from ..diagnostics.camera_faults import diagnose_cameras
-from ..diagnostics.diagnosis import diagnose, wrong_intensity
+from ..diagnostics.diagnosis import Problem, diagnose, wrong_intensity
 from ..diagnostics.expected_input import CHECKED_FRAMES, ExpectedInput, refuse_usual
 from ..diagnostics.pictures import draw_scene, photos_of
 from ..errors import InputError
 from ..progress import warn
 from ..settings import with_defaults
+from .cameras.branch import NEW_RIG
 from .inference import MapInference
 from .model import MapTRv2
 from .results import as_vectors
@@ -86,6 +87,13 @@ class FramePredictor:
         self.check(frames)
         return frames
 
+    def _camera_problem(self, frames: Frames, sample: Sample) -> Problem | None:
+        problem = diagnose_cameras(sample, frames.root)
+        if problem or not (sample.cameras and self._view_reader):
+            return problem
+        views = self._view_reader.read(sample, frames.root)
+        return Problem("camera", NEW_RIG) if self.model.camera_branch.is_new_rig(views) else None
+
     def check(self, frames: Frames, has_fitted: bool = False) -> bool:
         """Refuses frames most of which have the same fault. Returns whether some have none.
 
@@ -93,7 +101,7 @@ class FramePredictor:
         """
         reader, samples = self.reader_for(frames), spread(frames.samples, CHECKED_FRAMES)
         if self._view_reader and not has_fitted:
-            found = [(reader.name_of(x), diagnose_cameras(x, frames.root)) for x in samples]
+            found = [(reader.name_of(x), self._camera_problem(frames, x)) for x in samples]
             refuse_usual(found, self.expected.ignored)
         if "lidar" not in self.model.sensors:
             return True

@@ -251,8 +251,7 @@ def load_for_testing(
     task = apply_flags(config, options, data_root)
     for name in ("test_dataloader", "test_evaluator", "test_cfg"):
         if not task.uses_mmdet3d and config.get(name):
-            message = f"a map model is tested on data.test, so {name} is not read"
-            warnings.warn(message, stacklevel=2)
+            raise InputError(f"a map model is tested on data.test, so leave {name} out")
     return _run_of(config, task, TrainFlags())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -19,11 +19,8 @@ from .lidar_rig import RawSweep, join_sweeps
 from .options import RecordingOptions
 from .point_times import Timing
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
-
-def in_model_frame(cloud: ArrayLike, preparation: Preparation) -> np.ndarray:
+def in_model_frame(cloud: object, preparation: Preparation) -> np.ndarray:
     """Of a cloud that needs no joining or deskewing. Several lidars' is in their common frame."""
     points = plain_cloud(cloud)
     is_lone = len(preparation.lidars) == 1
@@ -46,7 +43,7 @@ def _recording_flags(
     trained: Preparation, roots: Sequence[Path], with_cameras: bool, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Those of the record, but for each group in which the user has made another choice."""
-    groups = [("deskew", "no_deskew")]
+    groups: list[tuple[str, ...]] = [("deskew", "no_deskew")]
     if all(map(is_bag, roots)):
         groups += [("lidar_topics",), ("pose_topic", "world_frame", "body_frame")]
         if with_cameras and given.get("rig") is None:

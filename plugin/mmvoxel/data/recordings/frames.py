@@ -19,8 +19,6 @@ from .layout import recordings_in
 from .options import RecordingOptions
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from .recording import Recording
 
 
@@ -40,7 +38,7 @@ class Frames(NamedTuple):
         return self.samples if has_poses else []
 
 
-def plain_cloud(cloud: ArrayLike) -> np.ndarray:
+def plain_cloud(cloud: object) -> np.ndarray:
     """A copy, as a driver may fill its buffer again."""
     if np.asarray(cloud).dtype.names:
         raise InputError("cloud has named fields; give it to LivePredictor, or stack its columns")

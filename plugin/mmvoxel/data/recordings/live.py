@@ -218,7 +218,9 @@ class LiveFrames:
         if earlier and self._last_raw:  # its motion was a guess, and is now known
             earlier[-1] = _with_cloud(earlier[-1], join_sweeps(self._last_raw, motion))
         found = sweeps_for(frame, earlier)
-        poses = motion.at(np.array([each.timestamp for each in found])) if found else []
+        if not found:
+            return []
+        poses = motion.at(np.array([each.timestamp for each in found]))
         return [dataclasses.replace(each, pose=pose) for each, pose in zip(found, poses)]
 
     def read(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from contextlib import nullcontext
 from typing import Any, Mapping, NamedTuple, Sequence
 
@@ -29,6 +28,11 @@ from .targets import NO_DEPTH, depth_targets, image_masks
 COLOUR_SPREAD = (58.395, 57.12, 57.375)  # ImageNet's
 MAX_DEPTH_BINS = 1024
 SETTLED_STEPS, STRANGE_DEVIATIONS = 200, 30  # of the calibration's running statistics
+
+NEW_RIG = (
+    "A camera's intrinsics, mounting or image scale is far from any that the model trained on, so "
+    "its depths would be wrong; fine-tune on this rig with --load-from."
+)
 
 
 class CameraOutputs(NamedTuple):
@@ -186,21 +190,16 @@ class CameraBranch(nn.Module):
             bev = self.downsample(sums.view(samples, *self.grid_size, -1).movedim(-1, 1))
         return CameraOutputs(bev, features, logits)
 
-    def warn_of_another_rig(self, views: Sequence[Views]) -> None:
+    def is_new_rig(self, views: Views) -> bool:
         """A value that never varied in training has no spread, so any change in it is huge."""
         norm: Any = self.depth_net.calibration_norm
         if norm.num_batches_tracked < SETTLED_STEPS:
-            return
+            return False
         mean, variance = (
             each.float().cpu().numpy() for each in (norm.running_mean, norm.running_var)
         )
-        given = np.concatenate([each.calibration[each.present] for each in views])
-        if (np.abs(given - mean) > STRANGE_DEVIATIONS * np.sqrt(variance + norm.eps)).any():
-            warnings.warn(
-                "A camera's intrinsics, mounting or image scale is far from any that the model "
-                "trained on, so its depths may be wrong; fine-tune on this rig with --load-from.",
-                stacklevel=2,
-            )
+        apart = np.abs(views.calibration[views.present] - mean)
+        return bool((apart > STRANGE_DEVIATIONS * np.sqrt(variance + norm.eps)).any())
 
     def losses(self, outputs: CameraOutputs, samples: Samples) -> dict[str, Tensor]:
         device, stride, losses = outputs.bev.device, self.backbone.stride, {}
