@@ -1,4 +1,5 @@
 // The C entry points: choose a backend and turn exceptions into status codes.
+#include <cinttypes>
 #include <cstdio>
 #include <stdexcept>
 
@@ -11,16 +12,37 @@ namespace {
 
 thread_local char last_error[512];
 
+void check_context(const mmv_context& context) {
+  if (context.device < 0 && context.threads < 1) {
+    throw std::invalid_argument("the context has no threads; on the CPU, set at least 1");
+  }
+  if (context.workspace_bytes <= 0) return;
+  if (!context.workspace) {
+    throw std::invalid_argument("the context's workspace is null, but workspace_bytes is not 0");
+  }
+  if (reinterpret_cast<uintptr_t>(context.workspace) % 64) {
+    throw std::invalid_argument(
+        "the context's workspace is not aligned to 64 bytes, which malloc does not promise; "
+        "allocate it with posix_memalign, or on a GPU with cudaMalloc");
+  }
+}
+
 template <class Args>
-int call(void (*op)(mmv_context&, Args&), mmv_context& context, Args& args) {
+using Op = void (*)(mmv_context&, Args&);
+
+template <class Args>
+int call(Op<Args> on_cpu, Op<Args> on_device, mmv_context* context, Args* args) {
   try {
-    if (context.device < 0 && context.threads < 1) {
-      throw std::invalid_argument("the context has no threads; on the CPU, set at least 1");
-    }
-    op(context, args);
+    if (!context || !args) throw std::invalid_argument("the context or the arguments are null");
+    check_context(*context);
+    (context->device < 0 ? on_cpu : on_device)(*context, *args);
     return MMV_OK;
   } catch (const WorkspaceTooSmall& shortage) {
-    context.workspace_bytes = shortage.needed_bytes;
+    std::snprintf(last_error, sizeof last_error,
+                  "the context's workspace has %" PRId64 " bytes, but the call needs %" PRId64
+                  "; allocate that many before you call again",
+                  context->workspace_bytes, shortage.needed_bytes);
+    context->workspace_bytes = shortage.needed_bytes;
     return MMV_NEEDS_WORKSPACE;
   } catch (const std::exception& error) {
     std::snprintf(last_error, sizeof last_error, "%s", error.what());
@@ -33,17 +55,19 @@ int call(void (*op)(mmv_context&, Args&), mmv_context& context, Args& args) {
 
 using namespace mmvoxel;
 
-#define MMV_DEFINE_OP(name, Args)                                                 \
-  int mmv_##name(mmv_context* context, Args* args) {                              \
-    return call(context->device < 0 ? cpu::name : device::name, *context, *args); \
+#define MMV_DEFINE_OP(name, Args)                        \
+  int mmv_##name(mmv_context* context, Args* args) {     \
+    return call(cpu::name, device::name, context, args); \
   }
 MMV_OPS(MMV_DEFINE_OP)
 
 int64_t mmv_branch_workspace_bytes(const mmv_branch* branch) {
-  return branch->state ? static_cast<const BranchState*>(branch->state)->workspace_bytes : 0;
+  return branch && branch->state ? static_cast<const BranchState*>(branch->state)->workspace_bytes
+                                 : 0;
 }
 
 void mmv_branch_destroy(mmv_branch* branch) {
+  if (!branch) return;
   delete static_cast<BranchState*>(branch->state);
   branch->state = nullptr;
 }

@@ -14,6 +14,10 @@ constexpr bool kOnCuda = Executor::kRunsBlocks;
 
 int64_t element_bytes(int64_t dtype) { return dtype == MMV_FLOAT64 ? 8 : dtype ? 2 : 4; }
 
+void require_pointer(const std::string& name, const void* pointer) {
+  if (!pointer) throw std::invalid_argument("the pointer to " + name + " is null");
+}
+
 // An op that is given less than no workspace runs nothing, and says what it needs.
 template <class Op>
 int64_t workspace_of(mmv_context context, const Op& op) {
@@ -31,8 +35,7 @@ int64_t workspace_of(mmv_context context, const Op& op) {
 
 struct Arrays {
   RankedLevels levels;
-  void *means, *scan_scratch, *op_workspace;
-  float* prepared_points;
+  void *prepared_points, *means, *scan_scratch, *op_workspace;
   int32_t *coors, *point_counts, *voxel_count;
   std::vector<int32_t*> tables, orders;
   void* features[3];  // in turn a layer's input, its output and its residual
@@ -40,8 +43,9 @@ struct Arrays {
   Arrays(Workspace& workspace, const Network& network, int64_t op_bytes) : levels(network.levels) {
     const int64_t voxels = network.max_voxel_rows;
     const mmv_branch_header& header = network.header;
-    prepared_points = workspace.take<float>(
-        header.prepares_points ? header.samples * header.max_points * header.point_columns : 0);
+    prepared_points =
+        workspace.take<char>(header.samples * header.max_points * header.point_columns *
+                             element_bytes(header.prepares_points ? MMV_FLOAT32 : MMV_FLOAT64));
     means = workspace.take<double>(voxels * header.point_columns);
     coors = workspace.take<int32_t>(voxels * 4);
     point_counts = workspace.take<int32_t>(voxels);
@@ -115,8 +119,8 @@ class Branch : public BranchState {
     const Voxels voxels{reinterpret_cast<Coord*>(arrays.coors), arrays.voxel_count,
                         levels.at[0].capacity};
 
-    const bool has_dropped_points = voxelize(executor, for_ops, *args.clouds, arrays);
-    const int64_t means_dtype = network_.header.prepares_points ? MMV_FLOAT32 : args.clouds->dtype;
+    const bool has_dropped_points = voxelize(executor, for_ops, args, arrays);
+    const int64_t means_dtype = prepared_dtype(*args.clouds);
     const int64_t voxel_rows = rows_to_launch(voxels.count, voxels.capacity);
     executor.fill(levels.at[0].words, 0, levels.word_count * sizeof(uint64_t));
     executor.for_each(voxel_rows, MarkCells{voxels, levels});
@@ -188,32 +192,42 @@ class Branch : public BranchState {
     }
   }
 
+  int64_t prepared_dtype(const mmv_clouds& raw) const {
+    return network_.header.prepares_points ? int64_t(MMV_FLOAT32) : raw.dtype;
+  }
+
   // Returns whether a cloud had more than max_points.
-  bool voxelize(Executor& executor, mmv_context& context, mmv_clouds clouds,
+  bool voxelize(Executor& executor, mmv_context& context, const mmv_branch_enqueue_args& frame,
                 const Arrays& arrays) const {
+    mmv_clouds clouds = *frame.clouds;
     const mmv_branch_header& header = network_.header;
     require_within("number of clouds", clouds.samples, header.samples, header.samples);
     require_within("number of columns", clouds.channels, header.point_columns,
                    header.point_columns);
     require_within("points' dtype", clouds.dtype, MMV_FLOAT32, MMV_BFLOAT16);
+    const bool for_map = header.prepares_points != 0;
+    const float scale = for_map ? float(header.intensity_scale) : 1;
     std::vector<const void*> prepared;
     std::vector<int64_t> starts{0};
     for (int64_t sample = 0; sample < clouds.samples; ++sample) {
       const int64_t points = clouds.starts[sample + 1] - clouds.starts[sample];
       require_within("number of points", points, 0, INT64_MAX);
       starts.push_back(starts.back() + lesser(points, header.max_points));
-      if (!header.prepares_points) continue;
-      float* rows = arrays.prepared_points + starts[sample] * clouds.channels;
-      executor.for_each(starts.back() - starts[sample],
-                        PreparePoints{clouds.points[sample], clouds.dtype, clouds.channels,
-                                      float(header.intensity_scale), rows});
-      prepared.push_back(rows);
+      if (points) require_pointer("a cloud's points", clouds.points[sample]);
+      with_dtype(prepared_dtype(clouds), [&](auto element) {
+        using T = Plain<decltype(element)>;
+        T* rows = static_cast<T*>(arrays.prepared_points) + starts[sample] * clouds.channels;
+        executor.for_each(starts.back() - starts[sample],
+                          PreparePoints<T>{clouds.points[sample], clouds.dtype, clouds.channels,
+                                           scale, !for_map, rows});
+        prepared.push_back(rows);
+      });
     }
-    if (header.prepares_points) clouds.points = prepared.data(), clouds.dtype = MMV_FLOAT32;
+    clouds.points = prepared.data(), clouds.dtype = prepared_dtype(clouds);
     const bool drops = starts.back() < clouds.starts[clouds.samples] - clouds.starts[0];
     clouds.starts = starts.data(), clouds.coor_columns = 4;
     mmv_voxelize_args args = voxelize_args(clouds);
-    args.device_count = arrays.voxel_count;
+    args.device_count = arrays.voxel_count, args.overflowed = frame.overflowed;
     args.features = arrays.means, args.coors = arrays.coors, args.counts = arrays.point_counts;
     voxelize_plan(context, args);
     args.rows = kOnCuda ? arrays.levels.at[0].capacity : *arrays.voxel_count;
@@ -278,11 +292,19 @@ class Branch : public BranchState {
 }  // namespace
 
 void branch_create(mmv_context& context, mmv_branch_create_args& args) {
+  require_pointer("the branch", args.branch);
   *args.branch = {};
+  if (args.file_bytes) require_pointer("the file", args.file);
   *args.branch = (new Branch(context, BranchFile(args.file, args.file_bytes)))->describe();
 }
 
 void branch_enqueue(mmv_context& context, mmv_branch_enqueue_args& args) {
+  require_pointer("the branch", args.branch);
+  require_pointer("the clouds", args.clouds);
+  require_pointer("the clouds' points", args.clouds->points);
+  require_pointer("the clouds' starts", args.clouds->starts);
+  require_pointer("bev", args.bev);
+  require_pointer("overflowed", args.overflowed);
   const auto* state = static_cast<const BranchState*>(args.branch->state);
   if (!state || state->device != context.device) {
     throw std::invalid_argument("the branch was not created on this context's device");

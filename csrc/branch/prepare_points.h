@@ -1,4 +1,4 @@
-// A map model's preparation of one raw cloud. A row to drop gets an x of NaN, and keeps its place.
+// Copies a raw cloud for the voxelizer. A row to drop gets an x of NaN, and keeps its place.
 #pragma once
 
 #include <cmath>
@@ -7,23 +7,25 @@
 
 namespace mmvoxel {
 
+template <class T>
 struct PreparePoints {
   const void* raw;
   int64_t dtype, columns;
   float intensity_scale;
-  float* prepared;
+  bool keeps_origin;  // a map model takes (0, 0, 0) for a ray with no return
+  T* prepared;
 
   MMV_HD void operator()(int64_t point) const {
-    float* row = prepared + point * columns;
-    bool is_finite = true, has_return = false;
+    T* row = prepared + point * columns;
+    bool is_finite = true, has_return = keeps_origin;
     for (int64_t i = 0; i < columns; ++i) {
-      const float value =
-          load_as<float>(raw, dtype, point * columns + i) * (i == 3 ? intensity_scale : 1);
+      const Wide<T> value =
+          load_as<Wide<T>>(raw, dtype, point * columns + i) * (i == 3 ? intensity_scale : 1);
       is_finite &= value - value == 0;
       has_return |= i < 3 && value != 0;
-      row[i] = value;
+      store(row[i], value);
     }
-    if (!is_finite || !has_return) row[0] = NAN;
+    if (!is_finite || !has_return) store(row[0], Wide<T>(NAN));
   }
 };
 

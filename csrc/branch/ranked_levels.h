@@ -105,7 +105,7 @@ struct CellsInWord {
   MMV_HD uint64_t operator()(int64_t word) const { return count_bits(words[word]); }
 };
 
-// The first call also writes the counts and the flag.
+// The first call also writes the counts, and adds to the flag that the voxelizer wrote.
 struct ListCells {
   Voxels voxels;
   RankedLevels levels;
@@ -128,7 +128,7 @@ struct ListCells {
   }
 
   MMV_HD void count_rows() const {
-    bool is_full = has_dropped_points || *voxels.count > voxels.capacity;
+    bool is_full = *overflowed || has_dropped_points || *voxels.count > voxels.capacity;
     uint32_t end = levels.word_count;
     MMV_UNROLL for (int i = kMaxLevels - 1; i >= 0; --i) {
       if (i >= levels.count) continue;

@@ -119,6 +119,7 @@ struct VoxelsOpenedBy {
 struct CapSamples {
   VoxelPlan plan;
   int32_t* device_count;
+  uint8_t* overflowed;
 
   MMV_HD void operator()(int64_t) const {
     uint32_t removed = 0, notices = 0;
@@ -133,6 +134,7 @@ struct CapSamples {
     const uint32_t rows = plan.voxels_before(plan.points) - removed;
     *plan.tally = {rows, notices};
     if (device_count) *device_count = int32_t(rows);
+    if (overflowed) *overflowed = removed > 0;
   }
 };
 
@@ -191,7 +193,7 @@ void launch_voxelize_plan(Executor& executor, Workspace workspace, mmv_voxelize_
     executor.for_each(plan.points, InsertPoints<Plain<decltype(element)>>{plan});
   });
   executor.scan(plan.points, VoxelsOpenedBy{plan}, plan.sums, plan.scratch);
-  executor.for_each(1, CapSamples{plan, args.device_count});
+  executor.for_each(1, CapSamples{plan, args.device_count, args.overflowed});
   executor.for_each(plan.points, JoinRows{plan});
   if (plan.sorts) {
     executor.sort(plan.sort, plan.points, bits_to_hold(plan.max_rows), plan.scratch);

@@ -98,7 +98,9 @@ void run(const std::string& branch_path, const std::string& cloud_path, const st
     check(mmv_branch_enqueue(&context, &frame));
     uint8_t overflowed = 0;
     copy(device, &overflowed, flag.get(), 1);
-    require(!overflowed, "the cloud does not fit; export with a larger --max-points or --max-rows");
+    require(!overflowed,
+            "the cloud does not fit; export with a larger --max-points or --max-rows, or a larger "
+            "max_voxels in the config");
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     std::printf("The %s call took %.2f ms.\n", call, 1e3 * taken.count());
   }

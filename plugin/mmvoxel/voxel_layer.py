@@ -17,7 +17,7 @@ from . import checks, ops
 from ._native import abi
 from .ops import scatter, voxelize
 from .ops.grid import check_coord_order
-from .ops.notices import BATCH_SIZE_HINT, Reporter
+from .ops.notices import Reporter
 
 __all__ = [
     "dynamic_point_to_voxel_backward",
@@ -26,7 +26,7 @@ __all__ = [
     "hard_voxelize",
 ]
 
-_reporter = Reporter(hint=BATCH_SIZE_HINT)
+_reporter = Reporter()
 
 
 def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) -> ops.VoxelGrid:
@@ -106,7 +106,7 @@ def hard_voxelize(
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     checks.check_floats("points", points)
-    members, cells, counts, _ = voxelize.voxelize(
+    members, cells, counts = voxelize.voxelize(
         points.detach(), grid, max_points, max_voxels, abi.MEMBER_POINTS, _reporter
     )
     _fill_first_rows(

@@ -23,7 +23,7 @@ def test_maptrs_branch_at_batch_4_in_eval_mode(fake_gpu, with_gradients, half):
     with torch.set_grad_enabled(with_gradients):
         bev = torch.autocast("cuda")(branch)(clouds) if half else branch(clouds)
     assert bev.dtype == (torch.float16 if half else torch.float32) and fake_gpu.waits == 2
-    assert fake_gpu.launches <= 95, fake_gpu.torch_launches
+    assert fake_gpu.launches <= 101, fake_gpu.torch_launches
 
 
 @pytest.mark.parametrize("samples", [1, 4])

@@ -9,7 +9,7 @@ from benchmarks.workloads import WORKLOADS
 from torch import nn
 
 from branches import clouds_of, rows_by_level, small_branch
-from mmvoxel import LidarBranch, StaticBranch, sparse
+from mmvoxel import LidarBranch, StaticBranch, ops, sparse
 from mmvoxel.data.sweeps import as_features
 from mmvoxel.layers import static_branch
 from mmvoxel.layers.branch_file import branch_file
@@ -25,13 +25,14 @@ def _garbage_workspace(monkeypatch):
     monkeypatch.setattr(static_branch, "empty", lambda *x, **dtype: allocate(*x, **dtype).fill_(77))
 
 
-def _check(branch, clouds, static=None, **options):
+def _check(branch, clouds, static=None, is_capped=False, **options):
     static = static or StaticBranch(branch, max(1, *map(len, clouds)), len(clouds), **options)
     bev, overflowed = static(clouds)
     with torch.no_grad():
         expected = branch(clouds)
     assert (bev.dtype, bev.device, overflowed.device) == (expected.dtype, *[expected.device] * 2)
-    assert overflowed.dtype == torch.bool and overflowed.shape == () and not overflowed
+    assert overflowed.dtype == torch.bool and overflowed.shape == ()
+    assert bool(overflowed) == is_capped
     assert_close(bev, expected, TOLERANCES[bev.dtype])
     return bev
 
@@ -77,7 +78,8 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_other_branches(device, variant):
-    assert _check(VARIANTS[variant]().to(device), clouds_of(300, 150, device=device)).any()
+    branch, clouds = VARIANTS[variant]().to(device), clouds_of(300, 150, device=device)
+    assert _check(branch, clouds, is_capped="cap" in variant).any()
 
 
 @pytest.mark.parametrize("level", range(3))
@@ -117,8 +119,9 @@ def test_real_clouds_give_the_branchs_bits_on_the_cpu(name):
     voxelize.update(max_num_points=work.max_num_points, max_voxels=work.max_voxels)
     config = dict(voxelize=voxelize, backbone=dict(in_channels=cloud.shape[1], output_channels=16))
     branch = trained_looking(LidarBranch(**(MAPTR_LIDAR_ENCODER if name == "maptr" else config)))
+    is_capped = ops.count_dropped(cloud, grid).voxels_needed > work.max_voxels
     with torch.no_grad():
-        assert_same(_check(branch, [cloud]), branch([cloud]))
+        assert_same(_check(branch, [cloud], is_capped=is_capped), branch([cloud]))
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from mmvoxel import ops, voxel_layer
-from mmvoxel.ops.notices import BATCH_SIZE_HINT, Reporter
+from mmvoxel.ops.notices import Reporter
 from support import GRID, OFF_CENTRE, OUTSIDE, RANGE, SIZE, A, assert_same, cloud
 
 
@@ -52,13 +52,12 @@ def test_a_buffer_that_does_not_fit_is_refused_before_any_is_written():
         voxel_layer.dynamic_voxelize(cloud(A), coors, SIZE, RANGE, 2)
 
 
-def test_an_empty_sample_warns_once_of_the_batch_size_fault(monkeypatch, recwarn):
+def test_an_empty_sample_warns_once(monkeypatch, recwarn):
     monkeypatch.setattr(voxel_layer._reporter, "about", Reporter().about)
     for _ in range(2):
         assert voxel_layer.hard_voxelize(cloud(OUTSIDE), *buffers(), SIZE, RANGE, 10, 4) == 0
     (warning,) = recwarn
     assert "1 point came in, lying in x 20 to 20" in str(warning.message)
-    assert BATCH_SIZE_HINT in str(warning.message)
 
 
 @pytest.mark.parametrize(

@@ -221,6 +221,25 @@ class TestVoxelizePadded(TestVoxelize):
         return super().reference(*arguments, True)
 
 
+class TestVoxelizeWithFlag(TestVoxelizePadded):
+    op = "voxelize_with_flag"
+
+    def reference(self, clouds, *options):
+        most = max(len(reference.mean_voxelize(cloud, SMALL)[0]) for cloud in clouds)
+        return [*super().reference(clouds, *options), None, None, torch.tensor(most > options[4])]
+
+
+class TestReportInGraph(OpCase):
+    op = "report_in_graph"
+    dtypes = (torch.float32,)
+
+    def arguments(self, rows, dtype):
+        yield torch.randint(9, (rows, 4)).int(), torch.zeros(1).int(), 5
+
+    def reference(self, coors, notices, max_voxels):
+        return coors
+
+
 class TestDynamicVoxelize(OpCase):
     op = "dynamic_voxelize"
 

@@ -160,6 +160,7 @@ void voxelize_plan(mmv_context& context, mmv_voxelize_args& args) {
     rows += sample.tally->rows;
     notices |= sample.tally->notices;
   }
+  if (args.overflowed) *args.overflowed = (notices & MMV_HIT_MAX_VOXELS) != 0;
   if (args.device_count) {
     *args.device_count = int32_t(rows);
   } else {

@@ -14,15 +14,16 @@ from torch.nn import functional as F
 from ..errors import InputError
 from ..layers import Voxelization
 from ..layers.building import names_own_class
-from ..ops.notices import BATCH_SIZE_HINT, Reporter
+from ..layers.finite_rows import finite_rows
 from ..ops.scatter import scatter
 
 
 class VoxelDataPreprocessor(Det3DDataPreprocessor):
     """`Det3DDataPreprocessor`, voxelizing a batch in one call.
 
-    `voxel_layer` may also have a `coord_order`. The "cylindrical" and "minkunet" voxel types give
-    mmdet3d's result, and do so on a CPU too.
+    `voxel_layer` may also have a `coord_order`, and with no `max_voxels` it has no cap. The "hard"
+    and "dynamic" voxel types leave out the points that are not finite. "cylindrical" and
+    "minkunet" give mmdet3d's result, and do so on a CPU too.
     """
 
     def __init__(self, voxel_layer: Mapping[str, Any] | None = None, **options: Any) -> None:
@@ -35,15 +36,22 @@ class VoxelDataPreprocessor(Det3DDataPreprocessor):
         if self.voxel and self.voxel_type in ("hard", "dynamic"):
             stock: Any = self.get_submodule("voxel_layer")  # has a size, even for a grid_shape
             arguments = stock.voxel_size, stock.point_cloud_range, stock.max_num_points
-            self.voxel_layer = Voxelization(*arguments, stock.max_voxels, coord_order=order)
+            self.voxel_layer = Voxelization(*arguments, layer.get("max_voxels"), coord_order=order)
             self.voxel_layer.grid_shape = layer.get("grid_shape") or stock.grid_shape
-            self.voxel_layer._reporter = Reporter(hint=BATCH_SIZE_HINT)
             if self.voxel_layer.is_dynamic != (self.voxel_type == "dynamic"):
                 raise InputError(
                     f"voxel_type is {self.voxel_type!r} with "
                     f"max_num_points={stock.max_num_points}; -1 goes with 'dynamic', and a cap "
                     "with 'hard'"
                 )
+
+    def collate_data(self, data: dict[str, Any]) -> dict[str, Any]:
+        """The points are still on the CPU here, so leaving some out needs no wait for a GPU."""
+        inputs = data["inputs"]
+        if self.voxel and isinstance(self.voxel_layer, Voxelization) and "points" in inputs:
+            clouds = [finite_rows(cloud) for cloud in inputs["points"]]
+            data = {**data, "inputs": {**inputs, "points": clouds}}
+        return super().collate_data(data)
 
     @torch.no_grad()
     def voxelize(

@@ -13,6 +13,7 @@ from ..ops import VoxelGrid
 from ..ops.grid import COORD_ORDERS
 from .axis_order import order_read_by
 from .building import build, names_own_class
+from .finite_rows import blank_unless_finite, finite_rows
 from .sparse_encoder import SparseEncoder
 from .voxel_encoders import MeanVoxelEncoder
 from .voxelization import Voxelization
@@ -29,7 +30,7 @@ class LidarBranch(nn.Module):
 
     Args:
         voxelize: a `Voxelization`, or a dict of its arguments. A cap that is left out does not
-            apply, except that `max_num_points` alone implies the default `max_voxels` of 20,000.
+            apply.
         backbone: the middle encoder, or its config. The type defaults to mmvoxel's `SparseEncoder`.
             If `sparse_shape` is left out, it is computed from the grid.
         voxel_encoder: a voxel encoder, or its config. The default is the mean of each voxel's
@@ -73,7 +74,7 @@ class LidarBranch(nn.Module):
 
         Args:
             points: a list of B float clouds, each (N, C) with x, y, z first. N may differ between
-                clouds, and may be 0.
+                clouds, and may be 0. A point with a NaN or infinite feature is left out.
 
         Returns:
             The (B, channels, Y, X) map, whatever the axis order. An empty sample keeps its place.
@@ -87,11 +88,13 @@ class LidarBranch(nn.Module):
 
     def _encode_voxels(self, clouds: list[Tensor]) -> tuple[Tensor, Tensor]:
         if type(self.voxel_encoder) is MeanVoxelEncoder:
-            means, coors, _ = self.voxelize.mean(clouds)
+            columns = self.voxel_encoder.num_features
+            means, coors, _ = self.voxelize.mean(blank_unless_finite(clouds, columns))
             return self.voxel_encoder.keep_features(means), coors
-        if self.voxelize.is_dynamic:
+        if self.voxelize.is_dynamic:  # its encoder's norms read even the points that have no cell
+            clouds = [finite_rows(cloud) for cloud in clouds]
             return self.voxel_encoder(torch.cat(clouds), self.voxelize(clouds))
-        voxels, coors, num_points = self.voxelize(clouds)
+        voxels, coors, num_points = self.voxelize(blank_unless_finite(clouds))
         return self.voxel_encoder(voxels, num_points, coors), coors
 
 

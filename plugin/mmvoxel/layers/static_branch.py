@@ -88,11 +88,12 @@ class StaticBranch:
 
         Args:
             points: a list of `batch_size` float clouds, each (N, C) with x, y, z first. Points
-                that are NaN are left out, so they can fill a CUDA graph's input up.
+                that are not finite are left out, so NaN can fill a CUDA graph's input up.
 
         Returns:
-            The (B, channels, Y, X) map, and a bool scalar on the same device: whether a cloud or a
-            level was too large. If it is False, the map is the `LidarBranch`'s.
+            The (B, channels, Y, X) map, and a bool scalar on the same device: whether
+            `max_points`, `max_rows` or the voxelizer's `max_voxels` dropped anything. If it is
+            False, the map is the `LidarBranch`'s.
         """
         native = self._native
         call = Call("branch_enqueue", self._device, clouds=Clouds(self._checked(points), True))

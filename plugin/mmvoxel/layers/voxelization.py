@@ -30,7 +30,7 @@ class Voxelization(nn.Module):
         point_cloud_range: x_min, y_min, z_min, x_max, y_max, z_max.
         max_num_points: each voxel keeps this many first points. -1 selects dynamic voxelization.
         max_voxels: each sample keeps this many first voxels. A pair gives the caps for training
-            and for eval mode. -1 selects dynamic voxelization.
+            and for eval mode. None means no cap, and -1 selects dynamic voxelization.
         deterministic: accepted for compatibility with mmcv. The result is always deterministic.
         coord_order: the column order of `coors`: "zyx" (mmcv) or "xyz" (MapTR, BEVFusion).
 
@@ -48,7 +48,7 @@ class Voxelization(nn.Module):
         voxel_size: Sequence[float],
         point_cloud_range: Sequence[float],
         max_num_points: int,
-        max_voxels: int | Sequence[int] = 20000,
+        max_voxels: int | Sequence[int | None] | None = None,
         deterministic: bool = True,
         coord_order: str = "zyx",
     ) -> None:
@@ -79,7 +79,7 @@ class Voxelization(nn.Module):
         return VoxelGrid(self.voxel_size, self.point_cloud_range, self.coord_order)
 
     @property
-    def _voxel_cap(self) -> int:
+    def _voxel_cap(self) -> int | None:
         return self.max_voxels[0 if self.training else 1]
 
     @property
@@ -124,7 +124,7 @@ class Voxelization(nn.Module):
 
     def _voxelize(self, points: Points, max_points: int | None, kind: int) -> tuple[Tensor, ...]:
         max_voxels = None if self.is_dynamic else self._voxel_cap
-        return voxelize(points, self.grid, max_points, max_voxels, kind, self._reporter)[:3]
+        return voxelize(points, self.grid, max_points, max_voxels, kind, self._reporter)
 
     def extra_repr(self) -> str:
         names = "voxel_size point_cloud_range max_num_points max_voxels deterministic coord_order"

@@ -10,20 +10,17 @@ import torch
 from torch import Tensor
 
 from .._native import abi
+from .._native.operator import define
 from . import voxelize_kernels
 from .grid import VoxelGrid, unpack
-
-BATCH_SIZE_HINT = (
-    " A detector that takes its batch size from `coors[-1, 0] + 1` loses an empty last sample; "
-    "make that `len(points)`."
-)
 
 
 class MaxVoxelsWarning(UserWarning):
     """A sample had more voxels than `max_voxels`, so the points of its later voxels were dropped.
 
-    `hard_voxelize` and `mean_voxelize` give it on every such call, and a `Voxelization` layer only
-    the first time. `count_dropped` finds the cap that would drop nothing.
+    `hard_voxelize` and `mean_voxelize` give it on every such call, as does a compiled or exported
+    graph. A `Voxelization` layer gives it only the first time. `count_dropped` finds the cap that
+    would drop nothing.
     """
 
 
@@ -58,22 +55,38 @@ def _warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def _warn_of_cap(max_voxels: int) -> None:
+    _warn(
+        f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later voxels "
+        "were dropped. Raise max_voxels; mmvoxel.ops.count_dropped gives the value that is needed.",
+        MaxVoxelsWarning,
+    )
+
+
+@define(
+    lambda coors, notices, max_voxels: coors.new_empty(coors.shape),
+    onnx_form=lambda coors, notices, max_voxels: coors,
+    waits=True,
+)
+def report_in_graph(coors: Tensor, notices: Tensor, max_voxels: int) -> Tensor:
+    """Warns as a graph runs. It copies `coors`, as a graph drops an op whose result is unused."""
+    if int(notices[0]) & abi.HIT_MAX_VOXELS:
+        _warn_of_cap(max_voxels)
+    return coors.clone(memory_format=torch.contiguous_format)
+
+
 class Reporter:
     """Turns the status bits of a voxelization (`mmv_notice`) into warnings.
 
     Args:
         once: whether to give each kind of warning only the first time.
         about: the bits to warn about.
-        hint: text to append to an `EmptySampleWarning`.
     """
 
     def __init__(
-        self,
-        once: bool = True,
-        about: int = abi.HIT_MAX_VOXELS | abi.EMPTY_SAMPLE,
-        hint: str = "",
+        self, once: bool = True, about: int = abi.HIT_MAX_VOXELS | abi.EMPTY_SAMPLE
     ) -> None:
-        self.once, self.about, self.hint = once, about, hint
+        self.once, self.about = once, about
 
     def report(
         self, notices: int, clouds: Sequence[Tensor], grid: VoxelGrid, max_voxels: int
@@ -82,12 +95,7 @@ class Reporter:
         if self.once:
             self.about &= ~notices
         if notices & abi.HIT_MAX_VOXELS:
-            _warn(
-                f"A cloud has more voxels than max_voxels={max_voxels}, so the points of its later "
-                "voxels were dropped. Raise max_voxels; mmvoxel.ops.count_dropped gives the "
-                "value that is needed.",
-                MaxVoxelsWarning,
-            )
+            _warn_of_cap(max_voxels)
         if notices & abi.EMPTY_SAMPLE:
             _warn(self._describe_empty_samples(clouds, grid), EmptySampleWarning)
 
@@ -102,5 +110,5 @@ class Reporter:
         return (
             f"{subject} has no point in range: "
             f"{describe_empty_cloud(clouds[empty[0]], grid.point_cloud_range)}.{others} "
-            f"Check the column count, the units and the frame of the points.{self.hint}"
+            "Check the column count, the units and the frame of the points."
         )

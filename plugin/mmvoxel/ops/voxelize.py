@@ -10,9 +10,13 @@ from .._native import abi
 from .._native.operator import needs_gradient
 from .._native.tracing import is_compiling
 from ..checks import LARGEST_INDEX, Points, as_cap, as_clouds
+from ..errors import InputError
 from . import voxelize_kernels
 from .grid import VoxelGrid, unpack
-from .notices import Reporter
+from .notices import Reporter, report_in_graph
+
+# Padding is allocated whatever the data, so a huge number that was meant as "no cap" is refused.
+MAX_PADDED_POINTS, MAX_PADDED_VOXELS = 2**20, 2**24
 
 
 class HardVoxels(NamedTuple):
@@ -45,7 +49,21 @@ class MeanVoxels(NamedTuple):
     num_points: Tensor
 
 
-class PaddedHardVoxels(NamedTuple):
+class _PaddedHardFields(NamedTuple):
+    voxels: Tensor
+    coors: Tensor
+    num_points: Tensor
+    num_voxels: Tensor
+
+
+class _PaddedMeanFields(NamedTuple):
+    means: Tensor
+    coors: Tensor
+    num_points: Tensor
+    num_voxels: Tensor
+
+
+class PaddedHardVoxels(_PaddedHardFields):
     """The result of `hard_voxelize_padded`. It has R = samples * max_voxels rows.
 
     Attributes:
@@ -54,15 +72,14 @@ class PaddedHardVoxels(NamedTuple):
             for a list of clouds. Padding rows are -1.
         num_points: (R,) int32: how many points each voxel kept. Padding rows are 0.
         num_voxels: () int32, on the points' device. Rows from this one on are padding.
+        overflowed: () bool, on the same device: whether `max_voxels` dropped a voxel. It is only
+            an attribute, so the result unpacks into the other four.
     """
 
-    voxels: Tensor
-    coors: Tensor
-    num_points: Tensor
-    num_voxels: Tensor
+    overflowed: Tensor
 
 
-class PaddedMeanVoxels(NamedTuple):
+class PaddedMeanVoxels(_PaddedMeanFields):
     """The result of `mean_voxelize_padded`. It has R = samples * max_voxels rows.
 
     Attributes:
@@ -71,12 +88,11 @@ class PaddedMeanVoxels(NamedTuple):
             for a list of clouds. Padding rows are -1.
         num_points: (R,) int32: how many points each mean covers. Padding rows are 0.
         num_voxels: () int32, on the points' device. Rows from this one on are padding.
+        overflowed: () bool, on the same device: whether `max_voxels` dropped a voxel. It is only
+            an attribute, so the result unpacks into the other four.
     """
 
-    means: Tensor
-    coors: Tensor
-    num_points: Tensor
-    num_voxels: Tensor
+    overflowed: Tensor
 
 
 class VoxelAssignment(NamedTuple):
@@ -94,6 +110,14 @@ class VoxelAssignment(NamedTuple):
     counts: Tensor
 
 
+def _check_padding(name: str, cap: int | None, limit: int, remedy: str) -> None:
+    if cap is not None and cap > limit:
+        raise InputError(
+            f"{name} is {cap:,}, but the result is padded to it, so the limit is {limit:,}. "
+            f"mmvoxel.ops.count_dropped gives the value that is needed, and {remedy} needs no cap."
+        )
+
+
 def voxelize(
     points: Points,
     grid: VoxelGrid,
@@ -101,27 +125,30 @@ def voxelize(
     max_voxels: int | None,
     kind: int,
     reporter: Reporter | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """Checks the arguments, voxelizes, and warns through `reporter`.
 
-    Returns features, coors, counts and a scalar. `reporter=None` selects the padded form, which
-    cannot warn because it never waits for the device. The scalar is then the voxel count.
+    Returns features, coors and counts. `reporter=None` selects the padded form, which never waits
+    for the device. It cannot warn, so it also returns the voxel count and the `overflowed` flag.
     """
     clouds, batched = as_clouds(points)
-    padded = reporter is None
     point_cap = as_cap("max_num_points", max_num_points, optional=kind != abi.MEMBER_POINTS)
-    voxel_cap = as_cap("max_voxels", max_voxels, optional=not padded)
+    voxel_cap = as_cap("max_voxels", max_voxels, optional=reporter is not None)
+    if kind == abi.MEMBER_POINTS:
+        _check_padding("max_num_points", max_num_points, MAX_PADDED_POINTS, "mean_voxelize")
     numbers, zyx = unpack(grid)
     given = clouds, numbers, zyx, batched, point_cap, voxel_cap, kind
     with_slots = needs_gradient(*clouds)
-    features, coors, counts, _, scalar = (
-        voxelize_kernels.voxelize_padded(*given, with_slots)
-        if padded
-        else voxelize_kernels.voxelize(*given, False, with_slots)
-    )
-    if reporter is not None and not is_compiling():
-        reporter.report(int(scalar), clouds, grid, voxel_cap)
-    return features, coors, counts, scalar
+    if reporter is None:
+        _check_padding("max_voxels", max_voxels, MAX_PADDED_VOXELS, "the op without padding")
+        results = voxelize_kernels.voxelize_with_flag(*given, with_slots)
+        return *results[:3], *results[4:]
+    features, coors, counts, _, notices = voxelize_kernels.voxelize(*given, False, with_slots)
+    if not is_compiling():
+        reporter.report(int(notices), clouds, grid, voxel_cap)
+    elif voxel_cap < LARGEST_INDEX:
+        coors = report_in_graph(coors, notices[None], voxel_cap)
+    return features, coors, counts
 
 
 # The ops warn on every call. Python's default filter hides the repeats.
@@ -160,7 +187,7 @@ def hard_voxelize(
         ([[0, 0, 2], [0, 1, 0]], [2, 1])
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, _EVERY_CALL)
-    return HardVoxels(*results[:3])
+    return HardVoxels(*results)
 
 
 def mean_voxelize(
@@ -195,7 +222,7 @@ def mean_voxelize(
         ([[2.25, 0.0, 0.0], [0.5, 1.0, 0.0]], [2, 1])
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, _EVERY_CALL)
-    return MeanVoxels(*results[:3])
+    return MeanVoxels(*results)
 
 
 def hard_voxelize_padded(
@@ -203,7 +230,7 @@ def hard_voxelize_padded(
 ) -> PaddedHardVoxels:
     """`hard_voxelize` with fixed output shapes, for CUDA graphs and torch.compile.
 
-    It never waits for the device, so it cannot warn when `max_voxels` drops points.
+    It never waits for the device, so it sets `overflowed` where the plain op would warn.
 
     Args:
         points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
@@ -224,13 +251,15 @@ def hard_voxelize_padded(
         >>> grid = ops.VoxelGrid([1, 1, 1], [0, 0, 0, 4, 4, 4])
         >>> cloud = torch.tensor([[2.5, 0, 0]])
         >>> padded = ops.hard_voxelize_padded([cloud, cloud], grid, 5, max_voxels=2)
-        >>> tuple(padded.voxels.shape), int(padded.num_voxels)
-        ((4, 5, 3), 2)
+        >>> tuple(padded.voxels.shape), int(padded.num_voxels), bool(padded.overflowed)
+        ((4, 5, 3), 2, False)
         >>> padded.coors.tolist()
         [[0, 0, 0, 2], [1, 0, 0, 2], [-1, -1, -1, -1], [-1, -1, -1, -1]]
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEMBER_POINTS, None)
-    return PaddedHardVoxels(*results)
+    padded = PaddedHardVoxels(*results[:4])
+    padded.overflowed = results[4]
+    return padded
 
 
 def mean_voxelize_padded(
@@ -238,7 +267,7 @@ def mean_voxelize_padded(
 ) -> PaddedMeanVoxels:
     """`mean_voxelize` with fixed output shapes, for CUDA graphs and torch.compile.
 
-    It never waits for the device, so it cannot warn when `max_voxels` drops points.
+    It never waits for the device, so it sets `overflowed` where the plain op would warn.
 
     Args:
         points: one (N, C) float cloud with x, y, z first, or a list of B such clouds, whose N may
@@ -262,7 +291,9 @@ def mean_voxelize_padded(
         ([[2.25, 0.0, 0.0], [0.0, 0.0, 0.0]], [2, 0], 1)
     """
     results = voxelize(points, grid, max_num_points, max_voxels, abi.MEAN_POINT, None)
-    return PaddedMeanVoxels(*results)
+    padded = PaddedMeanVoxels(*results[:4])
+    padded.overflowed = results[4]
+    return padded
 
 
 def _detached(clouds: list[Tensor]) -> list[Tensor]:

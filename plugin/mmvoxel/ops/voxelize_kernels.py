@@ -37,7 +37,7 @@ def _fake_voxelize(clouds: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...
 
 
 def _save(given: Named, output: tuple[Tensor, ...]) -> ByName:
-    features, _, counts, slots, _ = output
+    features, _, counts, slots = output[:4]
     sizes = [cloud.shape[0] for cloud in given.clouds]
     return dict(sizes=sizes, slots=slots, counts=counts if features.dim() == 2 else None)
 
@@ -50,25 +50,26 @@ def _backward(saved: Named, gradient: Tensor) -> ByName:
 
 
 def _run(clouds: Sequence[Tensor], *options: Any) -> Any:
+    """The results of `voxelize` and then, if it is padded, whether `max_voxels` dropped a voxel."""
     grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots = options
     call = call_on_clouds("voxelize_plan", clouds, grid, zyx, batched)
     call.set(max_points=max_points, max_voxels=max_voxels, feature_kind=kind)
     slots = call.output("point_slots") if with_slots else empty(call.device, 0)
     if padded:
-        scalar = call.output("device_count")
+        scalars = [call.output("device_count"), call.output("overflowed")]
         call.set(rows=max_voxels * len(clouds))
     call.run()
     if not padded:
-        scalar = torch.scalar_tensor(call.struct.notices, dtype=torch.int32, device="cpu")
+        scalars = [torch.scalar_tensor(call.struct.notices, dtype=torch.int32, device="cpu")]
     slot_count = call.struct.rows * (max_points if kind == abi.MEMBER_POINTS else 1)
     check_size("point slots (voxels x max_num_points)", slot_count, LARGEST_INDEX)
     features = call.output("features", *_feature_shape(kind, max_points, call.sizes["channels"]))
     coors, counts = call.output("coors"), call.output("counts")
     call.run("voxelize_write")
-    return features, coors, counts, slots, scalar
+    return features, coors, counts, slots, *scalars
 
 
-@define(_fake_voxelize, _backward, _save, in_onnx.voxelize, waits=True)
+@define(_fake_voxelize, _backward, _save, lambda *given: in_onnx.voxelize(*given)[:5], waits=True)
 def voxelize(
     clouds: Sequence[Tensor],
     grid: Sequence[float],
@@ -85,14 +86,14 @@ def voxelize(
     A slot is the point's row in the features, viewed as (rows, C), or -1. If `padded`, the scalar
     is the voxel count, on the device. Otherwise it holds the `mmv_notice` bits, on the CPU.
     """
-    return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots)
+    return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots)[:5]
 
 
 def _padded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given: function(*given[:-1], True, given[-1])
 
 
-@define(_padded(_fake_voxelize), _backward, _save, _padded(in_onnx.voxelize))
+@define(_padded(_fake_voxelize), _backward, _save)
 def voxelize_padded(
     clouds: Sequence[Tensor],
     grid: Sequence[float],
@@ -103,7 +104,26 @@ def voxelize_padded(
     kind: int,
     with_slots: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """An op of its own, which a CUDA graph may hold. Saved programs may pass `padded` instead."""
+    """`voxelize_with_flag` without the flag, as saved programs hold it."""
+    return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, True, with_slots)[:5]
+
+
+def _fake_with_flag(clouds: Sequence[Tensor], *options: Any) -> tuple[Tensor, ...]:
+    return *_padded(_fake_voxelize)(clouds, *options), clouds[0].new_empty((), dtype=torch.bool)
+
+
+@define(_fake_with_flag, _backward, _save, _padded(in_onnx.voxelize))
+def voxelize_with_flag(
+    clouds: Sequence[Tensor],
+    grid: Sequence[float],
+    zyx: bool,
+    batched: bool,
+    max_points: int,
+    max_voxels: int,
+    kind: int,
+    with_slots: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The padded form, which a CUDA graph may hold, and whether `max_voxels` dropped a voxel."""
     return _run(clouds, grid, zyx, batched, max_points, max_voxels, kind, True, with_slots)
 
 

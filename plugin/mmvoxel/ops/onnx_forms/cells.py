@@ -61,7 +61,8 @@ class CellIndex:
     def _digits(self, columns: Sequence[Tensor]) -> Iterator[tuple[int, Tensor | int, Tensor]]:
         """For each level: its base, what to multiply a node by, and the digit to add."""
         for column, size in zip(columns, self._sizes):
-            inside, bases = ((column >= 0) & (column < size)).long(), _bases(size)
+            # Not `< size`, since OpenVINO holds integers in 32 bits and a size may be 2^31.
+            inside, bases = ((column >= 0) & (column <= size - 1)).long(), _bases(size)
             rest, digits = column * inside, []
             for base in bases[:0:-1]:
                 digits.append(rest % base)
