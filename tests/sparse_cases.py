@@ -91,7 +91,10 @@ def dense_layer(layer, volume, weight=None, undone=None, shape=None):
     stride, padding, dilation = geometry.stride, geometry.padding, geometry.dilation
     if not hasattr(layer, "weight") and weight is None:
         pool = getattr(F, f"max_pool{axes}d")
-        return pool(_pad(volume, padding), layer.kernel_size, stride, 0, dilation).relu()
+        values = _pad(volume, padding)
+        values = values.masked_fill(values == 0, -1e30)  # an empty cell takes no part
+        maxima = pool(values, layer.kernel_size, stride, 0, dilation)
+        return maxima.masked_fill(maxima == -1e30, 0)
     if weight is None:
         weight = layer.weight.cpu().double()
         if layer.conv1x1:

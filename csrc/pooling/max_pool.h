@@ -26,7 +26,8 @@ struct PoolRows {
       for (int lane = 0; lane < lanes; ++lane) {
         const W value = at(args.inputs, source, channel + lane);
         if (!kBackward) {
-          winners[lane] = value > results[lane] ? int32_t(source) : winners[lane];
+          const bool wins = (value > results[lane]) | (winners[lane] < 0);
+          winners[lane] = wins ? int32_t(source) : winners[lane];
           results[lane] = value > results[lane] ? value : results[lane];
         } else if (at(args.own_values, row, channel + lane) ==
                    at(args.other_values, source, channel + lane)) {

@@ -270,7 +270,9 @@ def test_torchsparse_reads_the_first_of_a_cells_rows(size, stride):
     features = torch.randn(len(cells) + 9, 3, requires_grad=True)
     found = layer(tensor_of("TS", torch.cat([cells, cells[:9]]), features)).F
     expected = layer(tensor_of("TS", cells, features[:-9])).F
-    expected = torch.cat([expected, expected[:9]]) if stride == 1 else expected
+    if stride == 1:  # but at an odd kernel's centre, each row reads itself
+        own = (features[-9:] - features[:9]) @ layer.kernel[13] if size == 3 else 0
+        expected = torch.cat([expected, expected[:9] + own])
     assert_same_with_gradients(found, expected, [features, layer.kernel])
 
 

@@ -59,20 +59,9 @@ def test_the_other_types(device, name, dtype, tolerance):
     _check_against_dense(name, device, dtype, tolerance)
 
 
-@pytest.mark.parametrize("name", ["subm", "subm, even", "halving", "transposed", "inverse", "2d"])
+@pytest.mark.parametrize("name", ["halving", "transposed", "inverse", "2d"])
 def test_rows_that_share_a_cell_add_up(device, name):
     _check_against_dense(name, device, torch.float32, repeats=30)
-
-
-def test_a_pool_takes_the_largest_of_a_cells_rows_and_rewards_every_tied_cell(device):
-    indices = torch.tensor([[0, 0, 0], [0, 0, 1], [0, 0, 0], [0, 2, 2], [0, 3, 3]], device=device)
-    features = torch.tensor(
-        [[1.0], [3], [3], [-2], [float("nan")]], device=device, requires_grad=True
-    )
-    pooled = sparse.SparseMaxPool2d(2)(sparse.SparseConvTensor(features, indices, [4, 4], 1))
-    assert pooled.features.tolist() == [[3], [0]]
-    (gradient,) = torch.autograd.grad(pooled.features.sum(), features)
-    assert gradient.flatten().tolist() == [0, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("name", ["subm, 2d", "inverse, 2d", "pool, 2d and dilated"])

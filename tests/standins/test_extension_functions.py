@@ -12,6 +12,7 @@ from mmvoxel.standins.extension_swap import runs_on
 from mmvoxel.standins.extensions import SHIMS
 from mmvoxel.standins.extensions import bev_pool as bev_pool_ext
 from mmvoxel.standins.extensions import boxes as box_shims
+from mmvoxel.standins.packages.spconv import layers as spconv_layers
 from support import assert_close, assert_same, functions_of
 
 MMCV, FORK = functions_of("_ext"), functions_of("sparse_conv_ext")
@@ -81,7 +82,7 @@ def test_convolution_and_its_inverse(real_device, kind, geometry, repeats):
 
 @pytest.mark.parametrize("repeats", [False, True])
 def test_max_pooling(real_device, repeats):
-    x, pool = _sparse_input(real_device, repeats), sparse.SparseMaxPool3d(3, 2)
+    x, pool = _sparse_input(real_device, repeats), spconv_layers.SparseMaxPool3d(3, 2)
     expected, (_, *table) = pool(x).features, _pairs(x, pool)
     assert_same(MMCV["indice_maxpool_forward"](x.features, *table, len(expected)), expected)
     gradient = torch.randn_like(expected)

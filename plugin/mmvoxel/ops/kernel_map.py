@@ -22,6 +22,7 @@ class KernelMap(NamedTuple):
     # repeats. Only those first rows are in the tables; `sparse.apply_map` deals with the others.
     first_inputs: Tensor | None = None
     first_outputs: Tensor | None = None
+    centre: int | None = None  # if cells repeat: the tap, if any, at which a row reads itself
 
     @property
     def tables(self) -> tuple[Tensor, Tensor | None, Tensor, Tensor | None, bool, bool]:
@@ -31,7 +32,7 @@ class KernelMap(NamedTuple):
     def inverted(self) -> KernelMap:
         """The map from the outputs back to the inputs."""
         tables = *self[2:4], *self[:2], self.inverse_mirrored, self.mirrored
-        return KernelMap(*tables, self.first_outputs, self.first_inputs)
+        return KernelMap(*tables, self.first_outputs, self.first_inputs, self.centre)
 
 
 def identity_map(like: Tensor) -> KernelMap:

@@ -6,12 +6,12 @@ import functools
 import math
 from typing import Any, NamedTuple, Sequence
 
-import torch
 from torch import Tensor
 
 from .._native import abi, tracing
 from .._native.arguments import Arguments
 from .._native.launch import Call
+from .edits import Stamp, countable, counting_edits
 from .kernel_map import KernelMap
 
 SUBMANIFOLD, REGULAR, TRANSPOSED = abi.SUBMANIFOLD, abi.REGULAR, abi.TRANSPOSED
@@ -45,8 +45,13 @@ class Window(NamedTuple):
         """From the table and its order, and the same of the inverse unless it is symmetric."""
         table, order = tables[:2]
         inverse, inverse_order = tables[:2] if self.is_symmetric else tables[2:]
-        repeats = first_rows, first_rows if self.kind == SUBMANIFOLD else None
-        return KernelMap(table, order, inverse, inverse_order, False, self.is_symmetric, *repeats)
+        forward_and_back = table, order, inverse, inverse_order, False, self.is_symmetric
+        if first_rows is None or self.kind != SUBMANIFOLD:
+            return KernelMap(*forward_and_back, first_rows)
+        centre = 0
+        for size in self.kernel_size:
+            centre = centre * size + size // 2
+        return KernelMap(*forward_and_back, first_rows, first_rows, centre)
 
     def __str__(self) -> str:
         names = ("kernel_size", "dilation") if self.kind == SUBMANIFOLD else self._fields[1:]
@@ -68,19 +73,20 @@ class LayerMap(NamedTuple):
     out_indices: Tensor
     out_spatial_shape: list[int]
     kernel_map: KernelMap
-    # The `id` of `indices`, and torch's count of the edits to it and to `out_indices`, which needs
-    # no wait for the device. In a traced graph, a copy of each of the two.
-    stamps: tuple[Any, ...]
+    stamps: tuple[Any, ...]  # the `Stamp` of both sets of indices or, in a traced graph, a copy
 
     def is_outdated(self, if_unknown: bool) -> bool:
         """Whether its indices have been edited in place. A graph fails instead, as it runs.
 
         There is no telling after a deep copy or a pickle, or for tables from outside the graph.
         """
-        if isinstance(self.stamps[0], int):
-            if tracing.is_compiling() or self.stamps[0] != id(self.indices):
+        if not isinstance(self.stamps[0], Tensor):
+            if tracing.is_compiling():
                 return if_unknown
-            return self.stamps[1:] != (self.indices._version, self.out_indices._version)
+            given, made = self.stamps
+            return given.is_stale(self.indices, if_unknown) or made.is_stale(
+                self.out_indices, if_unknown
+            )
         if tracing.is_exporting_onnx():
             return False
         for indices, before in zip((self.indices, self.out_indices), self.stamps):
@@ -117,13 +123,7 @@ def _lay_out(shape: tuple[int, ...], windows: tuple[Window, ...]) -> tuple[bytes
     return bytes(structs), shapes
 
 
-def _is_inference(tensor: Tensor) -> bool:
-    try:
-        return tensor._version < 0
-    except RuntimeError:  # torch 1.9 has no `is_inference`
-        return True
-
-
+@counting_edits
 def find_neighbours(
     indices: Tensor,
     batch_size: int,
@@ -136,10 +136,7 @@ def find_neighbours(
     `indices` is (N, 1 + axes) int32. A row outside the batch or the shape raises ValueError, whose
     message ends with `hint`.
     """
-    if torch.is_inference_mode_enabled() or _is_inference(indices):
-        with torch.inference_mode(False):  # in which torch counts no edits
-            counted = indices.clone() if _is_inference(indices) else indices
-            return find_neighbours(counted, batch_size, spatial_shape, windows, hint)
+    indices = countable(indices)
     packed, shapes = _lay_out(tuple(spatial_shape), windows)
     structs = (_WINDOW * len(windows)).from_buffer_copy(packed)
     call = Call("neighbours_plan", indices.device, columns=1 + len(spatial_shape), indices=indices)
@@ -161,7 +158,7 @@ def find_neighbours(
     ):
         out_indices = indices if window.kind == SUBMANIFOLD else own.output("output_indices")
         cells = indices, list(shape), out_indices, list(out_shape)
-        stamps = id(indices), indices._version, out_indices._version
+        stamps = Stamp.of(indices), Stamp.of(out_indices)
         found.append(LayerMap(window, *cells, window.kernel_map(tables, first_rows), stamps))
         if window.kind != SUBMANIFOLD:
             indices, first_rows = out_indices, None

@@ -11,6 +11,7 @@ from .._native.launch import Call
 from .._native.operator import ByName, Named, define
 from ..checks import check_size
 from .onnx_forms import products as in_onnx
+from .onnx_forms.indexing import flat
 from .rows import gather_rows
 
 
@@ -48,7 +49,10 @@ def max_pool(features: Tensor, table: Tensor, inverse: Tensor) -> Tensor:
     return call.result("outputs")
 
 
-@define(lambda features, table: table.new_empty(table.shape[0], features.shape[1]))
+@define(
+    lambda features, table: table.new_empty(table.shape[0], features.shape[1]),
+    onnx_form=in_onnx.pool_winners,
+)
 def _pool_winners(features: Tensor, table: Tensor) -> Tensor:
     call = Call("max_pool", features.device, inputs=features, table=table, floor=-math.inf)
     return call.results("outputs", "winners")[1]
@@ -63,7 +67,7 @@ def pool(features: Tensor, table: Tensor, reduce: str) -> Tensor:
         check_size("features", features.numel())
         winners, width = _pool_winners(features.detach(), table), features.shape[1]
         elements = winners * width + torch.arange(width, dtype=torch.int32, device=table.device)
-        found = gather_rows(features.reshape(-1, 1), elements.view(-1, 1), None, None)
+        found = gather_rows(flat(features)[:, None], flat(elements)[:, None], None, None)
         return found.view(winners.shape).clone()  # which an activation may then edit in place
     sums = gather_rows(features, table, None, None)
     return sums / (table >= 0).sum(1, keepdim=True).clamp(min=1) if reduce == "mean" else sums

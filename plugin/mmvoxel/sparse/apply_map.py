@@ -1,16 +1,18 @@
 """Convolves and pools rows through a kernel map, with the one rule for rows that share a cell.
 
-Such inputs are merged into the cell's first row, and such outputs each get that row's result.
+Such inputs are merged into the cell's first row, and such outputs each get that row's result. But
+at a submanifold kernel's centre each row reads only itself, so that an identity kernel is one.
 """
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from ..checks import has_shape
 from ..ops.convolution import FrozenNorm, convolve
-from ..ops.kernel_map import KernelMap
-from ..ops.pooling import max_pool
+from ..ops.kernel_map import KernelMap, identity_map
+from ..ops.pooling import max_pool, pool
 from ..ops.rows import gather_rows, scatter_rows
 from ..ops.scatter import dynamic_scatter
 
@@ -25,6 +27,14 @@ def merge_repeats(features: Tensor, first_rows: Tensor | None, reduce: str = "su
     return scatter_rows(values, rows, None, None, features.shape[0])
 
 
+def _without_centre(kernel_map: KernelMap) -> KernelMap:
+    """A mirrored table has an odd kernel, so its centre is the same column."""
+    table, inverse = kernel_map.table, kernel_map.inverse
+    is_centre = torch.arange(table.shape[1], device=table.device) == kernel_map.centre
+    table, inverse = table.masked_fill(is_centre, -1), inverse.masked_fill(is_centre, -1)
+    return KernelMap(table, kernel_map.order, inverse, *kernel_map[3:8])
+
+
 def convolve_rows(
     features: Tensor,
     weights: Tensor,
@@ -35,6 +45,15 @@ def convolve_rows(
     relu: bool = False,
 ) -> Tensor:
     """`convolve`, for cells that may repeat and a residual that may broadcast or promote."""
+    centre = kernel_map.centre
+    if centre is not None:
+        around = convolve_rows(features, weights, _without_centre(kernel_map), bias, norm)
+        if norm is not None:  # `around` has its shift, so only its scale is left to apply
+            zeros = torch.zeros_like(norm.mean)
+            norm = FrozenNorm(zeros, norm.variance, norm.gamma, zeros, norm.eps)
+        own_tap = weights[centre : centre + 1]
+        rest = around if residual is None else around + residual
+        return convolve_rows(features, own_tap, identity_map(features), None, norm, rest, relu)
     features = merge_repeats(features, kernel_map.first_inputs)
     first_outputs = kernel_map.first_outputs
     adds_later = residual is not None and not (
@@ -51,6 +70,9 @@ def convolve_rows(
     return (outputs + residual).relu() if relu else outputs + residual
 
 
-def max_pool_rows(features: Tensor, kernel_map: KernelMap) -> Tensor:
+def max_pool_rows(features: Tensor, kernel_map: KernelMap, as_spconv: bool) -> Tensor:
+    """spconv's is never below 0, and gives its whole gradient to each input that ties."""
     features = merge_repeats(features, kernel_map.first_inputs, "max")
-    return max_pool(features, kernel_map.table, kernel_map.inverse)
+    if as_spconv:
+        return max_pool(features, kernel_map.table, kernel_map.inverse)
+    return pool(features, kernel_map.table, "max")

@@ -12,6 +12,7 @@ class SparseMaxPool(WindowLayer):
     """The base of the sparse max pools. Subclasses set `ndim`."""
 
     is_pool = True
+    _as_spconv = False  # the stand-in keeps the floor of 0 that its weights were trained with
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         """Pools a sparse tensor.
@@ -24,7 +25,7 @@ class SparseMaxPool(WindowLayer):
         """
         self._check_input(input)
         kernel_map, output = self._map_for(input)
-        return output.replace_feature(max_pool_rows(input.features, kernel_map))
+        return output.replace_feature(max_pool_rows(input.features, kernel_map, self._as_spconv))
 
 
 _pool_docstring = layer_docstring(
@@ -32,15 +33,15 @@ _pool_docstring = layer_docstring(
     There is an output at every cell whose window covers an input, and the output rows are sorted
     by sample and cell. For a cell o and each channel, over the kernel's taps t:
 
-        out[o] = max(0, max(input[o * stride - padding + t * dilation]))
+        out[o] = max(input[o * stride - padding + t * dilation])
 
     An axis of size n becomes (n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
-    As in spconv, no output is below 0, NaN is ignored, and every input that equals an output gets
-    that output's whole gradient.
+    Empty cells take no part, so a maximum may be below 0. NaN is passed over. Of the inputs that
+    tie for a maximum, the first gets its gradient, as in torch.
 
     >>> y = sparse.SparseMaxPool{n}d(2)(x.replace_feature(torch.tensor([[1.0], [3.0], [-2.0]])))
     >>> y.features.tolist(), y.indices[:, -1].tolist()
-    ([[3.0], [0.0]], [0, 2])
+    ([[3.0], [-2.0]], [0, 2])
     """,
     stride="the window's step: an int, or one per axis. None means `kernel_size`.",
 )

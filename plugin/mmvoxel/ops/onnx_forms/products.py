@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -35,3 +36,9 @@ def convolve(features: Tensor, weights: Tensor, table: Tensor, *rest: Any) -> Te
 def max_pool(features: Tensor, table: Tensor, inverse: Tensor) -> Tensor:
     positive = torch.where(features > 0, features, 0)  # which NaN is not
     return F.embedding(table + 1, with_zero_row(positive)).amax(1)
+
+
+def pool_winners(features: Tensor, table: Tensor) -> Tensor:
+    lowest = torch.finfo(features.dtype).min  # NaN and -inf count as this, which beats no input
+    values = F.pad(torch.where(features > lowest, features, lowest), (0, 0, 1, 0), value=-math.inf)
+    return table.gather(1, F.embedding(table + 1, values).argmax(1))

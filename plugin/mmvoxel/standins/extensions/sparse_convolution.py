@@ -17,7 +17,7 @@ from ...errors import MissingOpError
 from ...ops.convolution import weight_gradient
 from ...ops.kernel_map import KernelMap
 from ...ops.neighbours import find_neighbours
-from ...sparse.apply_map import convolve_rows, max_pool_rows, merge_repeats
+from ...sparse.apply_map import convolve_rows, max_pool_rows
 from ...sparse.module import make_window
 from ..shims import Functions, Shim, by_name, gradients_of
 
@@ -41,7 +41,12 @@ def _pack(kernel_map: KernelMap) -> Tensor:
 
 
 def _unpack(
-    pairs: Tensor, features: Tensor, other_rows: int, inverse: int = 0, subm: int = 0
+    pairs: Tensor,
+    counts: Tensor,
+    features: Tensor,
+    other_rows: int,
+    inverse: int = 0,
+    subm: int = 0,
 ) -> KernelMap:
     """The kernel map that reads these features."""
     check_features("features", features)
@@ -63,8 +68,9 @@ def _unpack(
     forward = parts[0].view(outputs, taps), parts[1]
     backward = (parts[2].view(inputs, taps), parts[3]) if has_inverse else forward
     first_rows = parts[-1] if flags & _FIRST_ROWS else None
-    repeats = first_rows, first_rows if subm and not inverse else None
-    kernel_map = KernelMap(*forward, *backward, False, not has_inverse, *repeats)
+    kernel_map = KernelMap(*forward, *backward, False, not has_inverse, first_rows)
+    if first_rows is not None and subm and not inverse:  # the centre is the tap with most pairs
+        kernel_map = kernel_map._replace(first_outputs=first_rows, centre=int(counts.argmax()))
     return kernel_map.inverted() if inverse else kernel_map
 
 
@@ -121,7 +127,7 @@ def indice_conv(
     inverse: int,
     subm: int,
 ) -> Tensor:
-    kernel_map = _unpack(pairs, features, int(outputs), inverse, subm)
+    kernel_map = _unpack(pairs, counts, features, int(outputs), inverse, subm)
     weights = _used_weights(filters, features, len(pairs))
     return convolve_rows(features.detach(), weights, kernel_map)
 
@@ -139,14 +145,17 @@ def indice_conv_backward(
     inverse: int,
     subm: int,
 ) -> tuple[Tensor, Tensor]:
-    kernel_map = _unpack(pairs, features, len(gradient), inverse, subm)
+    kernel_map = _unpack(pairs, counts, features, len(gradient), inverse, subm)
     features, weights = features.detach(), _used_weights(filters, features, len(pairs))
     check_shape("the gradient", gradient, (None, weights.shape[2]), features)
     gradient = gradient.detach().to(features.dtype)
     for_features = convolve_rows(gradient, weights.transpose(1, 2), kernel_map.inverted())
-    features = merge_repeats(features, kernel_map.first_inputs)
-    gradient = merge_repeats(gradient, kernel_map.first_outputs)
-    for_weights = weight_gradient(features, gradient, weights, kernel_map)  # (taps, in, out)
+    if kernel_map.first_inputs is None and kernel_map.first_outputs is None:
+        for_weights = weight_gradient(features, gradient, weights, kernel_map)  # (taps, in, out)
+    else:
+        (for_weights,) = gradients_of(
+            lambda leaf: convolve_rows(features, leaf, kernel_map), [weights], gradient
+        )
     unused = math.prod(filters.shape[:-2]) - len(pairs)
     if unused:
         for_weights = torch.cat([for_weights, for_weights.new_zeros(unused, *weights.shape[1:])])
@@ -154,14 +163,15 @@ def indice_conv_backward(
 
 
 def indice_maxpool(features: Tensor, pairs: Tensor, counts: Tensor, outputs: int) -> Tensor:
-    return max_pool_rows(features.detach(), _unpack(pairs, features, int(outputs)))
+    kernel_map = _unpack(pairs, counts, features, int(outputs))
+    return max_pool_rows(features.detach(), kernel_map, as_spconv=True)
 
 
 def indice_maxpool_backward(
     features: Tensor, pooled: Tensor, gradient: Tensor, pairs: Tensor, counts: Tensor
 ) -> Tensor:
-    kernel_map = _unpack(pairs, features, len(gradient))
-    return gradients_of(lambda leaf: max_pool_rows(leaf, kernel_map), [features], gradient)[0]
+    kernel_map = _unpack(pairs, counts, features, len(gradient))
+    return gradients_of(lambda x: max_pool_rows(x, kernel_map, True), [features], gradient)[0]
 
 
 def _probe(functions: Functions, device: torch.device) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ....checks import check_shape, check_tensor
 from ....ops import cell_lookup
 from ....ops.cell_lookup import Distinct, Offsets
+from ....ops.edits import Stamp, countable
 from ....ops.kernel_map import KernelMap
 from ....sparse.module import Size
 from ..cell_layers import as_sizes
@@ -52,6 +53,8 @@ class CoordinateManager:
         self._unseen: list[Tensor] = []  # the samples of given cells, until `origin` has them
         self._maps: dict[tuple[Key, Key, Offsets], KernelMap] = {}
         self._origin: Any = None
+        self._stamps: dict[Key, Stamp] = {}
+        self._new_tags: dict[Key, str] = {}  # for what is strided from cells that were edited
 
     def get_coordinates(self, key: Key) -> Tensor:
         if key not in self._cells:
@@ -65,8 +68,26 @@ class CoordinateManager:
         """The cells must be distinct. A key that is taken gets a new tag."""
         key = Key(tuple(stride), tag)
         key = Key(key.stride, f"{tag}#{len(self._cells)}") if key in self._cells else key
-        self._cells[key] = cells
+        self._cells[key] = countable(cells)
+        self._stamps[key] = Stamp.of(self._cells[key])
         return key
+
+    def _notice_edits(self, key: Key) -> None:
+        """If the cells were edited in place, forgets all that was derived from them."""
+        cells = self.get_coordinates(key)
+        stamp = self._stamps[key]
+        if not stamp.is_stale(cells):
+            return
+        if len(cell_lookup.distinct(cells).rows) < len(cells):
+            raise ValueError(
+                "the coordinates were edited in place, and now repeat a cell; make a new "
+                "SparseTensor of them, which merges such rows"
+            )
+        self._maps = {pair: each for pair, each in self._maps.items() if key not in pair[:2]}
+        if stamp.is_stale(cells, if_unknown=False):  # a mere copy keeps its coarser cells
+            self._new_tags[key] = f"{key.tag}#edit {cells._version} at {key.stride}"
+            self._unseen.append(cells[:, 0])
+        self._stamps[key] = Stamp.of(cells)
 
     def add_new(self, cells: Tensor, stride: Sequence[int], purpose: str) -> Key:
         """Under a tag that no stride has yet, so that strided layers make their cells afresh."""
@@ -84,20 +105,30 @@ class CoordinateManager:
     def stride(self, key: Key, stride: Size) -> Key:
         """Every layer with this stride shares these cells, whatever its kernel."""
         steps = as_sizes("stride", stride, self.D)
-        coarse = Key(tuple(unit * step for unit, step in zip(key.stride, steps)), key.tag)
+        if max(steps) == 1:
+            return key
+        self._notice_edits(key)
+        tag = self._new_tags.get(key, key.tag)
+        coarse = Key(tuple(unit * step for unit, step in zip(key.stride, steps)), tag)
         if coarse not in self._cells:
             cells = cell_lookup.floored(self.get_coordinates(key), (1, *coarse.stride))
-            self._cells[coarse] = distinct_cells(cells)[0]
+            self.add(distinct_cells(cells)[0], *coarse)
         return coarse
 
     def finer(self, key: Key, stride: Sequence[int], offsets: Offsets, expand: bool) -> Key:
-        """The untagged cells of that stride. If there are none, or with `expand`, all in reach."""
-        if not expand and Key(tuple(stride)) in self._cells:
-            return Key(tuple(stride))
+        """The untagged cells of that stride. If there are none, or with `expand`, all in reach.
+
+        Cells that were strided from edited ones go back to those that the same edit gave.
+        """
+        for tag in (key.tag, "") if key.tag in self._new_tags.values() else ("",):
+            if not expand and Key(tuple(stride), tag) in self._cells:
+                return Key(tuple(stride), tag)
         reached = cell_lookup.reached_from(self.get_coordinates(key), offsets)
         return self.add(distinct_cells(reached)[0], stride)
 
     def kernel_map(self, source: Key, target: Key, offsets: Offsets) -> KernelMap:
+        self._notice_edits(source)
+        self._notice_edits(target)
         if (source, target, offsets) not in self._maps:
             sets = self.get_coordinates(source), self.get_coordinates(target)
             self._maps[source, target, offsets] = cell_lookup.map_between(*sets, offsets)
@@ -105,6 +136,8 @@ class CoordinateManager:
 
     def origin(self) -> Key:
         """Of a cell for each sample, in order, which global pools fill."""
+        for key in list(self._cells):
+            self._notice_edits(key)
         if self._unseen:
             known = [self._cells[self._origin][:, 0]] if self._origin else []
             samples, self._unseen = torch.cat(known + self._unseen).unique(), []

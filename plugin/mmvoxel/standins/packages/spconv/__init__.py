@@ -4,7 +4,6 @@ from torch import nn
 
 from ....sparse import SparseConvTensor
 from ....sparse.conv import SparseConvolution
-from ....sparse.pool import SparseMaxPool
 from ...package_swap import Package
 from ...shims import by_name
 from . import layers, voxels
@@ -16,8 +15,8 @@ _MODULES = {
     **by_name(layers.SparseIdentity, layers.is_spconv_module, layers.is_sparse_conv),
 }
 _POOLS = {
-    **by_name(SparseMaxPool, layers.SparseAvgPool, layers.SparseAvgPool2d, layers.SparseAvgPool3d),
-    **by_name(layers.SparseGlobalAvgPool, layers.SparseGlobalMaxPool),
+    **by_name(layers.SparseAvgPool, layers.SparseAvgPool2d, layers.SparseAvgPool3d),
+    **by_name(layers.SparseMaxPool, layers.SparseGlobalAvgPool, layers.SparseGlobalMaxPool),
 }
 _TABLES = by_name(layers.AddTable, layers.AddTableMisaligned, layers.ConcatTable, layers.JoinTable)
 _TOP = {**_CORE, **_MODULES, **layers.LAYERS, **_POOLS, **_TABLES, **by_name(nn.Identity)}

@@ -18,6 +18,7 @@ from ....ops.grouping import check_rows
 from ....ops.pooling import pool
 from ....ops.scatter import reduce_groups, scatter
 from ....sparse import SparseConvTensor
+from ....sparse import pool as plain_pools
 from ....sparse.apply_map import merge_repeats
 from ....sparse.conv import SparseConvolution
 from ....sparse.module import TakesSparse, WindowLayer
@@ -40,8 +41,13 @@ class _Layer(SparseModule):
         super()._load_from_state_dict(weights, prefix, {**metadata, "version": 2}, *rest)
 
 
+class SparseMaxPool(plain_pools.SparseMaxPool, _Layer):
+    _as_spconv = True
+
+
 def _layer(name: str) -> type:
-    return type(name, (getattr(sparse, name), _Layer), {"__module__": __name__})
+    base = SparseMaxPool if "MaxPool" in name else _Layer
+    return type(name, (getattr(sparse, name), base), {"__module__": __name__})
 
 
 def _lacking(name: str) -> type:

@@ -15,6 +15,7 @@ from ....checks import check_shape
 from ....ops import cell_lookup
 from ....ops.cell_lookup import Offsets
 from ....ops.convolution import FrozenNorm
+from ....ops.edits import Stamp, countable
 from ....ops.kernel_map import KernelMap
 from ....sparse.module import Size
 from ....sparse.tensor import same_indices
@@ -68,8 +69,17 @@ class _Level(NamedTuple):
     """A set of cells, and the kernel maps that read it."""
 
     cells: Tensor
-    first_rows: Tensor | None  # (N,) int32 if a cell repeats. Only its first row is then read.
+    first_rows: Tensor | None  # (N,) int32 if a cell repeats. Others read only its first row.
     links: dict[tuple[Triple, Triple], _Link]  # by kernel size and stride
+    stamp: Stamp
+
+    @classmethod
+    def of(cls, cells: Tensor, first_rows: Tensor | None = None) -> _Level:
+        cells = countable(cells)
+        return cls(cells, first_rows, {}, Stamp.of(cells))
+
+    def is_edited(self, if_unknown: bool = True) -> bool:
+        return self.stamp.is_stale(self.cells, if_unknown)
 
 
 class _Link(NamedTuple):
@@ -86,7 +96,7 @@ def _has_sample_first(cells: Tensor) -> Tensor:
 
 def _level_of(x: SparseTensor) -> _Level:
     level = x.kmaps.get(x.stride)
-    if level is None or not same_indices(level.cells, x.C):
+    if level is None or level.is_edited() or not same_indices(level.cells, x.C):
         if x.C.dtype != torch.int32:
             raise TypeError(f"coords has dtype {x.C.dtype}, but it must be int32; use coords.int()")
         check_shape("coords", x.C, (len(x.F), 4), x.F)
@@ -95,21 +105,26 @@ def _level_of(x: SparseTensor) -> _Level:
             x.C, fault=(_has_sample_first(x.C), message) if len(x.C) else None
         )
         first_rows = found.rows[found.inverse].int() if len(found.rows) < len(x.C) else None
-        level = x.kmaps[x.stride] = _Level(x.C, first_rows, {})
+        level = x.kmaps[x.stride] = _Level.of(x.C, first_rows)
     return level
 
 
 def _link(level: _Level, units: Triple, kernel_size: Triple, stride: Triple) -> _Link:
-    """Unlike in our own layers, a cell's later rows are not added to its first, but go unread."""
+    """Unlike in our own layers, a cell's later rows are not added to its first.
+
+    They are read only by themselves, at the centre of an odd kernel with stride 1.
+    """
     coarser = None
     if stride != _ONES:
-        coarser = _Level(spdownsample(level.cells, stride, kernel_size, units), None, {})
+        coarser = _Level.of(spdownsample(level.cells, stride, kernel_size, units))
     outputs = coarser or level
     found = cell_lookup.map_between(level.cells, outputs.cells, _offsets(kernel_size, units))
     for table, rows in ((found.table, outputs.first_rows), (found.inverse, level.first_rows)):
         if rows is not None:
             table.masked_fill_((rows != torch.arange(len(rows), device=rows.device))[:, None], -1)
-    return _Link(found._replace(first_outputs=outputs.first_rows), coarser)
+    taps = math.prod(kernel_size)
+    centre = taps // 2 if outputs.first_rows is not None and taps % 2 else None
+    return _Link(found._replace(first_outputs=outputs.first_rows, centre=centre), coarser)
 
 
 def _map_for(
@@ -129,11 +144,17 @@ def _map_for(
                 f"no layer with kernel_size={kernel_size} and stride={stride} has read the cells "
                 f"at stride {output.stride}, so this transposed one has none to undo; keep kmaps"
             )
-        kernel_map = level.links[kernel_size, stride].kernel_map.inverted()
-        output.coords = level.cells
+        kernel_map, coarser = level.links[kernel_size, stride]
+        if any(each.is_edited(if_unknown=False) for each in (level, coarser or level)):
+            raise ValueError(
+                f"the coords at stride {output.stride} or {x.stride} were edited in place after "
+                "the layer between them ran, so that layer cannot be undone; edit a clone of them"
+            )
+        kernel_map, output.coords = kernel_map.inverted(), level.cells
     else:
         level = x.kmaps[x.stride, kernel_size, stride] = _level_of(x)
-        if (kernel_size, stride) not in level.links:
+        link = level.links.get((kernel_size, stride))
+        if link is None or (link.coarser and link.coarser.is_edited()):
             level.links[kernel_size, stride] = _link(level, x.stride, kernel_size, stride)
         kernel_map, coarser = level.links[kernel_size, stride]
         output.stride = tuple(unit * s for unit, s in zip(x.stride, stride))
