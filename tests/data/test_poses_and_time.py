@@ -155,6 +155,25 @@ def test_a_cloud_that_does_not_show_it_needs_a_flag(moment, flag, tmp_path, comm
     assert "contradict" in command("inspect", root, "--deskew", "--no-deskew")[1]
 
 
+def test_a_time_that_is_kept_as_a_feature_still_deskews(tmp_path):
+    drive, root = folder(tmp_path, frames=2)
+    assert_right(drive, frames_in(root, columns=[*"xyz", "intensity", "t"]))
+
+
+@pytest.mark.parametrize("name", ["sensor_to_vehicle.JSON", "sensor_to_vehicle.yaml", "poses.TXT"])
+def test_a_file_of_poses_or_their_mounting_is_not_passed_over_for_its_name(name, tmp_path):
+    _, root = folder(tmp_path, layout="the vehicle's poses.txt", frames=1)
+    next(root.glob(name.split(".")[0] + ".*")).rename(root / name)
+    with pytest.raises(InputError, match=f"{name} is not read"):
+        frames_in(root)
+
+
+def test_poses_that_lead_into_the_road_are_refused_even_with_no_map(tmp_path):
+    _, root = folder(tmp_path, mounting=mounted(pitch=15), fault="no mounting", sway=0.005)
+    with pytest.raises(InputError, match="do not keep z up"):
+        frames_in(root)
+
+
 def test_a_parked_vehicle_is_not_asked(tmp_path):
     drive, root = folder(tmp_path, fault="no rings", speed=0.001, frames=2)
     assert_right(drive, frames_in(root))
@@ -317,7 +336,7 @@ def test_a_compass_heading_named_yaw_is_refused(tmp_path):
     _, root = folder(tmp_path, curvature=0.08, speed=9, time_field="none")
     rewrite_poses(root, as_compass, header="time x y z yaw")
     with pytest.raises(InputError, match="as a compass heading does"):
-        frames_in(root, needs_world=True)
+        frames_in(root)
 
 
 def test_frames_outside_the_labelled_area_are_left_out_and_counted(tmp_path, capsys):

@@ -84,6 +84,9 @@ def _find_poses(
     paths = pose_files(root)
     if mounting_file is None and (root / MOUNTING_FILE).is_file():
         mounting_file = root / MOUNTING_FILE
+    near = [x for x in root.glob("*.*") if x.stem.lower() == Path(MOUNTING_FILE).stem]
+    if paths and near and not mounting_file:
+        raise InputError(f"{near[0]} is not read; save its 4 x 4 matrix as {MOUNTING_FILE}")
     if mounting_file and not paths:
         raise InputError(f"{mounting_file} applies to poses, but {root} has none")
     if not paths:
@@ -102,17 +105,30 @@ def _find_poses(
     return Poses(path, trajectory, read_mounting(mounting_file) if mounting_file else np.eye(4))
 
 
-def _warn_of_near_misses(root: Path) -> None:
-    """Such as Poses.CSV or cameras.yaml."""
-    known = {*POSE_FILES, *MAP_FILES, MOUNTING_FILE, RIG_FILE, LIDARS_FILE, "times.txt"}
+def _check_near_misses(root: Path) -> None:
+    """Such as Poses.CSV or cameras.yaml. To pass over some of them would misplace every cloud."""
+    known = {
+        *POSE_FILES,
+        *MAP_FILES,
+        MOUNTING_FILE,
+        RIG_FILE,
+        LIDARS_FILE,
+        "times.txt",
+        CALIBRATION_FILE,
+    }
     stems = {Path(name).stem for name in known} - {"map"}  # --map may name any
-    near = (x.name for x in root.glob("*.*") if x.stem.lower() in stems or x.name.lower() in known)
-    warn_unused(root, "these files have no name that is read", sorted(set(near) - known))
+    near = (x for x in root.glob("*.*") if x.stem.lower() in stems or x.name.lower() in known)
+    unread = sorted(each for each in near if each.name not in known)
+    stems_read = {Path(name).stem for name in known if (root / name).exists()}
+    for path in (each for each in unread if each.stem.lower() not in stems_read):
+        if path.name.lower() in known:
+            raise InputError(f"{path} is not read under that name; rename it {path.name.lower()}")
+    warn_unused(root, "these files have no name that is read", [each.name for each in unread])
 
 
 def read_folder(root: Path, options: RecordingOptions, projection: Projection) -> Streams:
     options.refuse_bag_flags(root)
-    _warn_of_near_misses(root)
+    _check_near_misses(root)
     kitti = read_kitti_calibration(root)
     cameras = _find_cameras(root, kitti)
     lidars = _find_lidars(root, cameras)

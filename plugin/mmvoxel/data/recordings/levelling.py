@@ -32,6 +32,7 @@ class Level(NamedTuple):
     ground_z: float | None = None  # in the level frame
     poses_are_level: bool = False  # they have only a yaw, so they are the level frame's already
     fault: str | None = None  # why the poses would put the clouds in the wrong place
+    spoils_motion: bool = False  # by that fault, they even move the clouds the wrong way
 
     @property
     def degrees(self) -> float:
@@ -147,11 +148,13 @@ def find_level(
             "by its mounting the lidar is the other way up than its clouds show, with the ground "
             "above it; mend the mounting"
         )
-        return Level(_turn_to(stated), fault=fault)
+        return Level(_turn_to(stated), fault=fault, spoils_motion=True)
     # The stated mounting is the same in every recording of a vehicle, and a measured one is not.
     up = stated if _degrees(stated, plane[:3]) < MEASURABLE else plane[:3]
     world_fault = None if poses is None or is_flat else _world_fault(poses, grounds, up)
-    return Level(_turn_to(up), -float(plane[3]), is_flat, world_fault)
+    ahead = None if poses is None else travel_direction(poses)
+    leaves_road = ahead is not None and abs(_degrees(ahead, up) - 90) > CONTRADICTION
+    return Level(_turn_to(up), -float(plane[3]), is_flat, world_fault, leaves_road)
 
 
 def level_cameras(sample: Sample, turn: np.ndarray) -> None:

@@ -137,9 +137,9 @@ class RigReader(NamedTuple):
         )
 
     def _timing(
-        self, clouds: Sequence[_Cloud], example: _Cloud, unread: list[str], mounting: np.ndarray
+        self, clouds: Sequence[_Cloud], example: _Cloud, columns: list[str], mounting: np.ndarray
     ) -> Timing | None:
-        column = time_column(unread)
+        column = time_column(columns)
         if not column or self.deskew is False or not (self.has_poses or self.deskew):
             return None
         has_return = _has_return(read_points(example.path, **self.options))
@@ -153,22 +153,25 @@ class RigReader(NamedTuple):
         if not (timing and self.motion) or self.deskew:
             return timing
         of_lidar = Motion(self.motion.times, self.motion.poses @ mounting)
-        return self._told_apart(timing, clouds, ring_column(unread), of_lidar)
+        return self._told_apart(timing, clouds, ring_column(columns), of_lidar)
 
     def setup(
         self, lidar: Lidar, clouds: Sequence[_Cloud], place: object
     ) -> tuple[LidarSetup, bool]:
-        """Also gives whether its points have times that are left unused."""
+        """Also gives whether its points have times."""
         # A late one, since a time near 0 could be from the clock's start or from the cloud's.
         example = max(clouds[-TRIED_CLOUDS:], key=lambda each: each.path.stat().st_size)
-        unread = unread_columns(example.path, self.options.get("columns"))
+        columns = self.options.get("columns")
+        unread = unread_columns(example.path, columns)
+        # A time that --columns keeps as a feature still tells when its point was measured.
+        others = unread_columns(example.path, columns[:3]) if columns else unread
         with blaming(place):
-            timing = self._timing(clouds, example, unread, lidar.mounting)
+            timing = self._timing(clouds, example, others, lidar.mounting)
         if timing:
-            unread.remove(timing.column)
+            unread = [each for each in unread if each != timing.column]
             note(f"{place}: {_described(timing)}")
         warn_unused(place, "these columns are not used, unless --columns names them", unread)
-        return LidarSetup(lidar.name, lidar.mounting, timing), bool(time_column(unread))
+        return LidarSetup(lidar.name, lidar.mounting, timing), bool(time_column(others))
 
 
 def _described(timing: Timing) -> str:
@@ -197,10 +200,10 @@ def join_lidars(
         place = f"{root}: {lidar.name}" if lidar.name else root
         clouds = _clouds_of(lidar, times, place)
         posed = [cloud for name, cloud in clouds.items() if name not in unposed]
-        setup, has_unused_times = rig.setup(lidar, posed or list(clouds.values()), place)
+        setup, has_times = rig.setup(lidar, posed or list(clouds.values()), place)
         setups.append(setup)
         by_lidar.append(clouds)
-        is_left_in |= has_unused_times and not rig.has_poses and rig.deskew is None
+        is_left_in |= has_times and not rig.has_poses and rig.deskew is None
     is_timed = any(each.timing for each in setups)
     if rig.deskew and not is_timed:
         raise InputError(f"{root}: --deskew needs a time for each point, but the clouds have none")

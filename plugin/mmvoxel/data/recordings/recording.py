@@ -61,15 +61,16 @@ class Recording(NamedTuple):
 
 
 def _check_poses(
-    path: Path, sweeps: list[Sweep], turn: np.ndarray, misfit: str | None, needs_world: bool
+    path: Path, sweeps: list[Sweep], turn: np.ndarray, level: Level, needs_world: bool
 ) -> None:
+    """A world whose z is not up spoils a map, but not the motion from one frame to the next."""
     sweeps = [Sweep("", each.timestamp, each.pose @ turn) for each in sweeps]
-    misfit = misfit or heading_fault(np.array([each.pose for each in sweeps]))
-    fault = pose_fault(sweeps) or (misfit if needs_world else None)
+    fault = pose_fault(sweeps) or (level.fault if needs_world or level.spoils_motion else None)
+    fault = fault or heading_fault(np.array([each.pose for each in sweeps]))
     if fault:
         raise InputError(f"{path}: {fault}")
-    if misfit:
-        warn(f"{path}: {misfit}.")
+    if level.fault:
+        warn(f"{path}: {level.fault}.")
 
 
 def _is_mounted(poses: Poses | None) -> bool:
@@ -134,7 +135,7 @@ class RecordingReader:
         level = find_level(lidar, names, matrices, _is_mounted(poses), self.point_options)
         turn = np.eye(4) if level.poses_are_level else level.turn.T
         if poses:
-            _check_poses(poses.path, [x.frame for x in posed], turn, level.fault, needs_world)
+            _check_poses(poses.path, [x.frame for x in posed], turn, level, needs_world)
         if not self._levels:
             turn, level = np.eye(4), Level(np.eye(4))
         for sample in posed:
