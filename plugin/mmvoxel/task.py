@@ -16,6 +16,7 @@ from .settings import first_with
 
 SPLITS = ("train", "val", "test")
 SHOWN_SCORE = 0.3
+MMCV_MAX_VOXELS = 20000  # its default, and once ours
 AnyTask = TypeVar("AnyTask", bound="Task")
 
 
@@ -115,7 +116,9 @@ class Task(ABC):
         layer = first_with(self.model, "voxel_size", "max_num_points")
         layer = layer or first_with(self.model, "voxelize").get("voxelize", {})
         max_num_points = layer.get("max_num_points")
-        max_voxels = layer.get("max_voxels", 20000 if layer else None)
+        types = (x.get("type") for x in (layer, first_with(self.model, "voxel_layer")))
+        is_mmcvs = self.uses_mmdet3d and not any("mmvoxel" in str(each) for each in types)
+        max_voxels = layer.get("max_voxels", MMCV_MAX_VOXELS if is_mmcvs else None)
         if isinstance(max_voxels, (list, tuple)):
             max_voxels = max_voxels[0 if split == "train" else 1]
         if not max_num_points or -1 in (max_num_points, max_voxels):

@@ -109,7 +109,8 @@ def test_stitch_replaces_only_its_own_files(drive, tmp_path, command):
 def test_predictions_keep_their_poses_and_lie_in_the_world(trained, tmp_path, command):
     root, out = write_drive(tmp_path / "drive", 2), tmp_path / "lines.geojson"
     model = "predict", trained.config, trained.checkpoint
-    words = "--out-dir", tmp_path, "--score-thr", 0, "--geojson", out
+    other_ground = "--cfg-options", "ignore_mismatch=[frame,range]"  # than the model knows
+    words = *other_ground, "--out-dir", tmp_path, "--score-thr", 0, "--geojson", out
     to_metres = pyproj.Proj("+proj=tmerc +lat_0=49 +lon_0=8.4 +datum=WGS84")
     for flags in ((), ORIGIN):
         assert command(*model, root, *words, *flags)[0] == 0

@@ -159,7 +159,9 @@ def test_a_folder_of_recordings_is_inspected_and_predicted(tmp_path, command, tr
     status, said = command("inspect", tmp_path / "drives")
     assert status == 0 and "2 samples" in said
     model, out = (trained.config, trained.checkpoint), tmp_path / "out"
-    assert command("predict", *model, tmp_path / "drives", "--out-dir", out)[0] == 0
+    words = "predict", *model, tmp_path / "drives", "--out-dir", out
+    assert "The ground is at z = -1.9, outside -1 to 3" in command(*words)[1]
+    assert command(*words, "--cfg-options", "ignore_mismatch=[frame]")[0] == 0
     tokens = [json.loads(x.read_text())["sample_token"] for x in sorted(out.glob("*.json"))]
     assert tokens == [f"{name}/{START}.013000" for name in "ab"]
 

@@ -149,7 +149,7 @@ def test_lines_may_swap_only_if_their_scores_tie():
 @pytest.mark.any_stack
 def test_a_fifth_column_is_a_time_lag_only_in_a_merged_cloud(trained, tmp_path, command):
     predictor = MapPredictor(trained.config, trained.checkpoint)
-    points = np.random.default_rng(0).random((900, 5), "f4") * np.float32([20, 10, 1, 9, 5])
+    points = np.random.default_rng(0).random((900, 5), "f4") * np.float32([20, 10, 1, 99, 5])
     plain, merged = (predictor(points, score_thr=0, merged=each) for each in (False, True))
     assert plain == predictor(points[:, :4], score_thr=0) != merged
     assert merged == predictor(np.vstack([[0, 0, 0, 9, 0], points]), score_thr=0, merged=True)

@@ -7,6 +7,7 @@ a branch file, a cloud and its map. b5a653b's checkpoints have the same form as 
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -92,3 +93,18 @@ def test_the_config_in_a_releases_checkpoint_tells_what_it_means(release, simula
     words = run / "epoch_1.pth", "--data-root", simulated_root, "--cfg-options", option
     setting = option.partition("=")[0].rpartition(".")[2]
     assert f"{setting} was" in refusal("test", run / "config.py", *words)
+
+
+@pytest.mark.parametrize(
+    "version, options, cap",
+    [(1, [], 20000), (1, ["model.lidar_encoder.voxelize.max_voxels=None"], None), (2, [], None)],
+)
+def test_a_checkpoint_keeps_the_cap_that_its_config_implied(version, options, cap, tmp_path):
+    run, caps = HERE / f"fb99961-{HOST}", r"""["']max_voxels["']: \(90000, 120000\),"""
+    text, count = re.subn(caps, "", (run / "config.py").read_text())
+    (tmp_path / "config.py").write_text(text)
+    stored = read_checkpoint(run / "epoch_1.pth")
+    meta = {"mmvoxel": {**stored.meta["mmvoxel"], "version": version}, "cfg": text}
+    torch.save({"state_dict": stored.weights, "meta": meta}, tmp_path / "model.pth")
+    predictor = MapPredictor(tmp_path / "config.py", tmp_path / "model.pth", options=options)
+    assert count == 1 and predictor.as_module().model.lidar_branch.voxelize.max_voxels == (cap, cap)

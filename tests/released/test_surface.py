@@ -53,6 +53,9 @@ SETTINGS = {
     "augment": Augmentation,
 }
 
+# Defaults that were changed on purpose. The changelog has each one's upgrade step.
+NEW_DEFAULTS = {"mmvoxel.Voxelization": {"max_voxels=20000": "max_voxels=None"}}
+
 
 def listed(part):
     """That part's entries in every release. One that stayed the same comes once."""
@@ -98,7 +101,9 @@ def test_a_break_is_found(now):
 @each_of("names")
 def test_a_name_keeps_its_arguments(name, released):
     item = functools.reduce(getattr, name.split(".")[1:], mmvoxel)
-    assert released is None or keeps_calls_working(released, parameters(item))
+    if released is not None:
+        released = [NEW_DEFAULTS.get(name, {}).get(each, each) for each in released]
+        assert keeps_calls_working(released, parameters(item))
 
 
 @each_of("settings")

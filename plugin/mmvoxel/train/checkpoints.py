@@ -34,6 +34,11 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]  # what the runner's hooks kept, such as the best score so far
     preparation: Preparation  # of the clouds that trained it
 
+    @property
+    def record_version(self) -> int:
+        """0 if it has no record."""
+        return value_at(self.meta, f"{RECORD}.version") or 0
+
 
 def record_of(task: Task) -> dict[str, Any]:
     facts = {"meaning": task.weight_settings(), "preparation": task.preparation().as_json()}

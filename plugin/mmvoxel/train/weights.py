@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from ..data.dataset import AUTO
 from ..diagnostics.expected_input import REFUSED, ExpectedInput
 from ..errors import InputError
+from ..layers import Voxelization
 from ..layers.axis_order import order_of_weights
-from ..settings import check_names
-from ..task import AnyTask, Task
+from ..progress import note
+from ..settings import check_names, first_with
+from ..task import MMCV_MAX_VOXELS, AnyTask, Task
 from .checkpoints import Checkpoint
 
 LISTED_NAMES = 100
@@ -171,9 +173,30 @@ def expected_input(checkpoint: Checkpoint, task: Task) -> ExpectedInput:
     return ExpectedInput(checkpoint.preparation, in_training, task.ignore_mismatch)
 
 
+def _keep_implied_cap(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
+    """Until record 2, `max_num_points` alone implied a `max_voxels`, and results depend on it."""
+    if (
+        checkpoint.record_version > 1
+        or not checkpoint.meta
+        or task.other_origin(checkpoint.weights)
+    ):
+        return
+    models = task.model, checkpoint.saved_config.get("model") or task.model
+    layers = [first_with(each, "voxel_size", "max_num_points") for each in models]
+    if any(x.get("max_num_points") in (None, -1) or "max_voxels" in x for x in layers):
+        return
+    for layer in (each for each in model.modules() if isinstance(each, Voxelization)):
+        layer.max_voxels = MMCV_MAX_VOXELS, MMCV_MAX_VOXELS
+        note(
+            f"{checkpoint.name} was trained with the max_voxels of {MMCV_MAX_VOXELS:,} that its "
+            "config then implied, so that applies; set max_voxels=None to lift it"
+        )
+
+
 def load_all_weights(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
     """For test, predict and resume, where a misfit would show only as a poor score."""
     model = unwrapped(model)
+    _keep_implied_cap(model, checkpoint, task)
     checkpoint = _in_our_layout(checkpoint, task)
     _check_settings(model, checkpoint, task)
     misfits = _load(model, checkpoint).phrases(3)
