@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import platform
 from typing import Iterator
 
 from .errors import MissingPackageError
@@ -20,6 +21,17 @@ EXTRAS = {
 SEPARATE_PACKAGES = ("mmengine", "tensorboard")
 
 
+def _command_for(extra: str) -> str:
+    """A package cannot ask for other versions on an old glibc, so the command has to."""
+    library, version = platform.libc_ver()
+    glibc = tuple(map(int, version.split(".")[:2])) if library == "glibc" else (2, 28)
+    if glibc >= (2, 28):
+        return f"pip install 'mmvoxel[{extra}]'"
+    # Or pip would compile the newest releases. The last onnxruntime before 2.27 needs numpy 1.
+    command = f"pip install --prefer-binary 'mmvoxel[{extra}]'"
+    return f"{command} 'numpy<2'" if extra == "export" and glibc < (2, 27) else command
+
+
 def install_command(error: BaseException) -> str | None:
     """The command that mends an error, if it is that one of those packages is missing."""
     if not isinstance(error, ModuleNotFoundError):
@@ -27,7 +39,7 @@ def install_command(error: BaseException) -> str | None:
     package = str(error.name).partition(".")[0]
     for extra, packages in EXTRAS.items():
         if package in packages:
-            return f"pip install 'mmvoxel[{extra}]'"
+            return _command_for(extra)
     return f"pip install {package}" if package in SEPARATE_PACKAGES else None
 
 
