@@ -7,13 +7,16 @@ import sqlite3
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from bag_files import KINDS, BagWriter, bag_path, pose, records, writing_bag
-from drives import PERIOD, START, vehicle_at
+from drives import PERIOD, START, vehicle_at, write_drive
 from mmvoxel.data.index import Index
 from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.data.sweeps import SweepReader
+from mmvoxel.data.views import image_of
 from mmvoxel.errors import UserError
+from mmvoxel.io.ros_cameras import read_ros_camera
 
 pytestmark = [
     pytest.mark.needs("rosbags", "mcap"),
@@ -314,3 +317,34 @@ def test_other_calibrations_as_they_are_recorded(tmp_path):
         _camera_of(tmp_path / "c", ["/a/image"], (64, 48), size, SENSOR)
     with pytest.raises(UserError, match="the camera was not calibrated"):
         _camera_of(tmp_path / "d", ["/a/image"], size, size, unset)
+
+
+def test_a_12_bit_camera_is_not_black(tmp_path, command):
+    with writing_bag(tmp_path) as bag:
+        _record(bag)
+        bag.tf("/tf_static", START, "lidar", "camera", OPTICAL)
+        bag.camera_info("/a/camera_info", START, "camera", (128, 96), SENSOR)
+        for at, value in enumerate((800, 4095, 16)):
+            pixels = np.full((96, 128), value, "u2")
+            bag.image("/a/image", START + at * PERIOD, "camera", pixels, "mono16")
+    frames = frames_in(bag_path(tmp_path, "ros1"))
+    assert [image_of(x.cameras[0], frames.root).max() for x in frames.samples] == [50, 255, 1]
+
+    folder = write_drive(tmp_path / "folder", 2)
+    (folder / "images/a").mkdir(parents=True)
+    for cloud in folder.glob("points/*"):
+        Image.fromarray(pixels * 200).save(folder / f"images/a/{cloud.stem}.png")
+    rig = {"a": {"intrinsics": SENSOR.tolist(), "camera_to_lidar": OPTICAL.tolist()}}
+    (folder / "cameras.json").write_text(json.dumps(rig))
+    assert "use only 12 bits" in command("create-data", "custom", folder, "--out", tmp_path)[1]
+
+
+def test_a_calibration_file_is_not_misread(tmp_path):
+    text = "%YAML:1.0\n---\nimage_width: 128\nimage_height: 96\nfisheye_model: 1\n"
+    for name, values in dict(camera_matrix=SENSOR, distortion_coefficients=np.ones(4) / 9).items():
+        text += f"{name}: !!opencv-matrix\n  dt: d\n  data: {values.ravel().tolist()}\n"
+    (tmp_path / "a.yaml").write_text(text)
+    assert read_ros_camera(tmp_path / "a.yaml", False).lens["lens"] == "fisheye"
+    (tmp_path / "a.yaml").write_text(text + "image_width: 64\n")
+    with pytest.raises(UserError, match="a key twice"):
+        read_ros_camera(tmp_path / "a.yaml", False)

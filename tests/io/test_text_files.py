@@ -68,6 +68,9 @@ def test_damage_never_raises_anything_but_a_value_error(tmp_path):
         ("1.234,5;1,25;3,5\n0,5;1,5;2,5\n", "line 1: '1.234,5' is not a number.*thousands"),
         ("n px py pz\n1 2.5 3 4\n", "no column 'x'.*'px'.*--columns"),
         ("# a\nx,y,z\n\n1,2,3\n# b, c, d\n,,\n4,5\n", "line 7: '4,5' has 2 values"),
+        ("0,1,2\n3,4,5\n", "line 1 may be a row, or a header"),
+        ("x,y,z,x,y,z\n1,2,3,4,5,6\n", "two columns are named"),
+        ("x (yards),y (yards),z (yards)\n1,2,3\n", "has the unit 'yards'"),
         ("1,2\n3,4\n", "a point has 2 columns"),
         ("some\nprose\nhere\n", "not a row of numbers"),
     ],
@@ -88,6 +91,10 @@ def test_missing_values_are_nan_and_large_ones_keep_their_digits(tmp_path):
     "text, expected",
     [
         ("id pos_x pos_y pos_z intensity\n7 1 2 3 4\n", [[1, 2, 3, 4]]),
+        ("x (mm),y (mm),z (cm),intensity\n1500,2000,30,7\n", [[1.5, 2, 0.3, 7]]),
+        ("x,y,z\nft,ft,ft\n10,20,0\n", [[3.048, 6.096, 0]]),
+        ("i,x,y,z\n1,1,2,3\n2,4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("i,x,y,z\n9,1,2,3\n2,4,5,6\n", [[1, 2, 3, 9], [4, 5, 6, 2]]),
         ("0,1,2,3\n1.5,2.0,3.0,4.0\n", [[1.5, 2, 3, 4]]),
         (",0,1,2,3\n0,1.5,2.0,3.0,4.0\n", [[1.5, 2, 3, 4]]),
         ("\uff11\uff0e\uff15,2,3\n", [[1.5, 2, 3]]),
@@ -105,12 +112,6 @@ def test_missing_values_are_nan_and_large_ones_keep_their_digits(tmp_path):
 def test_headers_and_numbers_as_tools_write_them(tmp_path, text, expected):
     (tmp_path / "cloud.csv").write_bytes(text.encode())
     np.testing.assert_array_equal(read_points(tmp_path / "cloud.csv"), np.float32(expected))
-
-
-def test_column_numbers_above_whole_numbers_may_be_a_point(tmp_path):
-    (tmp_path / "cloud.csv").write_text("0,1,2\n3,4,5\n")
-    with pytest.warns(UserWarning, match="line 1 is read as a row, but it may be a header"):
-        assert len(read_points(tmp_path / "cloud.csv")) == 2
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "shift_jis", "utf-16", "utf-32", "utf-8"])

@@ -122,12 +122,14 @@ def test_a_damaged_checkpoint_is_refused_and_resuming_takes_the_one_before(train
     assert_same_weights(work / "epoch_2.pth", trained.checkpoint)
 
 
-def test_ctrl_c_ends_a_run_with_one_line(trained, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_run_with_one_line(trained, tmp_path, number):
     run = Command("train", trained.config, "--work-dir", tmp_path, "--cfg-options", f"{EPOCHS}=99")
     while not rates(run.said) and run.process.is_alive():
         time.sleep(0.005)
-    os.kill(run.process.pid, signal.SIGINT)
-    said = run.wait(130)
+    os.kill(run.process.pid, number)
+    said = run.wait(128 + number)
+    assert not [*tmp_path.glob(".lock"), *tmp_path.glob(".*.partial")]
     assert said.endswith("interrupted\n") and "Traceback" not in said
 
 

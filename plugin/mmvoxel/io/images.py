@@ -6,14 +6,14 @@ import contextlib
 import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Collection, Iterable
 
 import numpy as np
 
 from ..errors import InputError
 from ..progress import warn
 from .calibration import MAX_CAMERAS, Camera
-from .files import check_file
+from .files import check_file, writing
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 
@@ -71,6 +71,30 @@ def read_image(path: Path) -> np.ndarray:
             DarkImageWarning,
         )
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def unused_bits(paths: Iterable[Path]) -> int:
+    """The high bits that a camera of 10, 12 or 14 leaves 0 in all its 16-bit images."""
+    import cv2
+
+    peak = 0
+    for path in paths:
+        image = cv2.imread(str(path), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+        if image is None or image.dtype != np.uint16 or image.max() >= 2**14:
+            return 0
+        peak = max(peak, int(image.max()))
+    return next(bits for bits in (6, 4, 2) if peak < 2 ** (16 - bits)) if peak else 0
+
+
+def fill_range(paths: Collection[Path]) -> None:
+    """Rewrites one camera's images if they leave bits unused, which would make them black."""
+    import cv2
+
+    bits = unused_bits(paths)
+    for path in paths if bits else ():
+        image: Any = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+        with writing(path):
+            path.write_bytes(cv2.imencode(path.suffix, image << bits)[1].tobytes())
 
 
 def undistorted(image: np.ndarray, camera: Camera, name: object = "the image") -> np.ndarray:

@@ -97,6 +97,24 @@ def _with_units(names: Sequence[str], units_row: Sequence[str]) -> list[tuple[st
     return parsed
 
 
+def _scale_of(name: str, unit: str, units: dict[str, float]) -> float:
+    if unit not in units:
+        raise InputError(
+            f"the column {name!r} has the unit {unit!r}, but it must be one of {', '.join(units)}"
+        )
+    return units[unit]
+
+
+def scales_to_metres(names: Sequence[str], units_row: Sequence[str]) -> list[float]:
+    """For each column of a table of points. It is 1 where the header gives no unit of length."""
+    return [
+        _scale_of(name, unit, _LENGTHS)
+        if plain in ("x", "y", "z") and (" or " in unit or _IN_A_UNIT.search(unit))
+        else _LENGTHS.get(unit, 1.0)
+        for name, (plain, unit) in zip(names, _with_units(names, units_row))
+    ]
+
+
 def pose_columns(names: Sequence[str], units_row: Sequence[str]) -> dict[str, Column]:
     """By quantity, for those that the header has. ROS splits a time, so it has "nanoseconds"."""
     parsed, found = _with_units(names, units_row), {}
@@ -106,12 +124,7 @@ def pose_columns(names: Sequence[str], units_row: Sequence[str]) -> dict[str, Co
         if at is None:
             continue
         unit, units = parsed[at][1], _UNITS.get(quantity)
-        if unit and units and unit not in units:
-            raise InputError(
-                f"the column {names[at]!r} has the unit {unit!r}, but it must be one of "
-                f"{', '.join(units)}"
-            )
-        found[quantity] = Column(at, units[unit] if unit and units else None)
+        found[quantity] = Column(at, _scale_of(names[at], unit, units) if unit and units else None)
         is_split = parsed[at : at + 2] == [(plain[at], "s"), (plain[at], "ns")]
         if quantity == "timestamp" and is_split and re.search("n(ano)?sec", names[at + 1]):
             found["nanoseconds"] = Column(at + 1, 1e-9)

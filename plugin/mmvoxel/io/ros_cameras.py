@@ -74,7 +74,8 @@ def ros_camera(
             turn[:3, :3] = rotation.reshape(3, 3).T
         lens["intrinsics"] = (to_image @ projection[:, :3]).tolist()
         return RosCamera(lens, turn, -projection[0, 3] / (projection[0, 0] or 1))
-    model = str(fields.get("distortion_model", ""))
+    is_fisheye = fields.get("fisheye_model") == "1"  # as OpenCV's calibration saves it
+    model = str(fields.get("distortion_model", "fisheye" if is_fisheye else ""))
     if model not in _LENSES:
         known = ", ".join(filter(None, _LENSES))
         raise InputError(f"distortion_model is {model!r:.60}, but it must be one of {known}")
@@ -97,6 +98,8 @@ def read_ros_camera(path: Path, is_rectified: bool) -> RosCamera:
         fields = next(yaml.load_all(text, yaml.BaseLoader), None)
         if not isinstance(fields, dict):
             raise InputError("it is not a camera's calibration")
+        if len(next(yaml.compose_all(text, yaml.BaseLoader)).value) > len(fields):
+            raise InputError("it has a key twice; give each camera a file of its own")
         return ros_camera(fields, is_rectified)
     except (yaml.YAMLError, InputError, RecursionError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None

@@ -160,7 +160,7 @@ class TextTable(Rows):
                     f"line {at}: binary data, or over {MAX_LINE_CHARACTERS:,} characters; save "
                     "the file as UTF-8 text, with one row a line"
                 )
-        layout = TextLayout(sample, str(path))
+        layout = TextLayout(sample)
         self.names, self.units, first = layout.names, layout.units, layout.first_line
         rows = text.split("\n", first - 1)[-1] if first else ""
         source = "the header has" if self.names else "the other rows have"

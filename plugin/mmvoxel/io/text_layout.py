@@ -8,7 +8,6 @@ from collections import Counter
 from typing import Sequence
 
 from ..errors import InputError
-from ..progress import warn
 from .column_names import names_axes
 
 SEPARATORS = (",", ";", "\t", "|", " ")
@@ -51,7 +50,7 @@ class TextLayout:
         first_line: of the rows, or None if there are none.
     """
 
-    def __init__(self, lines: dict[int, str], file_name: str) -> None:
+    def __init__(self, lines: dict[int, str]) -> None:
         plain = {at: line for at, line in lines.items() if not COMMENT.match(line)}
         self.separator = max(SEPARATORS, key=lambda each: _fit([*plain.values()], each))
         rows = {at: _split(line, self.separator) for at, line in plain.items()}
@@ -71,7 +70,7 @@ class TextLayout:
             )
         self._find_header({at: lines[at] for at in lines if at < (self.first_line or at + 1)})
         if self.first_line and not self.names:
-            self._skip_column_numbers(rows, self.first_line, file_name)
+            self._skip_column_numbers(rows, self.first_line)
 
     def _is_row(self, cells: Sequence[str]) -> bool:
         """A damaged first row counts too, so that it is reported and not taken for a title."""
@@ -116,7 +115,7 @@ class TextLayout:
             (at for at, x in below.items() if _count_numbers(x) and x[1:]), self.first_line
         )
 
-    def _skip_column_numbers(self, rows: dict[int, list[str]], first: int, file_name: str) -> None:
+    def _skip_column_numbers(self, rows: dict[int, list[str]], first: int) -> None:
         """pandas heads unnamed columns with 0, 1, 2, after an empty cell if it writes its index."""
         cells = rows[first][: self.width]
         has_index = not cells[0]
@@ -126,9 +125,8 @@ class TextLayout:
         if has_index:
             self.names = ["index", "x", "y", "z", "intensity", *cells[5:]][: self.width]
         elif all(cell.lstrip("-").isdecimal() for cell in later):
-            warn(
-                f"{file_name}: line {first} is read as a row, but it may be a header of column "
-                "numbers; if so, remove it"
+            raise InputError(
+                f"line {first} may be a row, or a header of column numbers; remove it if it is a "
+                "header, and put the columns' names above it if it is not"
             )
-            return
         self.first_line = first + 1

@@ -10,6 +10,7 @@ from ...errors import InputError, blaming
 from ...io.bags import Bag, topics
 from ...io.bags.messages import Message, cloud_records, frame_of, image_file, stamp_of
 from ...io.files import ScratchFolder, save_array, writing
+from ...io.images import fill_range
 from ...io.pose_files import Trajectory, read_mounting
 from ...progress import note, warn_unused
 from .bag_cameras import OTHER_CAMERAS, BagCameras
@@ -157,6 +158,7 @@ def read_bag(
                 pose = contents.tree.mounting(sensor.frame, frame, "record /tf_static too")
                 lidars.append(Lidar(topic, sensor.files, pose))
             else:
+                fill_range(sensor.files.values())
                 image = next(iter(sensor.files.values()))
                 camera = contents.cameras.camera(topic, sensor.frame, image, contents.tree, frame)
                 cameras.append((camera, sensor.files))

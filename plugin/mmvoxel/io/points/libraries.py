@@ -11,6 +11,7 @@ from typing import Iterator
 import numpy as np
 
 from ...errors import InputError
+from ..pose_columns import scales_to_metres
 from ..tables import TextTable
 from .columns import Chooser, check_point_count, check_room, stack
 
@@ -65,9 +66,24 @@ def read_npy(path: Path, choose: Chooser) -> np.ndarray:
     return stack([array.reshape(count)[names[at]] for at in chosen])
 
 
+def _counts_rows(values: np.ndarray) -> bool:
+    return len(values) > 1 and bool((np.diff(values) == 1).all())
+
+
 def read_table(path: Path, choose: Chooser) -> np.ndarray:
     table = TextTable(path)
-    points = table.numbers(choose(table.names) if table.names else choose([None] * table.width))
+    names = list(table.names)
+    if names and names[0].lower() == "i" and _counts_rows(table.numbers([0])[:, 0]):
+        names[0] = "index"  # and not the intensity
+    chosen = choose(names or [None] * table.width)
+    for name in {names[at] for at in chosen if names and names[at]}:
+        if names.count(name) > 1:
+            raise InputError(
+                f"two columns are named {name!r}; rename the one that is not to be read"
+            )
+    points = table.numbers(chosen)
+    if names:
+        points *= np.take(scales_to_metres(names, table.units), chosen)
     check_point_count(len(points))
     return points
 

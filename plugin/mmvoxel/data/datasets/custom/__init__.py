@@ -14,6 +14,7 @@ import numpy as np
 from ....errors import InputError, MissingFileError, blaming
 from ....io.bags import is_bag
 from ....io.files import check_file
+from ....io.images import unused_bits
 from ....io.map_files import read_polylines
 from ....io.projection import Projection
 from ....progress import map_jobs, warn_unused
@@ -110,6 +111,16 @@ def _check_has_lines(recording: Recording) -> None:
         )
 
 
+def _check_bit_depth(recording: Recording) -> None:
+    for cameras in zip(*(sample.cameras for sample in recording.posed)):
+        bits = unused_bits(recording.root / each.image for each in cameras if each.image)
+        if bits:
+            raise InputError(
+                f"{recording.root}: the 16-bit images of {cameras[0].name!r} use only {16 - bits} "
+                f"bits, so they are nearly black; multiply them by {2**bits}, or save 8 bits"
+            )
+
+
 def _read_all(sample: Sample, reader: SweepReader) -> None:
     reader.read(sample.frame)
     for camera in sample.cameras:
@@ -161,6 +172,7 @@ def convert(
         print(f"Degrees become {to_metres.description}")
     for recording in recordings:
         _check_has_lines(recording)
+        _check_bit_depth(recording)
         if recording.unposed:
             print(
                 f"{recording.root}: {len(recording.unposed):,} frames have no pose and are "
