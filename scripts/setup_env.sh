@@ -106,6 +106,10 @@ install() {
   if [ -f "requirements/$stack-no-deps.txt" ]; then
     "${pip[@]}" --no-deps --requirement "requirements/$stack-no-deps.txt"
   fi
+  # One environment cannot import two versions of it, so tests/runtimes.py finds this one aside.
+  if [ -f "requirements/$stack-old-onnxruntime.txt" ]; then
+    "${pip[@]}" --no-deps --upgrade --target "$env/old-onnxruntime" --requirement "requirements/$stack-old-onnxruntime.txt"
+  fi
 }
 
 mkdir -p "$cache/envs"

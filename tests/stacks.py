@@ -50,7 +50,7 @@ _INSTALLED_ON = {
     "mmcv1": ("maptr", "mmcv1"),
     "nuscenes": ("mmcv1", "lite"),
     "spconv": ("mmcv1",),
-    **dict.fromkeys(["numba", "onnxruntime", "torchvision"], ("lite",)),
+    **dict.fromkeys(["numba", "onnxruntime", "openvino", "torchvision"], ("lite",)),
 }
 STACKS = ("torch", *_DIFFERS)
 
