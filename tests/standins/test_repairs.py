@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mmvoxel.standins import TARGETS
-from mmvoxel.standins.repair import Repair, wrap
+from mmvoxel.standins.repair import ON_THE_CPU, Repair, wrap
 from mmvoxel.standins.repairs import REPAIRS
 from mmvoxel.standins.runner_checkpoints import read_for_runner
 from support import ROOT, python
@@ -27,7 +27,7 @@ def test_every_repair_names_its_library_and_says_what_it_does():
     assert len(REPAIRS) > 10
     for each in REPAIRS:
         assert re.fullmatch(r"\w+(>=[\d.]+)?(,?<[\d.]+)?", each.library)
-        assert each.function.__doc__ and each.target in ("", *TARGETS)
+        assert each.function.__doc__ and each.target in ("", ON_THE_CPU, *TARGETS)
 
 
 @pytest.fixture

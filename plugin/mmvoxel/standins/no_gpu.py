@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import Any, Callable, ContextManager, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from ..other_packages import patched
+from .call_sites import is_asserting
+from .repair import ON_THE_CPU
+from .repairs import repair_for_good
 from .workers import repeat_in_workers
 
 _TENSOR_TYPES = [name for name in vars(torch.cuda) if name.endswith("Tensor")]
@@ -49,6 +53,15 @@ def _unmoved(tensor: Tensor, *args: object, **options: object) -> Tensor:
     return tensor
 
 
+def _only_if_asserted(*tensor: Tensor) -> bool:
+    """An `if` takes its branch for the CPU. An `assert` has none, and guards ops that we have."""
+    return is_asserting(sys._getframe(1))
+
+
+def _keep_the_device(context: Any, device: object) -> None:
+    context.idx = context.prev_idx = -1
+
+
 def _on_cpu(value: object) -> object:
     """Of what may be a device. A number is a GPU's index."""
     is_named = isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
@@ -74,15 +87,22 @@ def on_the_cpu() -> Iterator[None]:
     """For the block, `.cuda()`, `torch.cuda.IntTensor` and `device="cuda"` give CPU tensors."""
     in_torch_cuda = {
         **_STAND_INS,
-        "is_available": lambda: False,
+        "is_available": _only_if_asserted,
         "current_device": lambda: 0,
         "set_device": lambda device: None,
         "synchronize": lambda device=None: None,
     }
+    in_tensor = {
+        "cuda": _unmoved,
+        "pin_memory": _unmoved,
+        "type": _to_cpu_type,
+        "is_cuda": property(_only_if_asserted),
+    }
     with contextlib.ExitStack() as patches:
         for name, new in in_torch_cuda.items():
             patches.enter_context(patched(torch.cuda, name, new))
-        for name, method in dict(cuda=_unmoved, pin_memory=_unmoved, type=_to_cpu_type).items():
+        patches.enter_context(patched(torch.cuda.device, "__init__", _keep_the_device))
+        for name, method in in_tensor.items():
             setattr(Tensor, name, method)  # which it only inherits
             patches.callback(delattr, Tensor, name)
         set_default = "set_default_tensor_type", lambda kind: _set_default_type(_cpu_type(kind))
@@ -96,9 +116,10 @@ def on_the_cpu() -> Iterator[None]:
 
 
 def stay_on_the_cpu() -> None:
-    """`on_the_cpu` for as long as this process and its workers last."""
+    """`on_the_cpu`, and its repairs, for as long as this process and its workers last."""
     _for_good.enter_context(on_the_cpu())
     repeat_in_workers(stay_on_the_cpu)
+    repair_for_good(ON_THE_CPU)
 
 
 def on_device(device: torch.device) -> ContextManager[None]:

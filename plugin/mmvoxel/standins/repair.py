@@ -6,9 +6,12 @@ import contextlib
 import functools
 import inspect
 import operator
+import platform
 import re
 import sys
 from dataclasses import dataclass, replace
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator, NoReturn
 
@@ -16,11 +19,26 @@ from ..errors import MissingPackageError
 from ..other_packages import installed_version, is_installed
 from .import_hooks import ImportHook, rebind
 
+ON_THE_CPU = "--cpu"  # the target of the repairs that only this flag needs
 _COMPARISONS = {">=": operator.ge, "<": operator.lt}
 
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _package_of(library: str) -> str:
+    return re.split("[<>]", library)[0]
+
+
+def _is_within_bounds(library: str) -> bool:
+    bounds, package = re.findall(r"(>=|<)([\d.]+)", library), _package_of(library)
+    if not bounds:
+        return True
+    version = platform.python_version() if package == "python" else installed_version(package)
+    return version is not None and all(
+        _COMPARISONS[sign](_release(version), _release(bound)) for sign, bound in bounds
+    )
 
 
 @dataclass(frozen=True)
@@ -31,8 +49,9 @@ class Repair:
     already. A generator takes no argument, and the import runs where it yields.
     """
 
-    library: str  # with the versions that need the repair, such as "mmcv>=2.2,<2.4"
+    library: str  # with the versions that need the repair, such as "mmcv>=2.2,<2.4" or "python"
     on: tuple[str, ...] = ()  # by default, the library itself
+    beside: str = ""  # the versions of a second library, if only the pair needs the repair
     if_absent: bool = False  # it is for a library that is not installed, and gets empty modules
     target: str = ""  # the only one that needs it, if it could change another's behaviour
     with_ops: bool = False  # `replace_ops` applies it too, so it must leave no trace
@@ -43,7 +62,7 @@ class Repair:
 
     @property
     def package(self) -> str:
-        return re.split("[<>]", self.library)[0]
+        return _package_of(self.library)
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -52,13 +71,7 @@ class Repair:
     def is_needed(self) -> bool:
         if self.if_absent:
             return not is_installed(self.package)
-        bounds = re.findall(r"(>=|<)([\d.]+)", self.library)
-        if not bounds:
-            return True
-        version = installed_version(self.package)
-        return version is not None and all(
-            _COMPARISONS[sign](_release(version), _release(bound)) for sign, bound in bounds
-        )
+        return _is_within_bounds(self.library) and _is_within_bounds(self.beside)
 
     @contextlib.contextmanager
     def _around_import(self, name: str) -> Iterator[None]:
@@ -85,7 +98,13 @@ class Repair:
 
 def supplied_module(name: str) -> ModuleType:
     """The imported module, or else an empty one, which importing that name then gives."""
-    return sys.modules.setdefault(name, ModuleType(name))
+    return sys.modules.setdefault(name, module_from_spec(ModuleSpec(name, None)))
+
+
+def restore(owner: ModuleType, **names: object) -> None:
+    """Puts back those of these names that the module has dropped."""
+    for name, value in names.items():
+        vars(owner).setdefault(name, value)
 
 
 def refusing(message: str) -> Callable[..., NoReturn]:

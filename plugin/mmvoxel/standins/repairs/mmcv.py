@@ -1,7 +1,13 @@
-from typing import Iterator
+import functools
+from types import ModuleType
+from typing import Any, Iterator
+
+import torch
 
 from ...other_packages import patched
 from ..repair import Repair
+
+_DDP = ("mmcv.parallel.distributed",)
 
 
 @Repair("mmcv>=2.2,<2.4", on=("mmdet", "mmdet3d"), target="mmcv", with_ops=True)
@@ -11,3 +17,39 @@ def pass_version_check() -> Iterator[None]:
 
     with patched(mmcv, "__version__", "2.1.0"):
         yield
+
+
+@Repair("mmcv<2", on=("mmcv.parallel._functions",), beside="torch>=2.1")
+def copy_on_a_cuda_stream(functions: ModuleType) -> None:
+    """Lets mmcv send a batch to a GPU: it names the GPU by a number, which torch now refuses."""
+    stream_of = functools.lru_cache(maxsize=None)(lambda index: torch.cuda.Stream(index))
+    vars(functions).update(_get_stream=stream_of)
+
+
+@Repair("mmcv<1.5", on=_DDP, beside="torch>=1.11")
+def restore_sync_params(module: ModuleType) -> None:
+    """Lets a distributed step begin: it shares the buffers by a method that torch dropped."""
+
+    def sync_params(ddp: Any) -> None:
+        if ddp._check_sync_bufs_pre_fwd():
+            ddp._sync_buffers()
+
+    module.MMDistributedDataParallel._sync_params = sync_params
+
+
+@Repair("mmcv<1.6", on=_DDP, beside="torch>=1.12")
+def unpack_for_validation(module: ModuleType) -> None:
+    """Takes a distributed validation's batch out of its `DataContainer`s, as torch once asked."""
+
+    def run_forward(ddp: Any, *inputs: Any, **options: Any) -> Any:
+        if ddp.device_ids:
+            (inputs,), (options,) = ddp.scatter(inputs, options, ddp.device_ids)
+        return ddp.module(*inputs, **options)
+
+    module.MMDistributedDataParallel._run_ddp_forward = run_forward
+
+
+@Repair("mmcv>=1.6,<2", on=_DDP, beside="torch>=2.1")
+def use_no_replicated_tensors(module: ModuleType) -> None:
+    """Lets a distributed validation begin: it asks about a feature that torch dropped."""
+    module.MMDistributedDataParallel._use_replicated_tensor_module = False
