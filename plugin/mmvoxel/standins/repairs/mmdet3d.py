@@ -4,6 +4,7 @@ from typing import Any, Callable
 from torch import Tensor
 from torch.nn import Module
 
+from ..empty_samples.mmdet3d import watch_every_module
 from ..extensions.boxes import kitti_overlaps
 from ..repair import Repair, supplied_module, wrap
 
@@ -14,6 +15,12 @@ def use_our_kitti_overlaps(mmdet3d: ModuleType) -> None:
     for package in ("core.evaluation", "evaluation.functional"):  # up to 1.0, and from 1.1
         module = supplied_module(f"mmdet3d.{package}.kitti_utils.rotate_iou")
         vars(module).update(rotate_iou_gpu_eval=kitti_overlaps)
+
+
+@Repair("mmdet3d")
+def allow_empty_samples(mmdet3d: ModuleType) -> None:
+    """Keeps a sample that has no voxel, though detectors read the batch size from the last one."""
+    watch_every_module()
 
 
 @Repair("mmdet3d", on=("mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head",))

@@ -1,8 +1,12 @@
-from types import ModuleType
-from typing import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any, Callable, Iterator
 
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..empty_samples.pcdet import prepare_batch, sample_points
 from ..extensions.boxes import kitti_overlaps
-from ..repair import Repair, refusing, supplied_module
+from ..repair import Repair, refusing, supplied_module, wrap
 
 _ARGOVERSE = "pcdet.datasets.argo2.argo2_dataset"
 
@@ -29,3 +33,30 @@ def use_our_kitti_overlaps(pcdet: ModuleType) -> None:
     """Gives KITTI's metric mmvoxel's overlaps, since its own need numba's CUDA."""
     module = supplied_module("pcdet.datasets.kitti.kitti_object_eval_python.rotate_iou")
     vars(module).update(rotate_iou_gpu_eval=kitti_overlaps)
+
+
+@Repair("pcdet", on=("pcdet.models.detectors.detector3d_template",))
+def allow_empty_samples(module: ModuleType) -> None:
+    """Keeps a sample that has no voxel, though some layers read the batch size from the voxels."""
+
+    def build(original: Callable[..., None], model: Any, *args: Any, **options: Any) -> None:
+        original(model, *args, **options)
+        model.register_forward_pre_hook(prepare_batch)
+
+    wrap(module.Detector3DTemplate, "__init__", build)
+
+
+@Repair("pcdet", on=("pcdet.datasets.processor.data_processor",))
+def sample_from_empty_clouds(module: ModuleType) -> None:
+    """Gives placeholders to an empty cloud from which a fixed number of points is drawn."""
+    wrap(module.DataProcessor, "sample_points", sample_points)
+
+
+@Repair("pcdet", on=("pcdet.models.roi_heads.roi_head_template",))
+def accept_ignored_proposals(module: ModuleType) -> None:
+    """Lets a second stage mask the label -1, as of proposals with no point, which torch refuses."""
+
+    def clamped(scores: Tensor, labels: Tensor, **options: Any) -> Tensor:
+        return F.binary_cross_entropy(scores, labels.clamp(min=0), **options)
+
+    vars(module).update(F=SimpleNamespace(**{**vars(F), "binary_cross_entropy": clamped}))
