@@ -4,6 +4,8 @@
  * context's device unless marked "host". Indices and cells are int32. Results do not depend on the
  * thread count or the instruction set, nor, convolution and rotated boxes aside, on the device.
  * Sums run in at least float32: members in input order in runs of 256, then the runs in order.
+ * Where a comment says "must", CUDA checks that with an assertion, which does not wait. On the CPU
+ * the caller checks it, and the op only stays within its arrays.
  *
  * Python reads this file, and checks each tensor against the comment after its field:
  *   optional [rows, 3] of weight_dtype, by weight_strides
@@ -136,6 +138,7 @@ typedef struct {
   const int32_t* counts; /* optional [rows] */
   int64_t points, taps, rows, channels, dtype;
   void* output; /* [rows, channels] */
+  int64_t adds; /* whether to add to the output with atomics, in any order: float32, no counts */
 } mmv_scatter_rows_args;
 
 /* The gradient of those maps' weights. With r = index[i, k]:
@@ -149,6 +152,80 @@ typedef struct {
   int64_t points, taps, rows, channels, dtype;
   void* products; /* [points, taps] of wide dtype */
 } mmv_row_products_args;
+
+/* A cell's row in a flattened grid: the sum of its coordinates times `steps`, or -1 if one is not
+ * below its size. Each `sample_cells` cells, if that is not 0, the row rises by `sample_step`. */
+typedef struct {
+  const void* cells; /* [count, columns] of index_dtype, at most 4 columns */
+  int64_t count, columns, index_dtype, sizes[4], steps[4], sample_cells, sample_step;
+  int32_t* rows;   /* [count] */
+  int32_t* places; /* optional [count, 3]: the sample, coordinate 1 and coordinate 0, or -1 */
+} mmv_cell_rows_args;
+
+/* An interval's entries e give the sum of weights[weight_rows[e]] * input[input_rows[e]], in order.
+ * It replaces the row of the output that its first entry names, unless that is -1. Without
+ * input_rows, entry e reads row e. Intervals and rows must be in range.
+ *
+ * For a backward pass, an entry's weight gradient is dot(its input row, its output row in
+ * `others`).
+ */
+typedef struct {
+  const void* input;               /* [input_count, channels] */
+  const int32_t *starts, *lengths; /* [intervals] */
+  const int32_t* output_rows;      /* [entries] */
+  const int32_t* input_rows;       /* optional [entries] */
+  const int32_t* weight_rows;      /* optional [entries], with weights */
+  const void* weights;             /* optional [weight_count] of wide dtype */
+  int64_t input_count, output_count, weight_count, intervals, entries, channels, dtype;
+  int64_t takes_maximum;  /* of 0 and the rows, in place of the sum */
+  void* output;           /* [output_count, channels] */
+  const void* others;     /* optional [output_count, channels] */
+  void* weight_gradients; /* optional [weight_count] of wide dtype, with others */
+} mmv_intervals_args;
+
+/* PointNet++'s grouping and interpolation, with the channels before the members:
+ *   grouped[g, c, m] = sum over t of weights[g, m, t] * feats[s, c, index[g, m, t]]
+ * The sample s is g, unless there is only one. With counts, that one is cut into parts, and an
+ * index counts within its group's part. Counts must add up, and an index must be from 0 to
+ * `highest`. One that is past its sample or part adds nothing.
+ *
+ * `ungroup` is the transpose. It adds to float32 or float64 `sums`, with atomics on CUDA. To avoid
+ * those, pass `rows` in its place, and then give them to scatter_rows. */
+typedef struct {
+  const void* feats;    /* optional [samples, channels, points], by feat_strides */
+  const int32_t* index; /* [groups, members, taps] */
+  const void* weights;  /* optional [groups, members, taps] of wide dtype */
+  const int32_t *point_counts, *group_counts; /* optional [parts] */
+  int64_t samples, channels, points, groups, members, taps, parts, highest, dtype, feat_strides[3];
+  void* grouped; /* [groups, channels, members] */
+  void* sums;    /* optional [samples, channels, points] of wide dtype, by feat_strides */
+  int32_t* rows; /* optional [groups, members, taps]: s * points + the point, or -1 */
+} mmv_grouping_args;
+
+/* Along the middle axis, the largest value of each group, or the least, and the first place that
+ * has it. NaN and the opposite infinity never win. A group with no winner gets 0 and `length`.
+ * An index must be below `groups`. */
+typedef struct {
+  const void* values; /* [outer, length, inner] */
+  const void* index;  /* [outer, length, inner] of index_dtype, by index_strides */
+  int64_t outer, length, inner, groups, finds_least, dtype, index_dtype, index_strides[3];
+  void* extremes;   /* [outer, groups, inner] */
+  int64_t* winners; /* [outer, groups, inner] */
+} mmv_extremes_args;
+
+/* mmcv's focal losses, or their gradients by the logits. The sigmoid loss takes logits, and has a
+ * value for each class. The softmax loss takes chances, and has one for each row. A negative target
+ * is background, and for the sigmoid loss so is any other that is no class. With class_weights,
+ * each target must have one. */
+typedef struct {
+  const void* scores;        /* [rows, classes] */
+  const void* targets;       /* [rows] of index_dtype */
+  const void* class_weights; /* optional [weight_count] of weight_dtype */
+  int64_t rows, classes, weight_count, width, dtype, index_dtype, weight_dtype;
+  int64_t is_softmax, is_gradient;
+  double gamma, alpha;
+  void* output; /* [rows, width] */
+} mmv_focal_loss_args;
 
 /* Tap 4 dx + 2 dy + dz is the voxel that far above the lowest of the eight around a point. The
  * weights of those that exist sum to 1. */
@@ -170,7 +247,7 @@ typedef struct {
  *   corners:        s (n - 1)
  *   whole_cells:    s, a whole number, which is held within the map
  * With a third coordinate, the one level has V maps, and the spot is in map round(s (V - 1)).
- * A level that does not fit in the keys gives NaN.
+ * Each level must fit in the keys.
  *
  * The backward pass sums channel c into partial sum c % 8. On CUDA it adds to value_gradients with
  * atomics, in any order. To avoid that, pass corner_rows and corner_weights in its place, and then
@@ -456,6 +533,12 @@ typedef struct {
   X(gather_rows, mmv_gather_rows_args)               \
   X(scatter_rows, mmv_scatter_rows_args)             \
   X(row_products, mmv_row_products_args)             \
+  X(cell_rows, mmv_cell_rows_args)                   \
+  X(sum_intervals, mmv_intervals_args)               \
+  X(group, mmv_grouping_args)                        \
+  X(ungroup, mmv_grouping_args)                      \
+  X(find_extremes, mmv_extremes_args)                \
+  X(focal_loss, mmv_focal_loss_args)                 \
   X(trilinear_weights, mmv_trilinear_args)           \
   X(attend, mmv_attention_args)                      \
   X(attend_backward, mmv_attention_args)             \

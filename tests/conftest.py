@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import importlib.util
 import os
@@ -71,11 +72,22 @@ def importable_mmdet3d(request):
 
 @pytest.fixture(scope="session")
 def shuffled_library():
-    return loader.open_library(native_builds.shuffled_library())
+    library = loader.open_library(native_builds.shuffled_library())
+    library.mmv_take_fault.restype = ctypes.c_char_p
+    return library
 
 
 @pytest.fixture
-def cuda_kernels_on_host(shuffled_library, monkeypatch):
+def device_fault(shuffled_library):
+    """Gives the last assertion that would have failed on a GPU. A test must leave none untaken."""
+    take = shuffled_library.mmv_take_fault
+    take()
+    yield lambda: (take() or b"").decode()
+    assert take() is None
+
+
+@pytest.fixture
+def cuda_kernels_on_host(shuffled_library, device_fault, monkeypatch):
     monkeypatch.setattr(loader, "library", lambda: shuffled_library)
     return shuffled_library
 
@@ -100,7 +112,7 @@ def device(request, monkeypatch, garbage_buffers):
 
 
 @pytest.fixture
-def fake_gpu(shuffled_library, monkeypatch):
+def fake_gpu(shuffled_library, device_fault, monkeypatch):
     if not operator.HAS_TORCH_LIBRARY:
         pytest.skip("needs torch 2.4")
     from fake_gpu import FakeGpu

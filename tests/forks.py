@@ -43,7 +43,8 @@ from . import bev_pool_ext
 from .decorator_ext import decorate
 
 def pool(feats, coords):
-    return bev_pool_ext.bev_pool_forward(feats, coords, None, None, 1, 1, 1, 1)
+    start = coords[0, :1]
+    return bev_pool_ext.bev_pool_forward(feats, coords, start + len(feats), start, 1, 1, 1, 1)
 """
 # With a factor of 0, it is a build for another GPU, whose launch fails unnoticed.
 COMPILED_POOLING = """

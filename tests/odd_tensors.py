@@ -121,7 +121,8 @@ def _try_tensors(function, inputs, check):
                 refused += 1
             else:
                 _assert_equal(found[:1], expected[:1])
-        assert refused
+        # An op of indices alone may take both their widths.
+        assert refused or (kind == "dtype" and not any(map(torch.is_floating_point, inputs)))
 
 
 def _try_transforms(function, inputs):

@@ -45,8 +45,8 @@ def _as_list(outputs):
     return [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
 
 
-def _try_odd_tensors(op):
-    (case,) = (each for each in every_case() if each.op == op)
+def _try_odd_tensors(name):
+    (case,) = (each for each in every_case() if type(each).__name__ == name)
     arguments = case.calls(9)[0]
     expected = _as_list(case.reference(*_each_tensor(torch.Tensor.detach, arguments)))
 
@@ -58,12 +58,11 @@ def _try_odd_tensors(op):
     try_every_kind(function, _tensors_in(arguments), lambda found: case.check(found, arguments))
 
 
-class OpCase:
-    """Subclass it as TestNAME in tests/ops/, and give it these four."""
+class KernelCase:
+    """For a kernel that only the stand-ins call. It needs `arguments`, `reference` and `call`."""
 
-    op = None  # its name in torch.ops.mmvoxel
+    op = None
     dtypes = DTYPES
-    gradient_noise = 0  # from run to run, where a GPU adds with atomics
 
     def arguments(self, rows, dtype):
         """Yields the op's arguments for a few calls. Those that get a gradient require one."""
@@ -76,9 +75,6 @@ class OpCase:
     def calls(self, rows, dtype=torch.float32):
         torch.manual_seed(rows)
         return [list(each) for each in self.arguments(rows, dtype)]
-
-    def call(self, *arguments):
-        return operator.OPS[self.op].call(*arguments)
 
     def check(self, found, arguments):
         expected = self.reference(*_each_tensor(torch.Tensor.detach, arguments))
@@ -97,6 +93,16 @@ class OpCase:
             for arguments in (each for rows in (0, 1, 45) for each in self.calls(rows, dtype)):
                 self.check(self.call(*_moved(arguments, device)), arguments)
 
+
+class OpCase(KernelCase):
+    """Subclass it as TestNAME in tests/ops/, with `op`, `arguments` and `reference`."""
+
+    op = None  # its name in torch.ops.mmvoxel
+    gradient_noise = 0  # from run to run, where a GPU adds with atomics
+
+    def call(self, *arguments):
+        return operator.OPS[self.op].call(*arguments)
+
     def test_first_and_second_derivatives(self, device):
         for arguments in self.calls(9, torch.float64):
             arguments = _moved(arguments, device)
@@ -114,7 +120,7 @@ class OpCase:
                 assert gradgradcheck(first_output, tensors, fast_mode=True)
 
     def test_an_odd_tensor_is_read_rightly_or_refused(self, tmp_path):
-        in_child(tmp_path, _try_odd_tensors, self.op)
+        in_child(tmp_path, _try_odd_tensors, type(self).__name__)
 
     @pytest.mark.skipif(
         not hasattr(getattr(torch, "Tag", 0), "cudagraph_unsafe"), reason="needs torch 2.8"
@@ -156,7 +162,11 @@ class OpCase:
 def every_case():
     modules = (runpy.run_path(str(path)) for path in sorted(ROOT.glob("tests/ops/test_*.py")))
     classes = (each for module in modules for each in module.values() if isinstance(each, type))
-    return [each() for each in classes if issubclass(each, OpCase) and each.op]
+    return [
+        each()
+        for each in classes
+        if issubclass(each, KernelCase) and each.__name__.startswith("Test")
+    ]
 
 
 def floats(dtype, *shape, gradient=True):
@@ -165,3 +175,21 @@ def floats(dtype, *shape, gradient=True):
 
 def indices(low, high, *shape):
     return torch.randint(low, max(high, low + 1), shape, dtype=torch.int32)
+
+
+def check_passes(forward, backward, *inputs):
+    """gradcheck, for an extension's pair of functions. `backward` also gets the gradient, first."""
+
+    class Both(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, *tensors):
+            ctx.save_for_backward(*tensors)
+            return forward(*tensors)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return backward(gradient.contiguous(), *ctx.saved_tensors)
+
+    assert gradcheck(
+        Both.apply, inputs, fast_mode=True, nondet_tol=1e-12, check_undefined_grad=False
+    )

@@ -1,50 +1,35 @@
 // Deformable attention. Both passes sample as they go, and keep nothing.
 #include "attention/footprint.h"
 #include "runtime/block.h"
+#include "runtime/lanes.h"
 #include "runtime/launch.h"
 
 namespace mmvoxel {
 
-// One call sums kLanes channels. If kPacked, they are aligned, and one instruction loads them.
-template <class T, int kLanes, bool kPacked>
+template <class T>
 struct Attend {
-  using W = Wide<T>;
   mmv_attention_args args;
 
-  MMV_HD void operator()(int64_t index, int64_t lane_group) const {
-    const int64_t channel = lane_group * kLanes;
-    if (kPacked || channel + kLanes <= args.channels) {
-      attend(Query(args, index), channel, ConstantCount<kLanes>{});
-    } else {
-      attend(Query(args, index), channel, int(args.channels - channel));
-    }
-  }
-
-  template <class Count>
-  MMV_HD void attend(const Query& query, int64_t channel, Count lanes) const {
-    T* const output = static_cast<T*>(args.output) + query.index * args.channels + channel;
-    W totals[kLanes];
-    for (int lane = 0; lane < lanes; ++lane) totals[lane] = args.adds ? widen(output[lane]) : 0;
+  template <class Totals>
+  MMV_HD void operator()(int64_t index, int64_t channel, Totals totals) const {
+    const Query query(args, index);
+    T* const output = static_cast<T*>(args.output) + index * args.channels + channel;
+    const T* const values = static_cast<const T*>(args.values) + channel;
+    if (args.adds) totals.add(1, output);
     Level level;
     for (int at = 0; at < args.levels; ++at) {
       level.advance(args, at);
       for (int64_t point = 0; point < args.points; ++point) {
-        Footprint<W> spot;
+        Footprint<Wide<T>> spot;
         if (!spot.place(args, query, level, at, point)) continue;
         MMV_ALWAYS_UNROLL for (int corner = 0; corner < 4; ++corner) {
           if (corner == corner_count(args)) break;
-          const T* values = static_cast<const T*>(args.values) +
-                            spot.row(args, query, corner) * args.channels + channel;
-          const W factor = spot.weight * spot.share(corner);
-          Pack<T, kLanes> pack;
-          if (kPacked) pack = *reinterpret_cast<const Pack<T, kLanes>*>(values);
-          for (int lane = 0; lane < lanes; ++lane) {
-            totals[lane] += factor * widen(kPacked ? pack.at[lane] : values[lane]);
-          }
+          totals.add(spot.weight * spot.share(corner),
+                     values + spot.row(args, query, corner) * args.channels);
         }
       }
     }
-    for (int lane = 0; lane < lanes; ++lane) store(output[lane], totals[lane]);
+    totals.write(output);
   }
 };
 
@@ -63,14 +48,7 @@ void launch_attend(Executor& executor, Workspace, mmv_attention_args& args) {
   const int64_t queries = args.batch * args.queries * args.heads;
   with_dtype(args.dtype, [&](auto element) {
     using T = Plain<decltype(element)>;
-    constexpr int kPack = 16 / sizeof(T);
-    if constexpr (!Executor::kRunsBlocks) {
-      executor.for_each(queries, divide_up(args.channels, 32), Attend<T, 32, false>{args});
-    } else if (args.channels % kPack == 0 && reinterpret_cast<uintptr_t>(args.values) % 16 == 0) {
-      executor.for_each(queries, args.channels / kPack, Attend<T, kPack, true>{args});
-    } else {
-      executor.for_each(queries, args.channels, Attend<T, 1, true>{args});
-    }
+    sum_by_lanes<T>(executor, queries, args.channels, args.values, args.output, Attend<T>{args});
   });
 }
 

@@ -31,7 +31,6 @@ struct Axis {
 struct Level {
   static constexpr int64_t kMaxSide = 1 << 24;  // a float holds each position up to this
   int32_t start = 0, height = 0, width = 0;
-  bool fits = true;
 
   // Levels are visited in order.
   MMV_HD void advance(const mmv_attention_args& args, int level) {
@@ -40,8 +39,9 @@ struct Level {
     const int64_t columns = args.shapes ? shape(2 * level + 1) : args.widths[level];
     const int64_t first =
         args.starts ? load_index(args.starts, args.index_dtype, level) : start + height * width;
-    fits = uint64_t(rows) <= kMaxSide && uint64_t(columns) <= kMaxSide && first >= 0 &&
-           first <= args.keys - rows * columns;
+    const bool fits = expect(is_below(rows, kMaxSide) && is_below(columns, kMaxSide) &&
+                                 first >= 0 && first <= args.keys - rows * columns,
+                             "a level of deformable attention has cells past the last key");
     start = fits ? first : 0, height = fits ? rows : 0, width = fits ? columns : 0;
   }
 };
@@ -80,10 +80,6 @@ struct Footprint {
       return load_as<W>(args.spots, args.spot_dtype, spot_at + axis * args.spot_strides[5]);
     };
     first_key = level.start, width = level.width;
-    if (!level.fits) {
-      weight = same_bits<float>(kFloatNan);
-      return x.place(0, 1, MMV_CORNERS) && y.place(0, 1, MMV_CORNERS) && args.keys > 0;
-    }
     const int32_t cells = level.height * width, sampling = int(args.sampling);
     if (!cells || !x.place(spot(0), width, sampling) || !y.place(spot(1), level.height, sampling)) {
       return false;

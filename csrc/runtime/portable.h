@@ -17,6 +17,7 @@
 //   keep(bytes)                      allocates a copy on the device, and waits for that
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -42,7 +43,7 @@
 #define MMV_ALWAYS_UNROLL MMV_UNROLL
 #else
 #define MMV_VECTORIZE _Pragma("GCC unroll 2")
-#define MMV_ALWAYS_UNROLL _Pragma("GCC unroll 4")
+#define MMV_ALWAYS_UNROLL _Pragma("GCC unroll 32")
 #endif
 
 namespace mmvoxel {
@@ -92,6 +93,21 @@ struct RowCount {
 
   MMV_HD int32_t get() const { return on_device ? *on_device : capacity; }
 };
+
+inline const char* last_fault = nullptr;  // for the tests, which run CUDA's kernels on a CPU
+
+// Checks what the caller could not check without waiting for the GPU. As with torch's own indexing,
+// a failure prints the fault, and a later CUDA call reports a "device-side assert".
+MMV_HD bool expect(bool holds, const char* fault) {
+#ifdef __CUDA_ARCH__
+  if (!holds) __assert_fail(fault, "mmvoxel", 0, "");
+#else
+  if (!holds) __atomic_store_n(&last_fault, fault, __ATOMIC_RELAXED);
+#endif
+  return holds;
+}
+
+MMV_HD bool is_below(int64_t index, int64_t count) { return uint64_t(index) < uint64_t(count); }
 
 MMV_HD int lowest_bit(uint32_t bits) {
 #ifdef __CUDA_ARCH__

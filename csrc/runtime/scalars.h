@@ -27,7 +27,6 @@ MMV_HD To same_bits(From from) {
 }
 
 constexpr uint32_t kFloatInfinity = 0x7f800000;
-constexpr uint32_t kFloatNan = 0x7fc00000;
 constexpr uint32_t kHalfToFloatBias = (127 - 15) << 23;
 
 MMV_HD float widen(float value) { return value; }

@@ -7,14 +7,14 @@ from op_case import every_case
 
 
 def test_every_registered_op_has_one_record():
-    assert sorted(case.op for case in every_case()) == sorted(operator.OPS)
+    assert sorted(case.op for case in every_case() if case.op) == sorted(operator.OPS)
 
 
 def test_the_records_of_differentiable_ops_ask_for_gradients():
     for case in every_case():
         given = (x[0] if isinstance(x, list) else x for call in case.calls(9) for x in call)
         asks = any(getattr(each, "requires_grad", False) for each in given)
-        assert asks == operator.OPS[case.op].has_gradient, case.op
+        assert asks == bool(case.op and operator.OPS[case.op].has_gradient), case
 
 
 def test_the_records_reach_every_entry_point_of_the_header(monkeypatch):

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import pytest
@@ -33,3 +34,21 @@ def stand_ins(real_device):
 @pytest.fixture
 def mmcv_ext(stand_ins):
     return stand_ins("_ext")
+
+
+@pytest.fixture
+def refused(request, real_device):
+    """Like `pytest.raises`. On a GPU the kernel finds the fault, and names it as `on_gpu`."""
+
+    @contextlib.contextmanager
+    def expecting(error, match, on_gpu):
+        if real_device == "cpu":
+            with pytest.raises(error, match=match):
+                yield
+        elif "fake_gpu" not in request.fixturenames:
+            pytest.skip("a failed assertion would end this process's use of the GPU")
+        else:
+            yield
+            assert on_gpu in request.getfixturevalue("device_fault")()
+
+    return expecting

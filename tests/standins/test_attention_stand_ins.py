@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from op_case import floats
-from support import assert_close, functions_of
+from support import assert_close
 
 SHAPES, STARTS = torch.tensor([[3, 4], [2, 3]]), torch.tensor([0, 12])
 
@@ -43,18 +43,16 @@ def test_more_levels_than_shapes_are_read_as_mmcvs_kernel_reads_them(mmcv_ext):
     _check(_through_mmcv(mmcv_ext, *inputs, gradient), expected, inputs, gradient)
 
 
-def test_fewer_levels_than_shapes_and_levels_past_the_keys_are_refused():
-    mmcv_ext = functions_of("_ext")
+def test_fewer_levels_than_shapes_are_refused(mmcv_ext):
     spots, weights, gradient = _spots(1, 3, 1, 1, 2, 2), _spots(1, 3, 1, 1, 2), torch.ones(1, 3, 5)
     with pytest.raises(ValueError, match="shapes has shape"):
         _through_mmcv(mmcv_ext, torch.ones(1, 18, 1, 5), spots, weights, gradient, levels=2)
-    with pytest.raises(ValueError, match="3 x 4 cells from key 0, but there are 11 keys"):
+
+
+def test_a_level_past_the_keys_is_refused(mmcv_ext, refused):
+    spots, weights, gradient = _spots(1, 3, 1, 1, 2, 2), _spots(1, 3, 1, 1, 2), torch.ones(1, 3, 5)
+    with refused(ValueError, "3 x 4 cells from key 0, but there are 11 keys", "past the last key"):
         _through_mmcv(mmcv_ext, torch.ones(1, 11, 1, 5), spots, weights, gradient)
-
-
-def test_on_a_gpu_a_level_past_the_keys_gives_nan(gpu):
-    given = torch.ones(1, 17, 1, 4), SHAPES, STARTS, _spots(1, 3, 1, 2, 2, 2), _spots(1, 3, 1, 2, 2)
-    assert functions_of("_ext")["ms_deform_attn_forward"](*(x.cuda() for x in given)).isnan().all()
 
 
 def test_deformable_aggregation_sums_over_points_cameras_and_scales(stand_ins):

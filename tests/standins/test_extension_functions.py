@@ -133,12 +133,12 @@ def test_a_grid_changes_no_table_and_a_fused_convolution_adds_its_bias(real_devi
 
 
 def test_bev_pool(real_device):
-    feats, coords = (
-        torch.randn(50, 3).to(real_device).requires_grad_(),
-        torch.randint(2, (50, 4)).int().to(real_device),
-    )
+    cells, lengths = torch.randint(-1, 3, (50, 4)).unique(return_counts=True, dim=0)
+    given = cells.repeat_interleave(lengths, 0), lengths, lengths.cumsum(0) - lengths
+    coords, *intervals = (each.int().to(real_device) for each in given)
+    feats = torch.randn(50, 3).to(real_device).requires_grad_()
     expected = ops.bev_pool(feats, coords, 2, 3, 4, 5).permute(0, 2, 3, 4, 1)
-    rest, gradient = (coords, None, None, *torch.tensor([2, 3, 4, 5])), torch.randn_like(expected)
+    rest, gradient = (coords, *intervals, *torch.tensor([2, 3, 4, 5])), torch.randn_like(expected)
     assert_same(bev_pool_ext.bev_pool_forward(feats, *rest), expected)
     assert_same(
         bev_pool_ext.bev_pool_backward(gradient, *rest),

@@ -132,27 +132,42 @@ def test_soft_nms_and_matching(method):
     _check_as_in_mmcv(lambda: nms_match(torch.cat([boxes, scores[:, None]], 1), 0.3))
 
 
+def _intervals(keys):
+    lengths = keys.unique_consecutive(return_counts=True)[1].int()
+    return lengths, lengths.cumsum(0).int() - lengths
+
+
 @pytest.mark.parametrize("backward", ["bev_pool_v2_backward", "bev_pool_v2_backward_opt"])
 def test_bev_pool_v2_sums_depth_times_feature(stand_ins, backward):
     functions = stand_ins("bev_pool_v2_ext")
     inputs = floats(torch.float32, 1, 2, 5, 3, 4), floats(torch.float32, 1, 2, 3, 4, 6)
-    entries, pixels, cells = (
-        torch.randperm(120)[:70],
-        indices(0, 24, 70).long(),
-        indices(0, 8, 70).long(),
-    )
+    ranks = torch.stack([torch.randperm(120)[:70].int(), indices(0, 24, 70), indices(0, 8, 70)])
+    entries, pixels, cells = ranks.long()
     products = inputs[0].flatten()[entries, None] * inputs[1].view(24, 6)[pixels]
     expected = torch.zeros(8, 6).index_add(0, cells, products).view(1, 1, 2, 4, 6)
-    ranks, gradient = [each.int() for each in (entries, pixels, cells)], torch.randn_like(expected)
-    found = [torch.zeros_like(each) for each in (expected, *inputs)]
-    functions["bev_pool_v2_forward"](*inputs, found[0], *ranks, None, None)
-    functions[backward](gradient, *found[1:], *inputs, *ranks, None, None)
+    by_cell, by_pixel = (ranks[:, each.argsort()] for each in (cells, pixels))
+    gradient, found = torch.randn_like(expected), [torch.zeros_like(x) for x in (expected, *inputs)]
+    functions["bev_pool_v2_forward"](*inputs, found[0], *by_cell, *_intervals(by_cell[2]))
+    functions[backward](gradient, *found[1:], *inputs, *by_pixel, *_intervals(by_pixel[1]))
     for pair in zip(found, [expected, *torch.autograd.grad(expected, inputs, gradient)]):
         assert_close(*pair)
-    functions["bev_pool_v2_forward"](*inputs, found[0], *(each[:0] for each in ranks))
-    assert not found[0].any()
-    with pytest.raises(IndexError, match="ranks_bev holds 8, but there are 8 cells"):
-        functions["bev_pool_v2_forward"](*inputs, found[0], *ranks[:2], ranks[2] + 1)
+
+
+@pytest.mark.parametrize(
+    "wrong, said, on_gpu",
+    [
+        (0, "ranks_depth holds 9, but there are 2 depths", "a feature or a depth"),
+        (1, "ranks_feat holds 9, but there are 1 pixels", "a feature or a depth"),
+        (2, "ranks_bev holds 9, but there are 8 cells", "names a cell"),
+        (3, "an interval holds 9", "an interval"),
+    ],
+)
+def test_bev_pool_v2_refuses_what_is_out_of_range(stand_ins, refused, wrong, said, on_gpu):
+    ranks = torch.tensor([[1], [0], [7], [1], [0]]).int()
+    ranks[wrong] = 9
+    given = torch.ones(2), torch.ones(1, 3), torch.zeros(8, 3), *ranks
+    with refused(IndexError, said, on_gpu):
+        stand_ins("bev_pool_v2_ext")["bev_pool_v2_forward"](*given)
 
 
 def test_geometric_attention_weighs_whole_pixels(stand_ins):

@@ -174,7 +174,7 @@ def _check_both_passes(expected, feats, forward, backward):
         ("interpolate_ext", "three_interpolate_wrapper three_interpolate_grad_wrapper", [6, 3]),
     ],
 )
-def test_batched_gathers_and_their_gradients(stand_ins, extension, names, picks):
+def test_batched_gathers_and_their_gradients(stand_ins, refused, extension, names, picks):
     feats, rows, sizes = floats(torch.float32, 2, 5, 9), indices(0, 9, 2, *picks), [2, 5, 9, *picks]
     expected, taps = torch.stack([each[:, own.long()] for each, own in zip(feats, rows)]), [rows]
     if "interpolate" in names:
@@ -186,14 +186,14 @@ def test_batched_gathers_and_their_gradients(stand_ins, extension, names, picks)
     )
     _check_both_passes(expected, feats, forward, backward)
     rows[1, 0] = 9
-    with pytest.raises(IndexError, match="holds 9, but there are 9 points"):
+    with refused(IndexError, "holds 9, but there are 9 points", "names a point"):
         forward(feats, expected.detach())
 
 
-def test_a_stacked_group_gives_zeros_beyond_its_sample(mmcv_ext, stack_ext):
+def test_a_stacked_group_gives_zeros_beyond_its_sample(mmcv_ext, stack_ext, refused):
     feats, rows = floats(torch.float32, 90, 5), indices(0, 70, 11, 4)
     is_own = rows < COUNTS.repeat_interleave(CENTRE_COUNTS.long())[:, None]
-    expected = (feats[(rows + STARTS).long() % 90] * is_own[..., None]).transpose(1, 2)
+    expected = (feats[(rows + STARTS).long() % 90] * is_own[..., None]).transpose(1, 2).contiguous()
 
     def forward(x, out):
         return called(
@@ -207,16 +207,14 @@ def test_a_stacked_group_gives_zeros_beyond_its_sample(mmcv_ext, stack_ext):
         )
 
     _check_both_passes(expected, feats, forward, backward)
-    with pytest.raises(
-        ValueError, match=r"counts are \[60, 0, 30\], but they must add up to the 89"
-    ):
+    with refused(ValueError, r"are \[60, 0, 30\], but they must add up to the 89", "do not add up"):
         forward(feats[1:], expected.detach())
     rows[3, 3] = -1
-    with pytest.raises(IndexError, match="holds -1"):
+    with refused(IndexError, "holds -1", "names a point"):
         forward(feats, expected.detach())
 
 
-def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample(stack_ext):
+def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample(stack_ext, refused):
     feats, rows, weights = floats(torch.float32, 9, 5), indices(0, 10, 20, 3), torch.randn(20, 3)
     forward, backward = (
         lambda x, out, name=name: called(
@@ -226,8 +224,8 @@ def test_stacked_interpolation_takes_the_start_of_an_empty_last_sample(stack_ext
     )
     expected = ops.three_interpolate(feats, rows.masked_fill(rows == 9, -1), weights)
     _check_both_passes(expected, feats, forward, backward)
-    rows[0, 0] = 10
-    with pytest.raises(IndexError, match="holds 10"):
+    rows[0, 0] = 11
+    with refused(IndexError, "holds 11", "names a point"):
         forward(feats, expected.detach())
 
 

@@ -53,6 +53,8 @@ class Executor {
     for_ranges(count, 1, [&](int64_t item, int64_t) { Task{task}(item); });
   }
 
+  int64_t threads() const { return threads_at_hand(context_); }
+
   void fill(void* pointer, int byte, int64_t bytes) {
     for_ranges(bytes, 1 << 20, [&](int64_t from, int64_t to) {
       memset(static_cast<char*>(pointer) + from, byte, to - from);

@@ -15,7 +15,12 @@ SOURCE = _IN_WHEEL if _IN_WHEEL.exists() else _IN_WHEEL.parents[3]  # holds csrc
 HEADER = SOURCE / "csrc/voxel_layer.h"
 VERSION = zlib.crc32(HEADER.read_bytes()) // 2
 ArraySource = CFUNCTYPE(c_void_p, c_int64, c_int64)
-_ELEMENTS = {"int32_t": torch.int32, "uint8_t": torch.bool, "float": torch.float32}
+_ELEMENTS = {
+    "int32_t": torch.int32,
+    "int64_t": torch.int64,
+    "uint8_t": torch.bool,
+    "float": torch.float32,
+}
 
 
 class Array(NamedTuple):

@@ -13,7 +13,7 @@ from .._native.operator import ByName, Named, define
 from .._native.tracing import is_compiling, is_same_size
 from ..checks import as_extents, check_floats, check_shape
 from .onnx_forms.attention import deformable_attention as in_onnx
-from .rows import gather_rows, scatter_rows
+from .rows import gather_rows, may_use_atomics, scatter_rows
 
 MAX_LEVELS = 8
 
@@ -43,8 +43,9 @@ def attend_backward(
     if for_spots is not None:
         call.output("spot_gradients", into=for_spots)
     wide = wide_dtype(values.dtype)
-    if values.is_cuda and torch.are_deterministic_algorithms_enabled():
-        rows, shares = (x.flatten(3).flatten(0, 2) for x in call.results(*_CORNERS))
+    if values.is_cuda and not may_use_atomics(values):
+        corners = call.results("corner_rows", "corner_weights")
+        rows, shares = (each.flatten(3).flatten(0, 2) for each in corners)
         count = values.shape[0] * values.shape[1] * values.shape[2]
         sums = scatter_rows(gradient.detach().flatten(0, 2), rows, shares, None, count)
     else:
@@ -53,9 +54,6 @@ def attend_backward(
         call.run()
     if sums is not for_values:
         for_values.copy_(sums.view(for_values.shape))
-
-
-_CORNERS = "corner_rows", "corner_weights"
 
 
 def _levels(heights: Sequence[int], widths: Sequence[int]) -> ByName:

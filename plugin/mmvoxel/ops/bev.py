@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import math
+from typing import Sequence
 
+import torch
 from torch import Tensor
 
 from .._native.arguments import wide_dtype
+from .._native.launch import Call
+from .._native.operator import define
 from .._native.tracing import is_same_size
-from ..checks import as_extents, as_indices, check_features, check_shape, check_size
+from ..checks import as_extents, as_indices, check_features, check_shape, check_size, check_tensor
+from .onnx_forms import rows as in_onnx
 from .rows import scatter_rows
 
 
-def cell_rows(coords: Tensor, sizes: list[int], like: Tensor) -> Tensor:
-    """(N, 1): the row of each (h, w, d, b) in a flattened (B, D, H, W) grid, or -1 outside."""
-    check_size("cells", math.prod(sizes))
-    h, w, d, b = as_indices("coords", coords, (None, 4), like).t().contiguous()  # each (N,)
-    rows, outside = b, (b < 0) | (b >= sizes[0])
-    for cell, size in zip((d, h, w), sizes[1:]):
-        rows, outside = rows * size + cell, outside | (cell < 0) | (cell >= size)
-    return rows.masked_fill(outside, -1)[:, None]
+@define(
+    lambda cells, *unused: cells.new_empty(cells.shape[0], dtype=torch.int32),
+    onnx_form=in_onnx.cell_rows,
+)
+def _cell_rows(cells: Tensor, sizes: Sequence[int], steps: Sequence[int]) -> Tensor:
+    given = dict(cells=cells, columns=len(sizes), sizes=tuple(sizes), steps=tuple(steps))
+    return Call("cell_rows", cells.device, **given).result("rows")
+
+
+def cell_rows(coords: Tensor, grid: list[int], like: Tensor, is_x_first: bool = False) -> Tensor:
+    """The row of each (h, w, d, b), or (w, h, d, b), in a (B, D, H, W) grid. It is -1 outside."""
+    check_size("cells", math.prod(grid))
+    check_tensor("coords", coords)
+    if coords.dtype != torch.int64:
+        coords = as_indices("coords", coords, (None, 4), like)
+    check_shape("coords", coords, (None, 4), like)
+    axes = (3, 2, 1, 0) if is_x_first else (2, 3, 1, 0)
+    return _cell_rows(coords, [grid[x] for x in axes], [math.prod(grid[x + 1 :]) for x in axes])
 
 
 def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> Tensor:
@@ -47,7 +62,7 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
     rows = cell_rows(coords, sizes, feats)
     if not is_same_size(rows.shape[0], feats.shape[0]):
         raise ValueError(f"coords has {rows.shape[0]} rows, but feats has {feats.shape[0]}")
-    sums = scatter_rows(feats, rows, None, None, math.prod(sizes))  # (B * D * H * W, C)
+    sums = scatter_rows(feats, rows[:, None], None, None, math.prod(sizes))  # (B * D * H * W, C)
     return sums.view(*sizes, feats.shape[1]).permute(0, 4, 1, 2, 3)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .._native.arguments import wide_dtype
@@ -77,3 +78,21 @@ def row_products(by_point: Tensor, by_row: Tensor, index: Tensor, counts: Tensor
     """The dot product of each of the (N, C) points with each of the (M, C) rows that it indexes."""
     given = dict(by_point=by_point, by_row=by_row, index=index, counts=counts)
     return Call("row_products", by_point.device, **given).result("products")
+
+
+def may_use_atomics(like: Tensor) -> bool:
+    """For a sum whose original is made by atomics too, in an order that varies."""
+    return like.is_cuda and not torch.are_deterministic_algorithms_enabled()
+
+
+@torch.no_grad()
+def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | None = None) -> None:
+    """`scatter_rows` into zeros. On a GPU it is one launch with no sort, where it may be."""
+    weights = None if weights is None else weights.to(wide_dtype(values.dtype))
+    if may_use_atomics(values) and values.dtype == torch.float32:
+        call = Call("scatter_rows", values.device, input=values, index=index, weights=weights)
+        call.set(adds=True)
+        call.output("output", into=out)
+        call.run()
+    else:
+        out.copy_(scatter_rows(values, index, weights, None, len(out)))

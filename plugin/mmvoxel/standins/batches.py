@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_floats
+from ..ops.grouping import check_rows
 from ..ops.ragged import Ragged, offsets_of, sample_of_rows
 
 
@@ -43,13 +44,23 @@ def even_offsets(batch: Tensor) -> Tensor:
     return torch.arange(len(batch) + 1, dtype=torch.int32, device=batch.device) * batch.shape[1]
 
 
-def counted_offsets(counts: Tensor, rows: Tensor) -> Tensor:
+def check_on_cpu(name: str, rows: Tensor, count: int, of: str = "points", lowest: int = 0) -> None:
+    """On a GPU this would wait, so there the kernel checks them."""
+    if not rows.is_cuda:
+        check_rows(name, rows, count, lowest, of)
+
+
+def check_counts(counts: Tensor, rows: int) -> None:
     numbers = counts.tolist()
-    if sum(numbers) != len(rows) or min(numbers, default=0) < 0:
+    if sum(numbers) != rows or min(numbers, default=0) < 0:
         raise ValueError(
-            f"the samples' counts are {numbers}, but they must add up to the {len(rows):,} rows"
+            f"the samples' counts are {numbers}, but they must add up to the {rows:,} rows"
         )
-    return offsets_of(numbers, rows.device)
+
+
+def counted_offsets(counts: Tensor, rows: Tensor) -> Tensor:
+    check_counts(counts, len(rows))
+    return offsets_of(counts.tolist(), rows.device)
 
 
 def batched(points: Tensor) -> Ragged:

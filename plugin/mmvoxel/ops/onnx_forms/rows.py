@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Sequence
 
 import torch
 from torch import Tensor
@@ -30,6 +31,12 @@ def _divided(values: Tensor, counts: Tensor | None) -> Tensor:
     if counts is None:
         return values
     return torch.where(counts[:, None] > 0, values / counts[:, None], 0)
+
+
+def cell_rows(cells: Tensor, sizes: Sequence[int], steps: Sequence[int]) -> Tensor:
+    cells = cells.long()
+    is_outside = ((cells < 0) | (cells >= cells.new_tensor(sizes))).long().sum(1) > 0
+    return (cells * cells.new_tensor(steps)).sum(1).masked_fill(is_outside, -1).int()
 
 
 def gather_rows(

@@ -1,38 +1,77 @@
-"""`bev_pool_ext` of MapTR, both BEVFusions and OpenPCDet, and BEVDet's `bev_pool_v2_ext`.
+"""`bev_pool_ext` of MapTR, both BEVFusions, OpenPCDet and FlashOCC, and `bev_pool_v2_ext`.
 
-Their callers sort the rows and list the intervals of equal ones. Ours need neither.
+Their callers sort the rows, and list the intervals that share a cell.
 """
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from ..._native.arguments import wide_dtype
+from ..._native.launch import Call
 from ...checks import check_floats, check_shape
-from ...ops import bev_pool
 from ...ops.bev import cell_rows
-from ...ops.grouping import check_rows
-from ...ops.ragged import rank_in_group
-from ...ops.rows import gather_rows, row_products, scatter_rows
-from ..shims import Functions, Shim, by_name, fill
+from ...ops.rows import gather_rows
+from ..batches import check_on_cpu
+from ..shims import Functions, Shim, by_name
+
+
+def sum_intervals(
+    rows: Tensor, out: Tensor, lengths: Tensor, starts: Tensor, products: Any = None, **given: Any
+) -> None:
+    """`given` are fields of `mmv_intervals_args`, and `products` is its last two."""
+    call = Call("sum_intervals", rows.device, input=rows, lengths=lengths, starts=starts, **given)
+    call.output("output", into=out.view(out.shape[:-1].numel(), out.shape[-1]))
+    if products:
+        call.set(others=products[0])
+        call.output("weight_gradients", into=products[1])
+    if not rows.is_cuda:
+        places = call.sizes["entries"] + 1
+        check_on_cpu("an interval", torch.cat([starts, lengths, starts + lengths]), places, "ends")
+    call.run()
 
 
 def bev_pool_forward(
-    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int
+    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int, **rules: bool
 ) -> Tensor:
-    """(B, D, H, W, C). It is no view, which a custom autograd function could not return safely."""
-    return bev_pool(feats.detach(), coords, *sizes).permute(0, 2, 3, 4, 1).detach()
+    """(B, D, H, W, C)."""
+    check_floats("feats", feats)
+    grid = list(map(int, sizes))
+    rows = cell_rows(coords, grid, feats, rules.pop("is_x_first", False))
+    out = feats.new_zeros(*grid, feats.shape[-1])
+    sum_intervals(feats, out, lengths, starts, output_rows=rows, input_count=len(rows), **rules)
+    return out
 
 
 def bev_pool_backward(
-    gradient: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int
+    gradient: Tensor,
+    coords: Tensor,
+    lengths: Tensor,
+    starts: Tensor,
+    *sizes: int,
+    is_x_first: bool = False,
 ) -> Tensor:
     grid = list(map(int, sizes))
     check_floats("the gradient", gradient)
     check_shape("the gradient", gradient, (*grid, None), gradient)
-    return gather_rows(
-        gradient.detach().flatten(0, 3), cell_rows(coords, grid, gradient), None, None
-    )
+    rows = cell_rows(coords, grid, gradient, is_x_first)
+    return gather_rows(gradient.detach().flatten(0, 3), rows[:, None], None, None)
+
+
+def _bev_max_pool_backward(
+    gradient: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int
+) -> Tensor:
+    """The original is not given the features, and so a cell's first row gets its gradient."""
+    found = gradient.new_zeros(len(coords), gradient.shape[-1])
+    rows = cell_rows(coords, list(map(int, sizes)), gradient, is_x_first=True)
+    own = torch.arange(len(coords), dtype=torch.int32, device=coords.device)
+    ones = lengths.clamp(max=1)
+    sum_intervals(gradient.flatten(0, 3), found, ones, starts, input_rows=rows, output_rows=own)
+    return found
 
 
 def _probe(functions: Functions, device: torch.device) -> Tensor:
@@ -42,45 +81,45 @@ def _probe(functions: Functions, device: torch.device) -> Tensor:
     )
 
 
-class _Rays:
-    """`bev_splat`'s tables, from a list of (depth entry, pixel, cell)."""
-
-    def __init__(self, depth: Tensor, feat: Tensor, grid: Tensor, *ranks: Tensor) -> None:
-        self.feats, self.grid = feat.flatten(0, -2), grid.flatten(0, -2)
-        self.entries, pixels, cells = (each.long() for each in ranks[:3])
-        check_rows("ranks_depth", self.entries, depth.numel(), of="depths")
-        check_rows("ranks_feat", pixels, len(self.feats), of="pixels")
-        check_rows("ranks_bev", cells, len(self.grid), of="cells")
-        self.taps = pixels, rank_in_group(pixels)
-        shape = len(self.feats), int(self.taps[1].max()) + 1 if len(pixels) else 0
-        self.cells = cells.new_full(shape, -1).index_put_(self.taps, cells).int()
-        self.weights = depth.new_zeros(shape).index_put_(self.taps, depth.flatten()[self.entries])
+def _depths(depth: Tensor, feat: Tensor, grid: Tensor, *ranks: Tensor) -> dict[str, Tensor]:
+    check_on_cpu("ranks_depth", ranks[0], depth.numel(), "depths")
+    check_on_cpu("ranks_feat", ranks[1], feat.shape[:-1].numel(), "pixels")
+    check_on_cpu("ranks_bev", ranks[2], grid.shape[:-1].numel(), "cells")
+    return dict(weights=depth.flatten().to(wide_dtype(feat.dtype)), weight_rows=ranks[0])
 
 
-@torch.no_grad()
 def bev_pool_v2_forward(depth: Tensor, feat: Tensor, out: Tensor, *ranks: Tensor) -> None:
-    rays = _Rays(depth, feat, out, *ranks)
-    fill([out], [scatter_rows(rays.feats, rays.cells, rays.weights, None, len(rays.grid))])
+    _, pixels, cells, lengths, starts = ranks
+    given = dict(input_rows=pixels, output_rows=cells, **_depths(depth, feat, out, *ranks))
+    sum_intervals(feat.flatten(0, -2), out, lengths, starts, **given)
 
 
-@torch.no_grad()
-def bev_pool_v2_backward(
-    gradient: Tensor,
-    for_depth: Tensor,
-    for_feat: Tensor,
-    depth: Tensor,
-    feat: Tensor,
-    *ranks: Tensor,
-) -> None:
-    rays = _Rays(depth, feat, gradient, *ranks)
-    fill([for_feat], [gather_rows(rays.grid, rays.cells, rays.weights, None)])
-    products = row_products(rays.feats, rays.grid, rays.cells, None)
-    for_depth.view(-1)[rays.entries] = products[rays.taps]
+def bev_pool_v2_backward(gradient: Tensor, *tensors: Tensor) -> None:
+    """Here the rows of an interval share a pixel."""
+    for_depth, for_feat, depth, feat, *ranks = tensors
+    _, pixels, cells, lengths, starts = ranks
+    given = dict(input_rows=cells, output_rows=pixels, **_depths(depth, feat, gradient, *ranks))
+    products = feat.flatten(0, -2), for_depth.view(-1)
+    sum_intervals(gradient.flatten(0, -2), for_feat, lengths, starts, products, **given)
 
 
 _V2 = by_name(bev_pool_v2_forward, bev_pool_v2_backward)
+_IN_FLASHOCC: Functions = {
+    "bev_sum_pool_forward": functools.partial(bev_pool_forward, is_x_first=True),
+    "bev_sum_pool_backward": functools.partial(bev_pool_backward, is_x_first=True),
+    "bev_max_pool_forward": functools.partial(
+        bev_pool_forward, is_x_first=True, takes_maximum=True
+    ),
+    "bev_max_pool_backward": _bev_max_pool_backward,
+}
 SHIMS = [
     Shim("bev_pool_ext", "bev_pool", by_name(bev_pool_forward, bev_pool_backward), (), _probe),
+    Shim(
+        "bev_pool_ext",
+        "sum and max pooling",
+        _IN_FLASHOCC,
+        fits=lambda extension: bool(extension.functions_called() & _IN_FLASHOCC.keys()),
+    ),
     Shim(
         "bev_pool_v2_ext", "bev_pool_v2", {**_V2, "bev_pool_v2_backward_opt": bev_pool_v2_backward}
     ),

@@ -13,7 +13,7 @@ from ..shims import Shim, by_name
 
 
 def _levels(values: Tensor, shapes: Tensor, starts: Tensor, sampling: int) -> dict[str, Any]:
-    """On a GPU this check would wait, so a level that does not fit gives NaN there."""
+    """On a GPU this check would wait, so there the kernel makes it."""
     if not values.is_cuda:
         for (rows, columns), start in zip(shapes.tolist(), starts.tolist()):
             if min(rows, columns, start) < 0 or start + rows * columns > values.shape[1]:

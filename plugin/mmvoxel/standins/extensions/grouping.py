@@ -2,26 +2,90 @@
 
 from __future__ import annotations
 
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..._native.arguments import wide_dtype
-from ...ops.grouping import check_rows
+from ..._native.launch import Call
+from ...checks import LARGEST_INDEX
 from ...ops.ragged import rank_in_group
-from ...ops.rows import gather_rows, scatter_rows
-from ..batches import counted_offsets, sample_starts
+from ...ops.rows import gather_rows, may_use_atomics, scatter_rows
+from ..batches import check_counts, check_on_cpu
 from ..shims import Functions, Shim, fill, gradients_of, with_numbers
 
 
-def _channels_last(batch: Tensor) -> Tensor:
-    """(B, C, ...) as rows."""
-    return batch.movedim(1, -1).flatten(0, -2)
+def _call(op: str, feats: Tensor, index: Tensor, weights: Tensor | None, **given: Any) -> Call:
+    """`feats` is (samples, channels, points), and the others are as in `mmv_grouping_args`."""
+    given.setdefault("highest", feats.shape[2] - 1)
+    check_on_cpu("the index", index, given["highest"] + 1)
+    if weights is not None:
+        given["weights"] = weights.to(wide_dtype(feats.dtype))
+    return Call(op, feats.device, feats=feats, index=index.int(), **given)
 
 
-def _fill_channels_first(out: Tensor, rows: Tensor) -> None:
-    out.copy_(rows.view(len(out), *out.shape[2:], out.shape[1]).movedim(-1, 1))
+def gather(feats: Tensor, index: Tensor, weights: Tensor | None, out: Tensor, **given: Any) -> None:
+    call = _call("group", feats, index, weights, **given)
+    call.output("grouped", into=out)
+    call.run()
+
+
+def scatter(
+    gradient: Tensor, index: Tensor, weights: Tensor | None, out: Tensor, **given: Any
+) -> None:
+    """The transpose of `gather`, into zeros."""
+    call, wide = _call("ungroup", out, index, weights, **given), wide_dtype(out.dtype)
+    call.set(grouped=gradient)
+    if out.is_cuda and not may_use_atomics(out):
+        shares = None if weights is None else weights.to(wide).flatten(0, 1)
+        taps = call.result("rows").flatten(0, 1), shares, None, len(out) * out.shape[2]
+        by_point = scatter_rows(gradient.transpose(1, 2).flatten(0, 1), *taps)
+        sums = by_point.view(len(out), out.shape[2], out.shape[1]).transpose(1, 2)
+    else:
+        sums = call.output("sums", into=out.to(wide))
+        call.run()
+    if sums is not out:
+        out.copy_(sums)
+
+
+def group(feats: Tensor, idx: Tensor, out: Tensor) -> None:
+    gather(feats, idx.flatten(1)[..., None], None, out.view(*out.shape[:2], idx.shape[1:].numel()))
+
+
+def group_backward(gradient: Tensor, idx: Tensor, out: Tensor) -> None:
+    scatter(gradient.flatten(2), idx.flatten(1)[..., None], None, out)
+
+
+def _stacked(feats: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> dict[str, Any]:
+    """An index beyond its sample gives zeros, since callers ask an empty sample for row 0."""
+    if not feats.is_cuda:
+        check_counts(counts, len(feats))
+        check_counts(idx_counts, len(idx))
+    return dict(point_counts=counts.int(), group_counts=idx_counts.int(), highest=LARGEST_INDEX)
+
+
+def group_stacked(
+    feats: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor, out: Tensor
+) -> None:
+    gather(feats.t()[None], idx[..., None], None, out, **_stacked(feats, counts, idx, idx_counts))
+
+
+def group_stacked_backward(
+    gradient: Tensor, idx: Tensor, idx_counts: Tensor, counts: Tensor, out: Tensor
+) -> None:
+    scatter(gradient, idx[..., None], None, out.t()[None], **_stacked(out, counts, idx, idx_counts))
+
+
+def interpolate_stacked(feats: Tensor, idx: Tensor, weights: Tensor, out: Tensor) -> None:
+    """`three_nn` gives an empty last sample the row just past the end, which adds nothing."""
+    gather(feats.t()[None], idx[:, None], weights[:, None], out[..., None], highest=len(feats))
+
+
+def interpolate_stacked_backward(
+    gradient: Tensor, idx: Tensor, weights: Tensor, out: Tensor
+) -> None:
+    scatter(gradient[..., None], idx[:, None], weights[:, None], out.t()[None], highest=len(out))
 
 
 def _batch_rows(idx: Tensor, points: int) -> Tensor:
@@ -30,67 +94,8 @@ def _batch_rows(idx: Tensor, points: int) -> Tensor:
     return idx.int() + starts.view(-1, *[1] * (idx.dim() - 1))
 
 
-def group(feats: Tensor, idx: Tensor, out: Tensor) -> None:
-    """torch's gather writes the channels first in one pass, where ours would take two."""
-    check_rows("the index", idx, feats.shape[2])
-    wanted = idx.flatten(1)[:, None].long().expand(-1, feats.shape[1], -1)
-    torch.gather(feats, 2, wanted, out=out.view(wanted.shape))
-
-
-def group_backward(gradient: Tensor, idx: Tensor, out: Tensor) -> None:
-    rows, count = _batch_rows(idx, out.shape[2]).reshape(-1, 1), len(out) * out.shape[2]
-    _fill_channels_first(out, scatter_rows(_channels_last(gradient), rows, None, None, count))
-
-
-def _stacked_rows(idx: Tensor, idx_counts: Tensor, feats: Tensor, counts: Tensor) -> Tensor:
-    """One beyond its sample gives zeros, since callers ask an empty sample for row 0."""
-    offsets, idx_offsets = counted_offsets(counts, feats), counted_offsets(idx_counts, idx)
-    starts, ends = (sample_starts(each, idx_offsets, len(idx)) for each in (offsets, offsets[1:]))
-    return (idx.int() + starts).masked_fill(idx >= ends - starts, -1).view(-1, 1)
-
-
-def group_stacked(
-    feats: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor, out: Tensor
-) -> None:
-    check_rows("the index", idx.clamp(max=0), max(len(feats), 1))
-    rows = _stacked_rows(idx, idx_counts, feats, counts)
-    _fill_channels_first(out, gather_rows(feats, rows, None, None))
-
-
-def group_stacked_backward(
-    gradient: Tensor, idx: Tensor, idx_counts: Tensor, counts: Tensor, out: Tensor
-) -> None:
-    rows = _stacked_rows(idx, idx_counts, out, counts)
-    out.copy_(scatter_rows(_channels_last(gradient), rows, None, None, len(out)))
-
-
 def _taps(rows: Tensor, weights: Tensor, like: Tensor) -> tuple[Tensor, Tensor, None]:
     return rows.int().flatten(0, -2), weights.to(wide_dtype(like.dtype)).flatten(0, -2), None
-
-
-def interpolate(feats: Tensor, idx: Tensor, weights: Tensor, out: Tensor) -> None:
-    check_rows("the index", idx, feats.shape[2])
-    taps = _taps(_batch_rows(idx, feats.shape[2]), weights, feats)
-    _fill_channels_first(out, gather_rows(_channels_last(feats), *taps))
-
-
-def interpolate_backward(gradient: Tensor, idx: Tensor, weights: Tensor, out: Tensor) -> None:
-    taps = _taps(_batch_rows(idx, out.shape[2]), weights, gradient)
-    _fill_channels_first(
-        out, scatter_rows(_channels_last(gradient), *taps, len(out) * out.shape[2])
-    )
-
-
-def interpolate_stacked(feats: Tensor, idx: Tensor, weights: Tensor, out: Tensor) -> None:
-    """`three_nn` gives an empty last sample the row just past the end, which adds nothing."""
-    check_rows("the index", idx.masked_fill(idx == len(feats), 0), max(len(feats), 1))
-    out.copy_(gather_rows(feats, *_taps(idx, weights, feats)))
-
-
-def interpolate_stacked_backward(
-    gradient: Tensor, idx: Tensor, weights: Tensor, out: Tensor
-) -> None:
-    out.copy_(scatter_rows(gradient, *_taps(idx, weights, gradient), len(out)))
 
 
 def _assigned(points: Tensor, centres: Tensor, scores: Tensor, idx: Tensor) -> Tensor:
@@ -131,7 +136,7 @@ _STACKED = [
     with_numbers(group_stacked, "b m c nsample"),
     with_numbers(group_stacked_backward, "b m c n nsample"),
 ]
-_INTERPOLATE = [with_numbers(each, "b c m n") for each in (interpolate, interpolate_backward)]
+_INTERPOLATE = [with_numbers(each, "b c m n") for each in (gather, scatter)]
 _ASSIGN = [
     with_numbers(each, "B N0 N1 M K O aggregate")
     for each in (assign_scores, assign_scores_backward)

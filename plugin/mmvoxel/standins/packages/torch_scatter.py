@@ -1,31 +1,65 @@
-"""torch_scatter's sums, means and extremes, summed in a fixed order."""
+"""torch_scatter's sums, means and extremes."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...ops import scatter as groups
-from ...ops.grouping import check_rows
+from ...ops.extremes import find_extremes
+from ...ops.rows import may_use_atomics
+from ...ops.scatter import reduce_groups
+from ..batches import check_on_cpu
 from ..package_swap import Package
 from ..shims import by_name
 
 _REDUCTIONS = ("sum", "add", "mean", "max", "min")
+_WIDE_ROW = 8  # from this many channels, sorting the rows pays
 
 
-def _as_exact_floats(integers: Tensor, reduce: str) -> Tensor:
+def _as_exact_floats(integers: Tensor) -> Tensor:
     values = integers.double()
-    sizes = values.abs() if reduce in ("max", "min") else values.abs().sum(0)
-    if (sizes >= 2**53).any():
+    is_exact = (values.abs() < 2**53).all()
+    if values.is_cuda:
+        torch._assert_async(is_exact)
+    elif not is_exact:
         raise ValueError(
-            f"src reaches {float(sizes.max()):.3g}, but mmvoxel's torch_scatter is exact only "
-            "below 2^53; reduce the ranks that torch.unique gives"
+            f"src reaches {float(values.abs().max()):.3g}, but mmvoxel's torch_scatter is exact "
+            "only below 2^53; reduce the ranks that torch.unique gives"
         )
     return values
+
+
+def _sums(values: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+    """Of (outer, length, inner) values. The index has that shape, or 1 along the outer or inner."""
+    outer, _, inner = values.shape
+    by_rows = outer == 1 == index.shape[2] and inner >= _WIDE_ROW and values.is_floating_point()
+    if by_rows and not may_use_atomics(values):
+        return reduce_groups(values[0], index[0, :, 0], size, reduce)[None]
+    index = index.long()
+    sums = values.new_zeros(outer, size, inner).scatter_add_(1, index.expand_as(values), values)
+    if reduce != "mean":
+        return sums
+    counts = index.new_zeros(len(index), size, index.shape[2])
+    counts = counts.scatter_add_(1, index, torch.ones_like(index)).clamp_(min=1)
+    return sums.div_(counts, rounding_mode=None if sums.is_floating_point() else "floor")
+
+
+def _on_three_axes(tensor: Tensor, dim: int) -> Tensor:
+    shape = tensor.shape
+    return tensor.reshape(shape[:dim].numel(), shape[dim], shape[dim + 1 :].numel())
+
+
+def _broadcast(index: Tensor, src: Tensor, dim: int) -> Tensor:
+    """On three axes. It is spread only along those before or after `dim` where it varies."""
+    index = index[(*[None] * dim, ...)] if index.dim() == 1 else index
+    index = index[(..., *[None] * (src.dim() - index.dim()))].expand_as(src)
+    for axes in (range(dim), range(dim + 1, src.dim())):
+        if all(index.stride(axis) == 0 or index.shape[axis] == 1 for axis in axes):
+            index = index[tuple(slice(1 if x in axes else None) for x in range(src.dim()))]
+    return _on_three_axes(index, dim)
 
 
 def scatter(
@@ -46,27 +80,16 @@ def scatter(
             "mmvoxel's torch_scatter takes no `out`; pass dim_size, and use the result"
         )
     size = (int(index.max()) + 1 if index.numel() else 0) if dim_size is None else int(dim_size)
-    check_rows("index", index, size, of="groups")
-    length, others = src.shape[dim], src.movedim(dim, 0).shape[1:]
-    width = math.prod(others)
-    values = src.movedim(dim, 0).reshape(length, width)
-    values = values if src.is_floating_point() else _as_exact_floats(values, reduce)
-    columns = 1
-    if index.dim() > 1:  # each element has a group of its own
-        index = index[(..., *[None] * (src.dim() - index.dim()))].expand_as(src).movedim(dim, 0)
-        index = index.reshape(length, width) * width + torch.arange(width, device=src.device)
-        values, index, columns = values.reshape(-1, 1), index.flatten(), width
-    index = index.long().expand(len(values))
-    if reduce == "min":
-        found = -groups.reduce_groups(-values, index, size * columns, "max")
-    else:
-        found = groups.reduce_groups(values, index, size * columns, reduce)
-    results = [found if src.is_floating_point() else found.floor().to(src.dtype)]
-    if with_rows:
-        rows = groups.rows_of_maxima(values, found, index)
-        results.append(rows.div(columns, rounding_mode="floor").masked_fill(rows < 0, length))
-    results = [each.view(size, *others).movedim(0, dim) for each in results]
-    return tuple(results) if with_rows else results[0]
+    dim = range(src.dim())[dim]
+    values, index = _on_three_axes(src, dim), _broadcast(index, src, dim)
+    check_on_cpu("index", index, size, "groups")
+    shape = *src.shape[:dim], size, *src.shape[dim + 1 :]
+    if reduce not in ("max", "min"):
+        return _sums(values, index, size, reduce).view(shape)
+    values = values if src.is_floating_point() else _as_exact_floats(values)
+    found, rows = find_extremes(values, index.expand_as(values), size, reduce == "min")
+    found = found.to(src.dtype).view(shape)
+    return (found, rows.view(shape)) if with_rows else found
 
 
 def segment_csr(
@@ -74,10 +97,10 @@ def segment_csr(
 ) -> Tensor:
     if indptr.dim() != 1:
         raise ValueError(f"indptr has shape {tuple(indptr.shape)}, but mmvoxel takes one axis")
-    check_rows("indptr", indptr, len(src) + 1, of="places between rows")
-    index = torch.repeat_interleave(indptr[1:] - indptr[:-1])
-    first = int(indptr[0])
-    return scatter(src[first : first + len(index)], index, 0, out, len(indptr) - 1, reduce)
+    check_on_cpu("indptr", indptr, len(src) + 1, "places between rows")
+    # The rows before the first segment and after the last make two more groups, to be cut off.
+    index = torch.bucketize(torch.arange(len(src), device=src.device), indptr.long(), right=True)
+    return scatter(src, index, 0, out, len(indptr) + 1, reduce)[1:-1]
 
 
 _BY_REDUCTION = {
