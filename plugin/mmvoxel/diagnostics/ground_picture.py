@@ -78,8 +78,9 @@ class _Sums:
 
     def _put_away(self, tile: Tile) -> None:
         sums = self._in_memory.pop(tile).reshape(2, -1)
-        seen = np.flatnonzero(sums[0]).astype(np.int32)
-        saved = np.rec.fromarrays([seen, *sums[:, seen]], names="pixel,weight,total")
+        seen = np.flatnonzero(sums[0])
+        saved = np.empty(len(seen), [("pixel", "i4"), ("weight", "f4"), ("total", "f4")])
+        saved["pixel"], saved["weight"], saved["total"] = seen, *sums[:, seen]
         with writing(self._path_of(tile)):
             save_array(self._path_of(tile), saved)
 

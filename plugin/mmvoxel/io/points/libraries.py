@@ -75,7 +75,7 @@ def read_table(path: Path, choose: Chooser) -> np.ndarray:
     names = list(table.names)
     if names and names[0].lower() == "i" and _counts_rows(table.numbers([0])[:, 0]):
         names[0] = "index"  # and not the intensity
-    chosen = choose(names or [None] * table.width)
+    chosen = choose(names) if names else choose([None] * table.width)
     for name in {names[at] for at in chosen if names and names[at]}:
         if names.count(name) > 1:
             raise InputError(
