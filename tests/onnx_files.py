@@ -8,6 +8,8 @@ from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.predict import MapPredictor
 from support import DATA, ROOT
 
+LOW_GROUND = "ignore_mismatch=[frame]"  # that of `ten_sweeps` is below the simulated range
+
 
 def ten_sweeps():
     return np.fromfile(DATA / "nuscenes/ten_sweeps.float16.bin", "f2").reshape(-1, 5).astype("f4")

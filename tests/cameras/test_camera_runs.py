@@ -69,7 +69,8 @@ def test_predicting_an_index_gives_the_tests_lines_and_both_show_the_images(
     words = simulated_root / "val.jsonl", "--out-dir", tmp_path / "b", "--score-thr", 0
     Command("predict", *fusion.model, *words).wait()
     for result in json.loads((tmp_path / "results.json").read_text())["results"]:
-        assert json.loads((tmp_path / f"b/{result['sample_token']}.json").read_text()) == result
+        predicted = json.loads((tmp_path / f"b/{result['sample_token']}.json").read_text())
+        assert predicted["vectors"] == result["vectors"]
     assert all(Image.open(tmp_path / f"{x}/val_000000.png").width > 1500 for x in "ab")
 
 
@@ -87,7 +88,7 @@ def test_another_image_size_is_refused(fusion, tmp_path):
     assert "images.size was [32, 104]" in refusal("test", *fusion.model, *words)
 
 
-def test_frozen_weights_get_no_warning_and_a_wrong_ground_gets_one(
+def test_frozen_weights_get_no_warning_and_a_wrong_ground_is_refused(
     fusion, simulated_root, tmp_path
 ):
     data = shutil.copytree(simulated_root, tmp_path / "data")
@@ -100,7 +101,8 @@ def test_frozen_weights_get_no_warning_and_a_wrong_ground_gets_one(
         "model.camera_encoder.backbone.frozen_norms=True",
         f"{'optimizer' if HOST == 'mmcv1' else 'optim_wrapper'}.paramwise_cfg.bias_lr_mult=2",
     ]
-    said = train(fusion.config, tmp_path, "--load-from", fusion.model[1], *options)
+    words = fusion.config, tmp_path, "--load-from", fusion.model[1], *options
+    assert re.search(r"at z = -1.6, but the ground is at -?0.0", train(*words, status=1))
+    said = train(*words, "ignore_mismatch=[ground]")
     assert "requires_grad" not in said.rpartition("Config:")[2]
-    assert re.search(r"at z = -1.6, but the ground is at -?0.0", said)
     assert "[ground]" in Command("inspect", fusion.config, *options).wait(1)

@@ -7,9 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
+import bag_files
 from mmvoxel.data.datasets import custom
-from mmvoxel.data.index import Index
+from mmvoxel.data.index import Index, write_index
+from mmvoxel.data.preparation import Preparation
+from mmvoxel.data.recordings.frames import frames_in
+from mmvoxel.data.recordings.levelling import level_cameras
+from mmvoxel.data.recordings.live import LiveFrames
 from mmvoxel.export.maps import differences
+from mmvoxel.io.calibration import read_rig
 from mmvoxel.predict import LivePredictor, MapPredictor
 from mmvoxel.train.config import load_map_task
 from onnx_files import as_polylines, save_responsive
@@ -139,3 +145,18 @@ def test_a_rig_unlike_the_one_of_training_is_refused(tmp_path):
         else:
             with pytest.raises(ValueError, match="far from any that the model trained on"):
                 next(predictor.predict_dataset(folder))
+
+
+def test_cameras_are_levelled_with_the_clouds_however_they_are_given(tmp_path):
+    folder, turn = write_folder(tmp_path / "data"), bag_files.pose(pitch=0.2)
+    (sample, *_), rig = frames_in(folder).samples, folder / "cameras.json"
+    level_cameras(sample, turn)
+    about = dict(source="custom", root=folder, map_range=None)
+    index = write_index(
+        tmp_path / "a.jsonl", [sample], preparation=Preparation(levelling=turn), **about
+    )
+    raw = read_rig(rig)[0].camera_to_ego
+    for levelling, expected in [(turn, turn @ raw), (None, raw)]:
+        for given in (rig, index):
+            front, _ = LiveFrames(Preparation(levelling=levelling), given, False).cameras
+            np.testing.assert_allclose(front.camera_to_ego, expected, atol=1e-8)

@@ -17,7 +17,7 @@ from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.export import writing
 from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
-from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
+from onnx_files import LOW_GROUND, as_polylines, assert_standard, save_responsive, ten_sweeps
 from rigs import write_folder
 from support import ROOT, run
 from training_runs import Command, tiny_config, train
@@ -35,7 +35,10 @@ def exported(trained, simulated_root, tmp_path_factory):
     flags = "--out", file, "--check", index, "--cfg-options", *CAPS
     said = Command("export", *model, *flags).wait(seconds=900)
     return SimpleNamespace(
-        file=file, said=said, model=model, predictor=MapPredictor(*model, options=CAPS)
+        file=file,
+        said=said,
+        model=model,
+        predictor=MapPredictor(*model, options=[*CAPS, LOW_GROUND]),
     )
 
 

@@ -15,7 +15,7 @@ import build_native
 from mmvoxel.data.polylines import Polylines
 from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
-from onnx_files import as_polylines, assert_standard, save_responsive, ten_sweeps
+from onnx_files import LOW_GROUND, as_polylines, assert_standard, save_responsive, ten_sweeps
 from support import ROOT, run
 from training_runs import Command, tiny_config, train
 
@@ -67,7 +67,10 @@ def test_the_dense_file_is_fixed_and_names_its_branch(split):
 def test_the_example_and_the_dense_file_give_the_predictors_polylines(split, program, tmp_path):
     import onnxruntime
 
-    session, predictor = onnxruntime.InferenceSession(str(split.file)), MapPredictor(*split.model)
+    session, predictor = (
+        onnxruntime.InferenceSession(str(split.file)),
+        MapPredictor(*split.model, options=[LOW_GROUND]),
+    )
     sweeps, found = ten_sweeps(), []
     spoiled = sweeps[::9].copy()
     spoiled[::3, :3], spoiled[1::7, 3], spoiled[2::11, 4] = 0, np.nan, np.inf

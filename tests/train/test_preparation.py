@@ -20,6 +20,7 @@ from training_runs import HOST, Command, refusal, tiny_config, train
 
 pytestmark = [pytest.mark.any_stack, pytest.mark.filterwarnings("ignore::UserWarning")]
 FRAMES = 5
+TILT = pose(pitch=0.26)
 LIDARS = {"/top": (pose(0.5, 0, 0.2, 0, 0.26), 0), "/left": (pose(0, 0.8, 0, 0.4), 0.03)}
 COLUMNS = ["x", "y", "z", "reflectivity"]
 POSE_TIMES = np.arange(-5, 5 * FRAMES + 10) / 50
@@ -113,7 +114,7 @@ def test_the_record_goes_from_the_index_into_the_checkpoint(drive):
     assert record.as_json() == Index(drive.data / "train.jsonl").preparation.as_json()
     assert record.reader == {"columns": COLUMNS} and record.deskewed
     assert [(x.name, x.timing["column"]) for x in record.lidars] == [("/top", "t"), ("/left", "t")]
-    np.testing.assert_allclose(record.levelling, pose(pitch=0.26), atol=0.005)
+    np.testing.assert_allclose(record.levelling, TILT, atol=0.005)
 
 
 def test_raw_sweeps_give_the_model_what_trainings_loader_does(drive):
@@ -186,6 +187,8 @@ def test_live_input_that_does_not_fit_is_refused_and_forgotten(drive):
             live(**frame)
     assert live(**_frame(2), score_thr=0) == undisturbed(**_frame(2), score_thr=0)
     live(**_scaled(_frame(3), 0.5))  # as on a wet road
+    with pytest.warns(UserWarning):  # a blocked lidar
+        undisturbed(**_frame(3, cloud=np.array([[99.0, 0, 0, 9]])))
     with pytest.warns(UserWarning, match="no sweep from '/left'"):
         live(**_frame(4, cloud={"/top": _raw("/top", 4)[0], "/left": None}))
 
@@ -232,19 +235,23 @@ def test_a_checkpoint_from_before_keeps_the_lidars_frame(drive, tmp_path):
         next(predictor.predict_dataset(drive.data / "train.jsonl"))
 
 
-def test_a_bare_file_is_read_and_levelled_as_in_training(tmp_path):
+def _tilted_drive(tmp_path):
+    """A folder whose points have no times, and its model."""
     root = write_drive(tmp_path / "drive")
-    tilt = pose(pitch=0.26)
     for at, path in enumerate(sorted(root.glob("points/*"))):
-        points, _ = sweep(at / 10, tilt)
+        points, _ = sweep(at / 10, TILT)
         np.save(path, records(points * [1, 1, 1, 0], reflectivity=points[:, 3]))
-    (tmp_path / "mounting.json").write_text(json.dumps(tilt.tolist()))
+    (tmp_path / "mounting.json").write_text(json.dumps(TILT.tolist()))
     flags = dict(columns=COLUMNS, sensor_to_vehicle=tmp_path / "mounting.json")
     custom.convert(root, tmp_path / "data", val_share=0, workers=1, **flags)
-    model = _untrained(_own_config(tmp_path, tmp_path / "data"), tmp_path / "model.pth")
+    return root, _untrained(_own_config(tmp_path, tmp_path / "data"), tmp_path / "model.pth")
+
+
+def test_a_bare_file_is_read_and_levelled_as_in_training(tmp_path):
+    root, model = _tilted_drive(tmp_path)
     predictor, first = MapPredictor(*model), min(root.glob("points/*"))
     seen = _inputs_to(predictor)
-    for cloud in (first, min(tmp_path.glob("data/*/*.npy")), sweep(0, tilt)[0]):
+    for cloud in (first, min(tmp_path.glob("data/*/*.npy")), sweep(0, TILT)[0]):
         predictor(cloud)
     expected = load_map_task(model[0]).completed({}).build_dataset("train")[0]["points"]
     _assert_same_clouds(seen, [expected] * 3)
@@ -322,10 +329,11 @@ def test_training_keeps_the_record_and_resumes_only_on_such_data(drive, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
-def test_export_checks_a_bag_as_training_read_it_and_keeps_the_record(drive, tmp_path):
+def test_export_checks_frames_as_training_read_them_and_keeps_the_record(tmp_path):
     import onnx
 
-    words = "--out", tmp_path / "model.onnx", "--split", "--check", drive.bag
-    assert "The frame '1700000000." in Command("export", *drive.model, *words).wait()
+    root, model = _tilted_drive(tmp_path)
+    words = "--out", tmp_path / "model.onnx", "--split", "--check", min(root.glob("points/*"))
+    assert f"The frame '{START}': scores" in Command("export", *model, *words).wait()
     facts = {x.key: json.loads(x.value) for x in onnx.load(words[1]).metadata_props}
-    assert facts["preparation"] == read_checkpoint(drive.model[1]).preparation.as_json()
+    assert facts["preparation"] == read_checkpoint(model[1]).preparation.as_json()

@@ -134,7 +134,10 @@ class SweepReader:
 def intensity_levels(points: np.ndarray, least_points: int = 1) -> list[float] | None:
     """The quantiles at INTENSITY_SHARES. None if there are too few points."""
     values = np.abs(as_features(points, 1.0)[:, 3])
-    return np.quantile(values, INTENSITY_SHARES).tolist() if len(values) >= least_points else None
+    if len(values) < least_points:
+        return None
+    *lower, bright = np.quantile(values, INTENSITY_SHARES).tolist()
+    return [*lower, bright or float(values.max())]  # so that only no intensity at all gives 0
 
 
 def with_intensity(
@@ -142,5 +145,6 @@ def with_intensity(
 ) -> Preparation:
     """Measures it on some of the samples."""
     found = list(filter(None, (intensity_levels(reader.read(x.frame)) for x in spread(samples))))
+    found = [each for each in found if any(each)] or found
     levels = np.median(found, axis=0).tolist() if found else None
     return dataclasses.replace(preparation, intensity=levels)

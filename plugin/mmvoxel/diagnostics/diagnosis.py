@@ -12,7 +12,7 @@ import torch
 
 from ..data.ground import MAPTR_GROUND_Z, ground_plane, measure_ground
 from ..data.polylines import resample, with_dims
-from ..data.sweeps import has_no_return
+from ..data.sweeps import has_no_return, intensity_levels
 from ..ops.notices import describe_empty_cloud
 
 SAMPLED_POINTS = 20_000
@@ -169,8 +169,7 @@ def too_many_lines(lines: int, queries: int | None) -> Problem | None:
 
 
 def wrong_intensity(points: np.ndarray, scale: float) -> Problem | None:
-    values = points[:, 3:4][np.isfinite(points[:, 3:4])]
-    most = float(np.quantile(values, 0.999)) if len(values) else 0  # but for a few reflectors
+    *_, most = intensity_levels(points) or [0]
     top = next((each for each in (1, 255) if most <= each), most)  # of their scale
     is_faint, is_huge = top * scale < 0.5, most * scale > 1000
     if len(points) < MIN_POINTS or not (most > 0 and (is_faint or is_huge)):

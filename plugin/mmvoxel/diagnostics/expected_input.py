@@ -128,6 +128,8 @@ class ExpectedInput:
             return None
         found = np.multiply(levels, scale)
         trained = np.multiply(self.preparation.intensity, self.intensity_scale)
+        if trained[-1] and not trained[-2]:  # so few points have one that a frame may have none
+            return None
         is_used = (found != 0) | (trained != 0)
         too_high, too_low = found > OTHER_SCALE * trained, trained > OTHER_SCALE * found
         if not is_used.any() or not (too_high[is_used].all() or too_low[is_used].all()):
@@ -164,9 +166,11 @@ class ExpectedInput:
         shapes, intensities = [], []
         for sample in spread(samples, CHECKED_FRAMES):
             name, cloud = reader.name_of(sample), reader.read(sample.frame)
-            is_in_range = within(cloud[~has_no_return(cloud)], box[:3], box[3:]).any()
-            is_trusted = has_fitted and is_in_range
-            shapes.append((name, None if is_trusted else self._other_shape(cloud, box)))
+            returned = cloud[np.isfinite(cloud[:, 0]) & ~has_no_return(cloud)]
+            is_in_range = within(returned, box[:3], box[3:]).any()
+            if len(returned) >= MIN_POINTS:  # or the lidar is blocked, and shows nothing
+                is_trusted = has_fitted and is_in_range
+                shapes.append((name, None if is_trusted else self._other_shape(cloud, box)))
             if is_in_range:
                 intensities.append((name, self.other_intensity(cloud, reader.intensity_scale)))
         refuse_usual(shapes, self.ignored)

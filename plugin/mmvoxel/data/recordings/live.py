@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple, Sequence, Union
+from typing import Any, Mapping, NamedTuple, Union
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ..sweeps import OLDEST_SWEEP, sweeps_for
 from ..trajectory import DROPOUT, MAX_SPEED, Motion, pose_fault
 from .as_trained import in_model_frame
 from .frames import Frames, single_frame
+from .levelling import level_cameras
 from .lidar_rig import RawSweep, join_sweeps
 from .point_times import Timing, time_column
 from .pose_jumps import without_steps
@@ -82,16 +83,16 @@ class LiveFrames:
         self._trained, self._merges_sweeps = trained, merges_sweeps
         self._levelling = np.eye(4) if trained.levelling is None else trained.levelling
         self._lidars = trained.lidars or [JoinedLidar("", self._levelling)]
-        self.cameras: Sequence[Camera] = ()
-        self._lidar_to_ego = np.eye(4)
+        self._rig, turn = Sample("", Sweep(""), {}), self._levelling
         if rig and rig.suffix == ".jsonl":
-            first = Index(rig)[0]
-            self.cameras, self._lidar_to_ego = first.cameras, first.lidar_to_ego
+            index = Index(rig)
+            self._rig = index[0]
+            if index.preparation and index.preparation.levelling is not None:
+                turn = turn @ index.preparation.levelling.T
         elif rig:
-            self.cameras = [
-                dataclasses.replace(each, camera_to_ego=self._levelling @ each.camera_to_ego)
-                for each in read_rig(rig)
-            ]
+            self._rig.cameras = read_rig(rig)
+        level_cameras(self._rig, turn)
+        self.cameras = self._rig.cameras
         self.reset()
 
     def reset(self) -> None:
@@ -245,7 +246,7 @@ class LiveFrames:
         if motion and self._merges_sweeps:
             (frame.pose,) = motion.at(np.array([stamp]))
             sweeps = self._sweeps_for(frame, motion)
-        sample = Sample("live", frame, {}, sweeps, cameras, self._lidar_to_ego)
+        sample = Sample("live", frame, {}, sweeps, cameras, self._rig.lidar_to_ego)
         return LiveFrame(frames._replace(samples=[sample]), raw if is_moved else [], poses)
 
     def keep(self, frame: LiveFrame) -> None:
