@@ -149,7 +149,7 @@ def test_predict_reads_a_bag_as_create_data_did(drive):
 
 
 def test_an_ousters_intensities_need_no_scale(drive):
-    assert 25 < np.quantile(drive.inputs[2][:, 3], 0.99) < 100
+    assert 15 < np.quantile(drive.inputs[2][:, 3], 0.99) < 60
     assert read_checkpoint(drive.model[1]).weight_settings["intensity_scale"] < 0.25
 
 

@@ -35,7 +35,7 @@ from .views import ViewReader
 ORIENTED_SOURCES = ("av2", "maptr", "nuscenes", "simulated")  # each has its own rule for rings
 AUTO = "auto"
 # What "auto" makes of the bright points: about the spread of x and y, which a short training needs.
-BRIGHT = 50.0
+BRIGHT = 30.0
 FORMER_SCALE, FORMER_BRIGHT = 0.25, (2.0, 64.0)  # of the configs for own data, and where it serves
 
 
