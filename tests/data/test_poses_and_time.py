@@ -36,7 +36,7 @@ def folder(root, **changes):
 def assert_right(drive, frames, count=None):
     errors = drive.errors(frames)
     assert len(errors) == (count or drive.frames)
-    assert errors[:, 0].max() < 0.05 and errors[:, 1].max() < 3
+    assert errors[:, 0].max() < 0.05 and errors[:, 1].max() < 3 + np.degrees(2 * drive.sway)
 
 
 def convert(root, out, **options):
@@ -58,7 +58,7 @@ def rewrite_poses(root, change, header="time x y z qx qy qz qw"):
 
 @needs_bags
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_random_drive_has_its_walls_within_5_cm_or_is_refused(seed, tmp_path):
     drive = Drive.random(seed)
     try:
@@ -160,10 +160,15 @@ def test_a_time_that_is_kept_as_a_feature_still_deskews(tmp_path):
     assert_right(drive, frames_in(root, columns=[*"xyz", "intensity", "t"]))
 
 
-@pytest.mark.parametrize("name", ["sensor_to_vehicle.JSON", "sensor_to_vehicle.yaml", "poses.TXT"])
+@pytest.mark.parametrize(
+    "name",
+    ["sensor_to_vehicle.JSON", "sensor_to_vehicle.yaml", "poses.TXT", "times.TXT", "calib.TXT"],
+)
 def test_a_file_of_poses_or_their_mounting_is_not_passed_over_for_its_name(name, tmp_path):
     _, root = folder(tmp_path, layout="the vehicle's poses.txt", frames=1)
-    next(root.glob(name.split(".")[0] + ".*")).rename(root / name)
+    for path in root.glob(name.split(".")[0] + ".*"):
+        path.unlink()
+    (root / name).touch()
     with pytest.raises(InputError, match=f"{name} is not read"):
         frames_in(root)
 

@@ -127,7 +127,7 @@ def test_numbered_frames_take_a_line_each_and_a_mounting_moves_them(root):
     (root / "sensor_to_vehicle.json").write_text(json.dumps(mounting.tolist()))
     train, _ = convert(root)
     np.testing.assert_allclose(train[4].frame.pose, pose_at(0.4), atol=1e-6)
-    with pytest.warns(UserWarning, match="sweeps is 3, but .* none are merged"):
+    with pytest.warns(UserWarning, match="sweeps is 3, but .* have no earlier sweeps"):
         MapDataset(root.parent / "out", "train.jsonl", [-9, -9, -3, 9, 9, 3], ["kerb"], sweeps=3)
 
     np.savetxt(root / "poses.txt", vehicles[:4])

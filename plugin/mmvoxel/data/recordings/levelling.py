@@ -150,7 +150,7 @@ def find_level(
         )
         return Level(_turn_to(stated), fault=fault, spoils_motion=True)
     # The stated mounting is the same in every recording of a vehicle, and a measured one is not.
-    up = stated if _degrees(stated, plane[:3]) < MEASURABLE else plane[:3]
+    up = stated if _degrees(_turn_to(stated)[2, :3], plane[:3]) < MEASURABLE else plane[:3]
     world_fault = None if poses is None or is_flat else _world_fault(poses, grounds, up)
     ahead = None if poses is None else travel_direction(poses)
     leaves_road = ahead is not None and abs(_degrees(ahead, up) - 90) > CONTRADICTION
