@@ -32,3 +32,17 @@ def no_openmmlab(monkeypatch, tmp_path):
         return find(name, path, target)
 
     monkeypatch.setattr(PathFinder, "find_spec", find_in_the_test)
+
+
+def install(site, package, version, source="", distribution=None):
+    """Writes a package as pip would leave it."""
+    name = distribution or package
+    info = f"{name.replace('-', '_')}-{version}.dist-info"
+    files = {
+        f"{package}/__init__.py": source,
+        f"{package}/version.py": f"__version__ = {version!r}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}",
+    }
+    write(
+        site, {**files, f"{info}/RECORD": "".join(f"{x},,\n" for x in [*files, f"{info}/RECORD"])}
+    )

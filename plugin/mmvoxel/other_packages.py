@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import operator
 import re
 import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Iterator
 
+_COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _VERSION = re.compile(r"""\b__version__(?:: str)? *= *(?:version *= *)?["']([^"']+)["']""")
 
 
@@ -41,13 +43,43 @@ def version_of(package: str) -> str | None:
     return None
 
 
+def pips_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def installed_version(package: str) -> str | None:
     """pip's record comes last, as another distribution may have replaced the files."""
     version = getattr(sys.modules.get(package), "__version__", None) or version_of(package)
-    try:
-        return version or metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+    return version or pips_version(package)
+
+
+def is_pips_folder(folder: str | Path) -> bool:
+    return Path(folder).name in ("site-packages", "dist-packages")
+
+
+def distributions_of(package: str) -> dict[str, str]:
+    """The version of each that installs it, such as mmcv-lite or spconv-cu126."""
+    pattern = rf"(onedl[-_])?{package}(ection|mentation|[-_](full|lite|cu\d+))?"
+    installed = {each.metadata["Name"] or "": each.version for each in metadata.distributions()}
+    return {name: at for name, at in sorted(installed.items()) if re.fullmatch(pattern, name)}
+
+
+def _release(version: str) -> list[float]:
+    """A release candidate comes before its release."""
+    numbers, candidate = [*re.findall(r"(\d[\d.]*)(?:rc(\d+))?", version), ("", "")][0]
+    padded = [*map(float, re.findall(r"\d+", numbers)), 0, 0, 0][:3]
+    return [*padded, float(candidate or "inf")]
+
+
+def is_within(version: str, bounds: str) -> bool:
+    """The bounds are written as for pip, as in "mmcv>=1.3.8,<=1.4"."""
+    return all(
+        _COMPARISONS[sign](_release(version), _release(bound))
+        for sign, bound in re.findall(r"([<>]=?)([\w.]+)", bounds)
+    )
 
 
 def has_mmcv1() -> bool:

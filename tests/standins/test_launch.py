@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from forks import make_fork
+from mmvoxel.standins.repairs.torchscript import restore_script
 from project_files import write
 from support import ROOT, python
 
@@ -93,3 +95,10 @@ def test_a_refusal_is_one_line(tmp_path, script, refusal):
     write(tmp_path, {"a.py": "print('ran')"})
     (line,) = python(*RUN, script, cwd=tmp_path, succeeds=False).splitlines()
     assert line.startswith(f"error: {refusal}")
+
+
+@pytest.mark.any_stack
+def test_scripted_code_runs_as_python_on_a_torch_that_cannot_script(monkeypatch):
+    monkeypatch.delattr(torch.jit, "script")
+    restore_script.function(torch.jit)
+    assert torch.jit.script(lambda x: x + 1)(torch.ones(1)).item() == 2

@@ -1,4 +1,4 @@
-"""`mmvoxel doctor`: says what is installed and built, and how to mend what is not."""
+"""`mmvoxel doctor`: checks the installation, and says what will stop the project in this folder."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from .. import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Run it where you train, so that it finds the same packages."
+    parser.epilog = "Run it in the project's folder, on the machine where you train."
 
 
 def run(args: argparse.Namespace) -> int:

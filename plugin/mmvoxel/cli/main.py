@@ -12,6 +12,7 @@ from .endings import plain_errors
 
 _NAMES = (
     "doctor",
+    "setup",
     "build",
     "inspect",
     "stitch",

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
-from importlib import metadata
 from types import ModuleType
 from typing import Iterator, NamedTuple, Sequence
 
@@ -12,8 +10,8 @@ import torch
 
 from .. import ops, sparse
 from .._native import abi, loader
-from ..other_packages import version_of
-from ..standins.survey import survey_projects
+from ..other_packages import distributions_of, pips_version, version_of
+from ..standins.survey import survey_project
 
 PACKAGES = ("torch", "numpy", "mmcv", "mmengine", "mmdet", "mmdet3d", "spconv")
 JETSONS = {53, 62, 72, 87, 101, 110}  # by compute capability
@@ -27,14 +25,11 @@ class Line(NamedTuple):
 
 def _versions(own_version: str) -> Iterator[str]:
     yield f"mmvoxel {own_version}, Python {platform.python_version()}"
-    installed = {(each.metadata["Name"] or "", each.version) for each in metadata.distributions()}
     for package in PACKAGES:
         # The files come first, as another distribution may have replaced them.
-        version = version_of(package) or dict(installed).get(package)
-        # Such as mmcv-lite, onedl-mmcv, onedl-mmdetection or spconv-cu126.
-        pattern = rf"(onedl[-_])?{package}(ection|[-_](full|lite|cu\d+))?"
-        names = (name for name, at in installed if at == version and re.fullmatch(pattern, name))
+        version = version_of(package) or pips_version(package)
         if version:
+            names = (name for name, at in distributions_of(package).items() if at == version)
             yield f"{min(names, default=package)} {version}"
 
 
@@ -122,5 +117,5 @@ def examine(own_version: str) -> list[Line]:
     return [
         Line("versions", ", ".join(_versions(own_version))),
         *_native(),
-        *(Line("project", *each) for each in survey_projects()),
+        *(Line("project", *each) for each in survey_project()),
     ]

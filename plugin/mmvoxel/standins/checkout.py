@@ -7,12 +7,11 @@ import functools
 import os
 import re
 import sys
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ContextManager, Iterable, Iterator
 
-from ..other_packages import patched
+from ..other_packages import is_pips_folder, patched
 
 # A checkout may hold its own copy of one of these, in any of its folders.
 FORKED_PACKAGES = ("mmdet3d", "mmdet", "mmseg", "pcdet")
@@ -57,9 +56,7 @@ def text_of(file: Path) -> str:
 def with_folders(folders: Iterable[str]) -> list[str]:
     """Python's path with a checkout's folders, which come before what pip has installed."""
     new = [each for each in folders if each not in sys.path]
-    installed = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
-    is_pips = [x in installed or x.endswith(("site-packages", "dist-packages")) for x in sys.path]
-    at = [*is_pips, True].index(True)
+    at = [*map(is_pips_folder, sys.path), True].index(True)
     return [*sys.path[:at], *new, *sys.path[at:]]
 
 
@@ -94,7 +91,7 @@ class Checkout:
 
     @functools.cached_property
     def python_files(self) -> list[Path]:
-        return list(_python_files(self.root))
+        return list(_python_files(self.root)) if self.is_project else []
 
     def packages(self) -> list[str]:
         """Its packages and their subpackages, which registries import by name."""
@@ -112,5 +109,6 @@ class Checkout:
 
     def scripts(self, pattern: str) -> list[Path]:
         """Those at its top or under tools/ whose names start with this regular expression."""
-        files = [*self.root.glob("*.py"), *_python_files(self.root / "tools")]
-        return sorted(each for each in files if re.match(pattern, each.name))
+        tools = self.root / "tools"
+        files = (x for x in self.python_files if x.parent == self.root or tools in x.parents)
+        return [each for each in files if re.match(pattern, each.name)]

@@ -10,17 +10,29 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 from ..other_packages import package_folder
 from .checkout import FORKED_PACKAGES, Checkout
 from .import_statements import Statement, statements_in
+from .repairs.imports import SELDOM_USED, can_do_without
 
 
 class Import(NamedTuple):
     name: str  # of a module, or of what is taken from one
     is_module: bool  # whether it is sure to be the first
     file: Path
-    is_required: bool  # whether the project fails at its start without it
+    is_required: bool  # whether it runs as the project starts, and has no fallback
+    node: ast.stmt
 
     @property
     def package(self) -> str:
         return self.name.partition(".")[0]
+
+    def can_wait(self) -> bool:
+        """Whether `run` lets it fail only once it is used."""
+        if self.file.name == "__init__.py" and self.package not in SELDOM_USED:
+            return False
+        return can_do_without(self.name, self.node, _tree_of(self.file))
+
+
+def _tree_of(file: Path) -> ast.AST:
+    return ast.Module([each.node for each in statements_in(file) if each.node.col_offset == 0], [])
 
 
 def _always_run(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -41,12 +53,12 @@ def _imports_in(file: Path, package: str) -> Iterator[Import]:
     for each in statements:
         is_required = each.node in always and not each.has_fallback
         for name, is_module in each.modules(package).items():
-            yield Import(name, is_module, file, is_required)
+            yield Import(name, is_module, file, is_required, each.node)
         if is_required and isinstance(each.node, ast.Try):
             # A fallback on the same package only chooses between its versions.
             again = _packages_in(file, (x for h in each.node.handlers for x in h.body))
             for name in sorted(again & _packages_in(file, each.node.body)):
-                yield Import(name, True, file, True)
+                yield Import(name, True, file, True, each.node)
 
 
 def _files_of(module: str, folders: Sequence[Path]) -> list[tuple[Path, str]]:

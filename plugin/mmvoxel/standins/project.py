@@ -30,13 +30,7 @@ class Project:
     # Given each dict of a detector's config, and {"imports": MODULE} for each custom import.
     is_asked_for: Callable[[Settings], bool] = lambda settings: False
     needs_gpu: bool = False  # whether its library, even if it imports, has nothing for a CPU
-
-    # The rest is for `doctor`.
-    sign: str = ""  # a package that tells it from other projects with the same voxel op
-    users: tuple[str, ...] = ()  # of a library: unbuilt ops are a problem only with one of these
-    nested_folder: str = ""  # where its checkout keeps its package
-    marks_tools_folder: str = ""  # a file in the subfolder that its scripts are started from
-    other_command: str = ""  # which serves as well as `mmvoxel run`
+    optional_packages: tuple[str, ...] = ()  # which it imports, and a repair lets it do without
 
     def find_voxel_ops(self) -> list[Extension]:
         return list(filter(None, map(Extension.find, self.voxel_ops)))

@@ -72,8 +72,9 @@ def _fork_target(extension: Extension, imported: set[str]) -> str:
 
 def _openmmlab_target(imports: Sequence[Import]) -> Iterator[tuple[str, str]]:
     imported = {each.package for each in imports}
-    users = [name for name in ("mmdet3d", "mmdet", "mmcv") if name in imported]
     required = {each.package for each in imports if each.is_required}
+    users = [name for name in ("mmdet3d", "mmdet", "mmcv") if name in imported]
+    users.sort(key=lambda name: name not in required)
     absent = [name for name in users if name in required and not is_installed(name)]
     if absent:
         raise MissingPackageError(

@@ -9,5 +9,4 @@ PROJECT = replace(
     order="xyz",
     voxel_ops=(*MMDET3D0.voxel_ops, "projects.BEVFusion.bevfusion.ops.voxel.voxel_layer"),
     is_asked_for=lambda settings: starts(settings, "imports", "projects.BEVFusion"),
-    sign="mmdet3d.ops.feature_decorator",
 )

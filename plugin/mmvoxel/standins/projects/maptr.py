@@ -7,5 +7,4 @@ PROJECT = replace(
     title="MapTR",
     order="xyz",
     top_level_extensions=("GeometricKernelAttention",),
-    nested_folder="mmdetection3d",
 )

@@ -6,6 +6,4 @@ PROJECT = Project(
     voxel_ops=(MMCV,),
     if_absent="In the folder of the project that needs it, run: mmvoxel setup",
     own_packages=("mmdet3d", "projects.DSVT.dsvt"),  # BEVDet adds to the first
-    users=("mmdet3d", "mmdet"),
-    other_command="mmvoxel train CONFIG",
 )

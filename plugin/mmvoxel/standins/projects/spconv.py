@@ -1,3 +1,4 @@
+from ..packages.apex import APEX
 from ..packages.flash_attn import FLASH_ATTN
 from ..packages.spconv import CUMM, SPCONV
 from ..packages.torch_scatter import TORCH_SCATTER
@@ -8,7 +9,7 @@ PROJECT = Project(
     own_packages=("pcdet",),
     generates_version=True,
     packages=(SPCONV,),
-    spare_packages=(TORCH_SCATTER, FLASH_ATTN, CUMM),
+    spare_packages=(TORCH_SCATTER, FLASH_ATTN, CUMM, APEX),
     is_asked_for=lambda settings: starts(settings, "sparseconv_backend", "spconv"),
-    marks_tools_folder="_init_path.py",
+    optional_packages=("av2", "kornia"),
 )
