@@ -14,6 +14,7 @@ from mmvoxel.ops.onnx_forms.suppression import overlaps_with_one
 from mmvoxel.train.checkpoints import read_checkpoint
 from mmvoxel.train.config import apply_flags, read_config
 from onnx_files import assert_standard, ten_sweeps
+from runtimes import in_each_runtime
 from support import DATA
 from training_runs import Command
 
@@ -66,7 +67,7 @@ UNTRAINED = {
             data_preprocessor=dict(voxel_layer=dict(max_num_points=4)),
             pts_neck=dict(out_channels=16),
             pts_bbox_head=dict(in_channels=16, feat_channels=16),
-            test_cfg=dict(pts=dict(use_rotate_nms=False, max_num=200)),
+            test_cfg=dict(pts=dict(use_rotate_nms=False, max_num=200, nms_pre=4096)),
         ),
     ),
     "centres of pillars": (
@@ -120,27 +121,31 @@ def _make_responsive(detector, points):
 
 def _check(file, detector, clouds):
     """Returns the boxes in each cloud."""
-    import onnxruntime
+    import onnx
 
-    session, results = onnxruntime.InferenceSession(str(file)), []
     is_split = file.with_suffix(".branch").exists()
     assert_standard(file, is_split)
-    assert [each.name for each in session.get_outputs()] == ["boxes", "scores", "labels"]
-    for points in [*clouds, clouds[0][:0]]:
-        if is_split:
-            bev, _ = StaticBranch.load(file.with_suffix(".branch"))([torch.from_numpy(points)])
-        found = Boxes(*session.run(None, {"bev": bev.numpy()} if is_split else {"points": points}))
-        count = (found.labels >= 0).sum()
-        assert not found.boxes[count:].any() and (np.diff(found.scores) <= 0).all()
-        assert is_split or count == len(found.labels)
-        results.append(Boxes(*(each[:count] for each in found)))
-    assert len(results.pop().boxes) == 0  # for which mmdet3d's own `predict` has no result
-    for points, found in zip(clouds, results):
-        expected = _predict(detector, points)
-        print(len(found.boxes), "boxes differ by", distances(expected, found).max(initial=0))
-        assert len(expected.boxes) == len(found.boxes)
-        assert distances(expected, found).max(initial=0) < 0.01
-    return results
+    assert [each.name for each in onnx.load(file).graph.output] == ["boxes", "scores", "labels"]
+    expected = [_predict(detector, points) for points in clouds]
+    spoiled = np.vstack([clouds[0][::50], clouds[0]])
+    spoiled[: -len(clouds[0]), 3] = np.nan
+    frames = [{"points": points} for points in [*clouds, spoiled, spoiled[:0]]]
+    if is_split:
+        branch = StaticBranch.load(file.with_suffix(".branch"))
+        frames = [{"bev": branch([torch.from_numpy(x["points"])])[0].numpy()} for x in frames]
+    for runtime, outputs in in_each_runtime(file, frames):
+        results = []
+        for found in (Boxes(*each) for each in outputs):
+            count = (found.labels >= 0).sum()
+            assert not found.boxes[count:].any() and (np.diff(found.scores) <= 0).all(), runtime
+            assert is_split or count == len(found.labels), runtime
+            results.append(Boxes(*(each[:count] for each in found)))
+        assert len(results.pop().boxes) == 0
+        for wanted, found in zip([*expected, expected[0]], results):
+            apart = distances(wanted, found).max(initial=0)
+            print(runtime, len(found.boxes), "boxes differ by", apart)
+            assert len(wanted.boxes) == len(found.boxes) and apart < 0.01, runtime
+    return results[: len(clouds)]
 
 
 @pytest.mark.slow
@@ -203,6 +208,17 @@ def test_exporting_mmcvs_voxel_layer_by_hand_names_the_command():
     layer = _build(f"mmdet3d::{PILLARS}").data_preprocessor.voxel_layer.eval()
     with pytest.raises(Exception, match="use `mmvoxel export` for a detector"):
         torch.onnx.export(layer, (torch.rand(9, 4),))
+
+
+@pytest.mark.needs("mmdet3d", "onnxruntime")
+def test_the_best_rows_come_in_turns_and_the_angle_is_atan2():
+    from mmvoxel.detection import box_decoding
+
+    scores = torch.randperm(20_000) / 20_000
+    for count in (1, 3839, 3840, 4096, 9000, 20_000):
+        assert torch.equal(box_decoding._best_rows(scores, count), scores.topk(count).indices)
+    pairs = torch.cat([torch.cartesian_prod(*[torch.arange(-2.0, 3)] * 2), torch.randn(999, 2)])
+    assert (box_decoding._angle(*pairs.T) - torch.atan2(*pairs.T)).abs().max() < 1e-6
 
 
 @pytest.mark.any_stack

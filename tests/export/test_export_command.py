@@ -17,13 +17,21 @@ from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.export import writing
 from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
-from onnx_files import LOW_GROUND, as_polylines, assert_standard, save_responsive, ten_sweeps
+from onnx_files import (
+    LOW_GROUND,
+    as_polylines,
+    assert_map_in_each_runtime,
+    assert_standard,
+    save_responsive,
+    ten_sweeps,
+)
 from rigs import write_folder
+from runtimes import in_each_runtime
 from support import ROOT, run
 from training_runs import Command, tiny_config, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
-CAPS = [f"model.lidar_encoder.voxelize.{x}" for x in ("max_voxels=[9000,2500]", "max_num_points=4")]
+CAPS = [f"model.lidar_encoder.voxelize.{x}" for x in ("max_voxels=[9000,500]", "max_num_points=4")]
 
 
 @pytest.fixture(scope="module")
@@ -58,21 +66,23 @@ def test_the_file_is_standard_and_says_what_it_predicts(exported):
         "polylines",
     ]
     assert "The frame 'val_000002': scores differ by" in exported.said
+    assert (facts["max_voxels"], facts["max_num_points"]) == (500, 4)
+    for cap in ("max_voxels=500", "max_num_points=4"):
+        assert re.search(f"{cap} dropped [\\d,]+ of the .* would drop none", exported.said)
 
 
 @pytest.mark.needs("onnxruntime", "data")
 def test_real_clouds_give_the_predictors_results(exported):
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(str(exported.file))
     sweeps = ten_sweeps()
     spoiled = sweeps[::9].copy()
     spoiled[::3, :3], spoiled[1::7, 3], spoiled[2::11, 4] = 0, np.nan, np.inf
-    for points in (sweeps, spoiled, sweeps[:1], sweeps[:0]):
-        scores, labels, lines = session.run(None, {"points": points})
-        expected = as_polylines(exported.predictor(points, score_thr=0, merged=True))
-        apart = differences(Polylines(lines, labels, scores), expected)
-        assert apart[0] < 1e-4 and apart[1] < 0.01 and (np.diff(scores) <= 0).all()
+    clouds = sweeps, spoiled, sweeps[:1], sweeps[:0]
+    expected = [as_polylines(exported.predictor(x, score_thr=0, merged=True)) for x in clouds]
+    for runtime, outputs in in_each_runtime(exported.file, [{"points": x} for x in clouds]):
+        for (scores, labels, lines), wanted in zip(outputs, expected):
+            apart = differences(Polylines(lines, labels, scores), wanted)
+            print(runtime, "scores and lines differ by", apart)
+            assert apart[0] < 1e-4 and apart[1] < 0.01 and (np.diff(scores) <= 0).all(), runtime
 
 
 def _check_the_manuals_script(file, predictor, index, folder):
@@ -124,6 +134,8 @@ def test_a_camera_model_takes_any_number_of_cameras(simulated_root, tmp_path):
     flags = "--out", tmp_path / "model.onnx", "--check", index
     said = Command("export", config, weights, *flags).wait(seconds=900)
     assert "(cameras: 1)" in said and "takes images, pixel_to_lidar, calibration." in said
+    assert_standard(flags[1], is_split=False)
+    assert_map_in_each_runtime(flags[1], config, weights, index)
 
     alone = "--out", tmp_path / "one.onnx", "--split", "--cameras", 1
     assert "(cameras: 1): scores differ" in Command("export", config, weights, *alone).wait()

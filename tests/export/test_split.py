@@ -9,13 +9,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from benchmarks import exported_model
 
 import build_native
+from mmvoxel import StaticBranch
 from mmvoxel.data.polylines import Polylines
 from mmvoxel.export.maps import differences
 from mmvoxel.predict import MapPredictor
-from onnx_files import LOW_GROUND, as_polylines, assert_standard, save_responsive, ten_sweeps
+from onnx_files import (
+    LOW_GROUND,
+    as_polylines,
+    assert_map_in_each_runtime,
+    assert_standard,
+    save_responsive,
+    ten_sweeps,
+)
+from runtimes import in_each_runtime
 from support import ROOT, run
 from training_runs import Command, tiny_config, train
 
@@ -65,24 +75,23 @@ def test_the_dense_file_is_fixed_and_names_its_branch(split):
 
 @pytest.mark.needs("data")
 def test_the_example_and_the_dense_file_give_the_predictors_polylines(split, program, tmp_path):
-    import onnxruntime
+    import onnx
 
-    session, predictor = (
-        onnxruntime.InferenceSession(str(split.file)),
-        MapPredictor(*split.model, options=[LOW_GROUND]),
-    )
-    sweeps, found = ten_sweeps(), []
+    shape = [x.dim_value for x in onnx.load(split.file).graph.input[0].type.tensor_type.shape.dim]
+    predictor = MapPredictor(*split.model, options=[LOW_GROUND])
+    sweeps, frames, expected = ten_sweeps(), [], []
     spoiled = sweeps[::9].copy()
     spoiled[::3, :3], spoiled[1::7, 3], spoiled[2::11, 4] = 0, np.nan, np.inf
     for points in (sweeps, spoiled, sweeps[:1], sweeps[:0]):
         points.tofile(tmp_path / "cloud.bin")
         run(program, split.branch, tmp_path / "cloud.bin", tmp_path / "map.bin")
-        bev = np.fromfile(tmp_path / "map.bin", "f4").reshape(session.get_inputs()[0].shape)
-        scores, labels, lines = session.run(None, {"bev": bev})
-        found.append(Polylines(lines, labels, scores))
-        apart = differences(found[-1], as_polylines(predictor(points, score_thr=0, merged=True)))
-        assert apart[0] < 1e-4 and apart[1] < 0.01
-    assert differences(found[0], found[1])[1] > 0.01
+        frames.append({"bev": np.fromfile(tmp_path / "map.bin", "f4").reshape(shape)})
+        expected.append(as_polylines(predictor(points, score_thr=0, merged=True)))
+    assert differences(expected[0], expected[1])[1] > 0.01
+    for runtime, outputs in in_each_runtime(split.file, frames):
+        for (scores, labels, lines), wanted in zip(outputs, expected):
+            apart = differences(Polylines(lines, labels, scores), wanted)
+            assert apart[0] < 1e-4 and apart[1] < 0.01, runtime
 
 
 def test_the_example_names_what_is_wrong(split, program, tmp_path):
@@ -130,6 +139,18 @@ def test_flags_are_honoured_or_refused(
     assert status == 1 and re.search(cause, said) and len(os.listdir()) == 2
 
 
+def test_max_voxels_is_reported_and_is_not_taken_for_a_lack_of_room(
+    split, simulated_root, tmp_path
+):
+    file, index = tmp_path / "capped.onnx", simulated_root / "val.jsonl"
+    cap = "--cfg-options", "model.lidar_encoder.voxelize.max_voxels=100"
+    said = Command("export", *split.model, "--out", file, "--split", "--check", index, *cap).wait()
+    assert "max_voxels=100 dropped" in said and "max_voxels" not in split.said
+    cloud = torch.rand(2000, 5) * torch.tensor([20, 10, 1, 1, 0])
+    flags = [StaticBranch.load(x)([cloud])[1] for x in (file.with_suffix(".branch"), split.branch)]
+    assert flags == [True, False]
+
+
 @pytest.mark.needs("torchvision")
 def test_a_fusion_model_splits_with_room_for_its_cameras(simulated_root, command, tmp_path):
     config, index = tiny_config(tmp_path, simulated_root), simulated_root / "val.jsonl"
@@ -142,3 +163,4 @@ def test_a_fusion_model_splits_with_room_for_its_cameras(simulated_root, command
     assert "but --cameras is 1" in command(*words, "--cameras", 1)[1]
     assert "takes bev, images, pixel_to_lidar" in Command(*words, "--cameras", 6).wait()
     assert_standard(tmp_path / "head.onnx", is_split=True)
+    assert_map_in_each_runtime(tmp_path / "head.onnx", config, weights, index, cameras=6)

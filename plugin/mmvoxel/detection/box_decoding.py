@@ -16,6 +16,26 @@ from torch import Tensor
 
 from ..ops.onnx_forms.suppression import DROPPED, greedy_picks, overlaps_with_one
 
+MAX_TOP_K = 3839  # TensorRT's TopK takes a K below 3,840
+
+
+def _best_rows(scores: Tensor, count: int) -> Tensor:
+    """The rows of the `count` highest of (N,) scores, in order. None may be below DROPPED."""
+    parts = [scores.topk(min(count, MAX_TOP_K)).indices]
+    for done in range(MAX_TOP_K, count, MAX_TOP_K):
+        scores = scores.scatter(0, parts[-1], 2 * DROPPED)
+        parts.append(scores.topk(min(count - done, MAX_TOP_K)).indices)
+    return torch.cat(parts)
+
+
+def _angle(sin: Tensor, cos: Tensor) -> Tensor:
+    """atan2. The exporter's own ends in a test for NaN, after which OpenVINO gives only zeros."""
+    is_steep = sin.abs() > cos.abs()
+    longer = torch.where(is_steep, sin, torch.where(cos == 0, 1, cos))
+    slant = (torch.where(is_steep, cos, sin) / longer).atan()
+    half_turn = torch.where(sin < 0, -math.pi, math.pi)
+    return torch.where(is_steep, half_turn / 2 - slant, slant + half_turn * (cos < 0).float())
+
 
 def _by_overlap(boxes: Tensor, threshold: float, is_rotated: bool = True) -> Callable[..., Tensor]:
     """As on a CPU, only the rotated NMS drops a box at exactly the threshold."""
@@ -45,7 +65,7 @@ def _anchor_candidates(head: Anchor3DHead, anchors: Tensor, *maps: Tensor) -> tu
     scores = logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
     most = head.test_cfg.get("nms_pre", -1)
     if 0 < most < anchors.shape[0]:
-        rows = scores.amax(1).topk(most).indices
+        rows = _best_rows(scores.amax(1), most)
         anchors, deltas, scores, turns = (
             each.index_select(0, rows) for each in (anchors, deltas, scores, turns)
         )
@@ -77,16 +97,17 @@ def _is_within(boxes: Tensor, bounds: Sequence[float]) -> Tensor:
 def _centre_candidates(head: CenterHead, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
     """One task's best boxes, with the z of their middles, and their scores and labels."""
     coder, (height, width) = head.bbox_coder, maps["heatmap"].shape[2:]
-    scores, places = maps["heatmap"].sigmoid().flatten().topk(coder.max_num)
+    scores = maps["heatmap"].sigmoid().flatten()
+    places = _best_rows(scores, coder.max_num)
     cells = places % (height * width)
     at = {name: each[0].flatten(1).index_select(1, cells).t() for name, each in maps.items()}
     centres = (torch.stack([cells % width, cells // width], 1) + at["reg"]) * coder.out_size_factor
     centres = centres * torch.tensor(coder.voxel_size[:2]) + torch.tensor(coder.pc_range[:2])
     sizes = at["dim"].exp() if head.norm_bbox else at["dim"]
-    yaw = torch.atan2(*at["rot"].split(1, 1))
+    yaw = _angle(*at["rot"].split(1, 1))
     speeds = [at["vel"]] if "vel" in at else []
     boxes = torch.cat([centres, at["height"], sizes, yaw, *speeds], 1)
-    return boxes, scores, places // (height * width)
+    return boxes, scores.gather(0, places), places // (height * width)
 
 
 def _decode_task(head: CenterHead, task: int, maps: dict[str, Tensor]) -> tuple[Tensor, ...]:
@@ -116,5 +137,5 @@ def decode_centres(
 ) -> tuple[Tensor, ...]:
     tasks = (_decode_task(head, task, levels[0]) for task, levels in enumerate(outputs))
     boxes, scores, labels = map(torch.cat, zip(*tasks))
-    order = torch.where(labels < 0, DROPPED, scores).topk(scores.shape[0]).indices
+    order = _best_rows(torch.where(labels < 0, DROPPED, scores), scores.shape[0])
     return tuple(each.index_select(0, order) for each in (boxes, scores, labels))

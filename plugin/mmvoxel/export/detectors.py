@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils.fusion import fuse_linear_bn_eval
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..data.index import Sample
@@ -21,6 +24,7 @@ from ..detection.box_decoding import decode_anchors, decode_centres
 from ..detection.task import DetectionTask
 from ..errors import InputError
 from ..layers import LidarBranch
+from ..layers.finite_rows import finite_rows
 from ..settings import dicts_in, type_name
 from ..train.checkpoints import read_checkpoint
 from ..train.weights import load_all_weights
@@ -77,12 +81,22 @@ def _column_names(loading: Sequence[Mapping[str, Any]]) -> list[str]:
     return names
 
 
+def _with_norms_folded(encoder: nn.Module) -> nn.Module:
+    """A copy. onnxruntime 1.17 would fold them itself, into an op that it then refuses."""
+    encoder = copy.deepcopy(encoder)
+    layer: Any
+    for layer in list(encoder.modules()):
+        if hasattr(layer, "linear") and isinstance(getattr(layer, "norm", None), _BatchNorm):
+            layer.linear, layer.norm = fuse_linear_bn_eval(layer.linear, layer.norm), nn.Identity()
+    return encoder
+
+
 class _WithSpareVoxel(nn.Module):
-    """A graph cannot know whether there are any voxels, and a pillar encoder's norms must."""
+    """A graph cannot know whether there are any voxels, and a pillar encoder must have one."""
 
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder = _with_norms_folded(encoder)
 
     def forward(self, *voxels: Tensor) -> Tensor:
         padded = (torch.cat([each.new_ones(1, *each.shape[1:]), each]) for each in voxels)
@@ -180,7 +194,7 @@ class ExportableDetector(Exportable):
     def _head_outputs(self, points: np.ndarray) -> Any:
         """By the detector's own parts. Its `predict` fails where there is no voxel."""
         given = {
-            "inputs": {"points": [torch.from_numpy(points)]},
+            "inputs": {"points": [finite_rows(torch.from_numpy(points))]},
             "data_samples": [Det3DDataSample()],
         }
         found = self.detector.data_preprocessor(given)["inputs"]["voxels"]

@@ -21,6 +21,7 @@ class Case(NamedTuple):
     name: str
     points: np.ndarray  # as the file takes them
     views: Views | None = None
+    remarks: Sequence[str] = ()  # to print under the result of the comparison
 
 
 class Agreement(NamedTuple):
@@ -58,10 +59,11 @@ class Exportable(ABC):
 
 
 def made_up_cloud(box: Sequence[float], count: int, columns: int) -> np.ndarray:
-    """Ground that is densest near the sensor, with a crowded voxel and points out of range."""
+    """Ground that is densest near the sensor, with a crowded voxel and points to drop."""
     random, (low, high) = np.random.default_rng(count), np.reshape(box, (2, 3))
     shares = 0.5 + random.laplace(size=(count, 3)) * [0.12, 0.12, 0.02]
     shares[: count // 20] = shares[-1:] + random.normal(size=(count // 20, 3)) * 1e-3
     points = np.hstack([low + shares * (high - low), random.random((count, columns - 3)) / 2])
     points[5::97, :3], points[6::97, 0] = 0, np.nan
+    points[8::97, -1] = np.nan
     return points.astype(np.float32)

@@ -23,9 +23,11 @@ from ..layers.static_branch import StaticBranch
 from ..maps.task import MapTask
 from ..progress import say
 from ..task import Task
+from .caps import caps_of, describe_dropped, within_max_voxels
 from .exportable import Case, Exportable
 
 OPSET = 18  # the first whose ScatterElements takes a minimum
+IR_VERSION = 8  # that opset's own. torch writes 10, which onnxruntime 1.17 refuses.
 LEAST_TORCH = (2, 9)
 MAX_OWN_FRAMES = 4  # of each folder or index
 BRANCH_SUFFIX = ".branch"
@@ -90,7 +92,9 @@ def _to_onnx(model: Exportable, example: dict[str, np.ndarray], is_split: bool) 
         verbose=False,
     )
     assert program
-    return program.model_proto
+    onnx_model = program.model_proto
+    onnx_model.ir_version = IR_VERSION
+    return onnx_model
 
 
 def _clear_stack_traces(graph: Any) -> None:
@@ -112,9 +116,12 @@ def _require_fixed_shapes(graph: Any) -> None:
 
 
 def _split_inputs(model: Exportable, case: Case, branch: StaticBranch) -> dict[str, Any] | None:
-    """None if the cloud overflows the branch."""
+    """None if the cloud overflows the branch's capacities. The model has `max_voxels` too."""
     inputs = model.inputs(case)
-    bev, overflowed = branch([torch.from_numpy(inputs.pop("points"))])
+    points = inputs.pop("points")
+    bev, overflowed = branch([torch.from_numpy(points)])
+    if overflowed:
+        _, overflowed = branch([within_max_voxels(model, points)])
     return None if overflowed else {"bev": bev.numpy(), **inputs}
 
 
@@ -128,6 +135,7 @@ def _cases(
         for frames in sources
         for sample in itertools.islice(frames.samples, MAX_OWN_FRAMES)
     ]
+    own = [case._replace(remarks=describe_dropped(model, case.points)) for case in own]
     found = []
     for at, case in enumerate([*made_up, *own]):
         inputs = _split_inputs(model, case, branch) if branch else model.inputs(case)
@@ -151,7 +159,7 @@ def export(
     import onnx
     import onnxruntime
 
-    is_split, facts, branch = capacities is not None, dict(model.facts), b""
+    is_split, facts, branch = capacities is not None, {**model.facts, **caps_of(model)}, b""
     if capacities is not None and model.branch:
         branch = branch_file(model.branch, **capacities, intensity_scale=model.intensity_scale)
         facts["branch_crc32"] = zlib.crc32(branch)
@@ -172,7 +180,7 @@ def export(
                     f"{case.name}: {account}. A module of your own that branches on its data, or "
                     "overrides `predict`, can cause this."
                 )
-            say(f"{case.name}: {account}")
+            say("\n  ".join([f"{case.name}: {account}", *case.remarks]))
     del onnx_model.graph.output[len(model.output_names) :]
     _clear_stack_traces(onnx_model.graph)
     onnx.helper.set_model_props(onnx_model, {key: json.dumps(facts[key]) for key in facts})
