@@ -70,7 +70,7 @@ class Checkout:
         """The one that holds the current folder, or else one of these files."""
         folders = [Path.cwd(), *(each.resolve().parent for each in scripts)]
         root = next(filter(None, map(_root_above, folders)), None)
-        return Checkout(root) if root else Checkout(Path.cwd(), is_project=False)
+        return Checkout(root) if root else Checkout(Path.cwd(), os.path.isfile("train.py"))
 
     @functools.cached_property
     def folders(self) -> list[str]:

@@ -46,12 +46,15 @@ class Needs:
 
     def __init__(self, checkout: Checkout) -> None:
         self.checkout, self._pins = checkout, Pins(checkout.root)
+        root = checkout.root
         code = [each for each in checkout.python_files if each.name != "setup.py"]
         configs = (x for x in code if re.search("(?m)^(plugin_dir|custom_imports)", text_of(x)))
         plugins = sorted(set(plugins_in(settings_in(configs))))
-        scripts = checkout.scripts(r"(train|test|val|eval|main)\.py") or code
+        scripts = checkout.scripts(r"(train|test|val|eval|main)\.py")
+        if not scripts:  # each experiment may be a script in one of its packages
+            scripts = [x for x in code if not {"tools", "scripts"} & {*x.relative_to(root).parts}]
         # A whole framework has many plugins, of which a user needs one or none.
-        is_framework = (checkout.root / "mmdet3d").is_dir()
+        is_framework = (root / "mmdet3d").is_dir()
         modules = [*checkout.packages(), *([] if is_framework else plugins)]
         self.imports = follow_imports(checkout, scripts, modules)
         self.required = [each for each in self.imports if each.is_required]
