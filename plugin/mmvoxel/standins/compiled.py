@@ -15,6 +15,7 @@ from typing import Any, Callable
 import torch
 
 from ..other_packages import package_folder
+from .import_statements import statements_in
 
 MMCV = "mmcv._ext"
 SUFFIXES = "_ext", "_cuda"  # by which projects name their extensions
@@ -136,12 +137,8 @@ def extensions_under(package: str) -> list[Extension]:
     """Those that the Python files of a project's `ops` package import, voxel_layer aside."""
     root, found = package_folder(package), {}
     for path in sorted(root.rglob("*.py")) if root else ():
-        try:
-            nodes = ast.walk(ast.parse(path.read_bytes()))
-        except (SyntaxError, ValueError):
-            continue
         owner = ".".join([package, *path.parent.relative_to(root or "").parts])
-        for node in nodes:
+        for node in (each.node for each in statements_in(path)):
             if isinstance(node, ast.ImportFrom) and node.level == 1:
                 names = [node.module] if node.module else [each.name for each in node.names]
                 for name in (each for each in names if each.endswith(SUFFIXES)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib.util
 import sys
+import warnings
 from pathlib import Path
 from types import FrameType
 from typing import Iterator, NamedTuple
@@ -59,7 +60,9 @@ def _inside(file: Path, parent: ast.AST, has_fallback: bool) -> Iterator[Stateme
 def statements_in(file: Path) -> list[Statement]:
     """Each comes before those inside it. A file that cannot be parsed has none."""
     try:
-        return list(_inside(file, ast.parse(file.read_bytes()), False))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the project's escape sequences
+            return list(_inside(file, ast.parse(file.read_bytes()), False))
     except (OSError, SyntaxError, ValueError):
         return []
 

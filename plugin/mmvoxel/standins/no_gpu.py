@@ -89,6 +89,7 @@ def on_the_cpu() -> Iterator[None]:
         **_STAND_INS,
         "is_available": _only_if_asserted,
         "current_device": lambda: 0,
+        "get_device_name": lambda device=None: "CPU",
         "set_device": lambda device: None,
         "synchronize": lambda device=None: None,
     }
