@@ -46,7 +46,8 @@ def describe_dropped(model: Exportable, points: np.ndarray) -> list[str]:
     caps = caps_of(model)
     if not caps:
         return []
-    found = ops.count_dropped(*_as_voxelized(model, points), **caps)
+    cloud, grid = _as_voxelized(model, points)
+    found = ops.count_dropped(cloud, grid, caps.get("max_num_points"), caps.get("max_voxels"))
     in_range = len(points) - found.out_of_range
     losses = {
         "max_voxels": (found.over_max_voxels, found.voxels_needed),

@@ -27,10 +27,10 @@ def merge_repeats(features: Tensor, first_rows: Tensor | None, reduce: str = "su
     return scatter_rows(values, rows, None, None, features.shape[0])
 
 
-def _without_centre(kernel_map: KernelMap) -> KernelMap:
+def _without_centre(kernel_map: KernelMap, centre: int) -> KernelMap:
     """A mirrored table has an odd kernel, so its centre is the same column."""
     table, inverse = kernel_map.table, kernel_map.inverse
-    is_centre = torch.arange(table.shape[1], device=table.device) == kernel_map.centre
+    is_centre = torch.arange(table.shape[1], device=table.device) == centre
     table, inverse = table.masked_fill(is_centre, -1), inverse.masked_fill(is_centre, -1)
     return KernelMap(table, kernel_map.order, inverse, *kernel_map[3:8])
 
@@ -47,7 +47,7 @@ def convolve_rows(
     """`convolve`, for cells that may repeat and a residual that may broadcast or promote."""
     centre = kernel_map.centre
     if centre is not None:
-        around = convolve_rows(features, weights, _without_centre(kernel_map), bias, norm)
+        around = convolve_rows(features, weights, _without_centre(kernel_map, centre), bias, norm)
         if norm is not None:  # `around` has its shift, so only its scale is left to apply
             zeros = torch.zeros_like(norm.mean)
             norm = FrozenNorm(zeros, norm.variance, norm.gamma, zeros, norm.eps)
