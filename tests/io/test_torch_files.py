@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from mmvoxel.safe_pickle import read_torch_file
-from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint, safe_loading
+from mmvoxel.standins.runner_checkpoints import safe_loading
+from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
 from support import assert_same
 from training_runs import HOST, refusal, train
 

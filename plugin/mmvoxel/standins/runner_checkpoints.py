@@ -118,10 +118,17 @@ def loader_in(module: ModuleType) -> tuple[Any, str]:
     return module, "_load_checkpoint"  # in mmcv 1.2.4
 
 
-def loader_class() -> Any:
+def _runners_loader() -> tuple[Any, str]:
     package = "mmcv" if has_mmcv1() else "mmengine"
-    return importlib.import_module(f"{package}.runner.checkpoint").CheckpointLoader
+    return loader_in(importlib.import_module(f"{package}.runner.checkpoint"))
 
 
-def loading_with(loader: Any, load: Callable[..., Any]) -> staticmethod:
-    return staticmethod(functools.partial(with_safe_reader, loader.load_checkpoint))
+def safe_loading() -> ContextManager[None]:
+    """Has our reader open what a runner loads by itself, such as a `Pretrained` backbone."""
+    loader = _runners_loader()
+    return patched(*loader, functools.partial(with_safe_reader, getattr(*loader)))
+
+
+def read_url(url: str) -> Any:
+    """Any that mmcv or mmengine can fetch."""
+    return with_safe_reader(getattr(*_runners_loader()), url)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from typing import Any, ContextManager, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from torch import Tensor
 
 from ..data.preparation import Preparation
 from ..errors import InputError, MissingFileError, blaming
-from ..other_packages import patched
 from ..safe_pickle import read_torch_file
 from ..settings import value_at
-from ..standins.runner_checkpoints import loader_class, loading_with, read_for_runner
+from ..standins.runner_checkpoints import read_url
 from ..task import Task
 from .config import task_of
 from .generations import MMCV1, MMENGINE, optimizer_name
@@ -43,13 +42,6 @@ class Checkpoint(NamedTuple):
 def record_of(task: Task) -> dict[str, Any]:
     facts = {"meaning": task.weight_settings(), "preparation": task.preparation().as_json()}
     return {"version": RECORD_VERSION, **facts}
-
-
-def safe_loading() -> ContextManager[None]:
-    """Has our reader open what a runner loads by itself, such as a `Pretrained` backbone."""
-    loader = loader_class()
-    load = loading_with(loader, lambda torch_load, file, *args, **options: read_for_runner(file))
-    return patched(loader, "load_checkpoint", load)
 
 
 def _unwrapped(stored: dict[str, Any]) -> dict[str, Any]:
@@ -112,8 +104,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """A file, or any URL that mmcv or mmengine can fetch."""
     name = str(path)
     if "://" in name:
-        with safe_loading():
-            return as_checkpoint(name, loader_class().load_checkpoint(name))
+        return as_checkpoint(name, read_url(name))
     if not os.path.isfile(os.path.expanduser(name)):
         raise MissingFileError(f"there is no checkpoint {name}")
     with open(os.path.expanduser(name), "rb") as file:

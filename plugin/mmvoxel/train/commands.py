@@ -14,8 +14,9 @@ from ..errors import InputError
 from ..maps.devices import make_deterministic
 from ..maps.task import MapTask
 from ..standins.no_gpu import on_device
+from ..standins.runner_checkpoints import safe_loading
 from ..task import TestFlags
-from .checkpoints import read_checkpoint, safe_loading
+from .checkpoints import read_checkpoint
 from .generations import MMENGINE, require_runner
 from .run import Run
 from .training import Training, seed_everything

@@ -76,6 +76,8 @@ def _extract_feat(original: Callable[..., Any], model: Any, *args: Any, **option
 
 
 def _watch(cls: type) -> None:
+    if cls.__module__.startswith("mmvoxel."):  # which count their samples rightly
+        return
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and (name.endswith("voxelize") or name == "extract_feat"):
             wrap(cls, name, _extract_feat if name == "extract_feat" else _voxelize)
