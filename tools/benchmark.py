@@ -20,6 +20,7 @@ from benchmarks import (
     text_files,
     workloads,
 )
+from benchmarks.stand_ins import table as stand_ins
 
 
 def main() -> None:
@@ -44,7 +45,18 @@ def main() -> None:
         "--minkunet", action="store_true", help="instead, time a MinkUNet34 through each front end"
     )
     instead.add_argument("--bag", action="store_true", help="instead, time reading a ROS bag")
+    instead.add_argument(
+        "--stand-ins",
+        nargs="*",
+        metavar="NAME",
+        help="instead, time the stand-ins for other projects' ops, or those whose names begin so",
+    )
     args = parser.parse_args()
+    if args.stand_ins is not None:
+        device = torch.device(args.device)
+        for line in stand_ins.run(args.stand_ins, device, args.seconds, args.quick):
+            print(line, flush=True)
+        return
     if args.csv or args.bag:
         print(*(text_files if args.csv else bags).run(), sep="\n")
         return

@@ -1,5 +1,5 @@
 // Deformable attention. Both passes sample as they go, and keep nothing.
-#include "attention/footprint.h"
+#include "attention/gradients.h"
 #include "runtime/block.h"
 #include "runtime/lanes.h"
 #include "runtime/launch.h"
@@ -33,15 +33,6 @@ struct Attend {
   }
 };
 
-inline void check_levels(const mmv_attention_args& args) {
-  if (args.axes < 2 || (!args.shapes && args.levels > 8)) {
-    throw std::invalid_argument("a spot needs two coordinates, and over 8 levels need `shapes`");
-  }
-  if (greater(args.queries, args.keys) * args.batch * args.heads > 1 << 30) {
-    throw std::length_error("samples x heads x queries or keys pass the limit of 2^30; use fewer");
-  }
-}
-
 template <class Executor>
 void launch_attend(Executor& executor, Workspace, mmv_attention_args& args) {
   check_levels(args);
@@ -52,144 +43,66 @@ void launch_attend(Executor& executor, Workspace, mmv_attention_args& args) {
   });
 }
 
-// A CPU has these partial sums in one vector. On a GPU each is a thread's, and the eight threads
-// add to one 32-byte sector at a time.
-constexpr int kTeam = 8;
-
-// The backward pass of one query, for kLanes of the partial sums.
-template <class T, int kLanes>
-struct QueryBackward {
+// Eight threads share a query, so together they add to one 32-byte sector at a time.
+template <class T>
+struct AttendBackward {
   using W = Wide<T>;
-  enum { kOfWeight, kOfX, kOfY, kSums };
-  const mmv_attention_args& args;
-  Query query;
-  int first_lane;
-  bool exists;  // or else the thread only takes part in its warp's exchanges
+  static constexpr int kThreads = 128, kResidentBlocks = 4;
+  struct Shared {};
+  mmv_attention_args args;
 
-  MMV_DEVICE void run() const {
+  MMV_DEVICE void operator()(uint32_t block, Shared&) const {
+    const int lane = thread_index() % kChannelSums;
+    const Query query(args, (int64_t(block) * kThreads + thread_index()) / kChannelSums);
+    // A thread with no query still takes part in its warp's exchanges.
+    const bool exists = query.index < args.batch * args.queries * args.heads;
     Level level;
     for (int at = 0; at < args.levels; ++at) {
       level.advance(args, at);
       for (int64_t point = 0; point < args.points; ++point) {
         Footprint<W> spot;
         const bool reads = exists && spot.place(args, query, level, at, point);
-        W sums[kSums][kLanes] = {};
-        MMV_ALWAYS_UNROLL for (int corner = 0; corner < 4; ++corner) {
-          if (reads && corner < corner_count(args)) add_corner(spot, corner, sums);
+        Slopes<W> slopes{};
+        MMV_UNROLL for (int corner = 0; corner < 4; ++corner) {
+          if (!reads || corner == corner_count(args)) break;
+          slopes.add(spot, corner, visit(query, spot, corner, lane));
         }
-        W totals[kSums];
-        MMV_ALWAYS_UNROLL for (int sum = 0; sum < kSums; ++sum) totals[sum] = total(sums[sum]);
-        if (exists && first_lane == 0) write(spot, reads, at, point, totals);
+        MMV_UNROLL for (int step = kChannelSums / 2; step; step /= 2) {
+          MMV_UNROLL for (W& sum : slopes.by) sum += warp_exchange(sum, step);
+        }
+        if (exists && lane == 0) write_gradients(args, query, at, point, spot, reads, slopes);
       }
     }
   }
 
-  MMV_DEVICE void add_corner(const Footprint<W>& spot, int corner, W (&sums)[kSums][kLanes]) const {
+  // Adds to a corner's gradient, and returns this lane's part of dot(its values, the gradient).
+  MMV_DEVICE W visit(const Query& query, const Footprint<W>& spot, int corner, int lane) const {
     const int64_t offset = spot.row(args, query, corner) * args.channels;
-    const T* __restrict values = static_cast<const T*>(args.values) + offset;
-    const T* __restrict gradient = static_cast<const T*>(args.output) + query.index * args.channels;
-    const W share = spot.share(corner), factor = spot.weight * share;
-    const int channels = int(args.channels);
-    W dots[kLanes] = {};
-    int start = first_lane;
-    for (; start + kLanes <= channels; start += kTeam) {
-      MMV_VECTORIZE for (int lane = 0; lane < kLanes; ++lane) {
-        dots[lane] += widen(gradient[start + lane]) * widen(values[start + lane]);
-      }
+    const T* values = static_cast<const T*>(args.values) + offset;
+    const T* gradient = static_cast<const T*>(args.output) + query.index * args.channels;
+    const bool adds = args.value_gradients && spot.share(corner) != 0;
+    const W factor = spot.weight * spot.share(corner);
+    W dot = 0;
+    for (int c = lane; c < int(args.channels); c += kChannelSums) {
+      const W term = widen(gradient[c]);
+      dot += term * widen(values[c]);
+      if (adds) atomic_add_real(static_cast<W*>(args.value_gradients) + offset + c, factor * term);
     }
-    if (kLanes > 1 && start < channels) {
-      W rest[kLanes] = {};
-      for (int c = start; c < channels; ++c)
-        rest[c - start] = widen(gradient[c]) * widen(values[c]);
-      MMV_VECTORIZE for (int lane = 0; lane < kLanes; ++lane) dots[lane] += rest[lane];
-    }
-    if (args.value_gradients && share != 0) {
-      W* __restrict to = static_cast<W*>(args.value_gradients) + offset;
-      if constexpr (kLanes == kTeam) {
-        for (int c = 0; c < channels; ++c) to[c] += factor * widen(gradient[c]);
-      } else {
-        for (int c = first_lane; c < channels; c += kTeam) {
-          atomic_add_real(to + c, factor * widen(gradient[c]));
-        }
-      }
-    }
-    const W by_x = spot.y.shares[corner / 2] * spot.x.slopes[corner % 2];
-    const W by_y = spot.y.slopes[corner / 2] * spot.x.shares[corner % 2];
-    MMV_VECTORIZE for (int lane = 0; lane < kLanes; ++lane) {
-      sums[kOfWeight][lane] += share * dots[lane];
-      sums[kOfX][lane] += by_x * dots[lane];
-      sums[kOfY][lane] += by_y * dots[lane];
-    }
-  }
-
-  static MMV_DEVICE W total(const W (&sums)[kLanes]) {
-    if constexpr (kLanes == kTeam) {
-      return ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
-             ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-    } else {
-      W sum = sums[0];
-      MMV_UNROLL for (int step = kTeam / 2; step; step /= 2) sum += warp_exchange(sum, step);
-      return sum;
-    }
-  }
-
-  MMV_DEVICE void write(const Footprint<W>& spot, bool reads, int level, int64_t point,
-                        const W (&totals)[kSums]) const {
-    const int64_t index = (query.index * args.levels + level) * args.points + point;
-    store_as(args.weight_gradients, args.weight_dtype,
-             query.offset(args.weight_gradient_strides, level, point), totals[kOfWeight]);
-    MMV_ALWAYS_UNROLL for (int axis = 0; axis < 2; ++axis) {
-      if (!args.spot_gradients) break;
-      const int64_t at = index * args.axes + axis;
-      const W before = args.adds ? load_as<W>(args.spot_gradients, args.spot_dtype, at) : 0;
-      const W slope = reads ? spot.weight * totals[kOfX + axis] : 0;
-      store_as(args.spot_gradients, args.spot_dtype, at, before + slope);
-    }
-    MMV_UNROLL for (int corner = 0; corner < 4; ++corner) {
-      if (!args.corner_rows) break;
-      const bool has_share = reads && spot.share(corner) != 0;
-      args.corner_rows[4 * index + corner] = has_share ? spot.row(args, query, corner) : -1;
-      static_cast<W*>(args.corner_weights)[4 * index + corner] =
-          has_share ? spot.weight * spot.share(corner) : 0;
-    }
-  }
-};
-
-template <class T>
-struct AttendBackward {
-  static constexpr int kThreads = 128, kResidentBlocks = 4;
-  struct Shared {};
-  mmv_attention_args args;
-
-  MMV_DEVICE void operator()(uint32_t block, Shared&) const {
-    const int64_t index = int64_t(block) * (kThreads / kTeam) + thread_index() / kTeam;
-    const bool exists = index < args.batch * args.queries * args.heads;
-    QueryBackward<T, 1>{args, Query(args, index), thread_index() % kTeam, exists}.run();
+    return dot;
   }
 };
 
 template <class Executor>
 void launch_attend_backward(Executor& executor, Workspace, mmv_attention_args& args) {
   check_levels(args);
+  const int64_t threads = args.batch * args.queries * args.heads * kChannelSums;
   with_dtype(args.dtype, [&](auto element) {
-    using T = Plain<decltype(element)>;
-    if constexpr (Executor::kRunsBlocks) {
-      using Kernel = AttendBackward<T>;
-      const int64_t queries = args.batch * args.queries * args.heads;
-      executor.for_each_block(divide_up(queries * kTeam, Kernel::kThreads), Kernel{args});
-    } else {
-      // No other task adds to the values of this sample and head.
-      executor.for_each_task(args.batch * args.heads, [args](int64_t task) {
-        const int64_t first = task / args.heads * args.queries * args.heads + task % args.heads;
-        for (int64_t query = 0; query < args.queries; ++query) {
-          QueryBackward<T, kTeam>{args, Query(args, first + query * args.heads), 0, true}.run();
-        }
-      });
-    }
+    using Kernel = AttendBackward<Plain<decltype(element)>>;
+    executor.for_each_block(divide_up(threads, Kernel::kThreads), Kernel{args});
   });
 }
 
 }  // namespace mmvoxel
 
 MMV_LAUNCH(attend)
-MMV_LAUNCH(attend_backward)
+MMV_LAUNCH_ON_CUDA(attend_backward)

@@ -52,6 +52,7 @@ struct Query {
   int64_t first_row;  // of its sample and head, in values as rows of channels
   uint32_t sample, query, head;
 
+  Query() = default;
   MMV_HD Query(const mmv_attention_args& args, int64_t index) : index(index) {
     const uint32_t of_batch = uint32_t(index) / uint32_t(args.heads);
     head = uint32_t(index) - of_batch * uint32_t(args.heads);
@@ -104,6 +105,15 @@ struct Footprint {
 
 MMV_HD int corner_count(const mmv_attention_args& args) {
   return args.sampling == MMV_WHOLE_CELLS ? 1 : 4;
+}
+
+inline void check_levels(const mmv_attention_args& args) {
+  if (args.axes < 2 || (!args.shapes && args.levels > 8)) {
+    throw std::invalid_argument("a spot needs two coordinates, and over 8 levels need `shapes`");
+  }
+  if (greater(args.queries, args.keys) * args.batch * args.heads > 1 << 30) {
+    throw std::length_error("samples x heads x queries or keys pass the limit of 2^30; use fewer");
+  }
 }
 
 }  // namespace mmvoxel

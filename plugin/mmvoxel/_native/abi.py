@@ -65,6 +65,13 @@ STRUCTS = {
     name: _struct(name, body)
     for body, name in re.findall(r"typedef struct \{(.*?)\} mmv_(\w+);", _TEXT, re.DOTALL)
 }
+# A number in a shape is a size that stands for itself.
+FIXED_SIZES = {
+    size: size
+    for struct in STRUCTS.values()
+    for size in struct.names_
+    if isinstance(size, int)
+}
 OPS = {name: STRUCTS[args] for name, args in re.findall(r"X\((\w+), mmv_(\w+)\)", _TEXT)}
 _ENUMS = {name: _enum(body) for name, body in re.findall(r"enum mmv_(\w+) \{([^}]*)", _TEXT)}
 SIMD, REDUCTIONS = _ENUMS["simd"], _ENUMS["reduce"]

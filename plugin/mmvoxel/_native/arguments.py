@@ -44,23 +44,18 @@ def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -
 
 def _is_stored(tensor: Tensor) -> bool:
     """Whether it has memory for its elements. A wrapper has none, and FSDP frees a weight's."""
-    size, span = tensor.element_size(), _span(tensor)
+    span = tensor.numel()  # from its first element to its last
+    if span and not tensor.is_contiguous():
+        span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
     try:
+        size = tensor.element_size()
         if _HAS_UNTYPED_STORAGE:
             held = tensor.untyped_storage().nbytes()
         else:
             held = len(tensor.storage()) * size
-        needed = (tensor.storage_offset() + span) * size
-        return not span or (held >= needed and tensor.data_ptr() > 0)
+        return not span or (held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() > 0)
     except RuntimeError:  # some wrappers will not even say
         return False
-
-
-def _span(tensor: Tensor) -> int:
-    """The elements from its first to its last."""
-    if tensor.is_contiguous() or not tensor.numel():
-        return tensor.numel()
-    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
 
 
 def check_stored(name: str, tensor: Tensor) -> None:
@@ -77,23 +72,29 @@ class Arguments:
 
     def __init__(self, struct: Any, device: torch.device) -> None:
         self.struct, self.device = struct, device
-        self.sizes: dict[Any, Any] = {}
+        self.sizes: dict[Any, Any] = abi.FIXED_SIZES.copy()
         self._held: list[Any] = []
 
     def set(self, **given: Any) -> None:
         """Takes inputs, numbers, and structs for pointers to them. Shapes fill the sizes."""
-        struct, arrays = self.struct, self.struct.arrays_
+        self._set(given)
+
+    def _set(self, given: dict[str, Any]) -> None:
+        struct, sizes = self.struct, self.sizes
+        arrays, names = struct.arrays_, struct.names_
         for name, value in given.items():
             if name in arrays:
                 if value is not None or not arrays[name].is_optional:
                     setattr(struct, name, self._address(name, arrays[name], value))
-            elif name not in struct.names_:
+            elif name not in names:
                 raise TypeError(f"{type(struct).__name__} has no field {name!r}")
             elif isinstance(value, Arguments):
-                self.sizes.update(value.sizes)
+                sizes.update(value.sizes)
                 self.point_to(name, value.struct, value)
-            elif not self._agrees(name, value):
-                raise ValueError(f"{name} is {value}, but the tensors give {self.sizes[name]}")
+            elif sizes.setdefault(name, value) == value:
+                setattr(struct, name, value)
+            else:
+                raise ValueError(f"{name} is {value}, but the tensors give {sizes[name]}")
 
     def point_to(self, name: str, memory: Structure | Array[Any], *owners: object) -> None:
         """For a field that the header marks "host"."""
@@ -104,25 +105,13 @@ class Arguments:
         """Allocates an array as the header describes it. `last_sizes` stand for its "..."."""
         array, sizes = self.struct.arrays_[name], self.sizes
         if into is None:
-            shape = [
-                x if isinstance(x, int) else sizes[x] if x in sizes else getattr(self.struct, x)
-                for x in array.shape
-            ]
+            shape = [sizes[x] if x in sizes else getattr(self.struct, x) for x in array.shape]
             into = empty(self.device, *shape, *last_sizes, dtype=self._dtype(array))
             self._held.append(into)
         elif self._address(name, array, into) != into.data_ptr():
             raise ValueError(f"{name} is an output, so it must be plain and contiguous")
         setattr(self.struct, name, into.data_ptr())
         return into
-
-    def _agrees(self, name: Any, value: Any) -> bool:
-        if name in self.sizes:
-            return self.sizes[name] == value
-        if isinstance(name, int):
-            return name == value
-        self.sizes[name] = value
-        setattr(self.struct, name, value)
-        return True
 
     def _dtype(self, array: abi.Array) -> torch.dtype:
         if not isinstance(array.dtype, str):
@@ -137,15 +126,24 @@ class Arguments:
             raise TypeError(f"{name} is {tensor!r:.60}, but it must be a dense tensor")
         if tensor.device != self.device:
             raise ValueError(f"{name} is on {tensor.device}, but the op runs on {self.device}")
-        dtype, shape, sizes = tensor.dtype, tensor.shape, self.sizes
+        dtype, shape, struct, sizes = tensor.dtype, tensor.shape, self.struct, self.sizes
         if dtype is not array.dtype:
-            if array.dtype in self.struct.names_ and array.dtype not in sizes:
-                codes = abi.INDEX_DTYPES if array.dtype == "index_dtype" else abi.DTYPES
-                self._agrees(array.dtype, codes.get(dtype, min(codes.values())))
+            field: Any = array.dtype
+            codes = abi.INDEX_DTYPES if field == "index_dtype" else abi.DTYPES
+            if field in struct.names_ and field not in sizes:
+                sizes[field] = codes[dtype] if dtype in codes else min(codes.values())
+                setattr(struct, field, sizes[field])
             if dtype is not self._dtype(array):
                 raise TypeError(f"{name} has dtype {dtype}, but it must be {self._dtype(array)}")
-        if len(shape) != len(array.shape) or not all(map(self._agrees, array.shape, shape)):
-            wanted = ", ".join(str(sizes.get(size, size)) for size in array.shape)
+        fits = len(shape) == len(array.shape)
+        for axis, size in zip(array.shape, shape) if fits else ():
+            if axis not in sizes:
+                sizes[axis] = size
+                setattr(struct, axis, size)  # type: ignore[arg-type]
+            elif sizes[axis] != size:
+                fits = False
+        if not fits:
+            wanted = ", ".join(str(sizes.get(axis, axis)) for axis in array.shape)
             raise ValueError(f"{name} has shape {tuple(shape)}, but it must be ({wanted})")
         if not _is_stored(tensor):
             check_stored(name, tensor)

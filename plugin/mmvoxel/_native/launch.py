@@ -20,6 +20,7 @@ from .tracing import refuse_tracers
 # size.
 MAX_KEPT_BYTES = 128 << 20
 _kept = threading.local()
+_CPU = torch.device("cpu")
 
 # For memory checkers, which cannot see an overrun from one array of a workspace into the next.
 SEPARATE_ARRAYS = os.environ.get("MMVOXEL_SEPARATE_ARRAYS") == "1"
@@ -61,12 +62,12 @@ class Launcher:
         self.device = device
         self.workspace: Tensor | None = None
         self.context = context = abi.STRUCTS["context"]()
-        if device.type == "cuda":
-            context.device, context.stream = device.index, _current_stream(device.index)
-        elif device.type == "cpu":
+        if device == _CPU:  # reading a device's type takes ten times as long
             context.device, context.threads = -1, torch.get_num_threads()
             context.max_simd, context.team = max_simd(), team()
             self.use(getattr(_kept, "workspace", None))
+        elif device.type == "cuda":
+            context.device, context.stream = device.index, _current_stream(device.index)
         else:
             raise ValueError(f"a tensor is on {device}, but mmvoxel runs on the CPU or on CUDA")
         if SEPARATE_ARRAYS:
@@ -110,7 +111,7 @@ class Call(Arguments):
     def __init__(self, op: str, device: torch.device, /, **given: Any) -> None:
         self.op, self.launcher = op, Launcher(device)
         super().__init__(abi.OPS[op](), device)
-        self.set(**given)
+        self._set(given)
 
     def run(self, then: str | None = None) -> None:
         """`then` names the `_write` call that follows a `_plan`."""

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor
 
-from .._native.arguments import wide_dtype
+from .._native.arguments import empty, wide_dtype
 from .._native.launch import Call
 from .._native.operator import ByName, Named, define
 from .._native.tracing import is_compiling, is_same_size
@@ -60,14 +60,7 @@ def _levels(heights: Sequence[int], widths: Sequence[int]) -> ByName:
     return dict(heights=tuple(heights), widths=tuple(widths), levels=len(heights), axes=2)
 
 
-def _buffers(*inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    values, spots, weights = (
-        torch.empty_like(each, memory_format=torch.contiguous_format) for each in inputs
-    )
-    return values.zero_(), spots, weights
-
-
-@define(lambda gradient, values, spots, weights, *sizes: _buffers(values, spots, weights))
+@define(lambda gradient, *inputs: tuple(each.new_empty(each.shape) for each in inputs[:3]))
 def _deformable_attention_backward(
     gradient: Tensor,
     values: Tensor,
@@ -76,7 +69,10 @@ def _deformable_attention_backward(
     heights: Sequence[int],
     widths: Sequence[int],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    buffers = _buffers(values, spots, weights)
+    for_values, for_spots, for_weights = (
+        empty(each.device, *each.shape, dtype=each.dtype) for each in (values, spots, weights)
+    )
+    buffers = for_values.zero_(), for_spots, for_weights
     attend_backward(gradient, (values, spots, weights), buffers, **_levels(heights, widths))
     return buffers
 
