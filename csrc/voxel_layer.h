@@ -139,6 +139,7 @@ typedef struct {
   int64_t points, taps, rows, channels, dtype;
   void* output; /* [rows, channels] */
   int64_t adds; /* whether to add to the output with atomics, in any order: float32, no counts */
+  int64_t run;  /* with adds, at least 1: index and weights are really [points / run, taps, run] */
 } mmv_scatter_rows_args;
 
 /* The gradient of those maps' weights. With r = index[i, k]:
@@ -170,12 +171,13 @@ typedef struct {
  * `others`).
  */
 typedef struct {
-  const void* input;               /* [input_count, channels] */
-  const int32_t *starts, *lengths; /* [intervals] */
-  const int32_t* output_rows;      /* [entries] */
-  const int32_t* input_rows;       /* optional [entries] */
-  const int32_t* weight_rows;      /* optional [entries], with weights */
-  const void* weights;             /* optional [weight_count] of wide dtype */
+  const void* input;          /* [input_count, channels] */
+  const int32_t* starts;      /* [intervals] */
+  const int32_t* lengths;     /* optional [intervals]; 1 by default */
+  const int32_t* output_rows; /* [entries] */
+  const int32_t* input_rows;  /* optional [entries] */
+  const int32_t* weight_rows; /* optional [entries], with weights */
+  const void* weights;        /* optional [weight_count] of wide dtype */
   int64_t input_count, output_count, weight_count, intervals, entries, channels, dtype;
   int64_t takes_maximum;  /* of 0 and the rows, in place of the sum */
   void* output;           /* [output_count, channels] */

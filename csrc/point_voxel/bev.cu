@@ -58,7 +58,8 @@ struct SumIntervals {
 
   template <class Totals>
   MMV_HD void operator()(int64_t interval, int64_t channel, Totals totals) const {
-    const int64_t start = args.starts[interval], end = start + args.lengths[interval];
+    const int64_t start = args.starts[interval],
+                  end = start + (args.lengths ? args.lengths[interval] : 1);
     const bool fits = start >= 0 && start <= end && end <= args.entries;
     if (!expect(fits, "an interval of a BEV pool is out of range") || start == end) return;
     if (!has_output(args, args.output_rows[start])) return;

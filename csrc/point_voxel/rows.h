@@ -71,7 +71,9 @@ struct AddToRows {
 
   MMV_HD void operator()(int64_t i, int64_t channel) const {
     const float value = static_cast<const float*>(args.input)[i * args.channels + channel];
-    for (int64_t tap = i * args.taps; tap < (i + 1) * args.taps; ++tap) {
+    const int64_t in_run = uint32_t(i) % uint32_t(args.run),
+                  first = (i - in_run) * args.taps + in_run;
+    for (int64_t tap = first; tap < first + args.taps * args.run; tap += args.run) {
       if (!is_below(args.index[tap], args.rows)) continue;
       const float weight = args.weights ? static_cast<const float*>(args.weights)[tap] : 1;
       atomic_add_real(static_cast<float*>(args.output) + args.index[tap] * args.channels + channel,
@@ -82,8 +84,9 @@ struct AddToRows {
 
 template <class Executor>
 void launch_scatter_rows(Executor& executor, Workspace workspace, mmv_scatter_rows_args& args) {
-  if (args.adds && (args.dtype != MMV_FLOAT32 || args.counts)) {
-    throw std::invalid_argument("only float32 rows with no counts can be added to");
+  if (args.adds &&
+      (args.dtype != MMV_FLOAT32 || args.counts || args.run < 1 || args.points % args.run)) {
+    throw std::invalid_argument("adding takes float32, no counts, and whole runs");
   }
   if (args.adds) return executor.for_each(args.points, args.channels, AddToRows{args});
   const uint32_t taps = uint32_t(args.points * args.taps), rows = uint32_t(args.rows);

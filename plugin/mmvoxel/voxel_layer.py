@@ -15,9 +15,11 @@ from torch import Tensor
 
 from . import checks, ops
 from ._native import abi
+from ._native.tracing import is_plain
 from .ops import scatter, voxelize
-from .ops.grid import check_coord_order
+from .ops.grid import call_on_clouds, check_coord_order, unpack
 from .ops.notices import Reporter
+from .ops.voxelize_kernels import plan_call
 
 __all__ = [
     "dynamic_point_to_voxel_backward",
@@ -53,6 +55,32 @@ def _fill_first_rows(*outputs: tuple[str, Tensor, Tensor]) -> None:
             raise ValueError(f"{name} has {len(buffer)} rows, but it needs {len(result)} or more")
     for _, buffer, result in outputs:
         buffer[: len(result)] = result
+
+
+def _takes_directly(buffer: Tensor, dtype: torch.dtype, rows: int, *shape: int) -> bool:
+    """Whether a kernel can write its result straight into a buffer, as projects allocate them."""
+    if type(buffer) is not Tensor or buffer.dtype is not dtype or buffer.requires_grad:
+        return False
+    sizes = buffer.shape
+    return sizes[1:] == shape and sizes[:1] >= (rows,) and buffer.is_contiguous()
+
+
+def _runs_eagerly(points: Tensor) -> bool:
+    return is_plain(points) and points.dim() == 2 and points.shape[1] >= 3
+
+
+def _hard_voxelize_into(points: Tensor, grid: ops.VoxelGrid, cap: int, *buffers: Tensor) -> int:
+    checks.check_size("points", points.shape[0])
+    max_points = buffers[0].shape[1]
+    call = plan_call([points], *unpack(grid), False, max_points, cap, abi.MEMBER_POINTS)
+    call.run()
+    rows = call.struct.rows
+    checks.check_size("point slots", rows * max_points, checks.LARGEST_INDEX)
+    for name, buffer in zip(("features", "coors", "counts"), buffers):
+        call.write_first_rows(name, buffer)
+    call.run("voxelize_write")
+    _reporter.report(call.struct.notices, [points], grid, cap)
+    return rows
 
 
 def hard_voxelize(
@@ -106,6 +134,15 @@ def hard_voxelize(
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
     checks.check_floats("points", points)
+    if _runs_eagerly(points) and 0 < max_points <= voxelize.MAX_PADDED_POINTS:
+        cap = checks.as_cap("max_voxels", max_voxels)
+        most = min(cap, points.shape[0])
+        if (
+            _takes_directly(voxels, points.dtype, most, max_points, points.shape[1])
+            and _takes_directly(coors, torch.int32, most, 3)
+            and _takes_directly(num_points_per_voxel, torch.int32, most)
+        ):
+            return _hard_voxelize_into(points, grid, cap, voxels, coors, num_points_per_voxel)
     members, cells, counts = voxelize.voxelize(
         points.detach(), grid, max_points, max_voxels, abi.MEMBER_POINTS, _reporter
     )
@@ -144,8 +181,15 @@ def dynamic_voxelize(
         [[0, 1, 2], [-1, -1, -1]]
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
-    _fill_first_rows(("coors", coors, ops.dynamic_voxelize(points, grid)))
-    if not len(points):
+    checks.check_floats("points", points)
+    if _runs_eagerly(points) and _takes_directly(coors, torch.int32, points.shape[0], 3):
+        checks.check_size("points", points.shape[0])
+        call = call_on_clouds("dynamic_voxelize", [points], *unpack(grid), False)
+        call.write_first_rows("coors", coors)
+        call.run()
+    else:
+        _fill_first_rows(("coors", coors, ops.dynamic_voxelize(points, grid)))
+    if not points.shape[0]:
         _reporter.report(abi.EMPTY_SAMPLE, [points], grid, 0)
 
 

@@ -19,6 +19,10 @@ ROWS = [
 ]
 
 
+_ADAPTERS = "with_numbers.", "_ending_in."
+_NEVER_ON_A_GPU = {"get_compiler_version", "get_compiling_cuda_version", "nms_match", "softnms"}
+
+
 def _function(row, folder):
     if row.extension == "torch_scatter":
         return TORCH_SCATTER.modules["torch_scatter"][row.function]
@@ -28,7 +32,12 @@ def _function(row, folder):
     return functions_of(row.extension, folder)[row.function]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.extension}.{row.function}")
+def _as_parameter(row):
+    marks = [pytest.mark.needs("torchvision")] if row.in_torchvision else []
+    return pytest.param(row, id=f"{row.extension}.{row.function}", marks=marks)
+
+
+@pytest.mark.parametrize("row", [*map(_as_parameter, ROWS)])
 def test_a_stand_in_costs_about_what_its_original_did(fake_gpu, tmp_path, row):
     function, (given, options) = _function(row, tmp_path), row.arguments()
     given = [
@@ -40,13 +49,13 @@ def test_a_stand_in_costs_about_what_its_original_did(fake_gpu, tmp_path, row):
     launches, waits = row.original
     assert fake_gpu.waits <= waits, fake_gpu.torch_waits
     allowed = launches + 2 if row.is_fused else 3 * launches
-    assert 0 < fake_gpu.launches <= allowed, fake_gpu.torch_launches
+    assert 0 < fake_gpu.launches <= allowed - row.in_torchvision, fake_gpu.torch_launches
 
 
 def _body(function):
     """What a function runs, whichever project's names and conventions it is given."""
     inner = getattr(function, "func", None) or getattr(function, "__wrapped__", None)
-    if not inner and getattr(function, "__qualname__", "").startswith("with_numbers."):
+    if not inner and getattr(function, "__qualname__", "").startswith(_ADAPTERS):
         inner = inspect.getclosurevars(function).nonlocals["function"]
     return _body(inner) if inner else getattr(function, "__func__", function)
 
@@ -59,7 +68,4 @@ def test_every_stand_in_has_a_row(tmp_path):
         for name, function in shim.functions.items()
         if _body(function) not in counted
     }
-    assert {name for name in missing if "cpu" not in name} <= NEVER_ON_A_GPU
-
-
-NEVER_ON_A_GPU = {"get_compiler_version", "get_compiling_cuda_version", "nms_match", "softnms"}
+    assert {name for name in missing if "cpu" not in name} <= _NEVER_ON_A_GPU

@@ -113,11 +113,11 @@ ROWS = [
         1,
         lambda: [1, 5, 4, 2, 2, 1, _ints(1, 5, 3), ones(1, 5, 4), ones(1, 2, 2, 4), _ints(1, 5, 3)],
     ),
-    Row(  # three inputs are transposed first
+    _fused(
         "voxel_pooling_inference_ext",
         "voxel_pooling_inference_forward_wrapper",
-        (1, 0),
-        lambda: ([1, _ints(1, 2, 3, 2, 2, 3), ones(2, 3, 2, 2), ones(2, 4, 2, 2), ones(1, 2, 2, 4)], {}),
+        1,
+        lambda: [1, _ints(1, 2, 3, 2, 2, 3), ones(2, 3, 2, 2), ones(2, 4, 2, 2), ones(1, 2, 2, 4)],
     ),
     _fused("_ext", "sigmoid_focal_loss_forward", 1, _focal((5, 3)), options=_FOCAL),
     _fused("_ext", "sigmoid_focal_loss_backward", 1, _focal((5, 3)), options=_FOCAL),

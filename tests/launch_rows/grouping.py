@@ -31,18 +31,31 @@ ROWS = [
     _one_launch("three_interpolate_wrapper", 2, 5, 6, 4, _FEATS, *_TAPS, ones(2, 5, 4)),
     _one_launch("three_interpolate_grad_wrapper", 2, 5, 4, 6, ones(2, 5, 4), *_TAPS, _FEATS),
     _one_launch(
-        "stacked group_points_wrapper", 2, 4, 5, 3, ones(6, 5), _POINTS, _INDEX, _CENTRES, ones(4, 5, 3)
+        "stacked group_points_wrapper",
+        2,
+        4,
+        5,
+        3,
+        ones(6, 5),
+        _POINTS,
+        _INDEX,
+        _CENTRES,
+        ones(4, 5, 3),
     ),
     _one_launch(
         "stacked group_points_grad_wrapper",
         *(2, 4, 5, 6, 3, ones(4, 5, 3), _INDEX, _CENTRES, _POINTS, ones(6, 5)),
     ),
     _one_launch("stacked three_interpolate_wrapper", ones(6, 5), _INDEX, ones(4, 3), ones(4, 5)),
-    _one_launch("stacked three_interpolate_grad_wrapper", ones(4, 5), _INDEX, ones(4, 3), ones(6, 5)),
+    _one_launch(
+        "stacked three_interpolate_grad_wrapper", ones(4, 5), _INDEX, ones(4, 3), ones(6, 5)
+    ),
     _scatter("scatter_sum", (2, 0), dim_size=3),
     _scatter("scatter_sum", (3, 1), (9, 1)),  # it reads the largest index
     _scatter("scatter_mean", (8, 0), dim_size=3),
     _scatter("scatter_max", (5, 0), dim_size=3),
     _scatter("scatter_min", (5, 0), (9, 16), dim_size=3),
-    Row("torch_scatter", "segment_csr", (1, 0), lambda: ((ones(9, 16), torch.tensor([0, 4, 9])), {})),
+    Row(
+        "torch_scatter", "segment_csr", (1, 0), lambda: ((ones(9, 16), torch.tensor([0, 4, 9])), {})
+    ),
 ]

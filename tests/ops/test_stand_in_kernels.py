@@ -146,7 +146,7 @@ class TestUngroup(TestGroup):
 
 
 def test_adding_to_rows_with_atomics(gpu):
-    values, index, weights = torch.randn(50, 5), indices(-1, 8, 50, 2), torch.rand(50, 2)
+    values, index, weights = torch.randn(50, 5), indices(-1, 8, 5, 2, 10), torch.rand(5, 2, 10)
     found, expected = torch.zeros(7, 5).cuda(), torch.zeros(7, 5)
     add_to_rows(found, values.cuda(), index.cuda(), weights.cuda())
     add_to_rows(expected, values, index, weights)

@@ -81,3 +81,22 @@ def test_it_lasts_while_any_target_holds_it():
     assert importlib.import_module("torch_scatter").scatter
     second.undo()
     assert "torch_scatter" not in sys.modules
+
+
+@pytest.mark.parametrize("reduce", REDUCE)
+def test_segments_may_be_empty_or_leave_rows_out(library, real_device, reduce):
+    values, gradient = floats(torch.float32, 9, 2), torch.randn(3, 2)
+    ends = (REDUCE[reduce](each, 0) for each in (values[1:4], values[4:8]))
+    expected = torch.stack([next(ends), torch.zeros(2), next(ends)])
+    indptr = torch.tensor([1, 4, 4, 8]).to(real_device)
+    found = library.segment_csr(values.to(real_device), indptr, reduce=reduce).cpu()
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(each, values, gradient)[0] for each in (found, expected)))
+
+
+@pytest.mark.parametrize("index_shape", [(400,), (400, 1)])
+def test_wide_rows_repeat_under_the_deterministic_switch(library, gpu, deterministic, index_shape):
+    values, index = torch.randn(400, 16), torch.randint(3, index_shape)
+    found = library.scatter_mean(values.cuda(), index.cuda(), 0)
+    assert_same(found, library.scatter_mean(values, index, 0))
+    assert_close(found[1], values[index.flatten() == 1].mean(0))

@@ -67,10 +67,7 @@ STRUCTS = {
 }
 # A number in a shape is a size that stands for itself.
 FIXED_SIZES = {
-    size: size
-    for struct in STRUCTS.values()
-    for size in struct.names_
-    if isinstance(size, int)
+    size: size for struct in STRUCTS.values() for size in struct.names_ if isinstance(size, int)
 }
 OPS = {name: STRUCTS[args] for name, args in re.findall(r"X\((\w+), mmv_(\w+)\)", _TEXT)}
 _ENUMS = {name: _enum(body) for name, body in re.findall(r"enum mmv_(\w+) \{([^}]*)", _TEXT)}

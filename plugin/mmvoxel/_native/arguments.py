@@ -31,7 +31,7 @@ def wide_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-    tensor = torch.empty(shape, dtype=dtype, device=device)
+    tensor = torch.empty(*shape or [()], dtype=dtype, device=device)  # a tuple takes longer
     if type(tensor) is not Tensor and not _is_stored(tensor):
         raise ValueError(
             f"torch.empty gave a {type(tensor).__name__} with no memory for a kernel to fill; "
@@ -53,7 +53,9 @@ def _is_stored(tensor: Tensor) -> bool:
             held = tensor.untyped_storage().nbytes()
         else:
             held = len(tensor.storage()) * size
-        return not span or (held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() > 0)
+        return not span or (
+            held >= (tensor.storage_offset() + span) * size and tensor.data_ptr() > 0
+        )
     except RuntimeError:  # some wrappers will not even say
         return False
 
@@ -112,6 +114,13 @@ class Arguments:
             raise ValueError(f"{name} is an output, so it must be plain and contiguous")
         setattr(self.struct, name, into.data_ptr())
         return into
+
+    def write_first_rows(self, name: str, buffer: Tensor) -> None:
+        """For a contiguous buffer that may be longer than the output. Check its shape first."""
+        if buffer.device != self.device or not _is_stored(buffer) or is_negated(buffer):
+            raise ValueError(f"{name} is an output, so it must be a plain tensor on {self.device}")
+        setattr(self.struct, name, buffer.data_ptr())
+        self._held.append(buffer)
 
     def _dtype(self, array: abi.Array) -> torch.dtype:
         if not isinstance(array.dtype, str):

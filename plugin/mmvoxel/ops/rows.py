@@ -87,11 +87,21 @@ def may_use_atomics(like: Tensor) -> bool:
 
 @torch.no_grad()
 def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | None = None) -> None:
-    """`scatter_rows` into zeros. On a GPU it is one launch with no sort, where it may be."""
-    weights = None if weights is None else weights.to(wide_dtype(values.dtype))
-    if may_use_atomics(values) and values.dtype == torch.float32:
+    """`scatter_rows` into zeros. On a GPU it is one launch with no sort, where it may be.
+
+    `index` and `weights` are (groups, taps, run), for groups * run rows of `values`.
+    """
+    _, taps, run = index.shape
+    is_atomic = may_use_atomics(values) and values.dtype == torch.float32
+
+    def by_row(tensor: Tensor) -> Tensor:
+        return (tensor if is_atomic else tensor.transpose(1, 2)).reshape(len(values), taps)
+
+    index = by_row(index)
+    weights = None if weights is None else by_row(weights).to(wide_dtype(values.dtype))
+    if is_atomic:
         call = Call("scatter_rows", values.device, input=values, index=index, weights=weights)
-        call.set(adds=True)
+        call.set(adds=True, run=max(run, 1))
         call.output("output", into=out)
         call.run()
     else:

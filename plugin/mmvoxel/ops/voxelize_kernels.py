@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._native import abi
 from .._native.arguments import empty
+from .._native.launch import Call
 from .._native.operator import ByName, Named, data_dependent_size, define
 from ..checks import LARGEST_INDEX, check_size
 from .grid import call_on_clouds
@@ -49,11 +50,17 @@ def _backward(saved: Named, gradient: Tensor) -> ByName:
     return {"clouds": list(by_point.split(saved.sizes))}
 
 
-def _run(clouds: Sequence[Tensor], *options: Any) -> Any:
-    """The results of `voxelize` and then, if it is padded, whether `max_voxels` dropped a voxel."""
-    grid, zyx, batched, max_points, max_voxels, kind, padded, with_slots = options
+def plan_call(clouds: Sequence[Tensor], *options: Any) -> Call:
+    grid, zyx, batched, max_points, max_voxels, kind = options
     call = call_on_clouds("voxelize_plan", clouds, grid, zyx, batched)
     call.set(max_points=max_points, max_voxels=max_voxels, feature_kind=kind)
+    return call
+
+
+def _run(clouds: Sequence[Tensor], *options: Any) -> Any:
+    """The results of `voxelize` and then, if it is padded, whether `max_voxels` dropped a voxel."""
+    max_points, max_voxels, kind, padded, with_slots = options[3:]
+    call = plan_call(clouds, *options[:6])
     slots = call.output("point_slots") if with_slots else empty(call.device, 0)
     if padded:
         scalars = [call.output("device_count"), call.output("overflowed")]

@@ -21,7 +21,12 @@ from ..shims import Functions, Shim, by_name
 
 
 def sum_intervals(
-    rows: Tensor, out: Tensor, lengths: Tensor, starts: Tensor, products: Any = None, **given: Any
+    rows: Tensor,
+    out: Tensor,
+    lengths: Tensor | None,
+    starts: Tensor,
+    products: Any = None,
+    **given: Any,
 ) -> None:
     """`given` are fields of `mmv_intervals_args`, and `products` is its last two."""
     call = Call("sum_intervals", rows.device, input=rows, lengths=lengths, starts=starts, **given)
@@ -30,8 +35,8 @@ def sum_intervals(
         call.set(others=products[0])
         call.output("weight_gradients", into=products[1])
     if not rows.is_cuda:
-        places = call.sizes["entries"] + 1
-        check_on_cpu("an interval", torch.cat([starts, lengths, starts + lengths]), places, "ends")
+        bounds = [starts + 1] if lengths is None else [lengths, starts + lengths]
+        check_on_cpu("an interval", torch.cat([starts, *bounds]), call.sizes["entries"] + 1, "ends")
     call.run()
 
 
@@ -69,8 +74,7 @@ def _bev_max_pool_backward(
     found = gradient.new_zeros(len(coords), gradient.shape[-1])
     rows = cell_rows(coords, list(map(int, sizes)), gradient, is_x_first=True)
     own = torch.arange(len(coords), dtype=torch.int32, device=coords.device)
-    ones = lengths.clamp(max=1)
-    sum_intervals(gradient.flatten(0, 3), found, ones, starts, input_rows=rows, output_rows=own)
+    sum_intervals(gradient.flatten(0, 3), found, None, starts, input_rows=rows, output_rows=own)
     return found
 
 

@@ -22,18 +22,17 @@ def _pillars(xyz: Tensor, out: Tensor, height: int | Tensor, memo: Tensor | None
 def voxel_pooling_train_forward_wrapper(*arguments: Tensor) -> None:
     """`memo` gets the sample, y and x of each point that is inside, for the caller's backward."""
     *_, height, xyz, feats, out, memo = arguments
-    rows = _pillars(xyz, out, height, memo)[:, None]
+    rows = _pillars(xyz, out, height, memo)[:, None, None]
     add_to_rows(out.view(-1, out.shape[3]), feats.flatten(0, 1), rows)
 
 
 def voxel_pooling_inference_forward_wrapper(*arguments: Tensor) -> None:
     """`xyz` is (B, cameras, D, H, W, 3), and `context` is (B * cameras, C, H, W)."""
     *_, height, xyz, depth, context, out = arguments
-    by_camera = len(xyz) * xyz.shape[1], *xyz.shape[2:5]
-    cells = _pillars(xyz, out, height).view(by_camera)
-    context = context.reshape(by_camera[0], out.shape[3], *by_camera[2:])
-    by_pixel = (x.movedim(1, 3).flatten(0, 2) for x in (context, cells, depth.reshape(by_camera)))
-    add_to_rows(out.view(-1, out.shape[3]), *by_pixel)
+    cameras, bins, pixels = len(xyz) * xyz.shape[1], xyz.shape[2], xyz.shape[3:5].numel()
+    by_pixel = context.reshape(cameras, out.shape[3], pixels).transpose(1, 2).flatten(0, 1)
+    taps = (each.reshape(cameras, bins, pixels) for each in (_pillars(xyz, out, height), depth))
+    add_to_rows(out.view(-1, out.shape[3]), by_pixel, *taps)
 
 
 SHIMS = [

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._native.tracing import HAS_TORCH_LIBRARY
 from ...ops.extremes import find_extremes
 from ...ops.rows import may_use_atomics
 from ...ops.scatter import reduce_groups
@@ -98,6 +99,10 @@ def segment_csr(
     if indptr.dim() != 1:
         raise ValueError(f"indptr has shape {tuple(indptr.shape)}, but mmvoxel takes one axis")
     check_on_cpu("indptr", indptr, len(src) + 1, "places between rows")
+    is_plain_sum = reduce in ("sum", "add", "mean") and out is None and src.is_floating_point()
+    if is_plain_sum and src.is_cuda and HAS_TORCH_LIBRARY:  # one kernel, in a fixed order
+        kind = "mean" if reduce == "mean" else "sum"
+        return torch.segment_reduce(src, kind, offsets=indptr, unsafe=True, initial=0)
     # The rows before the first segment and after the last make two more groups, to be cut off.
     index = torch.bucketize(torch.arange(len(src), device=src.device), indptr.long(), right=True)
     return scatter(src, index, 0, out, len(indptr) + 1, reduce)[1:-1]
