@@ -6,9 +6,10 @@ import functools
 import importlib
 import sys
 from types import SimpleNamespace
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import torch
+from torch import Tensor
 
 import mmvoxel
 from mmvoxel.standins.compiled import MMCV, Extension
@@ -65,3 +66,12 @@ def through_mmcv(
 def calls(**by_name: Callable[[], Any]) -> Contenders:
     """For contenders that need no set-up of their own."""
     return {name: functools.partial(lambda call: call, call) for name, call in by_name.items()}
+
+
+@torch.enable_grad()
+def both_passes(
+    forward: Callable[..., Tensor], inputs: Sequence[Tensor], gradient: Tensor
+) -> list[Tensor]:
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    output = forward(*leaves)
+    return [output.detach(), *torch.autograd.grad(output, leaves, gradient)]

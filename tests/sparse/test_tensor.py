@@ -85,3 +85,18 @@ def test_an_index_outside_the_batch_or_the_shape_is_named(device, index, use):
     uses = dict(subm=sparse.SubMConv3d(4, 4, 3).to(device), pool=sparse.SparseMaxPool3d(2))
     with pytest.raises(ValueError, match=rf"row 5 has the index \{index}".replace(")", r"\)")):
         uses.get(use, SparseConvTensor.dense)(x)
+
+
+def test_layers_with_no_key_share_a_map_until_the_cells_or_the_kernel_change(monkeypatch):
+    built, build = [], sparse.SparseConvTensor._layer_map
+    monkeypatch.setattr(
+        sparse.SparseConvTensor, "_layer_map", lambda *given: built.append(1) or build(*given)
+    )
+    conv, wider = (sparse.SubMConv2d(1, 1, size, bias=False) for size in (3, 5))
+    torch.nn.init.ones_(conv.weight)
+    cells = torch.tensor([[0, 0, 0], [0, 0, 1]]).int()
+    x = conv(conv(sparse.SparseConvTensor(torch.ones(2, 1), cells, [9, 9], 1)))
+    assert len(built) == 1 and x.features.tolist() == [[4], [4]]
+    wider(x)
+    x.indices[1, 2] = 5
+    assert conv(x).features.tolist() == [[4], [4]] and len(built) == 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -82,6 +83,9 @@ class StaticBranch:
         size = library.mmv_branch_workspace_bytes(byref(self._native))
         self._workspace = empty(self._device, size, dtype=torch.uint8)
         self._in_use = threading.Lock()
+        if self._device.type == "cuda":  # a driver before CUDA 12.3 may load no kernel in a capture
+            shape = 1, self._native.point_columns
+            self([torch.full(shape, math.nan, device=self._device)] * self._native.samples)
 
     def __call__(self, points: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Encodes a batch of clouds.

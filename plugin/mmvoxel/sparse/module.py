@@ -132,7 +132,7 @@ class WindowLayer(SparseModule):
         key, window, output = self.indice_key, self.window, x.shadow_copy()
         found = x.indice_dict.get(key)
         if found is None or (found.window == window and found.is_outdated(if_unknown=True)):
-            found = x._layer_map(window)
+            found = output._reused_map(window) if self.subm else x._layer_map(window)
             output.indices = found.indices  # a copy, if they were made in inference mode
             if key is not None:  # copy the dict, so that only later layers see the key
                 output.indice_dict = {**x.indice_dict, key: found}
@@ -147,7 +147,7 @@ class WindowLayer(SparseModule):
             )
         if not self.subm:
             output.indices, output.spatial_shape = found.out_indices, found.out_spatial_shape
-            output._distinct_indices = found.out_indices
+            output._distinct_indices, output._last_map = found.out_indices, None
         if self.record_voxel_count:
             self._buffers[_MAX_VOXELS].clamp_(min=output.indices.shape[0])  # type: ignore[union-attr]
         return found.kernel_map, output

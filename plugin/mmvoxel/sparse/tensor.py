@@ -49,6 +49,7 @@ class SparseConvTensor:
     """
 
     _distinct_indices: Tensor | None = None  # `indices`, if a layer made them, so that none repeats
+    _last_map: tuple[LayerMap, int] | None = None  # a submanifold layer's, and the batch size
 
     def __init__(
         self,
@@ -191,6 +192,19 @@ class SparseConvTensor:
     def _layer_map(self, window: Window) -> LayerMap:
         distinct = self.indices is self._distinct_indices
         return layer_maps(self.indices, self.batch_size, self.spatial_shape, (window,), distinct)[0]
+
+    def _reused_map(self, window: Window) -> LayerMap:
+        """Submanifold layers in a row share a map, even with no key, as in mmdet3d's blocks."""
+        if tracing.is_compiling():
+            return self._layer_map(window)
+        if self._last_map:
+            last, batch_size = self._last_map
+            geometry = last.window, last.spatial_shape, batch_size
+            is_same = geometry == (window, self.spatial_shape, self.batch_size)
+            if is_same and last.indices is self.indices and not last.is_outdated(if_unknown=True):
+                return last
+        self._last_map = self._layer_map(window), self.batch_size
+        return self._last_map[0]
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """Converts to a dense tensor. Empty cells are 0, and rows that share a cell add up.

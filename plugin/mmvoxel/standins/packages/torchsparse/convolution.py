@@ -52,6 +52,22 @@ def _sorted(cells: Tensor) -> Tensor:
     return cells
 
 
+def _aligned_cells(
+    coords: Tensor, kernel_size: Triple, stride: Triple, units: Triple, none: Tensor
+) -> Tensor:
+    """For each input, the few multiples of the stride under its kernel, filled up with `none`."""
+    taps = _offsets(kernel_size, units)
+    lowest, highest = (cell_lookup.on_device((x,), coords.device) for x in (min(taps), max(taps)))
+    steps = [s * unit for s, unit in zip(stride, units)]
+    axes = [range(0, -k * unit, -step) for k, unit, step in zip(kernel_size, units, steps)]
+    last = cell_lookup.floored(coords + highest, (*steps, 1))
+    cells = cell_lookup.reached_from(last, tuple(itertools.product(*axes, [0])))
+    cells = cells.view(len(coords), -1, 4)
+    is_on_units = (coords == cell_lookup.floored(coords, (*units, 1))).all(1, keepdim=True)
+    is_reached = (cells >= (coords + lowest)[:, None]).all(2) & is_on_units
+    return torch.where(is_reached[..., None], cells, none).flatten(0, 1)
+
+
 def spdownsample(
     coords: Tensor, stride: Size = 2, kernel_size: Size = 2, tensor_stride: Size = 1
 ) -> Tensor:
@@ -60,8 +76,9 @@ def spdownsample(
     if all(s in (1, k) for s, k in zip(stride, kernel_size)) or not len(coords):
         cells = cell_lookup.floored(coords, steps)
     else:  # each aligned cell that an input reaches, but none below the whole batch's least
-        cells = cell_lookup.reached_from(coords, _offsets(kernel_size, units))
-        wanted = ((cells == cell_lookup.floored(cells, steps)) & (cells >= coords.amin(0))).all(1)
+        least = coords.amin(0)
+        cells = _aligned_cells(coords, kernel_size, stride, units, least - 1)
+        wanted = (cells >= least).all(1)
     return _sorted(cells[cell_lookup.distinct(cells, wanted).rows])
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ....checks import check_shape
 from ....ops.cell_lookup import find_rows
-from ....ops.scatter import count_groups
+from ....ops.scatter import count_groups, scatter
 from ..cell_layers import corner_weights
 from .convolution import get_kernel_offsets
 from .tensors import SparseTensor
@@ -55,17 +55,21 @@ def sparse_quantize(
     return_inverse: bool = False,
 ) -> Any:
     """The sorted cells come back counted from their least, as in 1.4."""
-    cells = np.floor(coords / np.broadcast_to(voxel_size, 3))
-    if not (np.abs(cells) < 2**30).all():
+    columns = np.floor(np.asarray(coords).T / np.broadcast_to(voxel_size, 3)[:, None], order="C")
+    least, most = columns.min(1, initial=2**30 - 1), columns.max(1, initial=1 - 2**30)
+    if not ((least > -(2**30)) & (most < 2**30)).all():
         raise ValueError("coords has a cell beyond 2^30, or NaN; drop those points first")
-    cells = cells.astype(np.int32)
-    cells -= cells.min(0, initial=2**30)
-    cells, index, inverse = np.unique(cells, return_index=True, return_inverse=True, axis=0)
+    cells = np.stack([(x - low).astype(np.int32) for x, low in zip(columns, least)], 1)
+    # The largest -row of each cell is its first, and float64 holds every row exactly.
+    rows = torch.from_numpy(-np.arange(len(cells), dtype=np.float64)[:, None])
+    found = scatter(rows, torch.from_numpy(cells), "max", with_map=return_inverse)
+    firsts, cells, inverse = (each.numpy() for each in found[:3])
+    index, inverse = -firsts[:, 0].astype(np.int64), inverse.astype(np.int64)
     wanted = [cells]
     if return_index:
         wanted.append(index)
     if return_inverse:
-        wanted.append(inverse.reshape(-1))
+        wanted.append(inverse)
     return wanted if len(wanted) > 1 else cells
 
 
