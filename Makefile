@@ -1,4 +1,4 @@
-# STACK is torch, lite, mmcv1, mmcv2 or maptr; docs/development.md has what each holds.
+# STACK is torch, lite, mmcv1, mmcv2, mmcv140, mmcv172 or maptr; docs/development.md has what each holds.
 STACK ?= torch
 MARKS ?= not slow
 DEMO_CONFIG ?= configs/mmengine/maptrv2_lidar_demo_maptr_head.py
@@ -12,7 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 REPORTS = build/test-reports
 BIN = $(MMVOXEL_CACHE)/envs/$(STACK)/bin
 PYTEST = OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q --stack $(STACK)
-TIERS = tier-lite tier-slow tier-mmcv1 tier-maptr tier-mmcv2
+TIERS = tier-lite tier-slow tier-mmcv1 tier-maptr tier-mmcv2 tier-mmcv140 tier-mmcv172
+STACK_TIERS = $(filter-out tier-slow,$(TIERS))
 
 .PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo $(TIERS)
 
@@ -43,8 +44,8 @@ tier-slow:
 	MMVOXEL_OLD_CUDA=$$(bash scripts/install_old_cuda.sh) \
 	  $(PYTEST) -m slow --junit-xml "$(REPORTS)/torch slow.xml"
 
-tier-lite tier-maptr tier-mmcv1 tier-mmcv2: override STACK = $(@:tier-%=%)
-tier-lite tier-maptr tier-mmcv1 tier-mmcv2:
+$(STACK_TIERS): override STACK = $(@:tier-%=%)
+$(STACK_TIERS):
 	bash scripts/setup_env.sh $(STACK)
 	$(PYTEST) --junit-xml "$(REPORTS)/$(STACK).xml"
 

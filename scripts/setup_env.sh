@@ -14,11 +14,12 @@ case $stack in
   mmcv1) versions="3.11 3.10" mmcv=mmcv-full==1.7.0 base=mmcv-base ;;
   mmcv2) versions="3.11 3.10" mmcv=mmcv==2.1.0 base=mmcv-base ;;
   lite) versions="3.11" ;;
+  mmcv140 | mmcv172) versions="3.11" base=lite ;;
   maptr) versions="3.8" mmcv=mmcv==1.4.0 ;;
   # These two are not stacks: what mmcv1 and mmcv2 share, and the tools that build the wheel.
   mmcv-base) versions="3.11 3.10" ;;
   wheel) versions="3.11 3.12 3.13" lists=(requirements/wheel.txt) ;;
-  *) echo "STACK is '$stack', but it must be torch, lite, mmcv1, mmcv2 or maptr" >&2; exit 2 ;;
+  *) echo "STACK is '$stack', but it must be torch, lite, mmcv1, mmcv2, mmcv140, mmcv172 or maptr" >&2; exit 2 ;;
 esac
 
 find_python() {
@@ -104,7 +105,8 @@ install() {
     "${pip[@]}" --no-deps --no-index --find-links "$wheels" "$mmcv"
   fi
   if [ -f "requirements/$stack-no-deps.txt" ]; then
-    "${pip[@]}" --no-deps --requirement "requirements/$stack-no-deps.txt"
+    PIP_CONSTRAINT=requirements/building-mmcv1.txt \
+      "${pip[@]}" --no-deps --requirement "requirements/$stack-no-deps.txt"
   fi
   # One environment cannot import two versions of it, so tests/runtimes.py finds this one aside.
   if [ -f "requirements/$stack-old-onnxruntime.txt" ]; then

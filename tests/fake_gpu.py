@@ -22,7 +22,8 @@ from support import ROOT
 CUDA = torch.device("cuda", 0)
 # A tensor that torch's own code makes "on the same device" could be on either.
 HOST, PINNED, GPU, EITHER = None, "pinned", "gpu", "either"
-FACTORIES = "arange as_tensor empty eye full linspace ones rand randint randn tensor zeros"
+FACTORIES = """arange as_tensor empty eye full full_like linspace logspace ones ones_like rand
+rand_like randint randn randperm range tensor zeros zeros_like"""
 NO_KERNEL = {
     "empty",
     "empty_like",
@@ -65,17 +66,15 @@ def _mark(tensor, place):
 def _caller():
     """The nearest frame that is not this file's, nor torch's dispatch machinery."""
     frame = sys._getframe(1)
-    plumbing = (__file__, "_compile.py", "eval_frame.py", "_python_dispatch.py")
+    plumbing = (__file__, "fake_machine.py", "_compile.py", "eval_frame.py", "_python_dispatch.py")
     while frame.f_code.co_filename.endswith(plumbing):
         frame = frame.f_back
     return frame
 
 
-def _called_by_us():
-    return _caller().f_code.co_filename.startswith(str(ROOT))
-
-
 def _names_cuda(value):
+    if type(value) is int:
+        return True
     return isinstance(value, (str, torch.device)) and torch.device(value).type == "cuda"
 
 
@@ -136,6 +135,9 @@ class FakeGpu(TorchDispatchMode):
         native = self.library.mmv_device_waits() - self._native_before[1]
         return native + sum(self.torch_waits.values())
 
+    def _caller_sees_it(self):
+        return _caller().f_code.co_filename.startswith(str(ROOT))
+
     def _wait(self, cause):
         frame = _caller()
         self.torch_waits[f"{cause} at {frame.f_code.co_filename}:{frame.f_lineno}"] += 1
@@ -165,7 +167,7 @@ class FakeGpu(TorchDispatchMode):
                 elif isinstance(each, torch.dtype):
                     dtypes = [each]
                 elif _names_cuda(each) or (
-                    isinstance(each, (str, torch.device)) and _called_by_us()
+                    isinstance(each, (str, torch.device)) and self._caller_sees_it()
                 ):
                     to_gpu = _names_cuda(each)
             tensor = REAL.to(tensor, *dtypes, **named) if dtypes or named else tensor
@@ -179,13 +181,13 @@ class FakeGpu(TorchDispatchMode):
                 raise TypeError("can't convert cuda:0 device type tensor to numpy")
             return REAL.numpy(tensor, **options)
 
-        def new_tensor(tensor, *given, **named):
+        def new_tensor(tensor, *given, device=None, **named):
             with self.making(HOST):
                 made = REAL.new_tensor(tensor, *given, **named)
-            return self._move(made, place_of(tensor) == GPU)
+            return self._move(made, _names_cuda(device) if device else place_of(tensor) == GPU)
 
         def is_cuda(tensor):
-            return _called_by_us() and place_of(tensor) == GPU
+            return self._caller_sees_it() and place_of(tensor) == GPU
 
         replacements = dict(
             to=to,
@@ -194,7 +196,9 @@ class FakeGpu(TorchDispatchMode):
             new_tensor=new_tensor,
             is_cuda=property(is_cuda),
             device=property(lambda x: CUDA if is_cuda(x) else REAL.device.__get__(x)),
-            cuda=lambda tensor: self._move(tensor, True),
+            cuda=lambda tensor, device=None, non_blocking=False: self._move(tensor, True, non_blocking),
+            type_as=to,
+            get_device=lambda tensor: 0 if is_cuda(tensor) else -1,
             cpu=lambda tensor: self._move(tensor, False),
             pin_memory=lambda tensor: _mark(tensor.clone(), PINNED),
         )
@@ -270,7 +274,7 @@ class FakeGpu(TorchDispatchMode):
     def _follow_cudas_rules(self, name, args, inputs):
         on_host = [each for each in inputs if place_of(each) in (HOST, PINNED)]
         masks = name in INDEXING and any(x is not None and x.dtype == torch.bool for x in args[1])
-        copies = on_host and (name == "copy_" or (name in INDEXING and place_of(args[0]) == GPU))
+        copies = on_host and (name == "copy_" or name in INDEXING)
         if name in READ_BACK or masks or copies:
             self._wait(name)
         if not copies and any(each.dim() for each in on_host) and not name.startswith("_foreach"):
@@ -289,9 +293,15 @@ class FakeGpu(TorchDispatchMode):
             self._follow_cudas_rules(name, args, inputs)
         else:
             in_backward = torch._C._current_graph_task_id() != -1
-            undecided = places == {EITHER} if inputs else in_backward or not _called_by_us()
+            undecided = places == {EITHER} if inputs else in_backward or not self._caller_sees_it()
             place = EITHER if undecided else HOST
+        copies = self.torch_launches["copy between devices"]
         result = func(*args, **(kwargs or {}))
+        if name == "index" and place == GPU and place_of(args[0]) in (HOST, PINNED):
+            # A repair may yet fetch the indices, further down in the dispatcher.
+            if self.torch_launches["copy between devices"] == copies:
+                raise RuntimeError("indices should be on the cpu, as the indexed tensor is")
+            place = HOST
         outputs = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         if not func.is_view:
             for output in outputs:

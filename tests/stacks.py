@@ -52,7 +52,9 @@ _INSTALLED_ON = {
     "spconv": ("mmcv1",),
     **dict.fromkeys(["numba", "onnxruntime", "openvino", "torchvision"], ("lite",)),
 }
-STACKS = ("torch", *_DIFFERS)
+# mmcv 1.x on the torch of `lite`. They run only the tests that name them in `only_on`.
+REPAIRED = ("mmcv140", "mmcv172")
+STACKS = ("torch", *_DIFFERS, *REPAIRED)
 
 
 def runs_on(stack, test):
@@ -61,8 +63,8 @@ def runs_on(stack, test):
     only = test.get_closest_marker("only_on")
     if only:
         return stack in only.args
-    if stack == "torch":
-        return True
+    if stack in ("torch", *REPAIRED):
+        return stack == "torch"
     needs = {name for mark in test.iter_markers("needs") for name in mark.args}
     if any(stack in _INSTALLED_ON.get(name, ()) for name in needs):
         return True

@@ -68,9 +68,18 @@ def _is_spared(module: str, error: ImportError, frame: FrameType) -> bool:
         return False
     file, *nodes = nodes_at(frame)
     statements = [x for x in nodes if isinstance(x, (ast.Import, ast.ImportFrom))]
-    if not statements or not can_do_without(module, statements[0], file):
-        return False
-    return not any(each and each.has_fallback for each in map(running_in, callers()))
+    return bool(statements) and can_do_without(module, statements[0], file) and not _is_optional()
+
+
+def _is_optional() -> bool:
+    """Whether a file that led here, or the function that imported it, would survive the error."""
+    for frame in callers():
+        statement = running_in(frame)
+        if statement and statement.has_fallback:
+            return True
+        if frame.f_code.co_name != "<module>":
+            break
+    return False
 
 
 @Repair("python", on=("builtins",))

@@ -28,18 +28,6 @@ def accept_data_source(module: ModuleType) -> None:
         module.Sampler.__init__ = lambda sampler, data_source=None: None
 
 
-@Repair("torch>=1.13", on=("mmcv",), beside="mmcv<1.7")
-def restore_onnx_registry(mmcv: ModuleType) -> None:
-    """Lets `mmcv.onnx` import, which some of mmcv's ops do even in training."""
-
-    def register_op(name: str, symbolic: Callable[..., Any], domain: str, version: int) -> None:
-        from torch.onnx import register_custom_op_symbolic
-
-        register_custom_op_symbolic(f"{domain or 'aten'}::{name}", symbolic, version)
-
-    restore(supplied_module("torch.onnx.symbolic_registry"), register_op=register_op)
-
-
 @Repair("torch>=2.1", beside="mmcv<2")
 def accept_byte_masks(torch: ModuleType) -> None:
     """Lets `masked_fill` take a mask of bytes."""
