@@ -196,7 +196,9 @@ class FakeGpu(TorchDispatchMode):
             new_tensor=new_tensor,
             is_cuda=property(is_cuda),
             device=property(lambda x: CUDA if is_cuda(x) else REAL.device.__get__(x)),
-            cuda=lambda tensor, device=None, non_blocking=False: self._move(tensor, True, non_blocking),
+            cuda=lambda tensor, device=None, non_blocking=False: self._move(
+                tensor, True, non_blocking
+            ),
             type_as=to,
             get_device=lambda tensor: 0 if is_cuda(tensor) else -1,
             cpu=lambda tensor: self._move(tensor, False),
@@ -274,7 +276,8 @@ class FakeGpu(TorchDispatchMode):
     def _follow_cudas_rules(self, name, args, inputs):
         on_host = [each for each in inputs if place_of(each) in (HOST, PINNED)]
         masks = name in INDEXING and any(x is not None and x.dtype == torch.bool for x in args[1])
-        copies = on_host and (name == "copy_" or name in INDEXING)
+        may_mix = name in ("copy_", "index") or (name in INDEXING and place_of(args[0]) == GPU)
+        copies = on_host and may_mix
         if name in READ_BACK or masks or copies:
             self._wait(name)
         if not copies and any(each.dim() for each in on_host) and not name.startswith("_foreach"):

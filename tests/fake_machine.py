@@ -84,6 +84,9 @@ class FakeMachine(fake_gpu.FakeGpu):
             monkeypatch.setattr(wrapper, "__init__", naming_the_gpu(wrapper.__init__))
         monkeypatch.setattr(DistributedDataParallel, "_passing_sync_batchnorm_handle", lambda *_: 0)
         monkeypatch.setattr(_functions.Scatter, "apply", lambda *given: (given[-1].cuda(),))
+        reducer = torch.distributed.Reducer  # mmcv calls this itself, and it allocates in C++
+        rebuild = self.making(fake_gpu.GPU)(reducer._rebuild_buckets)
+        monkeypatch.setattr(reducer, "_rebuild_buckets", rebuild)
         start = torch.distributed.init_process_group
         by_gloo = lambda backend=None, **options: start("gloo", **options)  # noqa: E731
         monkeypatch.setattr(torch.distributed, "init_process_group", by_gloo)

@@ -52,8 +52,9 @@ _INSTALLED_ON = {
     "spconv": ("mmcv1",),
     **dict.fromkeys(["numba", "onnxruntime", "openvino", "torchvision"], ("lite",)),
 }
-# mmcv 1.x on the torch of `lite`. They run only the tests that name them in `only_on`.
+# mmcv 1.x on the torch of `lite`. They run only these files, and what names them in `only_on`.
 REPAIRED = ("mmcv140", "mmcv172")
+_OF_REPAIRS = ("tests/standins/test_checkpoints.py", "tests/standins/test_repair_limits.py")
 STACKS = ("torch", *_DIFFERS, *REPAIRED)
 
 
@@ -63,8 +64,10 @@ def runs_on(stack, test):
     only = test.get_closest_marker("only_on")
     if only:
         return stack in only.args
-    if stack in ("torch", *REPAIRED):
-        return stack == "torch"
+    if stack == "torch":
+        return True
+    if stack in REPAIRED:
+        return test.nodeid.startswith(_OF_REPAIRS)
     needs = {name for mark in test.iter_markers("needs") for name in mark.args}
     if any(stack in _INSTALLED_ON.get(name, ()) for name in needs):
         return True

@@ -5,6 +5,7 @@ data = dict(
     workers_per_gpu=0,
     train=dict(type="TinyDataset"),
     val=dict(type="TinyDataset"),
+    test=dict(type="TinyDataset"),
 )
 optimizer = dict(type="SGD", lr=0.1, momentum=0.9)
 optimizer_config = dict(grad_clip=dict(max_norm=35))

@@ -34,6 +34,7 @@ from mmvoxel.errors import MissingPackageError
 from mmvoxel.standins.no_gpu import on_the_cpu
 from mmvoxel.standins.repair import ON_THE_CPU
 from mmvoxel.standins.repairs import REPAIRS, repairs_for
+from support import functions_of
 
 HABITS = {}
 
@@ -199,6 +200,16 @@ def iterate_over_parts():
 
 
 @habit()
+def assign_coordinates():
+    from shapely.geometry import box
+
+    polygon = box(0, 0, 1, 1)
+    ring = polygon.exterior
+    ring.coords = list(ring.coords)[::-1]
+    assert not ring.is_ccw and polygon.exterior.is_ccw and ring.geom_type == "LinearRing"
+
+
+@habit()
 def restore_cascaded_union():
     from shapely import geometry, ops
 
@@ -252,6 +263,16 @@ def restore_six():
     from torch._six import inf, string_classes
 
     assert inf > 1e308 and isinstance("", string_classes)
+
+
+def as_torch_2_15():
+    torch.__version__ = "2.15.0"
+    vars(torch.jit).pop("script", None)
+
+
+@habit(as_torch_2_15)
+def restore_script():
+    assert torch.jit.script(torch.neg)(torch.ones(1)) == -1
 
 
 @habit()
@@ -375,6 +396,57 @@ def allow_unused_shared_memory():
         SharedArray.attach("shm://points")
 
 
+PCDET = {
+    "pcdet/models/detectors/detector3d_template.py": """from torch import nn
+class Detector3DTemplate(nn.Module): pass""",
+    "pcdet/datasets/processor/data_processor.py": """class DataProcessor:
+    mode, point_cloud_range = "test", [0, 0, 0, 1, 1, 1]
+    def sample_points(self, data_dict=None, config=None): return data_dict""",
+    "pcdet/models/roi_heads/roi_head_template.py": "import torch.nn.functional as F",
+    "mmdet3d/__init__.py": """from torch import nn
+class Detector(nn.Module):
+    def voxelize(self): pass""",
+}
+
+
+@habit(files=PCDET)
+def allow_empty_samples():
+    """That detectors are watched. test_empty_samples.py shows what that does."""
+    from mmdet3d import Detector
+    from pcdet.models.detectors.detector3d_template import Detector3DTemplate
+
+    assert Detector3DTemplate()._forward_pre_hooks and Detector.voxelize.__wrapped__
+
+
+@habit(files=PCDET)
+def sample_from_empty_clouds():
+    from pcdet.datasets.processor.data_processor import DataProcessor
+
+    config = types.SimpleNamespace(NUM_POINTS={"test": 5})
+    assert len(DataProcessor().sample_points({"points": np.zeros((0, 4))}, config)["points"]) == 5
+
+
+@habit(files=PCDET)
+def accept_ignored_proposals():
+    from pcdet.models.roi_heads.roi_head_template import F
+
+    assert F.binary_cross_entropy(torch.tensor([0.5]), torch.tensor([-1.0])).isfinite()
+
+
+LIGHTNING = {
+    "pytorch_lightning/version.py": "__version__ = '1.6.0'",
+    "pytorch_lightning/utilities/types.py": """from torch.optim.lr_scheduler import _LRScheduler
+LRSchedulerTypeTuple = (_LRScheduler,)""",
+}
+
+
+@habit(files=LIGHTNING)
+def accept_torchs_schedulers():
+    from pytorch_lightning.utilities.types import LRSchedulerTypeTuple
+
+    assert issubclass(torch.optim.lr_scheduler.MultiStepLR, LRSchedulerTypeTuple)
+
+
 def with_flash_attn_2():
     for name in ("flash_attn", "flash_attn.flash_attn_interface"):
         sys.modules[name] = types.ModuleType(name)
@@ -395,6 +467,28 @@ def accept_negative_background():
 
     loss, logits = FocalLoss(), torch.ones(1, 3)
     assert loss(logits, torch.tensor([-1])) == loss(logits, torch.tensor([3]))
+
+
+@habit()
+def count_levels_by_the_shapes():
+    from mmcv.ops import multi_scale_deform_attn as attention
+
+    value, shapes = torch.randn(1, 6, 2, 4), torch.tensor([[2, 3]])
+    samples = torch.rand(1, 5, 2, 4, 3, 2), torch.rand(1, 5, 2, 4, 3)
+    kernel = functions_of("_ext")["ms_deform_attn_forward"]
+    found = attention.multi_scale_deformable_attn_pytorch(value, shapes, *samples)
+    torch.testing.assert_close(found, kernel(value, shapes, torch.tensor([0]), *samples))
+
+
+TEXT_LOGGER = """class TextLoggerHook:
+    def _log_info(self, values, trainer): values["memory"]"""
+
+
+@habit(files={"det3d/torchie/trainer/hooks/logger/text.py": TEXT_LOGGER})
+def log_without_gpu_memory():
+    from det3d.torchie.trainer.hooks.logger.text import TextLoggerHook
+
+    TextLoggerHook()._log_info({}, None)
 
 
 @habit()

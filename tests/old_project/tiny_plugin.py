@@ -1,6 +1,6 @@
 """A dataset and a detector, written as the projects of mmcv 1.x write theirs."""
 
-from collections import Iterable
+from collections.abc import Iterable
 from tkinter.messagebox import NO  # noqa: F401
 
 import numpy as np

@@ -10,7 +10,11 @@ from mmvoxel.standins.runner_checkpoints import read_for_runner
 from stacks import REPAIRED
 from support import ROOT, python
 
-pytestmark = [pytest.mark.needs("mmcv1", "mmdet"), pytest.mark.only_on(*REPAIRED), pytest.mark.slow]
+pytestmark = [
+    pytest.mark.needs("mmcv1", "mmdet"),
+    pytest.mark.only_on("torch", *REPAIRED),  # the GPU check selects as the first does
+    pytest.mark.slow,
+]
 PROJECT = ROOT / "tests/old_project"
 MMVOXEL, ON_A_FAKE_GPU = ["-m", "mmvoxel"], [ROOT / "tests/fake_machine.py"]
 FP16 = "fp16.loss_scale=512."

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import warnings
 from types import FrameType
 
 
 @functools.lru_cache(maxsize=64)
 def _parsed(file: str) -> ast.Module:
     try:
-        return ast.parse("".join(linecache.getlines(file)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python gave them when it compiled the file
+            return ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:  # the file has changed since, or is not the code's real source
         return ast.parse("")
 

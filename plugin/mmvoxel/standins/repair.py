@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import operator
 import platform
 import re
 import sys
@@ -16,15 +15,10 @@ from types import ModuleType
 from typing import Any, Callable, ContextManager, Iterator, NoReturn
 
 from ..errors import MissingPackageError
-from ..other_packages import installed_version, is_installed
+from ..other_packages import installed_version, is_installed, is_within
 from .import_hooks import ImportHook, rebind
 
 ON_THE_CPU = "--cpu"  # the target of the repairs that only this flag needs
-_COMPARISONS = {">=": operator.ge, "<": operator.lt}
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def _package_of(library: str) -> str:
@@ -32,13 +26,11 @@ def _package_of(library: str) -> str:
 
 
 def _is_within_bounds(library: str) -> bool:
-    bounds, package = re.findall(r"(>=|<)([\d.]+)", library), _package_of(library)
-    if not bounds:
+    package = _package_of(library)
+    if package == library:
         return True
     version = platform.python_version() if package == "python" else installed_version(package)
-    return version is not None and all(
-        _COMPARISONS[sign](_release(version), _release(bound)) for sign, bound in bounds
-    )
+    return version is not None and is_within(version, library)
 
 
 @dataclass(frozen=True)

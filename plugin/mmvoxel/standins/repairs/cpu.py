@@ -142,7 +142,9 @@ def train_in_float32(module: ModuleType) -> None:
         vars(module).update(autocast=functools.partial(torch.autocast, "cpu", torch.float16))
 
 
-@_on_the_cpu("mmdet>=2.24,<3", on=("mmdet.utils.util_distribution", "mmseg.utils.util_distribution"))
+@_on_the_cpu(
+    "mmdet>=2.24,<3", on=("mmdet.utils.util_distribution", "mmseg.utils.util_distribution")
+)
 def build_ddp_for_the_cpu(module: ModuleType) -> None:
     """Lets mmdet's `build_ddp` take the CPU."""
 

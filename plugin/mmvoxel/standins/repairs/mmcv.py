@@ -1,11 +1,13 @@
 import functools
 from types import ModuleType
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
+from torch import Tensor
 
 from ...other_packages import patched
-from ..repair import Repair
+from ..extensions.deformable_attention import _as_the_kernel_reads
+from ..repair import Repair, wrap
 
 _DDP = ("mmcv.parallel.distributed",)
 
@@ -53,3 +55,21 @@ def unpack_for_validation(module: ModuleType) -> None:
 def use_no_replicated_tensors(module: ModuleType) -> None:
     """Lets a distributed validation begin: it asks about a feature that torch dropped."""
     module.MMDistributedDataParallel._use_replicated_tensor_module = False
+
+
+@Repair("mmcv", on=("mmcv.ops.multi_scale_deform_attn",))
+def count_levels_by_the_shapes(module: ModuleType) -> None:
+    """Lets attention on a CPU take more levels of points than of shapes, as the kernel does."""
+
+    def attend(
+        original: Callable[..., Tensor],
+        value: Tensor,
+        value_spatial_shapes: Tensor,
+        sampling_locations: Tensor,
+        attention_weights: Tensor,
+    ) -> Tensor:
+        levels = len(value_spatial_shapes)
+        samples = (_as_the_kernel_reads(x, levels) for x in (sampling_locations, attention_weights))
+        return original(value, value_spatial_shapes, *samples)
+
+    wrap(module, "multi_scale_deformable_attn_pytorch", attend)
