@@ -102,3 +102,18 @@ def test_scripted_code_runs_as_python_on_a_torch_that_cannot_script(monkeypatch)
     monkeypatch.delattr(torch.jit, "script")
     restore_script.function(torch.jit)
     assert torch.jit.script(lambda x: x + 1)(torch.ones(1)).item() == 2
+
+
+@pytest.mark.any_stack
+@pytest.mark.needs("yapf")
+def test_a_rank_that_finds_yapfs_cache_half_written(tmp_path):
+    script = """
+python -E -c 'import yapf'
+truncate --size 0 cache/YAPF/*/*.pickle
+python -E -c 'import yapf' 2>&1 | tail -1
+python -c 'import yapf; print("imported")'
+"""
+    write(tmp_path, {"go.sh": script})
+    options = dict(cwd=tmp_path, env={"XDG_CACHE_HOME": tmp_path / "cache"})
+    said = python(*RUN, "--replace", "torch_scatter", "go.sh", **options)
+    assert said.endswith("EOFError: Ran out of input\nimported\n")

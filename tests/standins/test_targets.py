@@ -41,6 +41,11 @@ def test_a_fork_is_known_by_its_kernel(targets, tmp_path, folder, order, imports
     assert targets({"tools/train.py": f"import mmdet3d{imports}"}) == [target]
 
 
+def test_an_old_fork_gets_a_package_that_it_only_tries(targets, tmp_path):
+    make_fork(tmp_path, "zyx", built=False)
+    assert targets({**TRAIN, "mmdet3d/ops/__init__.py": OPTIONAL}) == ["mmdet3d0", "torchsparse"]
+
+
 def test_a_fork_of_unknown_order_is_refused(targets, tmp_path):
     make_fork(tmp_path, "xyz", built=False, with_source=False)
     with pytest.raises(InputError, match=r"order is unknown.*--replace: .*maptr \(xyz\)"):

@@ -99,6 +99,9 @@ def choose_targets(
     chosen = dict(_openmmlab_target(imports))
     imported = {each.package for each in imports}
     required = {each.package for each in imports if each.is_required}
+    if any(PROJECTS[name].builds_on for name in chosen):
+        # mmdet3d 0.x tries none of these libraries, so a fork that does was written for them.
+        required = imported
     spare = {}
     for name, project in PROJECTS.items():
         held = [x for x in project.own_packages if x in imported and package_folder(f"{x}.ops")]
