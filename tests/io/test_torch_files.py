@@ -12,18 +12,9 @@ import torch
 from mmvoxel.safe_pickle import read_torch_file
 from mmvoxel.standins.runner_checkpoints import safe_loading
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
+from pickled_calls import Call, either_format
 from support import assert_same
 from training_runs import HOST, refusal, train
-
-either_format = pytest.mark.parametrize("is_zip", [True, False])
-
-
-class Call:
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
 
 
 def read_back(content, is_zip=True):

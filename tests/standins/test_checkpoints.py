@@ -21,17 +21,8 @@ import torch
 from mmvoxel.other_packages import has_mmcv1, patched
 from mmvoxel.standins.repairs import checkpoints as repairs
 from mmvoxel.standins.runner_checkpoints import loader_in, read_for_runner
+from pickled_calls import Call, either_format
 from support import python
-
-either_format = pytest.mark.parametrize("is_zip", [True, False])
-
-
-class Call:
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
 
 
 @dataclasses.dataclass

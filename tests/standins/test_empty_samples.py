@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from mmvoxel import ops
+from mmvoxel import Voxelization, ops
 from mmvoxel.other_packages import has_mmcv1
 from mmvoxel.standins.empty_samples import mmdet3d, pcdet
 from mmvoxel.standins.repairs.pcdet import accept_ignored_proposals
@@ -172,6 +172,27 @@ def test_an_encoder_that_voxelizes_tells_what_is_empty(has_height, size):
     batch = {"points": torch.tensor([[0, 1, 1, 9.0, 0]]), "batch_size": 1}
     pcdet.prepare_batch(model, (batch,))
     assert len(batch["points"]) == size
+
+
+def test_our_own_layers_are_left_alone():
+    before = dict(vars(Voxelization))
+    mmdet3d._watch(Voxelization)
+    assert dict(vars(Voxelization)) == before
+
+
+@pytest.mark.any_stack
+@pytest.mark.slow
+def test_a_watched_model_still_exports():
+    class Cells(nn.Module):
+        def voxelize(self, points):
+            return points[0], stacked([points[0][:, :3].int()])
+
+        def forward(self, cloud):
+            return self.voxelize([cloud])[1]
+
+    mmdet3d._watch(Cells)
+    program = torch.export.export(Cells(), (CLOUDS["in"],))
+    assert program.module()(CLOUDS["in"]).equal(Cells()(CLOUDS["in"]))
 
 
 def test_points_are_drawn_from_an_empty_cloud():

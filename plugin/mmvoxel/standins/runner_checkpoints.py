@@ -24,8 +24,9 @@ _LITERAL_CALLS = "dict", "range", "float"
 
 
 def _opened(file: File) -> ContextManager[IO[bytes]]:
-    is_path = isinstance(file, (str, os.PathLike))
-    return open(file, "rb") if is_path else contextlib.nullcontext(file)  # type: ignore[arg-type]
+    if isinstance(file, (str, os.PathLike)):
+        return open(file, "rb")
+    return contextlib.nullcontext(file)
 
 
 def _name_of(file: IO[bytes]) -> str:
@@ -81,7 +82,7 @@ def read_for_runner(file: File, map_location: object = None, **options: Any) -> 
 
 def read_for_script(
     f: File,
-    map_location: object = None,
+    map_location: Any = None,
     pickle_module: ModuleType | None = None,
     *,
     weights_only: bool | None = None,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from ..._native.tracing import has_tensor_subclass, sees_only_ops
 from ..repair import wrap
 from . import dense_maps
 
@@ -31,7 +32,7 @@ def _coors_in(voxels: object) -> Tensor | None:
 
 def _gives_placeholders(model: Module, clouds: list[Tensor], voxels: object) -> bool:
     coors = _coors_in(voxels)
-    if coors is None:
+    if coors is None or (sees_only_ops() and has_tensor_subclass([coors])):  # an exporter's
         return False
     counts = dense_maps.count_rows(coors[:, 0], coors[:, 1] >= 0, len(clouds))
     if not dense_maps.start_batch(counts):
