@@ -255,6 +255,14 @@ def accept_verify():
     assert FormatCode("a=dict( b=1 )", verify=True)[0] == "a = dict(b=1)\n"
 
 
+@habit(files={"half_written.pickle": ""})
+def survive_unfinished_cache():
+    from yapf_third_party._ylib2to3 import pygram
+    from yapf_third_party._ylib2to3.pgen2 import driver
+
+    assert driver.load_grammar(pygram._GRAMMAR_FILE, "half_written.pickle", save=False).keywords
+
+
 # torch
 
 

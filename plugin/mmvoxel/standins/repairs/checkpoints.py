@@ -27,7 +27,7 @@ def open_runner_checkpoints(module: ModuleType) -> None:
     wrap(*loader_in(module), with_safe_reader)
 
 
-@Repair("torchvision>=0.14", on=("mmcv.runner.checkpoint",))
+@Repair("torchvision>=0.14", on=("mmcv.runner.checkpoint",), beside="mmcv<1.6")
 def find_torchvisions_first_weights(module: ModuleType) -> None:
     """Gives `torchvision://NAME` the weights that it has always meant, IMAGENET1K_V1."""
     models = module.torchvision.models

@@ -99,8 +99,8 @@ class _SumOverRanks(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _SumOverRanks.apply(gradient, ctx.group), None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return _SumOverRanks.apply(gradients[0], ctx.group), None
 
 
 @_on_the_cpu("mmcv<2", on=("mmcv.parallel",))

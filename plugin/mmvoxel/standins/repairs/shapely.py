@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import sys
+import warnings
 from types import FrameType, ModuleType
 from typing import Any, Callable, Iterator
 
@@ -90,6 +91,19 @@ def iterate_over_parts(base: ModuleType) -> None:
 
     multi = base.BaseMultipartGeometry
     multi.__iter__, multi.__getitem__, multi.__len__ = iterate, part, count
+
+
+@Repair("shapely>=2", on=("shapely.geometry",))
+def assign_coordinates(geometry: ModuleType) -> None:
+    """Lets a project assign to a line's `coords`, as map converters do to turn a ring round."""
+
+    def assign(line: Any, coordinates: object) -> None:
+        geometry.base.shapely.destroy_prepared(line)  # which would go on describing the old line
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it takes this for a pickle of Shapely 1
+            line.__setstate__(type(line)(coordinates).wkb)
+
+    geometry.LineString.coords = geometry.LineString.coords.setter(assign)
 
 
 @Repair("shapely>=2.1", on=("shapely.ops",))
