@@ -186,12 +186,17 @@ class FakeGpu(TorchDispatchMode):
                 made = REAL.new_tensor(tensor, *given, **named)
             return self._move(made, _names_cuda(device) if device else place_of(tensor) == GPU)
 
+        def deep_copy(tensor, memo, real=Tensor.__deepcopy__):
+            with self.making(place_of(tensor)):
+                return _mark(real(tensor, memo), place_of(tensor))
+
         def is_cuda(tensor):
             return self._caller_sees_it() and place_of(tensor) == GPU
 
         replacements = dict(
             to=to,
             tolist=tolist,
+            __deepcopy__=deep_copy,
             numpy=numpy,
             new_tensor=new_tensor,
             is_cuda=property(is_cuda),

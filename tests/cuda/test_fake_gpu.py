@@ -1,5 +1,7 @@
 """The counts of the other tests here mean something only if these are noticed."""
 
+import copy
+
 import pytest
 import torch
 
@@ -32,5 +34,7 @@ def test_what_a_gpu_refuses_is_refused(fake_gpu, deterministic):
     x = torch.ones(1, 1, 2, 2, device="cuda", requires_grad=True)
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(2)
+    with pytest.raises(RuntimeError, match="same device"):
+        copy.deepcopy(x) + torch.ones(2)
     with pytest.raises(RuntimeError, match="deterministic implementation"):
         torch.nn.functional.grid_sample(x, x, align_corners=False).sum().backward()

@@ -180,6 +180,8 @@ def fall_back_to_python():
         return points[:, [first, 0, 1]]
 
     assert rolled(np.eye(3)).tolist() == [[0, 1, 0], [0, 0, 1], [1, 0, 0]]
+    doubled = numba.jit(nopython=False)(lambda x: 2 * x)
+    assert numba.njit(lambda x: doubled(x))(1) == 2 and numba.vectorize(lambda x: -x)(1) == -1
 
 
 @habit()

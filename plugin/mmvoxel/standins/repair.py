@@ -30,7 +30,8 @@ def _is_within_bounds(library: str) -> bool:
     if package == library:
         return True
     version = platform.python_version() if package == "python" else installed_version(package)
-    return version is not None and is_within(version, library)
+    # A release candidate already has its release's changes.
+    return version is not None and is_within(version.partition("rc")[0], library)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
+import functools
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
-from ..repair import Repair, wrap
+from ..repair import Repair
 
 
 @Repair("numba>=0.50")
@@ -14,8 +15,10 @@ def restore_errors_module(numba: ModuleType) -> None:
 @Repair("numba>=0.59")
 def fall_back_to_python(numba: ModuleType) -> None:
     """Runs as Python a `@numba.jit` function that does not compile, as numba once did."""
+    original = numba.jit
 
-    def jit(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    @functools.wraps(original)
+    def jit(*args: Any, **options: Any) -> Any:
         if options.get("nopython") or options.get("forceobj"):
             return original(*args, **options)
         options.pop("nopython", None)
@@ -23,7 +26,7 @@ def fall_back_to_python(numba: ModuleType) -> None:
             return _with_fallback(original(*args, **options), numba)
         return lambda function: _with_fallback(original(*args, **options)(function), numba)
 
-    wrap(numba, "jit", jit)
+    vars(numba).update(jit=jit)  # and not its copies, which `vectorize` calls
 
 
 def _with_fallback(dispatcher: Any, numba: ModuleType) -> Any:
