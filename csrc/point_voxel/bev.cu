@@ -41,10 +41,13 @@ struct Entry {
   MMV_HD Entry(const mmv_intervals_args& args, int64_t entry)
       : input_row(args.input_rows ? args.input_rows[entry] : entry),
         weight_row(args.weight_rows ? args.weight_rows[entry] : -1),
-        exists(expect(is_below(input_row, args.input_count) &&
-                          (!args.weight_rows || is_below(weight_row, args.weight_count)),
-                      "a BEV pool names a feature or a depth that does not exist")) {}
+        exists(is_below(input_row, args.input_count) &&
+               (!args.weight_rows || is_below(weight_row, args.weight_count))) {}
 };
+
+MMV_HD bool expect_entry(bool exists) {
+  return expect(exists, "a BEV pool names a feature or a depth that does not exist");
+}
 
 MMV_HD bool has_output(const mmv_intervals_args& args, int64_t row) {
   return row != -1 &&
@@ -64,17 +67,22 @@ struct SumIntervals {
     if (!expect(fits, "an interval of a BEV pool is out of range") || start == end) return;
     if (!has_output(args, args.output_rows[start])) return;
     const T* const input = static_cast<const T*>(args.input) + channel;
-    for (int64_t at = start; at < end; ++at) {
-      const Entry entry(args, at);
-      if (!entry.exists) return;
-      const T* row = input + entry.input_row * args.channels;
-      if (args.takes_maximum) {
-        totals.fold(row, [](W most, W value) { return greater(most, value); });
-      } else {
-        totals.add(args.weight_rows ? static_cast<const W*>(args.weights)[entry.weight_row] : 1,
-                   row);
+    int64_t at = start;
+    const auto visit = [&](const auto& take) {
+      for (; at < end; ++at) {
+        const Entry entry(args, at);
+        if (!entry.exists) break;
+        take(input + entry.input_row * args.channels, entry.weight_row);
       }
+    };
+    if (args.takes_maximum) {
+      const auto larger = [](W most, W value) { return greater(most, value); };
+      visit([&](const T* row, int64_t) { totals.fold(row, larger); });
+    } else {
+      const W* weights = static_cast<const W*>(args.weights);
+      visit([&](const T* row, int64_t tap) { totals.add(tap < 0 ? 1 : weights[tap], row); });
     }
+    expect_entry(at == end);
     totals.write(static_cast<T*>(args.output) + args.output_rows[start] * args.channels + channel);
   }
 };
@@ -85,7 +93,7 @@ struct EntryPairs {
 
   MMV_HD RowPair<T> operator()(int64_t at) const {
     const Entry entry(args, at);
-    if (!entry.exists || !has_output(args, args.output_rows[at])) return {};
+    if (!expect_entry(entry.exists) || !has_output(args, args.output_rows[at])) return {};
     return {static_cast<const T*>(args.input) + entry.input_row * args.channels,
             static_cast<const T*>(args.others) + args.output_rows[at] * args.channels,
             args.channels, 1, static_cast<Wide<T>*>(args.weight_gradients) + entry.weight_row};

@@ -1,44 +1,40 @@
 // Weighted gathering of rows, and its transpose.
 #pragma once
 
+#include "runtime/lanes.h"
 #include "scatter/segments.h"
 
 namespace mmvoxel {
 
-template <class T, int kLanes>
+template <class T>
 struct GatherRows {
   using W = Wide<T>;
   mmv_gather_rows_args args;
 
-  MMV_HD void operator()(int64_t i, int64_t lane_group) const {
-    const int64_t channel = lane_group * kLanes;
-    const int lanes = kLanes == 1 ? 1 : lesser<int64_t>(kLanes, args.channels - channel);
-    W totals[kLanes];
-    for (int lane = 0; lane < lanes; ++lane) totals[lane] = 0;
+  template <class Totals>
+  MMV_HD void operator()(int64_t i, int64_t channel, Totals totals) const {
     for (int64_t tap = i * args.taps; tap < (i + 1) * args.taps; ++tap) {
       const int64_t row = args.index[tap];
-      if (row < 0 || row >= args.rows) continue;
+      if (!is_below(row, args.rows)) continue;
       const W weight = args.weights ? static_cast<const W*>(args.weights)[tap] : 1;
       const W share = args.counts ? args.counts[row] : 1;
       const T* values = static_cast<const T*>(args.input) + row * args.channels + channel;
       if (share == 1) {
-        for (int lane = 0; lane < lanes; ++lane) totals[lane] += weight * widen(values[lane]);
+        totals.add(weight, values);
       } else if (share != 0) {
-        for (int lane = 0; lane < lanes; ++lane) {
-          totals[lane] += weight * widen(values[lane]) / share;
-        }
+        totals.fold(values, [=](W total, W value) { return total + weight * value / share; });
       }
     }
-    T* to = static_cast<T*>(args.output) + i * args.channels + channel;
-    for (int lane = 0; lane < lanes; ++lane) store(to[lane], totals[lane]);
+    totals.write(static_cast<T*>(args.output) + i * args.channels + channel);
   }
 };
 
 template <class Executor>
 void launch_gather_rows(Executor& executor, Workspace, mmv_gather_rows_args& args) {
   with_dtype(args.dtype, [&](auto element) {
-    executor.for_each(args.points, divide_up(args.channels, Executor::kLanes),
-                      GatherRows<Plain<decltype(element)>, Executor::kLanes>{args});
+    using T = Plain<decltype(element)>;
+    sum_by_lanes<T>(executor, args.points, args.channels, args.input, args.output,
+                    GatherRows<T>{args});
   });
 }
 

@@ -31,62 +31,74 @@ struct GroupPoints {
   }
 };
 
-// A call moves `width` channels of some members of one group, in one direction.
-template <class T, bool kBackward, bool kAtomic>
+// A call moves up to kWidth channels of up to kRun members of one group, in one direction.
+template <class T, bool kBackward, bool kOnGpu>
 struct MoveMembers {
   using W = Wide<T>;
+  static constexpr int kWidth = kOnGpu ? 4 : 16, kRun = kOnGpu ? 1 : 256;
   mmv_grouping_args args;
 
-  MMV_HD void move(int64_t group, int64_t from, int64_t to, int64_t channel, int width) const {
+  MMV_HD void move(int64_t group, int64_t first, int64_t channel) const {
     const GroupPoints points(args, group);
-    const int64_t* strides = args.feat_strides;
-    const int64_t corner = points.sample * strides[0] + channel * strides[1];
-    T* const grouped =
-        static_cast<T*>(args.grouped) + (group * args.channels + channel) * args.members;
-    for (int64_t member = from; member < to; ++member) {
-      const int64_t first_tap = (group * args.members + member) * args.taps;
-      if (!kBackward && !args.weights && args.taps == 1) {
-        const int64_t point = points.find(args, first_tap);
-        const T* feats =
-            static_cast<const T*>(args.feats) + corner + greater<int64_t>(point, 0) * strides[2];
-        for (int c = 0; c < width; ++c) {
-          grouped[c * args.members + member] = point < 0 ? T{} : feats[c * strides[1]];
-        }
-        continue;
-      }
-      W totals[kWidth] = {};
-      for (int64_t tap = first_tap; tap < first_tap + args.taps; ++tap) {
-        const int64_t point = points.find(args, tap), at = corner + point * strides[2];
-        if (point < 0) continue;
-        const W weight = args.weights ? static_cast<const W*>(args.weights)[tap] : 1;
-        MMV_UNROLL for (int c = 0; c < kWidth; ++c) {
-          if (c == width) break;
-          if constexpr (kBackward) {
-            W* const sum = static_cast<W*>(args.sums) + at + c * strides[1];
-            const W term = weight * widen(grouped[c * args.members + member]);
-            kAtomic ? atomic_add_real(sum, term) : void(*sum += term);
-          } else {
-            totals[c] += weight * widen(static_cast<const T*>(args.feats)[at + c * strides[1]]);
-          }
-        }
+    const int64_t members = args.members, step = args.feat_strides[1];
+    const int64_t corner = points.sample * args.feat_strides[0] + channel * step;
+    const int width = int(lesser<int64_t>(kWidth, args.channels - channel));
+    const int run = kOnGpu ? 1 : int(lesser<int64_t>(kRun, members - first));
+    T* __restrict const grouped =
+        static_cast<T*>(args.grouped) + (group * args.channels + channel) * members + first;
+    W totals[kWidth][kRun];
+    for (int64_t tap = 0; tap < args.taps; ++tap) {
+      int64_t offsets[kRun];  // negative for no point
+      W weights[kRun];
+      bool are_all_there = true;
+      for (int m = 0; m < run; ++m) {
+        const int64_t at = (group * members + first + m) * args.taps + tap;
+        const int64_t point = points.find(args, at);
+        offsets[m] = point < 0 ? -1 : corner + point * args.feat_strides[2];
+        are_all_there &= point >= 0;
+        weights[m] = args.weights ? static_cast<const W*>(args.weights)[at] : 1;
       }
       MMV_UNROLL for (int c = 0; c < kWidth; ++c) {
-        if (!kBackward && c < width) store(grouped[c * args.members + member], totals[c]);
+        if (c == width) break;
+        T* const row = grouped + c * members;
+        if (!kOnGpu && are_all_there && args.taps == 1 && !args.weights) {
+          move_plainly(row, c * step, offsets, run);
+          continue;
+        }
+        if constexpr (kBackward) {
+          W* __restrict const sums = static_cast<W*>(args.sums) + c * step;
+          MMV_VECTORIZE for (int m = 0; m < run; ++m) {
+            const W term = weights[m] * widen(row[m]);
+            if (offsets[m] < 0) continue;
+            kOnGpu ? atomic_add_real(sums + offsets[m], term) : void(sums[offsets[m]] += term);
+          }
+          continue;
+        }
+        const T* __restrict const feats = static_cast<const T*>(args.feats) + c * step;
+        for (int m = 0; m < run; ++m) {
+          const W term = offsets[m] < 0 ? 0 : weights[m] * widen(feats[offsets[m]]);
+          totals[c][m] = tap ? totals[c][m] + term : term;
+        }
+        for (int m = 0; m < run && tap + 1 == args.taps; ++m) store(row[m], totals[c][m]);
       }
     }
   }
 
-  static constexpr int kWidth = 4;
-  MMV_HD void move(int64_t group, int64_t from, int64_t to, int64_t block) const {
-    const int64_t channel = block * kWidth;
-    if (channel + kWidth <= args.channels) return move(group, from, to, channel, kWidth);
-    move(group, from, to, channel, int(args.channels - channel));
+  MMV_HD void move_plainly(T* __restrict row, int64_t first, const int64_t* offsets,
+                           int run) const {
+    if constexpr (kBackward) {
+      W* __restrict const sums = static_cast<W*>(args.sums) + first;
+      MMV_VECTORIZE for (int m = 0; m < run; ++m) sums[offsets[m]] += widen(row[m]);
+    } else {
+      const T* __restrict const feats = static_cast<const T*>(args.feats) + first;
+      MMV_VECTORIZE for (int m = 0; m < run; ++m) row[m] = feats[offsets[m]];
+    }
   }
 
   // On a GPU, adjacent threads take adjacent members.
   MMV_HD void operator()(int64_t group, int64_t column) const {
-    const int64_t member = uint32_t(column) % uint32_t(args.members);
-    move(group, member, member + 1, uint32_t(column) / uint32_t(args.members));
+    const uint32_t members = uint32_t(args.members);
+    move(group, uint32_t(column) % members, uint32_t(column) / members * kWidth);
   }
 };
 
@@ -102,6 +114,7 @@ struct ListRows {
 
 template <bool kBackward, class Executor>
 void move_members(Executor& executor, const mmv_grouping_args& args) {
+  if (args.taps < 1) throw std::invalid_argument("each member needs an index");
   if (args.samples != 1 && (args.samples != args.groups || args.point_counts)) {
     throw std::invalid_argument("there must be one sample, or one for each group");
   }
@@ -112,15 +125,13 @@ void move_members(Executor& executor, const mmv_grouping_args& args) {
     if constexpr (Executor::kRunsBlocks) {
       executor.for_each(args.groups, blocks * args.members, Kernel{args});
     } else {
-      // Going backward, a task owns its sums. Adjacent channels go together, as they share a line.
-      const int64_t together = args.feat_strides[1] == 1 ? 16 / Kernel::kWidth : 1;
-      const int64_t bands = divide_up(blocks, together);
-      const int64_t run = args.samples > 1 ? 1 : kBackward ? greater<int64_t>(args.groups, 1) : 64;
-      executor.for_each_task(divide_up(args.groups, run) * bands, [=](int64_t task) {
-        const int64_t first = task / bands * run, band = task % bands * together;
-        for (int64_t group = first; group < lesser(first + run, args.groups); ++group) {
-          for (int64_t block = band; block < lesser(band + together, blocks); ++block) {
-            Kernel{args}.move(group, 0, args.members, block);
+      // Going backward, a task owns its sums, so it takes every group of its sample.
+      const int64_t groups = args.samples > 1 ? 1 : kBackward ? args.groups + 1 : 64;
+      executor.for_each_task(divide_up(args.groups, groups) * blocks, [=](int64_t task) {
+        const int64_t from = task / blocks * groups, channel = task % blocks * Kernel::kWidth;
+        for (int64_t group = from; group < lesser(from + groups, args.groups); ++group) {
+          for (int64_t first = 0; first < args.members; first += Kernel::kRun) {
+            Kernel{args}.move(group, first, channel);
           }
         }
       });

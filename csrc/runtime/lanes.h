@@ -34,19 +34,38 @@ struct LaneTotals {
   }
 };
 
-template <class T, int kMost, bool kPacked, class Kernel>
-struct ByLanes {
+template <class T, int kLanes, class Kernel>
+struct ByPacks {
+  Kernel kernel;
+
+  MMV_HD void operator()(int64_t row, int64_t pack) const {
+    kernel(row, pack * kLanes, LaneTotals<T, kLanes, true>());
+  }
+};
+
+// In as few passes as keep the totals in a CPU's registers. BEV pools mostly have 80 channels.
+template <class T, class Kernel>
+struct ByVectors {
   Kernel kernel;
   int64_t channels;
 
-  MMV_HD void operator()(int64_t row, int64_t lane_group) const {
-    const int64_t channel = lane_group * kMost;
-    if constexpr (!kPacked) {
-      const int left = int(lesser<int64_t>(channels - channel, kMost));
-      if (left == kMost / 2) return kernel(row, channel, LaneTotals<T, kMost / 2, false>());
-      if (left < kMost) return kernel(row, channel, LaneTotals<T, kMost, false, int>(left));
+  template <int kLanes>
+  bool takes(int64_t row, int64_t& channel) const {
+    if (channels - channel < kLanes) return false;
+    kernel(row, channel, LaneTotals<T, kLanes, false>());
+    channel += kLanes;
+    return true;
+  }
+
+  void operator()(int64_t row) const {
+    int64_t channel = 0;
+    if constexpr (std::is_same<T, float>::value) {
+      if (channels == 80) takes<80>(row, channel);
+      while (takes<64>(row, channel)) continue;
     }
-    kernel(row, channel, LaneTotals<T, kMost, kPacked>());
+    while (takes<32>(row, channel)) continue;
+    if (channel == channels) return;
+    kernel(row, channel, LaneTotals<T, 32, false, int>(int(channels - channel)));
   }
 };
 
@@ -57,13 +76,14 @@ void sum_by_lanes(Executor& executor, int64_t rows, int64_t channels, const void
   constexpr int kPack = 16 / sizeof(T);
   const uintptr_t addresses =
       reinterpret_cast<uintptr_t>(input) | reinterpret_cast<uintptr_t>(output);
-  if constexpr (!Executor::kRunsBlocks) {
-    executor.for_each(rows, divide_up(channels, 32),
-                      ByLanes<T, 32, false, Kernel>{kernel, channels});
+  if constexpr (!Executor::kRunsBlocks && std::is_same<T, float>::value) {
+    executor.for_each_wide(rows, ByVectors<T, Kernel>{kernel, channels});
+  } else if constexpr (!Executor::kRunsBlocks) {
+    executor.for_each(rows, ByVectors<T, Kernel>{kernel, channels});
   } else if (channels % kPack == 0 && addresses % 16 == 0) {
-    executor.for_each(rows, channels / kPack, ByLanes<T, kPack, true, Kernel>{kernel, channels});
+    executor.for_each(rows, channels / kPack, ByPacks<T, kPack, Kernel>{kernel});
   } else {
-    executor.for_each(rows, channels, ByLanes<T, 1, true, Kernel>{kernel, channels});
+    executor.for_each(rows, channels, ByPacks<T, 1, Kernel>{kernel});
   }
 }
 

@@ -7,6 +7,7 @@ from benchmarks.workloads import WORKLOADS
 from map_models import scene, tiny_model
 from mmvoxel import LidarBranch, StaticBranch, ops
 from mmvoxel.train.bad_steps import BadStepGuard
+from mmvoxel.train.loss_history import LossHistory
 from support import MAPTR_LIDAR_ENCODER, assert_same
 
 
@@ -55,7 +56,7 @@ def test_no_buffer_has_the_size_of_gathered_rows(fake_gpu):
 def test_the_map_models_step_at_batch_4(fake_gpu, mixed_precision):
     model = tiny_model(mixed_precision=mixed_precision).to("cuda")
     optimizer = torch.optim.AdamW(model.parameters())
-    guard = BadStepGuard(model, optimizer, logging.getLogger())
+    guard = BadStepGuard(model, optimizer, logging.getLogger(), LossHistory())
     fake_gpu.reset()
     model.train_step([scene(y) for y in range(4)], optimizer)["loss"].backward()
     float(torch.nn.utils.clip_grad_norm_(model.parameters(), 35))  # both runners log it

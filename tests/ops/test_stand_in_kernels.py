@@ -60,7 +60,7 @@ class TestSumIntervals(KernelCase):
         lengths = torch.arange(rows) % 4
         owners, count = torch.repeat_interleave(lengths) + 1, int(lengths.sum())
         lists = lengths, lengths.cumsum(0) - lengths, owners, torch.randperm(count)
-        for channels, takes_maximum in ((16, False), (35, False), (3, True)):
+        for channels, takes_maximum in ((80, False), (99, False), (3, True)):
             values, others = _values(dtype, 7, channels), _values(dtype, rows + 1, channels)
             weights, inputs = _values(wide_dtype(dtype), count), indices(0, 7, count)
             yield values, others, weights, inputs, *(x.int() for x in lists), takes_maximum

@@ -21,6 +21,12 @@ MMV_TARGET_AVX2 __attribute__((flatten)) void run_avx2(const Body& body, int64_t
   body(from, to);
 }
 
+template <class Body>
+MMV_TARGET_AVX512 __attribute__((flatten)) void run_avx512(const Body& body, int64_t from,
+                                                           int64_t to) {
+  body(from, to);
+}
+
 class Executor {
  public:
   static constexpr int kLanes = 64;
@@ -44,6 +50,20 @@ class Executor {
       for (int64_t row = from; row < to; ++row) {
         for (int64_t column = 0; column < columns; ++column) local(row, column);
       }
+    });
+  }
+
+  // For a kernel that gains by AVX-512. Each costs compile time, so the others stop at AVX2.
+  template <class Kernel>
+  void for_each_wide(int64_t count, const Kernel& kernel) {
+    if (simd_for(context_) < MMV_AVX512) return for_each(count, kernel);
+    const int64_t grain = grain_for(count);
+    const auto body = [&](int64_t from, int64_t to) {
+      const Kernel local = kernel;
+      for (int64_t i = from; i < to; ++i) local(i);
+    };
+    parallel_for(context_, divide_up(count, grain), [&](int64_t task) {
+      run_avx512(body, task * grain, std::min(count, (task + 1) * grain));
     });
   }
 

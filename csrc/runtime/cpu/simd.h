@@ -13,6 +13,7 @@
 #else
 #define MMV_X86 0
 #define MMV_TARGET_AVX2
+#define MMV_TARGET_AVX512
 #endif
 
 namespace mmvoxel {

@@ -32,7 +32,7 @@ def wide_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
     tensor = torch.empty(*shape or [()], dtype=dtype, device=device)  # a tuple takes longer
-    if type(tensor) is not Tensor and not _is_stored(tensor):
+    if type(tensor) is not Tensor and not is_stored(tensor):
         raise ValueError(
             f"torch.empty gave a {type(tensor).__name__} with no memory for a kernel to fill; "
             "call mmvoxel outside the dispatch mode that makes these"
@@ -42,7 +42,7 @@ def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -
     return tensor
 
 
-def _is_stored(tensor: Tensor) -> bool:
+def is_stored(tensor: Tensor) -> bool:
     """Whether it has memory for its elements. A wrapper has none, and FSDP frees a weight's."""
     span = tensor.numel()  # from its first element to its last
     if span and not tensor.is_contiguous():
@@ -62,7 +62,7 @@ def _is_stored(tensor: Tensor) -> bool:
 
 def check_stored(name: str, tensor: Tensor) -> None:
     """Even torch's own ops crash on a tensor with no memory. Autograd's zeros need none."""
-    if not (_is_stored(tensor) or _is_zero(tensor)):
+    if not (is_stored(tensor) or _is_zero(tensor)):
         raise ValueError(
             f"{name} has no memory for its values, as when it is vectorized or its storage is "
             "freed; pass a plain tensor"
@@ -117,7 +117,7 @@ class Arguments:
 
     def write_first_rows(self, name: str, buffer: Tensor) -> None:
         """For a contiguous buffer that may be longer than the output. Check its shape first."""
-        if buffer.device != self.device or not _is_stored(buffer) or is_negated(buffer):
+        if buffer.device != self.device or not is_stored(buffer) or is_negated(buffer):
             raise ValueError(f"{name} is an output, so it must be a plain tensor on {self.device}")
         setattr(self.struct, name, buffer.data_ptr())
         self._held.append(buffer)
@@ -154,7 +154,7 @@ class Arguments:
         if not fits:
             wanted = ", ".join(str(sizes.get(axis, axis)) for axis in array.shape)
             raise ValueError(f"{name} has shape {tuple(shape)}, but it must be ({wanted})")
-        if not _is_stored(tensor):
+        if not is_stored(tensor):
             check_stored(name, tensor)
             tensor = torch.zeros(shape, dtype=dtype, device=self.device)
         elif is_negated(tensor):

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._native import tracing
-from .._native.arguments import wide_dtype
+from .._native.arguments import is_negated, is_stored, wide_dtype
 from ..checks import as_indices, check_features, check_shape, check_tensor
 from .rows import gather_rows
+
+_UNSIGNED = {torch.int32: np.uint32, torch.int64: np.uint64}
+
+
+def _are_plainly_below(rows: Tensor, count: int) -> bool:
+    """One quick pass on a CPU. Read as unsigned, a negative row is above all others."""
+    if rows.is_cuda or type(rows) is not Tensor or rows.dtype not in _UNSIGNED:
+        return False
+    if not tracing.is_plain(rows) or is_negated(rows) or not is_stored(rows):
+        return False
+    return int(rows.numpy().view(_UNSIGNED[rows.dtype]).max()) < min(count, 2**31)
 
 
 def check_rows(name: str, rows: Tensor, count: int, lowest: int = 0, of: str = "points") -> None:
     """The kernels skip a bad row, which would go unnoticed. On a GPU, this waits for it."""
     if tracing.is_compiling():
         tracing.check_in_graph((rows >= lowest) & (rows < count), f"{name} must be in range")
-    elif rows.numel():
+    elif rows.numel() and not _are_plainly_below(rows, count):
         for extreme in torch.stack([rows.min(), rows.max()]).tolist():
             if not lowest <= extreme < count:
                 raise IndexError(

@@ -36,7 +36,8 @@ def sum_intervals(
         call.output("weight_gradients", into=products[1])
     if not rows.is_cuda:
         bounds = [starts + 1] if lengths is None else [lengths, starts + lengths]
-        check_on_cpu("an interval", torch.cat([starts, *bounds]), call.sizes["entries"] + 1, "ends")
+        for each in (starts, *bounds):
+            check_on_cpu("an interval", each, call.sizes["entries"] + 1, "ends")
     call.run()
 
 
