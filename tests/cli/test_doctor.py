@@ -46,18 +46,25 @@ def test_a_broken_sparse_library_is_named(command, monkeypatch, tmp_path):
 
 @pytest.mark.any_stack
 @pytest.mark.slow
-def test_an_unbuilt_checkout_has_no_problem_and_gets_a_command_that_works(tmp_path):
-    train = "import mmdet3d.ops.others, mmdet3d.ops.voxel, ipdb, flash_attn\nprint('trained')"
-    write(tmp_path, {"tools/train.py": train, "mmdetection3d/setup.py": ""})
+def test_an_unbuilt_checkout_has_no_problem_and_gets_a_command_that_works(
+    tmp_path, tmp_path_factory
+):
+    train = "import mmdet3d.ops.others, mmdet3d.ops.voxel, ipdb, flash_attn, a_library\n"
+    plugin = {"projects/plugin/__init__.py": "open('ran', 'w'); print('trained')"}
+    site = write(tmp_path_factory.mktemp("site"), {"a_library.py": "import ipdb"})
+    write(tmp_path, {"tools/train.py": f"{train}import projects.plugin", **plugin})
+    (tmp_path / "mmdetection3d").mkdir()
     make_fork(tmp_path / "mmdetection3d", "xyz", built=False)
     add_other_ops(tmp_path / "mmdetection3d")
-    said = python("-m", "mmvoxel", "doctor", cwd=tmp_path)
-    assert "voxel_layer is not built; xyz order" in said and "trained" not in said
+    said = python("-m", "mmvoxel", "doctor", cwd=tmp_path, paths=[site])
+    assert "voxel_layer is not built; xyz order" in said and not (tmp_path / "ran").exists()
     assert "cannot run: bev_pool_ext (bev_pool)\n" in said
     assert "needs it built: decorator_ext\n" in said
     assert "`run` repairs numpy>=1.20: Restores `np.long`" in said
     words = re.search(r"put `mmvoxel (.*?)` in front", said)[1].split()
-    assert "trained" in python("-m", "mmvoxel", *words, "tools/train.py", cwd=tmp_path)
+    assert "trained" in python(
+        "-m", "mmvoxel", *words, "tools/train.py", cwd=tmp_path, paths=[site]
+    )
 
 
 @pytest.mark.any_stack

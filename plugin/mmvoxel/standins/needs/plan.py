@@ -59,7 +59,8 @@ class Needs:
         self.imports = follow_imports(checkout, scripts, modules)
         self.required = [each for each in self.imports if each.is_required]
         self._others = follow_imports(checkout, checkout.scripts(".*(create|convert)"), plugins)
-        self._own_names = {name for each in code for name in (each.stem, each.parent.name)}
+        self._own_names = {x for each in code for x in each.relative_to(root).with_suffix("").parts}
+        self._own_names.update(each.stem for each in root.iterdir())
 
     @property
     def is_for_mmvoxel(self) -> bool:

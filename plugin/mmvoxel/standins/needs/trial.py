@@ -12,6 +12,9 @@ from typing import Iterable
 
 from ..launch import Launch
 
+# Not as `__main__`, where the stand-ins would take our `try` for a project's fallback.
+_PROGRAM = f"import sys, {__name__} as trial; trial.try_imports(sys.argv[1])"
+
 
 def failing_imports(launch: Launch, names: Iterable[tuple[str, bool]]) -> dict[str, str]:
     """The error of each name that fails. Each comes with whether it is sure to be a module's."""
@@ -19,7 +22,7 @@ def failing_imports(launch: Launch, names: Iterable[tuple[str, bool]]) -> dict[s
         file = Path(folder, "names.json")
         file.write_text(json.dumps(list(names)))
         ended = subprocess.run(
-            [sys.executable, "-m", __name__, str(file)],
+            [sys.executable, "-c", _PROGRAM, str(file)],
             env={**os.environ, **launch.variables()},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -42,7 +45,8 @@ def _error_of(name: str, is_module: bool) -> str | None:
     return None
 
 
-def _main(file: Path) -> None:
+def try_imports(path: str) -> None:
+    file = Path(path)
     errors: dict[str, str] = {}
     for name, is_module in json.loads(file.read_text()):
         is_of_a_failed_one = any(name.startswith(f"{each}.") for each in errors)
@@ -50,7 +54,3 @@ def _main(file: Path) -> None:
         if error:
             errors[name] = error
     file.write_text(json.dumps(errors))
-
-
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
