@@ -10,8 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..io.files import replacing
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
@@ -22,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .._native import abi, loader
+    from ..io.files import replacing  # which needs numpy, as --help must not
 
     has_driver = bool(shutil.which("nvidia-smi"))
     # Beside a GPU, a missing nvcc must not leave a library without CUDA.
