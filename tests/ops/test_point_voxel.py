@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -89,7 +91,8 @@ class TestGatherRows(OpCase):
     op = "gather_rows"
 
     def arguments(self, rows, dtype):
-        return [(floats(dtype, 5, 19), *taps) for taps in _taps(rows, dtype)]
+        widths = itertools.cycle([19, 8])
+        return [(floats(dtype, 5, next(widths)), *taps) for taps in _taps(rows, dtype)]
 
     def reference(self, values, *taps):
         return (_as_matrix(*taps) @ values.double()).to(values.dtype)

@@ -153,7 +153,7 @@ def apply_flags(
     elif config.get("plugin"):
         raise InputError(
             "this config has plugin=True, so it needs its own project's script; start that with: "
-            "mmvoxel run --replace TARGET tools/train.py CONFIG"
+            "mmvoxel run tools/train.py CONFIG"
         )
     else:
         require_mmdet3d(generation_of(list(config)))
