@@ -490,6 +490,18 @@ def count_levels_by_the_shapes():
     torch.testing.assert_close(found, kernel(value, shapes, torch.tensor([0]), *samples))
 
 
+@habit(as_version("mmcv", "1.3.9"))
+def attend_without_kernel_arguments():
+    from mmcv.ops import multi_scale_deform_attn as attention
+
+    levels = torch.randn(1, 6, 2, 4), torch.tensor([[2, 3]]), torch.tensor([0])
+    samples = torch.rand(1, 5, 2, 1, 3, 2), torch.rand(1, 5, 2, 1, 3)
+    found = attention.multi_scale_deformable_attn_pytorch(*levels, *samples, 64)
+    torch.testing.assert_close(
+        found, functions_of("_ext")["ms_deform_attn_forward"](*levels, *samples)
+    )
+
+
 TEXT_LOGGER = """class TextLoggerHook:
     def _log_info(self, values, trainer): values["memory"]"""
 

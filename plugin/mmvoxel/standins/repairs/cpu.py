@@ -158,16 +158,3 @@ def build_ddp_for_the_cpu(module: ModuleType) -> None:
         return original(model, "cuda", *args, **options)
 
     wrap(module, "build_ddp", build)
-
-
-@_on_the_cpu("mmcv<1.4", on=("mmcv.ops.multi_scale_deform_attn",))
-def attend_without_kernel_arguments(module: ModuleType) -> None:
-    """Mends mmcv's attention for the CPU, which is called with the GPU kernel's arguments."""
-
-    def attend(original: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
-        if len(args) == 6:
-            values, shapes, _, spots, weights, _ = args
-            return original(values, shapes, spots, weights)
-        return original(*args, **options)
-
-    wrap(module, "multi_scale_deformable_attn_pytorch", attend)

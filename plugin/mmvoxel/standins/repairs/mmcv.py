@@ -73,3 +73,17 @@ def count_levels_by_the_shapes(module: ModuleType) -> None:
         return original(value, value_spatial_shapes, *samples)
 
     wrap(module, "multi_scale_deformable_attn_pytorch", attend)
+
+
+# After the repair above, whose wrapper takes only four arguments.
+@Repair("mmcv<1.4", on=("mmcv.ops.multi_scale_deform_attn",))
+def attend_without_kernel_arguments(module: ModuleType) -> None:
+    """Mends mmcv's attention for the CPU, which is called with the GPU kernel's arguments."""
+
+    def attend(original: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
+        if len(args) == 6:
+            values, shapes, _, spots, weights, _ = args
+            return original(values, shapes, spots, weights)
+        return original(*args, **options)
+
+    wrap(module, "multi_scale_deformable_attn_pytorch", attend)
