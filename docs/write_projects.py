@@ -30,7 +30,7 @@ _FAILURE = r"^(?:\[rank\d+\]: )?Traceback|^exit status"
 class Result(TypedDict):
     device: str
     python: str
-    torch: str | None
+    torch: str
     mmcv: str | None
     last_loss: float | None
     saves: bool
@@ -83,9 +83,12 @@ def run(name: str, project: Project, args: argparse.Namespace) -> None:
 
 def read_result(name: str, project: Project, out: Path, device: str) -> Result:
     """Claims only what the logs and the files show."""
-    logs, failed = {}, None
+    logs, failed, last_written = {}, None, 0.0
     for stage in (each for each in STAGES if each in project["commands"]):
-        logs[stage] = (out / f"{name}.{stage}.log").read_text(errors="replace")
+        log = out / f"{name}.{stage}.log"
+        if not log.exists() or log.stat().st_mtime < last_written:
+            sys.exit(f"{log} is missing, or is left from an earlier run; run {name} again")
+        logs[stage], last_written = log.read_text(errors="replace"), log.stat().st_mtime
         if re.search(_FAILURE, logs[stage], re.MULTILINE):
             failed = stage
             break
@@ -94,7 +97,7 @@ def read_result(name: str, project: Project, out: Path, device: str) -> Result:
     return Result(
         device=device,
         python=platform.python_version(),
-        torch=installed_version("torch"),
+        torch=str(installed_version("torch")).partition("+")[0],
         mmcv=installed_version("mmcv") if "mmcv" in str(project["packages"]) else None,
         last_loss=losses[-1] if losses and math.isfinite(losses[-1]) else None,
         saves=any(each.suffix in (".pth", ".ckpt") for each in (out / name).rglob("*")),
@@ -106,7 +109,7 @@ def read_result(name: str, project: Project, out: Path, device: str) -> Result:
 def _result_row(name: str, project: Project) -> list[str]:
     result, address = project["result"], f"https://github.com/{project['repository']}"
     done = result["last_loss"] is not None, result["saves"], result["scores"]
-    otherwise = f"`{result['failed_stage']}` fails" if result["failed_stage"] else "not run"
+    otherwise = f"no: `{result['failed_stage']}` fails" if result["failed_stage"] else "not run"
     return [
         f"[{name}]({address})",
         f"`{project['commit']}`",

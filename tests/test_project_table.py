@@ -39,7 +39,7 @@ def test_a_result_is_read_from_the_log(tmp_path, log, expected):
 @pytest.mark.slow
 def test_a_run_that_ends_without_a_traceback_can_still_have_failed(tmp_path, monkeypatch):
     (tmp_path / "train.py").write_text(
-        "import sys, torch_scatter; open(sys.argv[2] + '/last.pth', 'w'); print(' loss: 2'); exit(3)"
+        "import sys, torch_scatter; open(sys.argv[2] + '/a.pth', 'w'); print(' loss: 2'); exit(3)"
     )
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "plugin"))
     args = argparse.Namespace(out=tmp_path / "out", checkout=tmp_path, config=None, cpu=True)
