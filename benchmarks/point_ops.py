@@ -25,7 +25,7 @@ def _scene(clouds: list[Tensor]) -> tuple[Tensor, Tensor]:
     return points, points[ops.furthest_point_sample(points, PICKS).long()]
 
 
-def _tree(points: Tensor) -> Any:
+def kd_tree(points: Tensor) -> Any:
     """With the settings that build it fastest."""
     return find("cKDTree", "scipy.spatial")(
         points.numpy(), balanced_tree=False, compact_nodes=False
@@ -41,7 +41,7 @@ def _contenders(
     return {name: lambda call=call: lambda: [call()] for name, call in calls.items()}  # type: ignore[misc]
 
 
-def _by_chunks(points: Tensor, centres: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
+def by_chunks(points: Tensor, centres: Tensor, choose: Callable[[Tensor], Tensor]) -> Tensor:
     """`choose` takes squared distances. cdist is inexact by default, and else many times slower."""
     axes, chosen = points.t().contiguous(), []
     for chunk in centres.split(max(_CHUNK // len(points), 1)):
@@ -50,27 +50,33 @@ def _by_chunks(points: Tensor, centres: Tensor, choose: Callable[[Tensor], Tenso
     return torch.cat(chosen)
 
 
+def fastest_fpsample(points: Tensor, picks: int) -> Call | None:
+    """At its best bucket height, if it is installed."""
+    by_buckets = find("bucket_fps_kdline_sampling", "fpsample")
+    if not by_buckets:
+        return None
+    heights = [functools.partial(by_buckets, points.numpy(), picks, h) for h in range(5, 12)]
+    best = min(heights, key=lambda call: min(timeit.repeat(call, number=1, repeat=3)))
+    return lambda: torch.from_numpy(best().astype(np.int32))
+
+
+def sample_in_torch(points: Tensor, count: int) -> Tensor:
+    nearest, picks = torch.full_like(points[:, 0], np.inf), []
+    for _ in range(count):
+        picks.append(nearest.argmax(0, keepdim=True))
+        nearest = torch.minimum(nearest, (points - points[picks[-1]]).square().sum(1))
+    return torch.cat(picks)
+
+
 def sample(work: Workload, clouds: list[Tensor]) -> Contenders:
     points, _ = _scene(clouds)
-    by_buckets, on_cpu = find("bucket_fps_kdline_sampling", "fpsample"), {}
-    if by_buckets and not points.is_cuda:
-        heights = [functools.partial(by_buckets, points.numpy(), PICKS, h) for h in range(5, 12)]
-        best = min(heights, key=lambda call: min(timeit.repeat(call, number=1, repeat=3)))
-        on_cpu["fpsample"] = lambda: torch.from_numpy(best().astype(np.int32))
-
-    def in_torch() -> Tensor:
-        nearest, picks = torch.full_like(points[:, 0], np.inf), []
-        for _ in range(PICKS):
-            picks.append(nearest.argmax(0, keepdim=True))
-            nearest = torch.minimum(nearest, (points - points[picks[-1]]).square().sum(1))
-        return torch.cat(picks)
-
+    by_buckets = None if points.is_cuda else fastest_fpsample(points, PICKS)
     return _contenders(
         points,
         lambda: ops.furthest_point_sample(points, PICKS),
-        on_cpu,
+        {"fpsample": by_buckets} if by_buckets else {},
         lambda: find("furthest_point_sample", "mmcv.ops")(points[None], PICKS)[0],
-        in_torch,
+        lambda: sample_in_torch(points, PICKS),
     )
 
 
@@ -81,7 +87,7 @@ def ball(work: Workload, clouds: list[Tensor]) -> Contenders:
     def in_scipy() -> Tensor:
         options = dict(workers=torch.get_num_threads(), return_sorted=True)
         return torch.tensor(
-            [x[0] for x in _tree(points).query_ball_point(centres.numpy(), RADIUS, **options)]
+            [x[0] for x in kd_tree(points).query_ball_point(centres.numpy(), RADIUS, **options)]
         )
 
     def first_rows(distances: Tensor) -> Tensor:
@@ -95,7 +101,7 @@ def ball(work: Workload, clouds: list[Tensor]) -> Contenders:
         lambda: find("ball_query", "mmcv.ops")(0, RADIUS, IN_BALL, points[None], centres[None])[
             0, :, 0
         ],
-        lambda: _by_chunks(points, centres, first_rows)[:, 0],
+        lambda: by_chunks(points, centres, first_rows)[:, 0],
     )
 
 
@@ -110,7 +116,7 @@ def nearest(work: Workload, clouds: list[Tensor], k: int, among_picks: bool) -> 
         return (points[rows.long()] - centres[:, None]).norm(dim=2)
 
     def in_scipy() -> Tensor:
-        found = _tree(points).query(centres.numpy(), k, workers=torch.get_num_threads())
+        found = kd_tree(points).query(centres.numpy(), k, workers=torch.get_num_threads())
         return torch.from_numpy(found[0])
 
     return _contenders(
@@ -118,7 +124,7 @@ def nearest(work: Workload, clouds: list[Tensor], k: int, among_picks: bool) -> 
         lambda: ops.knn(points, centres, k, stable=k == 3).squared_distances.sqrt_(),
         {"scipy": in_scipy},
         in_mmcv,
-        lambda: _by_chunks(points, centres, lambda x: x.topk(k, largest=False)[0].sqrt_()),
+        lambda: by_chunks(points, centres, lambda x: x.topk(k, largest=False)[0].sqrt_()),
     )
 
 

@@ -40,6 +40,7 @@ enum mmv_notice { MMV_HIT_MAX_VOXELS = 1, MMV_EMPTY_SAMPLE = 2 };
 enum mmv_window_kind { MMV_SUBMANIFOLD, MMV_REGULAR, MMV_TRANSPOSED };
 enum mmv_overlap { MMV_IOU, MMV_IOF, MMV_INTERSECTION };
 enum mmv_region { MMV_OPEN_BALL, MMV_CLOSED_BALL, MMV_CLOSED_CUBE };
+enum mmv_padding { MMV_MINUS_ONE, MMV_SAMPLE_START, MMV_FIRST_FOUND, MMV_MARKED };
 enum mmv_sampling { MMV_CENTRES, MMV_CENTRES_INSIDE, MMV_CORNERS, MMV_WHOLE_CELLS };
 
 /* GOMP_parallel, which the OpenMP runtimes of GCC, LLVM and Intel all export. */
@@ -396,17 +397,27 @@ typedef struct {
 } mmv_points_in_boxes_args;
 
 /* The point ops. Sample s has the rows from offsets[s] up to offsets[s + 1]; the first offset is 0,
- * the last is the row count, and none falls. A result is a row of `points`, or -1 for none. A
- * squared distance is fma(dz, dz, fma(dx, dx, dy * dy)), as nvcc compiles mmcv's. A point that is
- * not finite is never found, and a centre that is not finite finds nothing. */
+ * the last is the row count, and none falls. Without offsets, samples have their counts, which must
+ * add up to the rows. Without either, they are of one size. A squared distance is
+ * fma(dz, dz, fma(dx, dx, dy * dy)), as nvcc compiles mmcv's. A point that is not finite is never
+ * found, and a centre that is not finite finds nothing.
+ *
+ * A result is a row of `points`, which with `in_sample` counts from its sample's first. Where there
+ * is none, `padding` gives:
+ *   minus_one:    -1
+ *   sample_start: the sample's first row
+ *   first_found:  the centre's first result, or else the sample's first row
+ *   marked:       the same, but a centre that finds nothing has -1 first
+ * With `scans`, CUDA passes over all of a sample's points and builds no tree. No result changes. */
 
 /* Each pick is the point whose squared distance from the nearest earlier pick, up to `cap`, is the
  * largest. With i counting within the sample, a tie goes to the least i % 1024 with its 10 bits
  * reversed, and then to the least i. That is how the original's block of threads breaks it. */
 typedef struct {
   const float* points;                         /* [point_count, 3] */
-  const int32_t *point_offsets, *pick_offsets; /* [bounds] */
-  int64_t point_count, pick_count, bounds;
+  const int32_t *point_offsets, *pick_offsets; /* optional [bounds] */
+  const int32_t *point_counts, *pick_counts;   /* optional [samples] */
+  int64_t point_count, pick_count, bounds, samples, in_sample, padding, scans;
   double cap;
   int32_t* picks; /* [pick_count] */
 } mmv_furthest_points_args;
@@ -423,8 +434,9 @@ typedef struct {
 typedef struct {
   const float* points;                           /* [point_count, 3] */
   const float* centres;                          /* [centre_count, 3] */
-  const int32_t *point_offsets, *centre_offsets; /* [bounds] */
-  int64_t point_count, centre_count, bounds, k;
+  const int32_t *point_offsets, *centre_offsets; /* optional [bounds] */
+  const int32_t *point_counts, *centre_counts;   /* optional [samples] */
+  int64_t point_count, centre_count, bounds, samples, in_sample, padding, scans, k;
   int64_t stable; /* whether a tie goes to the lower row, or as mmcv's heap leaves it */
   double cap;
   int32_t* rows;            /* [centre_count, k] */
@@ -433,16 +445,25 @@ typedef struct {
 
 /* The k lowest rows in the region around each centre, ascending. With `cells`, the cube around the
  * region is cut into k cells, z fastest, and each gets its own lowest row. Only a cell's number is
- * clamped, so a point on an upper face falls into another cell, as in OpenPCDet. */
+ * clamped, so a point on an upper face falls into another cell, as in OpenPCDet.
+ *
+ * `list_within` puts each centre's rows, up to `most` of its lowest, after those of the centre
+ * before. It reads k only with cells, whose rows then come in the cells' order. A list that does
+ * not fit is not written, but it has its span and counts towards the total. */
 typedef struct {
   const float* points;                           /* [point_count, 3] */
   const float* centres;                          /* [centre_count, 3] */
-  const int32_t *point_offsets, *centre_offsets; /* [bounds] */
-  int64_t point_count, centre_count, bounds, k, region;
+  const int32_t *point_offsets, *centre_offsets; /* optional [bounds] */
+  const int32_t *point_counts, *centre_counts;   /* optional [samples] */
+  int64_t point_count, centre_count, bounds, samples, in_sample, padding, scans, k, region;
   double radius;
-  double min_radius; /* a ball leaves out what is nearer than this, but for its very centre */
-  int64_t cells[3];  /* along x, y and z, or zeros */
-  int32_t* rows;     /* [centre_count, k] */
+  double min_radius;  /* a ball leaves out what is nearer than this, but for its very centre */
+  int64_t cells[3];   /* along x, y and z, or zeros */
+  int32_t* rows;      /* [centre_count, k] */
+  int64_t most, room; /* these and the rest are for list_within, in place of `rows` */
+  int32_t* lists;     /* [room] */
+  int32_t* spans;     /* [centre_count, 2]: the start of its list, and the length */
+  int32_t* total;     /* [1] */
 } mmv_points_within_args;
 
 /* The first k points within a closed ball, going by the cells around the centre's, x fastest. */
@@ -451,8 +472,9 @@ typedef struct {
   const float* centres;        /* [centre_count, 3] */
   const int32_t* centre_cells; /* [centre_count, 4]: sample, z, y, x */
   const int32_t* table;        /* [samples, depth, height, width]: each cell's point, or -1 */
-  int64_t point_count, centre_count, samples, depth, height, width, k;
-  int64_t reach[3]; /* in cells, along z, y and x */
+  int64_t point_count, centre_count, samples, depth, height, width, k, padding;
+  int64_t is_strict; /* whether samples and points must exist; otherwise they are passed over */
+  int64_t reach[3];  /* in cells, along z, y and x */
   double radius;
   int32_t* rows; /* [centre_count, k] */
 } mmv_voxel_query_args;
@@ -465,9 +487,55 @@ typedef struct {
   const int32_t* lists; /* [entries] */
   const int32_t* spans; /* [groups, 2]: the start of its list, and the length */
   int64_t point_count, groups, group_size, entries;
-  int32_t* rows;            /* [groups, group_size, 3] */
+  int64_t is_strict;     /* whether the listed points must exist; otherwise they are passed over */
+  int64_t repeats_first; /* whether the nearest, with its distance, replaces any that are missing */
+  int32_t* rows;         /* [groups, group_size, 3] */
   float* squared_distances; /* [groups, group_size, 3]; infinity where there is no point */
 } mmv_nearest_listed_args;
+
+/* PV-RCNN++'s vector pooling, of the lists and in the cells of list_within. A cell sums its points'
+ * offsets from the centre, and their features, of which it takes the last `folds` times `width`
+ * channels, folded into `width`. A centre whose list did not fit gets zeros. */
+typedef struct {
+  const float* points;  /* [point_count, 3] */
+  const float* centres; /* [centre_count, 3] */
+  const void* feats;    /* [point_count, channels]: float32 or float64 */
+  const int32_t* lists; /* [room] */
+  const int32_t* spans; /* [centre_count, 2] */
+  int64_t point_count, centre_count, channels, room, cell_count, width, folds, dtype, cells[3];
+  double radius;
+  void* pooled;      /* [centre_count, cell_count, width] */
+  float* offsets;    /* optional [centre_count, cell_count, 3] */
+  int32_t* counts;   /* [centre_count, cell_count] */
+  int32_t* accepted; /* [room, 3]: each entry's point, centre and cell, which must exist */
+} mmv_pool_vectors_args;
+
+/* Its backward pass, but for the sum, which is scatter_rows'. An entry's share is its cell's
+ * gradient over the cell's count. That goes to each of the `folds` rows of `width` that its point
+ * has. */
+typedef struct {
+  const void* gradients;   /* [centre_count, cell_count, width]: float32 or float64 */
+  const int32_t* counts;   /* [centre_count, cell_count] */
+  const int32_t* accepted; /* [entries, 3] */
+  int64_t point_count, centre_count, cell_count, entries, width, folds, dtype;
+  void* shares;  /* [entries, width] */
+  int32_t* rows; /* [entries, folds] */
+} mmv_share_vectors_args;
+
+/* PAConv. With i = index[s, g], output[s, c, g, m] is the sum over banks b of
+ *   scores[s, g, m, b] * (points[s, i[m], b, c] - centres[s, i[0], b, c])
+ * A member whose index is out of range gives 0, and such a centre is 0. The backward pass adds to
+ * the gradients of points and centres, on CUDA in any order unless `in_order`. */
+typedef struct {
+  const void *points, *centres; /* [samples, point_count, banks, channels]: float32 or float64 */
+  const void* scores;           /* [samples, groups, members, banks] */
+  const void* index;            /* [samples, groups, members] of index_dtype */
+  int64_t samples, point_count, banks, channels, groups, members, dtype, index_dtype, in_order;
+  void* output;                             /* [samples, channels, groups, members] */
+  const void* gradients;                    /* [samples, groups, members, channels]: the output's */
+  void *point_gradients, *centre_gradients; /* [samples, point_count, banks, channels] */
+  void* score_gradients;                    /* [samples, groups, members, banks] */
+} mmv_assign_scores_args;
 
 /* A lidar branch at fixed capacities, from points to the bird's-eye-view map. These calls and the
  * structs that they take keep working in later releases; the rest of this file is internal. */
@@ -558,6 +626,11 @@ typedef struct {
   X(furthest_by_matrix, mmv_furthest_by_matrix_args) \
   X(nearest_points, mmv_nearest_points_args)         \
   X(points_within, mmv_points_within_args)           \
+  X(list_within, mmv_points_within_args)             \
+  X(pool_vectors, mmv_pool_vectors_args)             \
+  X(share_vectors, mmv_share_vectors_args)           \
+  X(assign_scores, mmv_assign_scores_args)           \
+  X(assign_backward, mmv_assign_scores_args)         \
   X(voxel_query, mmv_voxel_query_args)               \
   X(nearest_listed, mmv_nearest_listed_args)         \
   X(branch_create, mmv_branch_create_args)           \

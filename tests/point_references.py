@@ -1,7 +1,17 @@
 """The point searches by brute force, for one sample, and clouds that are hard on a tree."""
 
+from unittest import mock
+
 import numpy as np
 import torch
+
+from mmvoxel.ops import search_kernels
+
+
+def by_tree(is_wanted=True):
+    """A context in which CUDA builds a tree even for a small cloud, or never builds one."""
+    most = -1 if is_wanted else np.inf
+    return mock.patch.multiple(search_kernels, SCANNED_PAIRS=most, SCANNED_FOR_PICKS=most)
 
 
 def squared_distances(points, centre):
@@ -80,6 +90,10 @@ def hard_cloud(kind, count):
         points = points[:1].repeat(count, 1)
     if kind == "line":
         points = points[:, :1].sort(0).values * torch.tensor([30, 0, 0])
+    if kind == "repeats":
+        points = points[torch.randint(count // 2, (count,))]
+    if kind == "islands":
+        points += torch.randint(3, (count, 1)) ** 2 * torch.tensor([1e3, -1e4, 0])
     if kind == "spoiled":
         values = torch.tensor([np.nan, -np.nan, np.inf, -np.inf, 1e30, -1e6])
         points = torch.where(
@@ -88,4 +102,4 @@ def hard_cloud(kind, count):
     return points
 
 
-HARD_CLOUDS = ("normal", "lattice", "one point", "line", "spoiled")
+HARD_CLOUDS = ("normal", "lattice", "one point", "line", "repeats", "islands", "spoiled")

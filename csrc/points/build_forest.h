@@ -1,6 +1,7 @@
 // Builds the trees of a batch, with one sort and no wait for the device.
 #pragma once
 
+#include "points/parts.h"
 #include "points/tree.h"
 #include "runtime/workspace.h"
 
@@ -8,23 +9,34 @@ namespace mmvoxel {
 
 // Checking the caller's offsets would wait for the GPU, so they are made to keep the contract.
 struct HoldOffsets {
-  const int32_t* offsets;
-  int64_t samples, rows;
+  Parts parts;
   uint32_t* held;
 
   MMV_HD void operator()(int64_t) const {
+    parts.check();
     int64_t start = held[0] = 0;
-    for (int64_t sample = 1; sample < samples; ++sample) {
-      held[sample] = start = lesser(greater<int64_t>(start, offsets[sample]), rows);
+    for (int64_t sample = 1; sample < parts.samples; ++sample) {
+      const int64_t next =
+          parts.counts ? start + parts.counts[sample - 1] : parts.span(sample).start;
+      held[sample] = start = lesser(greater(start, next), parts.rows);
     }
-    held[samples] = rows;
+    held[parts.samples] = parts.rows;
   }
 };
 
 // Along one axis, where most of a sample lies. True bounds would let one stray point put all the
-// others into one cell of the curve.
+// others into one cell of the curve. So would wide voids between its parts, which are closed up.
 struct Extent {
-  float middle, reach;
+  static constexpr int kVoids = 3;
+  float middle, reach, void_starts[kVoids], void_ends[kVoids];
+
+  MMV_HD float closed_up(float value) const {
+    for (int at = 0; at < kVoids; ++at) {  // the highest first, so that the others stay in place
+      const float start = void_starts[at];
+      value = value > void_ends[at] ? value - void_ends[at] + start : lesser(value, start);
+    }
+    return value;
+  }
 };
 
 struct EstimateExtents {
@@ -32,6 +44,26 @@ struct EstimateExtents {
   const float* points;
   Forest forest;
   Extent* extents;
+
+  static MMV_HD void insert(float* sorted, int count, float value) {
+    for (; count > 0 && sorted[count - 1] > value; --count) sorted[count] = sorted[count - 1];
+    sorted[count] = value;
+  }
+
+  static MMV_HD Extent voids_among(const float* sorted, int count) {
+    float steps[kProbes];
+    steps[0] = 0;
+    for (int at = 1; at < count; ++at) insert(steps, at - 1, sorted[at] - sorted[at - 1]);
+    const float margin = 12 * steps[3 * greater(count - 1, 0) / 4];
+    const float widest_kept = greater(8 * margin, steps[greater(count - 2 - Extent::kVoids, 0)]);
+    Extent extent{};
+    for (int at = count - 1, found = 0; at > 0 && found < Extent::kVoids && margin > 0; --at) {
+      if (sorted[at] - sorted[at - 1] <= widest_kept) continue;
+      extent.void_starts[found] = sorted[at - 1] + margin;
+      extent.void_ends[found++] = sorted[at] - margin;
+    }
+    return extent;
+  }
 
   MMV_HD void operator()(int64_t sample, int64_t axis) const {
     const int64_t size = forest.size(sample), probes = lesser<int64_t>(kProbes, size / kFan);
@@ -41,15 +73,15 @@ struct EstimateExtents {
     for (int64_t probe = 0; probe < probes; ++probe) {
       const uint32_t row = forest.starts[sample] + home_slot(scramble(probe), uint32_t(size));
       const float value = points[3 * int64_t(row) + axis];
-      if (value - value != 0) continue;
-      int at = count++;
-      for (; at > 0 && sorted[at - 1] > value; --at) sorted[at] = sorted[at - 1];
-      sorted[at] = value;
+      if (value - value == 0) insert(sorted, count++, value);
     }
-    const float range = sorted[greater(count - 1, 0)] - sorted[0];
-    const float quartiles = sorted[3 * count / 4] - sorted[count / 4];
-    extents[3 * sample + axis] = {sorted[count / 2],
-                                  quartiles > 0 ? lesser(range, 8 * quartiles) : range};
+    Extent extent = voids_among(sorted, count);
+    const auto at = [&](int place) { return extent.closed_up(sorted[place]); };
+    const float range = at(greater(count - 1, 0)) - at(0);
+    const float quartiles = at(3 * count / 4) - at(count / 4);
+    extent.middle = at(count / 2);
+    extent.reach = quartiles > 0 ? lesser(range, 8 * quartiles) : range;
+    extents[3 * sample + axis] = extent;
   }
 };
 
@@ -87,8 +119,8 @@ struct KeyAlongCurve {
     Positions own = {};
     for (int lane = 0; lane < count; ++lane) own.set(lane, Position::of(points, first + lane));
     const auto cell = [&](float value, int axis) {
-      return int32_t(
-          lesser(2 * half - 1, greater(0.f, (value - along[axis].middle) * scale + half)));
+      const float offset = along[axis].closed_up(value) - along[axis].middle;
+      return int32_t(lesser(2 * half - 1, greater(0.f, offset * scale + half)));
     };
     uint32_t x[kFan], y[kFan], z[kFan], keys[kFan];
     MMV_EACH_LANE(lane) {
@@ -161,15 +193,18 @@ struct FillBranches {
   }
 };
 
-// Takes its arrays when it is made. Call build() after the workspace's require().
+// Sorts each sample's rows along the curve. Like the builder below, it takes its arrays when it is
+// made, and runs after the workspace's require().
 template <class Executor>
-class ForestBuilder {
+class CurveSorter {
  public:
-  template <class Args>
-  ForestBuilder(Executor& executor, Workspace& workspace, const Args& args)
-      : executor_(executor), points_(args.points), count_(args.point_count) {
-    const int64_t samples = forest_.samples = args.bounds - 1;
-    if (samples < 1 || samples > 1 << 20) {
+  CurveSorter(Executor& executor, Workspace& workspace, const float* points, const Parts& parts)
+      : executor_(executor),
+        points_(points),
+        count_(parts.rows),
+        offsets_{parts, workspace.take<uint32_t>(parts.samples + 1)} {
+    const int64_t samples = forest_.samples = parts.samples;
+    if (samples > 1 << 20) {
       throw std::length_error("a batch must have from 1 to 2^20 samples; split it");
     }
     int& levels = forest_.levels;
@@ -177,10 +212,7 @@ class ForestBuilder {
       forest_.level_starts[levels + 1] =
           forest_.level_starts[levels] + whole_nodes(count_, levels) + samples;
     }
-    offsets_ = {args.point_offsets, samples, count_, workspace.take<uint32_t>(samples + 1)};
     forest_.starts = offsets_.held;
-    forest_.leaves = workspace.take<Leaf>(leaf_count());
-    forest_.branches = workspace.take<Branch>(node_count() - leaf_count());
     extents_ = workspace.take<Extent>(3 * samples);
     sort_ = workspace.take_sort_buffers(count_);
     scratch_ = workspace.take<char>(executor.scratch_bytes(count_));
@@ -188,8 +220,9 @@ class ForestBuilder {
 
   int64_t leaf_count() const { return forest_.level_starts[1]; }
   int64_t node_count() const { return forest_.level_starts[forest_.levels]; }
+  uint32_t* sorted_rows() const { return sort_.values; }
 
-  Forest build() {
+  void sort() {
     const int64_t samples = forest_.samples;
     const int sample_bits = samples > 1 ? bits_to_hold(samples - 1) : 0;
     // Clouds are surfaces, so each bit makes four times the occupied cells.
@@ -198,23 +231,41 @@ class ForestBuilder {
     executor_.for_each(samples, 3, EstimateExtents{points_, forest_, extents_});
     executor_.for_each(leaf_count(), KeyAlongCurve{points_, forest_, extents_, bits, sort_});
     executor_.sort(sort_, count_, sample_bits + 3 * bits, scratch_);
-    executor_.for_each(leaf_count(), FillLeaves{points_, forest_, sort_.values});
-    for (int level = 1; level < forest_.levels; ++level) {
-      const int64_t nodes = forest_.level_starts[level + 1] - forest_.level_starts[level];
-      executor_.for_each(nodes * kFan, FillBranches{forest_, level});
-    }
-    return forest_;
   }
 
- private:
+ protected:
   Executor& executor_;
   const float* points_;
-  int64_t count_;
   Forest forest_{};
+
+ private:
+  int64_t count_;
   HoldOffsets offsets_;
   Extent* extents_;
   SortBuffers sort_;
   void* scratch_;
+};
+
+template <class Executor>
+class ForestBuilder : public CurveSorter<Executor> {
+ public:
+  ForestBuilder(Executor& executor, Workspace& workspace, const float* points, const Parts& parts)
+      : CurveSorter<Executor>(executor, workspace, points, parts) {
+    this->forest_.leaves = workspace.take<Leaf>(this->leaf_count());
+    this->forest_.branches = workspace.take<Branch>(this->node_count() - this->leaf_count());
+  }
+
+  Forest build() {
+    const Forest& forest = this->forest_;
+    Executor& executor = this->executor_;
+    this->sort();
+    executor.for_each(this->leaf_count(), FillLeaves{this->points_, forest, this->sorted_rows()});
+    for (int level = 1; level < forest.levels; ++level) {
+      const int64_t nodes = forest.level_starts[level + 1] - forest.level_starts[level];
+      executor.for_each(nodes * kFan, FillBranches{forest, level});
+    }
+    return forest;
+  }
 };
 
 }  // namespace mmvoxel

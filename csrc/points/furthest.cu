@@ -28,6 +28,74 @@ struct SamplingBlock {
     return best_in_warp(
         {shared.distances[turn][thread % kWarps], shared.priorities[turn][thread % kWarps]});
   }
+
+  // Lowers each distance from `first` on to distance_of(i), or starts it so, and gives this
+  // thread's best. All of a round's loads come before any store, to wait for memory together.
+  template <class Distance>
+  static MMV_DEVICE Candidate lower(int32_t* distances, uint32_t first, uint32_t count, bool starts,
+                                    const Distance& distance_of) {
+    constexpr int kLoads = 4;
+    Candidate best;
+    for (uint32_t from = first + thread_index(); from < count; from += kLoads * kThreads) {
+      int32_t before[kLoads], now[kLoads];
+      MMV_UNROLL for (int at = 0; at < kLoads; ++at) {
+        const uint32_t i = from + at * kThreads < count ? from + at * kThreads : from;
+        before[at] = starts ? INT32_MAX : distances[i];
+        now[at] = lesser(before[at], distance_of(i));
+      }
+      MMV_UNROLL for (int at = 0; at < kLoads; ++at) {
+        const uint32_t i = from + at * kThreads;
+        if (i >= count) break;
+        if (starts || now[at] < before[at]) distances[i] = now[at];
+        if (now[at] >= best.distance) best.consider({now[at], priority_of(i)});
+      }
+    }
+    return best;
+  }
+};
+
+// With no tree. The first points stay in registers with their distances, and the rest in memory.
+struct SampleEveryPoint : SamplingBlock {
+  static constexpr int kHeld = 20;
+  mmv_furthest_points_args args;
+  Samples samples;
+  int32_t* distances;  // [point_count]
+
+  MMV_DEVICE void operator()(uint32_t sample, Shared& shared) const {
+    if (sample == 0 && thread_index() == 0) samples.points.check(), samples.centres.check();
+    const RowRange span = samples.points.span(sample), picks = samples.centres.span(sample);
+    const float* points = args.points + 3 * int64_t(span.start);
+    const uint32_t count = span.end - span.start;
+    const int32_t own_priority = priority_of(thread_index());
+    const auto at_first = [&](Position point) {
+      return point.is_finite() ? as_distance(float(args.cap)) : Candidate::kNoPoint;
+    };
+    Position held[kHeld];
+    int32_t nearest[kHeld];
+    MMV_UNROLL for (int at = 0; at < kHeld; ++at) {
+      const uint32_t i = at * kThreads + thread_index();
+      held[at] = i < count ? Position::of(points, i) : Position{infinity(), 0, 0};
+      nearest[at] = at_first(held[at]);
+    }
+    Position last{infinity(), 0, 0};  // which lowers nothing
+    for (uint32_t pick = picks.start; pick < picks.end; ++pick) {
+      const bool is_first = pick == picks.start;
+      Candidate best =
+          lower(distances + span.start, kHeld * kThreads, count, is_first, [&](uint32_t i) {
+            const Position point = Position::of(points, i);
+            return is_first ? at_first(point) : as_distance(last.squared_distance(point));
+          });
+      MMV_UNROLL for (int at = 0; at < kHeld; ++at) {
+        if (at % 4 == 0 && uint32_t(at * kThreads) >= count) break;
+        nearest[at] = lesser(nearest[at], as_distance(last.squared_distance(held[at])));
+        // The thread's number and the multiple of kThreads have no bit in common.
+        best.consider({nearest[at], own_priority & priority_of(at * kThreads)});
+      }
+      const int32_t row = row_of(best_in_block(best, shared, pick), span.start);
+      if (row >= 0) last = Position::of(args.points, row);
+      if (thread_index() == 0) args.picks[pick] = as_result(args, row, span.start);
+    }
+  }
 };
 
 // Each thread keeps a bucket of leaves in its registers: their box, and their best candidate. A
@@ -88,7 +156,7 @@ struct SampleCloud : SamplingBlock {
       }
       const int32_t row = row_of(best_in_block(own, shared, pick), first_row);
       if (row >= 0) last = Position::of(args.points, row);
-      if (thread_index() == 0) args.picks[pick] = row;
+      if (thread_index() == 0) args.picks[pick] = as_result(args, row, first_row);
     }
   }
 };
@@ -96,13 +164,20 @@ struct SampleCloud : SamplingBlock {
 template <class Executor>
 void launch_furthest_points(Executor& executor, Workspace workspace,
                             mmv_furthest_points_args& args) {
-  const int64_t samples = args.bounds - 1;
-  ForestBuilder<Executor> builder(executor, workspace, args);
-  uint32_t* pick_starts = workspace.take<uint32_t>(args.bounds);
+  if (args.pick_count == 0) return;
+  const Samples samples = samples_of(args);
+  const int64_t clouds = samples.points.samples;
+  if (args.scans) {
+    int32_t* distances = workspace.take<int32_t>(args.point_count);
+    workspace.require();
+    return executor.for_each_block(clouds, SampleEveryPoint{{}, args, samples, distances});
+  }
+  ForestBuilder<Executor> builder(executor, workspace, args.points, samples.points);
+  uint32_t* pick_starts = workspace.take<uint32_t>(clouds + 1);
   int32_t* distances = workspace.take<int32_t>(builder.leaf_count() * kFan);
   workspace.require();
-  executor.for_each(1, HoldOffsets{args.pick_offsets, samples, args.pick_count, pick_starts});
-  executor.for_each_block(samples, SampleCloud{{}, args, builder.build(), pick_starts, distances});
+  executor.for_each(1, HoldOffsets{samples.centres, pick_starts});
+  executor.for_each_block(clouds, SampleCloud{{}, args, builder.build(), pick_starts, distances});
 }
 
 struct SampleMatrix : SamplingBlock {
@@ -114,14 +189,10 @@ struct SampleMatrix : SamplingBlock {
     int32_t* own_distances = distances + sample * count;
     int32_t last = -1;
     for (int64_t pick = 0; pick < args.pick_count; ++pick) {
-      Candidate best;
-      for (int64_t i = thread_index(); i < count; i += kThreads) {
-        own_distances[i] =
-            pick ? lesser(own_distances[i],
-                          entry_as_distance(args.distances[(sample * count + last) * count + i]))
-                 : entry_as_distance(float(args.cap));
-        best.consider({own_distances[i], priority_of(uint32_t(i))});
-      }
+      const Candidate best = lower(own_distances, 0, uint32_t(count), pick == 0, [&](uint32_t i) {
+        return entry_as_distance(pick ? args.distances[(sample * count + last) * count + i]
+                                      : float(args.cap));
+      });
       last = row_of(best_in_block(best, shared, pick), 0);
       if (thread_index() == 0) args.picks[sample * args.pick_count + pick] = last;
     }

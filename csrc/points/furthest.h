@@ -45,4 +45,12 @@ MMV_HD int32_t row_of(Candidate pick, uint32_t first_row) {
   return pick.distance == Candidate::kNoPoint ? -1 : int32_t(first_row + point_with(pick.priority));
 }
 
+inline Samples samples_of(const mmv_furthest_points_args& args) {
+  return {parts_of_points(args), {args, args.pick_offsets, args.pick_counts, args.pick_count}};
+}
+
+MMV_HD int32_t as_result(const mmv_furthest_points_args& args, int32_t row, uint32_t first_row) {
+  return Numbering{args.in_sample, args.padding, first_row}.of(row, 0, kNone);
+}
+
 }  // namespace mmvoxel

@@ -71,15 +71,19 @@ MMV_HD void search(const Forest& forest, int64_t sample, const Measure& measure,
   }
 }
 
+// The bits of a rank that a heap compares.
+constexpr uint64_t kAllBits = ~uint64_t(0), kScoreBits = kAllBits << 32;
+
 // One centre's rows of the outputs. Where the score is the row, they are the same array.
 struct Slots {
   uint32_t *scores, *rows;
   int64_t k;
+  int step = 1;
 
-  MMV_HD uint64_t get(int64_t at) const { return rank_of(scores[at], rows[at]); }
+  MMV_HD uint64_t get(int64_t at) const { return rank_of(scores[at * step], rows[at * step]); }
   MMV_HD void set(int64_t at, uint64_t rank) const {
-    scores[at] = score_in(rank);
-    rows[at] = uint32_t(rank);
+    scores[at * step] = score_in(rank);
+    rows[at * step] = uint32_t(rank);
   }
 
   // Puts a rank at the top of a heap, and lets it sink. Only `compared` bits count. It takes the
@@ -157,8 +161,6 @@ struct ShortList : ListState {
 
 // A heap in the outputs, once they are full.
 struct LongList : ListState {
-  static constexpr uint64_t kAllBits = ~uint64_t(0);
-
   MMV_HD LongList(Slots slots, uint32_t cap) : ListState{slots, cap} {}
 
   MMV_HD void add(uint64_t rank, Position) {
@@ -182,11 +184,5 @@ struct LongList : ListState {
     pad();
   }
 };
-
-template <class Args>
-MMV_HD int64_t sample_of_centre(const Args& args, int64_t centre) {
-  return count_leading(args.bounds - 2,
-                       [&](int64_t s) { return args.centre_offsets[s + 1] <= centre; });
-}
 
 }  // namespace mmvoxel

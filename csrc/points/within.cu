@@ -1,168 +1,259 @@
 // The first points in a region around each centre.
+#include <optional>
+
 #include "points/build_forest.h"
+#include "points/regions.h"
+#include "points/scan.h"
 #include "points/search.h"
 #include "runtime/launch.h"
 
 namespace mmvoxel {
 
-constexpr uint32_t kAboveEveryRow = INT32_MAX;
+// Each list starts where those before it end. A scan of the lengths would take two launches. Here
+// one sums them in chunks of about the root of their number, and each centre adds up the rest.
+struct ListPlaces {
+  uint32_t* lengths;
+  int64_t* chunk_totals;
+  int64_t count;
+  int chunk_bits;
 
-// With no branch, which would keep a CPU from its vectors.
-MMV_HD uint32_t row_if(bool is_inside, uint32_t row) { return row | (uint32_t(is_inside) - 1); }
-
-struct InBall {
-  Position centre;
-  float inner, outer;  // squared, and `outer` is the first value outside
-
-  static InBall from(const mmv_points_within_args& args) {
-    const float outer = float(args.radius) * float(args.radius);
-    return {{},
-            float(args.min_radius) * float(args.min_radius),
-            args.region == MMV_CLOSED_BALL || outer == 0 ? nextafterf(outer, infinity()) : outer};
+  MMV_HD int64_t sum(int64_t from, int64_t to) const {
+    int64_t total = 0;
+    for (int64_t at = from; at < to; ++at) total += lengths[at];
+    return total;
   }
-
-  MMV_HD uint32_t between(float nearest, float furthest, uint32_t row) const {
-    return row_if((nearest < outer) & ((furthest >= inner) | (nearest == 0)), row);
+  MMV_HD void operator()(int64_t chunk) const {
+    chunk_totals[chunk] = sum(chunk << chunk_bits, lesser((chunk + 1) << chunk_bits, count));
   }
-  MMV_HD uint32_t of_point(Position point, uint32_t row) const {
-    const float distance = centre.squared_distance(point);
-    return between(distance, distance, row);
-  }
-  MMV_HD uint32_t of_box(const Box& box, uint32_t row) const {
-    const float furthest = squared_length(greater(centre.x - box.low.x, box.high.x - centre.x),
-                                          greater(centre.y - box.low.y, box.high.y - centre.y),
-                                          greater(centre.z - box.low.z, box.high.z - centre.z));
-    return between(box.squared_distance(centre), furthest, row);
+  MMV_HD int64_t start_of(int64_t centre) const {
+    const int64_t chunk = centre >> chunk_bits;
+    int64_t start = sum(chunk << chunk_bits, centre);
+    for (int64_t before = 0; before < chunk; ++before) start += chunk_totals[before];
+    return start;
   }
 };
 
-struct InCube {
-  Position centre;
-  float reach;
+enum class Pass { kRows, kCells, kLengths, kLists };
 
-  MMV_HD uint32_t by(Position gaps, uint32_t row) const {
-    return row_if((fabsf(gaps.x) <= reach) & (fabsf(gaps.y) <= reach) & (fabsf(gaps.z) <= reach),
-                  row);
+struct RegionSearch {
+  mmv_points_within_args args;
+  Samples samples;
+  Pass pass;
+  ListPlaces places;
+
+  // Where a centre's rows go. One of the threads that call this for it must be `is_writer`.
+  MMV_HD Slots slots_of(int64_t centre, bool is_writer) const {
+    if (pass == Pass::kLengths) return {nullptr, nullptr, args.most};
+    if (pass != Pass::kLists) return slots_at(args.rows + centre * args.k, args.k);
+    const int64_t start = places.start_of(centre), length = places.lengths[centre];
+    if (is_writer) {
+      args.spans[2 * centre] = int32_t(lesser<int64_t>(start, INT32_MAX));
+      args.spans[2 * centre + 1] = int32_t(length);
+      if (centre + 1 == args.centre_count) {
+        *args.total = int32_t(lesser<int64_t>(start + length, INT32_MAX));
+      }
+    }
+    return start + length <= args.room ? slots_at(args.lists + start, length) : Slots{};
   }
-  MMV_HD uint32_t of_point(Position point, uint32_t row) const {
-    return by({point.x - centre.x, point.y - centre.y, point.z - centre.z}, row);
+
+  static MMV_HD Slots slots_at(int32_t* rows, int64_t k) {
+    return {reinterpret_cast<uint32_t*>(rows), reinterpret_cast<uint32_t*>(rows), k};
   }
-  MMV_HD uint32_t of_box(const Box& box, uint32_t row) const { return by(box.gaps(centre), row); }
 };
 
 // A list with the lowest row of each cell.
 struct FirstInCells {
-  Slots slots;
-  Position centre;
-  float reach;
-  const int64_t* cells;
-
-  MMV_HD int64_t along(int axis, float offset) const {
-    const float cell = (lesser(greater(offset, -reach), reach) + reach) / (reach * 2 / cells[axis]);
-    return int64_t(lesser(float(cells[axis]), cell));
-  }
-  // Its number never falls as a coordinate grows, since each axis has room for its upper face.
-  MMV_HD int64_t number(Position at, int64_t room) const {
-    const int64_t x = along(0, at.x - centre.x), y = along(1, at.y - centre.y);
-    return (x * (cells[1] + room) + y) * (cells[2] + room) + along(2, at.z - centre.z);
-  }
-  MMV_HD uint32_t& first_at(Position at) const {
-    return slots.rows[lesser(number(at, 0), slots.k - 1)];
-  }
+  uint32_t* rows;
+  Cells cells;
 
   MMV_HD uint32_t limit() const { return kAboveEveryRow; }
   MMV_HD bool wants(uint64_t rank, const Box& box) const {
-    return number(box.low, 1) != number(box.high, 1) || score_in(rank) < first_at(box.low);
+    return cells.number(box.low, 1) != cells.number(box.high, 1) ||
+           score_in(rank) < rows[cells.of(box.low)];
   }
-  MMV_HD void add(uint64_t rank, Position point) const { first_at(point) = score_in(rank); }
-  MMV_HD void finish() const {}
+  MMV_HD void add(uint64_t rank, Position point) const { rows[cells.of(point)] = score_in(rank); }
+};
+
+// A list that only counts, up to `most`.
+struct Tally {
+  int64_t most, size = 0;
+
+  MMV_HD uint32_t limit() const { return size < most ? kAboveEveryRow : 0; }
+  MMV_HD bool wants(uint64_t rank, const Box&) const { return score_in(rank) < limit(); }
+  MMV_HD void add(uint64_t, Position) { ++size; }
 };
 
 template <class Region, class List>
-struct FindWithin {
-  mmv_points_within_args args;
+struct FindWithin : RegionSearch {
   Forest forest;
   Region region;
 
   MMV_HD void operator()(int64_t i) const {
-    Region around = region;
-    around.centre = Position::of(args.centres, i);
-    uint32_t* rows = reinterpret_cast<uint32_t*>(args.rows) + i * args.k;
-    const auto fill = [&](auto&& list) {
-      if (around.centre.is_finite()) search(forest, sample_of_centre(args, i), around, list);
-      list.finish();
+    const Position centre = Position::of(args.centres, i);
+    const int64_t sample = samples.sample_of(i);
+    const Slots slots = slots_of(i, true);
+    if (slots.k == 0 && pass != Pass::kLengths) return;
+    const auto fill = [&](auto& list) {
+      if (centre.is_finite()) search(forest, sample, region.around(centre), list);
     };
-    if constexpr (std::is_same<List, FirstInCells>::value) {
-      for (int64_t cell = 0; cell < args.k; ++cell) rows[cell] = kNone;
-      fill(List{{rows, rows, args.k}, around.centre, float(args.radius), args.cells});
+    if constexpr (std::is_same<List, Tally>::value) {
+      Tally tally{slots.k};
+      fill(tally);
+      places.lengths[i] = uint32_t(tally.size);
+    } else if constexpr (std::is_same<List, FirstInCells>::value) {
+      for (int64_t cell = 0; cell < slots.k; ++cell) slots.rows[cell] = kNone;
+      FirstInCells firsts{slots.rows, Cells::around(args, i)};
+      fill(firsts);
     } else {
-      fill(List({rows, rows, args.k}, kAboveEveryRow));
+      List list(slots, kAboveEveryRow);
+      fill(list);
+      list.finish();
+      Numbering{args.in_sample, args.padding, forest.starts[sample]}.apply(slots.rows, slots.k);
     }
   }
+};
+
+struct ScanWithin : ScanningBlock, RegionSearch {
+  struct Shared {};
+  InRegion region;
+
+  MMV_DEVICE void operator()(uint32_t block, Shared&) const {
+    const int64_t i = centre_in(block);
+    if (i >= args.centre_count) return;
+    const Position centre = Position::of(args.centres, i);
+    RowRange span = samples.points.span(samples.sample_of(i));
+    const Slots slots = slots_of(i, lane() == 0);
+    if (!centre.is_finite() || slots.k == 0) span.end = span.start;
+    const InRegion own = region.around(centre);
+    const auto is_inside = [&](Position point) { return own.of_point(point, 0) == 0; };
+    if (pass == Pass::kCells) return fill_cells(slots, Cells::around(args, i), span, is_inside);
+
+    const Numbering numbering{args.in_sample, args.padding, span.start};
+    uint32_t size = 0, first_found = kNone;
+    scan(args.points, span, is_inside, [&](uint32_t first, uint32_t lanes) {
+      const uint32_t at = size + count_bits(lanes & ((1u << lane()) - 1));
+      if (slots.rows && (lanes >> lane() & 1) && at < slots.k) {
+        slots.rows[at] = first + lane() - numbering.skipped_rows();
+      }
+      first_found = lesser(first_found, first + lowest_bit(lanes));
+      return (size += count_bits(lanes)) < slots.k;
+    });
+    if (pass == Pass::kLengths) {
+      if (lane() == 0) places.lengths[i] = uint32_t(lesser<int64_t>(size, slots.k));
+      return;
+    }
+    for (int64_t at = size + lane(); at < slots.k; at += kWarpThreads) {
+      slots.rows[at] = numbering.of(kNone, at, first_found);
+    }
+  }
+
+  // The rows start as kNone.
+  template <class Test>
+  MMV_DEVICE void fill_cells(Slots slots, Cells cells, RowRange span, const Test& is_inside) const {
+    scan(args.points, span, is_inside, [&](uint32_t first, uint32_t lanes) {
+      const uint32_t row = first + lane();
+      if (lanes >> lane() & 1) {
+        atomic_min(slots.rows + cells.of(Position::of(args.points, row)), row);
+      }
+      return true;
+    });
+  }
+};
+
+// Runs the passes of one op, by one tree or by none.
+template <class Executor>
+class RegionFinder {
+ public:
+  RegionFinder(Executor& executor, Workspace& workspace, const mmv_points_within_args& args)
+      : executor_(executor) {
+    if (args.cells[0]) Cells::check(args.cells, args.radius, args.k);
+    const bool scans = Executor::kRunsBlocks && args.scans;
+    std::optional<ForestBuilder<Executor>> builder;
+    if (!scans) builder.emplace(executor, workspace, args.points, parts_of_points(args));
+    workspace.require();
+    if (!scans) forest_ = builder->build();
+  }
+
+  void run(const RegionSearch& job) const {
+    const mmv_points_within_args& args = job.args;
+    const InRegion any = InRegion::from(args);
+    if constexpr (Executor::kRunsBlocks) {
+      if (args.scans) {
+        if (job.pass == Pass::kCells) {
+          executor_.fill(args.rows, 0xff, args.centre_count * args.k * sizeof(int32_t));
+        }
+        return for_each_warp(executor_, args.centre_count, ScanWithin{{}, job, any});
+      }
+    }
+    if (job.pass == Pass::kCells) return walk<FirstInCells>(job, any);
+    if (job.pass == Pass::kLengths) return walk<Tally>(job, any);
+    if (job.pass == Pass::kLists || any.is_cube || args.k > 64) return walk<LongList>(job, any);
+    if (args.k > 32) return walk<ShortList<int32_t, 64>>(job, any.ball);
+    walk<ShortList<int32_t, 32>>(job, any.ball);
+  }
+
+ private:
+  template <class List, class Region>
+  void walk(const RegionSearch& job, Region region) const {
+    executor_.for_each(job.args.centre_count, FindWithin<Region, List>{job, forest_, region});
+  }
+
+  Executor& executor_;
+  Forest forest_{};
 };
 
 template <class Executor>
 void launch_points_within(Executor& executor, Workspace workspace, mmv_points_within_args& args) {
-  const int64_t* cells = args.cells;
-  if (cells[0] && !(lesser(lesser(cells[0], cells[1]), cells[2]) > 0 && args.radius > 0 &&
-                    double(cells[0]) * cells[1] * cells[2] == args.k)) {
-    throw std::invalid_argument("cells need a positive radius, and must number k");
-  }
-  ForestBuilder<Executor> builder(executor, workspace, args);
-  workspace.require();
   if (args.centre_count * args.k == 0) return;
-  const Forest forest = builder.build();
-  const auto run = [&](auto kernel) { executor.for_each(args.centre_count, kernel); };
-  const InCube cube{{}, float(args.radius)};
-  const InBall ball = InBall::from(args);
-  if (args.region == MMV_CLOSED_CUBE) {
-    if (cells[0]) return run(FindWithin<InCube, FirstInCells>{args, forest, cube});
-    return run(FindWithin<InCube, LongList>{args, forest, cube});
-  }
-  if (cells[0]) return run(FindWithin<InBall, FirstInCells>{args, forest, ball});
-  if (args.k <= 32) return run(FindWithin<InBall, ShortList<int32_t, 32>>{args, forest, ball});
-  if (args.k <= 64) return run(FindWithin<InBall, ShortList<int32_t, 64>>{args, forest, ball});
-  run(FindWithin<InBall, LongList>{args, forest, ball});
+  RegionFinder<Executor>(executor, workspace, args)
+      .run({args, Samples::of(args), args.cells[0] ? Pass::kCells : Pass::kRows, {}});
 }
 
-struct FindByCells {
-  mmv_voxel_query_args args;
-
+// Counts or lists the lowest rows of those that a centre's cells hold.
+struct ListFirstInCells : RegionSearch {
   MMV_HD void operator()(int64_t i) const {
-    const Position centre = Position::of(args.centres, i);
-    const int32_t* cell = args.centre_cells + 4 * i;
-    const auto from = [&](int axis) {
-      return greater<int64_t>(cell[1 + axis] - args.reach[axis], 0);
+    const uint32_t* firsts = reinterpret_cast<const uint32_t*>(args.rows) + i * args.k;
+    const auto count_below = [&](uint32_t limit) {
+      uint32_t count = 0;
+      for (int64_t cell = 0; cell < args.k; ++cell) count += firsts[cell] < limit;
+      return count;
     };
-    const auto to = [&](int axis, int64_t size) {
-      return lesser(cell[1 + axis] + args.reach[axis] + 1, size);
-    };
-    const float limit = float(args.radius) * float(args.radius);
-    const int64_t layers = cell[0] >= 0 && cell[0] < args.samples ? to(0, args.depth) : 0;
-    int32_t* rows = args.rows + i * args.k;
-    int64_t found = 0;
-    for (int64_t z = from(0); z < layers && found < args.k; ++z) {
-      for (int64_t y = from(1); y < to(1, args.height); ++y) {
-        const int32_t* line =
-            args.table + ((cell[0] * args.depth + z) * args.height + y) * args.width;
-        for (int64_t x = from(2), end = to(2, args.width); x < end && found < args.k; ++x) {
-          const bool is_point = line[x] >= 0 && line[x] < args.point_count;
-          if (is_point && centre.squared_distance(Position::of(args.points, line[x])) <= limit) {
-            rows[found++] = line[x];
-          }
-        }
-      }
+    const int64_t found = count_below(kNone);
+    if (pass == Pass::kLengths) {
+      places.lengths[i] = uint32_t(lesser(found, args.most));
+      return;
     }
-    while (found < args.k) rows[found++] = -1;
+    const Slots slots = slots_of(i, true);
+    for (int64_t cell = 0, at = 0; at < slots.k; ++cell) {
+      const uint32_t row = firsts[cell];
+      if (found > slots.k ? count_below(row) < slots.k : row != kNone) slots.rows[at++] = row;
+    }
   }
 };
 
 template <class Executor>
-void launch_voxel_query(Executor& executor, Workspace, mmv_voxel_query_args& args) {
-  executor.for_each(args.centre_count, FindByCells{args});
+void launch_list_within(Executor& executor, Workspace workspace, mmv_points_within_args& given) {
+  mmv_points_within_args args = given;
+  const int64_t count = args.centre_count;
+  if (count == 0) return executor.fill(args.total, 0, sizeof *args.total);
+  const int chunk_bits = bits_to_hold(count) / 2;
+  const int64_t chunks = divide_up(count, 1 << chunk_bits);
+  const ListPlaces places{workspace.take<uint32_t>(count), workspace.take<int64_t>(chunks), count,
+                          chunk_bits};
+  if (args.cells[0]) args.rows = workspace.take<int32_t>(count * args.k);
+  const RegionFinder<Executor> finder(executor, workspace, args);
+  const auto run = [&](Pass pass) {
+    const RegionSearch job{args, Samples::of(args), pass, places};
+    args.cells[0] && pass != Pass::kCells ? executor.for_each(count, ListFirstInCells{job})
+                                          : finder.run(job);
+  };
+  if (args.cells[0]) run(Pass::kCells);
+  run(Pass::kLengths);
+  executor.for_each(chunks, places);
+  run(Pass::kLists);
 }
 
 }  // namespace mmvoxel
 
 MMV_LAUNCH(points_within)
-MMV_LAUNCH(voxel_query)
+MMV_LAUNCH(list_within)

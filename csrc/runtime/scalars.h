@@ -128,4 +128,13 @@ void with_dtype(int64_t dtype, const Body& body) {
   throw std::invalid_argument("dtype is not an mmv_dtype");
 }
 
+// For a kernel that is not worth compiling for halves.
+template <class Body>
+void with_wide_dtype(int64_t dtype, const Body& body) {
+  if (dtype != MMV_FLOAT32 && dtype != MMV_FLOAT64) {
+    throw std::invalid_argument("dtype must be float32 or float64");
+  }
+  dtype == MMV_FLOAT32 ? body(float{}) : body(double{});
+}
+
 }  // namespace mmvoxel

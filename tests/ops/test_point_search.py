@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ import torch
 
 import point_references as plain
 from mmvoxel import ops
-from op_case import OpCase, indices, needs_library
-from point_references import HARD_CLOUDS, hard_cloud, lattice
+from op_case import KernelCase, OpCase, indices, needs_library
+from point_references import HARD_CLOUDS, by_tree, hard_cloud, lattice
 from support import DATA, DTYPES, assert_same
 
 
@@ -126,6 +127,34 @@ class TestPointsWithin(PointCase):
         return ints(list(by_centre(find, *batch)), len(batch[2]), k)
 
 
+class TreeCase(KernelCase):
+    """The calls of an op's record, which are so small that CUDA would scan."""
+
+    dtypes = DTYPES[:1]
+
+    def arguments(self, rows, dtype):
+        return self.of().arguments(rows, dtype)
+
+    def reference(self, *arguments):
+        return self.of().reference(*arguments)
+
+    def call(self, *arguments):
+        with by_tree():
+            return self.of().call(*arguments)
+
+
+class TestFurthestPointsByTree(TreeCase):
+    of = TestFurthestPoints
+
+
+class TestNearestPointsByTree(TreeCase):
+    of = TestNearestPoints
+
+
+class TestPointsWithinByTree(TreeCase):
+    of = TestPointsWithin
+
+
 class TestVoxelQuery(PointCase):
     op = "voxel_query"
 
@@ -173,14 +202,23 @@ class TestNearestListed(PointCase):
 
 def _check_every_search(points, centres, radius, picks, device):
     given, own = (points.to(device), centres.to(device)), points.numpy()
-    assert ops.furthest_point_sample(given[0], picks).tolist() == plain.sample(own, picks)
+
+    def both_ways(search):
+        with by_tree(False):
+            scanned = search()
+        with by_tree():
+            assert_same(search(), scanned)
+        return scanned
+
+    found = both_ways(lambda: ops.furthest_point_sample(given[0], picks))
+    assert found.tolist() == plain.sample(own, picks)
     for k, inner in (32, 0), (100, radius / 2):
         expected = [
             plain.padded(plain.within(own, x, 0, radius, inner), k) for x in centres.numpy()
         ]
-        assert ops.ball_query(*given, radius, k, inner).tolist() == expected
+        assert both_ways(partial(ops.ball_query, *given, radius, k, inner)).tolist() == expected
     for k, stable in (3, True), (16, False), (40, False):
-        found = ops.knn(*given, k, stable)
+        found = both_ways(partial(ops.knn, *given, k, stable))
         distances = (plain.squared_distances(own, each) for each in centres.numpy())
         assert found.rows.tolist() == [plain.nearest(each, k, stable) for each in distances]
         assert_same(found.squared_distances, distances_to(points, centres, found.rows.cpu()))
@@ -197,6 +235,61 @@ def test_every_search_gives_brute_forces_rows(device, kind, count):
 def test_also_on_a_real_sweep(device):
     points = torch.from_numpy(np.fromfile(DATA / "kitti/000000.bin", np.float32)).view(-1, 4)[:, :3]
     _check_every_search(points, points[::20000], 0.8, 30, device)
+
+
+@pytest.mark.parametrize("k", [2, 7, 16, 140])
+def test_centres_whose_ties_are_broken_together_each_get_mmcvs_order(device, threads, k):
+    threads(3)
+    in_order = torch.cartesian_prod(*[torch.arange(17.0)] * 3)
+    clouds = [hard_cloud("repeats", 5000), in_order[:9], in_order]
+    centres = [clouds[0][:40] / 4, in_order[:3], in_order[-900::40]]
+    with by_tree():
+        found = ops.knn(*([x.to(device) for x in each] for each in (clouds, centres)), k)
+    batch = torch.cat(clouds), ints([0, 5000, 5009, 9922], 4), torch.cat(centres), [0, 40, 43, 66]
+    expected = by_centre(lambda *x: plain.nearest(plain.squared_distances(*x), k, False), *batch)
+    assert found.rows.tolist() == list(expected)
+
+
+def test_a_million_points_with_repeats_are_not_passed_over_for_each_tie():
+    """That would be 10^11 distances."""
+    points = hard_cloud("repeats", 10**6)
+    found = ops.knn(points, points[:100_000], 2).rows[:2]
+    distances = (plain.squared_distances(points.numpy(), each) for each in points[:2].numpy())
+    assert found.tolist() == [plain.nearest(each, 2, False) for each in distances]
+
+
+def test_a_scan_samples_more_points_than_its_registers_hold(device):
+    points = hard_cloud("spoiled", 13000).clamp(-2, 2).round()
+    points[12000:] *= 3
+    assert ops.furthest_point_sample(points.to(device), 20).tolist() == plain.sample(
+        points.numpy(), 20
+    )
+
+
+def test_a_scan_for_very_many_centres_gives_each_a_thread(gpu):
+    clouds = [lattice(2, 3), hard_cloud("spoiled", 60)], [lattice(9, 3), lattice(2**15, 3)]
+    on_gpu = ([cloud.cuda() for cloud in each] for each in clouds)
+    assert_same(ops.three_nn(*on_gpu), ops.three_nn(*clouds))
+
+
+@pytest.mark.parametrize(
+    "samples, points, centres, scans",
+    [
+        (8, 16384, 4096, True),
+        (1, 120_000, 2048, True),
+        (1, 500, 10**6, True),
+        (1, 16384, 10**5, False),
+        (1, 10**6, 1, False),
+    ],
+)
+def test_only_a_large_search_builds_a_tree(fake_gpu, samples, points, centres, scans):
+    sizes = points, centres
+    xyz, at = (torch.empty(samples * size, 3, device="cuda") for size in sizes)
+    offsets = [(torch.arange(samples + 1) * size).int().cuda() for size in sizes]
+    fake_gpu.reset()
+    with torch.cuda.graph(None):
+        TestNearestPoints().call(xyz, offsets[0], at, offsets[1], 3, False, math.inf)
+    assert (fake_gpu.launches == 1) == scans
 
 
 def test_mmcvs_heap_orders_six_equal_points_so():
@@ -234,13 +327,18 @@ def test_float64_points_far_from_the_origin_keep_their_detail():
     assert_same(ops.knn(far, far[:9], 5), ops.knn(points, points[:9], 5))
 
 
-def test_offsets_that_break_the_contract_are_held_within_the_rows(device):
+@pytest.mark.parametrize("has_tree", [False, True])
+def test_offsets_that_break_the_contract_are_held_within_the_rows(device, has_tree):
     points, offsets = torch.randn(300, 3, device=device), ints([7, 999, -5, 40], 4).to(device)
-    rows = TestPointsWithin().call(points, offsets, points, offsets, 4, 0, 9.0, 0.0, [0, 0, 0])
-    picks = TestFurthestPoints().call(points, offsets, offsets, 20, math.inf)
+    batch = points, offsets, points.round(), offsets
+    with by_tree(has_tree):
+        rows = TestPointsWithin().call(*batch, 4, 0, 9.0, 0.0, [0, 0, 0])
+        rows = torch.cat([rows, TestNearestPoints().call(*batch[2:] * 2, 4, False, 9.0)[0]])
+        picks = TestFurthestPoints().call(points, offsets, offsets, 20, math.inf)
     assert rows.min() >= -1 and rows.max() < 300 and len(set(picks.tolist())) == 20
 
 
+@by_tree()
 def test_no_search_waits_for_the_gpu(fake_gpu):
     points, offsets = torch.randn(300, 3).cuda(), ints([0, 300], 2).cuda()
     fake_gpu.reset()

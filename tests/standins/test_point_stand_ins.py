@@ -11,7 +11,7 @@ import point_references as plain
 from mmvoxel import ops
 from mmvoxel.standins import batches
 from op_case import floats, indices
-from point_references import lattice
+from point_references import by_tree, lattice
 from support import assert_close, assert_same
 
 COUNTS, CENTRE_COUNTS = torch.tensor([60, 0, 30]).int(), torch.tensor([5, 2, 4]).int()
@@ -21,6 +21,12 @@ STARTS = torch.tensor([0] * 5 + [60] * 6).int()[:, None]
 @pytest.fixture
 def stack_ext(stand_ins):
     return stand_ins("pointnet2_stack_cuda")
+
+
+@pytest.fixture(params=["scan", "tree"])
+def either_way(request, real_device):
+    with by_tree(request.param == "tree"):
+        yield
 
 
 def junk(*shape, dtype=torch.int32):
@@ -39,7 +45,7 @@ def stacks():
     return points, centres, list(points.split([60, 0, 30])), list(centres.split([5, 2, 4]))
 
 
-def test_every_project_samples_alike(stand_ins, mmcv_ext, stack_ext):
+def test_every_project_samples_alike(stand_ins, mmcv_ext, stack_ext, either_way):
     points, temp = lattice(2, 50, 3), torch.full((2, 50), 1e10)
     expected = torch.stack([ops.furthest_point_sample(each, 60) for each in points])
     fork, matrix = (
@@ -61,7 +67,7 @@ def test_every_project_samples_alike(stand_ins, mmcv_ext, stack_ext):
 
 
 def test_stacked_searches_count_over_the_batch_and_give_an_empty_sample_its_start(
-    stack_ext,
+    stack_ext, either_way
 ):
     (points, centres, *lists), picks, distances = (
         stacks(),
@@ -84,7 +90,9 @@ def test_stacked_searches_count_over_the_batch_and_give_an_empty_sample_its_star
     assert_same([rows, distances], [expected.rows.masked_fill(expected.rows < 0, 60), expected[1]])
 
 
-def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros(stand_ins, mmcv_ext):
+def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros(
+    stand_ins, mmcv_ext, either_way
+):
     points = torch.tensor([[[5.0, 0, 0], [0, 0, 0], [1, 0, 0], [2, 0, 0]]] * 2)
     centres = torch.tensor([[[0.0, 0, 0], [9, 0, 0]]] * 2)
     options = dict(b=2, n=4, m=2, min_radius=1.5, max_radius=3, nsample=3)
@@ -100,7 +108,7 @@ def test_a_batched_ball_is_padded_with_its_first_point_or_with_zeros(stand_ins, 
     ]
 
 
-def test_an_empty_stacked_ball_or_voxel_query_is_marked(mmcv_ext, stack_ext):
+def test_an_empty_stacked_ball_or_voxel_query_is_marked(mmcv_ext, stack_ext, either_way, refused):
     points, centres, *lists = stacks()
     given = centres, CENTRE_COUNTS, points, COUNTS
     rows = called(stack_ext["ball_query_wrapper"], 3, 11, 0.75, 9, *given, junk(11, 9))
@@ -122,11 +130,43 @@ def test_an_empty_stacked_ball_or_voxel_query_is_marked(mmcv_ext, stack_ext):
         [2, 0, 2],
         [-1, 0, 0],
     ]
-    with pytest.raises(IndexError, match="table of voxels holds 99"):
+    with refused(IndexError, "table of voxels holds 99", "names a point"):
         stack_ext["voxel_query_wrapper"](*sizes, *tensors[:3], table + 100, tensors[4])
+    with refused(IndexError, "samples holds 1", "names a sample"):
+        stack_ext["voxel_query_wrapper"](*sizes, *tensors[:2], cells + 1, *tensors[3:])
 
 
-def test_missing_neighbours_are_point_zero(stand_ins):
+@pytest.mark.parametrize("wrong", [0, 1])
+@pytest.mark.parametrize("change", [[1, 0, 0], [-99, 99, 0], [2**31 - 99] * 3])
+def test_counts_that_do_not_add_up_are_refused(stack_ext, either_way, refused, wrong, change):
+    (points, centres, *_), counts = stacks(), [COUNTS, CENTRE_COUNTS]
+    counts[wrong] = counts[wrong] + torch.tensor(change).int()
+    batch = centres, counts[1], points, counts[0]
+    for name, *arguments in (
+        ("stack_farthest_point_sampling_wrapper", points, None, counts[0], junk(11), counts[1]),
+        ("ball_query_wrapper", 3, 11, 0.75, 9, *batch, junk(11, 9)),
+        ("three_nn_wrapper", *batch, torch.ones(11, 3), junk(11, 3)),
+    ):
+        with refused(ValueError, "they must add up to the", "do not add up"):
+            stack_ext[name](*arguments)
+
+
+def test_batches_of_other_lengths_are_refused(mmcv_ext):
+    points, centres = torch.ones(2, 4, 3), torch.ones(1, 4, 3)
+    with pytest.raises(ValueError, match="points for 2 samples, but results are asked for 1"):
+        mmcv_ext["three_nn_forward"](1, 4, 4, centres, points, centres + 0, junk(1, 4, 3))
+
+
+def test_a_buffer_of_another_dtype_or_layout_is_filled_too(mmcv_ext):
+    points, centres = lattice(2, 9, 3), lattice(2, 4, 3)
+    usual = torch.ones(2, 4, 3), junk(2, 4, 3)
+    odd = torch.ones(2, 4, 3).half(), junk(3, 4, 2).permute(2, 1, 0)
+    mmcv_ext["three_nn_forward"](2, 4, 9, centres, points, *usual)
+    mmcv_ext["three_nn_forward"](2, 4, 9, centres.half(), points.half(), *odd)
+    assert_same([odd[0].float(), odd[1]], usual)
+
+
+def test_missing_neighbours_are_point_zero(stand_ins, either_way):
     points, rows, distances = (
         torch.eye(3)[None, :2].repeat(2, 1, 1),
         junk(2, 1, 3),
@@ -280,7 +320,7 @@ def test_dsvt_ranks_the_members_of_each_group(stand_ins):
 
 
 @pytest.mark.parametrize("kind, most, reach", [(0, -1, 0.5), (1, 3, 0.5), (0, -1, 9)])
-def test_local_lists_and_their_three_nearest(stack_ext, kind, most, reach):
+def test_local_lists_and_their_three_nearest(stack_ext, refused, kind, most, reach):
     points, centres, total, spans = lattice(1100, 3, reach=12), lattice(6, 3), junk(1), junk(6, 2)
     centres[0] = 99
     found = (plain.within(points.numpy(), x, 2 - kind, reach) for x in centres.numpy())
@@ -300,10 +340,15 @@ def test_local_lists_and_their_three_nearest(stack_ext, kind, most, reach):
         own = sorted(own, key=lambda row: float((points[row] - centre).square().sum()))
         assert found == plain.padded(own, 3, [*own, -1][0])
     assert distances[0].isinf().all() and distances[1:].isfinite().any()
+    lists[0] = 1100
+    with refused(IndexError, "holds 1,100", "names a point"):
+        stack_ext["query_three_nn_by_stacked_local_idxs_wrapper_stack"](*given, 6, 1)
 
 
 @pytest.mark.parametrize("first_only, most, kind", [(0, -1, 0), (0, 9, 1), (1, -1, 0), (1, 4, 1)])
-def test_vector_pooling_folds_the_channels_of_a_cells_points(stack_ext, first_only, most, kind):
+def test_vector_pooling_folds_the_channels_of_a_cells_points(
+    stack_ext, refused, first_only, most, kind
+):
     points, centres, feats, grid = lattice(900, 3), lattice(5, 3), lattice(900, 4), (2, 3, 2)
     sums, offsets, counts, accepted = (
         torch.zeros(5, 12, 2),
@@ -331,6 +376,9 @@ def test_vector_pooling_folds_the_channels_of_a_cells_points(stack_ext, first_on
         expected[row] += gradient[number, cell].repeat(2) / counts[number, cell]
     given = gradient.flatten(1), counts, triples, torch.zeros(900, 4)
     assert_close(called(stack_ext["vector_pool_grad_wrapper"], *given), expected)
+    triples[0, 2] = 12
+    with refused(IndexError, "there are 12 cells", "a cell that does not exist"):
+        stack_ext["vector_pool_grad_wrapper"](*given)
 
 
 def test_sorted_vertices_close_a_polygon_without_its_repeats(mmcv_ext):

@@ -66,6 +66,13 @@ def test_chamfer_distance_gives_ties_to_the_first_row(stand_ins):
         assert torch.allclose(each, expected, atol=1e-5)
 
 
+def test_chamfer_distance_keeps_the_detail_of_float64_far_from_the_origin(stand_ins):
+    clouds = [torch.randint(0, 40, (2, x, 3)).double() / 64 for x in (30, 41)]
+    far = [each + torch.tensor([[[512000, 4096000, 0]], [[0, -2048000, 0]]]) for each in clouds]
+    forward = stand_ins("chamfer")["forward"]
+    assert all(map(torch.equal, forward(*far), forward(*clouds)))
+
+
 def test_chamfer_distance_to_nothing_is_0_and_from_nan_is_nan(stand_ins):
     chamfer, cloud = stand_ins("chamfer"), torch.tensor([[[1.0, 0, 0], [math.nan, 0, 0]]])
     found = chamfer["forward"](cloud, cloud[:, :0])

@@ -116,19 +116,22 @@ class Sampler {
 }  // namespace
 
 void furthest_points(mmv_context& context, mmv_furthest_points_args& args) {
+  if (args.pick_count == 0) return;
   Executor executor(context);
   Workspace workspace(context);
-  ForestBuilder<Executor> builder(executor, workspace, args);
-  uint32_t* pick_starts = workspace.take<uint32_t>(args.bounds);
+  const Samples samples = samples_of(args);
+  ForestBuilder<Executor> builder(executor, workspace, args.points, samples.points);
+  uint32_t* pick_starts = workspace.take<uint32_t>(samples.points.samples + 1);
   Candidates* candidates = workspace.take<Candidates>(builder.node_count());
   workspace.require();
   const Forest forest = builder.build();
-  HoldOffsets{args.pick_offsets, forest.samples, args.pick_count, pick_starts}(0);
+  HoldOffsets{samples.centres, pick_starts}(0);
   executor.for_each_task(forest.samples, [&](int64_t sample) {
     const Sampler sampler(forest, candidates, sample);
     Candidate best = sampler.start(as_distance(float(args.cap)));
     for (int64_t pick = pick_starts[sample]; pick < pick_starts[sample + 1]; ++pick) {
-      const int32_t row = args.picks[pick] = row_of(best, forest.starts[sample]);
+      const int32_t row = row_of(best, forest.starts[sample]);
+      args.picks[pick] = as_result(args, row, forest.starts[sample]);
       if (row >= 0) best = sampler.after(Position::of(args.points, row));
     }
   });

@@ -108,7 +108,7 @@ class Arguments:
         array, sizes = self.struct.arrays_[name], self.sizes
         if into is None:
             shape = [sizes[x] if x in sizes else getattr(self.struct, x) for x in array.shape]
-            into = empty(self.device, *shape, *last_sizes, dtype=self._dtype(array))
+            into = empty(self.device, *shape, *last_sizes, dtype=self.dtype_of(array))
             self._held.append(into)
         elif self._address(name, array, into) != into.data_ptr():
             raise ValueError(f"{name} is an output, so it must be plain and contiguous")
@@ -122,7 +122,7 @@ class Arguments:
         setattr(self.struct, name, buffer.data_ptr())
         self._held.append(buffer)
 
-    def _dtype(self, array: abi.Array) -> torch.dtype:
+    def dtype_of(self, array: abi.Array) -> torch.dtype:
         if not isinstance(array.dtype, str):
             return array.dtype
         if array.dtype == "wide dtype":
@@ -142,8 +142,8 @@ class Arguments:
             if field in struct.names_ and field not in sizes:
                 sizes[field] = codes[dtype] if dtype in codes else min(codes.values())
                 setattr(struct, field, sizes[field])
-            if dtype is not self._dtype(array):
-                raise TypeError(f"{name} has dtype {dtype}, but it must be {self._dtype(array)}")
+            if dtype is not self.dtype_of(array):
+                raise TypeError(f"{name} has dtype {dtype}, but it must be {self.dtype_of(array)}")
         fits = len(shape) == len(array.shape)
         for axis, size in zip(array.shape, shape) if fits else ():
             if axis not in sizes:

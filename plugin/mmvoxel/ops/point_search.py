@@ -31,7 +31,7 @@ class Neighbours(NamedTuple):
     squared_distances: Tensor
 
 
-def _origin(cloud: Tensor) -> Tensor | None:
+def origin_of(cloud: Tensor) -> Tensor | None:
     """Searches run in float32, which would round a float64 cloud in map coordinates to 0.5 m."""
     if cloud.dtype != torch.float64 or not cloud.shape[0]:
         return None
@@ -51,7 +51,7 @@ def _points_and_centres(points: Points, centres: Points) -> tuple[Tensor, Tensor
     for_each_cloud("centres", centres, clouds, batched)
     around, _ = as_clouds(centres, "centres")
     check_shape("centres", around[0], (None, None), clouds[0])
-    origins = list(map(_origin, clouds))
+    origins = list(map(origin_of, clouds))
     return (*_positions(clouds, origins), *_positions(around, origins))
 
 
@@ -89,7 +89,7 @@ def furthest_point_sample(points: Points, count: int | Sequence[int]) -> Tensor:
     clouds, _ = as_clouds(points)
     counts = as_extents("count", count, len(clouds), 0)
     check_size("picks", sum(counts))
-    positions = _positions(clouds, list(map(_origin, clouds)))
+    positions = _positions(clouds, list(map(origin_of, clouds)))
     pick_offsets = offsets_of(counts, clouds[0].device)
     return search_kernels.furthest_points(*positions, pick_offsets, sum(counts), math.inf)
 
@@ -129,8 +129,8 @@ def knn(points: Points, centres: Points, k: int, stable: bool = False) -> Neighb
         points: (N, 3 or more) with x, y, z first, or a list of such clouds.
         centres: (M, 3 or more), or a list with the centres of each cloud.
         k: how many to find.
-        stable: gives ties to the lower row. By default they fall as in mmcv, which takes a pass
-            over the cloud for each centre that has one. That is slow on a large lattice.
+        stable: gives ties to the lower row. By default they fall as in mmcv, which takes a
+            second search for each centre that has one.
 
     Returns:
         `Neighbours`, whose rows are those of the clouds, concatenated.

@@ -51,5 +51,9 @@ def for_each_cloud(name: str, value: Points, clouds: Sequence[Tensor], batched: 
 def rank_in_group(groups: Tensor) -> Tensor:
     """For each of (N,) integers, how many earlier ones equal it."""
     ordered, order = groups.sort(stable=True, dim=0)
-    ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
-    return torch.empty_like(ranks).index_copy_(0, order, ranks)
+    places = torch.arange(len(groups), device=groups.device)
+    if groups.is_cuda:
+        firsts = torch.searchsorted(ordered, ordered)
+    else:  # one pass, which a GPU would give to one block
+        firsts = (places * (ordered != ordered.roll(1))).cummax(0).values
+    return torch.empty_like(places).index_copy_(0, order, places - firsts)

@@ -11,6 +11,13 @@ from .._native.launch import Call
 from .._native.operator import SymInt, define
 from ..checks import check_size
 
+# On an H100 a search by the tree takes 0.5 to 1 ms, however small, and a pick takes 2.4 us. By a
+# count of instructions, a scan takes as long for this many pairs of a point and a centre, and for
+# this many points of one cloud.
+SCANNED_PAIRS, SCANNED_FOR_PICKS = 2**29, 2**15
+_FULL_GPU = 4096  # warps, so fewer centres take as long
+_WALK = 1024  # a centre's walk through the tree costs at least as much as a scan of so many points
+
 
 def _rows(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.int32)
@@ -20,19 +27,38 @@ def _rows_and_distances(like: Tensor, *shape: int) -> tuple[Tensor, Tensor]:
     return _rows(like, *shape), like.new_empty(shape)
 
 
-def _search(op: str, points: Tensor, centres: Tensor, k: int, **given: Any) -> Call:
+def _mean_points(call: Call) -> float:
+    """The samples' own sizes may be known only to the GPU."""
+    struct = call.struct
+    return struct.point_count / max(struct.samples, struct.bounds - 1, 1)
+
+
+def sampling(points: Tensor, pick_count: int, **given: Any) -> Call:
+    check_size("picks", pick_count)
+    call = Call("furthest_points", points.device, points=points, pick_count=pick_count, **given)
+    call.set(scans=_mean_points(call) <= SCANNED_FOR_PICKS)
+    return call
+
+
+def search(op: str, points: Tensor, centres: Tensor, k: int, **given: Any) -> Call:
     check_size("neighbours", centres.shape[0] * k)
-    return Call(op, points.device, points=points, centres=centres, k=k, **given)
+    call = Call(op, points.device, points=points, centres=centres, k=k, **given)
+    pairs = max(centres.shape[0], _FULL_GPU) * max(_mean_points(call) - _WALK, 0)
+    call.set(scans=pairs <= SCANNED_PAIRS)
+    return call
+
+
+def by_voxels(points: Tensor, centres: Tensor, k: int, **given: Any) -> Call:
+    check_size("neighbours", centres.shape[0] * k)
+    return Call("voxel_query", points.device, points=points, centres=centres, k=k, **given)
 
 
 @define(lambda points, point_offsets, pick_offsets, pick_count, cap: _rows(points, pick_count))
 def furthest_points(
     points: Tensor, point_offsets: Tensor, pick_offsets: Tensor, pick_count: SymInt, cap: float
 ) -> Tensor:
-    check_size("picks", pick_count)
-    call = Call("furthest_points", points.device, points=points, pick_count=pick_count, cap=cap)
-    call.set(point_offsets=point_offsets, pick_offsets=pick_offsets)
-    return call.result("picks")
+    offsets = dict(point_offsets=point_offsets, pick_offsets=pick_offsets)
+    return sampling(points, pick_count, cap=cap, **offsets).result("picks")
 
 
 @define(lambda distances, pick_count, cap: _rows(distances, distances.shape[0], pick_count))
@@ -51,8 +77,8 @@ def nearest_points(
     stable: bool,
     cap: float,
 ) -> tuple[Tensor, Tensor]:
-    call = _search("nearest_points", points, centres, k, stable=stable, cap=cap)
-    call.set(point_offsets=point_offsets, centre_offsets=centre_offsets)
+    offsets = dict(point_offsets=point_offsets, centre_offsets=centre_offsets)
+    call = search("nearest_points", points, centres, k, stable=stable, cap=cap, **offsets)
     return call.results("rows", "squared_distances")
 
 
@@ -68,8 +94,8 @@ def points_within(
     min_radius: float,
     cells: Sequence[int],
 ) -> Tensor:
-    call = _search("points_within", points, centres, k, region=region, cells=tuple(cells))
-    call.set(point_offsets=point_offsets, centre_offsets=centre_offsets)
+    offsets = dict(point_offsets=point_offsets, centre_offsets=centre_offsets)
+    call = search("points_within", points, centres, k, region=region, cells=tuple(cells), **offsets)
     call.set(radius=radius, min_radius=min_radius)
     return call.result("rows")
 
@@ -84,7 +110,7 @@ def voxel_query(
     radius: float,
     reach: Sequence[int],
 ) -> Tensor:
-    call = _search("voxel_query", points, centres, k, radius=radius, reach=tuple(reach))
+    call = by_voxels(points, centres, k, radius=radius, reach=tuple(reach))
     call.set(centre_cells=centre_cells, table=table)
     return call.result("rows")
 

@@ -1,4 +1,4 @@
-"""The projects' two forms of a batch of points, as views of ours.
+"""The projects' two forms of a batch of points, as the kernels take them.
 
 A batched tensor is (B, N, 3). A stacked one is (N, 3), with a count for each sample.
 """
@@ -8,12 +8,12 @@ from __future__ import annotations
 import functools
 import warnings
 
-import torch
 from torch import Tensor
 
+from .._native.launch import Call
+from .._native.operator import ByName
 from ..checks import check_floats
 from ..ops.grouping import check_rows
-from ..ops.ragged import Ragged, offsets_of, sample_of_rows
 
 
 @functools.lru_cache(maxsize=None)
@@ -31,17 +31,11 @@ def triples(points: Tensor) -> Tensor:
     check_floats("points", points)
     if points.dim() < 2 or points.shape[-1] < 3:
         raise ValueError(f"points has shape {tuple(points.shape)}, but its rows must be x, y, z")
-    if points.shape[-1] > 3:
-        _warn_of_wide_rows(points.shape[-1])
+    if points.shape[-1] == 3:
+        return points.detach().flatten(0, -2).float()
+    _warn_of_wide_rows(points.shape[-1])
     rows = points.shape[:-1].numel()
     return points.detach().reshape(-1)[: 3 * rows].view(rows, 3).float()
-
-
-def even_offsets(batch: Tensor) -> Tensor:
-    """A batch of no samples counts as one that is empty."""
-    if not len(batch):
-        return batch.new_zeros(2, dtype=torch.int32)
-    return torch.arange(len(batch) + 1, dtype=torch.int32, device=batch.device) * batch.shape[1]
 
 
 def check_on_cpu(name: str, rows: Tensor, count: int, of: str = "points", lowest: int = 0) -> None:
@@ -50,28 +44,44 @@ def check_on_cpu(name: str, rows: Tensor, count: int, of: str = "points", lowest
         check_rows(name, rows, count, lowest, of)
 
 
-def check_counts(counts: Tensor, rows: int) -> None:
-    numbers = counts.tolist()
-    if sum(numbers) != rows or min(numbers, default=0) < 0:
+def counts_of(rows: Tensor, counts: Tensor) -> Tensor:
+    """As int32. On a GPU, the kernel checks them."""
+    if not counts.is_cuda:
+        numbers = counts.tolist()
+        if sum(numbers) != len(rows) or min(numbers, default=0) < 0:
+            raise ValueError(
+                f"the samples' counts are {numbers}, but they must add up to the {len(rows):,} rows"
+            )
+    return counts.int()
+
+
+def samples_in(points: Tensor, centres: Tensor) -> int:
+    if len(points) != len(centres):
         raise ValueError(
-            f"the samples' counts are {numbers}, but they must add up to the {rows:,} rows"
+            f"there are points for {len(points)} samples, but results are asked for {len(centres)}"
         )
+    return len(points)
 
 
-def counted_offsets(counts: Tensor, rows: Tensor) -> Tensor:
-    check_counts(counts, len(rows))
-    return offsets_of(counts.tolist(), rows.device)
+def stacked(xyz: Tensor, counts: Tensor, at: Tensor, at_counts: Tensor) -> ByName:
+    """The points and centres of a search, by the names that it gives them."""
+    by_sample = dict(point_counts=counts_of(xyz, counts), centre_counts=counts_of(at, at_counts))
+    return dict(points=triples(xyz), centres=triples(at), **by_sample)
 
 
-def batched(points: Tensor) -> Ragged:
-    return Ragged(triples(points), even_offsets(points))
+def batched(xyz: Tensor, at: Tensor) -> ByName:
+    return dict(points=triples(xyz), centres=triples(at), samples=samples_in(xyz, at))
 
 
-def stacked(points: Tensor, counts: Tensor) -> Ragged:
-    return Ragged(triples(points), counted_offsets(counts, points))
-
-
-def sample_starts(point_offsets: Tensor, centre_offsets: Tensor, centres: int) -> Tensor:
-    """(centres, 1): the first point of each one's sample."""
-    rows = torch.arange(centres, device=point_offsets.device)
-    return point_offsets[sample_of_rows(rows, centre_offsets), None]
+def run_into(call: Call, **buffers: Tensor) -> None:
+    """Fills a project's buffers. One of another dtype or layout than the kernel's gets a copy."""
+    copies = []
+    for name, buffer in buffers.items():
+        array = call.struct.arrays_[name]
+        if buffer.dtype is call.dtype_of(array) and buffer.is_contiguous():
+            call.output(name, into=buffer.view([call.sizes.get(x, x) for x in array.shape]))
+        else:
+            copies.append((buffer, call.output(name)))
+    call.run()
+    for buffer, result in copies:
+        buffer.copy_(result.view(buffer.shape))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
-from ... import ops
+from ..._native import abi
 from ...checks import check_shape
-from ...ops.rows import gather_rows, scatter_rows
+from ...ops.point_search import origin_of
+from ...ops.search_kernels import search
+from ..batches import batched
 from ..shims import Shim, by_name
-
-
-def _first_rows(clouds: Tensor) -> Tensor:
-    samples = torch.arange(len(clouds), dtype=torch.int32, device=clouds.device)
-    return samples[:, None] * clouds.shape[1]
+from .grouping import gather, scatter
 
 
 def _nearest(centres: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -21,10 +21,15 @@ def _nearest(centres: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     shape = centres.shape[:2]
     if not (centres.numel() and points.numel()):
         return centres.new_zeros(shape), centres.new_zeros(shape, dtype=torch.int32)
-    rows, distances = (x.view(shape) for x in ops.knn(list(points), list(centres), 1, stable=True))
+    origins = [each for each in map(origin_of, points) if each is not None]
+    if origins:
+        points, centres = (each - torch.stack(origins)[:, None] for each in (points, centres))
+    call = search("nearest_points", k=1, cap=math.inf, **batched(points, centres))
+    call.set(in_sample=True, padding=abi.SAMPLE_START)
+    rows, distances = (each.view(shape) for each in call.results("rows", "squared_distances"))
     # A point that is not finite finds none, and a loss must show that.
     not_finite = (centres - points[:, :1]).square().sum(2)
-    return torch.where(rows < 0, not_finite, distances), (rows - _first_rows(points)).clamp(min=0)
+    return torch.where(distances == math.inf, not_finite, distances.to(not_finite.dtype)), rows
 
 
 @torch.no_grad()
@@ -35,24 +40,27 @@ def forward(first: Tensor, second: Tensor) -> list[Tensor]:
     return [*distances, *rows]
 
 
-def _pulls(centres: Tensor, points: Tensor, rows: Tensor, gradient: Tensor) -> list[Tensor]:
-    """The gradients of `centres` and of `points`, from the distances of the centres."""
-    if not points.numel():
-        return [torch.zeros_like(centres), torch.zeros_like(points)]
-    index, flat = (rows + _first_rows(points)).view(-1, 1), points.flatten(0, 1)
-    pulls = (
-        2 * gradient[..., None] * (centres - gather_rows(flat, index, None, None).view_as(centres))
-    )
-    return [pulls, -scatter_rows(pulls.flatten(0, 1), index, None, None, len(flat)).view_as(points)]
+def _gaps(centres: Tensor, points: Tensor, rows: Tensor) -> Tensor:
+    """(B, 3, N): from each centre to its nearest point."""
+    nearest = centres.new_empty(len(centres), 3, centres.shape[1])
+    gather(points.transpose(1, 2), rows[..., None], None, nearest)
+    return nearest.sub_(centres.transpose(1, 2))
 
 
 @torch.no_grad()
 def backward(
     first: Tensor, second: Tensor, rows: Tensor, rows_back: Tensor, *gradients: Tensor
 ) -> list[Tensor]:
-    there = _pulls(first, second, rows, gradients[0])
-    back = _pulls(second, first, rows_back, gradients[1])
-    return [there[0] + back[1], there[1] + back[0]]
+    """A point is pulled towards its nearest, and towards each point whose nearest it is."""
+    found = [first.new_zeros(first.shape), second.new_zeros(second.shape)]
+    if not (first.numel() and second.numel()):
+        return found
+    gaps = _gaps(first, second, rows), _gaps(second, first, rows_back)
+    for own, other, others_rows in (0, 1, rows_back), (1, 0, rows):
+        by_axis = found[own].transpose(1, 2)
+        scatter(gaps[other], others_rows[..., None], gradients[other][..., None], by_axis)
+        by_axis.addcmul_(gaps[own], gradients[own][:, None], value=-1).mul_(2)
+    return found
 
 
 SHIMS = [Shim("chamfer", "chamfer distance", by_name(forward, backward))]

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...ops.points_in_boxes import find_boxes
 from ...ops.ragged import rank_in_group
 from ..shims import Shim
-from .grouping import rank_within_groups
+from .group_ranks import rank_within_groups
 from .points_in_boxes import _from_mmdet3d0
 
 

@@ -3,70 +3,58 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..._native import abi
+from ..._native.launch import Call
+from ..._native.operator import ByName
 from ...ops import search_kernels as kernels
-from ...ops.grouping import check_rows
-from ...ops.point_search import NO_CELLS, check_radii
-from ...ops.ragged import Ragged
-from ..batches import batched, counted_offsets, even_offsets, sample_starts, stacked, triples
-from ..shims import Shim, fill, with_numbers
+from ...ops.point_search import check_radii
+from ..batches import batched, check_on_cpu, counts_of, run_into, samples_in, stacked, triples
+from ..shims import Shim, with_numbers
 
 _CAP = 1e10  # on squared distances, in the originals' sampling and kNN
 
 
-def _in_sample(rows: Tensor, points: Ragged, centres: Ragged) -> Tensor:
-    """Counts from each sample's first point. What is missing stays negative."""
-    return rows - sample_starts(points.offsets, centres.offsets, len(rows))
-
-
 def sample(xyz: Tensor, temp: Tensor, idx: Tensor) -> None:
-    points = batched(xyz)
-    rows = kernels.furthest_points(*points, even_offsets(idx), idx.numel(), _CAP)
-    idx.copy_((rows.view(idx.shape) - points.offsets[: len(idx), None]).clamp(min=0))
+    call = kernels.sampling(triples(xyz), idx.numel(), samples=samples_in(xyz, idx))
+    call.set(cap=_CAP, in_sample=True, padding=abi.SAMPLE_START)
+    run_into(call, picks=idx)
 
 
 def sample_by_matrix(matrix: Tensor, temp: Tensor, idx: Tensor) -> None:
-    idx.copy_(kernels.furthest_by_matrix(matrix.float(), idx.shape[1], _CAP).clamp(min=0))
+    if not matrix.numel():
+        idx.zero_()
+        return
+    given = dict(distances=matrix.float(), pick_count=idx.shape[1], cap=_CAP)
+    run_into(Call("furthest_by_matrix", matrix.device, **given), picks=idx)
 
 
 def sample_stacked(xyz: Tensor, temp: Tensor, counts: Tensor, idx: Tensor, wanted: Tensor) -> None:
-    points, offsets = stacked(xyz, counts), counted_offsets(wanted, idx)
-    rows = kernels.furthest_points(*points, offsets, len(idx), _CAP)
-    idx.copy_(torch.maximum(rows, sample_starts(points.offsets, offsets, len(idx))[:, 0]))
+    by_sample = dict(point_counts=counts_of(xyz, counts), pick_counts=counts_of(idx, wanted))
+    call = kernels.sampling(triples(xyz), len(idx), cap=_CAP, padding=abi.SAMPLE_START, **by_sample)
+    run_into(call, picks=idx)
 
 
-def _padded(rows: Tensor) -> Tensor:
-    """With the first, or with zeros if there is none."""
-    return torch.where(rows < 0, rows[:, :1].clamp(min=0), rows)
-
-
-def _padded_and_marked(rows: Tensor) -> Tensor:
-    """The same, but -1 comes first if there is none."""
-    return torch.cat([rows[:, :1].clamp(min=-1), _padded(rows)[:, 1:]], 1)
-
-
-def _in_balls(points: Ragged, centres: Ragged, k: int, radius: float, inner: float) -> Tensor:
+def _in_balls(batch: ByName, idx: Tensor, radius: float, inner: float, padding: int) -> None:
     check_radii(radius, inner)
-    rows = kernels.points_within(*points, *centres, k, abi.OPEN_BALL, radius, inner, NO_CELLS)
-    return _in_sample(rows, points, centres)
+    call = kernels.search("points_within", k=idx.shape[-1], region=abi.OPEN_BALL, **batch)
+    call.set(radius=radius, min_radius=inner, in_sample=True, padding=padding)
+    run_into(call, rows=idx)
 
 
 def ball_query(
     at: Tensor, xyz: Tensor, idx: Tensor, max_radius: float, min_radius: float = 0
 ) -> None:
-    rows = _in_balls(batched(xyz), batched(at), idx.shape[2], max_radius, min_radius)
-    fill([idx], [_padded(rows)])
+    _in_balls(batched(xyz, at), idx, max_radius, min_radius, abi.FIRST_FOUND)
 
 
 def ball_query_stacked(
     at: Tensor, at_counts: Tensor, xyz: Tensor, counts: Tensor, idx: Tensor, max_radius: float
 ) -> None:
-    rows = _in_balls(stacked(xyz, counts), stacked(at, at_counts), idx.shape[1], max_radius, 0)
-    idx.copy_(_padded_and_marked(rows))
+    _in_balls(stacked(xyz, counts, at, at_counts), idx, max_radius, 0, abi.MARKED)
 
 
 def voxel_query(
@@ -80,31 +68,33 @@ def voxel_query(
     y: int,
     x: int,
 ) -> None:
-    check_rows("the centres' samples", cells[:, 0], len(table), of="samples")
-    check_rows("the table of voxels", table, len(xyz), lowest=-1)
-    given = triples(xyz), triples(at), cells.int(), table.int(), idx.shape[1]
-    idx.copy_(_padded_and_marked(kernels.voxel_query(*given, radius, (z, y, x))))
+    check_on_cpu("the centres' samples", cells[:, 0], len(table), of="samples")
+    check_on_cpu("the table of voxels", table, len(xyz), lowest=-1)
+    call = kernels.by_voxels(
+        triples(xyz), triples(at), idx.shape[1], radius=radius, reach=(z, y, x)
+    )
+    call.set(centre_cells=cells.int(), table=table.int(), padding=abi.MARKED, is_strict=True)
+    run_into(call, rows=idx)
+
+
+def find_nearest(batch: ByName, idx: Tensor, dist2: Tensor, **rules: Any) -> None:
+    """What is missing is the sample's first point."""
+    call = kernels.search("nearest_points", padding=abi.SAMPLE_START, **batch, **rules)
+    run_into(call, rows=idx, squared_distances=dist2)
 
 
 def knn(xyz: Tensor, at: Tensor, idx: Tensor, dist2: Tensor) -> None:
-    points, centres = batched(xyz), batched(at)
-    rows, distances = kernels.nearest_points(*points, *centres, idx.shape[2], False, _CAP)
-    fill([idx, dist2], [_in_sample(rows, points, centres).clamp(min=0), distances])
+    find_nearest(batched(xyz, at), idx, dist2, k=idx.shape[2], cap=_CAP, in_sample=True)
 
 
 def three_nn(at: Tensor, xyz: Tensor, dist2: Tensor, idx: Tensor) -> None:
-    points, centres = batched(xyz), batched(at)
-    rows, distances = kernels.nearest_points(*points, *centres, 3, True, math.inf)
-    fill([idx, dist2], [_in_sample(rows, points, centres).clamp(min=0), distances])
+    find_nearest(batched(xyz, at), idx, dist2, k=3, cap=math.inf, stable=True, in_sample=True)
 
 
 def three_nn_stacked(
     at: Tensor, at_counts: Tensor, xyz: Tensor, counts: Tensor, dist2: Tensor, idx: Tensor
 ) -> None:
-    points, centres = stacked(xyz, counts), stacked(at, at_counts)
-    rows, distances = kernels.nearest_points(*points, *centres, 3, True, math.inf)
-    starts = sample_starts(points.offsets, centres.offsets, len(rows))
-    fill([idx, dist2], [torch.maximum(rows, starts), distances])
+    find_nearest(stacked(xyz, counts, at, at_counts), idx, dist2, k=3, cap=math.inf, stable=True)
 
 
 _SAMPLE, _BY_MATRIX = (with_numbers(each, "b n m") for each in (sample, sample_by_matrix))
