@@ -16,7 +16,7 @@ struct Attend {
     T* const output = static_cast<T*>(args.output) + index * args.channels + channel;
     const T* const values = static_cast<const T*>(args.values) + channel;
     if (args.adds) totals.add(1, output);
-    Level level;
+    MapLevel level;
     for (int at = 0; at < args.levels; ++at) {
       level.advance(args, at);
       for (int64_t point = 0; point < args.points; ++point) {
@@ -56,7 +56,7 @@ struct AttendBackward {
     const Query query(args, (int64_t(block) * kThreads + thread_index()) / kChannelSums);
     // A thread with no query still takes part in its warp's exchanges.
     const bool exists = query.index < args.batch * args.queries * args.heads;
-    Level level;
+    MapLevel level;
     for (int at = 0; at < args.levels; ++at) {
       level.advance(args, at);
       for (int64_t point = 0; point < args.points; ++point) {

@@ -28,7 +28,7 @@ struct Axis {
   }
 };
 
-struct Level {
+struct MapLevel {
   static constexpr int64_t kMaxSide = 1 << 24;  // a float holds each position up to this
   int32_t start = 0, height = 0, width = 0;
 
@@ -74,7 +74,7 @@ struct Footprint {
   W weight;
 
   // Says whether the spot reads anything.
-  MMV_HD bool place(const mmv_attention_args& args, const Query& query, const Level& level,
+  MMV_HD bool place(const mmv_attention_args& args, const Query& query, const MapLevel& level,
                     int level_index, int64_t point) {
     const int64_t spot_at = query.offset(args.spot_strides, level_index, point);
     const auto spot = [&](int axis) {

@@ -1,3 +1,4 @@
+import collections
 import ctypes
 import re
 from types import SimpleNamespace
@@ -5,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from build_native import cxx
+from build_native import CSRC, cxx
 from mmvoxel._native import abi, launch, loader
 from support import run
 
@@ -71,3 +72,12 @@ def test_a_cuda_call_without_cuda_says_how_to_get_it(cuda_kernels_on_host):
     call.launcher.context.device = 0
     with pytest.raises(RuntimeError, match=r"built without CUDA.*Put nvcc on PATH"):
         call.run()
+
+
+def test_no_two_files_define_a_struct_of_one_name():
+    """The linker would keep one of the two kernels, and say nothing."""
+    shared = CSRC.glob("*/*.*")  # the files in cpu/ have a namespace of their own
+    names = collections.Counter(
+        name for x in shared for name in {*re.findall(r"^struct (\w+) [:{]", x.read_text(), re.M)}
+    )
+    assert len(names) > 99 and not [name for name, count in names.items() if count > 1]

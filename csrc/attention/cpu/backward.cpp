@@ -34,7 +34,7 @@ struct HeadBackward {
     uint64_t placed = 0;
     for (int64_t number = 0; number < args.queries; ++number) {
       const Query query(args, first + number * args.heads);
-      Level level;
+      MapLevel level;
       for (int at = 0; at < args.levels; ++at) {
         level.advance(args, at);
         for (int64_t point = 0; point < args.points; ++point, ++placed) {

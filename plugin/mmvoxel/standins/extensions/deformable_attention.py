@@ -24,7 +24,7 @@ def _levels(values: Tensor, shapes: Tensor, starts: Tensor, sampling: int) -> di
     return dict(shapes=shapes, starts=starts.to(shapes.dtype), sampling=sampling, axes=2)
 
 
-def _as_the_kernel_reads(tensor: Tensor, levels: int) -> Tensor:
+def as_the_kernel_reads(tensor: Tensor, levels: int) -> Tensor:
     """mmcv counts levels by the shapes. UniAD passes more, so only the buffer's start is read."""
     if tensor.dim() < 5 or tensor.shape[3] <= levels:
         return tensor
@@ -44,7 +44,7 @@ def _split_heads(gradient: Tensor, values: Tensor) -> Tensor:
 def ms_deform_attn_forward(
     values: Tensor, shapes: Tensor, starts: Tensor, *samples: Any, im2col_step: int = 0
 ) -> Tensor:
-    spots, weights = (_as_the_kernel_reads(each, len(shapes)) for each in samples[:2])
+    spots, weights = (as_the_kernel_reads(each, len(shapes)) for each in samples[:2])
     levels = _levels(values, shapes, starts, abi.CENTRES)
     return _merge_heads(attend(values, spots, weights, **levels))
 
@@ -53,7 +53,7 @@ def ms_deform_attn_backward(
     values: Tensor, shapes: Tensor, starts: Tensor, *others: Any, im2col_step: int = 0
 ) -> None:
     spots, weights, gradient, for_values, for_spots, for_weights = (
-        _as_the_kernel_reads(each, len(shapes)) for each in others[:6]
+        as_the_kernel_reads(each, len(shapes)) for each in others[:6]
     )
     attend_backward(
         _split_heads(gradient, values),

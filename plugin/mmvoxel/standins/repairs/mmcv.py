@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...other_packages import patched
-from ..extensions.deformable_attention import _as_the_kernel_reads
+from ..extensions.deformable_attention import as_the_kernel_reads
 from ..repair import Repair, wrap
 
 _DDP = ("mmcv.parallel.distributed",)
@@ -69,7 +69,7 @@ def count_levels_by_the_shapes(module: ModuleType) -> None:
         attention_weights: Tensor,
     ) -> Tensor:
         levels = len(value_spatial_shapes)
-        samples = (_as_the_kernel_reads(x, levels) for x in (sampling_locations, attention_weights))
+        samples = (as_the_kernel_reads(x, levels) for x in (sampling_locations, attention_weights))
         return original(value, value_spatial_shapes, *samples)
 
     wrap(module, "multi_scale_deformable_attn_pytorch", attend)
