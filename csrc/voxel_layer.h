@@ -357,44 +357,141 @@ typedef struct {
   int32_t* winners; /* optional [rows, channels]: the first r that gives each, else the first r */
 } mmv_pool_args;
 
-/* A rotated box is x, y, width, height, and the angle in radians that turns +x towards +y. One
- * with an area under 1e-14, or with a value that is not finite, overlaps nothing. */
+/* The columns of a box that is seen from above. R is the angle in radians that turns +x towards +y,
+ * and XYXY are two corners before that turn. A rotated box with an area under 1e-14, or with a
+ * value that is not finite, overlaps nothing. The last two layouts are upright, and for NMS. */
+enum mmv_flat_layout {
+  MMV_XYWHR,
+  MMV_XYXYR,
+  MMV_XYXY_MINUS_R,
+  MMV_XYZLWHR,
+  MMV_XYXY,
+  MMV_XYZLWH_WITHOUT_R
+};
+
 typedef struct {
-  const void* first;  /* [first_count, 5] */
-  const void* second; /* [second_count, 5] */
-  int64_t first_count, second_count;
+  const void* first;  /* [first_count, columns] */
+  const void* second; /* [second_count, columns] */
+  int64_t first_count, second_count, columns, layout;
   int64_t dtype;   /* float32 or float64 */
   int64_t aligned; /* whether to pair only boxes of the same row */
   int64_t measure; /* the shared area over the union's, over the first box's, or alone */
-  void* overlaps;  /* [first_count, ...]: a row of second_count, or one value if aligned */
+  void* overlaps;  /* [first_count, width]: second_count wide, or 1 if aligned */
 } mmv_box_overlaps_args;
 
-/* Keeps each box, in order, unless its IoU with a kept one is above the threshold. It waits for
- * the device once. */
+/* Keeps each box, in order, unless its IoU with a kept one is above the threshold. */
 typedef struct {
-  const void* boxes; /* [count, columns]: 5 if rotated; else 4, which are x1, y1, x2, y2 */
-  int64_t count, rotated;
+  const void* boxes; /* [count, columns] */
+  int64_t count, columns, layout;
   int64_t dtype;     /* float32 or float64 */
   int64_t inclusive; /* whether an IoU at the threshold suppresses too */
+  int64_t batch;     /* how many boxes CUDA compares with each other at once, at most 16384 */
   double threshold;
-  double offset;      /* added to the lengths of an upright box's sides */
-  int32_t* kept;      /* [count]; the first kept_count are written */
-  int64_t kept_count; /* set by the call */
+  double offset;        /* added to the lengths of an upright box's sides */
+  int64_t* kept;        /* [slots]: count + 1, for the rows, then zeros, and last their number */
+  int32_t* suppressors; /* optional [count], on the CPU: the first that suppresses it, or itself */
 } mmv_nms_args;
 
-/* A box is its centre, its sizes along x, y and z, and the angle that turns +x towards +y. It holds
- * the points of its sample that are between its sides, and between or on its top and bottom. Sample
- * s has the rows from offsets[s] up to offsets[s + 1]. Boxes are numbered within their sample. */
+/* On the CPU, picks the best box that is left, the earliest of equals, and lowers the scores of the
+ * others by their IoU with it. Those that are then under min_score are dropped. */
+enum mmv_decay { MMV_TO_ZERO, MMV_LINEAR_DECAY, MMV_GAUSSIAN_DECAY };
+typedef struct {
+  const void* boxes;  /* [count, 4] */
+  const void* scores; /* [count] */
+  int64_t count, decay;
+  int64_t dtype; /* float32 or float64 */
+  double threshold, sigma, min_score, offset;
+  void* picks;        /* [count, 5]: a box and its score; the first kept_count are written */
+  int64_t* kept;      /* [count]: their rows */
+  int64_t kept_count; /* set by the call */
+} mmv_soft_nms_args;
+
+/* The slots of the corners of two rectangles' overlap, anticlockwise from -x, and then the first
+ * again. Of more than 8, those nearest to the one before are left out, and so is any repeat. The
+ * rest, or all if there are under 3, name the first slot from 8 on that is no corner. */
+typedef struct {
+  const float* vertices;    /* [samples, polygons, 24, 2], around their mean */
+  const uint8_t* is_corner; /* [samples, polygons, 24] */
+  int64_t samples, polygons;
+  int32_t* order; /* [samples, polygons, 9] */
+} mmv_order_corners_args;
+
+/* A 3D box is its centre, its sizes along x, y and z, and the angle that turns +x towards +y. Or z
+ * is its bottom's. In mmdet3d 0.x, the first two sizes are also swapped, and the angle turns the
+ * other way from -y. */
+enum mmv_solid_layout { MMV_CENTRED, MMV_ON_BOTTOM, MMV_AS_MMDET3D0 };
+
+/* A box holds the points of its sample that are between its sides, and between or on its top and
+ * bottom. Sample s has the rows from offsets[s] up to offsets[s + 1], or else an equal share. */
 typedef struct {
   const void* points;                         /* [point_count, 3] */
   const void* boxes;                          /* [box_count, 7] */
-  const int32_t *point_offsets, *box_offsets; /* [bounds] */
-  int64_t point_count, box_count, bounds, width;
-  int64_t dtype;   /* float32 or float64 */
-  double margin;   /* moves each side outwards */
-  int32_t* first;  /* [point_count]: the first box that holds the point, or -1 */
-  uint8_t* inside; /* [point_count, width]: whether each of the first `width` boxes does */
+  const int32_t *point_offsets, *box_offsets; /* optional [bounds] */
+  int64_t point_count, box_count, bounds, samples, layout;
+  int64_t dtype;    /* float32 or float64 */
+  double margin;    /* moves each side outwards */
+  double growth[3]; /* added to the sizes, only to tell which points it holds */
+} mmv_scene;
+
+/* Boxes are numbered within their sample. The flags are of its first `width` boxes. */
+typedef struct {
+  const mmv_scene* scene; /* host */
+  int64_t width;
+  int32_t* first;    /* optional [point_count]: the first box that holds the point, or -1 */
+  uint8_t* inside;   /* optional [point_count, width] */
+  int32_t* by_point; /* optional [point_count, width] */
+  int32_t* by_box;   /* optional [width, point_count] */
 } mmv_points_in_boxes_args;
+
+/* The first `most` points that each box holds, repeated in turn if too few, or -1 if none. */
+typedef struct {
+  const mmv_scene* scene; /* host */
+  const void* feats;      /* optional [point_count, channels] */
+  int64_t most, channels;
+  int32_t* rows;     /* [box_count, most] */
+  int32_t* is_empty; /* [box_count] */
+  void* pooled;      /* optional [box_count, most, columns]: x, y, z and the feats, or zeros */
+} mmv_first_points_args;
+
+/* The first `capacity` pairs of a box and one of its first `most` points, box by box. A description
+ * is the point, its place in the box's frame, its distances from the three lower faces and from the
+ * three upper ones, and whether only the growth holds it. */
+typedef struct {
+  const mmv_scene* scene;       /* host */
+  const int32_t* point_samples; /* optional [point_count]: a box holds only those with its number */
+  const int32_t* box_samples;   /* optional [box_count], with point_samples */
+  int64_t most, capacity;
+  int64_t *point_rows, *box_rows; /* [capacity] */
+  void* descriptions;             /* [capacity, 13] */
+} mmv_describe_points_args;
+
+/* Cuts each box into cells, z fastest, and lists the first `most` points of each. A cell's row of
+ * `lists` arrives as zeros, and gets its count. The points follow that if there is room for `most`.
+ * With `starts`, they go into `members` from there on. */
+typedef struct {
+  const mmv_scene* scene; /* host */
+  int64_t sizes[3], most, cells, width, entries;
+  int32_t* lists;        /* [cells, width] */
+  const int64_t* starts; /* optional [cell_bounds]: cells + 1 */
+  int32_t* members;      /* optional [entries], with starts */
+} mmv_cell_members_args;
+
+/* The mean of each cell's points or, with `winners`, their maximum and the first that has it. NaN
+ * and -infinity never win. A cell with nothing gets 0 and -1. The points are in `lists`, or else in
+ * `members`, as cell_members leaves them, and must exist. With `lists`, `pooled` arrives as zeros.
+ *
+ * `unpool_cells` is the transpose, which adds to `feats`. On CUDA it adds from `lists` with
+ * atomics, in any order. Otherwise it adds in the order of the cells. */
+typedef struct {
+  void* feats;            /* [points, channels] */
+  const int32_t* lists;   /* optional [cells, width] */
+  const int64_t* starts;  /* optional [cell_bounds]: cells + 1 */
+  const int32_t* members; /* optional [entries], with starts */
+  int64_t points, channels, cells, width, entries;
+  int64_t dtype;    /* float32 or float64 */
+  void* pooled;     /* [cells, channels] */
+  int32_t* winners; /* optional [cells, channels] */
+} mmv_pool_cells_args;
 
 /* The point ops. Sample s has the rows from offsets[s] up to offsets[s + 1]; the first offset is 0,
  * the last is the row count, and none falls. Without offsets, samples have their counts, which must
@@ -621,7 +718,14 @@ typedef struct {
   X(max_pool_backward, mmv_pool_args)                \
   X(box_overlaps, mmv_box_overlaps_args)             \
   X(nms, mmv_nms_args)                               \
+  X(soft_nms, mmv_soft_nms_args)                     \
+  X(order_corners, mmv_order_corners_args)           \
   X(points_in_boxes, mmv_points_in_boxes_args)       \
+  X(first_points, mmv_first_points_args)             \
+  X(describe_points, mmv_describe_points_args)       \
+  X(cell_members, mmv_cell_members_args)             \
+  X(pool_cells, mmv_pool_cells_args)                 \
+  X(unpool_cells, mmv_pool_cells_args)               \
   X(furthest_points, mmv_furthest_points_args)       \
   X(furthest_by_matrix, mmv_furthest_by_matrix_args) \
   X(nearest_points, mmv_nearest_points_args)         \

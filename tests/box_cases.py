@@ -88,3 +88,16 @@ def greedy(overlaps, scores, threshold):
         if not (overlaps[row, kept] > threshold).any():
             kept.append(row)
     return kept
+
+
+def holds(box, point, margin=0.0):
+    x, y, z, length, width, height, yaw = box.tolist()
+    offset = complex(point[0] - x, point[1] - y) * complex(math.cos(yaw), -math.sin(yaw))
+    in_plane = abs(offset.real) < length / 2 + margin and abs(offset.imag) < width / 2 + margin
+    return in_plane and abs(float(point[2]) - z) <= height / 2
+
+
+def some_boxes(count, dtype=torch.float32):
+    boxes = torch.randn(count, 7).to(dtype)
+    boxes[:, 3:6] = 1 + 2 * boxes[:, 3:6].abs()
+    return boxes

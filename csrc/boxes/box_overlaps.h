@@ -6,6 +6,20 @@
 
 namespace mmvoxel {
 
+// Those of both arrays, one after the other.
+template <class W>
+struct PrepareBoth {
+  mmv_box_overlaps_args args;
+  RotatedBox<W>* boxes;
+
+  MMV_HD void operator()(int64_t i) const {
+    const bool is_first = i < args.first_count;
+    const W* rows = static_cast<const W*>(is_first ? args.first : args.second);
+    const int64_t row = is_first ? i : i - args.first_count;
+    boxes[i] = RotatedBox<W>::from(rows + row * args.columns, args.layout);
+  }
+};
+
 template <class W>
 struct MeasureOverlaps {
   const RotatedBox<W>* first;
@@ -23,15 +37,13 @@ struct MeasureOverlaps {
 
 template <class Executor>
 void launch_box_overlaps(Executor& executor, Workspace workspace, mmv_box_overlaps_args& args) {
-  with_box_dtype(args.dtype, [&](auto element) {
+  check_columns(args.layout, args.columns);
+  with_wide_dtype(args.dtype, [&](auto element) {
     using W = Plain<decltype(element)>;
-    using Box = RotatedBox<W>;
-    Box* first = workspace.take<Box>(args.first_count);
-    Box* second = workspace.take<Box>(args.second_count);
+    RotatedBox<W>* first = workspace.take<RotatedBox<W>>(args.first_count + args.second_count);
     workspace.require();
-    using Prepare = PrepareBoxes<Box, W>;
-    executor.for_each(args.first_count, Prepare{static_cast<const W*>(args.first), 0, first});
-    executor.for_each(args.second_count, Prepare{static_cast<const W*>(args.second), 0, second});
+    const RotatedBox<W>* second = first + args.first_count;
+    executor.for_each(args.first_count + args.second_count, PrepareBoth<W>{args, first});
     const int64_t columns = args.aligned ? 1 : args.second_count;
     executor.for_each(args.first_count, columns,
                       MeasureOverlaps<W>{first, second, columns, args.aligned, args.measure,

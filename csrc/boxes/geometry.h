@@ -8,6 +8,11 @@
 namespace mmvoxel {
 
 template <class W>
+MMV_HD bool is_finite(W value) {
+  return value - value == 0;
+}
+
+template <class W>
 MMV_HD W clamp_to(W value, W half_extent) {
   return lesser(greater(value, -half_extent), half_extent);
 }
@@ -25,6 +30,19 @@ MMV_HD W mean_clamped(W from, W to, W bound) {
 template <class W>
 struct Point {
   W x, y;
+};
+
+struct Bounds {
+  double left, top, right, bottom;
+
+  // Of a turned rectangle, with room for the rounding of any test against it.
+  static Bounds around(double x, double y, double half_x, double half_y, double cosine,
+                       double sine) {
+    const double slack = 1e-4 * (half_x + half_y);
+    const double reach_x = half_x * magnitude(cosine) + half_y * magnitude(sine) + slack;
+    const double reach_y = half_x * magnitude(sine) + half_y * magnitude(cosine) + slack;
+    return {x - reach_x, y - reach_y, x + reach_x, y + reach_y};
+  }
 };
 
 // The integral of y dx along an edge, with x and y clamped to a rectangle around the origin.
@@ -45,15 +63,29 @@ struct RotatedBox {
   W area;    // 0 for a box that overlaps nothing
   W radius;  // no point of the box is further from its centre
 
-  // From x, y, width, height and angle. As in mmcv, an area under 1e-14 counts as none.
-  static MMV_HD RotatedBox from(const W* row, W) {
-    const W area = row[2] * row[3];
-    const Point<W> half{magnitude(row[2]) / 2, magnitude(row[3]) / 2};
-    const bool has_area = area >= W(1e-14) && area - area == 0;
-    return {{row[0], row[1]},    half,           W(cos(double(row[4]))), W(sin(double(row[4]))),
-            has_area ? area : 0, half.x + half.y};
+  // As in mmcv, an area under 1e-14 counts as none.
+  static MMV_HD RotatedBox from(W x, W y, W width, W height, double angle) {
+    const W area = width * height;
+    const Point<W> half{magnitude(width) / 2, magnitude(height) / 2};
+    const bool has_area = area >= W(1e-14) && is_finite(area);
+    return {{x, y}, half, W(cos(angle)), W(sin(angle)), has_area ? area : 0, half.x + half.y};
   }
-  static constexpr int kColumns = 5;
+
+  static MMV_HD RotatedBox from(const W* row, int64_t layout, W = 0) {
+    const bool is_solid = layout == MMV_XYZLWHR;
+    W x = row[0], y = row[1], width = row[2 + is_solid], height = row[3 + is_solid];
+    const W angle = row[is_solid ? 6 : 4];
+    if (layout == MMV_XYXYR || layout == MMV_XYXY_MINUS_R) {
+      x = (row[0] + row[2]) / 2, width = row[2] - row[0];
+      y = (row[1] + row[3]) / 2, height = row[3] - row[1];
+    }
+    return from(x, y, width, height, layout == MMV_XYXY_MINUS_R ? -angle : angle);
+  }
+
+  bool can_overlap() const {
+    return area > 0 && is_finite(centre.x) && is_finite(centre.y) && is_finite(cosine);
+  }
+  Bounds bounds() const { return Bounds::around(centre.x, centre.y, half.x, half.y, cosine, sine); }
 
   // Clamping the other's outline to this box leaves the outline of their intersection, plus paths
   // along this box's sides that enclose nothing. So Green's theorem gives the area with no list of
@@ -99,12 +131,18 @@ template <class W>
 struct UprightBox {
   W left, top, right, bottom, offset, area;
 
-  // From x1, y1, x2, y2. `offset` is added to each side's length.
-  static MMV_HD UprightBox from(const W* row, W offset) {
-    const W area = (row[2] - row[0] + offset) * (row[3] - row[1] + offset);
-    return {row[0], row[1], row[2], row[3], offset, area};
+  // `offset` is added to each side's length.
+  static MMV_HD UprightBox from(const W* row, int64_t layout, W offset) {
+    W left = row[0], top = row[1], right = row[2], bottom = row[3];
+    if (layout == MMV_XYZLWH_WITHOUT_R) {
+      left = row[0] - row[3] / 2, right = row[0] + row[3] / 2;
+      top = row[1] - row[4] / 2, bottom = row[1] + row[4] / 2;
+    }
+    return {left, top, right, bottom, offset, (right - left + offset) * (bottom - top + offset)};
   }
-  static constexpr int kColumns = 4;
+
+  bool can_overlap() const { return area > 0 && is_finite(area); }
+  Bounds bounds() const { return {left, top, double(right) + offset, double(bottom) + offset}; }
 
   MMV_HD W iou(const UprightBox& other) const {
     const W width = lesser(right, other.right) - greater(left, other.left) + offset;
@@ -114,24 +152,15 @@ struct UprightBox {
   }
 };
 
-template <class Box, class W>
-struct PrepareBoxes {
-  const W* rows;
-  W offset;
-  Box* boxes;
+inline bool is_upright(int64_t layout) {
+  return layout == MMV_XYXY || layout == MMV_XYZLWH_WITHOUT_R;
+}
 
-  MMV_HD void operator()(int64_t i) const {
-    boxes[i] = Box::from(rows + i * Box::kColumns, offset);
+inline void check_columns(int64_t layout, int64_t columns) {
+  const bool is_solid = layout == MMV_XYZLWHR || layout == MMV_XYZLWH_WITHOUT_R;
+  if (columns < (is_solid ? 7 : layout == MMV_XYXY ? 4 : 5)) {
+    throw std::invalid_argument("the boxes have too few columns for their layout");
   }
-};
-
-// Calls body with a value of the type that boxes of this dtype have.
-template <class Body>
-void with_box_dtype(int64_t dtype, const Body& body) {
-  if (dtype != MMV_FLOAT32 && dtype != MMV_FLOAT64) {
-    throw std::invalid_argument("boxes must be float32 or float64");
-  }
-  dtype == MMV_FLOAT32 ? body(float{}) : body(double{});
 }
 
 }  // namespace mmvoxel

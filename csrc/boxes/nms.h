@@ -1,176 +1,196 @@
-// Greedy non-maximum suppression, a batch of boxes at a time.
+// Greedy non-maximum suppression.
 //
-// A batch's boxes are compared with each other in parallel, one warp or thread picks those to keep,
-// and these then suppress the later boxes in parallel. So memory is linear in the boxes, a
-// suppressed box is never compared again, and the device is waited for only at the end.
+// A CPU compares each box with the kept boxes near it. A GPU compares all the pairs of a batch of
+// boxes, and then one warp picks those to keep. These suppress what they can of each later batch.
 #pragma once
 
-#include "boxes/geometry.h"
+#include "boxes/plane_grid.h"
 #include "runtime/block.h"
 #include "runtime/workspace.h"
 
 namespace mmvoxel {
 
-constexpr int kNmsWords = 8, kNmsBatch = 32 * kNmsWords;
-using NmsMask = Pack<uint32_t, kNmsWords>;
+// The bits of 128 boxes, which one instruction loads.
+using NmsBits = Pack<uint32_t, 4>;
+constexpr int kNmsBits = 128, kMostInBatch = 16384;
 
 template <class Box, class W>
-struct NmsBatch {
-  const Box* boxes;
-  uint32_t* alive;  // [boxes]: 0 once suppressed
-  NmsMask* masks;   // [kNmsBatch]: the earlier boxes that would suppress each; picking clears them
-  int32_t* kept;    // of all batches so far
-  uint32_t* kept_before;  // two counts: before this batch, and after it
-  W threshold;
-  bool inclusive;
-  int64_t begin, end;
+struct Suppression {
+  mmv_nms_args args;
+  Box* boxes;
+  uint32_t* alive;  // 0 once an earlier batch has suppressed it
 
+  MMV_HD bool is_too_much(W iou) const {
+    return args.inclusive ? iou >= W(args.threshold) : iou > W(args.threshold);
+  }
   MMV_HD bool suppresses(const Box& winner, const Box& other) const {
-    const W iou = winner.iou(other);
-    return inclusive ? iou >= threshold : iou > threshold;
+    return is_too_much(winner.iou(other));
+  }
+  MMV_HD int64_t& kept_count() const { return args.kept[args.count]; }
+
+  // Prepares a box and its slot, or the last slot.
+  MMV_HD void operator()(int64_t i) const {
+    args.kept[i] = 0;
+    if (i == args.count) return;
+    const W* row = static_cast<const W*>(args.boxes) + i * args.columns;
+    boxes[i] = Box::from(row, args.layout, W(args.offset));
+    alive[i] = 1;
   }
 };
 
-// A call compares one box with `group` earlier ones of its batch, which share a word.
-template <class Batch>
+template <class Box, class W>
+void suppress_near(const Suppression<Box, W> job) {
+  BoxSet<Box> kept(job.boxes, job.args.count, !job.is_too_much(0));
+  for (int32_t box = 0; box < job.args.count; ++box) {
+    int32_t suppressor = box;
+    for (int64_t at = 0, count = kept.find_near(box); at < count; ++at) {
+      const int32_t other = kept.found()[at];
+      if (other < suppressor && job.suppresses(job.boxes[other], job.boxes[box])) {
+        suppressor = other;
+        if (!job.args.suppressors) break;
+      }
+    }
+    if (job.args.suppressors) job.args.suppressors[box] = suppressor;
+    if (suppressor != box) continue;
+    kept.add(box);
+    job.args.kept[job.kept_count()++] = box;
+  }
+}
+
+struct NmsBatch {
+  int64_t begin, rows, packs;
+  // [rows, packs]. In its own word, a box has the earlier boxes that would suppress it. In later
+  // words, it has those that it would suppress. The packs before its own are not used.
+  NmsBits* masks;
+};
+
+// A call compares one box of the batch with 32 that earlier batches kept.
+template <class Job>
+struct SuppressByKept {
+  Job job;
+  NmsBatch batch;
+
+  MMV_HD void operator()(int64_t part, int64_t row) const {
+    const int64_t first = 32 * part, last = lesser(first + 32, job.kept_count());
+    if (first >= last || !atomic_load(job.alive + batch.begin + row)) return;
+    const auto box = job.boxes[batch.begin + row];
+    for (int64_t at = first; at < last; ++at) {
+      if (job.suppresses(job.boxes[job.args.kept[at]], box)) {
+        return void(atomic_min(job.alive + batch.begin + row, 0));
+      }
+    }
+  }
+};
+
+// A call fills one word. Adjacent threads read the same 32 boxes.
+template <class Job>
 struct CompareWithinBatch {
-  Batch batch;
-  uint32_t group;
+  Job job;
+  NmsBatch batch;
 
-  MMV_HD void operator()(int64_t row, int64_t part) const {
-    const int64_t first = part * group, last = lesser(first + group, row);
-    if (first >= last || !batch.alive[batch.begin + row]) return;
-    const auto box = batch.boxes[batch.begin + row];
+  MMV_HD void operator()(int64_t word, int64_t row) const {
+    if (word / 4 < row / kNmsBits) return;
+    const bool is_own = word == row / 32;
+    const bool is_needed = word >= row / 32 && job.alive[batch.begin + row];
+    const int64_t last = is_needed ? lesser(32 * word + 32, is_own ? row : batch.rows) : 0;
+    const auto* boxes = job.boxes + batch.begin;
+    const auto box = boxes[row];
     uint32_t mask = 0;
-    for (int64_t other = first; other < last; ++other) {
-      const int64_t i = batch.begin + other;
-      if (batch.alive[i] && batch.suppresses(batch.boxes[i], box)) mask |= 1u << other % 32;
+    for (int64_t at = 32 * word; at < last; ++at) {
+      auto earlier = box, later = box;
+      if (is_own) {
+        earlier = boxes[at];
+      } else {
+        later = boxes[at];
+      }
+      mask |= uint32_t(job.suppresses(earlier, later)) << at % 32;
     }
-    if (mask) atomic_or(&batch.masks[row].at[first / 32], mask);
+    batch.masks[row * batch.packs + word / 4].at[word % 4] = mask;
   }
 };
 
-template <class Batch>
-struct PickInTurn {
-  Batch batch;
-
-  MMV_HD void operator()(int64_t) const {
-    uint32_t kept[kNmsWords] = {}, count = batch.kept_before[0];
-    for (int row = 0; row < batch.end - batch.begin; ++row) {
-      uint32_t rivals = !batch.alive[batch.begin + row];
-      for (int word = 0; word < kNmsWords; ++word) rivals |= batch.masks[row].at[word] & kept[word];
-      batch.masks[row] = {};
-      if (rivals) continue;
-      kept[row / 32] |= 1u << row % 32;
-      batch.kept[count++] = int32_t(batch.begin + row);
-    }
-    batch.kept_before[1] = count;
-  }
-};
-
-// The same picks by a warp, 32 boxes at a time. A box depends only on earlier ones, so each round
-// of votes settles at least one more, and usually all within a few.
-template <class Batch>
+// Settles 32 boxes at a time. Each depends only on earlier ones, so a round of votes settles at
+// least one more, and usually all within a few.
 struct PickByVotes {
   static constexpr int kThreads = kWarpThreads, kResidentBlocks = 1;
-  struct Shared {};
-  Batch batch;
+  struct Shared {
+    NmsBits suppressed[kMostInBatch / kNmsBits];  // only lane p % 32 touches pack p
+  };
+  NmsBatch batch;
+  const uint32_t* alive;
+  int64_t *kept, *kept_count;
 
-  MMV_DEVICE void operator()(uint32_t, Shared&) const {
+  MMV_DEVICE void operator()(uint32_t, Shared& shared) const {
     const int lane = thread_index();
-    NmsMask masks[kNmsWords];
-    uint32_t alive[kNmsWords], kept[kNmsWords], count = batch.kept_before[0];
-    MMV_UNROLL for (int word = 0; word < kNmsWords; ++word) {  // all loads are in flight at once
-      const int row = 32 * word + lane;
-      masks[word] = batch.masks[row];
-      alive[word] = batch.begin + row < batch.end ? batch.alive[batch.begin + row] : 0;
-    }
-    MMV_UNROLL for (int word = 0; word < kNmsWords; ++word) {
-      uint32_t rivals = !alive[word], before;
-      MMV_UNROLL for (int done = 0; done < word; ++done) rivals |=
-          masks[word].at[done] & kept[done];
-      kept[word] = 0;
+    int64_t count = warp_max(lane ? 0 : int32_t(*kept_count));
+    for (int pack = lane; pack < batch.packs; pack += kThreads) shared.suppressed[pack] = {};
+    for (int word = 0; 32 * word < batch.rows; ++word) {
+      const int row = 32 * word + lane, own_pack = word / 4;
+      const NmsBits* masks = batch.masks + 32 * word * batch.packs;
+      const bool exists = row < batch.rows;
+      const uint32_t rivals = exists ? masks[lane * batch.packs + own_pack].at[word % 4] : 0;
+      const bool is_alive = exists && alive[batch.begin + row];
+      const uint32_t suppressed =
+          warp_max(lane == own_pack % kThreads ? int32_t(shared.suppressed[own_pack].at[word % 4])
+                                               : INT32_MIN);
+      uint32_t picks = 0, before;
       do {
-        before = kept[word];
-        kept[word] = warp_ballot(!(rivals | (masks[word].at[word] & before)));
-      } while (kept[word] != before);
-      if (before >> lane & 1) {
-        batch.kept[count + count_bits(before & ((1u << lane) - 1))] =
-            int32_t(batch.begin + 32 * word + lane);
+        before = picks;
+        picks = warp_ballot(is_alive && !(suppressed >> lane & 1) && !(rivals & before));
+      } while (picks != before);
+      if (picks >> lane & 1)
+        kept[count + count_bits(picks & ((1u << lane) - 1))] = batch.begin + row;
+      count += count_bits(picks);
+      const int next_pack = own_pack + ((lane - own_pack) & (kThreads - 1));
+      for (int pack = next_pack; picks && pack < batch.packs; pack += kThreads) {
+        add_masks(masks + pack, picks, shared.suppressed[pack]);
       }
-      count += count_bits(before);
-      batch.masks[32 * word + lane] = {};
     }
-    if (lane == 0) batch.kept_before[1] = count;
+    if (lane == 0) *kept_count = count;
   }
-};
 
-// A call compares one later box with `group` of those that the batch kept.
-template <class Batch>
-struct SuppressLater {
-  Batch batch;
-  uint32_t group;
-
-  MMV_HD void operator()(int64_t later, int64_t part) const {
-    const int64_t j = batch.end + later;
-    const uint32_t first = batch.kept_before[0] + group * part;
-    const uint32_t last = lesser(first + group, batch.kept_before[1]);
-    if (first >= last || !atomic_load(batch.alive + j)) return;
-    const auto box = batch.boxes[j];
-    for (uint32_t at = first; at < last; ++at) {
-      if (batch.suppresses(batch.boxes[batch.kept[at]], box)) {
-        atomic_min(batch.alive + j, 0);
-        return;
-      }
+  MMV_DEVICE void add_masks(const NmsBits* masks, uint32_t picks, NmsBits& suppressed) const {
+    NmsBits loaded[32], sum = suppressed;
+    MMV_UNROLL for (int row = 0; row < 32; ++row) {  // all loads are in flight at once
+      loaded[row] = {};
+      if (picks >> row & 1) loaded[row] = masks[row * batch.packs];
     }
+    MMV_UNROLL for (int row = 0; row < 32; ++row) {
+      MMV_UNROLL for (int word = 0; word < 4; ++word) sum.at[word] |= loaded[row].at[word];
+    }
+    suppressed = sum;
   }
 };
 
 template <class Box, class W, class Executor>
-void suppress(Executor& executor, Workspace& workspace, mmv_nms_args& args) {
-  const int64_t batches = divide_up(args.count, kNmsBatch);
-  Box* boxes = workspace.take<Box>(args.count);
-  uint32_t* alive = workspace.take<uint32_t>(args.count);
-  NmsMask* masks = workspace.take<NmsMask>(kNmsBatch);
-  uint32_t* kept_before = workspace.take<uint32_t>(batches + 1);
+void suppress(Executor& executor, Workspace& workspace, const mmv_nms_args& args) {
+  using Job = Suppression<Box, W>;
+  const Job job{args, workspace.take<Box>(args.count), workspace.take<uint32_t>(args.count)};
+  const int64_t most = Executor::kRunsBlocks ? lesser(args.batch, args.count) : 0;
+  NmsBits* masks = workspace.take<NmsBits>(most * divide_up(most, kNmsBits));
   workspace.require();
-  executor.for_each(args.count,
-                    PrepareBoxes<Box, W>{static_cast<const W*>(args.boxes), W(args.offset), boxes});
-  executor.fill(alive, 0xff, args.count * sizeof *alive);
-  executor.fill(kept_before, 0, sizeof *kept_before);
-  executor.fill(masks, 0, kNmsBatch * sizeof *masks);
-  for (int64_t at = 0; at < batches; ++at) {
-    using Batch = NmsBatch<Box, W>;
-    const int64_t begin = at * kNmsBatch, end = lesser(begin + kNmsBatch, args.count);
-    const Batch batch{
-        boxes, alive, masks, args.kept, kept_before + at, W(args.threshold), args.inclusive != 0,
-        begin, end};
-    // A GPU gets a thread for each pair, until there are more pairs than it takes to fill it.
-    const auto group_for = [](int64_t boxes) {
-      return Executor::kRunsBlocks ? uint32_t(lesser<int64_t>(1 + boxes / 4096, 32)) : 32;
-    };
-    const uint32_t within = group_for(0), later = group_for(args.count - end);
-    executor.for_each(end - begin, divide_up(end - begin, within),
-                      CompareWithinBatch<Batch>{batch, within});
-    if constexpr (Executor::kRunsBlocks) {
-      executor.for_each_block(1, PickByVotes<Batch>{batch});
-    } else {
-      executor.for_each(1, PickInTurn<Batch>{batch});
+  executor.for_each(args.count + 1, job);
+  if (!Executor::kRunsBlocks || args.suppressors) return suppress_near(job);
+  if constexpr (Executor::kRunsBlocks) {
+    for (int64_t begin = 0; begin < args.count; begin += most) {
+      const int64_t rows = lesser(most, args.count - begin);
+      const NmsBatch batch{begin, rows, divide_up(rows, kNmsBits), masks};
+      executor.for_each(divide_up(begin, 32), rows, SuppressByKept<Job>{job, batch});
+      executor.for_each(4 * batch.packs, rows, CompareWithinBatch<Job>{job, batch});
+      executor.for_each_block(1, PickByVotes{batch, job.alive, args.kept, args.kept + args.count});
     }
-    executor.for_each(args.count - end, divide_up(kNmsBatch, later),
-                      SuppressLater<Batch>{batch, later});
   }
-  uint32_t kept_count = 0;
-  executor.read(&kept_count, kept_before + batches, sizeof kept_count);
-  args.kept_count = kept_count;
 }
 
 template <class Executor>
 void launch_nms(Executor& executor, Workspace workspace, mmv_nms_args& args) {
-  with_box_dtype(args.dtype, [&](auto element) {
+  check_columns(args.layout, args.columns);
+  if (args.suppressors) refuse_on_cuda("a box's suppressor is found only on the CPU");
+  if (!is_below(args.batch - 1, kMostInBatch)) throw std::invalid_argument("batch is out of range");
+  with_wide_dtype(args.dtype, [&](auto element) {
     using W = Plain<decltype(element)>;
-    if (args.rotated) return suppress<RotatedBox<W>, W>(executor, workspace, args);
-    suppress<UprightBox<W>, W>(executor, workspace, args);
+    if (is_upright(args.layout)) return suppress<UprightBox<W>, W>(executor, workspace, args);
+    suppress<RotatedBox<W>, W>(executor, workspace, args);
   });
 }
 

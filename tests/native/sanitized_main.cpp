@@ -137,16 +137,17 @@ std::vector<Bytes> run_boxes(Run run, int64_t count) {
   const int64_t dtype = sizeof(W) == 4 ? MMV_FLOAT32 : MMV_FLOAT64, few = count / 9;
   for (int64_t aligned : {0, 1}) {
     const int64_t others = aligned ? count : few;
-    mmv_box_overlaps_args args{boxes.data(), boxes.data(), count, others, dtype, aligned, aligned};
+    mmv_box_overlaps_args args{boxes.data(), boxes.data(), count,   others, 5,
+                               MMV_XYWHR,    dtype,        aligned, aligned};
     args.overlaps = run.output<W>(aligned ? count : count * few);
     run.call(mmv_box_overlaps, args);
   }
   for (int64_t rotated : {0, 1}) {
     std::vector<W> exact(boxes.begin(), boxes.begin() + (4 + rotated) * count);
-    std::vector<int32_t> kept(count);
-    mmv_nms_args args{exact.data(), count, rotated, dtype, rotated, 0.4, 1, kept.data()};
+    const int64_t layout = rotated ? MMV_XYWHR : MMV_XYXY, batch = 300;
+    mmv_nms_args args{exact.data(), count, 4 + rotated, layout, dtype, rotated, batch, 0.4, 1};
+    args.kept = run.output<int64_t>(count + 1);
     run.call(mmv_nms, args);
-    std::copy_n(kept.begin(), args.kept_count, run.output<int32_t>(args.kept_count));
   }
   return std::move(run.outputs);
 }

@@ -3,22 +3,10 @@ import math
 import pytest
 import torch
 
+from box_cases import holds, some_boxes
 from mmvoxel import ops
 from op_case import OpCase, floats, needs_library
 from support import DTYPES, assert_close, assert_same, functions_of
-
-
-def holds(box, point, margin=0.0):
-    x, y, z, length, width, height, yaw = box.tolist()
-    offset = complex(point[0] - x, point[1] - y) * complex(math.cos(yaw), -math.sin(yaw))
-    in_plane = abs(offset.real) < length / 2 + margin and abs(offset.imag) < width / 2 + margin
-    return in_plane and abs(float(point[2]) - z) <= height / 2
-
-
-def some_boxes(count, dtype=torch.float32):
-    boxes = floats(dtype, count, 7, gradient=False)
-    boxes[:, 3:6] = 1 + 2 * boxes[:, 3:6].abs()
-    return boxes
 
 
 class TestPointsInBoxes(OpCase):

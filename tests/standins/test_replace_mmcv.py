@@ -7,7 +7,7 @@ import torch
 
 import mmvoxel
 from forks import make_fork
-from mmvoxel.ops import suppression
+from mmvoxel.standins.extensions import boxes as box_shims
 from support import OFF_CENTRE, RANGE, SIZE, assert_same, python
 
 built = pytest.mark.needs("mmcv._ext")
@@ -55,9 +55,7 @@ def test_an_op_with_a_cpu_kernel_stays_mmcvs_unless_everything_is_asked(monkeypa
     from mmcv import _ext, ops
 
     calls, own = [], _ext.nms
-    monkeypatch.setattr(
-        suppression, "keep_best", lambda *x, **_: calls.append(x) or torch.arange(1)
-    )
+    monkeypatch.setattr(box_shims, "kept_rows", lambda kept: calls.append(kept) or kept[:1])
     with mmvoxel.replace_ops("mmcv", everything):
         mmvoxel.replace_ops("mmcv", not everything).undo()  # which must change nothing
         ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)

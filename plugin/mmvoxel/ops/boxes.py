@@ -6,12 +6,22 @@ import torch
 from torch import Tensor
 
 from .._native import abi
-from .._native.arguments import wide_dtype
+from .._native.arguments import empty, wide_dtype
 from .._native.launch import Call
 from .._native.operator import define
 from ..checks import check_floats, check_shape, check_size
 
 MAX_PAIRS = 2**32
+COLUMNS = {
+    abi.XYXY: 4,
+    **dict.fromkeys([abi.XYWHR, abi.XYXYR, abi.XYXY_MINUS_R], 5),
+    **dict.fromkeys([abi.XYZLWHR, abi.XYZLWH_WITHOUT_R], 7),
+}
+
+
+def widened(values: Tensor) -> Tensor:
+    """In float32 or float64, which are all that the box kernels take."""
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
 
 
 def as_boxes(name: str, boxes: Tensor, columns: int, like: Tensor | None = None) -> Tensor:
@@ -33,16 +43,26 @@ def footprints(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1)
 
 
-def _fake_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
-    return first.new_empty(first.shape[:1] if aligned else (first.shape[0], second.shape[0]))
-
-
-@define(_fake_overlaps)
-def _box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
-    call = Call("box_overlaps", first.device, first=first, second=second, measure=measure)
+def overlaps_call(first: Tensor, second: Tensor, layout: int, measure: int, aligned: bool) -> Call:
+    call = Call("box_overlaps", first.device, layout=layout, columns=COLUMNS[layout])
+    call.set(first=first, second=second, measure=measure, aligned=aligned)
     if aligned:
-        call.set(aligned=True, second_count=len(first))
-    return call.result("overlaps", *() if aligned else second.shape[:1])
+        call.set(second_count=first.shape[0])
+    call.set(width=1 if aligned else second.shape[0])
+    return call
+
+
+def _overlaps_shape(first: Tensor, second: Tensor, aligned: bool) -> tuple[int, ...]:
+    return (first.shape[0],) if aligned else (first.shape[0], second.shape[0])
+
+
+@define(lambda first, second, _, aligned: first.new_empty(_overlaps_shape(first, second, aligned)))
+def _box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool) -> Tensor:
+    call = overlaps_call(first, second, abi.XYWHR, measure, aligned)
+    found = empty(first.device, *_overlaps_shape(first, second, aligned), dtype=first.dtype)
+    call.output("overlaps", into=found[:, None] if aligned else found)
+    call.run()
+    return found
 
 
 def box_overlaps(first: Tensor, second: Tensor, measure: int, aligned: bool = False) -> Tensor:

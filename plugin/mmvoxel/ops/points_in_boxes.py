@@ -7,12 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._native.arguments import wide_dtype
+from .._native import abi
+from .._native.arguments import Arguments, wide_dtype
 from .._native.launch import Call
 from .._native.operator import SymInt, define
 from ..checks import Points, as_clouds, check_size
 from .boxes import MAX_PAIRS, as_boxes
 from .ragged import for_each_cloud, ragged
+
+
+def scene_of(points: Tensor, boxes: Tensor, **given: Any) -> Arguments:
+    """An `mmv_scene`, which has offsets or else a number of samples."""
+    scene = Arguments(abi.STRUCTS["scene"](), points.device)
+    scene.set(points=points, boxes=boxes, **given)
+    check_size("points or boxes", max(points.shape[0], boxes.shape[0]))
+    return scene
 
 
 def _fake(points: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -30,8 +39,9 @@ def _points_in_boxes(
     margin: float,
     width: SymInt,
 ) -> tuple[Tensor, Tensor]:
-    call = Call("points_in_boxes", points.device, points=points, boxes=boxes, margin=margin)
-    call.set(point_offsets=point_offsets, box_offsets=box_offsets, width=width)
+    offsets = dict(point_offsets=point_offsets, box_offsets=box_offsets)
+    scene = scene_of(points, boxes, margin=margin, **offsets)
+    call = Call("points_in_boxes", points.device, scene=scene, width=width)
     return call.results("first", "inside")
 
 
@@ -41,16 +51,6 @@ def as_scene(points: Points, boxes: Points) -> tuple[list[Tensor], list[Tensor]]
     samples = for_each_cloud("boxes", boxes, clouds, batched)
     positions = [cloud.detach()[:, :3].to(wide_dtype(cloud.dtype)) for cloud in clouds]
     return positions, [as_boxes("boxes", each, 7, clouds[0]) for each in samples]
-
-
-def find_boxes(points: Points, boxes: Points, as_mask: bool, margin: float = 0.0) -> Tensor:
-    positions, samples = as_scene(points, boxes)
-    rows, offsets = ragged(positions)
-    most = max(each.shape[0] for each in samples)
-    check_size("boxes", sum(each.shape[0] for each in samples))
-    check_size("pairs of a point and a box", rows.shape[0] * most, MAX_PAIRS)
-    first, mask = _points_in_boxes(rows, offsets, *ragged(samples), margin, most if as_mask else 0)
-    return mask if as_mask else first
 
 
 def points_in_boxes(points: Points, boxes: Points, mode: str = "first") -> Tensor:
@@ -82,4 +82,10 @@ def points_in_boxes(points: Points, boxes: Points, mode: str = "first") -> Tenso
     """
     if mode not in ("first", "all"):
         raise ValueError(f"mode is {mode!r}, but it must be 'first' or 'all'")
-    return find_boxes(points, boxes, mode == "all")
+    positions, samples = as_scene(points, boxes)
+    rows, offsets = ragged(positions)
+    most = max(each.shape[0] for each in samples)
+    check_size("pairs of a point and a box", rows.shape[0] * most, MAX_PAIRS)
+    width = most if mode == "all" else 0
+    first, mask = _points_in_boxes(rows, offsets, *ragged(samples), 0.0, width)
+    return mask if mode == "all" else first

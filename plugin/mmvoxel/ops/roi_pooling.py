@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
+from .._native.arguments import empty
+from .._native.launch import Call
+from .._native.operator import ByName, Named, SymInt, data_dependent_size, define
 from ..checks import Points, as_cap, as_extents, check_features, check_shape, check_size
-from .points_in_boxes import as_scene, find_boxes
-from .ragged import ragged, rank_in_group, sample_of_rows
+from .boxes import widened
+from .points_in_boxes import as_scene, scene_of
+from .ragged import ragged
 from .rows import gather_rows
-from .scatter import scatter
 
 
 class PooledPoints(NamedTuple):
@@ -27,43 +30,103 @@ class PooledPoints(NamedTuple):
     is_empty: Tensor
 
 
-class Contents(NamedTuple):
-    """Each pair of a point and a box that holds it, by rising point. Rows count over the batch."""
-
-    positions: Tensor
-    boxes: Tensor
-    point_rows: Tensor
-    box_rows: Tensor
-
-
-def find_contents(points: Points, feats: Tensor, boxes: Points, margin: float = 0.0) -> Contents:
-    (positions, point_offsets), (solids, box_offsets) = map(ragged, as_scene(points, boxes))
+def _as_ragged(
+    points: Points, feats: Tensor, boxes: Points
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Checks them. Gives the points and their offsets, and the boxes and theirs."""
+    positions, solids = map(ragged, as_scene(points, boxes))
     check_features("feats", feats)
-    check_shape("feats", feats, (len(positions), None), positions)
-    point_rows, box_rows = find_boxes(points, boxes, True, margin).nonzero(as_tuple=True)
-    samples = sample_of_rows(point_rows, point_offsets)
-    return Contents(positions, solids, point_rows, box_rows + box_offsets[samples])
+    check_shape("feats", feats, (positions.rows.shape[0], None), positions.rows)
+    return (*positions, *solids)
 
 
-def cell_members(contents: Contents, sizes: Sequence[int], most: int) -> tuple[Tensor, ...]:
-    """The first `most` points of each cell: their rows, their cells and their places in them."""
-    check_size("cells", len(contents.boxes) * math.prod(sizes))
-    boxes, cells = contents.boxes[contents.box_rows], contents.box_rows
-    x, y, z = (contents.positions[contents.point_rows] - boxes[:, :3]).unbind(1)
-    cosine, sine = (f(boxes[:, 6].double()).to(boxes.dtype) for f in (torch.cos, torch.sin))
-    local = torch.stack([x * cosine + y * sine, y * cosine - x * sine, z], 1)
-    steps = (local + boxes[:, 3:6] / 2) / (boxes[:, 3:6] / boxes.new_tensor(sizes))
-    for size, step in zip(sizes, steps.nan_to_num().unbind(1)):  # a box may have no height
-        cells = cells * size + step.clamp(0, size - 1).long()
-    places = rank_in_group(cells)
-    kept = (places < most).nonzero()[:, 0]
-    return contents.point_rows[kept], cells[kept], places[kept]
+def starts_of(counts: Tensor) -> Tensor:
+    """(N + 1,) int64: where each of some lists starts, and where the last ends."""
+    starts = empty(counts.device, len(counts) + 1, dtype=torch.int64)
+    starts[:1].zero_()
+    torch.cumsum(counts, 0, dtype=torch.int64, out=starts[1:])
+    return starts
 
 
-def pool_cells(members: Tensor, cells: Tensor, mode: str) -> tuple[Tensor, ...]:
-    """From their members' (N, C) features: the occupied cells' values, numbers and counts."""
-    pooled, occupied, _, counts = scatter(members, cells[:, None], mode, with_map=True)
-    return pooled.masked_fill(pooled == -math.inf, 0), occupied[:, 0], counts  # if all were NaN
+def _fake_members(points: Tensor, offsets: Tensor, boxes: Tensor, *others: Any) -> Any:
+    starts = offsets.new_empty(boxes.shape[0] * math.prod(others[1]) + 1, dtype=torch.int64)
+    return offsets.new_empty(data_dependent_size()), starts
+
+
+@define(_fake_members, waits=True)
+def _cell_members(
+    points: Tensor,
+    point_offsets: Tensor,
+    boxes: Tensor,
+    box_offsets: Tensor,
+    sizes: Sequence[int],
+    most: int,
+) -> tuple[Tensor, Tensor]:
+    """The first `most` points of each cell, one cell after another, and where each cell starts."""
+    cells = len(boxes) * math.prod(sizes)
+    check_size("cells", cells)
+    scene = scene_of(points, boxes, point_offsets=point_offsets, box_offsets=box_offsets)
+    call = Call("cell_members", points.device, scene=scene, sizes=tuple(sizes), most=most)
+    call.set(cells=cells, width=1)
+    counts = call.output("lists").zero_()
+    call.run()
+    starts = starts_of(counts[:, 0])
+    entries = int(starts[-1])
+    check_size("pairs of a box and a point in it", entries)
+    call.set(starts=starts, entries=entries)
+    counts.zero_()
+    return call.result("members"), starts
+
+
+def _save_cells(given: Named, output: tuple[Tensor, Tensor]) -> ByName:
+    winners = output[1] if given.takes_maximum else None
+    return dict(
+        members=given.members, starts=given.starts, winners=winners, rows=given.feats.shape[0]
+    )
+
+
+def _pool_backward(saved: Named, gradient: Tensor) -> ByName:
+    return {"feats": unpool_cells(gradient, saved.members, saved.starts, saved.winners, saved.rows)}
+
+
+def _unpool_backward(saved: Named, gradient: Tensor) -> ByName:
+    if saved.winners is None:
+        return {"pooled": _pool_cells(gradient, saved.members, saved.starts, False)[0]}
+    after_zeros = torch.cat([gradient.new_zeros(1, gradient.shape[1]), gradient])
+    return {"pooled": after_zeros.gather(0, saved.winners.long() + 1)}
+
+
+def _fake_pooled(feats: Tensor, members: Tensor, starts: Tensor, takes_maximum: bool) -> Any:
+    cells, channels = starts.shape[0] - 1, feats.shape[1]
+    winners = members.new_empty(cells if takes_maximum else 0, channels)
+    return feats.new_empty(cells, channels), winners
+
+
+@define(_fake_pooled, _pool_backward, _save_cells)
+def _pool_cells(
+    feats: Tensor, members: Tensor, starts: Tensor, takes_maximum: bool
+) -> tuple[Tensor, Tensor]:
+    """Each cell's maximum and the point that has it, or else its mean and no rows."""
+    call = Call("pool_cells", feats.device, feats=feats, members=members, starts=starts)
+    call.set(cells=max(len(starts) - 1, 0))
+    winners = call.output("winners") if takes_maximum else members.new_empty(0, feats.shape[1])
+    return call.result("pooled"), winners
+
+
+@define(
+    lambda pooled, *others: pooled.new_empty(others[-1], pooled.shape[1]),
+    _unpool_backward,
+    lambda given, output: dict(members=given.members, starts=given.starts, winners=given.winners),
+)
+def unpool_cells(
+    pooled: Tensor, members: Tensor, starts: Tensor, winners: Tensor | None, rows: SymInt
+) -> Tensor:
+    """The transpose of pooling. Its sums are the same on every run."""
+    call = Call("unpool_cells", pooled.device, members=members, starts=starts, points=rows)
+    call.set(cells=len(starts) - 1, pooled=pooled, winners=winners)
+    sums = call.output("feats").zero_()
+    call.run()
+    return sums
 
 
 def roiaware_pool3d(
@@ -100,26 +163,21 @@ def roiaware_pool3d(
         raise ValueError(f"mode is {mode!r}, but it must be 'max' or 'mean'")
     sizes = as_extents("out_size", out_size, 3, 1)
     most = as_cap("max_points_per_cell", max_points_per_cell)
-    contents = find_contents(points, feats, boxes)
-    rows, cells, _ = cell_members(contents, sizes, most)
-    members = gather_rows(feats, rows.int()[:, None], None, None)
-    pooled, occupied, _ = pool_cells(members, cells, mode)
-    grid = feats.new_zeros(len(contents.boxes) * math.prod(sizes), feats.shape[1])
-    grid[occupied] = pooled
-    return grid.view(len(contents.boxes), *sizes, feats.shape[1])
+    scene = _as_ragged(points, feats, boxes)
+    pooled, _ = _pool_cells(widened(feats), *_cell_members(*scene, sizes, most), mode == "max")
+    return pooled.to(feats.dtype).view(scene[2].shape[0], *sizes, feats.shape[1])
 
 
-def pool_points(contents: Contents, feats: Tensor, count: int) -> PooledPoints:
-    box_count = len(contents.boxes)
-    check_size("pooled points", box_count * count)
-    box_rows, order = contents.box_rows.sort(stable=True, dim=0)
-    starts = torch.searchsorted(box_rows, torch.arange(box_count + 1, device=feats.device))
-    held = (starts[1:] - starts[:-1])[:, None]
-    places = starts[:-1, None] + torch.arange(count, device=feats.device) % held.clamp(min=1)
-    rows = torch.cat([contents.point_rows[order], starts[:1]])[places].masked_fill(held == 0, -1)
-    values = torch.cat([contents.positions, feats.to(contents.positions.dtype)], 1)
-    pooled = gather_rows(values, rows.int().view(-1, 1), None, None)
-    return PooledPoints(pooled.view(box_count, count, values.shape[1]), held[:, 0] == 0)
+def _fake_first(points: Tensor, offsets: Tensor, boxes: Tensor, *others: Any) -> Any:
+    return offsets.new_empty(boxes.shape[0], others[-1]), offsets.new_empty(boxes.shape[0])
+
+
+@define(_fake_first)
+def _first_points(
+    points: Tensor, point_offsets: Tensor, boxes: Tensor, box_offsets: Tensor, most: int
+) -> tuple[Tensor, Tensor]:
+    scene = scene_of(points, boxes, point_offsets=point_offsets, box_offsets=box_offsets)
+    return Call("first_points", points.device, scene=scene, most=most).results("rows", "is_empty")
 
 
 def roipoint_pool3d(points: Points, feats: Tensor, boxes: Points, count: int) -> PooledPoints:
@@ -144,4 +202,9 @@ def roipoint_pool3d(points: Points, feats: Tensor, boxes: Points, count: int) ->
         [1.0, 8.0, 1.0]
     """
     count = as_cap("count", count, optional=False)
-    return pool_points(find_contents(points, feats, boxes), feats, count)
+    positions, _, solids, _ = scene = _as_ragged(points, feats, boxes)
+    check_size("pooled points", solids.shape[0] * count)
+    rows, is_empty = _first_points(*scene, count)
+    values = torch.cat([positions, feats.to(positions.dtype)], 1)
+    pooled = gather_rows(values, rows.view(-1, 1), None, None)
+    return PooledPoints(pooled.view(*rows.shape, values.shape[1]), is_empty.bool())

@@ -122,14 +122,6 @@ def reduce_groups(values: Tensor, groups: Tensor, size: int, reduce: str) -> Ten
     return scatter_rows(values, groups.int()[:, None], None, counts, size)
 
 
-def rows_of_maxima(feats: Tensor, maxima: Tensor, groups: Tensor) -> Tensor:
-    """(M, C) int64: the first of `feats` that reaches each maximum, or -1. `groups` is (N,)."""
-    groups, maxima = groups.int(), maxima.detach()
-    won = _max_backward(torch.ones_like(maxima), feats.detach(), maxima, groups)
-    numbers = torch.arange(1, len(feats) + 1, dtype=torch.float64, device=feats.device)[:, None]
-    return scatter_rows(won.double(), groups[:, None], numbers, None, len(maxima)).long() - 1
-
-
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce: str = "max") -> ScatteredVoxels:
     """Reduces the features of the points that share a cell, as mmcv's op does.
 

@@ -2,45 +2,57 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from torch import Tensor
 
-from .._native.arguments import wide_dtype
+from .._native import abi
 from .._native.launch import Call
 from .._native.operator import data_dependent_size, define
 from ..checks import check_floats, check_shape, check_size
-from .boxes import as_boxes, as_clockwise, footprints
+from .boxes import COLUMNS, as_boxes, as_clockwise, footprints, widened
 
-MAX_BOXES = 2**20  # the time is quadratic if few overlap
+MAX_BOXES = 2**20  # on a GPU, the time is quadratic if few overlap
+BATCH = 2**14  # a GPU compares this many with each other at once, in 32 MB
+
+
+def nms_call(
+    boxes: Tensor, layout: int, threshold: float, batch: int = BATCH, **given: Any
+) -> Call:
+    """For boxes that are sorted. Its result is "kept", for `kept_rows`."""
+    if not threshold >= 0:
+        raise ValueError(f"iou_threshold is {threshold!r}, but it must be a number from 0")
+    call = Call("nms", boxes.device, layout=layout, columns=COLUMNS[layout], boxes=boxes, **given)
+    check_size("boxes", boxes.shape[0], MAX_BOXES)
+    call.set(threshold=threshold, batch=batch, slots=boxes.shape[0] + 1)
+    return call
+
+
+def kept_rows(kept: Tensor) -> Tensor:
+    """On a GPU, this is the one wait."""
+    return kept[: int(kept[-1])]
 
 
 @define(lambda boxes, *unused: boxes.new_empty(data_dependent_size()).long(), waits=True)
 def _nms(boxes: Tensor, threshold: float, inclusive: bool, offset: float) -> Tensor:
-    rotated = boxes.shape[-1] == 5
-    call = Call("nms", boxes.device, rotated=rotated, columns=5 if rotated else 4, boxes=boxes)
-    call.set(inclusive=inclusive, threshold=threshold, offset=offset)
-    return call.result("kept")[: call.struct.kept_count].long()
+    layout = abi.XYWHR if boxes.shape[-1] == 5 else abi.XYXY
+    call = nms_call(boxes, layout, threshold, inclusive=inclusive, offset=offset)
+    return kept_rows(call.result("kept"))
 
 
-def keep_in_order(
-    boxes: Tensor, columns: int, threshold: float, inclusive: bool = False, offset: float = 0
-) -> Tensor:
-    """The rows that NMS keeps of sorted boxes, which are (N, 4) upright or (N, 5) rotated."""
-    boxes = as_boxes("boxes", boxes, columns)
-    check_size("boxes", boxes.shape[0], MAX_BOXES)
-    if not threshold >= 0:
-        raise ValueError(f"iou_threshold is {threshold!r}, but it must be a number from 0")
-    return _nms(boxes, float(threshold), inclusive, float(offset))
+def best_first(scores: Tensor) -> Tensor:
+    wide = widened(scores)  # torch 1.9 cannot sort bfloat16
+    return wide.sort(stable=True, dim=0, descending=True).indices
 
 
 def keep_best(
     boxes: Tensor, scores: Tensor, threshold: float, inclusive: bool = False, offset: float = 0
 ) -> Tensor:
-    """`keep_in_order`, by falling score."""
+    """The rows that NMS keeps of checked boxes, which are (N, 4) upright or (N, 5) rotated."""
     check_floats("scores", scores)
     check_shape("scores", scores, boxes.shape[:1], boxes)
-    wide = scores.detach().to(wide_dtype(scores.dtype))  # torch 1.9 cannot sort bfloat16
-    order = wide.sort(stable=True, dim=0, descending=True).indices
-    return order[keep_in_order(boxes[order], boxes.shape[1], threshold, inclusive, offset)]
+    order = best_first(scores.detach())
+    return order[_nms(boxes[order], float(threshold), inclusive, float(offset))]
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) -> Tensor:

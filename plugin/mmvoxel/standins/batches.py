@@ -78,10 +78,13 @@ def run_into(call: Call, **buffers: Tensor) -> None:
     copies = []
     for name, buffer in buffers.items():
         array = call.struct.arrays_[name]
-        if buffer.dtype is call.dtype_of(array) and buffer.is_contiguous():
-            call.output(name, into=buffer.view([call.sizes.get(x, x) for x in array.shape]))
-        else:
-            copies.append((buffer, call.output(name)))
+        written, dtype = buffer, call.dtype_of(array)
+        if buffer.dtype is not dtype or not buffer.is_contiguous():
+            written = buffer.to(dtype).contiguous()  # a kernel may leave some of it as it is
+            copies.append((buffer, written))
+        if written.dim() != len(array.shape):
+            written = written.view([call.sizes[axis] for axis in array.shape])
+        call.output(name, into=written)
     call.run()
-    for buffer, result in copies:
-        buffer.copy_(result.view(buffer.shape))
+    for buffer, written in copies:
+        buffer.copy_(written)

@@ -4,31 +4,21 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ... import ops
+from ..._native import abi
 from ..._native.abi import INTERSECTION, IOF, IOU
-from ...ops.boxes import as_boxes, as_clockwise, box_overlaps, footprints
-from ...ops.suppression import keep_in_order
+from ...checks import check_shape
+from ...ops.boxes import as_clockwise, box_overlaps, overlaps_call, widened
+from ...ops.suppression import best_first, kept_rows, nms_call
 from ...other_packages import version_of
+from ..batches import run_into
 from ..compiled import Extension
 from ..shims import Functions, Shim, by_name
-
-AsRotated = Callable[[Tensor], Tensor]  # to the (N, 5) boxes of `ops.box_iou_rotated`
-
-
-def _from_corners(boxes: Tensor, sign: int = 1) -> Tensor:
-    """x1, y1, x2, y2 before it is turned, and an angle that turns +x towards +y, by `sign`."""
-    low, high, angle = as_boxes("boxes", boxes, 5).split(2, dim=1)
-    return torch.cat([(low + high) / 2, high - low, sign * angle], 1)
-
-
-def _upright(boxes: Tensor) -> Tensor:
-    return boxes[:, :4]
 
 
 def _turn_of(extension: Extension) -> int:
@@ -39,50 +29,57 @@ def _turn_of(extension: Extension) -> int:
     return 1 if (version_of("mmdet3d") or "").startswith("1.") else -1
 
 
-def _from_3d(boxes: Tensor) -> Tensor:
-    """OpenPCDet's and mmcv's, which are those of `ops.boxes_iou3d`."""
-    return footprints(as_boxes("boxes", boxes, 7))
-
-
-def _from_either(boxes: Tensor) -> Tensor:
-    """mmcv kept a function's name when it went from corners to 3D boxes."""
-    return _from_corners(boxes) if boxes.shape[-1] == 5 else _from_3d(boxes)
-
-
 def _overlaps(
-    rotated: AsRotated,
+    layout: int | None,
     measure: int,
     first: Tensor,
     second: Tensor,
     found: Tensor,
     aligned: bool = False,
 ) -> None:
-    found.copy_(box_overlaps(rotated(first), rotated(second), measure, aligned).view(found.shape))
+    if layout is None:  # mmcv kept a function's name when it went from corners to 3D boxes
+        layout = abi.XYXYR if first.shape[-1] == 5 else abi.XYZLWHR
+    first = widened(first)
+    call = overlaps_call(first, second.to(first.dtype), layout, measure, aligned)
+    run_into(call, overlaps=found.view(first.shape[0], call.sizes["width"]))
 
 
-def _without_yaw(boxes: Tensor) -> Tensor:
-    centres, sizes, _ = _from_3d(boxes).split(2, dim=1)
-    return torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
+def _kept(boxes: Tensor, layout: int, threshold: float, **given: Any) -> Tensor:
+    return nms_call(widened(boxes), layout, threshold, **given).result("kept")
 
 
-def _nms(convert: AsRotated, boxes: Tensor, keep: Tensor, threshold: float, *device: object) -> int:
+def _nms(layout: int, boxes: Tensor, keep: Tensor, threshold: float, *device: object) -> int:
     """Into the first rows of `keep`, which may be on another device."""
-    boxes = convert(boxes)
-    kept = keep_in_order(boxes, boxes.shape[1], threshold)
+    boxes = boxes[:, :4] if layout == abi.XYXY else boxes
+    kept = kept_rows(_kept(boxes, layout, threshold).to(keep.device))
     keep[: len(kept)] = kept
     return len(kept)
 
 
 def _mmcv_nms3d(
-    convert: AsRotated, boxes: Tensor, keep: Tensor, count: Tensor, nms_overlap_thresh: float
+    layout: int, boxes: Tensor, keep: Tensor, count: Tensor, nms_overlap_thresh: float
 ) -> None:
-    count.fill_(_nms(convert, boxes, keep, nms_overlap_thresh))
+    count.fill_(_nms(layout, boxes, keep, nms_overlap_thresh))
+
+
+def _rotated(boxes: Tensor) -> Tensor:
+    """A score or a label may follow a box."""
+    return boxes if boxes.shape[-1] == 5 else boxes[:, :5]
 
 
 def box_iou_rotated(
     first: Tensor, second: Tensor, ious: Tensor, mode_flag: int, aligned: bool
 ) -> None:
-    _overlaps(lambda boxes: boxes[:, :5], IOF if mode_flag else IOU, first, second, ious, aligned)
+    _overlaps(
+        abi.XYWHR, IOF if mode_flag else IOU, _rotated(first), _rotated(second), ious, aligned
+    )
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int = 0) -> Tensor:
+    check_shape("scores", scores, boxes.shape[:1], boxes)
+    order = best_first(scores)
+    kept = _kept(boxes.index_select(0, order), abi.XYXY, iou_threshold, offset=offset)
+    return order.index_select(0, kept_rows(kept))
 
 
 def nms_rotated(
@@ -90,7 +87,8 @@ def nms_rotated(
 ) -> Tensor:
     """As in mmcv, labels play no part, and only the CPU drops a box at exactly the threshold."""
     threshold = rest[-2]  # mmcv 2 passes the labels before it
-    return order[keep_in_order(in_order[:, :5], 5, threshold, inclusive=not boxes.is_cuda)]
+    kept = _kept(_rotated(in_order), abi.XYWHR, threshold, inclusive=not boxes.is_cuda)
+    return order.index_select(0, kept_rows(kept))
 
 
 def kitti_overlaps(
@@ -120,7 +118,7 @@ def _probe_mmcv(functions: Functions, device: torch.device) -> Tensor:
     return functions["nms"](boxes, boxes.new_tensor([1, 3, 2]), iou_threshold=0.5, offset=0)
 
 
-def _iou3d(rotated: AsRotated, upright: AsRotated) -> Functions:
+def _iou3d(rotated: int, upright: int) -> Functions:
     return {
         "boxes_overlap_bev_gpu": partial(_overlaps, rotated, INTERSECTION),
         "boxes_iou_bev_gpu": partial(_overlaps, rotated, IOU),
@@ -130,33 +128,33 @@ def _iou3d(rotated: AsRotated, upright: AsRotated) -> Functions:
 
 
 def _of_fork(sign: int) -> Shim:
-    functions = _iou3d(partial(_from_corners, sign=sign), _upright)
+    functions = _iou3d(abi.XYXYR if sign == 1 else abi.XYXY_MINUS_R, abi.XYXY)
     probe = partial(_probe_overlaps, [0.0, 0, 1, 2, 0])
     return Shim("iou3d_cuda", _ABOUT, functions, (), probe, fits=lambda x: _turn_of(x) == sign)
 
 
 _ABOUT = "rotated IoU and NMS"
 _PCDET_ON_CPU: Functions = {
-    "boxes_iou_bev_cpu": partial(_overlaps, _from_3d, IOU),
-    "boxes_aligned_iou_bev_cpu": partial(_overlaps, _from_3d, IOU, aligned=True),
+    "boxes_iou_bev_cpu": partial(_overlaps, abi.XYZLWHR, IOU),
+    "boxes_aligned_iou_bev_cpu": partial(_overlaps, abi.XYZLWHR, IOU, aligned=True),
 }
 _IN_PCDET: Functions = {
-    **_iou3d(_from_3d, _without_yaw),
+    **_iou3d(abi.XYZLWHR, abi.XYZLWH_WITHOUT_R),
     **_PCDET_ON_CPU,
-    "boxes_aligned_overlap_bev_gpu": partial(_overlaps, _from_3d, INTERSECTION, aligned=True),
-    "paired_boxes_overlap_bev_gpu": partial(_overlaps, _from_3d, INTERSECTION, aligned=True),
+    "boxes_aligned_overlap_bev_gpu": partial(_overlaps, abi.XYZLWHR, INTERSECTION, aligned=True),
+    "paired_boxes_overlap_bev_gpu": partial(_overlaps, abi.XYZLWHR, INTERSECTION, aligned=True),
 }
-_MMCV_ON_CPU = by_name(box_iou_rotated, ops.nms, nms_rotated)
+_MMCV_ON_CPU = by_name(box_iou_rotated, nms, nms_rotated)
 _IN_MMCV: Functions = {
     **_MMCV_ON_CPU,
-    "iou3d_boxes_overlap_bev_forward": partial(_overlaps, _from_either, INTERSECTION),
+    "iou3d_boxes_overlap_bev_forward": partial(_overlaps, None, INTERSECTION),
     # Up to mmcv 1.5.1, and the last in 1.5.2 alone, where it is an IoU from above.
-    "iou3d_boxes_iou_bev_forward": partial(_overlaps, _from_corners, IOU),
-    "iou3d_nms_forward": partial(_mmcv_nms3d, _from_corners),
-    "iou3d_nms_normal_forward": partial(_mmcv_nms3d, _upright),
-    "iou3d_boxes_iou3d_forward": partial(_overlaps, _from_3d, IOU),
-    "iou3d_nms3d_forward": partial(_mmcv_nms3d, _from_3d),
-    "iou3d_nms3d_normal_forward": partial(_mmcv_nms3d, _without_yaw),
+    "iou3d_boxes_iou_bev_forward": partial(_overlaps, abi.XYXYR, IOU),
+    "iou3d_nms_forward": partial(_mmcv_nms3d, abi.XYXYR),
+    "iou3d_nms_normal_forward": partial(_mmcv_nms3d, abi.XYXY),
+    "iou3d_boxes_iou3d_forward": partial(_overlaps, abi.XYZLWHR, IOU),
+    "iou3d_nms3d_forward": partial(_mmcv_nms3d, abi.XYZLWHR),
+    "iou3d_nms3d_normal_forward": partial(_mmcv_nms3d, abi.XYZLWH_WITHOUT_R),
 }
 SHIMS = [
     *map(_of_fork, (-1, 1)),

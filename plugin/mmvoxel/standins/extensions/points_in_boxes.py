@@ -1,64 +1,77 @@
-"""Points in boxes, and both RoI poolings. Each project's boxes are turned into ours."""
+"""Points in boxes, and both RoI poolings. Each project has its own layout of a box."""
 
 from __future__ import annotations
 
-import math
-from typing import Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...ops import roi_pooling
-from ...ops.points_in_boxes import find_boxes
-from ...ops.rows import gather_rows, scatter_rows
-from ...ops.scatter import rows_of_maxima
-from ..batches import triples
+from ..._native import abi
+from ..._native.arguments import Arguments
+from ..._native.launch import Call
+from ...ops.boxes import widened
+from ...ops.points_in_boxes import scene_of
+from ...ops.roi_pooling import starts_of, unpool_cells
+from ...ops.rows import may_use_atomics
+from ..batches import run_into, triples
 from ..compiled import Extension
-from ..shims import Functions, Shim, fill
-
-_MODES = {0: "max", 1: "mean"}
-
-
-def _from_bottom(boxes: Tensor) -> Tensor:
-    return torch.cat([boxes[..., :2], boxes[..., 2:3] + boxes[..., 5:6] / 2, boxes[..., 3:]], -1)
-
-
-def _from_mmdet3d0(boxes: Tensor) -> Tensor:
-    """Before 1.0, the width comes before the length, and the yaw turns the other way from -y."""
-    yaw = -(boxes[..., 6:].double() + math.pi / 2).to(boxes.dtype)
-    return _from_bottom(torch.cat([boxes[..., [0, 1, 2, 4, 3, 5]], yaw], -1))
+from ..shims import Functions, Shim
 
 
 def _positions(points: Tensor) -> Tensor:
-    return points if points.shape[-1] == 3 else triples(points).view(*points.shape[:-1], 3)
+    """(rows, 3), over all the samples."""
+    return widened(points).flatten(0, -2) if points.shape[-1] == 3 else triples(points)
 
 
-def _mode(pool_method: int) -> str:
-    if pool_method not in _MODES:
+def _winners(argmax: Tensor, pool_method: int) -> Tensor | None:
+    if pool_method not in (0, 1):
         raise ValueError(f"pool_method is {pool_method!r}, but it must be 0 (max) or 1 (mean)")
-    return _MODES[pool_method]
+    return None if pool_method else _by_cell(argmax)
 
 
-class _Convention(NamedTuple):
-    centred: Callable[[Tensor], Tensor]
+def _by_cell(buffer: Tensor) -> Tensor:
+    return buffer.view(buffer.shape[:4].numel(), buffer.shape[4])
+
+
+class Convention(NamedTuple):
+    layout: int
     margin: float = 0.0
+
+    def scene(self, points: Tensor, boxes: Tensor, **given: Any) -> Arguments:
+        """Of (N, 3) points and (M, 7) boxes, or of (B, N, 3) and (B, M, 7)."""
+        batch = points.shape[:-2]
+        if boxes.shape[:-2] != batch:
+            raise ValueError(
+                f"points has shape {tuple(points.shape)} and boxes {tuple(boxes.shape)}, but "
+                "they must have the same samples"
+            )
+        points = _positions(points)
+        given.update(samples=batch.numel(), layout=self.layout, margin=self.margin)
+        return scene_of(points, boxes.flatten(0, -2).to(points.dtype), **given)
+
+    def _find(self, boxes: Tensor, points: Tensor, name: str, out: Tensor) -> None:
+        call = Call("points_in_boxes", points.device, scene=self.scene(points, boxes))
+        run_into(call, **{name: out})
 
     def find(self, boxes: Tensor, points: Tensor, out: Tensor) -> None:
         """Fills (B, N) with each point's first box, or (B, N, M) with flags."""
-        if len(points):
-            samples = list(_positions(points)), list(self.centred(boxes))
-            fill([out], [find_boxes(*samples, out.dim() == 3, self.margin)])
+        rows = out.view(out.shape[:2].numel(), *out.shape[2:])
+        self._find(boxes, points, "by_point" if out.dim() == 3 else "first", rows)
 
     def find_by_box(self, boxes: Tensor, points: Tensor, out: Tensor) -> None:
         """Fills (M, N) with flags."""
-        out.copy_(find_boxes(_positions(points), self.centred(boxes), True, self.margin).t())
+        self._find(boxes, points, "by_box", out)
 
-    def pool_points(self, points: Tensor, boxes: Tensor, feats: Tensor, *outputs: Tensor) -> None:
-        if not len(points):
-            return
-        feats, samples = feats.detach().flatten(0, 1), list(self.centred(boxes))
-        contents = roi_pooling.find_contents(list(_positions(points)), feats, samples, self.margin)
-        fill(outputs, roi_pooling.pool_points(contents, feats, outputs[0].shape[2]))
+    def pool_points(
+        self, points: Tensor, boxes: Tensor, feats: Tensor, out: Tensor, is_empty: Tensor
+    ) -> None:
+        points = widened(points)
+        call = Call("first_points", out.device, scene=self.scene(points, boxes), most=out.shape[2])
+        call.set(feats=feats.flatten(0, 1).to(points.dtype), columns=3 + feats.shape[2])
+        call.output("rows")
+        call.output("is_empty", into=is_empty.view(-1))
+        run_into(call, pooled=out.view(is_empty.numel(), *out.shape[2:]))
 
     def pool_cells(
         self,
@@ -71,40 +84,36 @@ class _Convention(NamedTuple):
         pool_method: int,
     ) -> None:
         """The outputs arrive as zeros. A cell's list is its count, and then its points."""
-        scene = _positions(points), feats, self.centred(boxes), self.margin
-        contents, mode = roi_pooling.find_contents(*scene), _mode(pool_method)
-        rows, cells, places = roi_pooling.cell_members(contents, out.shape[1:4], lists.shape[4] - 1)
-        members = gather_rows(feats.detach(), rows.int()[:, None], None, None)
-        pooled, occupied, counts = roi_pooling.pool_cells(members, cells, mode)
-        argmax, lists, out = (each.view(-1, each.shape[4]) for each in (argmax, lists, out))
-        out[occupied], lists[occupied, 0], lists[cells, places + 1] = pooled, counts, rows.int()
-        if mode == "max":
-            groups = torch.searchsorted(occupied.contiguous(), cells)
-            winners = rows_of_maxima(members, pooled, groups)
-            argmax.fill_(-1)[occupied] = rows[winners].masked_fill(winners < 0, -1).int()
+        winners, lists, feats = _winners(argmax, pool_method), _by_cell(lists), widened(feats)
+        listing = Call("cell_members", out.device, scene=self.scene(points, boxes))
+        listing.set(sizes=tuple(out.shape[1:4]), most=lists.shape[1] - 1)
+        run_into(listing, lists=lists)
+        pooling = Call("pool_cells", out.device, points=len(points), feats=feats, lists=lists)
+        if winners is not None:
+            pooling.output("winners", into=winners)
+        run_into(pooling, pooled=_by_cell(out))
 
 
 def _pool_cells_backward(
     lists: Tensor, argmax: Tensor, gradient: Tensor, out: Tensor, pool_method: int
 ) -> None:
-    occupied = lists[..., 0].flatten().nonzero()[:, 0]
-    lists, argmax, gradient = (each.flatten(0, 3)[occupied] for each in (lists, argmax, gradient))
-    if _mode(pool_method) == "max":
-        channels = torch.arange(out.shape[1], dtype=torch.int32, device=out.device)
-        elements = (argmax * out.shape[1] + channels).view(-1, 1)  # negative if there is none
-        fill([out], [scatter_rows(gradient.view(-1, 1), elements, None, None, out.numel())])
+    """Adds to `out`, which arrives as zeros."""
+    winners, lists = _winners(argmax, pool_method), _by_cell(lists)
+    gradient = widened(gradient).flatten(0, 3)
+    if out.is_cuda and not may_use_atomics(out):
+        members = lists[:, 1:][torch.arange(1, lists.shape[1], device=out.device) <= lists[:, :1]]
+        out.add_(unpool_cells(gradient, members, starts_of(lists[:, 0]), winners, len(out)))
     else:
-        is_member = torch.arange(1, lists.shape[1], device=out.device) <= lists[:, :1]
-        shares = (gradient / lists[:, :1])[is_member.nonzero()[:, 0]]
-        out.copy_(scatter_rows(shares, lists[:, 1:][is_member][:, None], None, None, len(out)))
+        call = Call("unpool_cells", out.device, pooled=gradient, lists=lists, winners=winners)
+        run_into(call, feats=out)
 
 
-def _finding(convention: _Convention, first: str, every: str, by_box: str) -> Functions:
+def _finding(convention: Convention, first: str, every: str, by_box: str) -> Functions:
     functions = {first: convention.find, every: convention.find, by_box: convention.find_by_box}
     return {f"points_in_boxes_{name}": each for name, each in functions.items()}
 
 
-def _pooling(convention: _Convention, prefix: str = "") -> Functions:
+def _pooling(convention: Convention, prefix: str = "") -> Functions:
     return {f"{prefix}forward": convention.pool_cells, f"{prefix}backward": _pool_cells_backward}
 
 
@@ -118,14 +127,14 @@ def _shim(extension: str, functions: Functions, if_project_calls: str = "") -> S
     return Shim(extension, "points in boxes, RoI pooling", functions, on_cpu, fits=fits)
 
 
-_MMCV, _MMDET3D0 = _Convention(_from_bottom), _Convention(_from_mmdet3d0)
-_PCDET = _Convention(Tensor.detach, 1e-5)
+_MMCV, MMDET3D0 = Convention(abi.ON_BOTTOM), Convention(abi.AS_MMDET3D0)
+_PCDET = Convention(abi.CENTRED, 1e-5)
 _IN_MMCV: Functions = {
     **_finding(_MMCV, "part_forward", "all_forward", "cpu_forward"),
     **_pooling(_MMCV, "roiaware_pool3d_"),
     "roipoint_pool3d_forward": _MMCV.pool_points,
 }
-_IN_MMDET3D0 = {**_finding(_MMDET3D0, "gpu", "batch", "cpu"), **_pooling(_MMDET3D0)}
+_IN_MMDET3D0 = {**_finding(MMDET3D0, "gpu", "batch", "cpu"), **_pooling(MMDET3D0)}
 _IN_RC0 = {**_finding(_MMCV, "part", "all", "cpu"), **_pooling(_MMCV)}
 _IN_PCDET: Functions = {
     "points_in_boxes_gpu": _PCDET.find,

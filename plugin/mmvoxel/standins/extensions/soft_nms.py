@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from ..._native import abi
+from ..._native.launch import Call
+from ...checks import check_size
+from ...ops.boxes import widened
+from ...ops.suppression import nms_call
+from ..batches import run_into
 from ..shims import Shim, by_name
-
-
-def _overlaps(box: np.ndarray, others: np.ndarray, offset: int = 0) -> np.ndarray:
-    def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return (high - low + offset).clip(min=0).prod(-1)
-
-    shared = area(np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:]))
-    union = area(box[:2], box[2:]) + area(others[:, :2], others[:, 2:]) - shared
-    return shared / union.clip(min=np.finfo(union.dtype).tiny)
 
 
 def softnms(
@@ -29,31 +25,30 @@ def softnms(
     offset: int,
 ) -> Tensor:
     """Method 0 is plain NMS, 1 is linear and 2 is Gaussian. A tie goes to the earlier box."""
-    corners, left = boxes.detach().numpy(), np.arange(len(boxes))
-    values, kept = scores.detach().numpy().copy(), []
-    while len(left):
-        kept.append(left[values[left].argmax()])
-        left = left[left != kept[-1]]
-        overlaps = _overlaps(corners[kept[-1]], corners[left], offset)
-        if method == 2:
-            values[left] *= np.exp(-(overlaps**2) / sigma)
-        else:
-            values[left] *= np.where(overlaps >= iou_threshold, method * (1 - overlaps), 1)
-        left = left[values[left] >= min_score]
-    dets[: len(kept)] = torch.from_numpy(np.column_stack([corners[kept], values[kept]]))
-    return torch.tensor(kept, dtype=torch.int64)
+    if method not in (abi.TO_ZERO, abi.LINEAR_DECAY, abi.GAUSSIAN_DECAY):
+        raise ValueError(f"method is {method!r}, but it must be 0, 1 or 2")
+    if method == abi.GAUSSIAN_DECAY and not sigma > 0:
+        raise ValueError(f"sigma is {sigma!r}, but it must be above 0")
+    boxes = widened(boxes)
+    call = Call("soft_nms", boxes.device, boxes=boxes, scores=scores.to(boxes.dtype), decay=method)
+    call.set(threshold=iou_threshold, sigma=sigma, min_score=min_score, offset=offset)
+    check_size("boxes", len(boxes))
+    kept = call.output("kept")
+    run_into(call, picks=dets)
+    return kept[: call.struct.kept_count]
 
 
 def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     """Each kept box, and then those that it suppresses."""
-    corners, groups = dets.numpy()[:, :4], []
-    left = np.argsort(-dets.numpy()[:, 4], kind="stable")
-    while len(left):
-        is_matched = _overlaps(corners[left[0]], corners[left]) >= iou_threshold
-        is_matched[0] = True
-        groups.append(left[is_matched].tolist())
-        left = left[~is_matched]
-    return groups
+    rows = widened(dets).detach().numpy()  # whose small sorts and gathers are quicker than torch's
+    order = (-rows[:, 4]).argsort(kind="stable")
+    boxes = torch.from_numpy(rows[order, :4])
+    call = nms_call(boxes, abi.XYXY, max(iou_threshold, 0.0), inclusive=True)
+    _, suppressors = call.results("kept", "suppressors")
+    groups: dict[int, list[int]] = {}
+    for row, suppressor in zip(order.tolist(), suppressors.tolist()):
+        groups.setdefault(suppressor, []).append(row)
+    return list(groups.values())
 
 
 _FUNCTIONS = by_name(softnms, nms_match)
