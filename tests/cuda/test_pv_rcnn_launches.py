@@ -64,3 +64,4 @@ def test_a_pass_takes_under_120_launches_and_its_point_ops_never_wait(fake_gpu, 
     for name, *arguments in box_calls:
         of_boxes[name](*arguments)
     assert fake_gpu.launches < 120, fake_gpu.torch_launches
+    assert fake_gpu.waits <= 2 * batch  # for the count that each NMS returns, as in the original
