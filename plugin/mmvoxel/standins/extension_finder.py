@@ -149,7 +149,8 @@ def _is_missing(leaf: str, folder: Path, importer: Path) -> bool:
 
 def extensions_imported_by(files: Sequence[Path], root: Path) -> list[Extension]:
     """Those that these files of the checkout `root` will be supplied with. Nothing is imported."""
-    declared, found = _built_by_setup(root), {}
+    declared = _built_by_setup(root)
+    found: dict[str, Extension] = {}
     for file in files:
         package = ".".join(file.parent.relative_to(root).parts)
         for statement in statements_in(file):

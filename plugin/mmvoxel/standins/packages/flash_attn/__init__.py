@@ -81,7 +81,8 @@ def _for_packed_sequences(prefix: str, read_options: Callable[..., Options]) -> 
         return attention.attend_packed(q, k, v, *layout, read_options(*args, **options))
 
     def kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **options: Any) -> Tensor:
-        return func(q, *kv.unbind(1), *args, **options)
+        k, v = kv.unbind(1)
+        return func(q, k, v, *args, **options)
 
     def qkvpacked_func(
         qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, *args: Any, **options: Any
