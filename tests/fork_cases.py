@@ -38,7 +38,7 @@ def replace_and_undo(target, order, package, built, host_first):
         pass
     layer = layer or _layer(package)
     assert layer(POINT) == CELLS[order]
-    with pytest.warns(mmvoxel.ops.EmptySampleWarning, match=r"coors\[-1, 0\] \+ 1"):
+    with pytest.warns(mmvoxel.ops.EmptySampleWarning, match="has no point in range"):
         assert layer(POINT[:0]) == []
     (record,) = log.buffer
     assert f"{package}.voxel_layer, in {order} order" in record.getMessage()

@@ -39,7 +39,8 @@ def stand_in(extension: str) -> Any:
 def _compiled_mmcv() -> SimpleNamespace | None:
     """Its own functions, if it is built. Ours then take their place for good."""
     importlib.import_module("mmcv")
-    compiled = Extension.find(MMCV).load()
+    extension = Extension.find(MMCV)
+    compiled = extension.load() if extension else None
     functions = SimpleNamespace(**vars(compiled)) if compiled else None
     mmvoxel.replace_ops("mmcv", everything=True)
     return functions

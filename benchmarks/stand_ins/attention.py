@@ -102,7 +102,9 @@ def aggregation(anchors: int, device: torch.device) -> Contenders:
             total = total + (sampled.unflatten(1, (HEADS, -1)) * shares[:, :, None]).sum((0, 4))
         return total.flatten(0, 1).t()[None]
 
-    in_torch = functools.partial(both_passes, by_sampling, [feats, spots, weights], gradient)
+    def in_torch() -> list[Tensor]:
+        return both_passes(by_sampling, [feats, spots, weights], gradient)
+
     return calls(**{OURS: in_kernel, TORCH: in_torch})
 
 

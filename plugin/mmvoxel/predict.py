@@ -9,16 +9,19 @@ from typing import Any, Iterator, Mapping, Sequence, Union
 import numpy as np
 import torch
 
-from .data.recordings.as_trained import in_model_frame
-from .data.recordings.frames import single_frame
-from .data.recordings.live import Cloud, LiveFrames, Times
-from .data.sweeps import LISTED_SWEEPS
 from .errors import InputError
-from .io.bags import is_bag
-from .maps.inference import MapInference
-from .maps.predict import FramePredictor
-from .train.config import load_map_task
-from .train.predictors import open_predictor
+from .extras import naming_extras
+
+with naming_extras():
+    from .data.recordings.as_trained import in_model_frame
+    from .data.recordings.frames import single_frame
+    from .data.recordings.live import Cloud, LiveFrames, Times
+    from .data.sweeps import LISTED_SWEEPS
+    from .io.bags import is_bag
+    from .maps.inference import MapInference
+    from .maps.predict import FramePredictor
+    from .train.config import load_map_task
+    from .train.predictors import open_predictor
 
 __all__ = ["LivePredictor", "MapPredictor"]
 

@@ -112,8 +112,8 @@ def test_ssts_ranks(stand_ins):
 
 
 @pytest.mark.parametrize("is_modulated", [False, True])
+@pytest.mark.needs("torchvision")
 def test_centerpoints_deformable_convolution_is_a_plain_one_with_no_offsets(is_modulated):
-    pytest.importorskip("torchvision")
     functions = functions_of("deform_conv_cuda")
     inputs = torch.randn(2, 4, 9, 8).requires_grad_(), torch.randn(6, 4, 3, 2).requires_grad_()
     expected = functional.conv2d(*inputs, None, (2, 1), (1, 0), (1, 2))

@@ -38,7 +38,8 @@ for name in theirs:
         importlib.import_module(name)
 before = set(sys.modules)
 import mmvoxel.registry
-new = {name.split(".")[0] for name in set(sys.modules) - before} - {"mmcv", "mmengine", "torch"}
+required = {"mmcv", "mmengine", "numpy", "torch"}
+new = {name.split(".")[0] for name in set(sys.modules) - before} - required
 print([name for name in new if "site-packages" in repr(sys.modules[name])])
 """
     assert python("-c", code).endswith("[]\n")

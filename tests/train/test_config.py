@@ -148,7 +148,7 @@ def test_a_missing_mmdet3d_gets_its_install_command(tmp_path, command, words):
 def test_the_docs_install_mmdet3d_as_the_error_does_and_keep_numpy_1():
     command = MMENGINE.install_mmdet3d
     assert "'numpy<2'" in command
-    assert command in (ROOT / "docs/migration.md").read_text().splitlines()
+    assert command in (ROOT / "docs/training.md").read_text().splitlines()
 
 
 def test_a_saved_config_needs_no_import(tmp_path):

@@ -93,8 +93,8 @@ def _by_gathering(
     key = sample.view(-1, 1, 1, 1, 1, 1) * keys + cells.cumsum(0) - cells + y * columns + x
     rows = (key * heads + head.view(-1, 1, 1, 1)).masked_fill(~is_inside, -1).int()
     shares = (x_shares * y_shares).masked_fill(~is_inside, 0) * weights[..., None].to(at.dtype)
-    taps = (each.flatten(3).flatten(0, 2) for each in (rows, shares))
-    return gather_rows(values.flatten(0, 2), *taps, None).view(*spots.shape[:3], channels)
+    rows, shares = (each.flatten(3).flatten(0, 2) for each in (rows, shares))
+    return gather_rows(values.flatten(0, 2), rows, shares, None).view(*spots.shape[:3], channels)
 
 
 def _backward(saved: Named, gradient: Tensor) -> ByName:
