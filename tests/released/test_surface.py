@@ -54,7 +54,10 @@ SETTINGS = {
 }
 
 # Defaults that were changed on purpose. The changelog has each one's upgrade step.
-NEW_DEFAULTS = {"mmvoxel.Voxelization": {"max_voxels=20000": "max_voxels=None"}, "model.head": {"variant='light'": "variant='maptr'"}}
+NEW_DEFAULTS = {
+    "mmvoxel.Voxelization": {"max_voxels=20000": "max_voxels=None"},
+    "model.head": {"variant='light'": "variant='maptr'"},
+}
 
 
 def listed(part):
