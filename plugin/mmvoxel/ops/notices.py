@@ -72,6 +72,7 @@ def _warn_of_cap(max_voxels: int) -> None:
 def report_in_graph(coors: Tensor, notices: Tensor, max_voxels: int) -> Tensor:
     """Warns as a graph runs. It copies `coors`, as a graph drops an op whose result is unused."""
     check_tensor("coors", coors)
+    check_tensor("notices", notices)
     check_shape("coors", coors, (None, None), coors)
     if int(notices[0]) & abi.HIT_MAX_VOXELS:
         _warn_of_cap(max_voxels)
