@@ -14,7 +14,7 @@ from .extras import naming_extras
 
 with naming_extras():
     from .data.recordings.as_trained import in_model_frame
-    from .data.recordings.frames import single_frame
+    from .data.recordings.frames import plain_cloud, single_frame
     from .data.recordings.live import Cloud, LiveFrames, Times
     from .data.sweeps import LISTED_SWEEPS
     from .io.bags import is_bag
@@ -93,7 +93,8 @@ class MapPredictor:
         elif reader_options:
             raise InputError(f"{', '.join(reader_options)} is for a file, but cloud is an array")
         else:
-            frames = single_frame(in_model_frame(cloud, self._predictor.expected.preparation))
+            trained = self._predictor.expected.preparation
+            frames = single_frame(plain_cloud(cloud) if merged else in_model_frame(cloud, trained))
             self._predictor.check(frames)
         path = Path(picture) if picture else None
         return self._predictor.predict(frames, frames.samples[0], path, score_thr, merged)

@@ -20,6 +20,7 @@ from mmvoxel import MapDataset, MapTRv2Lidar, StaticBranch
 from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import read_checkpoint
+from mmvoxel.train.weights import IMPLIES_CAP, implies_cap
 from training_runs import HOST, Command, refusal, train
 
 HERE = Path(__file__).parent
@@ -81,6 +82,7 @@ def test_a_releases_run_resumes_and_scores(release, simulated_root, tmp_path):
     assert "after epoch 1 and step 2" in train(config, work, "--resume", *data)
     steps = [x["step"] for x in torch.load(work / "epoch_2.pth")["optimizer"]["state"].values()]
     assert set(map(int, steps)) == {4}
+    assert implies_cap(read_checkpoint(work / "epoch_2.pth"))
     assert "mAP: " in Command("test", config, work / "epoch_1.pth", *data).wait()
 
 
@@ -97,14 +99,21 @@ def test_the_config_in_a_releases_checkpoint_tells_what_it_means(release, simula
 
 @pytest.mark.parametrize(
     "version, options, cap",
-    [(1, [], 20000), (1, ["model.lidar_encoder.voxelize.max_voxels=None"], None), (2, [], None)],
+    [
+        (1, [], 20000),
+        (1, ["model.lidar_encoder.voxelize.max_voxels=None"], None),
+        (2, [], None),
+        ("resumed", [], 20000),
+    ],
 )
 def test_a_checkpoint_keeps_the_cap_that_its_config_implied(version, options, cap, tmp_path):
     run, caps = HERE / f"fb99961-{HOST}", r"""["']max_voxels["']: \(90000, 120000\),"""
     text, count = re.subn(caps, "", (run / "config.py").read_text())
     (tmp_path / "config.py").write_text(text)
     stored = read_checkpoint(run / "epoch_1.pth")
-    meta = {"mmvoxel": {**stored.meta["mmvoxel"], "version": version}, "cfg": text}
+    meta = {"mmvoxel": {**stored.meta["mmvoxel"], "version": 1 if version == 1 else 2}, "cfg": text}
+    if version == "resumed":
+        meta[IMPLIES_CAP] = True
     torch.save({"state_dict": stored.weights, "meta": meta}, tmp_path / "model.pth")
     predictor = MapPredictor(tmp_path / "config.py", tmp_path / "model.pth", options=options)
     assert count == 1 and predictor.as_module().model.lidar_branch.voxelize.max_voxels == (cap, cap)

@@ -13,6 +13,8 @@ from drives import START, STRIPE_Y, sweep, vehicle_at, write_drive
 from mmvoxel.data.datasets import custom
 from mmvoxel.data.index import Index
 from mmvoxel.data.preparation import Preparation
+from mmvoxel.data.recordings.as_trained import frames_as_trained
+from mmvoxel.errors import InputError
 from mmvoxel.predict import LivePredictor, MapPredictor
 from mmvoxel.train.checkpoints import RECORD, read_checkpoint, record_of
 from mmvoxel.train.config import load_map_task
@@ -337,3 +339,22 @@ def test_export_checks_frames_as_training_read_them_and_keeps_the_record(tmp_pat
     assert f"The frame '{START}': scores" in Command("export", *model, *words).wait()
     facts = {x.key: json.loads(x.value) for x in onnx.load(words[1]).metadata_props}
     assert facts["preparation"] == read_checkpoint(model[1]).preparation.as_json()
+
+
+def test_a_merged_cloud_is_not_prepared_again(drive, tmp_path):
+    predictor, merged = MapPredictor(*drive.model), drive.inputs[-1].copy()
+    seen = _inputs_to(predictor)
+    merged[:, 3] /= read_checkpoint(drive.model[1]).weight_settings["intensity_scale"]
+    np.save(tmp_path / "merged.npy", merged)
+    for cloud in (merged, tmp_path / "merged.npy"):
+        predictor(cloud, merged=True)
+    _assert_same_clouds(seen, [drive.inputs[-1]] * 2)
+
+
+def test_a_recorded_layout_is_not_forced_on_a_file_that_shows_another(tmp_path):
+    points = sweep(0, np.eye(4))[0][:, :4].astype(np.float32)
+    points[: len(points) // 5 * 5].tofile(tmp_path / "four.bin")
+    trained = Preparation(reader=dict(load_dim=5, dtype="float32"))
+    with pytest.raises(InputError, match="give this file's own with --load-dim"):
+        frames_as_trained(tmp_path / "four.bin", trained, False, False)
+    assert frames_as_trained(tmp_path / "four.bin", trained, False, False, load_dim=4).samples

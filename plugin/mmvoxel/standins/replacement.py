@@ -163,7 +163,8 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
 
     Args:
         target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr", "bevfusion",
-            "spconv" (also for OpenPCDet), "torchsparse", "minkowski" or "torch_scatter".
+            "spconv" (also for OpenPCDet), "torchsparse", "minkowski", "torch_scatter" or
+            "flash_attn".
         everything: use mmvoxel's ops even where the project's own would run.
 
     Returns:

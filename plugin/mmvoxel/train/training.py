@@ -24,7 +24,15 @@ from .checkpoints import RECORD, read_checkpoint, record_of
 from .loss_history import LossHistory
 from .resume import check_resumable
 from .run import Run
-from .weights import describe_divergence, expected_input, load_fitting_weights, task_for, unwrapped
+from .weights import (
+    IMPLIES_CAP,
+    describe_divergence,
+    expected_input,
+    implies_cap,
+    load_fitting_weights,
+    task_for,
+    unwrapped,
+)
 
 _LOSSES = "mmvoxel_losses"  # in a checkpoint's `meta`
 
@@ -53,6 +61,8 @@ class Training:
         self._first = read_checkpoint(run.load_from) if run.load_from and not resume else None
         self.run = dataclasses.replace(run, task=self._checked_task())
         self.meta = {"seed": self.seed, RECORD: record_of(self.run.task)}  # in each checkpoint
+        if self.resumed and implies_cap(self.resumed):
+            self.meta[IMPLIES_CAP] = True
         self._has_untried_checkpoint = True
         self._history = LossHistory(**(self.resumed.meta.get(_LOSSES, {}) if self.resumed else {}))
         self.meta[_LOSSES] = vars(self._history)  # not a copy, as mmcv's runner takes it only once

@@ -23,6 +23,8 @@ from .checkpoints import Checkpoint
 LISTED_NAMES = 100
 MAX_WEIGHT = 1e8  # far beyond any that is learned, though an update may leave it finite
 
+IMPLIES_CAP = "mmvoxel_implies_max_voxels"  # a key of a checkpoint's meta
+
 
 class _Misfits(NamedTuple):
     missing: list[str]
@@ -173,13 +175,14 @@ def expected_input(checkpoint: Checkpoint, task: Task) -> ExpectedInput:
     return ExpectedInput(checkpoint.preparation, in_training, task.ignore_mismatch)
 
 
+def implies_cap(checkpoint: Checkpoint) -> bool:
+    """Until record 2, `max_num_points` alone implied a `max_voxels`. Resuming hands that on."""
+    is_older = checkpoint.record_version < 2 and bool(checkpoint.meta)
+    return is_older or IMPLIES_CAP in checkpoint.meta
+
+
 def _keep_implied_cap(model: nn.Module, checkpoint: Checkpoint, task: Task) -> None:
-    """Until record 2, `max_num_points` alone implied a `max_voxels`, and results depend on it."""
-    if (
-        checkpoint.record_version > 1
-        or not checkpoint.meta
-        or task.other_origin(checkpoint.weights)
-    ):
+    if not implies_cap(checkpoint) or task.other_origin(checkpoint.weights):
         return
     models = task.model, checkpoint.saved_config.get("model") or task.model
     layers = [first_with(each, "voxel_size", "max_num_points") for each in models]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 import numpy as np
 
+from ...errors import InputError
 from ...io.bags import is_bag
-from ...io.points import read_points, unread_columns
+from ...io.points import PointLayoutWarning, read_points, unread_columns
 from ...progress import note
 from ..preparation import JoinedLidar, Preparation
 from .frames import Frames, frames_in, plain_cloud
@@ -32,10 +34,14 @@ def _read_bare(path: str, preparation: Preparation, **options: Any) -> np.ndarra
     return in_model_frame(read_points(path, **options), preparation)
 
 
+def _has_layout(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("load_dim") or options.get("dtype"))
+
+
 def _reader_options(trained: Preparation, given: Mapping[str, Any]) -> dict[str, Any]:
     """A layout that is given replaces the whole of the recorded one."""
-    has_layout = given.get("load_dim") or given.get("dtype")
-    kept = {name: x for name, x in trained.reader.items() if name == "columns" or not has_layout}
+    is_given = _has_layout(given)
+    kept = {name: x for name, x in trained.reader.items() if name == "columns" or not is_given}
     return {**kept, **{name: x for name, x in given.items() if x is not None}}
 
 
@@ -52,12 +58,26 @@ def _recording_flags(
     return {name: trained.flags[name] for name in open_flags if name in trained.flags}
 
 
-def _bare_files(frames: Frames, trained: Preparation, merged: bool) -> Frames:
-    """They come with no poses. Each is one lidar's raw sweep, unless it is `merged`."""
+def _check_layout(frames: Frames, given: Mapping[str, Any]) -> Frames:
+    """A layout that the user gives is obeyed, but a recorded one may not be this file's."""
+    first = str(frames.samples[0].frame.points) if frames.samples else ""
+    if first.endswith(".bin") and _has_layout(frames.reader) and not _has_layout(given):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", PointLayoutWarning)
+            try:
+                read_points(first, **frames.reader)
+            except PointLayoutWarning as doubt:
+                raise InputError(
+                    f"{doubt}. That layout is the one of the model's training data; give this "
+                    "file's own with --load-dim and --dtype"
+                ) from None
+    return frames
+
+
+def _bare_files(frames: Frames, trained: Preparation) -> Frames:
+    """They come with no poses. Each is one lidar's raw sweep."""
     for sample in frames.samples:
         sample.frame.source = functools.partial(_read_bare, sample.frame.points, trained)
-    if merged:
-        return frames._replace(preparation=trained)
     unread = unread_columns(Path(frames.samples[0].frame.points), frames.reader.get("columns"))
     timings = [Timing(**each.timing) for each in trained.lidars if each.timing]
     is_skewed = any(each.column in unread and not each.deskewed_to for each in timings)
@@ -76,14 +96,17 @@ def frames_as_trained(
     if is_saved_frame(path.resolve()):
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)
     roots = recordings_in(path, bare_clouds=False) if path.is_dir() or is_bag(path) else []
+    if merged and not roots:  # whoever merged the sweeps has prepared them
+        return frames_in(path, with_cameras, **given)._replace(preparation=trained)
     options = _reader_options(trained, given)
     if not roots:
-        return _bare_files(frames_in(path, with_cameras, **options), trained, merged)
+        return _bare_files(_check_layout(frames_in(path, with_cameras, **options), given), trained)
     flags = _recording_flags(trained, roots, with_cameras, given)
     taken = RecordingOptions(**flags).flags()
     if taken:
         note(f"{path}: {taken} as for the model's training data")
     frames = frames_in(path, with_cameras, level=trained.levelling is not None, **options, **flags)
+    _check_layout(frames, given)
     assert frames.preparation
     needs_none = {
         "rig": not (with_cameras and any(map(is_bag, roots))),
