@@ -388,3 +388,11 @@ def test_sorted_vertices_close_a_polygon_without_its_repeats(mmcv_ext):
     mask[0, 0, :11], mask[0, 1, :5], mask[0, 2, :2] = True, True, True
     found = mmcv_ext["diff_iou_rotated_sort_vertices_forward"](vertices, mask, mask.sum(2).int())
     assert found[0].tolist() == [[1, 7, 2, 8, 0, 5, 3, 9, 1], [1, 2, 0, 3, 1, 8, 8, 8, 8], [8] * 9]
+
+
+def test_half_features_may_be_grouped_into_a_float32_buffer(stand_ins):
+    functions, rows = stand_ins("group_points_ext"), torch.tensor([[[1, 1]]]).int()
+    feats, sizes = torch.tensor([[[3.0, 4]]]).half(), (1, 1, 2, 1, 2)
+    assert called(functions["forward"], *sizes, feats, rows, torch.ones(1, 1, 1, 2)).sum() == 8
+    found = called(functions["backward"], *sizes, feats[None], rows, torch.zeros(1, 1, 2))
+    assert found.tolist() == [[[0, 7]]]

@@ -24,7 +24,8 @@ def _call(op: str, feats: Tensor, index: Tensor, weights: Tensor | None, **given
 
 
 def gather(feats: Tensor, index: Tensor, weights: Tensor | None, out: Tensor, **given: Any) -> None:
-    call = _call("group", feats, index, weights, **given)
+    """Under autocast, a wrapper may give half features and a float32 buffer."""
+    call = _call("group", feats.to(out.dtype), index, weights, **given)
     call.output("grouped", into=out)
     call.run()
 
@@ -34,11 +35,11 @@ def scatter(
 ) -> None:
     """The transpose of `gather`, into zeros."""
     call, wide = _call("ungroup", out, index, weights, **given), wide_dtype(out.dtype)
-    call.set(grouped=gradient)
+    call.set(grouped=gradient.to(out.dtype))
     if out.is_cuda and not may_use_atomics(out):
         shares = None if weights is None else weights.to(wide).flatten(0, 1)
         taps = call.result("rows").flatten(0, 1), shares, None, len(out) * out.shape[2]
-        by_point = scatter_rows(gradient.transpose(1, 2).flatten(0, 1), *taps)
+        by_point = scatter_rows(gradient.to(out.dtype).transpose(1, 2).flatten(0, 1), *taps)
         sums = by_point.view(len(out), out.shape[2], out.shape[1]).transpose(1, 2)
     else:
         sums = call.output("sums", into=out.to(wide))
