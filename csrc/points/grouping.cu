@@ -112,6 +112,27 @@ struct ListRows {
   }
 };
 
+// Outside a generic lambda, where CUDA 11.2 would compile both branches.
+template <class T, bool kBackward, class Executor>
+void move_elements(Executor& executor, const mmv_grouping_args& args) {
+  using Kernel = MoveMembers<T, kBackward, Executor::kRunsBlocks>;
+  const int64_t blocks = divide_up(args.channels, Kernel::kWidth);
+  if constexpr (Executor::kRunsBlocks) {
+    executor.for_each(args.groups, blocks * args.members, Kernel{args});
+  } else {
+    // Going backward, a task owns its sums, so it takes every group of its sample.
+    const int64_t groups = args.samples > 1 ? 1 : kBackward ? args.groups + 1 : 64;
+    executor.for_each_task(divide_up(args.groups, groups) * blocks, [=](int64_t task) {
+      const int64_t from = task / blocks * groups, channel = task % blocks * Kernel::kWidth;
+      for (int64_t group = from; group < lesser(from + groups, args.groups); ++group) {
+        for (int64_t first = 0; first < args.members; first += Kernel::kRun) {
+          Kernel{args}.move(group, first, channel);
+        }
+      }
+    });
+  }
+}
+
 template <bool kBackward, class Executor>
 void move_members(Executor& executor, const mmv_grouping_args& args) {
   if (args.taps < 1) throw std::invalid_argument("each member needs an index");
@@ -120,22 +141,7 @@ void move_members(Executor& executor, const mmv_grouping_args& args) {
   }
   if (args.rows) return executor.for_each(args.groups, args.members * args.taps, ListRows{args});
   with_dtype(args.dtype, [&](auto element) {
-    using Kernel = MoveMembers<Plain<decltype(element)>, kBackward, Executor::kRunsBlocks>;
-    const int64_t blocks = divide_up(args.channels, Kernel::kWidth);
-    if constexpr (Executor::kRunsBlocks) {
-      executor.for_each(args.groups, blocks * args.members, Kernel{args});
-    } else {
-      // Going backward, a task owns its sums, so it takes every group of its sample.
-      const int64_t groups = args.samples > 1 ? 1 : kBackward ? args.groups + 1 : 64;
-      executor.for_each_task(divide_up(args.groups, groups) * blocks, [=](int64_t task) {
-        const int64_t from = task / blocks * groups, channel = task % blocks * Kernel::kWidth;
-        for (int64_t group = from; group < lesser(from + groups, args.groups); ++group) {
-          for (int64_t first = 0; first < args.members; first += Kernel::kRun) {
-            Kernel{args}.move(group, first, channel);
-          }
-        }
-      });
-    }
+    move_elements<Plain<decltype(element)>, kBackward>(executor, args);
   });
 }
 

@@ -100,24 +100,27 @@ struct ContestInOrder : Contest<T> {
   }
 };
 
+template <class T, class Executor>
+void hold_contest(Executor& executor, const mmv_extremes_args& args) {
+  if constexpr (Executor::kRunsBlocks) {
+    executor.fill(args.winners, 0xff, args.outer * args.groups * args.inner * sizeof(int64_t));
+    executor.for_each(args.outer * args.length, args.inner, Challenge<T>{{args}});
+    executor.for_each(args.outer * args.groups, args.inner, AnnounceWinners<T>{{args}});
+  } else {
+    // Every task reads every index, which is only worth it if an index serves many values.
+    const bool is_wide = args.index_strides[2] == 0 && args.inner >= 8 && args.length > 256;
+    const int64_t parts = is_wide ? executor.threads() : 1;
+    executor.for_each_task(args.outer * parts, ContestInOrder<T>{{args}, parts});
+  }
+}
+
 template <class Executor>
 void launch_find_extremes(Executor& executor, Workspace, mmv_extremes_args& args) {
   if (args.outer * greater(args.length, args.groups) > 1 << 30) {
     throw std::length_error("the rows or the groups pass the limit of 2^30; use fewer");
   }
-  with_dtype(args.dtype, [&](auto element) {
-    using T = Plain<decltype(element)>;
-    if constexpr (Executor::kRunsBlocks) {
-      executor.fill(args.winners, 0xff, args.outer * args.groups * args.inner * sizeof(int64_t));
-      executor.for_each(args.outer * args.length, args.inner, Challenge<T>{{args}});
-      executor.for_each(args.outer * args.groups, args.inner, AnnounceWinners<T>{{args}});
-    } else {
-      // Every task reads every index, which is only worth it if an index serves many values.
-      const bool is_wide = args.index_strides[2] == 0 && args.inner >= 8 && args.length > 256;
-      const int64_t parts = is_wide ? executor.threads() : 1;
-      executor.for_each_task(args.outer * parts, ContestInOrder<T>{{args}, parts});
-    }
-  });
+  with_dtype(args.dtype,
+             [&](auto element) { hold_contest<Plain<decltype(element)>>(executor, args); });
 }
 
 }  // namespace mmvoxel

@@ -30,13 +30,13 @@ ROWS = [
     _image("modulated_deform_conv_forward", 8, 7, *INPUTS, OUT, UNUSED, **MODULATED),
     _image(
         "modulated_deform_conv_backward",
-        *(14, 15, *INPUTS, UNUSED, IMAGE, WEIGHT, BIAS, OFFSET, MASK, OUT),
+        *(14, 22, *INPUTS, UNUSED, IMAGE, WEIGHT, BIAS, OFFSET, MASK, OUT),
         **MODULATED,
     ),
-    _image(
+    _image(  # with the 6 of the call that follows, whose work this one does
         "deform_conv_backward_input",
-        4,
-        13,
+        5 + 6,
+        16,
         IMAGE,
         OFFSET,
         OUT,
@@ -48,7 +48,7 @@ ROWS = [
     ),
     _image(
         "deform_conv_backward_parameters",
-        *(6, 13, IMAGE, OFFSET, OUT, WEIGHT, UNUSED, UNUSED),
+        *(6, 16, IMAGE, OFFSET, OUT, WEIGHT, UNUSED, UNUSED),
         **dict(PLAIN, scale=1),
     ),
     _image("roi_align_forward", 1, 1, IMAGE, ROIS, IMAGE, pool_mode=1, **ALIGN),

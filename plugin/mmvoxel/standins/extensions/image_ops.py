@@ -15,6 +15,7 @@ from ..shims import Shim, by_name, fill
 # The groups follow from the tensors' shapes, and `im2col_step` changes only the memory used.
 _PLAIN = ("dH", "dW"), ("padH", "padW"), ("dilationH", "dilationW")
 _MODULATED = ("stride_h", "stride_w"), ("pad_h", "pad_w"), ("dilation_h", "dilation_w")
+_KEPT = "mmvoxel_weight_gradient"
 
 
 def _torchvision() -> ModuleType:
@@ -28,20 +29,19 @@ def _torchvision() -> ModuleType:
     return torchvision.ops
 
 
-def _is_outside(offset: Tensor, kernel: Sequence[int], geometry: Sequence[Sequence[int]]) -> Tensor:
-    """For each offset, whether its sample lies a whole pixel above or left of the image."""
-    by_tap = offset.view(len(offset), -1, *kernel, 2, *offset.shape[2:])
+def _clear_outside(
+    for_offset: Tensor, offset: Tensor, kernel: Sequence[int], options: dict[str, int]
+) -> None:
+    """mmcv gives no gradient a whole pixel above or left of the image, where padded taps start."""
+    shape = len(offset), -1, *kernel, 2, *offset.shape[2:]
     places = []
-    for axis, (stride, padding, dilation) in enumerate(zip(*geometry)):
-        taps, outputs = (
-            torch.arange(n[axis], device=offset.device) for n in (kernel, offset.shape[2:])
-        )
-        start = (
-            taps.view(-1, *[1] * (3 - axis)) * dilation
-            + outputs.view(-1, *[1] * (1 - axis)) * stride
-        )
-        places.append(by_tap[:, :, :, :, axis] + (start - padding))
-    return (torch.minimum(*places) <= -1).unsqueeze(4).expand_as(by_tap).reshape(offset.shape)
+    for axis, (stride, padding, dilation) in enumerate(zip(*_geometry(options))):
+        taps = torch.arange(0, kernel[axis] * dilation, dilation, device=offset.device)
+        end = offset.shape[2 + axis] * stride - padding
+        outputs = torch.arange(-padding, end, stride, device=offset.device)
+        start = taps.view(-1, *[1] * (3 - axis)) + outputs.view(-1, *[1] * (1 - axis))
+        places.append(offset.detach().reshape(shape)[:, :, :, :, axis] + start)
+    for_offset.view(shape).masked_fill_((torch.minimum(*places) <= -1).unsqueeze(4), 0)
 
 
 def _geometry(options: dict[str, int]) -> list[tuple[int, int]]:
@@ -65,7 +65,7 @@ def _gradients(options: dict[str, int], *tensors: Tensor | None) -> tuple[Tensor
     _torchvision()
     gradient, image, weight, offset, mask = _for_torchvision(*tensors)
     geometry, taps = _geometry(options), weight.shape[2:].numel()
-    found = torch.ops.torchvision._deform_conv2d_backward(
+    return torch.ops.torchvision._deform_conv2d_backward(
         gradient.to(image.dtype),
         image,
         weight,
@@ -77,9 +77,6 @@ def _gradients(options: dict[str, int], *tensors: Tensor | None) -> tuple[Tensor
         offset.shape[1] // (2 * taps),
         mask is not None,
     )
-    # mmcv gives no gradient there, where every padded tap starts out.
-    found[2].masked_fill_(_is_outside(offset.contiguous(), weight.shape[2:], geometry), 0)
-    return found
 
 
 def deform_conv_forward(
@@ -90,13 +87,20 @@ def deform_conv_forward(
 
 def deform_conv_backward_input(*tensors: Tensor, **options: int) -> None:
     image, offset, gradient, for_image, for_offset, weight, _ = tensors
-    fill([for_image, for_offset], _gradients(options, gradient, image, weight, offset, None)[:3:2])
+    found = _gradients(options, gradient, image, weight, offset, None)
+    fill([for_image, for_offset], found[:3:2])
+    _clear_outside(for_offset, offset, weight.shape[2:], options)
+    # torchvision has also made the weight's gradient, which the wrapper asks for next.
+    vars(gradient)[_KEPT] = image, offset, found[1]
 
 
 def deform_conv_backward_parameters(*tensors: Tensor, scale: float, **options: int) -> None:
     image, offset, gradient, for_weight, _, _ = tensors
-    # The weight's gradient does not depend on its values.
-    for_weight.add_(_gradients(options, gradient, image, for_weight, offset, None)[1], alpha=scale)
+    its_image, its_offset, found = vars(gradient).pop(_KEPT, (None,) * 3)
+    if its_image is not image or its_offset is not offset:
+        # This gradient does not depend on the weight's values.
+        found = _gradients(options, gradient, image, for_weight, offset, None)[1]
+    for_weight.add_(found, alpha=scale)
 
 
 def modulated_deform_conv_forward(*tensors: Tensor, with_bias: bool, **options: int) -> None:
@@ -109,6 +113,7 @@ def modulated_deform_conv_backward(*tensors: Tensor, with_bias: bool, **options:
     for_image, for_weight, for_bias, for_offset, for_mask, gradient = tensors[7:]
     found = _gradients(options, gradient, image, weight, offset, mask)
     fill([for_image, for_weight, for_offset, for_mask, for_bias], found[: 5 if with_bias else 4])
+    _clear_outside(for_offset, offset, weight.shape[2:], options)
 
 
 def _check_mode(pool_mode: int) -> None:
