@@ -106,7 +106,7 @@ def test_a_spot_that_is_not_finite_reads_nothing(device):
     for query, wrong in enumerate([float("nan"), float("inf"), -1e30]):
         spots[0, query, ..., query % 2] = wrong
     found = _with_gradients(_attend, [x.to(device) for x in (values, spots, weights)])
-    assert not any(each.any() for each in found)
+    assert not any(each.detach().any() for each in found)
 
 
 def test_no_queries_points_or_channels(device):
@@ -114,7 +114,9 @@ def test_no_queries_points_or_channels(device):
         values, spots, weights = _inputs(1, queries, channels, torch.float32)
         inputs = values, spots[:, :, :, :, :points], weights[..., :points]
         found = _with_gradients(_attend, [each.to(device) for each in inputs])
-        assert found[0].shape == (1, queries, 2 * channels) and not any(x.any() for x in found)
+        assert found[0].shape == (1, queries, 2 * channels) and not any(
+            x.detach().any() for x in found
+        )
 
 
 def test_bad_input():

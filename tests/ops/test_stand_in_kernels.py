@@ -5,7 +5,6 @@ import math
 
 import pytest
 import torch
-from torch.nn import functional as F
 
 from mmvoxel._native.arguments import wide_dtype
 from mmvoxel.ops import extremes  # noqa: F401
@@ -179,6 +178,10 @@ class TestFindExtremes(OpCase):
         self.check(self.call(arguments[0].to(device), index.to(device), 90, False), arguments)
 
 
+def _log_sigmoid(x):
+    return -torch.logaddexp(0 * x, -x)  # old torch's own rounds a small one away
+
+
 def _focal_losses(logits, targets, weights, is_softmax):
     is_target = targets[:, None] == torch.arange(logits.shape[1])
     if is_softmax:
@@ -188,8 +191,8 @@ def _focal_losses(logits, targets, weights, is_softmax):
         )
     else:
         margins = torch.where(is_target, logits, -logits)
-        doubts = (1.5 * F.logsigmoid(-margins)).exp()
-        losses = -(0.7 - 0.4 * is_target.double()) * doubts * F.logsigmoid(margins)
+        doubts = (1.5 * _log_sigmoid(-margins)).exp()
+        losses = -(0.7 - 0.4 * is_target.double()) * doubts * _log_sigmoid(margins)
     return losses * weights[targets.long()][:, None] if len(weights) else losses
 
 
