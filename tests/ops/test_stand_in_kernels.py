@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from mmvoxel._native.arguments import wide_dtype
 from mmvoxel.ops import extremes  # noqa: F401
@@ -179,7 +180,7 @@ class TestFindExtremes(OpCase):
 
 
 def _log_sigmoid(x):
-    return -torch.logaddexp(0 * x, -x)  # old torch's own rounds a small one away
+    return -F.softplus(-x, threshold=700)  # old torch's logsigmoid rounds a small one away
 
 
 def _focal_losses(logits, targets, weights, is_softmax):
