@@ -38,7 +38,7 @@ class Faulty(MODELS.get("mmvoxel.MapTRv2Lidar")):
         if fault == "bug":
             raise ValueError("a bug")
         if fault == "points":
-            samples[0]["points"][:, 3] = math.nan
+            samples[0]["points"][:, 3] = 3e38  # finite, or the branch would leave them out
         losses = super().forward(samples)
         if fault == "loss":
             losses["loss_pts"] = losses["loss_pts"] + math.nan

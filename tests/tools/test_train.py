@@ -158,6 +158,7 @@ def test_spawned_workers_train_as_forked_ones_do(trained, tmp_path):
 def test_two_processes_with_an_empty_sample(simulated_root, tmp_path, free_port):
     root = shutil.copytree(simulated_root, tmp_path / "data")
     header, first, second, *_ = (root / "train.jsonl").read_text().splitlines()
+    header = json.dumps({**json.loads(header), "sample_count": 2})
     empty = {**json.loads(second), "polylines": {}}
     np.save(root / empty["points"], np.zeros((0, 4)))
     (root / "train.jsonl").write_text("\n".join([header, first, json.dumps(empty)]))
