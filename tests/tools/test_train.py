@@ -182,7 +182,9 @@ def test_the_full_size_nuscenes_model_takes_a_step(tmp_path):
     (tmp_path / "train.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(sample)}")
     config = ROOT / f"configs/{HOST}/maptrv2_lidar_nuscenes.py"
     flags = ("--data-root", tmp_path, "--work-dir", tmp_path, "--no-validate", "--cfg-options")
-    Command("train", config, *flags, f"{EPOCHS}=1", "data.workers_per_gpu=0").wait()
+    Command(
+        "train", config, *flags, f"{EPOCHS}=1", "data.workers_per_gpu=0", "dataset.sweeps=0"
+    ).wait()
     moments = [
         x["exp_avg"] for x in torch.load(tmp_path / "epoch_1.pth")["optimizer"]["state"].values()
     ]
