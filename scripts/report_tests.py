@@ -14,6 +14,11 @@ from xml.etree import ElementTree
 MANUAL = Path(__file__).resolve().parents[1] / "docs/development.md"
 
 
+def _in_one_order(name: str) -> str:
+    """Versions of pytest list the parameters of two fixtures in different orders."""
+    return re.sub(r"(?<=\[).*(?=\]$)", lambda found: "-".join(sorted(found[0].split("-"))), name)
+
+
 def report(files: list[Path]) -> bool:
     reasons: dict[str, set[str]] = defaultdict(set)  # "" where a test ran
     for file in files:
@@ -22,7 +27,7 @@ def report(files: list[Path]) -> bool:
             module, skip = case.attrib["classname"], case.find("skipped")
             seconds[module] += float(case.attrib["time"])
             why = "" if skip is None else skip.attrib["message"]
-            reasons[f"{module}::{case.attrib['name']}"].add(why)
+            reasons[f"{module}::{_in_one_order(case.attrib['name'])}"].add(why)
         slowest = ", ".join(f"{name} {time:.0f}" for name, time in Counter(seconds).most_common(5))
         print(f"{file.stem}: {sum(seconds.values()):.0f} s of tests, most in {slowest}")
     missed = {x: "; ".join(why) for x, why in reasons.items() if not why & {"", "needs a GPU"}}

@@ -59,11 +59,9 @@ STACKS = ("torch", *_DIFFERS, *REPAIRED)
 
 
 def runs_on(stack, test):
-    if test.get_closest_marker("any_stack"):
-        return stack == "torch"
-    only = test.get_closest_marker("only_on")
-    if only:
-        return stack in only.args
+    for mark in test.iter_markers():  # a test's own come before its file's
+        if mark.name in ("any_stack", "only_on"):
+            return stack in (mark.args or ["torch"])
     if stack == "torch":
         return True
     if stack in REPAIRED:

@@ -331,6 +331,7 @@ def test_training_keeps_the_record_and_resumes_only_on_such_data(drive, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
+@pytest.mark.only_on("lite")
 def test_export_checks_frames_as_training_read_them_and_keeps_the_record(tmp_path):
     import onnx
 
