@@ -14,6 +14,7 @@ from ..errors import InputError, MissingFileError, blaming
 from ..io.calibration import Camera, make_camera
 from ..io.files import check_replaceable, parse_json, replacing
 from ..io.geometry import as_mounting, as_polyline, as_pose, finite_matrix
+from .boxes import wrap_angles
 from .polylines import MAPTR_CLASSES
 from .preparation import READER_OPTIONS, Preparation
 
@@ -41,6 +42,7 @@ class Sample:
     sweeps: Sequence[Sweep] = ()  # earlier ones, newest first
     cameras: Sequence[Camera] = ()
     lidar_to_ego: np.ndarray = field(default_factory=lambda: np.eye(4))
+    boxes: Mapping[str, np.ndarray] | None = None  # (N, 7) by class; None if it is not labelled
 
 
 def _encode_pose(pose: np.ndarray | None) -> list[list[float]] | None:
@@ -62,6 +64,11 @@ def _encode_camera(camera: Camera) -> dict[str, Any]:
     return {key: value for key, value in record.items() if value}
 
 
+def _encode_boxes(boxes: np.ndarray) -> list[list[float]]:
+    wrapped = np.column_stack([boxes[:, :6], wrap_angles(boxes[:, 6])])
+    return (np.round(wrapped, 4) + 0.0).tolist()  # the sum leaves no -0.0
+
+
 def _encode(sample: Sample) -> dict[str, Any]:
     polylines = {
         name: [np.round(line, 4).tolist() for line in lines]
@@ -70,6 +77,8 @@ def _encode(sample: Sample) -> dict[str, Any]:
     sweeps = [_encode_sweep(sweep) for sweep in sample.sweeps]
     frame = _encode_sweep(sample.frame)
     record = {"token": sample.token, **frame, "sweeps": sweeps, "polylines": polylines}
+    if sample.boxes is not None:
+        record["boxes"] = {name: _encode_boxes(own) for name, own in sample.boxes.items()}
     if sample.cameras:
         record["lidar_to_ego"] = _encode_pose(sample.lidar_to_ego)
         record["cameras"] = [_encode_camera(camera) for camera in sample.cameras]
@@ -88,6 +97,7 @@ def write_index(
     root: Path,
     map_range: Sequence[float] | None,
     classes: Sequence[str] = MAPTR_CLASSES,
+    box_classes: Sequence[str] = (),
     reader: Mapping[str, Any] | None = None,
     projection: Mapping[str, Any] | None = None,
     preparation: Preparation | None = None,
@@ -106,6 +116,7 @@ def write_index(
         "source": source,
         "root": os.path.relpath(root, folder) if travels_along else str(root),
         "classes": list(classes),
+        **({"box_classes": list(box_classes)} if box_classes else {}),
         "map_range": None if map_range is None else [float(edge) for edge in map_range],
         "reader": dict(reader or {}),
         **({"projection": projection} if projection else {}),
@@ -131,6 +142,14 @@ def _field(record: object, name: str, kind: type, *default: Any) -> Any:
     return record[name]
 
 
+def _by_class(record: Record, key: str, classes: Sequence[str]) -> dict[str, list[Any]]:
+    by_class = _field(record, key, dict, {})
+    for name in by_class:
+        if name not in classes:
+            raise InputError(f"the class {name!r} is unknown; the classes are {classes}")
+    return {name: _field(by_class, name, list) for name in by_class}
+
+
 def _decode_camera(record: Record) -> Camera:
     name = _field(record, "name", str)
     with blaming(f"camera {name!r}"):
@@ -140,6 +159,16 @@ def _decode_camera(record: Record) -> Camera:
         if record.get("camera_to_lidar") is not None:
             camera.camera_to_lidar = as_mounting(record["camera_to_lidar"], "camera_to_lidar")
     return camera
+
+
+def _decode_boxes(values: list[Any], name: str) -> np.ndarray:
+    boxes = finite_matrix(values) if values else np.zeros((0, 7))
+    if boxes.shape[1] != 7 or (boxes[:, 3:6] <= 0).any():
+        raise InputError(
+            f"the boxes of {name!r} are {values!r:.60}, but each must be 7 finite numbers: x, y "
+            "and z of the centre, a length, a width and a height above 0, and the yaw"
+        )
+    return boxes
 
 
 def _decode_sweep(record: Record, needs_points: bool = True) -> Sweep:
@@ -208,6 +237,7 @@ class Index(Sequence[Sample]):
         self.source: str = _field(header, "source", str, "custom")
         self.root: Path = self.path.resolve().parent / _field(header, "root", str, ".")
         self.classes: list[str] = _field(header, "classes", list)
+        self.box_classes: list[str] = _field(header, "box_classes", list, [])
         self.map_range: list[float] | None = _field(header, "map_range", list, None)
         self.reader: dict[str, Any] = _field(header, "reader", dict, {})
         stored = header.get("projection")  # before it was written, that name was the user's own
@@ -224,17 +254,18 @@ class Index(Sequence[Sample]):
             raise InputError(f"'reader' is {self.reader}, but its options are {READER_OPTIONS}")
 
     def _decode(self, record: Record) -> Sample:
-        by_class, polylines = _field(record, "polylines", dict, {}), {}
-        for name in by_class:
-            if name not in self.classes:
-                raise InputError(f"the class {name!r} is unknown; the classes are {self.classes}")
-            polylines[name] = [as_polyline(line, name) for line in _field(by_class, name, list)]
+        lines = _by_class(record, "polylines", self.classes)
+        polylines = {name: [as_polyline(x, name) for x in own] for name, own in lines.items()}
         sweeps = [_decode_sweep(sweep) for sweep in _field(record, "sweeps", list, [])]
         # In version 1, a field of that name is the user's own.
         cameras = _field(record, "cameras", list, []) if self.version != 1 else []
         frame = _decode_sweep(record, needs_points=not cameras)
         sample = Sample(_field(record, "token", str), frame, polylines, sweeps)
         sample.cameras = [_decode_camera(camera) for camera in cameras]
+        # Without such classes, a field of that name is the user's own.
+        if self.box_classes and record.get("boxes") is not None:
+            boxes = _by_class(record, "boxes", self.box_classes)
+            sample.boxes = {name: _decode_boxes(own, name) for name, own in boxes.items()}
         if cameras and record.get("lidar_to_ego") is not None:
             sample.lidar_to_ego = as_mounting(record["lidar_to_ego"], "lidar_to_ego")
         return sample

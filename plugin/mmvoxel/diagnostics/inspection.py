@@ -58,6 +58,7 @@ class Inspector:
     max_num_points: int | None = None
     max_voxels: int | None = None
     classes: Sequence[str] = ()
+    box_classes: Sequence[str] = ()
     use_cameras: bool = False
     queries: int | None = None  # of the head, which predicts one polyline with each
     reads_intensity: bool = False

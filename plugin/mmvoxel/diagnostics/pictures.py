@@ -1,4 +1,4 @@
-"""Draws a cloud from above with its range and polylines, and the same on the cameras' images."""
+"""Draws a cloud from above with its range, polylines and boxes, and these on the images."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
+from ..data.boxes import Boxes, box_poses
 from ..data.ground import lines_in_3d
 from ..data.index import Sample
-from ..data.polylines import Polylines
+from ..data.polylines import Polylines, transform
 from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
 from ..extras import naming_extras
@@ -31,6 +32,11 @@ MAX_POINTS_DRAWN = 150_000
 NEAREST_DRAWN = 1.0  # metres from a camera
 TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
 PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
+TRUE_BOX_STYLE: dict[str, Any] = {"linewidth": 2.5, "alpha": 0.5}
+PREDICTED_BOX_STYLE: dict[str, Any] = {"linewidth": 0.8}
+_RING = [(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]
+# One stroke: from the middle to the front, around the bottom, up the front, and around the top.
+BOX_STROKE = np.array([(0, 0, -1), *((*xy, z) for z in (-1, 1) for xy in _RING)]) / 2
 
 
 def file_name_for(name: str, suffix: str) -> str:
@@ -72,6 +78,14 @@ def _draw_lines(axes: Axes, polylines: Polylines, score_thr: float, style: dict[
     for at, (line, label) in enumerate(zip(polylines.lines, polylines.labels)):
         if polylines.scores is None or polylines.scores[at] >= score_thr:
             axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
+
+
+def _outlines(boxes: Boxes | None) -> Polylines | None:
+    if boxes is None:
+        return None
+    placed = zip(boxes.boxes[:, 3:6], box_poses(boxes.boxes))
+    lines = [transform(BOX_STROKE * sizes, pose) for sizes, pose in placed]
+    return Polylines(lines, boxes.labels, boxes.scores)
 
 
 class Photo(NamedTuple):
@@ -118,6 +132,8 @@ def draw_scene(
     show_all: bool = False,
     photos: Sequence[Photo] = (),
     ground_z: float | None = None,
+    true_boxes: Boxes | None = None,
+    predicted_boxes: Boxes | None = None,
 ) -> None:
     """Writes a PNG of the range, or with `show_all` of everything, wherever it lies.
 
@@ -136,7 +152,7 @@ def draw_scene(
     )
     panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
     for panel, photo in panels:
-        _draw_photo(panel, photo, points[:0] if predicted else points)
+        _draw_photo(panel, photo, points[:0] if predicted or predicted_boxes else points)
     _draw_points(axes, points)
     legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
@@ -145,6 +161,8 @@ def draw_scene(
     for polylines, name, style in (
         (truth, "true", TRUTH_STYLE),
         (predicted, "predicted", PREDICTED_STYLE),
+        (_outlines(true_boxes), "true box", TRUE_BOX_STYLE),
+        (_outlines(predicted_boxes), "predicted box", PREDICTED_BOX_STYLE),
     ):
         if polylines is not None:
             _draw_lines(axes, polylines, score_thr, style)

@@ -1,4 +1,4 @@
-"""A dataset of simulated scenes, with lidar, cameras and exact maps."""
+"""A dataset of simulated scenes, with lidar, cameras, exact maps and labelled cars."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ....io.files import replacing, save_array, writing
 from ....progress import map_jobs
 from ...index import Sample, Sweep, check_index_path, write_index
 from .cameras import render, rig
-from .lidar import Ground, scan
+from .lidar import Ground, scan, seen_cars
 from .streets import random_street
 
 MAP_RANGE = (-24.0, -12.0, 24.0, 12.0)
@@ -25,13 +25,15 @@ def _make_scene(
     rng = np.random.default_rng([seed, SPLITS.index(split), number])
     street, token = random_street(rng), f"{split}_{number:06d}"
     path, ground, cameras = f"points/{token}.npy", Ground(street), rig()
+    points = scan(street, ground, rng)
     with replacing(out / path) as partial:
-        save_array(partial, scan(street, ground, rng).astype(np.float16))
+        save_array(partial, points.astype(np.float16))
     for camera, image in zip(cameras, render(street, ground, rng)):
         camera.image = f"images/{camera.name}/{token}.jpg"
         with replacing(out / camera.image) as partial:
             image.save(partial, "JPEG", quality=90)
-    return Sample(token, Sweep(path), street.polylines(map_range), cameras=cameras)
+    boxes = {"car": seen_cars(street, points)}
+    return Sample(token, Sweep(path), street.polylines(map_range), cameras=cameras, boxes=boxes)
 
 
 def convert(
@@ -53,6 +55,13 @@ def convert(
             path.unlink(missing_ok=True)
         samples = map_jobs(make, range(count), workers, split)
         written.append(
-            write_index(path, samples, source="simulated", root=out, map_range=map_range)
+            write_index(
+                path,
+                samples,
+                source="simulated",
+                root=out,
+                map_range=map_range,
+                box_classes=["car"],
+            )
         )
     return written

@@ -5,12 +5,15 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ...boxes import holds
 from ...shapes import parts, vertices
 from .streets import Street
 
 SENSOR_HEIGHT, KERB_HEIGHT, MAX_DISTANCE = 1.9, 0.15, 40.0
 RINGS, STEPS = 32, 600
 CAR_SIZE = np.array([4.4, 1.8, 1.5])
+LABEL_SIZE = CAR_SIZE + np.array([0.1, 0.1, 0.05])  # with room for the lidar's noise
+MIN_CAR_POINTS = 5
 PIXELS_A_METRE = 16
 PICTURE_SIDE = int(2 * MAX_DISTANCE * PIXELS_A_METRE)
 PAVEMENT, ASPHALT, PAINT, CAR = range(4)
@@ -89,3 +92,10 @@ def scan(street: Street, ground: Ground, rng: np.random.Generator) -> np.ndarray
     xyz = rays * distance[:, None] + [0, 0, SENSOR_HEIGHT]
     returned = rng.random(len(rays)) > 0.05
     return np.column_stack([xyz, intensity.clip(0, 255).round()])[returned]
+
+
+def seen_cars(street: Street, points: np.ndarray) -> np.ndarray:
+    """(N, 7): the boxes of the cars that the cloud shows."""
+    rows = [[*centre, LABEL_SIZE[2] / 2, *LABEL_SIZE, heading] for centre, heading in street.cars]
+    boxes = np.reshape(rows, (-1, 7))
+    return boxes[holds(points[points[:, 2] > KERB_HEIGHT], boxes).sum(1) >= MIN_CAR_POINTS]
