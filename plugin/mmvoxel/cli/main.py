@@ -13,6 +13,7 @@ from .endings import plain_errors
 _NAMES = (
     "doctor",
     "setup",
+    "scan",
     "build",
     "inspect",
     "stitch",

@@ -28,7 +28,7 @@ _LIBRARY_FOLDERS = tuple(sysconfig.get_path(each) for each in ("stdlib", "pureli
 _DEEPEST_SETUP = 5  # as in projects/plugin/models/modules/ops/setup.py
 
 
-def _has_telling_name(name: str) -> bool:
+def has_telling_name(name: str) -> bool:
     return name.endswith(SUFFIXES) or name.rpartition(".")[2] in _KNOWN_NAMES
 
 
@@ -40,7 +40,7 @@ def _setup_scripts(folder: Path, depth: int = _DEEPEST_SETUP) -> Iterator[Path]:
         folders[:] = [x for x in folders if not is_deepest and x.isidentifier() and x != "data"]
 
 
-def _built_by_setup(root: Path) -> set[str]:
+def built_by_setup(root: Path) -> set[str]:
     """The last part of each name that a setup.py gives to an extension."""
     text = "".join(each.read_text(errors="replace") for each in _setup_scripts(root))
     pattern = r"""(?:[Ee]xtension|_ext)\(\s*(?:name\s*=\s*)?["'](?:[\w.]*\.)?(\w+)["']"""
@@ -90,7 +90,7 @@ class _UnbuiltFinder(_ExtensionFinder):
         frame = next(callers())
         importer = Path(frame.f_code.co_filename)
         is_in_library = str(importer).startswith(_LIBRARY_FOLDERS)
-        if is_in_library and not _has_telling_name(name):
+        if is_in_library and not has_telling_name(name):
             return None
         statement = running_in(frame)
         imported = statement.modules(frame.f_globals.get("__package__") or "") if statement else {}
@@ -101,7 +101,7 @@ class _UnbuiltFinder(_ExtensionFinder):
             return self._supplied(extension)
         if is_in_library or caller_has_fallback():  # which spares the search
             return None
-        is_declared = extension.leaf in _built_by_setup(_checkout_of(importer))
+        is_declared = extension.leaf in built_by_setup(_checkout_of(importer))
         return self._supplied(extension) if is_declared else None
 
 
@@ -116,7 +116,7 @@ class _BuiltFinder(_ExtensionFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if _has_telling_name(name) else None
+        spec = PathFinder.find_spec(name, path) if has_telling_name(name) else None
         if not (spec and isinstance(spec.loader, ExtensionFileLoader)):
             return None
         folder = Path(spec.loader.path).parent if path else None
@@ -149,7 +149,7 @@ def _is_missing(leaf: str, folder: Path, importer: Path) -> bool:
 
 def extensions_imported_by(files: Sequence[Path], root: Path) -> list[Extension]:
     """Those that these files of the checkout `root` will be supplied with. Nothing is imported."""
-    declared = _built_by_setup(root)
+    declared = built_by_setup(root)
     found: dict[str, Extension] = {}
     for file in files:
         package = ".".join(file.parent.relative_to(root).parts)
@@ -159,7 +159,7 @@ def extensions_imported_by(files: Sequence[Path], root: Path) -> list[Extension]
                 folder = root.joinpath(*parents)
                 if not folder.is_dir() or not _is_missing(leaf, folder, file):
                     continue
-                if not (_has_telling_name(name) or leaf in declared or _calls_ours(leaf, file)):
+                if not (has_telling_name(name) or leaf in declared or _calls_ours(leaf, file)):
                     continue
                 extension = _as_imported(name, folder if parents else None, file)
                 is_compiled = leaf in declared or _is_named_as_compiled(extension, is_module)

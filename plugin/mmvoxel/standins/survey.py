@@ -20,12 +20,15 @@ from .needs.installing import refusals
 from .needs.openmmlab import DEFAULTS, conflicts, found_release
 from .needs.plan import Needs, Step
 from .needs.trial import failing_imports
+from .project import Project
 from .projects import PROJECTS
 from .repair import ON_THE_CPU
 from .repairs import repairs_for
+from .scan.missing import missing_names
 from .targets import choose_targets
 
 _SETUP = "run: mmvoxel setup"
+_NAMES_SHOWN = 6
 
 
 class Finding(NamedTuple):
@@ -100,6 +103,31 @@ def _failing_imports(needs: Needs, launch: Launch, steps: Sequence[Step]) -> Ite
         yield Finding(f"{what}, which will fail with {error}{remedy}", True)
 
 
+def _missing_names(needs: Needs, projects: Sequence[Project]) -> Iterator[Finding]:
+    """Only an import is sure to stop the project. Any other use depends on the model."""
+    spares = {each.name: each for project in projects for each in project.spare_packages}
+    packages = [each for project in projects for each in project.packages]
+    packages += [each for each in spares.values() if not each.imports()]
+    required = {(each.file, each.node.lineno): each for each in needs.required}
+    missing, stoppers = missing_names(needs.checkout, packages, _fault), {}
+    for each in missing:
+        found = required.get((each.file, each.line))
+        if found and not found.can_wait():
+            stoppers[each.name] = found
+    for name, found in stoppers.items():
+        text = f"{needs.place_of(found)} imports {name}, which mmvoxel's stand-in lacks"
+        yield Finding(f"{text}; install {found.package} itself", True)
+    others = sorted({each.name for each in missing} - stoppers.keys())
+    shown = others[:_NAMES_SHOWN]
+    if len(others) > _NAMES_SHOWN:
+        shown.append(f"and {len(others) - _NAMES_SHOWN} more")
+    if shown:
+        yield Finding(
+            f"a model that uses one of these will stop, as the stand-ins lack them: "
+            f"{', '.join(shown)}; to see where, run: mmvoxel scan"
+        )
+
+
 def _project(needs: Needs) -> Iterator[Finding]:
     yield Finding(f"found in {needs.checkout.root}")
     steps = needs.steps()
@@ -116,7 +144,7 @@ def _project(needs: Needs) -> Iterator[Finding]:
     yield from _other_ops(each for each in needs.extensions() if each.name not in voxel_ops)
     yield from _repairs([*targets, ON_THE_CPU] if on_cpu else [*targets])
     launch = Launch(list(targets), needs.checkout.folders, on_cpu=on_cpu)
-    findings = [*missing, *_failing_imports(needs, launch, steps)]
+    findings = [*missing, *_missing_names(needs, projects), *_failing_imports(needs, launch, steps)]
     yield from findings
     if not any(each.is_problem for each in findings):
         command = "mmvoxel run --cpu" if on_cpu else "mmvoxel run"
