@@ -10,7 +10,7 @@ import torch
 
 import mmvoxel
 from mmvoxel import layers, ops, sparse, voxel_layer
-from mmvoxel.predict import LivePredictor, MapPredictor
+from mmvoxel.predict import LivePredictor, MapPredictor, Predictor
 
 MODULES = [ops, ops.reference, sparse, voxel_layer, layers]
 EXPORTED = [getattr(module, name) for module in MODULES for name in module.__all__]
@@ -26,6 +26,7 @@ PUBLIC = [
     mmvoxel.MapTRv2,
     mmvoxel.MapTRv2Lidar,
     mmvoxel.StaticBranch,
+    Predictor,
     MapPredictor,
     LivePredictor,
 ]

@@ -21,7 +21,7 @@ ORDER = [
     *HELPERS,
     "standins",
     *("extras", "signals", "progress", "distributed", "io", "data", "diagnostics"),
-    *("task", "maps", "detection", "train", "export"),
+    *("task", "workflow", "maps", "detection", "train", "export"),
     *("registry", "predict", "__init__", "replace", "cli", "__main__"),
 ]
 PROJECTS = {"mmcv", "mmengine", "mmdet", "mmdet3d", "mmseg", "pcdet", "projects", "spconv"}
@@ -117,8 +117,9 @@ def test_a_planted_fault_is_found(planted, fault, sources):
 
 def test_only_adapters_and_the_readers_of_configs_name_a_runners_settings():
     settings = "train_cfg|optim_wrapper|default_hooks|_dataloader|lr_config|checkpoint_config"
-    # maps/base.py has the model's `train_step`, which mmengine hands its optim_wrapper.
-    allowed = "train/runners/", "train/config.", "train/generations", "train/overrides", "maps/base"
+    # workflow/steps.py has the model's `train_step`, which mmengine hands its optim_wrapper.
+    allowed = "train/runners/", "train/config.", "train/generations", "train/overrides"
+    allowed += ("workflow/steps",)
     files = (x for x in PACKAGE.rglob("*.py") if re.search(settings, x.read_text()))
     naming = [each.relative_to(PACKAGE).as_posix() for each in files]
     assert naming and [each for each in naming if not each.startswith(allowed)] == []

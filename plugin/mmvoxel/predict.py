@@ -1,4 +1,4 @@
-"""Polylines for unlabelled frames. This needs the `maps` extra, and mmengine or mmcv 1.x."""
+"""Polylines or boxes for new frames. This needs the `maps` extra, and mmengine or mmcv 1.x."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ with naming_extras():
     from .data.sweeps import LISTED_SWEEPS
     from .io.bags import is_bag
     from .maps.inference import MapInference
-    from .maps.predict import FramePredictor
-    from .train.config import load_map_task
+    from .train.config import load_index_task
     from .train.predictors import open_predictor
+    from .workflow.predict import FramePredictor
 
-__all__ = ["LivePredictor", "MapPredictor"]
+__all__ = ["LivePredictor", "MapPredictor", "Predictor"]
 
 PathLike = Union[str, os.PathLike]
 
@@ -31,13 +31,13 @@ PathLike = Union[str, os.PathLike]
 def load_predictor(
     config: str, checkpoint: str, device: str | torch.device | None, options: Sequence[str]
 ) -> FramePredictor:
-    predictor = open_predictor(load_map_task(config, options), checkpoint)
+    predictor = open_predictor(load_index_task(config, options), checkpoint)
     predictor.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
     return predictor
 
 
-class MapPredictor:
-    """A trained map model, to call on one cloud at a time, or to run over a folder or an index.
+class Predictor:
+    """A trained map model or detector, to call on one cloud, or to run over a folder or an index.
 
     It reads and prepares clouds as training did, and refuses those that plainly do not fit.
 
@@ -49,7 +49,7 @@ class MapPredictor:
         options: overrides of the config, each "KEY=VALUE".
 
     Example:
-        >>> predictor = MapPredictor("mine.py", "work_dirs/mine/epoch_24.pth")  # doctest: +SKIP
+        >>> predictor = Predictor("mine.py", "work_dirs/mine/epoch_24.pth")  # doctest: +SKIP
         >>> [each["cls_name"] for each in predictor("scan.pcd")]  # doctest: +SKIP
         ['boundary', 'divider']
     """
@@ -71,7 +71,7 @@ class MapPredictor:
         merged: bool = False,
         **reader_options: Any,
     ) -> list[dict[str, Any]]:
-        """Predicts one cloud's polylines.
+        """Predicts one cloud's polylines or boxes.
 
         Args:
             cloud: a point file, or an (N, 3 or more) array of x, y, z and intensity. It is taken
@@ -83,8 +83,9 @@ class MapPredictor:
             reader_options: for `read_points`. By default they are those of the training data.
 
         Returns:
-            MapTR's vectors, by falling score. Each is a dict of `pts`, a (points, 2 or 3) list in
-            metres, `pts_num`, `cls_name`, its label `type`, and `confidence_level`.
+            A dict for each, by falling score, with `cls_name`, its label `type`, and
+            `confidence_level`. A polyline has `pts`, a (points, 2 or 3) list in metres, and
+            `pts_num`. A box has `box`: x, y and z of the centre, length, width, height and yaw.
         """
         if isinstance(cloud, (str, os.PathLike)):
             if Path(cloud).is_dir() or Path(cloud).suffix == ".jsonl" or is_bag(Path(cloud)):
@@ -99,37 +100,46 @@ class MapPredictor:
         path = Path(picture) if picture else None
         return self._predictor.predict(frames, frames.samples[0], path, score_thr, merged)
 
-    def as_module(self) -> MapInference:
-        """The model with its config's intensity scale, as a module for `torch.export.export`."""
-        return self._predictor.as_module()
-
     def predict_dataset(
         self, path: PathLike, score_thr: float = 0.3, **reader_options: Any
     ) -> Iterator[tuple[str, list[dict[str, Any]]]]:
         """Predicts each frame in turn, with its images and earlier sweeps as the config has them.
 
         Args:
-            path: an index, or a folder or bag as for `create-data custom`. It needs no polylines.
+            path: an index, or a folder or bag as for `create-data custom`. It needs no labels.
             score_thr: the least score to keep.
             reader_options: for `read_points`, and for a bag its flags, as in `lidar_topics`.
 
         Returns:
-            Each frame's name, and its vectors as from a call on one cloud.
+            Each frame's name, and its results as from a call on one cloud.
         """
         frames = self._predictor.frames_in(Path(path), **reader_options)
         for sample in frames.samples:
             yield sample.token, self._predictor.predict(frames, sample, None, score_thr)
 
 
+class MapPredictor(Predictor):
+    """A `Predictor` of a map model, with the same `config`, `checkpoint`, `device` and `options`.
+
+    Example:
+        >>> module = MapPredictor("mine.py", "epoch_24.pth").as_module()  # doctest: +SKIP
+    """
+
+    def as_module(self) -> MapInference:
+        """The model with its config's intensity scale, as a module for `torch.export.export`."""
+        scale = self._predictor.dataset_settings["intensity_scale"]
+        return MapInference(self._predictor.model, scale)
+
+
 class LivePredictor:
-    """A trained map model, to call on each frame of a drive as it arrives.
+    """A trained map model or detector, to call on each frame of a drive as it arrives.
 
     It does to raw sweeps what was done to the training data: it takes the same fields, joins the
     lidars, takes the vehicle's motion out, levels the cloud and merges the earlier sweeps. Input
     that plainly does not fit is refused.
 
     Args:
-        config, checkpoint, device, options: as for `MapPredictor`.
+        config, checkpoint, device, options: as for `Predictor`.
         cameras: for a model with cameras, their calibration: the recording's cameras.json, or an
             index, whose first sample's is taken.
 
@@ -186,7 +196,7 @@ class LivePredictor:
             score_thr: the least score to keep.
 
         Returns:
-            MapTR's vectors in the lidar's level frame, as from `MapPredictor`.
+            Polylines or boxes in the lidar's level frame, as from `Predictor`.
         """
         if (cloud is None) == ("lidar" in self._sensors):
             raise InputError(
@@ -196,10 +206,10 @@ class LivePredictor:
         points = np.zeros((0, 4)) if cloud is None else cloud
         frame = self._frames.read(points, {} if images is None else images, pose, time)
         fits = self._predictor.check(frame.frames, self._has_fitted)
-        vectors = self._predictor.predict(frame.frames, frame.frames.samples[0], None, score_thr)
+        records = self._predictor.predict(frame.frames, frame.frames.samples[0], None, score_thr)
         self._frames.keep(frame)
         self._has_fitted |= fits
-        return vectors
+        return records
 
     def add_pose(self, pose: np.ndarray, time: float) -> None:
         """Takes a pose as it arrives. Those during a sweep make deskewing exact.

@@ -60,7 +60,7 @@ class Task(ABC):
     """A config's model and datasets, without anything that is meant for its runner."""
 
     name: ClassVar[str]  # of its adapter, in each folder of train/runners/
-    uses_mmdet3d: ClassVar[bool]  # if so, that adapter tests it too
+    uses_mmdet3d: ClassVar[bool]  # whether the config is one of mmdet3d's, which its adapter tests
 
     model: Mapping[str, Any]
     point_cloud_range: Sequence[float] | None

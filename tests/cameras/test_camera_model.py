@@ -10,7 +10,7 @@ from mmvoxel.maps.cameras.backbone import ImageBackbone
 from mmvoxel.maps.cameras.branch import draw_grid_mask
 from mmvoxel.maps.cameras.frustum import DepthBins, frustum_cells
 from mmvoxel.maps.cameras.targets import NO_DEPTH, depth_targets, image_masks
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from rigs import BOX, dataset_of, write_folder
 from support import DATA, ROOT, assert_close
 from training_runs import HOST
@@ -131,7 +131,7 @@ def test_a_rig_unlike_the_one_of_training_gets_a_warning(item, recwarn):
 def test_the_manuals_config_for_another_rig_builds(tmp_path):
     (text,) = re.findall(r"```python\n(_base_.*?)```", (ROOT / "docs/cameras.md").read_text(), re.S)
     (tmp_path / "mine.py").write_text(text)
-    assert load_map_task(tmp_path / "mine.py").build_model().bev_size == [80, 160]
+    assert load_index_task(tmp_path / "mine.py").build_model().bev_size == [80, 160]
 
 
 def test_the_image_mask_follows_the_line_on_the_ground(item):
@@ -185,7 +185,7 @@ def test_first_weights_come_from_the_hub():
 )
 def test_every_shipped_model_builds(path):
     sensors = ["camera"] if "camera" in path.stem else ["lidar", "camera"]
-    assert load_map_task(path).build_model().sensors == sensors
+    assert load_index_task(path).build_model().sensors == sensors
 
 
 @pytest.mark.parametrize(
@@ -202,7 +202,7 @@ def test_every_shipped_model_builds(path):
 )
 def test_a_setting_that_cannot_hold_is_refused(option, cause):
     with pytest.raises(ValueError, match=cause):
-        load_map_task(f"mmvoxel::{HOST}/maptrv2_fusion_nuscenes.py", [option]).build_model()
+        load_index_task(f"mmvoxel::{HOST}/maptrv2_fusion_nuscenes.py", [option]).build_model()
 
 
 @pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")

@@ -17,7 +17,7 @@ from mmvoxel.data.recordings.live import LiveFrames
 from mmvoxel.export.maps import differences
 from mmvoxel.io.calibration import read_rig
 from mmvoxel.predict import LivePredictor, MapPredictor
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from onnx_files import as_polylines, save_responsive
 from rigs import write_folder
 from support import DATA
@@ -34,7 +34,7 @@ def _untrained(folder, index, settings, has_cameras):
         "lidar_small", "fusion_small" if has_cameras else "lidar_small"
     )
     config.write_text(f"{text}dataset = {settings}\n")
-    torch.save(load_map_task(config).build_model().state_dict(), folder / "first.pth")
+    torch.save(load_index_task(config).build_model().state_dict(), folder / "first.pth")
     return config, save_responsive(config, folder / "first.pth", index, folder / "model.pth")
 
 

@@ -9,7 +9,7 @@ import torch
 
 import maptr_sample
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from support import DATA
 from training_runs import EPOCHS, HOST, Command, refusal, tool, train
@@ -45,7 +45,7 @@ def expected():
 
 
 def load(loader, root, kind, checkpoint, *options):
-    task = load_map_task(config_of(kind), options, root)
+    task = load_index_task(config_of(kind), options, root)
     model = task.build_model()
     return (
         task,
@@ -104,7 +104,7 @@ def test_what_changes_the_weights_meaning_is_refused(root, checkpoint, option, c
 
 @pytest.mark.only_on("lite")
 def test_weights_without_their_config_load_with_a_warning(root):
-    task = load_map_task(config_of("camera"))
+    task = load_index_task(config_of("camera"))
     bare = as_checkpoint("bare", torch.load(root / "camera.pth")["state_dict"])
     with pytest.warns(UserWarning, match="does not record its classes"):
         load_all_weights(task.build_model(), bare, task)

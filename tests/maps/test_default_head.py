@@ -9,7 +9,7 @@ import torch
 from mmvoxel import MapTRv2Lidar
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import read_checkpoint
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from support import ROOT
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -28,7 +28,7 @@ def test_the_default_is_maptrs(light):
 def test_shipped_configs_keep_their_heads():
     for path in ROOT.glob("configs/mm*/maptrv2_*.py"):
         is_light = "_lidar_" in path.name and "maptr_head" not in path.name
-        variant = load_map_task(path).weight_settings()["head.variant"]
+        variant = load_index_task(path).weight_settings()["head.variant"]
         assert variant == ("light" if is_light else "maptr"), path
 
 

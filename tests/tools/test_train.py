@@ -236,9 +236,9 @@ def test_a_deterministic_run_with_synchronized_norms_on_two_processes(
 
 @pytest.mark.needs("mmengine")
 def test_mmengines_loader_pins_memory_for_a_gpu(trained):
-    from mmvoxel.train.config import load_map_task
-    from mmvoxel.train.runners.mmengine.maps import _loader
+    from mmvoxel.train.config import load_index_task
+    from mmvoxel.train.runners.mmengine.indexed import _loader
 
-    task = load_map_task(trained.config)
+    task = load_index_task(trained.config)
     for device, pins in (("cpu", False), ("cuda:1", True)):
         assert _loader(task, "train", None, torch.device(device))["pin_memory"] == pins

@@ -5,7 +5,7 @@ import pytest
 
 from mmvoxel.other_packages import as_dict, is_installed
 from mmvoxel.task import SPLITS
-from mmvoxel.train.config import apply_flags, load_map_task, read_config
+from mmvoxel.train.config import apply_flags, load_index_task, read_config
 from mmvoxel.train.generations import MMENGINE
 from mmvoxel.train.overrides import parse_options
 from mmvoxel.train.saved_config import as_text, parse_saved
@@ -19,7 +19,7 @@ OTHER_HOST = "mmengine" if HOST == "mmcv1" else "mmcv1"
     "path", sorted(ROOT.glob(f"configs/{HOST}/*lidar*.py")), ids=lambda x: x.stem
 )
 def test_every_shipped_model_builds(path):
-    task = load_map_task(str(path))
+    task = load_index_task(str(path))
     x_min, y_min, _, x_max, y_max, _ = task.point_cloud_range
     cells = np.array([y_max - y_min, x_max - x_min]) / task.model["bev_resolution"]
     assert task.build_model().bev_size == pytest.approx(cells)
@@ -41,7 +41,7 @@ def test_every_shipped_model_builds(path):
 )
 def test_a_misspelt_setting_is_named_with_the_known_ones(simulated_root, tmp_path, place):
     with pytest.raises(ValueError, match=r"setting 'widht'; (did you mean|it takes \w+, )"):
-        task = load_map_task(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
+        task = load_index_task(str(tiny_config(tmp_path)), [f"{place}.widht=1"], simulated_root)
         task.build_model()
         task.build_dataset("train")
 
@@ -69,19 +69,21 @@ def test_options_are_read_as_mmdet3d_reads_them():
 )
 def test_a_setting_that_would_be_ignored_or_would_disagree_is_refused(tmp_path, option, message):
     with pytest.raises((ValueError, ImportError), match=message):
-        load_map_task(tiny_config(tmp_path), [option])
+        load_index_task(tiny_config(tmp_path), [option])
 
 
 def test_the_models_classes_serve_where_map_classes_is_not_set(tmp_path):
     options = ["map_classes=None", "model.classes=[boundary,divider]"]
-    task = load_map_task(tiny_config(tmp_path), options)
+    task = load_index_task(tiny_config(tmp_path), options)
     assert task.dataset_settings("train")["classes"] == ["boundary", "divider"]
 
 
 def test_the_test_split_builds_on_val_unless_it_names_its_own_index(simulated_root, tmp_path):
     path, val = tiny_config(tmp_path, simulated_root), "data.val.load_interval=3"
     for option, count in (("load_interval=2", 2), ("sweeps=0", 1), ("ann_file=train.jsonl", 4)):
-        assert len(load_map_task(path, [val, f"data.test.{option}"]).build_dataset("test")) == count
+        assert (
+            len(load_index_task(path, [val, f"data.test.{option}"]).build_dataset("test")) == count
+        )
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "this"])

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from training_runs import tiny_config
 
 
@@ -12,4 +12,4 @@ def test_training_stops_at_once_when_no_sample_has_a_point_in_range(simulated_ro
     for path in root.glob("points/*"):
         np.save(path, np.load(path) + np.array([400, 1100, 0, 0]))
     with pytest.raises(ValueError, match=r"none of the 4 .*train_000000\.npy: .* world"):
-        load_map_task(tiny_config(tmp_path), data_root=str(root)).check_data()
+        load_index_task(tiny_config(tmp_path), data_root=str(root)).check_data()

@@ -17,7 +17,7 @@ from mmvoxel.data.recordings.as_trained import frames_as_trained
 from mmvoxel.errors import InputError
 from mmvoxel.predict import LivePredictor, MapPredictor
 from mmvoxel.train.checkpoints import RECORD, read_checkpoint, record_of
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from training_runs import HOST, Command, refusal, tiny_config, train
 
 pytestmark = [pytest.mark.any_stack, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -50,7 +50,7 @@ def _top_pose(seconds):
 
 def _untrained(config, out, *options):
     """A checkpoint with the record that training gives it."""
-    task = load_map_task(config, options).completed({})
+    task = load_index_task(config, options).completed({})
     meta = {RECORD: record_of(task)}
     torch.save({"state_dict": task.build_model().state_dict(), "meta": meta}, out)
     return config, out
@@ -78,7 +78,7 @@ def drive(tmp_path_factory):
     flags = dict(lidar_topics=list(LIDARS), columns=COLUMNS)
     custom.convert(path, data, val_share=0, workers=1, map_file=lines, **flags)
     config = _own_config(folder, data)
-    dataset = load_map_task(config).completed({}).build_dataset("train")
+    dataset = load_index_task(config).completed({}).build_dataset("train")
     return SimpleNamespace(
         bag=path,
         lines=lines,
@@ -255,7 +255,7 @@ def test_a_bare_file_is_read_and_levelled_as_in_training(tmp_path):
     seen = _inputs_to(predictor)
     for cloud in (first, min(tmp_path.glob("data/*/*.npy")), sweep(0, TILT)[0]):
         predictor(cloud)
-    expected = load_map_task(model[0]).completed({}).build_dataset("train")[0]["points"]
+    expected = load_index_task(model[0]).completed({}).build_dataset("train")[0]["points"]
     _assert_same_clouds(seen, [expected] * 3)
     with pytest.raises(ValueError, match="ground is tilted by 15 degrees"):
         predictor(sweep(0)[0])
@@ -271,7 +271,7 @@ def test_what_training_did_not_deskew_or_read_stays_so(tmp_path):
         np.save(path, points)
     custom.convert(root, tmp_path / "data", val_share=0, workers=1, no_deskew=True)
     model = _untrained(_own_config(tmp_path, tmp_path / "data"), tmp_path / "model.pth")
-    predictor, dataset = MapPredictor(*model), load_map_task(model[0]).build_dataset("train")
+    predictor, dataset = MapPredictor(*model), load_index_task(model[0]).build_dataset("train")
     seen = _inputs_to(predictor)
     list(predictor.predict_dataset(write_drive(tmp_path / "with intensities")))
     _assert_same_clouds(seen, [dataset[at]["points"] for at in range(4)])
@@ -284,7 +284,7 @@ def test_an_index_from_before_keeps_its_scale_if_that_suits(
     root = shutil.copytree(simulated_root, tmp_path / "data")
     for path in root.glob("points/*"):
         np.save(path, np.load(path).astype("f4") * np.float32([1, 1, 1, factor]))
-    task = load_map_task(tiny_config(tmp_path, root), ["dataset.intensity_scale=auto"])
+    task = load_index_task(tiny_config(tmp_path, root), ["dataset.intensity_scale=auto"])
     train, val = (task.completed({}).build_dataset(split) for split in ("train", "val"))
     assert val.reader.intensity_scale == (scale or train.reader.intensity_scale)
     assert 10 < np.quantile(train[0]["points"][:, 3], 0.99) < 100
@@ -305,7 +305,7 @@ def test_training_refuses_settings_that_its_data_does_not_fit(
 ):
     config = tiny_config(tmp_path, simulated_root)
     with pytest.raises(ValueError, match=cause):
-        load_map_task(config, [f"dataset.{option}"]).check_data()
+        load_index_task(config, [f"dataset.{option}"]).check_data()
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_nothing_else_sees_it_on_the_way_to_the_first_step(simulated_root, tmp_p
     config = tiny_config(tmp_path, simulated_root)
     with FRESH.Pool(1) as pool:
         found = pool.apply(_functions_that_see_it, (config, tmp_path / "work"))
-    assert {("train/config.py", "task_of"), (f"train/runners/{HOST}/maps.py", "train")} <= found
+    assert {("train/config.py", "task_of"), (f"train/runners/{HOST}/indexed.py", "train")} <= found
     assert not {each for each in found - GETTERS if not each[0].startswith(READING + ADAPTERS)}
 
 

@@ -8,7 +8,7 @@ import torch
 import mmvoxel
 from mmvoxel.predict import MapPredictor
 from mmvoxel.train.checkpoints import as_checkpoint, read_checkpoint
-from mmvoxel.train.config import load_map_task
+from mmvoxel.train.config import load_index_task
 from mmvoxel.train.weights import load_all_weights, load_fitting_weights
 from training_runs import OPTIMIZER, refusal, train, weights
 
@@ -18,7 +18,7 @@ REORDERED = "map_classes=[ped_crossing,divider,boundary]"
 
 
 def load(loader, trained, *options, checkpoint=None):
-    task = load_map_task(trained.config, options)
+    task = load_index_task(trained.config, options)
     model = task.build_model()
     return model, loader(model, checkpoint or read_checkpoint(trained.checkpoint), task)
 

@@ -1,4 +1,4 @@
-"""`mmvoxel predict`: writes the polylines of unlabelled frames, as JSON and as pictures."""
+"""`mmvoxel predict`: writes unlabelled frames' polylines or boxes, as JSON and as pictures."""
 
 from __future__ import annotations
 
@@ -30,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--score-thr", type=float, default=0.3, help="the lowest score to keep (default: 0.3)"
     )
     parser.add_argument(
+        "--no-pictures", action="store_true", help="write only JSON, which is several times faster"
+    )
+    parser.add_argument(
         "--merged",
         action="store_true",
         help="each file holds merged sweeps, with the time lag in seconds as its fifth column",
@@ -45,9 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..errors import InputError
     from ..io.bags import join_parts
-    from ..maps.prediction_files import name_outputs, write_predictions
-    from ..maps.world_lines import check_geojson, check_geojson_name
+    from ..maps.task import MapTask
+    from ..maps.world_lines import check_geojson, check_geojson_name, writing_geojson
     from ..predict import load_predictor
+    from ..progress import say, warn_unused
+    from ..workflow.prediction_files import name_outputs, write_predictions
 
     options = recording_options(args)
     if args.geojson:
@@ -55,11 +60,20 @@ def run(args: argparse.Namespace) -> None:
     elif options.keys() & {"origin", "projection"}:
         raise InputError("--origin and --projection place the lines of --geojson; add it")
     predictor = load_predictor(args.config, args.checkpoint, None, args.cfg_options)
+    if args.geojson and not isinstance(predictor.task, MapTask):
+        raise InputError("--geojson is for a map model; a frame's JSON has its boxes and its pose")
     sources = [
         predictor.frames_in(path, args.merged, needs_world=bool(args.geojson), **options)
         for path in join_parts(args.files)
     ]
-    places = name_outputs(sources, args.out_dir)
+    draws = not args.no_pictures
+    places = name_outputs(sources, args.out_dir, draws)
     if args.geojson:
         check_geojson(args.geojson, sources)
-    write_predictions(predictor, places, args.out_dir, args.score_thr, args.merged, args.geojson)
+    with writing_geojson(args.geojson, sources) as add_posed:
+        unplaced = write_predictions(
+            predictor, places, args.out_dir, args.score_thr, args.merged, draws, add_posed
+        )
+    if args.geojson:
+        warn_unused(args.geojson, "these frames have no pose, and are left out", unplaced)
+        say(f"Wrote {args.geojson}")

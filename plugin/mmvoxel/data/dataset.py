@@ -1,4 +1,4 @@
-"""The one dataset class, over any index."""
+"""The frames of any index, and those frames with their polylines."""
 
 from __future__ import annotations
 
@@ -62,12 +62,84 @@ def view_reader_for(images: Mapping[str, Any] | None) -> ViewReader | None:
     return ViewReader(**settings_for(ViewReader, images)) if images else None
 
 
-def _generator(item: int) -> np.random.Generator:
+def generator_for(item: int) -> np.random.Generator:
     # torch seeds its generator in each worker; numpy's would repeat across them.
     return np.random.default_rng([int(torch.randint(2**62, ())), item])
 
 
-class MapDataset(Dataset):
+class FrameDataset(Dataset):
+    """`MapDataset` describes the arguments."""
+
+    view_reader: ViewReader | None = None
+
+    def __init__(
+        self,
+        data_root: str,
+        ann_file: str,
+        point_cloud_range: Sequence[float],
+        classes: Sequence[str],
+        sweeps: int = 0,
+        remove_close: float = 0.0,
+        intensity_scale: float | str = 1.0,
+        augment: Mapping[str, Any] | None = None,
+        load_interval: int = 1,
+        repeat: int = 1,
+        use_lidar: bool = True,
+        pad_empty_sweeps: bool = False,
+    ) -> None:
+        self.index = Index(Path(data_root, ann_file))
+        self.point_cloud_range = [float(edge) for edge in point_cloud_range]
+        self.classes = list(classes)
+        sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
+        if intensity_scale == AUTO:
+            intensity_scale = automatic_scale(self.index)
+        if isinstance(intensity_scale, str):
+            raise InputError(f"intensity_scale is {intensity_scale!r}; use a number, or {AUTO!r}")
+        self.reader = SweepReader(
+            self.index.root,
+            self.index.reader,
+            sweeps,
+            remove_close,
+            intensity_scale,
+            pad_empty_sweeps,
+            use_lidar,
+        )
+        self.augmentation = Augmentation(**settings_for(Augmentation, augment)) if augment else None
+        self.positions: Sequence[int] = range(
+            0, len(self.index), as_cap("load_interval", load_interval, False)
+        )
+        self.repeat = as_cap("repeat", repeat, optional=False)
+        if not len(self.index):
+            raise InputError(
+                f"{self.index.path} has no samples; make it again with `mmvoxel create-data`"
+            )
+        check_not_cut(self.index)
+        warn_without_sweeps(self.index, sweeps if use_lidar else 0, self.index.path)
+
+    def __len__(self) -> int:
+        return len(self.positions) * self.repeat
+
+    def sample(self, item: int) -> Sample:
+        """What the index holds for an `item`: its files, its poses and its whole labels."""
+        return self.index[self.positions[range(len(self))[item] % len(self.positions)]]
+
+    def points_of(self, sample: Sample) -> np.ndarray:
+        """The (N, 5) points of a `sample` and of its earlier sweeps, not augmented."""
+        return self.reader.merge(sample, self.reader.read(sample.frame))
+
+    def _checked_points(self, sample: Sample) -> np.ndarray:
+        points, box = self.points_of(sample), self.point_cloud_range
+        has_lidar = self.reader.use_lidar and sample.frame.points
+        if has_lidar and not within(points, box[:3], box[3:]).any():
+            description = describe_empty_cloud(torch.from_numpy(points), box)
+            warn(
+                f"{self.reader.name_of(sample)} has no point in range: {description}.",
+                EmptySampleWarning,
+            )
+        return points
+
+
+class MapDataset(FrameDataset):
     """Frames of lidar, cameras or both, with their map polylines.
 
     An item is a dict of its `position`, its `token`, its `polylines`, and `points`, an (N, 5)
@@ -115,37 +187,17 @@ class MapDataset(Dataset):
         use_lidar: bool = True,
         pad_empty_sweeps: bool = False,
     ) -> None:
-        self.index = Index(Path(data_root, ann_file))
-        self.point_cloud_range = [float(edge) for edge in point_cloud_range]
-        self.classes = list(classes)
-        sweeps = as_cap("sweeps", sweeps, optional=False) if sweeps else 0
-        if intensity_scale == AUTO:
-            intensity_scale = automatic_scale(self.index)
-        if isinstance(intensity_scale, str):
-            raise InputError(f"intensity_scale is {intensity_scale!r}; use a number, or {AUTO!r}")
-        self.reader = SweepReader(
-            self.index.root,
-            self.index.reader,
-            sweeps,
-            remove_close,
-            intensity_scale,
-            pad_empty_sweeps,
-            use_lidar,
+        super().__init__(
+            *(data_root, ann_file, point_cloud_range, classes, sweeps, remove_close),
+            *(intensity_scale, augment, load_interval, repeat, use_lidar, pad_empty_sweeps),
         )
         self.view_reader, self.jitter = view_reader_for(images), jitter
         if jitter and not images:
             raise InputError("jitter is set, but the dataset reads no images; set images too")
-        self.augmentation = Augmentation(**settings_for(Augmentation, augment)) if augment else None
-        self.positions = range(0, len(self.index), as_cap("load_interval", load_interval, False))
-        self.repeat = as_cap("repeat", repeat, optional=False)
         self._check_against_index()
-        warn_without_sweeps(self.index, sweeps if use_lidar else 0, self.index.path)
 
     def _check_against_index(self) -> None:
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range
-        if not len(self.index):
-            raise InputError(f"{path} has no samples; make it again with `mmvoxel create-data`")
-        check_not_cut(self.index)
         unknown = [name for name in self.classes if name not in self.index.classes]
         if unknown:
             raise InputError(
@@ -161,17 +213,6 @@ class MapDataset(Dataset):
                 "it, or run `mmvoxel create-data` again with --range"
             )
 
-    def __len__(self) -> int:
-        return len(self.positions) * self.repeat
-
-    def sample(self, item: int) -> Sample:
-        """What the index holds for an `item`: its files, its poses and its whole polylines."""
-        return self.index[self.positions[range(len(self))[item] % len(self.positions)]]
-
-    def points_of(self, sample: Sample) -> np.ndarray:
-        """The (N, 5) points of a `sample` and of its earlier sweeps, not augmented."""
-        return self.reader.merge(sample, self.reader.read(sample.frame))
-
     def _polylines_of(self, sample: Sample) -> Polylines:
         """A ring's direction is part of its target, and people draw rings either way round."""
         by_class = sample.polylines
@@ -185,19 +226,12 @@ class MapDataset(Dataset):
     @naming_extras()
     def __getitem__(self, item: int) -> dict[str, Any]:
         sample, box = self.sample(item), self.point_cloud_range
-        points, polylines = self.points_of(sample), self._polylines_of(sample)
-        has_lidar = self.reader.use_lidar and sample.frame.points
-        if has_lidar and not within(points, box[:3], box[3:]).any():
-            description = describe_empty_cloud(torch.from_numpy(points), box)
-            warn(
-                f"{self.reader.name_of(sample)} has no point in range: {description}.",
-                EmptySampleWarning,
-            )
+        points, polylines = self._checked_points(sample), self._polylines_of(sample)
         views = self.view_reader and self.view_reader.read(
-            sample, self.index.root, _generator(item) if self.jitter else None
+            sample, self.index.root, generator_for(item) if self.jitter else None
         )
         if self.augmentation:
-            matrix = self.augmentation.draw(_generator(item), box)
+            matrix = self.augmentation.draw(generator_for(item), box)
             points, polylines = self._move(matrix, points, polylines)
             views = views and views.moved(matrix)
         return {

@@ -18,6 +18,10 @@ from .diagnosis import Problem
 MIN_UPRIGHT = 0.5  # the cosine between an image's up and the lidar's z
 MAX_OFFSET = 30.0  # metres from the lidar
 CENTRE_TOLERANCE = 0.12
+NEW_RIG = (
+    "A camera's intrinsics, mounting or image scale is far from any that the model trained on, so "
+    "its depths would be wrong; fine-tune on this rig with --load-from."
+)
 _BODY_TO_OPENCV = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 # By its description, how a fault's rotation from the camera to the lidar is put right.
 _REPAIRS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

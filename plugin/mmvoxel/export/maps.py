@@ -66,8 +66,8 @@ class ExportableMap(Exportable):
     def __init__(self, task: MapTask, checkpoint: str, is_split: bool, cameras: int | None) -> None:
         self._predictor = open_predictor(task, checkpoint)
         model = self._predictor.model
-        self._cameras, whole = cameras, self._predictor.as_module()
         settings = self._predictor.dataset_settings
+        self._cameras, whole = cameras, MapInference(model, settings["intensity_scale"])
         if bool(cameras) != (is_split and "camera" in model.sensors):
             raise InputError(
                 "--split fixes every shape, so give the number of cameras as --cameras"

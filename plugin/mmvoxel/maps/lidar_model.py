@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.polylines import MAPTR_CLASSES, Polylines
-from .base import Samples
+from ..workflow.steps import Samples
 from .model import MapTRv2
 
 

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.polylines import DIRECTED_CLASSES, MAPTR_CLASSES, Polylines
+from ..diagnostics.camera_faults import NEW_RIG
 from ..errors import InputError
 from ..layers import LidarBranch
 from ..layers.trained_settings import trained_settings
 from ..ops.sampling import resize
 from ..settings import prefixed, settings_for, with_defaults
-from .base import RunnerSteps, Samples
+from ..workflow.steps import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
-from .cameras.branch import NEW_RIG, CameraBranch, CameraOutputs
+from .cameras.branch import CameraBranch, CameraOutputs
 from .devices import to_device, without_autocast
 from .head import HeadOutputs, MapHead, variant_of
 from .losses import LossConfig, QueryGroup, polyline_losses

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 from pathlib import Path
-from typing import Any, Iterable, Sequence, Tuple
+from typing import Any, Iterable, Sequence
 
 import numpy as np
 
 from ..data.polylines import MAPTR_CLASSES, Polylines
 from ..errors import InputError
-from ..io.files import read_json, replacing
+from ..io.files import read_json
 from ..io.geometry import as_polyline
 from .metric import MapScores, chamfer_ap
 
-ByToken = Iterable[Tuple[str, Polylines]]
 MAX_CLASSES = 1000
 
 
@@ -34,27 +32,6 @@ def as_vectors(polylines: Polylines, classes: Sequence[str]) -> list[dict[str, A
     for vector, score in zip(vectors, polylines.scores):
         vector["confidence_level"] = float(score)
     return vectors
-
-
-def _write(
-    path: Path, top: dict[str, Any], key: str, samples: ByToken, classes: Sequence[str]
-) -> None:
-    entries = [
-        {"sample_token": token, "vectors": as_vectors(each, classes)} for token, each in samples
-    ]
-    with replacing(path) as partial:
-        partial.write_text(json.dumps({**top, key: entries}), encoding="utf-8")
-
-
-def write_results(
-    path: Path, samples: ByToken, classes: Sequence[str], sensors: Sequence[str]
-) -> None:
-    used = {f"use_{sensor}": sensor in sensors for sensor in ("lidar", "camera")}
-    _write(path, {"meta": {**used, "classes": list(classes)}}, "results", samples, classes)
-
-
-def write_truths(path: Path, samples: ByToken, classes: Sequence[str]) -> None:
-    _write(path, {}, "GTs", samples, classes)
 
 
 def _read_vectors(

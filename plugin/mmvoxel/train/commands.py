@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from pathlib import Path
 from types import ModuleType
@@ -12,10 +13,11 @@ import torch
 from .. import distributed
 from ..errors import InputError
 from ..maps.devices import make_deterministic
-from ..maps.task import MapTask
 from ..standins.no_gpu import on_device
 from ..standins.runner_checkpoints import safe_loading
 from ..task import TestFlags
+from ..workflow.evaluation import test_on_index
+from ..workflow.task import IndexTask
 from .checkpoints import read_checkpoint
 from .generations import MMENGINE, require_runner
 from .run import Run
@@ -49,12 +51,11 @@ def test(run: Run, checkpoint_file: str, flags: TestFlags, device: torch.device)
     if flags.deterministic:
         make_deterministic()
     checkpoint = read_checkpoint(checkpoint_file)
-    if isinstance(run.task, MapTask):  # which needs no runner
-        from ..maps.evaluation import test_map  # here, as it needs the `maps` extra
-
+    if isinstance(run.task, IndexTask):  # which needs no runner
         task = task_for(run.task, checkpoint)
         expected = expected_input(checkpoint, task)
-        test_map(task, lambda x: load_all_weights(x, checkpoint, task), expected, flags, device)
+        load = functools.partial(load_all_weights, checkpoint=checkpoint, task=task)
+        test_on_index(task, load, expected, flags, device)
         return
     if flags.format_only and flags.eval:
         raise InputError("--format-only does not score, so it cannot go with --eval; keep one")

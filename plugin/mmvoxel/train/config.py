@@ -25,6 +25,7 @@ from ..other_packages import has_mmcv1, is_installed, patched
 from ..settings import value_at
 from ..standins.for_configs import supply_ops
 from ..task import SPLITS, Task, TestFlags
+from ..workflow.task import IndexTask
 from .generations import MMCV1, MMENGINE, generation_of, optimizer_name, require_mmdet3d
 from .overrides import move_data_root, override, parse_options, set_data_root, undo_copying
 from .packaged_configs import locate, packaged_bases
@@ -121,7 +122,7 @@ def task_of(config: RawConfig) -> Task:
         return MapTask(
             **shared,
             data_root=config.get("data_root"),
-            map_classes=config.get("map_classes"),
+            listed_classes=config.get("map_classes"),
             dataset=config.get("dataset") or {},
             data=config.get("data") or {},
             registered_class=registered_class(model.get("type")),
@@ -167,7 +168,7 @@ def apply_flags(
     register()
     import_custom_modules(config)
     task = task_of(config)
-    if isinstance(task, MapTask):
+    if isinstance(task, IndexTask):
         task.check_settings()
     return task
 
@@ -262,10 +263,12 @@ def load_for_export(path: str, options: Sequence[str]) -> Task:
     return apply_flags(config, options)
 
 
-def load_map_task(path: str, options: Sequence[str] = (), data_root: str | None = None) -> MapTask:
+def load_index_task(
+    path: str, options: Sequence[str] = (), data_root: str | None = None
+) -> IndexTask:
     config = read_config(path)
     task = apply_flags(config, options, data_root) if _is_map(config) else None
-    if not isinstance(task, MapTask):
+    if not isinstance(task, IndexTask):
         raise InputError(f"{path} is not a map config; for a detector, use `mmvoxel test`")
     return task
 

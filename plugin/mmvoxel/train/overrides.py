@@ -8,11 +8,12 @@ import re
 from typing import Any, Mapping, Sequence
 
 from ..errors import InputError
-from ..maps.task import DATASET_TYPE
 from ..settings import check_names, dicts_in
 from ..task import SPLITS
 from .generations import generation_of, optional_settings
 from .run import RawConfig
+
+DATASET_TYPE = "mmvoxel.MapDataset"
 
 
 def _parse_value(text: str) -> Any:

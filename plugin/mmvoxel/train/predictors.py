@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ..maps.predict import FramePredictor
-from ..maps.task import MapTask
+from ..workflow.predict import FramePredictor
+from ..workflow.task import IndexTask
 from .checkpoints import read_checkpoint
 from .weights import expected_input, load_all_weights, task_for
 
 
-def open_predictor(task: MapTask, checkpoint_file: str) -> FramePredictor:
+def open_predictor(task: IndexTask, checkpoint_file: str) -> FramePredictor:
     checkpoint = read_checkpoint(checkpoint_file)
     task = task_for(task, checkpoint)
-    model = task.build_model()
-    load_all_weights(model, checkpoint, task)
-    return FramePredictor(model, task.dataset_settings("test"), expected_input(checkpoint, task))
+    predictor = FramePredictor(task, expected_input(checkpoint, task))
+    load_all_weights(predictor.model, checkpoint, task)
+    return predictor

@@ -17,7 +17,7 @@ from ...data.views import MEAN_COLOUR, Views
 from ...errors import InputError
 from ...ops import bev_splat
 from ...settings import prefixed, settings_for, with_defaults
-from ..base import Samples
+from ...workflow.steps import Samples
 from ..blocks import conv_block, plain_mask_head, start_with_xavier
 from ..devices import to_device, without_autocast
 from .backbone import ImageBackbone
@@ -28,11 +28,6 @@ from .targets import NO_DEPTH, depth_targets, image_masks
 COLOUR_SPREAD = (58.395, 57.12, 57.375)  # ImageNet's
 MAX_DEPTH_BINS = 1024
 SETTLED_STEPS, STRANGE_DEVIATIONS = 200, 30  # of the calibration's running statistics
-
-NEW_RIG = (
-    "A camera's intrinsics, mounting or image scale is far from any that the model trained on, so "
-    "its depths would be wrong; fine-tune on this rig with --load-from."
-)
 
 
 class CameraOutputs(NamedTuple):

@@ -11,7 +11,9 @@ from mmengine.evaluator import BaseMetric
 from ... import distributed
 from ...data.dataset import MapDataset, collate
 from ...layers.building import SCOPE
-from ...maps.base import SampleResult
+from ...maps.task import score_map
+from ...workflow.steps import SampleResult
+from ...workflow.task import Scores
 from .shared import child_of, deferred, register_models
 
 
@@ -36,10 +38,11 @@ class MapMetric(BaseMetric):
     def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
         self.results.extend(data_samples)
 
-    def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
-        from ...maps.evaluation import score  # here, as it needs the `maps` extra
+    def _score(self, results: Sequence[SampleResult]) -> Scores:
+        return score_map(results, self.classes, self.dims)
 
-        scores = score(results, self.classes, self.dims)
+    def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
+        scores = self._score(results)
         MMLogger.get_current_instance().info("Validation:\n%s", scores.table())
         return scores.as_dict()
 

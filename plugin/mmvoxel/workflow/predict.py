@@ -1,31 +1,28 @@
-"""Predicts frames that have no polylines, from input that is prepared as training's was."""
+"""Predicts frames that have no labels, from input that is prepared as training's was."""
 
 from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..data.dataset import MapDataset, view_reader_for
+from ..data.dataset import view_reader_for
 from ..data.index import Index, Sample
 from ..data.old_indexes import check_not_cut
 from ..data.recordings.as_trained import frames_as_trained
 from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader, as_features, describe_no_sweeps, spread
-from ..diagnostics.camera_faults import diagnose_cameras
+from ..diagnostics.camera_faults import NEW_RIG, diagnose_cameras
 from ..diagnostics.diagnosis import Problem, diagnose, wrong_intensity
 from ..diagnostics.expected_input import CHECKED_FRAMES, ExpectedInput, refuse_usual
 from ..diagnostics.pictures import draw_scene, photos_of
 from ..errors import InputError
 from ..progress import warn
 from ..settings import with_defaults
-from .cameras.branch import NEW_RIG
-from .inference import MapInference
-from .model import MapTRv2
-from .results import as_vectors
+from .task import IndexTask
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
 MAX_TIME_LAG = 10.0  # in seconds. Ring numbers and timestamps go beyond it.
@@ -50,19 +47,14 @@ def _checked_as_merged(cloud: np.ndarray, name: str) -> np.ndarray:
 class FramePredictor:
     """Prepares each frame as the config's test split would."""
 
-    def __init__(
-        self, model: MapTRv2, dataset_settings: Mapping[str, Any], expected: ExpectedInput
-    ) -> None:
-        self.model, self.expected = model, expected
-        self.dataset_settings = with_defaults(MapDataset, dataset_settings)
+    def __init__(self, task: IndexTask, expected: ExpectedInput) -> None:
+        self.task, self.model, self.expected = task, task.build_model(), expected
+        self.dataset_settings = with_defaults(task.dataset_class, task.dataset_settings("test"))
         levels = expected.preparation.intensity
         if levels and not any(levels):  # the weights for that column have never been trained
             self.dataset_settings["intensity_scale"] = 0.0
-        self._view_reader = view_reader_for(self.dataset_settings["images"])
-        self.sweeps: int = self.dataset_settings["sweeps"] if "lidar" in model.sensors else 0
-
-    def as_module(self) -> MapInference:
-        return MapInference(self.model, self.dataset_settings["intensity_scale"])
+        self._view_reader = view_reader_for(self.dataset_settings.get("images"))
+        self.sweeps: int = self.dataset_settings["sweeps"] if "lidar" in self.model.sensors else 0
 
     def reader_for(self, frames: Frames, **changed: Any) -> SweepReader:
         settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
@@ -151,21 +143,19 @@ class FramePredictor:
         score_thr: float,
         merged: bool = False,
     ) -> list[dict[str, Any]]:
-        """MapTR's vectors."""
+        """The polylines or boxes, as records."""
         model, item = self.model, self.prepare(frames, sample, merged)
         (found,) = model.predict_samples([item])
-        vectors = as_vectors(found, model.classes)
+        records = self.task.as_records(found)
         if picture:
             draw_scene(
                 picture,
                 item["points"].numpy(),
                 model.point_cloud_range,
-                model.classes,
-                None,
-                found,
-                score_thr,
-                Path(item["name"]).name,
+                self.task.classes,
+                score_thr=score_thr,
+                title=Path(item["name"]).name,
                 photos=photos_of(sample, frames.root) if self._view_reader else (),
-                ground_z=model.ground_z,
+                **self.task.picture_settings(model, found, None),
             )
-        return [vector for vector in vectors if vector["confidence_level"] >= score_thr]
+        return [each for each in records if each["confidence_level"] >= score_thr]

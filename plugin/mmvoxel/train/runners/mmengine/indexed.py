@@ -1,4 +1,4 @@
-"""Trains a map model with mmengine's runner. It needs neither mmcv nor mmdet3d."""
+"""Trains on an index with mmengine's runner. A map model needs neither mmcv nor mmdet3d."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import torch
 from mmengine import Config
 
 from ....errors import InputError
-from ....maps import evaluation
-from ....maps.base import ParallelMapModel
-from ....maps.task import DATASET_TYPE, MapTask
 from ....other_packages import as_dict
 from ....settings import check_names
+from ....workflow.steps import ParallelModel
+from ....workflow.task import IndexTask
 from ...run import RawConfig
 from ...training import Training
 from .runner import fit, use_amp
@@ -21,12 +20,16 @@ METRIC_TYPE = "mmvoxel.MapMetric"
 
 
 def _loader(
-    task: MapTask, split: str, given: Mapping[str, Any] | None, device: torch.device
+    task: IndexTask, split: str, given: Mapping[str, Any] | None, device: torch.device
 ) -> dict[str, Any]:
     own = dict(given or {})
     dataset = own.pop("dataset", {})
     if "type" not in dataset:
-        dataset = {"type": DATASET_TYPE, **task.dataset_settings(split), **dataset}
+        dataset = {
+            "type": f"mmvoxel.{task.dataset_class.__name__}",
+            **task.dataset_settings(split),
+            **dataset,
+        }
     return {
         "dataset": dataset,
         "batch_size": task.batch_size if split == "train" else 1,
@@ -46,7 +49,7 @@ def _step_by_iterations_if_there_are_no_epochs(settings: RawConfig) -> None:
             each["by_epoch"] = False
 
 
-def train(training: Training, task: MapTask) -> None:
+def train(training: Training, task: IndexTask) -> None:
     config, device = training.run.raw_config, training.device
     settings = Config(as_dict(config), filename=config.filename)
     _step_by_iterations_if_there_are_no_epochs(settings)
@@ -65,10 +68,10 @@ def train(training: Training, task: MapTask) -> None:
             raise InputError(f"val_evaluator.dims is {dims!r}, but the model has {model.dims}")
         settings.val_evaluator = {"type": METRIC_TYPE, "classes": model.classes, "dims": dims}
         saving = config.get("default_hooks", {}).get("checkpoint") or {}
-        evaluation.check_save_best("checkpoint", saving.get("save_best"), model.classes)
+        task.check_save_best("checkpoint", saving.get("save_best"))
     fit(
         training,
         settings,
         build_model=lambda unused: model,
-        wrap=lambda model: training.run.parallel.wrap(model.to(device), ParallelMapModel),
+        wrap=lambda model: training.run.parallel.wrap(model.to(device), ParallelModel),
     )

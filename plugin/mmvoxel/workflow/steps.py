@@ -1,4 +1,4 @@
-"""The steps that the runners take with a map model, and the samples that go in and out."""
+"""The steps that the runners take with a model, and the samples that go in and out."""
 
 from __future__ import annotations
 
@@ -8,17 +8,16 @@ from typing import Any, Mapping, NamedTuple, Sequence
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data.polylines import Polylines
 from ..distributed import mean_over_ranks
 
-Samples = Sequence[Mapping[str, Any]]  # items of MapDataset
+Samples = Sequence[Mapping[str, Any]]  # items of a FrameDataset
 
 
 class SampleResult(NamedTuple):
     position: int  # in the dataset
     token: str
-    predicted: Polylines
-    truth: Polylines
+    predicted: Any  # Polylines or Boxes
+    truth: Any
 
 
 class RunnerSteps:
@@ -47,13 +46,14 @@ class RunnerSteps:
     def val_step(self: Any, samples: Samples) -> list[SampleResult]:
         """Predicts `samples` one at a time, so that no result depends on the batch."""
         predict = getattr(self, "module", self).predict_samples
+        truth = "polylines" if "polylines" in samples[0] else "boxes"
         return [
-            SampleResult(each["position"], each["token"], predict([each])[0], each["polylines"])
+            SampleResult(each["position"], each["token"], predict([each])[0], each[truth])
             for each in samples
         ]
 
     test_step = val_step
 
 
-class ParallelMapModel(RunnerSteps, DistributedDataParallel):
+class ParallelModel(RunnerSteps, DistributedDataParallel):
     """The wrappers of mmcv and mmengine assume CUDA, and a batch that is not a list."""

@@ -9,10 +9,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 from .... import distributed
 from ....data.dataset import collate
 from ....errors import InputError
-from ....maps import evaluation
-from ....maps.base import ParallelMapModel
 from ....maps.task import MapTask
 from ....settings import check_names
+from ....workflow.evaluation import evaluation_loader
+from ....workflow.steps import ParallelModel
 from ...training import Training
 from ...weights import unwrapped
 from .runner import ValidationHook, evaluation_settings, fit, start
@@ -33,19 +33,19 @@ def _training_loader(training: Training, task: MapTask) -> DataLoader:
 
 def _validation(training: Training, task: MapTask) -> ValidationHook:
     dataset = task.build_dataset("val")
-    loader = evaluation.evaluation_loader(dataset, task.workers, training.device)
+    loader = evaluation_loader(dataset, task.workers, training.device)
 
     def score(runner: BaseRunner, metric: object = None) -> dict[str, float] | None:
         model = unwrapped(runner.model)
         results = distributed.predict_all(model, loader, model.val_step)
         if runner.rank > 0:
             return None
-        scores = evaluation.score(results, model.classes, model.dims)
+        scores = task.score(results, model)
         runner.logger.info("Validation:\n%s", scores.table())
         return scores.as_dict()
 
     settings = evaluation_settings(training.run.raw_config)
-    evaluation.check_save_best("evaluation", settings.get("save_best"), dataset.classes)
+    task.check_save_best("evaluation", settings.get("save_best"))
     hook = ValidationHook(loader, score, **settings)
     check_names(
         "evaluation", hook.eval_kwargs, ("interval", "metric", "rule", "save_best", "start")
@@ -64,7 +64,7 @@ def train(training: Training, task: MapTask) -> None:
     scales_loss = task.model.get("mixed_precision") and device.type == "cuda"
     fit(
         training,
-        run.parallel.wrap(task.build_model().to(device), ParallelMapModel),
+        run.parallel.wrap(task.build_model().to(device), ParallelModel),
         [_training_loader(training, task)],
         batch_size=task.batch_size,
         log=log,

@@ -1,20 +1,20 @@
-"""Writes each frame's polylines and picture, and replaces only the same frame's."""
+"""Writes each frame's results and picture, and replaces only the same frame's."""
 
 from __future__ import annotations
 
 import json
 import os
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
+from ..data.index import Sample
 from ..data.recordings.frames import Frames
 from ..data.sweeps import SweepReader
 from ..diagnostics.pictures import check_picture_path, file_name_for
 from ..errors import InputError, OutputError
 from ..io.files import check_replaceable, read_json, replacing
-from ..progress import progress, say, warn_unused
+from ..progress import progress, say
 from .predict import FramePredictor
-from .world_lines import writing_geojson
 
 
 def _source(origin: str, out: Path) -> str:
@@ -34,7 +34,9 @@ def _check_same_frame(out: Path, origin: str) -> None:
         )
 
 
-def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Frames, int]]:
+def name_outputs(
+    sources: Sequence[Frames], out_dir: Path, draws: bool
+) -> dict[str, tuple[Frames, int]]:
     """Each frame's place, by the stem of its outputs. All are checked before any is written."""
     places: dict[str, tuple[Frames, int]] = {}
     origins: dict[str, str] = {}
@@ -53,7 +55,8 @@ def name_outputs(sources: Sequence[Frames], out_dir: Path) -> dict[str, tuple[Fr
             places[stem], remedy = (frames, position), "choose another --out-dir"
             check_replaceable(out_dir / f"{stem}.json", b'{"sample_token"', remedy)
             _check_same_frame(out_dir / f"{stem}.json", origin)
-            check_picture_path(out_dir / f"{stem}.png", remedy)
+            if draws:
+                check_picture_path(out_dir / f"{stem}.png", remedy)
     return places
 
 
@@ -62,28 +65,28 @@ def write_predictions(
     places: dict[str, tuple[Frames, int]],
     out_dir: Path,
     score_thr: float,
-    merged: bool = False,
-    geojson: Path | None = None,
-) -> None:
+    merged: bool,
+    draws: bool,
+    add_posed: Callable[[Frames, Sample, Sequence[Any]], None],
+) -> list[str]:
+    """Each frame that has a pose also goes to `add_posed`. Returns the others' tokens."""
     sources = {id(frames): frames for frames, _ in places.values()}
     posed = {key: {each.token for each in sources[key].posed()} for key in sources}
-    unplaced = []
-    with writing_geojson(geojson, list(sources.values())) as add_to_geojson:
-        for stem, (frames, position) in progress(places.items(), "Predicting"):
-            out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png"
-            sample = frames.samples[position]
-            vectors = predictor.predict(frames, sample, picture, score_thr, merged)
-            origin = SweepReader(frames.root).name_of(sample)
-            result: dict[str, Any] = {"sample_token": sample.token, "vectors": vectors}
-            result["source"] = _source(origin, out)
-            if sample.token in posed[id(frames)]:
-                result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
-                add_to_geojson(frames, sample, vectors)
-            else:
-                unplaced.append(sample.token)
-            with replacing(out) as partial:
-                partial.write_text(json.dumps(result))
-            say(f"{origin}: {len(vectors)} polylines; wrote {out} and {picture.name}")
-    if geojson:
-        warn_unused(geojson, "these frames have no pose, and are left out", unplaced)
-        say(f"Wrote {geojson}")
+    task, unplaced = predictor.task, []
+    for stem, (frames, position) in progress(places.items(), "Predicting"):
+        out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png" if draws else None
+        sample = frames.samples[position]
+        records = predictor.predict(frames, sample, picture, score_thr, merged)
+        origin = SweepReader(frames.root).name_of(sample)
+        result: dict[str, Any] = {"sample_token": sample.token, task.records_key: records}
+        result["source"] = _source(origin, out)
+        if sample.token in posed[id(frames)]:
+            result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
+            add_posed(frames, sample, records)
+        else:
+            unplaced.append(sample.token)
+        with replacing(out) as partial:
+            partial.write_text(json.dumps(result))
+        written = f"{out} and {picture.name}" if picture else out
+        say(f"{origin}: {len(records)} {task.records_name}; wrote {written}")
+    return unplaced

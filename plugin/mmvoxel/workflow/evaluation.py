@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
-import numpy as np
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 
 from .. import distributed
-from ..data.dataset import MapDataset, collate
+from ..data.dataset import FrameDataset, collate
 from ..diagnostics.expected_input import ExpectedInput
 from ..errors import InputError
-from ..io.files import check_replaceable
+from ..io.files import check_replaceable, replacing
 from ..progress import progress
 from ..task import SHOWN_SCORE, TestFlags
-from .base import SampleResult
-from .metric import THRESHOLDS, MapScores, chamfer_ap
-from .model import MapTRv2
-from .results import write_results, write_truths
-from .task import MapTask
+from .steps import SampleResult
+from .task import IndexTask
 
 SHOWN_SAMPLES = 50
 
 
-def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -> DataLoader:
+def evaluation_loader(dataset: FrameDataset, workers: int, device: torch.device) -> DataLoader:
     return DataLoader(
         dataset,
         sampler=distributed.own_share(len(dataset.positions)),
@@ -35,32 +33,39 @@ def evaluation_loader(dataset: MapDataset, workers: int, device: torch.device) -
     )
 
 
-def score(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> MapScores:
-    predictions = [result.predicted for result in results]
-    return chamfer_ap(predictions, [result.truth for result in results], classes, dims)
-
-
-def check_save_best(where: str, names: str | Sequence[str] | None, classes: Sequence[str]) -> None:
-    """Now, and not after the first validation."""
-    zeros = np.zeros((len(classes), len(THRESHOLDS)))
-    known = [*MapScores(classes, zeros, zeros[:, 0], zeros[:, 0]).as_dict(), "auto"]
-    for name in [names] if isinstance(names, str) else names or ():
-        if name not in known:
-            raise InputError(f"{where}.save_best is {name!r}; use one of {', '.join(known)}")
-
-
-def _check_flags(flags: TestFlags) -> None:
-    flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", "a map model")
+def _check_flags(flags: TestFlags, task: IndexTask) -> None:
+    flags.refuse("eval_options show task wait_time fuse_conv_bn tta ceph", task.kind)
     flags.check_out(".json")
     if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
         raise InputError("--show-count and --score-thr are for the pictures; add --show-dir")
-    if not set(flags.eval or ()) <= {"chamfer", "mAP"}:
-        raise InputError(f"--eval is {flags.eval}, but a map model's only metric is chamfer")
+    if not set(flags.eval or ()) <= set(task.metrics):
+        raise InputError(
+            f"--eval is {flags.eval}, but {task.kind}'s only metric is {task.metrics[0]}"
+        )
 
 
-def test_map(
-    task: MapTask,
-    load_weights: Callable[[MapTRv2], None],
+def _write_results(
+    out: Path, truths_out: Path, found: Sequence[SampleResult], task: IndexTask, sensors: list[str]
+) -> None:
+    """In the layout of MapTR's files."""
+
+    def entry(token: str, objects: object) -> dict[str, Any]:
+        return {"sample_token": token, task.records_key: task.as_records(objects)}
+
+    meta = {f"use_{sensor}": sensor in sensors for sensor in ("lidar", "camera")}
+    results = [entry(each.token, each.predicted) for each in found]
+    files = {
+        out: {"meta": {**meta, "classes": task.classes}, "results": results},
+        truths_out: {"GTs": [entry(each.token, each.truth) for each in found]},
+    }
+    for path, content in files.items():
+        with replacing(path) as partial:
+            partial.write_text(json.dumps(content), encoding="utf-8")
+
+
+def test_on_index(
+    task: IndexTask,
+    load_weights: Callable[[nn.Module], None],
     expected: ExpectedInput,
     flags: TestFlags,
     device: torch.device,
@@ -69,7 +74,7 @@ def test_map(
     # Here, so that training does not wait for matplotlib.
     from ..diagnostics.pictures import check_picture_path, draw_scene, file_name_for, photos_of
 
-    _check_flags(flags)
+    _check_flags(flags, task)
     out = Path(flags.out or Path(flags.work_dir, "results.json"))
     truths_out = out.with_name(f"{out.stem}_gt.json")
     if not flags.out:
@@ -91,8 +96,7 @@ def test_map(
     distributed.stop()
     if not is_first:
         return
-    write_results(out, [(x.token, x.predicted) for x in found], model.classes, model.sensors)
-    write_truths(truths_out, [(x.token, x.truth) for x in found], model.classes)
+    _write_results(out, truths_out, found, task, model.sensors)
     print(f"Wrote {out} and {truths_out.name}")
     for picture, each in zip(progress(pictures, "Drawing", shown=bool(pictures)), found):
         sample = dataset.sample(each.position)
@@ -100,13 +104,11 @@ def test_map(
             picture,
             dataset.points_of(sample),
             model.point_cloud_range,
-            model.classes,
-            truth=each.truth,
-            predicted=each.predicted,
+            task.classes,
             score_thr=SHOWN_SCORE if flags.score_thr is None else flags.score_thr,
             title=each.token,
             photos=photos_of(sample, dataset.index.root) if dataset.view_reader else (),
-            ground_z=model.ground_z,
+            **task.picture_settings(model, each.predicted, each.truth),
         )
     if not flags.format_only:
-        print(score(found, model.classes, model.dims).table())
+        print(task.score(found, model).table())
