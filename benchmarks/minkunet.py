@@ -1,4 +1,4 @@
-"""One MinkUNet34 through each of our three front ends, and on MinkowskiEngine if it imports."""
+"""One MinkUNet34 through each of our front ends, and on MinkowskiEngine if it imports."""
 
 from __future__ import annotations
 
@@ -52,11 +52,15 @@ def _spconv() -> Any:
     )
 
 
-def _torchsparse() -> Any:
-    top, layers = (SimpleNamespace(**TORCHSPARSE.modules[f"torchsparse{x}"]) for x in ("", ".nn"))
+def _torchsparse(version: str) -> Any:
+    modules = TORCHSPARSE[version].modules
+    top, layers = (SimpleNamespace(**modules[f"torchsparse{x}"]) for x in ("", ".nn"))
+    # By default, 2.1 drops the last cells of a strided layer, and so is another network.
+    options = dict(config={"kmap_mode": "hashmap"}) if version == "2.1" else {}
 
     def convolution(weights: Tensor, stride: int, level: int) -> nn.Module:
-        layer = layers.Conv3d(*weights.shape[3:], len(weights), abs(stride), transposed=stride < 0)
+        sizes = *weights.shape[3:], len(weights), abs(stride)
+        layer = layers.Conv3d(*sizes, transposed=stride < 0, **options)
         return _loaded(layer, weights.transpose(0, 2) if len(weights) % 2 else weights)
 
     return _library(
@@ -65,7 +69,9 @@ def _torchsparse() -> Any:
         norm=layers.BatchNorm,
         relu=layers.ReLU,
         cat=lambda *both: top.cat(both),
-        tensor=lambda x, cells: top.SparseTensor(x, cells.roll(-1, 1)),
+        tensor=lambda x, cells: top.SparseTensor(
+            x, cells if version == "2.1" else cells.roll(-1, 1)
+        ),
         features=operator.attrgetter("F"),
     )
 
@@ -151,7 +157,8 @@ def run(points: Tensor, seconds: float) -> Iterator[str]:
     cells = (points[:, :3] / VOXEL_SIZE).floor().int() + 2**12
     cells, rows = nn.functional.pad(cells, (1, 0)).unique(dim=0, return_inverse=True)
     inputs = points.new_zeros(len(cells), 4).index_copy(0, rows, points[:, :4]), cells
-    libraries = {"spconv": _spconv(), "torchsparse": _torchsparse()}
+    libraries = {"spconv": _spconv()}
+    libraries.update({f"torchsparse=={each}": _torchsparse(each) for each in TORCHSPARSE})
     libraries["minkowski"] = _minkowski(SimpleNamespace(**MINKOWSKI.modules["MinkowskiEngine"]))
     if find("SparseTensor", "MinkowskiEngine"):
         libraries["MinkowskiEngine itself"] = _minkowski(__import__("MinkowskiEngine"))

@@ -12,8 +12,8 @@ from torch import Tensor
 
 import mmvoxel
 from mmvoxel import SparseEncoder, ops
-from mmvoxel.standins.packages.torchsparse.convolution import spdownsample
-from mmvoxel.standins.packages.torchsparse.points import sparse_quantize
+from mmvoxel.standins.packages.torchsparse.points import sparse_quantize_from_least
+from mmvoxel.standins.packages.torchsparse.v1_4 import Window
 
 from ..contenders import MAPTR_ENCODER
 from ..peers import OURS, TORCH, Contenders
@@ -73,7 +73,7 @@ def quantize(count: int, device: torch.device) -> Contenders:
         return [*map(torch.from_numpy, (cells[index], index, inverse))]
 
     def in_kernel() -> list[Tensor]:
-        found = sparse_quantize(points, 0.05, return_index=True, return_inverse=True)
+        found = sparse_quantize_from_least(points, 0.05, return_index=True, return_inverse=True)
         return [*map(torch.from_numpy, found)]
 
     return calls(**{OURS: in_kernel, "numpy": in_numpy})
@@ -93,7 +93,7 @@ def downsample(count: int, device: torch.device) -> Contenders:
             torch.stack([keys >> 40, keys >> 20 & 0xFFFFF, keys & 0xFFFFF, 0 * keys], 1) + least
         ]
 
-    return calls(**{OURS: lambda: [spdownsample(cells, 2, 3)], TORCH: in_torch})
+    return calls(**{OURS: lambda: [Window.spdownsample(cells, 2, 3)], TORCH: in_torch})
 
 
 def deformable_convolution(side: int, device: torch.device) -> Contenders:

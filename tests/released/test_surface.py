@@ -37,7 +37,7 @@ RELEASES = {
 }
 PACKAGES = {
     "spconv": SPCONV,
-    "torchsparse": TORCHSPARSE,
+    "torchsparse==1.4": TORCHSPARSE["1.4"],
     "minkowski": MINKOWSKI,
     "torch_scatter": TORCH_SCATTER,
 }
@@ -147,7 +147,7 @@ def test_a_stand_in_for_a_package_keeps_its_names(target, monkeypatch):
     for chooser in PACKAGES[target].choosers:  # another test may have imported one
         monkeypatch.delitem(sys.modules, chooser, raising=False)
     with mmvoxel.replace_ops(target):
-        for module, released in listed(target):
+        for module, released in listed(target.partition("==")[0]):
             assert set(released) <= set(dir(importlib.import_module(module))), module
 
 

@@ -12,7 +12,7 @@ from mmvoxel import sparse
 from mmvoxel.standins.packages.minkowski import tensors as minkowski
 from mmvoxel.standins.packages.minkowski import windows
 from mmvoxel.standins.packages.spconv import layers as spconv
-from mmvoxel.standins.packages.torchsparse import convolution as torchsparse
+from mmvoxel.standins.packages.torchsparse import v1_4 as torchsparse
 from sparse_cases import BEYOND_SPCONV, LAYERS, dense_layer, densely, random_input, rows_of
 from support import assert_close, assert_same, trained_looking
 

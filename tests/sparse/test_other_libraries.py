@@ -14,7 +14,6 @@ import mmvoxel
 from mmvoxel._native import launch
 from mmvoxel.sparse.fusion import conv_norm_act
 from mmvoxel.standins.packages.minkowski import MINKOWSKI
-from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 from support import assert_close, assert_same, trained_looking, undo_every_replacement
 
 SIDE, SHIFT = 16, 8  # of the dense volume, and of its origin
@@ -23,8 +22,8 @@ SIDE, SHIFT = 16, 8  # of the dense volume, and of its origin
 @pytest.fixture(autouse=True)
 def libraries():
     global ME, TS
-    with mmvoxel.replace_ops("minkowski"), mmvoxel.replace_ops("torchsparse"):
-        ME, TS = map(importlib.import_module, (MINKOWSKI.name, TORCHSPARSE.name))
+    with mmvoxel.replace_ops("minkowski"), mmvoxel.replace_ops("torchsparse==1.4"):
+        ME, TS = map(importlib.import_module, (MINKOWSKI.name, "torchsparse"))
         yield
 
 
@@ -319,7 +318,10 @@ def test_a_sequences_subclass_fuses_and_so_does_a_block_with_a_residual(library,
 def test_sequences_fuse_only_while_a_library_is_replaced(first, last, monkeypatch):
     undo_every_replacement()
     torchs_own, norms, batch_norm = nn.Sequential.forward, [], F.batch_norm
-    libraries = {"ME": mmvoxel.replace_ops("minkowski"), "TS": mmvoxel.replace_ops("torchsparse")}
+    libraries = {
+        "ME": mmvoxel.replace_ops("minkowski"),
+        "TS": mmvoxel.replace_ops("torchsparse==1.4"),
+    }
     x, net = some_tensor(last), trained_looking(nn.Sequential(*unit(last, 3)))
     monkeypatch.setattr(F, "batch_norm", lambda *given: norms.append(1) or batch_norm(*given))
     libraries[first].undo()
@@ -443,27 +445,6 @@ def test_minkowskis_initialization_takes_a_lone_taps_fans_the_other_way():
     for shape, fan in ((8, 50, 200), 1600), ((50, 200), 50):
         found = ME.utils.kaiming_normal_(torch.empty(shape), mode="fan_out", nonlinearity="relu")
         assert float(found.std()) == pytest.approx((2 / fan) ** 0.5, rel=0.05)
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import torchsparse.backends",
-        "from torchsparse.nn.functional import conv_config",
-        "TS.nn.functional.set_conv_mode(2)",
-        "TS.nn.Conv3d(3, 3, 2, 2, generative=True)",
-        "TS.nn.Conv3d(3, 3, 3, 1, 0)",
-        "TS.SparseTensor(ones, cells)._caches",
-        "TS.SparseTensor(ones, cells, spatial_range=(1, 9, 9, 9))",
-        "TS.nn.Conv3d(3, 3)(TS.SparseTensor(ones, cells))",
-    ],
-)
-def test_a_project_for_torchsparse_2_1_is_refused(code):
-    cells = some_cells(reach=30).unique(dim=0)
-    with pytest.raises(
-        (NotImplementedError, ValueError), match=r"TorchSparse 2\.1 puts the sample first"
-    ):
-        exec(code, dict(TS=TS, cells=cells, ones=torch.ones(len(cells), 3)))
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,9 @@ def test_other_unbuilt_extensions_import_and_run_or_refuse(in_a_fresh_process, t
 
 
 def test_each_record_is_a_target_and_a_module_for_configs():
-    assert sorted(PROJECTS) == TARGETS
-    assert all(importlib.util.find_spec(f"mmvoxel.replace.{name}") for name in TARGETS)
+    assert sorted([*PROJECTS, "torchsparse"]) == TARGETS
+    modules = (name.replace("==", "_").replace(".", "_") for name in TARGETS)
+    assert all(importlib.util.find_spec(f"mmvoxel.replace.{name}") for name in modules)
     assert not importlib.util.find_spec("mmvoxel.replace.nothing")
 
 

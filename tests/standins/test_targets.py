@@ -12,6 +12,7 @@ from project_files import TRAIN, no_openmmlab, write  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_openmmlab")
 MMDET3D = {"mmcv/__init__.py": "1 / 0", "mmdet3d/__init__.py": "import mmcv; 1 / 0", **TRAIN}
+TS = "torchsparse==1.4"
 OPTIONAL = "try:\n    import torchsparse\nexcept ImportError:\n    pass\n"
 
 
@@ -43,7 +44,7 @@ def test_a_fork_is_known_by_its_kernel(targets, tmp_path, folder, order, imports
 
 def test_an_old_fork_gets_a_package_that_it_only_tries(targets, tmp_path):
     make_fork(tmp_path, "zyx", built=False)
-    assert targets({**TRAIN, "mmdet3d/ops/__init__.py": OPTIONAL}) == ["mmdet3d0", "torchsparse"]
+    assert targets({**TRAIN, "mmdet3d/ops/__init__.py": OPTIONAL}) == ["mmdet3d0", TS]
 
 
 def test_a_fork_of_unknown_order_is_refused(targets, tmp_path):
@@ -60,10 +61,10 @@ def test_a_library_that_is_not_installed_is_refused_with_the_remedy(targets):
 @pytest.mark.parametrize(
     "source, more",
     [
-        ("import torchsparse.nn", ["torchsparse"]),
+        ("import torchsparse.nn", [TS]),
         (OPTIONAL, []),
-        (OPTIONAL.replace("pass", "raise ImportError('install it')"), ["torchsparse"]),
-        (OPTIONAL.replace("pass", "import torchsparse.older"), ["torchsparse"]),
+        (OPTIONAL.replace("pass", "raise ImportError('install it')"), [TS]),
+        (OPTIONAL.replace("pass", "import torchsparse.older"), [TS]),
         (OPTIONAL.replace("torchsparse", "mmdet3d.unused"), []),
         ("def later():\n    import torchsparse", []),
         ("if False:\n    import torchsparse", []),
@@ -86,9 +87,9 @@ def test_a_package_that_works_is_left_alone_unless_it_needs_a_gpu(targets, monke
 
 
 def test_a_lone_script_gets_what_it_imports_at_all(targets):
-    assert targets({"a.py": OPTIONAL, "other.py": "import MinkowskiEngine"}, "a.py") == [
-        "torchsparse"
-    ]
+    assert targets(
+        {"a.py": OPTIONAL, "requirements.txt": TS, "other.py": "import MinkowskiEngine"}, "a.py"
+    ) == [TS]
     assert targets({"a.py": "import numpy"}, "a.py") == []
 
 
@@ -104,10 +105,10 @@ def test_a_project_with_ops_is_found_from_its_tools_folder(targets):
         ("_base_ = ['../base.py', 'a.py']", ["minkowski"]),
         (
             "model = {'sparseconv_backend': 'torchsparse', 'size': open('ran', 'w')}",
-            ["torchsparse"],
+            [TS],
         ),
-        ("plugin_dir = 'projects/plugin/'", ["torchsparse"]),
-        ("custom_imports = dict(imports='projects.plugin')", ["torchsparse"]),
+        ("plugin_dir = 'projects/plugin/'", [TS]),
+        ("custom_imports = dict(imports='projects.plugin')", [TS]),
         ("custom_imports = dict(imports=['projects.BEVFusion.bevfusion'])", ["bevfusion"]),
     ],
 )
@@ -119,6 +120,7 @@ def test_the_config_adds_its_targets(targets, tmp_path, config, more, command):
         "configs/a.py": config,
         "base.py": "model = dict(backbone=dict(type='MinkResNet'))",
         "projects/plugin/__init__.py": "import torchsparse",
+        "requirements.txt": TS,
         "scripts/all.sh": "# not base.py\nbash ./tools/dist_train.sh configs/a.py 8",
         "tools/dist_train.sh": 'python $(dirname "$0")/train.py $1',
     }

@@ -62,6 +62,17 @@ def _program(script: str, search_path: str) -> list[str] | None:
     return [path] if first_line.startswith(b"\x7fELF") else None
 
 
+def _named_targets(checkout: Checkout, args: argparse.Namespace) -> list[str]:
+    from ..standins.targets import read_command
+    from ..standins.versions import versions_of, with_version
+
+    if not any(map(versions_of, args.replace)):
+        return args.replace
+    with checkout.on_the_path():
+        found = read_command(checkout, [args.script, *args.arguments], args.is_module)
+        return [with_version(each, *found) for each in args.replace]
+
+
 def _found_targets(checkout: Checkout, args: argparse.Namespace) -> list[str]:
     from ..standins.targets import choose_targets, read_command
 
@@ -101,7 +112,7 @@ def run(args: argparse.Namespace) -> None:
         program = None if args.is_module else _program(args.script, search_path())
         # As Python would have it.
         sys.path[0] = os.getcwd() if args.is_module else str(script.resolve().parent)
-        targets = args.replace or _found_targets(checkout, args)
+        targets = _named_targets(checkout, args) if args.replace else _found_targets(checkout, args)
         launch = Launch(targets, folders, args.everything, args.cpu)
         launch.start()  # for a program too, so that a refusal comes once, and at once
         os.environ.update(launch.variables())

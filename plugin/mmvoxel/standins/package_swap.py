@@ -10,7 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import ContextManager, Mapping, NamedTuple
 
-from ..errors import InputError, MissingOpError
+from ..errors import InputError
+from ..other_packages import is_pips_folder, package_folder
 from .import_hooks import ModuleServer
 
 
@@ -18,14 +19,21 @@ class Package(NamedTuple):
     name: str
     modules: Mapping[str, Mapping[str, object]]  # what each holds, a package before its modules
     choosers: tuple[str, ...] = ()  # modules that choose their library once, as they are imported
-    refused: Mapping[str, str] = {}  # names whose use shows that it will not do, and why
+    hints: Mapping[str, str] = {}  # for some names that it lacks, what to do
     patch: ContextManager[None] = contextlib.nullcontext()  # of torch, while it is replaced
+    may_be_vendored: bool = False  # a project's own copy of its Python is kept, on our extension
 
     @property
     def short_name(self) -> str:
         return self.name
 
+    def is_vendored(self) -> bool:
+        folder = package_folder(self.name) if self.may_be_vendored else None
+        return folder is not None and not is_pips_folder(str(folder.parent))
+
     def imports(self) -> bool:
+        if self.is_vendored():  # importing it might compile
+            return True
         try:
             importlib.import_module(self.name)
         except (ImportError, OSError, RuntimeError):  # as one built for another torch raises
@@ -49,8 +57,8 @@ class _PackageServer(ModuleServer):
         super().__init__(modules)
 
     def _refuse(self, error: type[Exception], module: str, name: str) -> None:
-        if name in self._package.refused:
-            raise MissingOpError(f"there is no {module}.{name}: {self._package.refused[name]}")
+        if name in self._package.hints:
+            raise error(f"there is no {module}.{name}: {self._package.hints[name]}")
         raise error(
             f"{module}.{name} is not among the names of mmvoxel's stand-in; do without it, or "
             f"install {self._package.name} and leave its target out"
@@ -76,15 +84,15 @@ class PackageSwap:
                 f"replace_ops({target!r}) before that is imported, or use: "
                 f"mmvoxel run --replace {target} SCRIPT"
             )
-        self._package, self.is_active, self.everything = package, False, False
+        self.package, self.is_active, self.everything = package, False, False
         self._server = _PackageServer(package)
         self._undoing = contextlib.ExitStack()
 
     def start(self, order: str) -> None:
-        names = [name for name in sys.modules if f"{name}.".startswith(f"{self._package.name}.")]
+        names = [name for name in sys.modules if f"{name}.".startswith(f"{self.package.name}.")]
         self._theirs = {name: sys.modules.pop(name) for name in names}
         self._undoing.enter_context(self._server)
-        self._undoing.enter_context(self._package.patch)
+        self._undoing.enter_context(self.package.patch)
         self.is_active = True
 
     def undo(self) -> None:

@@ -29,6 +29,9 @@ class Project:
     spare_packages: tuple[Package, ...] = (TORCH_SCATTER, FLASH_ATTN)  # only if they do not import
     # Given each dict of a detector's config, and {"imports": MODULE} for each custom import.
     is_asked_for: Callable[[Settings], bool] = lambda settings: False
+    # Of a target with a version: patterns of source that this version runs, but not every other.
+    version_marks: tuple[str, ...] = ()
+    vendored_extensions: tuple[str, ...] = ()  # a project that imports one needs this target
     needs_gpu: bool = False  # whether its library, even if it imports, has nothing for a CPU
     optional_packages: tuple[str, ...] = ()  # which it imports, and a repair lets it do without
 

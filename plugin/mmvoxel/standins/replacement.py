@@ -9,6 +9,7 @@ from typing import Iterable, Iterator, Mapping
 
 from .._native.loader import library
 from ..errors import InputError, MissingPackageError
+from . import TARGETS, without_version
 from .compiled import Extension
 from .extension_finder import finding_extensions
 from .extension_swap import ExtensionSwap, logger
@@ -17,6 +18,7 @@ from .package_swap import Package, PackageSwap
 from .project import Part, Project
 from .projects import PROJECTS
 from .repairs import repair_for_good, repaired_imports
+from .versions import versions_of, with_the_programs_version
 from .workers import repeat_in_workers
 
 _swaps: dict[str, ExtensionSwap | PackageSwap] = {}  # by module, each that was ever started
@@ -46,7 +48,9 @@ class Replacement:
         """Keeps these extensions and packages replaced. Returns those that were not yet."""
         started = []
         for part in parts:
-            if part.name not in _swaps:
+            known = _swaps.get(part.name)
+            is_other_version = isinstance(known, PackageSwap) and known.package != part
+            if known is None or (is_other_version and not known.is_active):
                 _swaps[part.name] = (
                     PackageSwap(part, self._target)
                     if isinstance(part, Package)
@@ -126,7 +130,8 @@ def _replace_quietly(target: str, everything: bool) -> None:
 
 def _parts_to_replace(project: Project, voxel_ops: list[Extension]) -> list[Part]:
     """At once. The parts of a package that is not imported yet wait for its import."""
-    parts: list[Part] = [*project.packages, *voxel_ops, *project.find_other_extensions(voxel_ops)]
+    packages = [each for each in project.packages if not each.is_vendored()]
+    parts: list[Part] = [*packages, *voxel_ops, *project.find_other_extensions(voxel_ops)]
     for package in project.own_packages:
         if package in sys.modules:
             parts += project.find_own_parts(package)
@@ -150,6 +155,17 @@ def _report(started: list[Part], evidence: Mapping[str, str], order: str) -> Non
         logger.warning("mmvoxel %s", "; it ".join(said))
 
 
+def _with_version(target: str) -> str:
+    """A process has one version of a library at a time."""
+    versions = versions_of(without_version(target))
+    in_force = next((each._target for each in _in_force if each._target in versions), None)
+    if target not in PROJECTS:
+        return in_force or with_the_programs_version(target)
+    if in_force not in (None, target):
+        raise InputError(f"{in_force} is already replaced; undo that before replacing {target}")
+    return target
+
+
 def replace_ops(target: str, everything: bool = False) -> Replacement:
     """Makes a project's compiled ops run on mmvoxel, in that project's own axis order.
 
@@ -163,8 +179,9 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
 
     Args:
         target: "mmcv" (also for mmdet3d from 1.0.0rc1), "mmdet3d0", "maptr", "bevfusion",
-            "spconv" (also for OpenPCDet), "torchsparse", "minkowski", "torch_scatter" or
-            "flash_attn".
+            "spconv" (also for OpenPCDet), "minkowski", "torch_scatter", "torch_cluster",
+            "pointops", "pointnet2_ops", "flash_attn", or "torchsparse==1.4", "==2.0" or "==2.1".
+            "torchsparse" alone reads the version from the project, and raises if it cannot.
         everything: use mmvoxel's ops even where the project's own would run.
 
     Returns:
@@ -175,9 +192,10 @@ def replace_ops(target: str, everything: bool = False) -> Replacement:
         >>> with replace_ops("mmcv"):  # doctest: +SKIP
         ...     voxels, coors, num_points = mmcv_voxelization(points)
     """
-    if not isinstance(target, str) or target not in PROJECTS:
-        raise InputError(f"target is {target!r}, but it must be one of {', '.join(PROJECTS)}")
+    if not isinstance(target, str) or target not in TARGETS:
+        raise InputError(f"target is {target!r}, but it must be one of {', '.join(TARGETS)}")
     library()  # a missing build should fail now, and not in the first step
+    target = _with_version(target)
     project = PROJECTS[target]
     voxel_ops = project.find_voxel_ops()
     if project.voxel_ops and not voxel_ops:

@@ -160,7 +160,7 @@ def _environment() -> Iterator[Finding]:
     }
     for text in conflicts(releases):
         yield Finding(f"{text}; in your project's folder, {_SETUP}", True)
-    for package in (each for project in PROJECTS.values() for each in project.packages):
+    for package in {x.name: x for each in PROJECTS.values() for x in each.packages}.values():
         if is_installed(package.name) and not package.imports():
             yield Finding(
                 f"{package.name} is installed, but does not import; `run` stands in for it"

@@ -9,12 +9,14 @@ from typing import Iterable, Iterator, Sequence
 
 from ..errors import InputError, MissingPackageError
 from ..other_packages import is_installed, package_folder
+from . import without_version
 from .checkout import Checkout, text_of
 from .compiled import Extension
 from .config_source import plugins_in, settings_in
 from .import_graph import Import, follow_imports
 from .project import Project, Settings
 from .projects import PROJECTS
+from .versions import UnknownVersionError, with_version
 
 _LONGEST_SHELL_SCRIPT = 1 << 20  # in bytes; what is longer is a compiled program
 
@@ -98,12 +100,15 @@ def choose_targets(
     """Each target with the reason for it. A library that works is left alone, if it can be."""
     chosen = dict(_openmmlab_target(imports))
     imported = {each.package for each in imports}
-    required = {each.package for each in imports if each.is_required}
+    modules = {each.name for each in imports}
+    needed = required = {each.package for each in imports if each.is_required}
     if any(PROJECTS[name].builds_on for name in chosen):
         # mmdet3d 0.x tries none of these libraries, so a fork that does was written for them.
         required = imported
     spare = {}
-    for name, project in PROJECTS.items():
+    for target, project in PROJECTS.items():
+        name = without_version(target)
+        vendored = next((x for x in project.vendored_extensions if x in modules), None)
         held = [x for x in project.own_packages if x in imported and package_folder(f"{x}.ops")]
         library = next((x.name for x in project.packages if x.name in imported), None)
         if held and not project.voxel_ops:
@@ -112,6 +117,13 @@ def choose_targets(
             chosen[name] = f"it imports {library}"
         elif chosen and any(map(project.is_asked_for, settings)) and not _works(project):
             chosen.setdefault(name, "its config asks for it")
-        elif library:
-            spare[name] = f"it imports {library}"
-    return chosen or spare
+        elif library or vendored:
+            spare[name] = f"it imports {library or vendored}"
+    found, targets = chosen or spare, {}
+    for name, reason in found.items():
+        try:
+            targets[with_version(name, imports, settings)] = reason
+        except UnknownVersionError:
+            if name in needed or len(found) == 1:  # or else the project can start without it
+                raise
+    return targets

@@ -33,6 +33,17 @@ def corner_weights(upper: Tensor, is_upper: Tensor) -> Tensor:
     return functools.reduce(torch.mul, torch.where(is_upper, upper, 1 - upper).unbind(-1))
 
 
+def to_grid(features: Tensor, cells: Tensor, shape: Sequence[int]) -> Tensor:
+    """(*shape, channels), with zeros between the cells. It waits for the device once."""
+    places = cells.long()
+    if not ((places >= 0) & (places < places.new_tensor(shape))).all():
+        raise ValueError(
+            f"the cells go from {places.amin(0).tolist()} to {places.amax(0).tolist()}, which is "
+            f"outside the dense shape {list(shape)}"
+        )
+    return features.new_zeros(*shape, *features.shape[1:]).index_put_(places.unbind(1), features)
+
+
 def convolve_cells(
     features: Tensor, kernel: Tensor, bias: Tensor | None, kernel_map: KernelMap | None, *fused: Any
 ) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Sequence
 
 import numpy as np
@@ -12,8 +13,8 @@ from ....checks import check_shape
 from ....ops.cell_lookup import find_rows
 from ....ops.scatter import count_groups, scatter
 from ..cell_layers import corner_weights
-from .convolution import get_kernel_offsets
-from .tensors import SparseTensor
+from .cells import get_kernel_offsets
+from .tensors import Sparse, SparseTensorBase
 
 _FNV_START, _FNV_PRIME = 14695981039346656037 - 2**64, 1099511628211
 
@@ -54,7 +55,7 @@ def sparse_quantize(
     return_index: bool = False,
     return_inverse: bool = False,
 ) -> Any:
-    """The sorted cells come back counted from their least, as in 1.4."""
+    """The cells are sorted, and each has the index of its first point."""
     columns = np.floor(np.asarray(coords).T / np.broadcast_to(voxel_size, 3)[:, None], order="C")
     least, most = columns.min(1, initial=2**30 - 1), columns.max(1, initial=1 - 2**30)
     if not ((least > -(2**30)) & (most < 2**30)).all():
@@ -65,28 +66,38 @@ def sparse_quantize(
     found = scatter(rows, torch.from_numpy(cells), "max", with_map=return_inverse)
     firsts, cells, inverse = (each.numpy() for each in found[:3])
     index, inverse = -firsts[:, 0].astype(np.int64), inverse.astype(np.int64)
-    wanted = [cells]
+    wanted = [cells + least.astype(np.int32)]
     if return_index:
         wanted.append(index)
     if return_inverse:
         wanted.append(inverse)
-    return wanted if len(wanted) > 1 else cells
+    return wanted if len(wanted) > 1 else wanted[0]
 
 
-def sparse_collate(inputs: Sequence[SparseTensor]) -> SparseTensor:
+@functools.wraps(sparse_quantize, assigned=())
+def sparse_quantize_from_least(*args: Any, **options: Any) -> Any:
+    """In 1.4, the cells come back counted from their least."""
+    found = sparse_quantize(*args, **options)
+    for column in (found[0] if isinstance(found, list) else found).T:
+        column -= column.min(initial=2**30)
+    return found
+
+
+def sparse_collate(inputs: Sequence[Sparse]) -> Sparse:
     if len({each.stride for each in inputs}) > 1:
         raise ValueError(f"the samples have strides {[x.stride for x in inputs]}, but must agree")
-    pad = torch.nn.functional.pad
-    cells = [pad(torch.as_tensor(x.C), (0, 1), value=sample) for sample, x in enumerate(inputs)]
+    kind, pad = inputs[0].plain_type(), torch.nn.functional.pad
+    side = (0, 1) if kind.sample_column else (1, 0)
+    cells = [pad(torch.as_tensor(x.C), side, value=sample) for sample, x in enumerate(inputs)]
     features = torch.cat([torch.as_tensor(each.F) for each in inputs])
-    return SparseTensor(features, torch.cat(cells), inputs[0].stride)
+    return kind(features, torch.cat(cells), inputs[0].stride)
 
 
 def sparse_collate_fn(inputs: Sequence[Any]) -> Any:
     def collate(values: list[Any]) -> Any:
         if isinstance(values[0], (np.ndarray, Tensor)):
             return torch.stack(list(map(torch.as_tensor, values)))
-        is_sparse = isinstance(values[0], SparseTensor)
+        is_sparse = isinstance(values[0], SparseTensorBase)
         return sparse_collate(values) if is_sparse else sparse_collate_fn(values)
 
     if not isinstance(inputs[0], dict):

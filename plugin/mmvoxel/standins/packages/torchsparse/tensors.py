@@ -1,30 +1,34 @@
-"""TorchSparse's tensors. A cell is x, y, z and then the sample, in the input's units."""
+"""What the tensors of every version of TorchSparse have."""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, ClassVar, NoReturn, Sequence, TypeVar
 
 import torch
 from torch import Tensor
 from torch.types import Device
 
-from ....errors import MissingOpError
 from ....sparse.module import Size
 from ..cell_layers import as_sizes
 
-ONLY_1_4 = (
-    "mmvoxel stands in for TorchSparse 1.4, whose cells are x, y, z and then the sample. A project "
-    "for TorchSparse 2.1 puts the sample first, and needs that library itself"
-)
-
-
-def refuse_2_1(*names: str) -> None:
-    if names:
-        raise MissingOpError(f"{', '.join(names)} is not in TorchSparse 1.4: {ONLY_1_4}")
+Sparse = TypeVar("Sparse", bound="SparseTensorBase")
 
 
 def make_ntuple(x: Size | Tensor, ndim: int) -> tuple[int, ...]:
     return as_sizes("a size", x.flatten() if isinstance(x, Tensor) else x, ndim)
+
+
+def only_in(version: str) -> str:
+    return f"it is TorchSparse {version}'s, so use the target torchsparse=={version}"
+
+
+def attribute_of(version: str, name: str) -> property:
+    """For the other versions, where assigning it would do nothing."""
+
+    def refuse(*unused: object) -> NoReturn:
+        raise AttributeError(f"this SparseTensor has no {name}: {only_in(version)}")
+
+    return property(refuse, refuse)
 
 
 def _alias(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
@@ -54,24 +58,24 @@ class _Movable:
         return self._change(Tensor.detach)
 
 
-class SparseTensor(_Movable):
+class SparseTensorBase(_Movable):
+    sample_column: ClassVar[int]
     F, C, s = _alias("feats"), _alias("coords"), _alias("stride", lambda x: make_ntuple(x, 3))
-    _caches = spatial_range = property(
-        lambda x: refuse_2_1("_caches or spatial_range"), lambda x, _: x._caches
-    )
 
-    def __init__(self, feats: Any, coords: Any, stride: Size = 1, **newer: object) -> None:
-        refuse_2_1(*newer)
+    def __init__(self, feats: Any, coords: Any, stride: Size = 1) -> None:
         self.feats, self.coords, self.stride = feats, coords, make_ntuple(stride, 3)
-        self.cmaps: dict[Any, Tensor] = {}  # the cells at each stride
-        self.kmaps: dict[Any, Any] = {}
 
-    def with_features(self, feats: Tensor) -> SparseTensor:
-        other = object.__new__(SparseTensor)
+    @classmethod
+    def plain_type(cls) -> Any:
+        """The version's own class. Results are of it, even for a project's subclass."""
+        return next(each for each in cls.__mro__ if SparseTensorBase in each.__bases__)
+
+    def with_features(self: Sparse, feats: Tensor) -> Sparse:
+        other = object.__new__(self.plain_type())
         vars(other).update(vars(self), feats=feats)
         return other
 
-    def __add__(self, other: SparseTensor) -> SparseTensor:
+    def __add__(self: Sparse, other: Sparse) -> Sparse:
         return self.with_features(self.feats + other.feats)
 
 
@@ -87,11 +91,9 @@ class PointTensor(_Movable):
         return total
 
 
-def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
+def cat(inputs: Sequence[Sparse]) -> Sparse:
     return inputs[0].with_features(torch.cat([each.feats for each in inputs], 1))
 
 
-def fapply(
-    input: SparseTensor, fn: Callable[..., Tensor], *args: Any, **options: Any
-) -> SparseTensor:
+def fapply(input: Sparse, fn: Callable[..., Tensor], *args: Any, **options: Any) -> Sparse:
     return input.with_features(fn(input.feats, *args, **options))

@@ -8,4 +8,9 @@ def _is_asked_for(settings: Settings) -> bool:
     return starts(settings, "type", "MinkUNetBackbone", "SPVCNN")  # whose default it is
 
 
-PROJECT = Project("torchsparse", packages=(TORCHSPARSE,), is_asked_for=_is_asked_for)
+PROJECT = Project(
+    "TorchSparse 1.4",
+    packages=(TORCHSPARSE["1.4"],),
+    is_asked_for=_is_asked_for,
+    version_marks=(r"(?<!_caches)\.[ck]maps\b",),
+)
