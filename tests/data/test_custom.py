@@ -89,9 +89,9 @@ def test_other_classes_and_points_are_skipped_and_counted(root, capsys):
         "kerb"
     ]
     assert "none of the classes: Point (1), wall (1)" in capsys.readouterr().out
-    with pytest.warns(UserWarning, match="No line has the class 'wal'"):
+    with pytest.warns(UserWarning, match="No line or box has the class 'wal'"):
         custom.convert(root, root / "out", classes=["kerb", "wal"])
-    with pytest.raises(ValueError, match=r"no line is 'curb'; there are .*kerb \(1\)"):
+    with pytest.raises(ValueError, match=r"no line or box is 'curb'; there are .*kerb \(1\)"):
         custom.convert(root, root / "out", class_map=["edge=curb,wall"])
 
 

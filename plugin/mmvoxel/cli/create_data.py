@@ -20,7 +20,7 @@ def _add_custom_options(custom: argparse.ArgumentParser) -> None:
         "--class-map",
         nargs="+",
         metavar="CLASS=SOURCE,SOURCE",
-        help="make your classes from the map's; a SOURCE is TYPE, TYPE/SUBTYPE or KEY:VALUE",
+        help="make your classes from the files'; a SOURCE is TYPE, TYPE/SUBTYPE or KEY:VALUE",
     )
     custom.add_argument(
         "--map",
@@ -90,7 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--points-root", type=Path, metavar="DIR", help="where the dataset is now, if it has moved"
     )
 
-    about = "your own bags, or point files, images, poses and maps; see docs/own-data.md"
+    about = "your own bags, or point files, boxes, images, poses and maps; see docs/own-data.md"
     _add_custom_options(source("custom", about, "folders or bags, or a folder of them"))
 
     simulated = source("simulated", "simulated streets, lidar and cameras")

@@ -75,7 +75,15 @@ def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspect
         name = str(frames.root) if frames.recordings else name
         classes = getattr(frames.samples, "classes", [])
         reader = SweepReader(frames.root, frames.reader)
-        return [Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)]
+        inspector = Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)
+        inspector.box_classes = getattr(frames.samples, "box_classes", [])
+        if frames.recordings:
+            from ..data.datasets.custom import ClassChoice, add_boxes, box_classes_of
+
+            for recording in frames.recordings:
+                add_boxes(recording, reader, ClassChoice(None, None))
+            inspector.box_classes = box_classes_of(frames.samples)
+        return [inspector]
     from ..train.config import inspectors_for
 
     if recording_options(args) != reader_options(args):
@@ -127,6 +135,8 @@ def run(args: argparse.Namespace) -> int:
             print_report(report)
     if args.picture:
         if drawable:
-            draw_sample(args.picture, *max(drawable, key=lambda each: bool(each[2].problem)))
+            draw_sample(
+                args.picture, *max(drawable, key=lambda x: (bool(x[2].problem), bool(x[2].boxes)))
+            )
         print(f"Wrote {args.picture}" if drawable else "There is no cloud to draw", file=sys.stderr)
     return 0 if is_sound else 1

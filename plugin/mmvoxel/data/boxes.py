@@ -63,5 +63,5 @@ def holds(points: np.ndarray, boxes: np.ndarray, margin: float = 0.0) -> np.ndar
         near = np.flatnonzero(np.abs(points[:, 0] - box[0]) <= np.hypot(*half[:2]))
         x, y, z = (points[near, :3] - box[:3]).T
         flat = (x + 1j * y) * np.exp(-1j * box[6])
-        row[near] = (np.abs([flat.real, flat.imag, z]).T <= half).all(1)
+        row[near] = (half >= np.abs([flat.real, flat.imag, z]).T).all(1)
     return inside

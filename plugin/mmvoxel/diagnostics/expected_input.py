@@ -17,7 +17,7 @@ from .diagnosis import MIN_POINTS, Problem, diagnose, wrong_tilt
 # The kinds of problem that stop a command, unless the config's `ignore_mismatch` names them.
 REFUSED = (
     *("columns", "units", "frame", "axes", "range", "intensity"),
-    *("polylines", "poses", "camera", "ground", "lidars", "motion", "tilt", "flags"),
+    *("polylines", "boxes", "poses", "camera", "ground", "lidars", "motion", "tilt", "flags"),
 )
 CHECKED_FRAMES = 8
 # Rain dims the road and signs brighten the top, but neither moves every level by this factor.

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Sequence
 
 import numpy as np
 import torch
 
 from .. import ops
+from ..data.box_faults import box_fault, fit_box
+from ..data.boxes import Boxes, label_boxes
 from ..data.index import Sample
 from ..data.polylines import clip_all, label_lines
 from ..data.sweeps import SweepReader, has_no_return
@@ -34,6 +36,8 @@ class Finding:
     not_finite: int = 0
     no_return: int = 0
     polylines: int | None = None
+    boxes: int | None = None  # None if it is not labelled
+    empty_boxes: list[str] = field(default_factory=list)
     extent: list[float] | None = None  # laid out as a range is
     intensity: list[float] | None = None  # the least and the most
     in_range: int | None = None
@@ -96,6 +100,8 @@ class Inspector:
         if self.classes:
             finding.polylines = self.count_lines(sample)
             finding.problem = finding.problem or too_many_lines(finding.polylines, self.queries)
+        if self.box_classes and sample.boxes is not None:
+            self._check_boxes(finding, label_boxes(sample.boxes, self.box_classes), frame)
         fault = pose_fault([*reversed(sample.sweeps), sample.frame])
         if fault and not finding.problem:
             finding.problem = Problem("poses", f"Its earlier sweeps cannot be merged: {fault}.")
@@ -110,6 +116,16 @@ class Inspector:
         finding.points = len(returned) + finding.no_return
         self._count_voxels(finding, torch.from_numpy(returned))
         return finding
+
+    def _check_boxes(self, finding: Finding, truth: Boxes, points: np.ndarray) -> None:
+        fits = [fit_box(points, box) for box in truth.boxes]
+        finding.boxes, fault = len(fits), box_fault(fits)
+        for (x, y, z), label, fit in zip(truth.boxes[:, :3], truth.labels, fits):
+            if fit.is_empty:
+                name = self.box_classes[label]
+                finding.empty_boxes.append(f"{name} at ({x:.1f}, {y:.1f}, {z:.1f})")
+        if fault and not finding.problem:
+            finding.problem = Problem("boxes", f"{fault}.")
 
     def _count_voxels(self, finding: Finding, points: torch.Tensor) -> None:
         box = self.point_cloud_range
@@ -171,6 +187,9 @@ def summarize(inspector: Inspector, findings: Sequence[Finding]) -> dict[str, An
         **summary,
         "cameras": max((each.cameras for each in findings), default=0),
         "most_polylines": max(known("polylines"), default=None),
+        "labelled_samples": len(known("boxes")),
+        "boxes": sum(known("boxes")),
+        "empty_boxes": {each.file: each.empty_boxes for each in findings if each.empty_boxes},
         "most_voxels": max(known("voxels"), default=None),
         "suggested": suggested,
         "bad_samples": [each.as_json() for each in findings if each.problem],

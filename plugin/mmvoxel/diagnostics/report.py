@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from ..data.boxes import label_boxes
 from ..data.polylines import label_lines
 from .inspection import Finding, Inspector
 
@@ -46,10 +47,16 @@ def print_report(report: dict[str, Any]) -> None:
     rows = _figures(report) if report["points"] else {}
     if report["most_polylines"] is not None:
         rows["polylines"] = f"at most {report['most_polylines']:,} a sample"
+    if report["labelled_samples"]:
+        rows["boxes"] = f"{report['boxes']:,}, in {report['labelled_samples']:,} labelled samples"
     if report["cameras"]:
         rows["cameras"] = str(report["cameras"])
     for label, text in rows.items():
         print(f"  {label:<15}{text}")
+    if report["empty_boxes"]:
+        print(f"  Boxes that hold no points ({sum(map(len, report['empty_boxes'].values())):,}):")
+    for file, boxes in list(report["empty_boxes"].items())[:LISTED_SAMPLES]:
+        print(f"    {file}: {', '.join(boxes)}")
     for fault in report["pose_faults"]:
         print(f"  The frames are read without their poses [poses]\n    {fault}")
     if bad:
@@ -71,6 +78,10 @@ def draw_sample(path: Path, inspector: Inspector, position: int, finding: Findin
         warnings.simplefilter("ignore")  # the report has them
         points = inspector.reader.read(sample.frame)
     truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
+    boxes = None
+    if inspector.box_classes and sample.boxes is not None:
+        boxes = label_boxes(sample.boxes, inspector.box_classes)
+        boxes = boxes._replace(labels=boxes.labels + len(inspector.classes))
     title, box = Path(finding.file).name, inspector.point_cloud_range
     kind = finding.problem.kind if finding.problem else None
     has_photos = inspector.use_cameras and kind != "file"
@@ -78,10 +89,11 @@ def draw_sample(path: Path, inspector: Inspector, position: int, finding: Findin
         path,
         points,
         box,
-        inspector.classes,
+        [*inspector.classes, *inspector.box_classes],
         truth,
         title=title,
         show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
         photos=photos_of(sample, inspector.reader.root) if has_photos else (),
         ground_z=inspector.ground_z,
+        true_boxes=boxes,
     )

@@ -55,9 +55,9 @@ def _parse(lines: list[tuple[str, str]], folder: Path) -> KittiCalibration:
     return KittiCalibration(lidar_to_camera, cameras)
 
 
-def read_kitti_calibration(folder: Path) -> KittiCalibration | None:
+def read_kitti_calibration(folder: Path, name: str = CALIBRATION_FILE) -> KittiCalibration | None:
     """None if the folder has no such file, or one with no matrix from the lidar."""
-    path = folder / CALIBRATION_FILE
+    path = folder / name
     if not path.is_file():
         return None
     text = "\n".join(read_text(path).splitlines())

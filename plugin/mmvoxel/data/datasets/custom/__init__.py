@@ -1,4 +1,4 @@
-"""Users' recordings, as folders or bags, with polylines for each frame or poses and a map."""
+"""Users' recordings, as folders or bags, with boxes, polylines, or poses and a map."""
 
 from __future__ import annotations
 
@@ -7,25 +7,27 @@ import hashlib
 import itertools
 import os
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Collection, Sequence
 
 import numpy as np
 
 from ....errors import InputError, MissingFileError, blaming
 from ....io.bags import is_bag
+from ....io.box_files import LabelFolder
 from ....io.files import check_file
 from ....io.images import unused_bits
 from ....io.map_files import read_polylines
 from ....io.projection import Projection
 from ....progress import map_jobs, warn_unused
 from ...index import Sample, check_index_path, write_index
-from ...recordings.layout import MAP_FILES, POSE_FILES, recordings_in
+from ...recordings.layout import MAP_FILES, POSE_FILES, point_folder, recordings_in
 from ...recordings.recording import Recording, RecordingReader
 from ...recordings.worlds import check_one_world
 from ...sweeps import SweepReader, link_sweeps, with_intensity
 from ...views import image_of
+from .box_labels import add_boxes, box_classes_of, check_boxes, drop_unlabelled, listed_split
 from .class_choice import ByClass, ClassChoice
-from .splits import TRAIN, VAL, Splitter
+from .splits import TRAIN, UNUSED, VAL, Splitter
 from .stored_frames import replacing_dataset, store_frames
 from .world_map import WorldMap, are_labelled, cut_map, read_map
 
@@ -44,7 +46,7 @@ def _own_polylines(recording: Recording, sample: Sample, choice: ClassChoice) ->
     raise MissingFileError(
         f"{points if sample.frame.points else f'the frame {sample.token}'} has no polylines: add "
         f"{paths[0]} (holding {{}} if there are none), or give the folder a map.geojson or a "
-        "map.osm, and poses"
+        "map.osm, and poses. Boxes go in labels/"
     )
 
 
@@ -60,6 +62,12 @@ def _map_of(folder: Path, parent: Path) -> Path | None:
     return found
 
 
+def _has_polylines(folder: Path, labelled: Collection[str]) -> bool:
+    """They may also lie beside the clouds, under the frames' names."""
+    beside = (point_folder(folder) or folder).glob("*json")
+    return (folder / "polylines").is_dir() or any(each.stem in labelled for each in beside)
+
+
 class _Labeller:
     """Gives frames their polylines. Copies of one map are read once."""
 
@@ -67,10 +75,12 @@ class _Labeller:
         self._choice, self._projection, self._box = choice, projection, box
         self._maps: dict[str, WorldMap] = {}
 
-    def label(self, recording: Recording, path: Path | None) -> str:
+    def label(self, recording: Recording, path: Path | None, has_lines: bool) -> str:
         """Drops the frames that lie outside the map. Returns a name for the poses' world."""
         world = str(recording.root)
-        if path is None:
+        if not has_lines:
+            found = []
+        elif path is None:
             found = [_own_polylines(recording, x, self._choice) for x in recording.posed]
             frames = {each.token for each in recording.frames}
             files = sorted(recording.root.glob("polylines/[!.]*json"))
@@ -121,6 +131,35 @@ def _check_bit_depth(recording: Recording) -> None:
             )
 
 
+def _keep_labelled(recording: Recording, has_lines: bool) -> None:
+    labelled = [each for each in recording.posed if each.boxes is not None]
+    if labelled:
+        print(
+            f"{recording.root}: {len(labelled):,} of {len(recording.posed):,} frames are labelled, "
+            f"{sum(not each.boxes for each in labelled):,} of them as having no object"
+        )
+    if has_lines:
+        _check_has_lines(recording)
+    elif not labelled:
+        raise InputError(f"no frame of {recording.root} has labels; name each file like its cloud")
+    else:
+        drop_unlabelled(recording)
+
+
+def _classes(
+    choice: ClassChoice, samples: Sequence[Sample], has_lines: bool
+) -> tuple[list[str], list[str]]:
+    """Of the polylines, and of the boxes."""
+    of_lines = sorted({name for each in samples for name in each.polylines})
+    of_boxes = box_classes_of(samples)
+    if not (has_lines or of_boxes):
+        raise InputError("no file of labels holds a box")
+    if not choice.classes:
+        return of_lines, of_boxes
+    of_boxes = [each for each in choice.classes if each in of_boxes or not has_lines]
+    return [each for each in choice.classes if each in of_lines or each not in of_boxes], of_boxes
+
+
 def _read_all(sample: Sample, reader: SweepReader) -> None:
     reader.read(sample.frame)
     for camera in sample.cameras:
@@ -156,13 +195,20 @@ def convert(
             raise MissingFileError(
                 f"{path} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
             )
+    files = {each: LabelFolder(each).files for each in maps}
+    has_lines = not any(files.values()) or any(maps[x] or _has_polylines(x, files[x]) for x in maps)
+    if not has_lines:
+        warn_unused(out, "these recordings have no labels", [x for x in maps if not files[x]])
+        maps = {each: None for each in maps if files[each]}
     recordings = [reading.read(each, bool(maps[each])) for each in maps]
     for shared in filter(None, dict.fromkeys(maps.values())):
         check_one_world({each.root: each.world for each in recordings if maps[each.root] == shared})
     reader = reading.shared_point_options(recordings)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
-    worlds = [labeller.label(each, maps[each.root]) for each in recordings]
+    worlds = [labeller.label(each, maps[each.root], has_lines) for each in recordings]
+    for recording in recordings:
+        add_boxes(recording, SweepReader(recording.root, reader), choice)
     choice.report()
     if to_metres.is_given and not to_metres.description:
         raise InputError(
@@ -171,7 +217,8 @@ def convert(
     if to_metres.description:
         print(f"Degrees become {to_metres.description}")
     for recording in recordings:
-        _check_has_lines(recording)
+        _keep_labelled(recording, has_lines)
+        check_boxes(recording, reader)
         _check_bit_depth(recording)
         if recording.unposed:
             print(
@@ -186,8 +233,14 @@ def convert(
     numbers = [worlds.index(x) if each.has_poses else -1 for x, each in zip(worlds, recordings)]
     box, owners = map_range or MAP_RANGE, np.repeat(names, counts)
     places = np.array([sample.frame.pose[:2, 3] for sample in samples])
-    splitter = Splitter(owners, np.repeat(numbers, counts), places, 2 * max(map(abs, box)))
-    parts = splitter.split(split_by, val_share, hold_out)
+    is_listed = np.array([has_lines or each.boxes is not None for each in samples])
+    listed = (each[is_listed] for each in (owners, np.repeat(numbers, counts), places))
+    splitter, parts = Splitter(*listed, near=2 * max(map(abs, box))), np.full(len(samples), UNUSED)
+    given = None
+    if not (has_lines or split_by or hold_out) and val_share is None:
+        given = listed_split(base, list(itertools.compress(samples, is_listed)))
+    parts[is_listed] = splitter.split(split_by, val_share, hold_out) if given is None else given
+    labels, box_classes = _classes(choice, samples, has_lines)
 
     # A bad file should stop this, and not the training.
     is_stored = any(each.frame.source for each in samples)
@@ -204,16 +257,18 @@ def convert(
     missing = sum(camera.image is None for each in samples for camera in each.cameras)
     if missing:
         print(f"{missing} images are missing; their frames go on without those cameras")
-    labels = choice.classes or sorted({name for each in samples for name in each.polylines})
     header: Any = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
-    header["projection"] = to_metres.settings
+    header.update(projection=to_metres.settings, box_classes=box_classes)
     with replacing_dataset(written, stored):
         for path, part in zip(written, (TRAIN, VAL)):
             for name in names:
-                own = np.flatnonzero((parts == part) & (owners == name))
+                own = np.flatnonzero(((parts == part) | ~is_listed) & (owners == name))
                 link_sweeps([samples[at] for at in own])
             chosen = [samples[at] for at in np.flatnonzero(parts == part)]
             write_index(path, chosen, reader=reader, preparation=preparation, **header)
     sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
-    print(f"{sizes}; map_classes = {labels}\n{splitter.describe(parts)}".strip())
+    settings = {"map_classes": labels, "class_names": box_classes}
+    print(sizes, *(f"{key} = {value}" for key, value in settings.items() if value), sep="; ")
+    for line in splitter.describe(parts[is_listed]).splitlines():
+        print(line)
     return written

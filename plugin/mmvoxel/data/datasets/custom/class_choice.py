@@ -80,10 +80,10 @@ class ClassChoice:
         if self._unused or (+self._skipped and not +self._kept):
             wanted = sorted(self._unused) or self.classes
             raise InputError(
-                f"no line is {' or '.join(map(repr, wanted))}; there are "
+                f"no line or box is {' or '.join(map(repr, wanted))}; there are "
                 f"{_listed(+(self._kept + self._skipped))}"
             )
         if +self._skipped:
             print(f"Skipped, as they are in none of the classes: {_listed(+self._skipped)}")
             for name in (each for each in self.classes if not self._kept[each]):
-                warn(f"No line has the class {name!r}. Is it misspelt?")
+                warn(f"No line or box has the class {name!r}. Is it misspelt?")

@@ -98,4 +98,4 @@ def seen_cars(street: Street, points: np.ndarray) -> np.ndarray:
     """(N, 7): the boxes of the cars that the cloud shows."""
     rows = [[*centre, LABEL_SIZE[2] / 2, *LABEL_SIZE, heading] for centre, heading in street.cars]
     boxes = np.reshape(rows, (-1, 7))
-    return boxes[holds(points[points[:, 2] > KERB_HEIGHT], boxes).sum(1) >= MIN_CAR_POINTS]
+    return boxes[holds(points[points[:, 2] > 2 * KERB_HEIGHT], boxes).sum(1) >= MIN_CAR_POINTS]
