@@ -17,6 +17,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Sequence
 
+from ..detection.box_task import BoxTask, is_detector_on_index
 from ..detection.task import DetectionTask
 from ..diagnostics.inspection import Inspector
 from ..errors import InputError, MissingFileError, MissingPackageError, UserError
@@ -106,8 +107,10 @@ def import_custom_modules(config: RawConfig) -> None:
                 raise
 
 
-def _is_map(config: RawConfig) -> bool:
-    return is_map(config.get("model"), config.get("data") or {})
+def _is_on_index(config: RawConfig) -> bool:
+    """Whether it is a map model's, or a detector's on the boxes of an index."""
+    data = config.get("data") or {}
+    return is_map(config.get("model"), data) or is_detector_on_index(config.get("model"), data)
 
 
 def task_of(config: RawConfig) -> Task:
@@ -118,15 +121,14 @@ def task_of(config: RawConfig) -> Task:
         "point_cloud_range": config.get("point_cloud_range"),
         "ignore_mismatch": [ignored] if isinstance(ignored, str) else ignored,
     }
-    if _is_map(config):
-        return MapTask(
-            **shared,
-            data_root=config.get("data_root"),
-            listed_classes=config.get("map_classes"),
-            dataset=config.get("dataset") or {},
-            data=config.get("data") or {},
-            registered_class=registered_class(model.get("type")),
-        )
+    if _is_on_index(config):
+        shared["data_root"] = config.get("data_root")
+        shared.update({name: config.get(name) or {} for name in ("dataset", "data")})
+        if is_detector_on_index(model, shared["data"]):
+            sizes = {name: config.get(name) for name in ("cell_size", "bright_intensity")}
+            return BoxTask(**shared, **sizes, listed_classes=config.get("class_names"))
+        found = registered_class(model.get("type"))
+        return MapTask(**shared, listed_classes=config.get("map_classes"), registered_class=found)
     return DetectionTask(
         **shared,
         data_root=None,  # each dataset has its own
@@ -141,7 +143,7 @@ def task_of(config: RawConfig) -> Task:
 
 
 def _is_for_mmdet3d_1_0(config: RawConfig) -> bool:
-    return generation_of(list(config)) is MMCV1 and not _is_map(config)
+    return generation_of(list(config)) is MMCV1 and not _is_on_index(config)
 
 
 def apply_flags(
@@ -149,7 +151,9 @@ def apply_flags(
 ) -> Task:
     """Applies --cfg-options and --data-root, and imports what the config names."""
     overrides, written = parse_options(options), task_of(config)
-    if isinstance(written, MapTask):
+    if isinstance(written, BoxTask):
+        require_mmdet3d(MMENGINE)
+    elif isinstance(written, MapTask):
         undo_copying(config, written.dataset_defaults())
     elif config.get("plugin"):
         raise InputError(
@@ -164,7 +168,7 @@ def apply_flags(
     override(config, overrides)
     if data_root and not written.uses_mmdet3d:
         set_data_root(config, str(data_root))
-    supply_ops(config.get("model"), _custom_modules(config), written.uses_mmdet3d)
+    supply_ops(config.get("model"), _custom_modules(config), not isinstance(written, MapTask))
     register()
     import_custom_modules(config)
     task = task_of(config)
@@ -230,7 +234,7 @@ def load_for_training(
 ) -> Run:
     config = read_config(path)
     task = apply_flags(config, options, data_root)
-    if not task.uses_mmdet3d and (flags.amp or config.get("fp16") is not None):
+    if isinstance(task, MapTask) and (flags.amp or config.get("fp16") is not None):
         config.model.mixed_precision = True
         task = dataclasses.replace(task, model=config.model)
     return _run_of(config, task, flags)
@@ -251,8 +255,8 @@ def load_for_testing(
         options = [*options, *old_options]
     task = apply_flags(config, options, data_root)
     for name in ("test_dataloader", "test_evaluator", "test_cfg"):
-        if not task.uses_mmdet3d and config.get(name):
-            raise InputError(f"a map model is tested on data.test, so leave {name} out")
+        if isinstance(task, IndexTask) and config.get(name):
+            raise InputError(f"{task.kind} is tested on data.test, so leave {name} out")
     return _run_of(config, task, TrainFlags())
 
 
@@ -267,9 +271,12 @@ def load_index_task(
     path: str, options: Sequence[str] = (), data_root: str | None = None
 ) -> IndexTask:
     config = read_config(path)
-    task = apply_flags(config, options, data_root) if _is_map(config) else None
+    task = apply_flags(config, options, data_root) if _is_on_index(config) else None
     if not isinstance(task, IndexTask):
-        raise InputError(f"{path} is not a map config; for a detector, use `mmvoxel test`")
+        raise InputError(
+            f"{path} does not train on an index, so its frames cannot be prepared; use `mmvoxel "
+            "test`, or train from mmvoxel::mmengine/detectors/centerpoint_custom.py"
+        )
     return task
 
 
@@ -278,7 +285,7 @@ def inspectors_for(
 ) -> list[Inspector]:
     """The config may be for a project that is not installed."""
     config = read_config(path)
-    if _is_map(config):
+    if _is_on_index(config):
         task = apply_flags(config, options, data_root)
     else:
         override(config, parse_options(options))

@@ -121,7 +121,10 @@ class IndexTask(Task):
         if given not in (None, AUTO):
             return given
         index = self._training_index()
-        return automatic_scale(index) if index and (given or index.preparation) else None
+        return self._automatic_scale(index) if index and (given or index.preparation) else None
+
+    def _automatic_scale(self, index: Index) -> float:
+        return automatic_scale(index)
 
     def _intensity_scale(self) -> object:
         splits = (self.dataset_settings(split) for split in ("train", "test"))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from mmengine import MMLogger, registry
 from mmengine.evaluator import BaseMetric
 
 from ... import distributed
 from ...data.dataset import MapDataset, collate
+from ...detection.box_task import score_boxes
+from ...detection.dataset import BoxDataset
 from ...layers.building import SCOPE
 from ...maps.task import score_map
 from ...workflow.steps import SampleResult
@@ -26,20 +28,17 @@ class _OwnNames(registry.Registry):
         return super().get(key) if may_be_bare or "." in key or key in self.module_dict else None
 
 
-class MapMetric(BaseMetric):
-    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
+class _GatheredMetric(BaseMetric):
+    """Results travel through torch.distributed, so nodes need share no folder."""
 
     default_prefix = ""
 
-    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
+    def __init__(self, score: Callable[[Sequence[SampleResult]], Scores]) -> None:
         super().__init__(prefix="")
-        self.classes, self.dims = classes, dims
+        self._score = score
 
     def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
         self.results.extend(data_samples)
-
-    def _score(self, results: Sequence[SampleResult]) -> Scores:
-        return score_map(results, self.classes, self.dims)
 
     def compute_metrics(self, results: Sequence[SampleResult]) -> dict[str, float]:
         scores = self._score(results)
@@ -52,9 +51,19 @@ class MapMetric(BaseMetric):
         return distributed.on_first_rank(lambda: self.compute_metrics(results))
 
 
+class MapMetric(_GatheredMetric):
+    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
+        super().__init__(lambda results: score_map(results, classes, dims))
+
+
+class BoxMetric(_GatheredMetric):
+    def __init__(self, classes: Sequence[str], point_cloud_range: Sequence[float]) -> None:
+        super().__init__(lambda results: score_boxes(results, classes, point_cloud_range))
+
+
 _register = functools.partial(child_of, registry_class=_OwnNames)
 register_models(registry.MODELS, _OwnNames)
 _register(registry.MODELS, deferred(".detection.preprocessor", "VoxelDataPreprocessor"))
-_register(registry.DATASETS, MapDataset)
-_register(registry.METRICS, MapMetric)
+_register(registry.DATASETS, MapDataset, BoxDataset)
+_register(registry.METRICS, MapMetric, BoxMetric)
 _register(registry.FUNCTIONS, collate)
