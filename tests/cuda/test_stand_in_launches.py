@@ -65,6 +65,7 @@ def test_every_stand_in_has_a_row(tmp_path):
     missing = {
         name
         for shim in SHIMS
+        if shim.extension != "sptr_cuda"  # which has no kernel of its own, as its docs say
         for name, function in shim.functions.items()
         if _body(function) not in counted
     }
