@@ -127,10 +127,8 @@ def test_undo_brings_back_what_was_there(monkeypatch):
     _forget_the_choosers(monkeypatch)
     before = {name: each for name, each in sys.modules.items() if name.startswith("spconv")}
     with mmvoxel.replace_ops("spconv"):
-        assert (
-            importlib.import_module("spconv.pytorch").SparseConvTensor
-            is mmvoxel.sparse.SparseConvTensor
-        )
+        tensor = importlib.import_module("spconv.pytorch").SparseConvTensor
+        assert issubclass(tensor, mmvoxel.sparse.SparseConvTensor)
     assert {name: each for name, each in sys.modules.items() if name.startswith("spconv")} == before
 
 

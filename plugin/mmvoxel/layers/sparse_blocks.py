@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
-from torch import Tensor, nn
+from torch import nn
 
 from ..errors import InputError
 from ..sparse import SparseConv3d, SparseConvTensor, SparseModule, SparseSequential, SubMConv3d
-from ..sparse.conv import SparseConvolution
+from ..sparse.conv import InMmcvLayout, SparseConvolution
 from ..sparse.fusion import conv_norm_act
 from ..sparse.norms import SyncBatchNorm
 
@@ -41,27 +41,11 @@ def make_norm(norm_cfg: Mapping[str, Any], channels: int) -> nn.Module:
     return NORM_TYPES[name][1](channels, **options).requires_grad_(trainable)
 
 
-class _InMmcvLayout(SparseConvolution):
-    """The weight is (k, k, k, in, out), as released checkpoints and their optimizers hold it."""
-
-    def _weight_shape(self) -> tuple[int, ...]:
-        return (*self.kernel_size, self.in_channels, self.out_channels)
-
-    def _weight_by_tap(self, weight: Tensor) -> Tensor:
-        return weight.reshape(-1, self.in_channels, self.out_channels)
-
-    def _convert_saved(self, saved: Tensor, metadata: dict[str, Any]) -> Tensor:
-        # When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout.
-        is_ours = saved.shape == self.weight.shape and metadata.get("version") != 2
-        fits_moved = (*saved.shape[1:], *saved.shape[:1]) == self.weight.shape
-        return saved.movedim(0, -1) if fits_moved and not is_ours else saved
-
-
-class EncoderConv(_InMmcvLayout, SparseConv3d):
+class EncoderConv(InMmcvLayout, SparseConv3d):
     pass
 
 
-class EncoderSubMConv(_InMmcvLayout, SubMConv3d):
+class EncoderSubMConv(InMmcvLayout, SubMConv3d):
     pass
 
 

@@ -9,15 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import as_cap, check_shape, check_size
+from ..errors import InputError
 from ..ops.convolution import FrozenNorm, compute_dtype
 from ..ops.kernel_map import KernelMap, identity_map
 from ..ops.neighbours import SUBMANIFOLD, LayerMap
 from .apply_map import convolve_rows
 from .fusion import FusableConvolution
 from .module import Size, WindowLayer
+from .saved_weights import VARIABLE, choose_layout, fitting_layouts, to_krsc
 from .tensor import SparseConvTensor
 
 MAX_CHANNELS = 2**16
+_MOST_MASKED_TAPS = 32  # of spconv 2.1's other algorithms
 
 
 class SparseConvolution(WindowLayer, FusableConvolution):
@@ -79,18 +82,39 @@ class SparseConvolution(WindowLayer, FusableConvolution):
             return weight.reshape(1, self.in_channels, self.out_channels)
         return weight.reshape(self.out_channels, -1, self.in_channels).permute(1, 2, 0)
 
-    def _convert_saved(self, saved: Tensor, metadata: dict[str, Any]) -> Tensor:
-        in_mmcv = (*self.kernel_size, self.in_channels, self.out_channels)
-        if saved.shape != in_mmcv or saved.shape == self.weight.shape:
+    def _weight_on(self, kernel_map: KernelMap, weight: Tensor) -> Tensor:
+        """Returns the weight with one tap for each column of the map."""
+        return self._weight_by_tap(weight)
+
+    def _usual_layout(self, metadata: dict[str, Any]) -> str | None:
+        """For a square weight, if nothing tells. spconv 2.1 made some layers `Native` on a GPU."""
+        is_native = getattr(self.algo, "name", None) == "Native"
+        return None if is_native or math.prod(self.kernel_size) > _MOST_MASKED_TAPS else "RSCK"
+
+    def _convert_saved(
+        self, key: str, saved: Tensor, metadata: dict[str, Any], load: object
+    ) -> Tensor:
+        fitting = fitting_layouts(saved, self.kernel_size, self.in_channels, self.out_channels)
+        if not fitting:  # torch will name both shapes
             return saved
-        return saved.reshape(self.weight.shape) if self.conv1x1 else saved.movedim(-1, 0)
+        layout = choose_layout(fitting, load) or self._usual_layout(metadata)
+        if self.conv1x1:  # whose memory is (in, out) in every layout
+            return saved.reshape(self.weight.shape)
+        if layout is None:
+            raise InputError(
+                f"{key} has shape {tuple(saved.shape)}, which does not tell input channels from "
+                f"output channels. Set {VARIABLE}=RSKC if spconv 2.1 saved it, or RSCK if "
+                "spconv 1 or mmcv did."
+            )
+        return to_krsc(saved, layout)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
-        key = prefix + "weight"
+        key, errors = prefix + "weight", rest[-1]
         if isinstance(state_dict.get(key), Tensor):
-            state_dict = {**state_dict, key: self._convert_saved(state_dict[key], local_metadata)}
+            weight = self._convert_saved(key, state_dict[key], local_metadata, errors)
+            state_dict = {**state_dict, key: weight}
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
     def forward(
@@ -135,7 +159,7 @@ class SparseConvolution(WindowLayer, FusableConvolution):
         if features.dtype != dtype:
             features = features.to(dtype)
         kernel_map, output = self._map_for(x)
-        weights = self._weight_by_tap(weight)
+        weights = self._weight_on(kernel_map, weight)
         output.features = convolve_rows(features, weights, kernel_map, bias, norm, residual, relu)
         return output
 
@@ -187,3 +211,22 @@ class SparseConvolution(WindowLayer, FusableConvolution):
     def extra_repr(self) -> str:
         settings = f"{super().extra_repr()}, bias={self.bias is not None}"
         return f"{self.in_channels}, {self.out_channels}, {settings}"
+
+
+class InMmcvLayout(SparseConvolution):
+    """Holds its weight as (k, k, k, in, out), as mmcv and spconv 1 do."""
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return (*self.kernel_size, self.in_channels, self.out_channels)
+
+    def _weight_by_tap(self, weight: Tensor) -> Tensor:
+        return weight.reshape(-1, self.in_channels, self.out_channels)
+
+    def _convert_saved(
+        self, key: str, saved: Tensor, metadata: dict[str, Any], load: object
+    ) -> Tensor:
+        # When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout.
+        is_ours = saved.shape == self.weight.shape and metadata.get("version") != 2
+        if is_ours or (*saved.shape[1:], *saved.shape[:1]) != self.weight.shape:
+            return saved
+        return saved.reshape(self.weight.shape) if self.conv1x1 else saved.movedim(0, -1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Hashable, Sequence, Union
+from typing import Any, Dict, Hashable, Sequence, Union
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,11 @@ from .._native.tracing import constant_when_compiled, is_same_size
 from ..checks import as_extents
 from ..ops import neighbours
 from ..ops.kernel_map import KernelMap
-from ..ops.neighbours import Window
+from ..ops.neighbours import LayerMap, Window
 from .tensor import SparseConvTensor, same_indices
 
 Size = Union[int, Sequence[int]]
+LayerMaps = Dict[Hashable, LayerMap]  # by `indice_key`
 MAX_TAPS = 4096
 _MAX_VOXELS = "max_num_voxels_during_training"  # spconv's name for the buffer
 
@@ -127,6 +128,13 @@ class WindowLayer(SparseModule):
                 f"{x.spatial_shape}"
             )
 
+    def _with_key(self, maps: LayerMaps, found: LayerMap) -> LayerMaps:
+        """A copy, so that only later layers see the key."""
+        return {**maps, self.indice_key: found}
+
+    def _can_reuse(self, stored: Window, own: Window) -> bool:
+        return stored == own
+
     def _map_for(self, x: SparseConvTensor) -> tuple[KernelMap, SparseConvTensor]:
         """Returns the kernel map, and an output that still has the input's features."""
         key, window, output = self.indice_key, self.window, x.shadow_copy()
@@ -134,9 +142,9 @@ class WindowLayer(SparseModule):
         if found is None or (found.window == window and found.is_outdated(if_unknown=True)):
             found = output._reused_map(window) if self.subm else x._layer_map(window)
             output.indices = found.indices  # a copy, if they were made in inference mode
-            if key is not None:  # copy the dict, so that only later layers see the key
-                output.indice_dict = {**x.indice_dict, key: found}
-        elif found.window != window:
+            if key is not None:
+                output.indice_dict = self._with_key(x.indice_dict, found)
+        elif not self._can_reuse(found.window, window):
             raise ValueError(
                 f"indice_key {key!r} belongs to {found.window}, but this is {window}; give this "
                 "layer a key of its own"

@@ -1,14 +1,13 @@
-"""The package `spconv`, with the names of its version 2.3.8, and the layers where 1.x had them."""
+"""The package `spconv`, with the names of its version 2.3.8, and 1.2.1's layers at the top."""
 
 from torch import nn
 
-from ....sparse import SparseConvTensor
 from ....sparse.conv import SparseConvolution
 from ...package_swap import Package
 from ...shims import by_name
-from . import layers, voxels
+from . import constants, layers, tensor, version1, voxels
 
-_CORE = by_name(SparseConvTensor, layers.ConvAlgo)
+_CORE = by_name(tensor.SparseConvTensor, tensor.IndiceData, layers.ConvAlgo)
 _MODULES = {
     **by_name(layers.SparseModule, layers.SparseSequential, layers.ToDense, layers.RemoveGrid),
     **by_name(layers.SparseBatchNorm, layers.SparseSyncBatchNorm, layers.SparseReLU),
@@ -25,11 +24,13 @@ _CONVOLUTIONS = {**by_name(SparseConvolution), **_TOP}
 SPCONV = Package(
     "spconv",
     {
-        "spconv": {"__version__": "2.3.8", **_TOP},
-        "spconv.constants": {},
-        "spconv.conv": _CONVOLUTIONS,
+        "spconv": {"__version__": "2.3.8", **_TOP, **version1.LAYERS},
+        "spconv.constants": constants.DEFAULTS,
+        "spconv.conv": {**_CONVOLUTIONS, **version1.LAYERS},
         "spconv.core": by_name(layers.ConvAlgo),
-        "spconv.modules": _MODULES,
+        "spconv.modules": {**_MODULES, **by_name(version1.SparseSequential)},
+        "spconv.ops": by_name(layers.ConvAlgo),
+        "spconv.pool": version1.LAYERS,
         "spconv.utils": by_name(
             voxels.VoxelGenerator, voxels.VoxelGeneratorV2, voxels.Point2VoxelCPU3d
         ),
@@ -49,5 +50,6 @@ SPCONV = Package(
         "mmdet3d.ops.spconv.overwrite_spconv",
         "pcdet.utils.spconv_utils",
     ),
+    patch=constants.FollowingTF32(),
 )
 CUMM = Package("cumm", {"cumm": {}, "cumm.tensorview": {"from_numpy": voxels.TensorView}})

@@ -13,16 +13,19 @@ import torch
 from torch import Tensor, nn
 
 from .... import sparse
+from ...._native.tracing import is_compiling
 from ....errors import MissingOpError
 from ....ops.grouping import check_rows
+from ....ops.neighbours import LayerMap
 from ....ops.pooling import pool
 from ....ops.scatter import reduce_groups, scatter
 from ....sparse import SparseConvTensor
 from ....sparse import pool as plain_pools
 from ....sparse.apply_map import merge_repeats
 from ....sparse.conv import SparseConvolution
-from ....sparse.module import TakesSparse, WindowLayer
+from ....sparse.module import LayerMaps, TakesSparse, WindowLayer
 from ....sparse.tensor import same_indices
+from .tensor import IndiceData, Unsupported
 
 
 class SparseModule(sparse.SparseModule):
@@ -33,21 +36,43 @@ class SparseSequential(sparse.SparseSequential, SparseModule):
     pass
 
 
-class _Layer(SparseModule):
+class _Layer(WindowLayer, SparseModule):
+    def _with_key(self, maps: LayerMaps, found: LayerMap) -> LayerMaps:
+        return super()._with_key(maps, found if is_compiling() else IndiceData(*found))
+
     def _load_from_state_dict(
         self, weights: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
-        """Our layers have put a weight in spconv 2's layout by now, so mmdet3d's patch must not."""
+        """Our layers have converted their weight by now, so mmdet3d's patch must not."""
         super()._load_from_state_dict(weights, prefix, {**metadata, "version": 2}, *rest)
+
+
+class Convolution(SparseConvolution, _Layer):
+    output_padding = Unsupported(lambda value: not any(value), "pad the output's spatial_shape")  # type: ignore[assignment]
+    act_type = Unsupported(lambda value: value is None, "put the activation after the layer")
+
+    def _usual_layout(self, metadata: dict[str, Any]) -> str | None:
+        """mmdet3d's patch marks what spconv 2 saves, and takes anything else for mmcv's."""
+        if self._version != 2:
+            return None
+        return "RSKC" if metadata.get("version") == 2 else "RSCK"
 
 
 class SparseMaxPool(plain_pools.SparseMaxPool, _Layer):
     _as_spconv = True
 
 
-def _layer(name: str) -> type:
-    base = SparseMaxPool if "MaxPool" in name else _Layer
-    return type(name, (getattr(sparse, name), base), {"__module__": __name__})
+def make_layers(convolution: type, max_pool: type) -> dict[str, type]:
+    """mmvoxel's 2d and 3d layers on these bases, and as if of their module, where pickle looks."""
+    return {
+        name: type(
+            name,
+            (getattr(sparse, name), max_pool if "MaxPool" in name else convolution),
+            {"__module__": max_pool.__module__},
+        )
+        for name in sparse.__all__
+        if name.endswith(("2d", "3d"))
+    }
 
 
 def _lacking(name: str) -> type:
@@ -62,15 +87,16 @@ def _lacking(name: str) -> type:
 
 _KINDS = "SparseConv", "SubMConv", "SparseConvTranspose", "SparseInverseConv", "SparseMaxPool"
 _LACKING = [*(f"{kind}{axes}d" for kind in _KINDS for axes in (1, 4)), "SparseAvgPool1d"]
-LAYERS = {name: _layer(name) for name in sparse.__all__ if name.endswith(("2d", "3d"))}
+LAYERS = make_layers(Convolution, SparseMaxPool)
 LAYERS.update({name: _lacking(name) for name in _LACKING})
-globals().update(LAYERS)  # where pickle looks for them
+globals().update(LAYERS)
 
 
 class ConvAlgo(enum.Enum):
     """Accepted as `algo`. Our layers have one algorithm."""
 
     Native, MaskImplicitGemm, MaskSplitImplicitGemm = range(3)
+    Batch, BatchGemmGather = range(3, 5)  # of spconv 1
 
 
 class ToDense(SparseModule):
@@ -117,8 +143,11 @@ def is_sparse_conv(module: nn.Module) -> bool:
     return isinstance(module, SparseConvolution)
 
 
-class SparseAvgPool(WindowLayer, SparseModule):
-    """The mean of the occupied cells under each window."""
+class SparseAvgPool(_Layer):
+    """The mean of the occupied cells under each window, with its true gradient.
+
+    spconv's multiplies that by their number instead of dividing, by a slip.
+    """
 
     is_pool = True
 
@@ -161,7 +190,7 @@ def sparse_add(*tensors: SparseConvTensor) -> SparseConvTensor:
         raise ValueError(f"the batch sizes and spatial shapes are {grids}, but they must agree")
     features, indices = (torch.cat(x) for x in zip(*((t.features, t.indices) for t in tensors)))
     sums, cells, _, _ = scatter(features, indices, "sum", with_map=True)
-    total = SparseConvTensor(sums, cells, first.spatial_shape, first.batch_size)
+    total = type(first)(sums, cells, first.spatial_shape, first.batch_size)
     for each in tensors:
         if same_indices(each.indices, cells):  # an inverse layer may need its keys
             total.indices, total.indice_dict = each.indices, each.indice_dict
