@@ -14,6 +14,7 @@ EXTRAS = {
     "formats": ("laspy", "lzf"),
     "maps": ("cv2", "matplotlib", "networkx", "PIL", "pyproj", "scipy", "shapely", "tqdm", "yaml"),
     "bags": ("mcap", "rosbags", "zstandard"),
+    "odometry": ("kiss_icp",),
     "cameras": ("huggingface_hub", "safetensors", "simplejpeg", "torchvision"),
     "export": ("onnx", "onnxruntime", "onnxscript"),
 }

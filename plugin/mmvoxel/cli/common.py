@@ -51,6 +51,11 @@ def add_projection_options(parser: argparse.ArgumentParser) -> None:
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
     """The reader's too."""
     add_reader_options(parser)
+    add = parser.add_argument
+    add("--odometry", action="store_const", const=True, help="take the poses from the lidar itself")
+    add("--poses", type=Path, metavar="FILE", help="take the poses from this file")
+    for flag, about in (("--seconds", "time since the start"), ("--metres", "distance driven")):
+        add(flag, type=float, nargs=2, metavar=("FROM", "TO"), help=f"take a part, by the {about}")
     parser.add_argument(
         "--sensor-to-vehicle",
         type=Path,
@@ -92,6 +97,9 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         "--pose-topic",
         metavar="TOPIC",
         help="the topic of the poses (default: tf, or else the only Odometry topic)",
+    )
+    bags.add_argument(
+        "--gnss-topic", metavar="TOPIC", help="the NavSatFix that places the drive, or none"
     )
     bags.add_argument(
         "--world-frame",

@@ -16,6 +16,7 @@ _NAMES = (
     "scan",
     "build",
     "inspect",
+    "extract",
     "stitch",
     "create-data",
     "train",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, Sequence
 
 import numpy as np
@@ -23,6 +24,16 @@ def own_steps(poses: np.ndarray) -> np.ndarray:
     """(N - 1, 3): from each pose to the next, along the axes halfway between theirs."""
     turns = (poses[:-1, :3, :3] + poses[1:, :3, :3]) / 2
     return np.einsum("nij,ni->nj", turns, np.diff(poses[:, :3, 3], axis=0))
+
+
+def distances_driven(poses: np.ndarray) -> np.ndarray:
+    """Up to each pose. Summed a metre at a time, or a parked vehicle's jitter would add up."""
+    found, mark, at_mark = [], poses[0, :3, 3].tolist(), 0.0
+    for place in poses[:, :3, 3].tolist():
+        found.append(at_mark + math.dist(place, mark))
+        if found[-1] - at_mark >= 1:
+            mark, at_mark = place, found[-1]
+    return np.maximum.accumulate(found)
 
 
 def travel_direction(poses: np.ndarray) -> np.ndarray | None:

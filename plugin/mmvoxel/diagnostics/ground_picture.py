@@ -13,6 +13,7 @@ from PIL import Image
 
 from ..data.ground import MAX_SLOPE, measure_ground
 from ..data.recordings.frames import Frames
+from ..data.recordings.streams import GIVE_POSES
 from ..data.sweeps import SweepReader, as_features
 from ..errors import InputError, OutputError
 from ..io.files import (
@@ -105,14 +106,19 @@ class _Sums:
             picked.append(totals.flat[seen] / weights.flat[seen])
         return np.quantile(np.concatenate(picked), [0.01, 0.99])
 
-    def picture(self, tile: Tile, black: float, white: float) -> Image.Image:
-        """A pixel with no point takes its neighbours' mean, or is transparent."""
+    def picture(self, tile: Tile, black: float, white: float, route: np.ndarray) -> Image.Image:
+        """A pixel with no point takes its neighbours' mean, or is transparent. The route is red."""
         weights, totals = sums = self.open(tile)
         around = (cv2.sepFilter2D(each, -1, np.ones(3), np.ones(3)) for each in sums)
         weights, totals = (np.where(weights > 0, *pair) for pair in list(zip(sums, around)))
         shares = (totals / np.maximum(weights, 1e-30) - black) / max(white - black, 1e-30)
-        planes = np.stack([shares.clip(0, 1), weights > 0], -1)[::-1]
-        return Image.fromarray((255 * planes).round().astype(np.uint8))
+        grey, alpha = (
+            (255 * each).round().astype(np.uint8) for each in (shares.clip(0, 1), weights > 0)
+        )
+        pixels = np.stack([grey, grey, grey, alpha], -1)
+        steps = np.floor(route / self._resolution) - np.multiply(tile, TILE)
+        cv2.polylines(pixels, list(steps.astype(np.int32)), False, (255, 0, 0, 255))
+        return Image.fromarray(pixels[::-1])
 
 
 def _mosaic(
@@ -131,7 +137,7 @@ def _mosaic(
     x, y = corner((left, top))
     add(root, "GeoTransform").text = ", ".join(map(str, (x, resolution, 0, y, 0, -resolution)))
     whole = {"xOff": "0", "yOff": "0", "xSize": str(TILE), "ySize": str(TILE)}
-    for number, colour in (("1", "Gray"), ("2", "Alpha")):
+    for number, colour in zip("1234", ("Red", "Green", "Blue", "Alpha")):
         band = add(root, "VRTRasterBand", dataType="Byte", band=number)
         add(band, "ColorInterp").text = colour
         for (column, row), name in files.items():
@@ -171,7 +177,9 @@ def check_settings(out: Path, resolution: float, reach: float) -> None:
 def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
     reader, bare, posed = SweepReader(frames.root, frames.reader), [], frames.posed()
     if not posed:
-        raise InputError(f"{frames.root} has no poses, so its clouds cannot be laid together")
+        raise InputError(
+            f"{frames.root} has no poses, so its clouds cannot be laid together; {GIVE_POSES}"
+        )
     if len(posed) < len(frames.samples):
         note(f"{frames.root}: {len(frames.samples) - len(posed):,} frames with no pose are skipped")
     for sample in progress(posed, "Stitching"):
@@ -198,12 +206,14 @@ def stitch(frames: Frames, out: Path, resolution: float, reach: float) -> str:
         return (np.add(tile, [0, 1]) * TILE * resolution + offset).tolist()
 
     (black, white), files = sums.contrast(), {}
-    earlier = _tiles_of(out)
+    earlier, places = _tiles_of(out), np.array([x.frame.pose[:2, 3] for x in frames.posed()])
+    route = np.stack([places[:-1], places[1:]], 1)
+    route = route[np.linalg.norm(route[:, 1] - route[:, 0], axis=1) < reach / 2]  # or it is a gap
     with replacing_together():
         for tile in sorted(sums.tiles):
             path, (x, y) = folder / "{}_{}.png".format(*tile), corner(tile)
             with replacing(path) as partial:
-                sums.picture(tile, black, white).save(partial, "PNG")
+                sums.picture(tile, black, white, route).save(partial, "PNG")
             with replacing(path.with_suffix(".pgw")) as partial:
                 numbers = resolution, 0, 0, -resolution, x + resolution / 2, y - resolution / 2
                 partial.write_text("".join(f"{each}\n" for each in numbers))

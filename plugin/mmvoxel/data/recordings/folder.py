@@ -79,9 +79,12 @@ def _find_lidars(root: Path, cameras: list[tuple[Camera, Files]]) -> list[Lidar]
 
 
 def _find_poses(
-    root: Path, mounting_file: Path | None, projection: Projection, kitti: KittiCalibration | None
+    root: Path, options: RecordingOptions, projection: Projection, kitti: KittiCalibration | None
 ) -> Poses | None:
-    paths = pose_files(root)
+    if options.odometry:
+        return None
+    paths = [options.poses] if options.poses else pose_files(root)
+    mounting_file = options.sensor_to_vehicle
     if mounting_file is None and (root / MOUNTING_FILE).is_file():
         mounting_file = root / MOUNTING_FILE
     near = [x for x in root.glob("*.*") if x.stem.lower() == Path(MOUNTING_FILE).stem]
@@ -132,4 +135,4 @@ def read_folder(root: Path, options: RecordingOptions, projection: Projection) -
     kitti = read_kitti_calibration(root)
     cameras = _find_cameras(root, kitti)
     lidars = _find_lidars(root, cameras)
-    return Streams(lidars, cameras, _find_poses(root, options.sensor_to_vehicle, projection, kitti))
+    return Streams(lidars, cameras, _find_poses(root, options, projection, kitti))

@@ -13,9 +13,10 @@ from ...io.pose_files import Trajectory
 from ...io.times import times_in_names
 from ...progress import warn_unused
 from ..index import Sample
-from ..trajectory import SPARSE_STEP, Motion
+from ..trajectory import SPARSE_STEP, Motion, distances_driven
+from .options import RecordingOptions
 from .pose_jumps import JUMP, between_senders, lost_to_jumps, without_holds, without_steps
-from .streams import Poses
+from .streams import GIVE_POSES, Poses
 
 Posed = Dict[str, Tuple[int, np.ndarray]]  # by frame: its time in nanoseconds, and its pose
 
@@ -90,6 +91,28 @@ def frame_times(frames: Sequence[Sample]) -> dict[str, int]:
     return {each.token: time for each, time in zip(frames, times)}
 
 
+def part_of(
+    frames: list[Sample], posed: list[Sample] | None, options: RecordingOptions
+) -> set[str]:
+    """The names of the frames within --seconds and --metres."""
+    chosen, times = {each.token for each in frames}, frame_times(frames)
+    if options.seconds:
+        times = times if all(list(times.values())[1:]) else frame_times(posed or [])
+        if not any(times.values()):
+            raise InputError("--seconds needs times; name the point files by them, or use --metres")
+        start, (low, high) = min(times.values()), options.seconds
+        chosen = {x for x, time in times.items() if low <= round((time - start) * 1e-9, 6) <= high}
+    if options.metres:
+        if not posed:
+            raise InputError(f"--metres needs poses; {GIVE_POSES}")
+        driven = distances_driven(np.array([each.frame.pose for each in posed]))
+        low, high = options.metres
+        chosen &= {each.token for each, metres in zip(posed, driven) if low <= metres <= high}
+    if chosen.isdisjoint(each.token for each in posed or frames):
+        raise InputError(f"no frame lies within {options.flags(['seconds', 'metres'])} FROM TO")
+    return chosen
+
+
 def _matched(
     trajectory: Trajectory, frames: Sequence[Sample], path: Path
 ) -> tuple[Posed, Motion | None]:
@@ -136,9 +159,9 @@ def _matched(
 
 def pose_frames(
     poses: Poses, frames: Sequence[Sample], needs_world: bool
-) -> tuple[list[Sample], Motion | None]:
-    """Gives the frames their times and the lidar's poses. Returns those that have a place, and the
-    lidar's motion in a world that never steps."""
+) -> tuple[list[Sample], Motion | None, set[str]]:
+    """Gives the frames their times and the lidar's poses. Returns those that have a place, the
+    lidar's motion in a world that never steps, and the frames that would not fit a map."""
     path, trajectory, mounting = poses
     found, motion = _matched(trajectory, frames, path)
     posed = [each for each in frames if each.token in found]
@@ -146,9 +169,12 @@ def pose_frames(
         sample.frame.timestamp, pose = found[sample.token]
         sample.frame.pose = pose @ mounting
     if motion is None:
-        return posed, None
+        return posed, None, set()
     times = frame_times(frames)
-    is_lost, jumps = lost_to_jumps(motion, np.array([times[x.token] for x in posed]), needs_world)
+    posed_times = np.array([times[x.token] for x in posed])
+    is_lost, jumps = lost_to_jumps(motion, posed_times, needs_world)
+    is_misplaced = lost_to_jumps(motion, posed_times, True)[0] if jumps else is_lost
+    misplaced = {posed[at].token for at in np.flatnonzero(is_misplaced & ~is_lost)}
     warn_unused(path, "the poses jump", jumps)
     lost = [each.token for each, is_out in zip(posed, is_lost) if is_out]
     warn_unused(path, "these frames lie in or beyond a jump, so they have no pose", lost)
@@ -161,4 +187,4 @@ def pose_frames(
     else:  # odometry is taken at its word, unless it starts afresh
         smooth = without_steps(without_holds(Motion(trajectory.times, trajectory.smooth)), JUMP)
     posed = [each for each, is_out in zip(posed, is_lost) if not is_out]
-    return posed, Motion(smooth.times, smooth.poses @ mounting)
+    return posed, Motion(smooth.times, smooth.poses @ mounting), misplaced

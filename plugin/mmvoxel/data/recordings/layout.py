@@ -31,10 +31,11 @@ def loose_clouds(folder: Path, trust_text: bool = True) -> list[Path]:
 
 
 def point_folder(root: Path) -> Path | None:
-    """KITTI's name counts only if it holds the clouds, since a recording may have it too."""
+    """Other tools' names count only if they hold the clouds, since a recording may have them."""
     if (root / "points").is_dir():
         return root / "points"
-    return root / "velodyne" if loose_clouds(root / "velodyne") else None
+    names = ("velodyne", "lidar", "pointclouds")  # of KITTI, SUSTechPOINTS and labelCloud
+    return next((root / name for name in names if loose_clouds(root / name)), None)
 
 
 def pose_files(root: Path) -> list[Path]:
@@ -56,7 +57,7 @@ def _has_own_frames(folder: Path) -> bool:
 def _bags_to_read(folder: Path) -> list[Path]:
     bags = sorted(bags_in(folder), key=natural_order)
     unread = [x.name for x in (*pose_files(folder), folder / MOUNTING_FILE) if bags and x.is_file()]
-    what = "a bag's poses come from its own tf or odometry, so these are not read"
+    what = "beside a bag, these are read only if --poses or --sensor-to-vehicle names them"
     warn_unused(folder, what, unread)
     return join_parts(bags)
 

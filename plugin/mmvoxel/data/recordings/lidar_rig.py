@@ -29,6 +29,13 @@ class RawSweep(NamedTuple):
     timing: Timing | None = None
     point_times: np.ndarray | None = None  # the values of `timing.column`
 
+    @property
+    def middle(self) -> int:
+        if self.timing is None or self.point_times is None or not _has_return(self.points).any():
+            return self.time
+        offsets = self.timing.seen_at(self.point_times[_has_return(self.points)], self.time)
+        return self.time + round((np.nanmin(offsets) + np.nanmax(offsets)) * 5e8)
+
 
 class LidarSetup(NamedTuple):
     name: str
@@ -36,19 +43,26 @@ class LidarSetup(NamedTuple):
     timing: Timing | None  # None if its clouds are taken as they are
 
 
-class _Cloud(NamedTuple):
+class Cloud(NamedTuple):
     path: Path
     time: int
 
     def column(self, name: str) -> np.ndarray:
         return read_points(self.path, [name] * 3)[:, 0]
 
+    def read(
+        self, mounting: np.ndarray, timing: Timing | None, options: Mapping[str, Any]
+    ) -> RawSweep:
+        points = read_points(self.path, **options)
+        times = self.column(timing.column) if timing and len(points) else None
+        return RawSweep(points, self.time, mounting, timing, times)
+
 
 def _has_return(points: np.ndarray) -> np.ndarray:
     return np.isfinite(points[:, :3]).all(1) & ~has_no_return(points)
 
 
-def _deskewed(sweep: RawSweep, time: int, motion: Motion | None) -> np.ndarray:
+def deskewed(sweep: RawSweep, time: int, motion: Motion | None) -> np.ndarray:
     """Where its points lie in the level frame at `time`."""
     is_kept = _has_return(sweep.points)
     points, offsets = sweep.points[is_kept], np.zeros(is_kept.sum())
@@ -71,23 +85,23 @@ def join_sweeps(sweeps: Sequence[RawSweep], motion: Motion | None) -> np.ndarray
     """One cloud in the level frame, whose `motion` this is, at the time of the first sweep."""
     if len(sweeps) == 1 and _changes_nothing(sweeps[0].mounting, sweeps[0].timing):
         return sweeps[0].points
-    clouds = [_deskewed(each, sweeps[0].time, motion) for each in sweeps]
+    clouds = [deskewed(each, sweeps[0].time, motion) for each in sweeps]
     width = max(each.shape[1] for each in clouds)
     return np.concatenate([np.pad(x, [(0, 0), (0, width - x.shape[1])]) for x in clouds])
 
 
 def _read_frame(
-    parts: Sequence[tuple[LidarSetup, _Cloud]], motion: Motion | None, **options: Any
+    parts: Sequence[tuple[LidarSetup, Cloud]], motion: Motion | None, **options: Any
 ) -> np.ndarray:
-    sweeps = []
-    for (_, mounting, timing), cloud in parts:
-        points = read_points(cloud.path, **options)
-        times = cloud.column(timing.column) if timing and len(points) else None
-        sweeps.append(RawSweep(points, cloud.time, mounting, timing, times))
-    return join_sweeps(sweeps, motion)
+    return join_sweeps([x.read(own.mounting, own.timing, options) for own, x in parts], motion)
 
 
-def _clouds_of(lidar: Lidar, times: Mapping[str, int], place: object) -> dict[str, _Cloud]:
+def _example_of(clouds: Sequence[Cloud]) -> Cloud:
+    """A late one, since a time near 0 could be from the clock's start or from the cloud's."""
+    return max(clouds[-TRIED_CLOUDS:], key=lambda each: each.path.stat().st_size)
+
+
+def _clouds_of(lidar: Lidar, times: Mapping[str, int], place: object) -> dict[str, Cloud]:
     """By frame."""
     timed = None
     if not lidar.files.keys() >= times.keys():
@@ -100,7 +114,7 @@ def _clouds_of(lidar: Lidar, times: Mapping[str, int], place: object) -> dict[st
             "their time on one clock"
         )
     warn_unused(place, "it has no cloud for these frames", [x for x in times if x not in timed])
-    return {name: _Cloud(*each) for name, each in timed.items()}
+    return {name: Cloud(*each) for name, each in timed.items()}
 
 
 class RigReader(NamedTuple):
@@ -111,10 +125,17 @@ class RigReader(NamedTuple):
     motion: Motion | None  # of the level frame, if the poses are close enough together to show it
     deskew: bool | None  # by --deskew or --no-deskew; None leaves it to the clouds
 
-    def _told_apart(
-        self, timing: Timing, clouds: Sequence[_Cloud], rings: str | None, motion: Motion
+    def _other_columns(self, example: Cloud) -> list[str]:
+        """A time that --columns keeps as a feature still tells when its point was measured."""
+        columns = self.options.get("columns")
+        return unread_columns(example.path, columns and columns[:3])
+
+    def told_apart(
+        self, timing: Timing, clouds: Sequence[Cloud], motion: Motion, mounting: np.ndarray
     ) -> Timing | None:
-        """By the clouds that were taken at the highest speed. `motion` is the lidar's."""
+        """Whether they are raw, by the clouds that were taken at the highest speed."""
+        motion = Motion(motion.times, motion.poses @ mounting)
+        rings = ring_column(self._other_columns(_example_of(clouds)))
         stamps = np.array([each.time for each in clouds])
         moves = np.linalg.inv(motion.at(stamps)) @ motion.at(stamps + 10**8) - np.eye(4)
         shifts = np.linalg.norm(moves[:, :3, 3], axis=1)
@@ -136,42 +157,42 @@ class RigReader(NamedTuple):
             "measured them, or --no-deskew if a driver has corrected them"
         )
 
-    def _timing(
-        self, clouds: Sequence[_Cloud], example: _Cloud, columns: list[str], mounting: np.ndarray
-    ) -> Timing | None:
-        column = time_column(columns)
+    def stated_timing(self, clouds: Sequence[Cloud]) -> Timing | None:
+        """As if the clouds were raw."""
+        example = _example_of(clouds)
+        column = time_column(self._other_columns(example))
         if not column or self.deskew is False or not (self.has_poses or self.deskew):
             return None
         has_return = _has_return(read_points(example.path, **self.options))
-        timing = timing_of(column, example.column(column)[has_return], example.time)
+        return timing_of(column, example.column(column)[has_return], example.time)
+
+    def _timing(self, lidar: Lidar, clouds: Sequence[Cloud]) -> Timing | None:
+        timing = self.stated_timing(clouds)
         if timing and not self.motion:
             raise InputError(
-                f"its points have times, in {column!r}, but there are no timed poses within 2 s of "
-                "each other to take the vehicle's motion out by. Give such poses, or pass "
-                "--no-deskew to take the clouds as they are"
+                f"its points have times, in {timing.column!r}, but there are no timed poses "
+                "within 2 s of each other to take the vehicle's motion out by. Give such poses, "
+                "or pass --no-deskew to take the clouds as they are"
             )
-        if not (timing and self.motion) or self.deskew:
+        if not (timing and self.motion) or self.deskew or lidar.is_raw:
             return timing
-        of_lidar = Motion(self.motion.times, self.motion.poses @ mounting)
-        return self._told_apart(timing, clouds, ring_column(columns), of_lidar)
+        return self.told_apart(timing, clouds, self.motion, lidar.mounting)
 
     def setup(
-        self, lidar: Lidar, clouds: Sequence[_Cloud], place: object
+        self, lidar: Lidar, clouds: Sequence[Cloud], place: object
     ) -> tuple[LidarSetup, bool]:
         """Also gives whether its points have times."""
-        # A late one, since a time near 0 could be from the clock's start or from the cloud's.
-        example = max(clouds[-TRIED_CLOUDS:], key=lambda each: each.path.stat().st_size)
-        columns = self.options.get("columns")
-        unread = unread_columns(example.path, columns)
-        # A time that --columns keeps as a feature still tells when its point was measured.
-        others = unread_columns(example.path, columns[:3]) if columns else unread
+        example = _example_of(clouds)
+        unread = unread_columns(example.path, self.options.get("columns"))
         with blaming(place):
-            timing = self._timing(clouds, example, others, lidar.mounting)
+            timing = self._timing(lidar, clouds)
         if timing:
             unread = [each for each in unread if each != timing.column]
             note(f"{place}: {_described(timing)}")
         warn_unused(place, "these columns are not used, unless --columns names them", unread)
-        return LidarSetup(lidar.name, lidar.mounting, timing), bool(time_column(others))
+        return LidarSetup(lidar.name, lidar.mounting, timing), bool(
+            time_column(self._other_columns(example))
+        )
 
 
 def _described(timing: Timing) -> str:

@@ -9,6 +9,9 @@ from typing import Any, Mapping, Sequence
 from ...errors import InputError
 
 _FOR_BAGS = ("lidar_topics", "camera_topics", "pose_topic", "world_frame", "body_frame", "rig")
+_FOR_ONE_DRIVE = ("origin", "projection", "poses", "gnss_topic", "seconds", "metres")
+_RIVALS = [("deskew", "no_deskew"), ("odometry", "body_frame"), ("odometry", "sensor_to_vehicle")]
+_RIVALS += [("odometry", "poses", "pose_topic"), ("odometry", "poses", "world_frame")]
 
 
 @dataclasses.dataclass
@@ -24,10 +27,22 @@ class RecordingOptions:
     projection: str | None = None
     deskew: bool | None = None
     no_deskew: bool | None = None
+    odometry: bool | None = None
+    poses: Path | None = None
+    gnss_topic: str | None = None
+    seconds: Sequence[float] | None = None
+    metres: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        if self.deskew and self.no_deskew:
-            raise InputError("--deskew and --no-deskew contradict each other; give one")
+        for names in _RIVALS:
+            given = [self.flags([name]) for name in names if getattr(self, name)]
+            if given[1:]:
+                raise InputError(f"{' and '.join(given)} contradict each other; give one")
+
+    @property
+    def needs_recording(self) -> bool:
+        """Whether a folder of bare point files is to be read as one."""
+        return bool(self.odometry or self.poses or self.seconds or self.metres)
 
     @property
     def deskews(self) -> bool | None:
@@ -50,12 +65,13 @@ class RecordingOptions:
         return {
             name: Path(x).name if name in ("rig", "sensor_to_vehicle") else x
             for name, x in given.items()
-            if name not in ("origin", "projection")
+            if name not in _FOR_ONE_DRIVE
         }
 
     def refuse_bag_flags(self, path: Path) -> None:
-        if self.flags(_FOR_BAGS):
-            raise InputError(f"{path} is not a bag, so leave out {self.flags(_FOR_BAGS)}")
+        given = self.flags([*_FOR_BAGS, "gnss_topic"])
+        if given:
+            raise InputError(f"{path} is not a bag, so leave out {given}")
 
 
 NAMES = [each.name for each in dataclasses.fields(RecordingOptions)]

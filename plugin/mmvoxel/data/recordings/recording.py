@@ -6,7 +6,7 @@ import contextlib
 import os
 import posixpath
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Collection, NamedTuple, Sequence
 
 import numpy as np
 
@@ -22,7 +22,8 @@ from ..preparation import JoinedLidar, Preparation
 from ..trajectory import Motion, heading_fault, pose_fault
 from .bag import read_bag
 from .folder import read_folder
-from .frame_poses import frame_times, pose_frames
+from .frame_poses import frame_times, part_of, pose_frames
+from .gnss import placed_on_earth
 from .levelling import Level, find_level, level_cameras
 from .lidar_rig import LidarSetup, RigReader, join_lidars
 from .options import RecordingOptions
@@ -43,6 +44,7 @@ class Recording(NamedTuple):
     is_deskewed: bool | None  # whether the motion is out of its clouds; None if it is not known
     world: World | None
     pose_fault: str | None = None  # why it is read without the poses that it has
+    misplaced: Collection[str] = ()  # posed frames that `needs_world` would drop or refuse
 
     @property
     def levelling(self) -> np.ndarray:
@@ -124,6 +126,24 @@ class RecordingReader:
         self.projection = Projection(self.options.origin, self.options.projection)
         self._scratch, self._with_cameras, self._levels = scratch, with_cameras, level
         self._keeps_pose_faults = keeps_pose_faults
+        self._is_first = True
+
+    def _with_poses(self, root: Path, streams: Streams) -> Streams:
+        """Adds those of --odometry, and places them by the fixes."""
+        options, poses = self.options, streams.poses
+        if options.odometry:
+            from .odometry import lidar_odometry  # here, as only this needs its extra
+
+            if not streams.lidars:
+                raise InputError(f"{root} has no lidar for --odometry; give poses with --poses")
+            rig = RigReader(self.point_options, True, None, options.deskews)
+            part = options.seconds or (0, np.inf), bool(streams.fixes)
+            with blaming(root):
+                poses = Poses(root, lidar_odometry(streams.lidars[0], rig, *part), np.eye(4))
+        if streams.fixes:
+            with blaming(f"{root}, its NavSatFix", ". To do without it, pass --gnss-topic none"):
+                poses = placed_on_earth(poses, streams.fixes, self.projection)
+        return streams._replace(poses=poses)
 
     def _level(
         self, streams: Streams, posed: list[Sample], motion: Motion | None, needs_world: bool
@@ -144,16 +164,21 @@ class RecordingReader:
 
     def read(self, root: Path, needs_world: bool = False) -> Recording:
         """`needs_world` says that its frames will be laid on a map, or on one another."""
+        if self.options.poses and not self._is_first and not is_bag(root):
+            raise InputError(f"--poses is for one folder; save those of {root} in it, as poses.csv")
+        self._is_first = False
         if is_bag(root):
-            streams = read_bag(root, self.options, ScratchFolder(self._scratch), self._with_cameras)
+            scratch = ScratchFolder(self._scratch)
+            streams = read_bag(root, self.options, self.projection, scratch, self._with_cameras)
         else:
             streams = read_folder(root, self.options, self.projection)
         try:
             if streams.pose_fault:
                 raise InputError(streams.pose_fault)
-            return self._recording_of(root, streams, needs_world)
+            return self._recording_of(root, self._with_poses(root, streams), needs_world)
         except InputError as error:
-            if self._keeps_pose_faults and (streams.poses or streams.pose_fault):
+            has_poses = streams.poses or streams.pose_fault or self.options.odometry
+            if self._keeps_pose_faults and has_poses:
                 with contextlib.suppress(InputError):  # which shows that the poses are not to blame
                     unposed = self._recording_of(root, streams._replace(poses=None), False)
                     return unposed._replace(pose_fault=str(error))
@@ -162,9 +187,10 @@ class RecordingReader:
     def _recording_of(self, root: Path, streams: Streams, needs_world: bool) -> Recording:
         frames, image_times = pair_frames(root, streams)
         posed, motion, poses = frames, None, streams.poses
+        misplaced: Collection[str] = ()
         if poses:
             with blaming(poses.path):
-                posed, motion = pose_frames(poses, frames, needs_world)
+                posed, motion, misplaced = pose_frames(poses, frames, needs_world)
         level, motion = self._level(streams, posed, motion, needs_world)
         if level.degrees:
             note(f"{root}: the lidar's tilt of {level.degrees:.1f} degrees is taken out")
@@ -173,6 +199,10 @@ class RecordingReader:
             for sample, pose in zip(posed, motion.at(np.array([times[x.token] for x in posed]))):
                 sample.frame.smooth_pose = pose
         motion = motion if motion and motion.is_dense else None
+        with blaming(root):
+            part = part_of(frames, posed if poses else None, self.options)
+        frames, posed = ([x for x in each if x.token in part] for each in (frames, posed))
+        times = {each.token: times[each.token] for each in frames}
         for sample in frames:
             level_cameras(sample, level.turn)
         _allow_for_motion(
@@ -190,6 +220,7 @@ class RecordingReader:
         return Recording(
             *(root, frames, posed, unposed, bool(poses), is_geographic, streams.scratch),
             *(level, lidars, is_deskewed, world),
+            misplaced=placed if level.fault else misplaced,
         )
 
     def preparation(self, recordings: Sequence[Recording], reader: dict[str, Any]) -> Preparation:

@@ -22,11 +22,14 @@ NEAREST_IMAGE = 60_000_000  # in nanoseconds: over half the period of a camera a
 ImageTimes = Dict[Tuple[str, str], int]  # by camera and frame, for an image that has its own
 Files = Dict[str, Path]  # by the name of their frame, or their time
 
+GIVE_POSES = "pass --odometry to take them from the lidar, or --poses FILE"
+
 
 class Lidar(NamedTuple):
     name: str
     files: Files
     mounting: np.ndarray  # in the frame that poses and cameras refer to
+    is_raw: bool = False  # whether its kind of message is known never to be deskewed
 
 
 class Poses(NamedTuple):
@@ -35,12 +38,18 @@ class Poses(NamedTuple):
     mounting: np.ndarray  # of the lidar, on what the poses are of
 
 
+class Fixes(NamedTuple):
+    rows: np.ndarray  # (N, 4): the time in nanoseconds, longitude, latitude and altitude
+    antenna: np.ndarray  # its pose in the lidar's frame
+
+
 class Streams(NamedTuple):
     lidars: list[Lidar]
     cameras: list[tuple[Camera, Files]]
     poses: Poses | None
     scratch: ScratchFolder | None = None  # holds the files, if they come from a bag
     pose_fault: str | None = None  # why the poses that it has cannot be used
+    fixes: Fixes | None = None  # of a GNSS receiver, that the poses are to be placed by
 
 
 def nearest_in_time(

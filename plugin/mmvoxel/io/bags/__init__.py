@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Collection, Iterator
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 __all__ = ["Bag", "bags_in", "is_bag", "join_parts"]
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no message in CDR starts so
+_LIVOX_POINT = "uint32 t,float32 x,float32 y,float32 z,uint8 reflectivity,uint8 tag,uint8 line"
+_LIVOX_CLOUD = "Header header,uint64 timebase,uint32 point_num,uint8[4] ids,CustomPoint[] points"
 
 
 @functools.lru_cache(maxsize=None)
@@ -28,11 +31,14 @@ def _standard_types(encoding: str) -> Typestore:
     types = get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
     for name in ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"):
         types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    types.register(get_types_from_msg(_LIVOX_POINT.replace(",", "\n"), "livox/msg/CustomPoint"))
+    types.register(get_types_from_msg(_LIVOX_CLOUD.replace(",", "\n"), "livox/msg/CustomMsg"))
     return types
 
 
 def _type_name(topic: Topic) -> str:
-    return topic.type.replace("/", "/msg/")
+    """Each of Livox's drivers has the same message in a package of its own."""
+    return re.sub(r"^livox\w*/", "livox/", topic.type).replace("/", "/msg/")
 
 
 def _is_standard(topic: Topic) -> bool:
@@ -90,13 +96,13 @@ class Bag:
                 f"{topic.type}; copy the bag again"
             ) from None
 
-    def messages(self, names: Collection[str]) -> Iterator[tuple[str, Message]]:
-        """One at a time, in the order in which they were recorded."""
+    def messages(self, names: Collection[str]) -> Iterator[tuple[str, int, Message]]:
+        """One at a time, in the order in which they were recorded, each with that time."""
         chosen = [
             (file, {each for each in topics if each.name in names and _is_standard(each)})
             for file, topics in self._sources
         ]
         total = sum(file.summary.counts[each] for file, topics in chosen for each in topics)
         found = (message for file, topics in chosen for message in file.messages(topics))
-        for topic, content in progress(found, "Reading the bag", total):
-            yield topic.name, self._decode(topic, content)
+        for topic, receipt, content in progress(found, "Reading the bag", total):
+            yield topic.name, receipt, self._decode(topic, content)

@@ -50,6 +50,9 @@ def _count_of(field: Message, itemsize: int, cloud: Message) -> int:
 
 def cloud_records(message: Message) -> np.ndarray:
     """A PointCloud2 as (N,) records. A field of several values gives NAME_0, NAME_1 and so on."""
+    if hasattr(message, "timebase"):  # Livox's CustomMsg
+        rows = [(each.x, each.y, each.z, each.reflectivity, each.t) for each in message.points]
+        return np.array(rows, [*((x, "f4") for x in ("x", "y", "z", "intensity")), ("t", "u4")])
     fields = {}
     for field in (each for each in message.fields if each.name != "_"):  # PCL's padding
         if field.datatype not in _FIELD_TYPES:

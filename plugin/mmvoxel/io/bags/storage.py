@@ -29,7 +29,7 @@ class Summary(NamedTuple):
     end: int
 
 
-Messages = Iterator[Tuple[Topic, bytes]]
+Messages = Iterator[Tuple[Topic, int, bytes]]  # each with the time of its receipt
 
 
 def _topic(name: str, message_type: str, encoding: str) -> Topic:
@@ -66,8 +66,8 @@ class _Ros1:
 
         with Reader(path) as bag:
             chosen = [each for each in bag.connections if self._topic_of(each) in topics]
-            for connection, _, content in bag.messages(chosen):
-                yield self._topic_of(connection), content
+            for connection, receipt, content in bag.messages(chosen):
+                yield self._topic_of(connection), receipt, content
 
 
 class _Mcap:
@@ -79,7 +79,7 @@ class _Mcap:
     def _topic_of(schema: Schema | None, channel: Channel) -> Topic:
         return _topic(channel.topic, schema.name if schema else "", channel.message_encoding)
 
-    def _scan(self, path: Path) -> Iterator[tuple[Topic, int, bytes]]:
+    def _scan(self, path: Path) -> Messages:
         from mcap.reader import NonSeekingReader
 
         with open(path, "rb") as file:
@@ -112,7 +112,7 @@ class _Mcap:
         )
 
     def messages(self, path: Path, topics: Collection[Topic]) -> Messages:
-        return ((topic, content) for topic, _, content in self._scan(path) if topic in topics)
+        return (each for each in self._scan(path) if each[0] in topics)
 
 
 class _Sqlite:
@@ -139,8 +139,8 @@ class _Sqlite:
     def messages(self, path: Path, topics: Collection[Topic]) -> Messages:
         chosen = {int(number): x for number, x in self._topics(path).items() if x in topics}
         wanted = ", ".join(map(str, chosen))
-        query = f"SELECT topic_id, data FROM messages WHERE topic_id IN ({wanted})"
-        return ((chosen[number], content) for number, content in self._rows(path, query))
+        query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({wanted})"
+        return ((chosen[number], time, data) for number, time, data in self._rows(path, query))
 
 
 FORMATS: dict[str, _Ros1 | _Mcap | _Sqlite] = {".bag": _Ros1(), ".mcap": _Mcap(), ".db3": _Sqlite()}

@@ -8,6 +8,7 @@ from typing import Sequence
 from ...progress import warn_unused
 from . import Bag
 
+CLOUD_KINDS = ("PointCloud2", "CustomMsg")
 POSE_KINDS = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped")
 TF_KINDS = ("TFMessage", "tfMessage")
 # By a pattern of its type: what a bag may hold in place of clouds, and the remedy.
@@ -17,8 +18,6 @@ _NOT_CLOUDS = {
     "CompressedPointCloud2|DracoPointCloud2": "compressed clouds. Replay it through "
     "point_cloud_transport's `republish`, and record the raw ones",
     "^PointCloud$": "clouds of the old type sensor_msgs/PointCloud; convert them to PointCloud2",
-    "livox.*CustomMsg": "Livox's own messages, and no PointCloud2. Record with the driver's "
-    "xfer_format set to 0",
     "Packet|(Velodyne|Pandar|Rslidar|rslidar)Scan|UdpFrame": "a lidar's raw packets, and no "
     "PointCloud2. Replay it through the lidar's driver, and record the clouds",
     "^LaserScan$": "the flat scans of a 2D lidar, and no PointCloud2; record a 3D lidar",
@@ -36,8 +35,8 @@ def named(bag: Bag, flag: str, names: Sequence[str], *kinds: str) -> list[str]:
 
 def lidar_topics(bag: Bag, names: Sequence[str] | None) -> list[str]:
     if names:
-        return named(bag, "--lidar-topics", names, "PointCloud2")
-    found = bag.topics_of("PointCloud2")
+        return named(bag, "--lidar-topics", names, *CLOUD_KINDS)
+    found = bag.topics_of(*CLOUD_KINDS)
     if not found:
         for pattern, cause in _NOT_CLOUDS.items():
             if any(re.search(pattern, kind) for kind in bag.kinds.values()):
@@ -48,6 +47,16 @@ def lidar_topics(bag: Bag, names: Sequence[str] | None) -> list[str]:
             f"it has the clouds {', '.join(found)}. Name one with --lidar-topics, or several to "
             "merge them into the first one's frame"
         )
+    return found
+
+
+def gnss_topics(bag: Bag, name: str | None, by_default: bool) -> list[str]:
+    """One, or none."""
+    if name:
+        return [] if name == "none" else named(bag, "--gnss-topic", [name], "NavSatFix")
+    found = bag.topics_of("NavSatFix") if by_default else []
+    if found[1:]:
+        raise bag.fault(f"it has the fixes {', '.join(found)}; choose one with --gnss-topic")
     return found
 
 

@@ -1,0 +1,55 @@
+"""Saves a recording's frames as a plain folder, with its clouds joined, level and deskewed."""
+
+from __future__ import annotations
+
+import csv
+import json
+import shutil
+from pathlib import Path
+from typing import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ...io.calibration import LENS_KEYS, RIG_FILE
+from ...io.files import replacing
+from ...io.projection import Projection
+from ...progress import progress
+from ..index import Sample
+from ..sweeps import SweepReader, as_features
+
+_PCD = (
+    "VERSION 0.7\nFIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\n"
+    "WIDTH {0}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {0}\nDATA binary\n"
+)
+
+
+def save_poses(samples: Sequence[Sample], earth: Projection | None, out: Path) -> None:
+    poses = np.array([each.frame.pose for each in samples])
+    places, turns = poses[:, :3, 3], Rotation.from_matrix(poses[:, :3, :3])
+    if earth:
+        places[:, :2] = earth.to_degrees(places[:, :2])
+        turns = Rotation.from_rotvec(earth.east_angles(places[:, :2])[:, None] * [0, 0, -1]) * turns
+    with replacing(out / "poses.csv") as path, open(path, "w", encoding="utf-8") as file:
+        header = ["name", "timestamp_ns", *(["lon", "lat", "alt"] if earth else "xyz")]
+        rows = zip(samples, np.hstack([places, turns.as_quat()]).tolist())
+        table = [[*header, "qx", "qy", "qz", "qw"]]
+        csv.writer(file).writerows(table + [[x.token, x.frame.timestamp, *row] for x, row in rows])
+
+
+def save_frames(samples: Sequence[Sample], reader: SweepReader, out: Path) -> None:
+    rig = {}
+    for sample in progress(samples, "Extracting"):
+        if sample.frame.points:
+            points = as_features(reader.read(sample.frame), 1.0)[:, :4].astype("<f4")
+            with replacing(out / "points" / f"{sample.token}.pcd") as path:
+                path.write_bytes(_PCD.format(len(points)).encode() + points.tobytes())
+        for camera in (each for each in sample.cameras if each.image):
+            name, image = camera.name.strip("/").replace("/", "_"), reader.root / str(camera.image)
+            rig[name] = {key: getattr(camera, key) for key in LENS_KEYS}
+            rig[name]["camera_to_lidar"] = camera.camera_to_ego
+            with replacing(out / "images" / name / image.name) as path:
+                shutil.copyfile(image, path)
+    if rig:
+        with replacing(out / RIG_FILE) as path:
+            path.write_text(json.dumps(rig, indent=1, default=np.ndarray.tolist))

@@ -1,0 +1,86 @@
+"""Follows a lidar from sweep to sweep with KISS-ICP, and says when that cannot be trusted."""
+
+from __future__ import annotations
+
+import numpy as np
+from kiss_icp.mapping import VoxelHashMap
+from kiss_icp.registration import Registration
+from kiss_icp.voxelization import voxel_down_sample
+from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
+
+from ...io.geometry import make_pose
+from ..polylines import transform
+from ..trajectory import SPARSE_STEP, Motion
+from .lidar_rig import RawSweep, deskewed
+
+NEAREST, FARTHEST = 3.0, 100.0  # in metres. Nearer points may be of the vehicle itself.
+ANCHOR_REACH = 35.0  # in metres. Further off, a smooth wall's points look like a row of poles.
+MIN_ANCHORS, MIN_FIT = 10, 0.3
+_DIRECTIONS = np.array([f(np.arange(18) * np.pi / 18) for f in (np.cos, np.sin)])
+
+
+class _Scan:
+    """A thinned sweep, in the level frame at `time`. Its anchors are the upright points that stop
+    it from sliding in the direction in which it slides most easily."""
+
+    def __init__(self, sweep: RawSweep, time: int, motion: Motion | None) -> None:
+        xyz = deskewed(sweep, time, motion)[:, :3].astype(np.float64)
+        ranges = np.linalg.norm(xyz, axis=1)
+        self.points = xyz = voxel_down_sample(xyz[(ranges > NEAREST) & (ranges < FARTHEST)], 0.5)
+        around = xyz[cKDTree(xyz).query(xyz, 12)[1].clip(max=len(xyz) - 1)]
+        heights, depths = around[..., 2].std(1), (around[..., :2] @ _DIRECTIONS).std(1)
+        self.upright, self.flat = xyz[heights > 0.25], xyz[heights <= 0.25]
+        is_near = (heights > 0.25) & (np.linalg.norm(xyz, axis=1) < ANCHOR_REACH)
+        is_anchor = is_near[:, None] & (depths < heights[:, None] / 2)
+        self.anchors = xyz[is_anchor[:, is_anchor.sum(0).argmin()]]
+
+
+def _local_map(points: np.ndarray, voxel: float = 1.0) -> VoxelHashMap:
+    found = VoxelHashMap(voxel, FARTHEST, max_points_per_voxel=20)
+    found.add_points(points)
+    return found
+
+
+def _aligned(points: np.ndarray, to: VoxelHashMap, guess: np.ndarray, scale: float) -> np.ndarray:
+    # One thread, as the order of several threads' sums would change the poses from run to run.
+    icp = Registration(max_num_iterations=200, convergence_criterion=1e-4, max_num_threads=1)
+    return icp.align_points_to_map(voxel_down_sample(points, 1.5), to, guess, 6 * scale, scale)
+
+
+class Track:
+    """The level frame's poses, each halfway through a sweep, where a wrong speed matters least."""
+
+    def __init__(self, first: RawSweep) -> None:
+        self._first, self.times, self.poses = first, [first.middle], [np.eye(4)]
+        scan = _Scan(first, first.middle, None)
+        self._map, self._last = _local_map(scan.points), scan.upright
+
+    def add(self, sweep: RawSweep) -> str | None:
+        """Returns why the sweep is not added, if it is not."""
+        time, motion = sweep.middle, Motion(np.array(self.times[-2:]), np.array(self.poses[-2:]))
+        if not 0 < time - self.times[-1] <= SPARSE_STEP:
+            return "the clouds have a gap of over 2 s"
+        scan, pose = _Scan(sweep, time, motion), motion.at(np.array([time]))[0]
+        if min(len(scan.anchors), len(self._last)) < MIN_ANCHORS:
+            return "too few walls, poles or trees show the motion, as in a tunnel or on open land"
+        if len(self.times) == 1 or time - self.times[-1] > 1.5e8:  # so the guess is poor
+            for voxel in (4.0, 2.0, 1.0):  # the ground's rings would match best with no motion
+                pose = _aligned(scan.upright, _local_map(self._last, voxel), pose, voxel / 2)
+        if len(self.times) == 1:  # only now is there a speed to deskew by
+            motion = Motion(np.array([*self.times, time]), np.array([*self.poses, pose]))
+            first, scan = _Scan(self._first, self.times[0], motion), _Scan(sweep, time, motion)
+            self._map, self._last = _local_map(first.points), first.upright
+        pose = _aligned(scan.points, self._map, pose, 0.1)
+        # The rings on walls match best with no change of tilt, so the ground alone gives that.
+        step = np.linalg.inv(pose) @ _aligned(scan.flat, self._map, pose, 0.1)
+        tilt = Rotation.from_rotvec(Rotation.from_matrix(step[:3, :3]).as_rotvec() * [1, 1, 0])
+        pose = pose @ make_pose(tilt.as_matrix(), [0, 0, step[2, 3]])
+        misses = cKDTree(self._last).query(transform(scan.anchors, pose))[0]
+        if (misses < 0.5).sum() <= MIN_FIT * len(misses):
+            return "the clouds do not fit those before them"
+        self._map.update(scan.points, pose)
+        self._last = transform(scan.upright, pose)
+        self.times.append(time)
+        self.poses.append(pose)
+        return None
