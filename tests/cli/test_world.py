@@ -27,9 +27,9 @@ def _pixels(path):
     import rasterio
 
     with rasterio.open(path) as picture:
-        rows, columns = picture.read(2).nonzero()
+        rows, columns = picture.read(4).nonzero()
         x, y = picture.transform * (columns + 0.5, rows + 0.5)
-        return x, y, picture.read(1)[rows, columns], picture.crs
+        return x, y, picture.read(2)[rows, columns], picture.crs
 
 
 def _drawn(path, line, crs=None):
