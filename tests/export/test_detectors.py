@@ -194,7 +194,6 @@ def test_each_kind_gives_the_detectors_boxes(name, tmp_path):
         ("pv_rcnn/pv_rcnn_8xb2-80e_kitti-3d-3class.py", [], "PointVoxelRCNN cannot be exported"),
         ("ssn/ssn_hv_secfpn_sbn-all_16xb2-2x_nus-3d.py", [], "the bbox_head ShapeAwareHead"),
         (UNTRAINED["centres of pillars"][0].replace("_8x", "_head-dcn_8x"), [], "DCNSeparateHead"),
-        (PILLARS, ["--split"], "--split needs a sparse encoder"),
         (PILLARS, ["--cameras", 2], "a model that has cameras"),
     ],
 )

@@ -34,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     split.add_argument(
         "--split",
         action="store_true",
-        help="write the lidar branch as its own .branch file, and start the ONNX file at its map",
+        help="start the ONNX file at the lidar's map, and write the lidar branch as a .branch "
+        "file, or a pillar encoder as a second ONNX file",
     )
     split.add_argument(
         "--cameras", type=positive, help="the number of cameras, if the model has any"
@@ -60,8 +61,8 @@ def run(args: argparse.Namespace) -> None:
     check_can_export(args.out, args.split)
     task = load_for_export(args.config, args.cfg_options)
     model = exportable(task, args.checkpoint, args.split, args.cameras)
-    if (args.max_points or args.max_rows) and not (args.split and model.branch):
-        raise InputError("--max-points and --max-rows are for --split and a model that has lidar")
+    if (args.max_points or args.max_rows) and (model.pillars or not (args.split and model.branch)):
+        raise InputError("--max-points and --max-rows are for --split and a sparse lidar encoder")
     sources = [model.frames_in(path, **reader_options(args)) for path in args.check]
     rows = args.max_rows[0] if len(args.max_rows or ()) == 1 else args.max_rows
     capacities = {"max_points": args.max_points or MAX_POINTS, "max_rows": rows}

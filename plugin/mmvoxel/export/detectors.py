@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -21,15 +22,20 @@ from ..data.index import Sample
 from ..data.recordings.frames import Frames
 from ..data.sweeps import POINT_COLUMNS, SweepReader
 from ..detection.box_decoding import decode_anchors, decode_centres
+from ..detection.box_task import BoxTask
+from ..detection.models import centred
 from ..detection.task import DetectionTask
 from ..errors import InputError
 from ..layers import LidarBranch
 from ..layers.finite_rows import finite_rows
 from ..settings import dicts_in, type_name
 from ..train.checkpoints import read_checkpoint
+from ..train.predictors import open_predictor
 from ..train.weights import load_all_weights
+from ..workflow.raw_points import features_of
 from .boxes import Boxes, compare_boxes, compare_maps
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
+from .pillars import HEAD_OUTPUTS, PillarEncoder, autoware_maps
 
 _PREFIXES = {"VoxelNet": "", "MVXFasterRCNN": "pts_", "CenterPoint": "pts_"}
 _DECODERS: dict[str, Any] = {"Anchor3DHead": decode_anchors, "CenterHead": decode_centres}
@@ -42,6 +48,7 @@ _KNOWN_PARTS = {
     "separate_head": ("SeparateHead",),
     "bbox_coder": ("DeltaXYZWLHRBBoxCoder", "CenterPointBBoxCoder"),
 }
+Step = Callable[[Tensor], Tensor]
 _METAS = {"box_type_3d": LiDARInstance3DBoxes}
 
 
@@ -122,71 +129,76 @@ def _branch_of(detector: Base3DDetector, prefix: str, parts: dict[str, Any]) -> 
 class _Dense(nn.Module):
     """From the lidar's map to padded boxes, scores and labels, and then the head's own maps."""
 
-    def __init__(self, detector: Base3DDetector, prefix: str) -> None:
+    def __init__(self, detector: Base3DDetector, prefix: str, as_written: Step) -> None:
         super().__init__()
+        self._as_written = as_written
         neck = getattr(detector, f"{prefix}neck", nn.Identity())
         self.trunk = nn.Sequential(getattr(detector, f"{prefix}backbone"), neck)
         self.head = getattr(detector, f"{prefix}bbox_head")
 
     def forward(self, bev: Tensor) -> tuple[Tensor, ...]:
         outputs = self.head(self.trunk(bev))
-        return *_DECODERS[type(self.head).__name__](self.head, outputs), *tree_flatten(outputs)[0]
+        boxes, scores, labels = _DECODERS[type(self.head).__name__](self.head, outputs)
+        return self._as_written(boxes), scores, labels, *tree_flatten(outputs)[0]
+
+
+class _ForAutoware(_Dense):
+    def forward(self, spatial_features: Tensor) -> tuple[Tensor, ...]:
+        return autoware_maps(self.head, self.head(self.trunk(spatial_features)))
 
 
 class _Whole(nn.Module):
-    def __init__(self, branch: LidarBranch, dense: _Dense) -> None:
+    def __init__(self, branch: LidarBranch, dense: _Dense, features: Step) -> None:
         super().__init__()
-        self.branch, self.dense = branch, dense
+        self.branch, self.dense, self._features = branch, dense, features
 
     def forward(self, points: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.dense(self.branch([points]))
+        outputs = self.dense(self.branch([self._features(points)]))
         rows = (outputs[2] >= 0).nonzero().squeeze(1)
         return *(each.index_select(0, rows) for each in outputs[:3]), *outputs[3:]
 
 
-class ExportableDetector(Exportable):
+class _Exportable(Exportable):
     branch: LidarBranch
-    output_names = ("boxes", "scores", "labels")
+    output_names: Sequence[str] = ("boxes", "scores", "labels")
 
-    def __init__(self, task: DetectionTask, checkpoint: str, is_split: bool) -> None:
-        parts = _parts_of(task.model)
-        if is_split and type_name(parts["middle_encoder"]) != "SparseEncoder":
-            raise InputError(
-                "--split needs a sparse encoder, but this model has pillars; leave it out"
-            )
-        init_default_scope(task.scope)
-        self._prefix = prefix = _PREFIXES[type_name(task.model)]
-        self.detector = revert_sync_batchnorm(MODELS.build(task.model)).eval()
-        load_all_weights(self.detector, read_checkpoint(checkpoint), task)
-        self.branch = _branch_of(self.detector, prefix, parts).eval()
-        self._dense = _Dense(self.detector, prefix).eval()
-        self.module = self._dense if is_split else _Whole(self.branch, self._dense).eval()
-        reducer, is_mean = parts["voxel_encoder"], type_name(parts["voxel_encoder"]) in _MEANS
-        self._columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
-        steps = list(dicts_in([task.datasets["test"]]))
-        loading = [{**x, "type": type_name(x)} for x in steps if "LoadPoints" in type_name(x)]
-        self.facts = {
-            "classes": next((x["classes"] for x in steps if "classes" in x), None),
-            "point_cloud_range": list(self.branch.voxelize.point_cloud_range),
-            "columns": _column_names(loading)[: self._columns],
-            "loading": loading,
-        }
+    def __init__(
+        self, detector: Base3DDetector, settings: Mapping[str, Any], is_split: bool
+    ) -> None:
+        """`facts` must have the `columns` by now."""
+        parts, prefix = _parts_of(settings), _PREFIXES[type_name(settings)]
+        self.detector, self._prefix = detector.eval(), prefix
+        self.branch = _branch_of(detector, prefix, parts).eval()
+        self.facts["point_cloud_range"] = list(self.branch.voxelize.point_cloud_range)
+        self._dense = _Dense(detector, prefix, self._as_written).eval()
+        if is_split and type_name(parts["middle_encoder"]) == "PointPillarsScatter":
+            net = _with_norms_folded(getattr(detector, f"{prefix}voxel_encoder"))
+            columns, scale = self.facts["columns"], self.intensity_scale
+            self.pillars = PillarEncoder(net, self.branch, columns, scale).eval()
+        if self.pillars and type_name(parts["bbox_head"]) == "CenterHead":
+            self._dense = _ForAutoware(detector, prefix, self._as_written).eval()
+            self.output_names, self.map_name = HEAD_OUTPUTS, "spatial_features"
+            head = self._dense.head
+            classes = [name for task in head.class_names for name in task]
+            stride = head.bbox_coder.out_size_factor
+            self.facts["autoware"] = self.pillars.node_settings(classes, stride)
+        whole = _Whole(self.branch, self._dense, self._features).eval()
+        self.module = self._dense if is_split else whole
+
+    def _features(self, points: Tensor) -> Tensor:
+        """The detector's points, of the file's."""
+        return points
+
+    def _as_written(self, boxes: Tensor) -> Tensor:
+        """The file's boxes, of the detector's."""
+        return boxes
 
     def made_up_cases(self) -> list[Case]:
-        box = self.facts["point_cloud_range"]
+        box, columns = self.facts["point_cloud_range"], len(self.facts["columns"])
         return [
-            Case(f"A made-up frame (points: {count:,})", made_up_cloud(box, count, self._columns))
+            Case(f"A made-up frame (points: {count:,})", made_up_cloud(box, count, columns))
             for count in MADE_UP_POINTS
         ]
-
-    def own_case(self, frames: Frames, sample: Sample) -> Case:
-        """As one sweep, with zeros in any column but x, y, z and the intensity."""
-        reader = SweepReader(frames.root, frames.reader)
-        sweep = reader.merge(sample, reader.read(sample.frame))
-        points = np.zeros((len(sweep), self._columns), np.float32)
-        for at, name in enumerate(self.facts["columns"]):
-            points[:, at] = sweep[:, POINT_COLUMNS.index(name)] if name in POINT_COLUMNS else 0
-        return Case(f"The frame {sample.token!r}", points)
 
     def inputs(self, case: Case) -> dict[str, np.ndarray]:
         return {"points": case.points}
@@ -194,7 +206,7 @@ class ExportableDetector(Exportable):
     def _head_outputs(self, points: np.ndarray) -> Any:
         """By the detector's own parts. Its `predict` fails where there is no voxel."""
         given = {
-            "inputs": {"points": [finite_rows(torch.from_numpy(points))]},
+            "inputs": {"points": [finite_rows(self._features(torch.from_numpy(points)))]},
             "data_samples": [Det3DDataSample()],
         }
         found = self.detector.data_preprocessor(given)["inputs"]["voxels"]
@@ -205,6 +217,8 @@ class ExportableDetector(Exportable):
 
     def compare(self, case: Case, outputs: Sequence[np.ndarray]) -> Agreement:
         nested, head = self._head_outputs(case.points), self._dense.head
+        if isinstance(self._dense, _ForAutoware):
+            return compare_maps(outputs, autoware_maps(head, nested))
         (maps, layout), has_centres = tree_flatten(nested), type(head).__name__ == "CenterHead"
         logits = [task[0]["heatmap"] for task in nested] if has_centres else nested[0]
         are_logits = [any(each is other for other in logits) for each in maps]
@@ -214,9 +228,64 @@ class ExportableDetector(Exportable):
             (found,) = head.predict_by_feat(
                 *[given] if has_centres else given, batch_input_metas=[_METAS]
             )
-            results = found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
+            results = self._as_written(found.bboxes_3d.tensor), found.scores_3d, found.labels_3d
             return Boxes(*(each.numpy() for each in results))
 
         in_maps = compare_maps(outputs[3:], maps)
         in_boxes = compare_boxes(Boxes(*outputs[:3]), maps, are_logits, decode)
         return Agreement(in_maps.holds and in_boxes.holds, f"{in_maps.account}; {in_boxes.account}")
+
+
+class ExportableDetector(_Exportable):
+    """Of a config of mmdet3d's. The file has that pipeline's points, and mmdet3d's boxes."""
+
+    def __init__(self, task: DetectionTask, checkpoint: str, is_split: bool) -> None:
+        parts = _parts_of(task.model)
+        init_default_scope(task.scope)
+        detector = revert_sync_batchnorm(MODELS.build(task.model))
+        load_all_weights(detector, read_checkpoint(checkpoint), task)
+        reducer, is_mean = parts["voxel_encoder"], type_name(parts["voxel_encoder"]) in _MEANS
+        columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
+        steps = list(dicts_in([task.datasets["test"]]))
+        loading = [{**x, "type": type_name(x)} for x in steps if "LoadPoints" in type_name(x)]
+        self.facts = {
+            "classes": next((x["classes"] for x in steps if "classes" in x), None),
+            "columns": _column_names(loading)[:columns],
+            "loading": loading,
+        }
+        super().__init__(detector, task.model, is_split)
+
+    def own_case(self, frames: Frames, sample: Sample) -> Case:
+        """As one sweep, with zeros in any column but x, y, z and the intensity."""
+        reader = SweepReader(frames.root, frames.reader)
+        sweep = reader.merge(sample, reader.read(sample.frame))
+        points = np.zeros((len(sweep), len(self.facts["columns"])), np.float32)
+        for at, name in enumerate(self.facts["columns"]):
+            points[:, at] = sweep[:, POINT_COLUMNS.index(name)] if name in POINT_COLUMNS else 0
+        return Case(f"The frame {sample.token!r}", points)
+
+
+class ExportableBoxModel(_Exportable):
+    """Of a config on an index. The file takes a map model's points, and gives `predict`'s boxes."""
+
+    intensity_scale: float
+
+    def __init__(self, task: BoxTask, checkpoint: str, is_split: bool) -> None:
+        self._predictor = predictor = open_predictor(task, checkpoint)
+        self.intensity_scale = predictor.dataset_settings["intensity_scale"]
+        self.facts = {"classes": task.classes, "columns": POINT_COLUMNS, **predictor.facts()}
+        assert isinstance(predictor.task, BoxTask)
+        super().__init__(predictor.model, predictor.task.model_settings(), is_split)
+
+    def _features(self, points: Tensor) -> Tensor:
+        return features_of(points, self.intensity_scale)[:, : self.detector.columns]
+
+    def _as_written(self, boxes: Tensor) -> Tensor:
+        return centred(boxes)
+
+    def frames_in(self, path: Path, **given: Any) -> Frames:
+        return self._predictor.frames_in(path, **given)
+
+    def own_case(self, frames: Frames, sample: Sample) -> Case:
+        item = self._predictor.prepare(frames, sample, intensity_scale=1.0)
+        return Case(f"The frame {sample.token!r}", item["points"].numpy())

@@ -13,6 +13,7 @@ from ..data.index import Sample
 from ..data.recordings.frames import Frames, frames_in
 from ..data.views import Views
 from ..layers import LidarBranch
+from .pillars import PillarEncoder
 
 MADE_UP_POINTS = (1000, 300_000, 1, 0)  # the first is the example to export with
 
@@ -36,7 +37,9 @@ class Exportable(ABC):
     output_names: Sequence[str]
     facts: dict[str, Any]  # for the file's metadata
     branch: LidarBranch | None
-    intensity_scale: float | None = None  # if the branch's file must prepare raw points
+    intensity_scale: float | None = None  # if the file must prepare raw points
+    map_name = "bev"  # of the input of a split module
+    pillars: PillarEncoder | None = None  # the first part, if a pillar model is split
 
     @abstractmethod
     def made_up_cases(self) -> list[Case]:
@@ -51,7 +54,7 @@ class Exportable(ABC):
 
     @abstractmethod
     def inputs(self, case: Case) -> dict[str, np.ndarray]:
-        """By name. If it is split, the caller puts `bev` in the place of `points`."""
+        """By name. If it is split, the caller puts the lidar's map in the place of `points`."""
 
     @abstractmethod
     def compare(self, case: Case, outputs: Sequence[np.ndarray]) -> Agreement:

@@ -21,7 +21,6 @@ from ..train.predictors import open_predictor
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 
 SCORE_TOLERANCE, LINE_TOLERANCE = 1e-4, 0.01  # the second in metres
-_FACTS = {"lidar": ("sweeps", "remove_close", "pad_empty_sweeps"), "camera": ("images",)}
 
 
 def _made_up_views(
@@ -80,9 +79,7 @@ class ExportableMap(Exportable):
         self.module = DenseMapInference(model) if is_split else whole
         self.branch, self.intensity_scale = model.lidar_branch, whole.intensity_scale
         self.facts = {"classes": model.classes, "point_cloud_range": model.point_cloud_range}
-        self.facts["preparation"] = self._predictor.expected.preparation.as_json()
-        for sensor in model.sensors:
-            self.facts.update({name: settings[name] for name in _FACTS[sensor]})
+        self.facts.update(self._predictor.facts())
 
     def made_up_cases(self) -> list[Case]:
         random, model, cases = np.random.default_rng(0), self.module.model, []

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import logging
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Optional, Sequence
 
 import numpy as np
 import torch
+from torch import nn
 
 from ..data.recordings.frames import Frames
+from ..detection.box_task import BoxTask
 from ..detection.task import DetectionTask
 from ..errors import ExportError, InputError, MissingPackageError, OutputError
 from ..io.files import check_replaceable, replacing
@@ -25,6 +28,7 @@ from ..progress import say
 from ..task import Task
 from .caps import caps_of, describe_dropped, within_max_voxels
 from .exportable import Case, Exportable
+from .pillars import FEATURES, PillarEncoder
 
 OPSET = 18  # the first whose ScatterElements takes a minimum
 IR_VERSION = 8  # that opset's own. torch writes 10, which onnxruntime 1.17 refuses.
@@ -32,6 +36,7 @@ LEAST_TORCH = (2, 9)
 MAX_OWN_FRAMES = 4  # of each folder or index
 BRANCH_SUFFIX = ".branch"
 _ONNX_START = b"\x08"  # protobuf's tag of the first field, ir_version
+MapOf = Callable[[np.ndarray], Optional[np.ndarray]]  # None if the cloud overflows the branch
 
 
 def check_can_export(out: Path, is_split: bool) -> None:
@@ -61,8 +66,10 @@ def exportable(task: Task, checkpoint: str, is_split: bool, cameras: int | None)
         return ExportableMap(task, checkpoint, is_split, cameras)
     if cameras:
         raise InputError("--cameras is for --split and a model that has cameras; leave it out")
-    from .detectors import ExportableDetector
+    from .detectors import ExportableBoxModel, ExportableDetector
 
+    if isinstance(task, BoxTask):
+        return ExportableBoxModel(task, checkpoint, is_split)
     assert isinstance(task, DetectionTask)
     return ExportableDetector(task, checkpoint, is_split)
 
@@ -79,14 +86,15 @@ def _quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _to_onnx(model: Exportable, example: dict[str, np.ndarray], is_split: bool) -> Any:
-    varying = {name: {0: "points" if name == "points" else "cameras"} for name in example}
+def _to_onnx(
+    module: nn.Module, example: dict[str, np.ndarray], outputs: Sequence[str], varying: Any
+) -> Any:
     program = torch.onnx.export(
-        model.module,
+        module,
         kwargs={name: torch.from_numpy(array) for name, array in example.items()},
         input_names=list(example),
-        output_names=model.output_names,
-        dynamic_shapes=None if is_split else varying,
+        output_names=outputs,
+        dynamic_shapes=varying,
         opset_version=OPSET,
         dynamo=True,
         verbose=False,
@@ -115,18 +123,22 @@ def _require_fixed_shapes(graph: Any) -> None:
             )
 
 
-def _split_inputs(model: Exportable, case: Case, branch: StaticBranch) -> dict[str, Any] | None:
-    """None if the cloud overflows the branch's capacities. The model has `max_voxels` too."""
-    inputs = model.inputs(case)
-    points = inputs.pop("points")
+def _branch_map(model: Exportable, branch: StaticBranch, points: np.ndarray) -> np.ndarray | None:
+    """The model has `max_voxels` too, which is no overflow."""
     bev, overflowed = branch([torch.from_numpy(points)])
     if overflowed:
         _, overflowed = branch([within_max_voxels(model, points)])
-    return None if overflowed else {"bev": bev.numpy(), **inputs}
+    return None if overflowed else bev.numpy()
+
+
+def _split_inputs(model: Exportable, case: Case, branch: MapOf) -> dict[str, Any] | None:
+    inputs = model.inputs(case)
+    bev = branch(inputs.pop("points"))
+    return None if bev is None else {model.map_name: bev, **inputs}
 
 
 def _cases(
-    model: Exportable, sources: Sequence[Frames], branch: StaticBranch | None
+    model: Exportable, sources: Sequence[Frames], branch: MapOf | None
 ) -> list[tuple[Case, dict[str, np.ndarray]]]:
     """Each with its inputs. A made-up cloud is thinned until it fits the branch."""
     made_up = model.made_up_cases()
@@ -152,26 +164,58 @@ def _cases(
     return found
 
 
+def _session(onnx_model: Any) -> Any:
+    import onnxruntime
+
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(onnx_model.SerializeToString(), providers=providers)
+
+
+def _as_bytes(onnx_model: Any, facts: dict[str, Any]) -> bytes:
+    import onnx
+
+    _clear_stack_traces(onnx_model.graph)
+    onnx.helper.set_model_props(onnx_model, {key: json.dumps(facts[key]) for key in facts})
+    onnx.checker.check_model(onnx_model)
+    return onnx_model.SerializeToString()
+
+
+def _pillar_file(pillars: PillarEncoder, facts: dict[str, Any]) -> tuple[bytes, MapOf]:
+    example = {"input_features": np.zeros((5, 7, FEATURES), np.float32)}
+    varying = {"input_features": {0: "num_voxels", 1: "num_max_points"}}
+    with torch.no_grad(), _quiet():
+        onnx_model = _to_onnx(pillars, example, ["pillar_features"], varying)
+    run = _session(onnx_model).run
+    map_of = functools.partial(pillars.map_of, lambda x: run(None, {"input_features": x})[0])
+    return _as_bytes(onnx_model, facts), map_of
+
+
 def export(
     model: Exportable, out: Path, sources: Sequence[Frames], capacities: dict[str, Any] | None
 ) -> None:
     """With `capacities`, which are arguments of `StaticBranch`, the model is split."""
-    import onnx
-    import onnxruntime
-
-    is_split, facts, branch = capacities is not None, {**model.facts, **caps_of(model)}, b""
-    if capacities is not None and model.branch:
-        branch = branch_file(model.branch, **capacities, intensity_scale=model.intensity_scale)
-        facts["branch_crc32"] = zlib.crc32(branch)
-    (_, example), *cases = _cases(model, sources, StaticBranch.load(branch) if branch else None)
+    is_split, facts = capacities is not None, {**model.facts, **caps_of(model)}
+    first_part, map_of = {}, None
+    if model.pillars:
+        path = out.with_name(f"{out.stem}_encoder{out.suffix}")
+        check_can_export(path, is_split=False)
+        content, map_of = _pillar_file(model.pillars, facts)
+        first_part[path] = content, "input_features"
+    elif capacities is not None and model.branch:
+        content = branch_file(model.branch, **capacities, intensity_scale=model.intensity_scale)
+        facts["branch_crc32"] = zlib.crc32(content)
+        map_of = functools.partial(_branch_map, model, StaticBranch.load(content))
+        first_part[out.with_suffix(BRANCH_SUFFIX)] = content, "points"
+    (_, example), *cases = _cases(model, sources, map_of)
     say("Exporting." if is_split else "Exporting, which takes minutes for a large sparse model.")
+    varying = {name: {0: "points" if name == "points" else "cameras"} for name in example}
     with torch.no_grad(), _quiet():
-        onnx_model = _to_onnx(model, example, is_split)
+        onnx_model = _to_onnx(
+            model.module, example, model.output_names, None if is_split else varying
+        )
         if is_split:
             _require_fixed_shapes(onnx_model.graph)
-        session = onnxruntime.InferenceSession(
-            onnx_model.SerializeToString(), providers=["CPUExecutionProvider"]
-        )
+        session = _session(onnx_model)
         for case, inputs in cases:
             holds, account = model.compare(case, session.run(None, inputs))
             if not holds:
@@ -182,14 +226,12 @@ def export(
                 )
             say("\n  ".join([f"{case.name}: {account}", *case.remarks]))
     del onnx_model.graph.output[len(model.output_names) :]
-    _clear_stack_traces(onnx_model.graph)
-    onnx.helper.set_model_props(onnx_model, {key: json.dumps(facts[key]) for key in facts})
-    onnx.checker.check_model(onnx_model)
-    files = {out: (onnx_model.SerializeToString(), ", ".join(example))}
-    if branch:
-        files[out.with_suffix(BRANCH_SUFFIX)] = branch, "points"
+    files = {out: (_as_bytes(onnx_model, facts), ", ".join(example)), **first_part}
     with contextlib.ExitStack() as together:  # so that a full disk leaves an older pair whole
         for path, (content, _) in files.items():
             together.enter_context(replacing(path)).write_bytes(content)
     for path, (content, taken) in files.items():
         say(f"Wrote {path}: {len(content) / 1e6:.1f} MB, which takes {taken}.")
+    if "autoware" in facts:
+        lines = (f"  {name}: {json.dumps(value)}" for name, value in facts["autoware"].items())
+        say("\n".join(["Give Autoware's lidar_centerpoint these model_params:", *lines]))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import check_floats, check_shape
-from ..data.sweeps import POINT_COLUMNS
 from ..errors import InputError
+from ..workflow.raw_points import features_of
 from .cameras.depth_net import CALIBRATION_WIDTH
 from .model import MapTRv2
 
@@ -76,7 +76,9 @@ class MapInference(nn.Module):
         names = [name for name, value in given if value is not None]
         if names != self.input_names:
             raise InputError(f"the model takes {self.input_names}, but was given {names}")
-        bev = None if points is None else self.model.lidar_branch([self._features(points)])
+        bev = None
+        if points is not None:
+            bev = self.model.lidar_branch([features_of(points, self.intensity_scale)])
         return self._from_bev(bev, images, pixel_to_lidar, calibration)
 
     def _from_bev(
@@ -98,14 +100,6 @@ class MapInference(nn.Module):
         outputs = self.model.head(self.model._fuse(cameras, bev))
         scores, labels, polylines = self.model._best(outputs)
         return scores[0], labels[0], polylines[0]
-
-    def _features(self, points: Tensor) -> Tensor:
-        """What `data.sweeps.as_features` makes of a merged cloud."""
-        check_floats("points", points)
-        check_shape("points", points, (None, len(POINT_COLUMNS)), points)
-        features = points * points.new_tensor([1, 1, 1, self.intensity_scale, 1])
-        is_sound = features.isfinite().all(1) & (features[:, :3] != 0).any(1)
-        return features.index_select(0, is_sound.nonzero().squeeze(1))
 
 
 class DenseMapInference(MapInference):

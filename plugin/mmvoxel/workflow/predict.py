@@ -25,6 +25,7 @@ from ..settings import with_defaults
 from .task import IndexTask
 
 _SWEEP_SETTINGS = ("sweeps", "remove_close", "intensity_scale", "pad_empty_sweeps", "use_lidar")
+_FACTS = {"lidar": ("sweeps", "remove_close", "pad_empty_sweeps"), "camera": ("images",)}
 MAX_TIME_LAG = 10.0  # in seconds. Ring numbers and timestamps go beyond it.
 
 
@@ -55,6 +56,12 @@ class FramePredictor:
             self.dataset_settings["intensity_scale"] = 0.0
         self._view_reader = view_reader_for(self.dataset_settings.get("images"))
         self.sweeps: int = self.dataset_settings["sweeps"] if "lidar" in self.model.sensors else 0
+
+    def facts(self) -> dict[str, Any]:
+        """How to make the model's input, for an export's metadata."""
+        names = (name for sensor in self.model.sensors for name in _FACTS[sensor])
+        settings = {name: self.dataset_settings[name] for name in names}
+        return {"preparation": self.expected.preparation.as_json(), **settings}
 
     def reader_for(self, frames: Frames, **changed: Any) -> SweepReader:
         settings = {name: self.dataset_settings[name] for name in _SWEEP_SETTINGS}
