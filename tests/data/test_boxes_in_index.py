@@ -89,13 +89,11 @@ def test_classes_are_chosen_and_merged(tmp_path):
         convert(tmp_path, classes=["car"])
 
 
-def test_imagesets_give_the_split_unless_a_flag_does(tmp_path):
+def test_kittis_own_layout_is_read_and_its_lists_are_named(tmp_path):
     write_labelled(tmp_path / "training", "kitti_benchmark", frames="abc")
     (tmp_path / "ImageSets").mkdir()
-    (tmp_path / "ImageSets/train.txt").write_text("c\n")
-    (tmp_path / "ImageSets/val.txt").write_text("a\n")
-    assert [[x.token for x in each] for each in convert(tmp_path)] == [["c"], ["a"]]
-    assert [len(each) for each in convert(tmp_path, val_share=0)] == [3, 0]
+    with pytest.warns(UserWarning, match="not read .*ImageSets"):
+        assert [len(each) for each in convert(tmp_path)] == [2, 1]
 
 
 @pytest.mark.parametrize("kind, order", [("sustech", "XYZ"), ("centroid_rel", "xyz")])
@@ -208,6 +206,8 @@ def test_text_as_people_save_it(text, tmp_path):
         ("a.txt", ROW.replace("4.4", "0"), "the sizes above 0"),
         ("a.txt", ROW.replace("0.6", "nan"), "must be numbers"),
         ("a.txt", WRITERS["kitti"]("Car", BOXES[0]), r"calib.a\.txt.*kitti_untransformed"),
+        ("a.txt", ROW.replace("Car", "CAR"), "classes 'CAR' and 'Car'; merge them"),
+        ("a.txt", f"{ROW},checked", "with no comma"),
         ("b.json", "[]", "label one frame"),
         ("a.json", "{}", "neither SUSTechPOINTS'"),
         ("a.json", '[{"obj_type": "Car", "psr": {}}]', r"a\.json: a Car has the centre"),

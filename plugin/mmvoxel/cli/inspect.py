@@ -78,11 +78,10 @@ def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspect
         inspector = Inspector(name, frames.samples, reader, classes=classes, use_cameras=True)
         inspector.box_classes = getattr(frames.samples, "box_classes", [])
         if frames.recordings:
-            from ..data.datasets.custom import ClassChoice, add_boxes, box_classes_of
+            from ..data.datasets.custom import ClassChoice, add_boxes
 
-            for recording in frames.recordings:
-                add_boxes(recording, reader, ClassChoice(None, None))
-            inspector.box_classes = box_classes_of(frames.samples)
+            found = (add_boxes(x, reader, ClassChoice(None, None)) for x in frames.recordings)
+            inspector.box_classes = sorted({name for each in found for name in each})
         return [inspector]
     from ..train.config import inspectors_for
 
@@ -135,8 +134,7 @@ def run(args: argparse.Namespace) -> int:
             print_report(report)
     if args.picture:
         if drawable:
-            draw_sample(
-                args.picture, *max(drawable, key=lambda x: (bool(x[2].problem), bool(x[2].boxes)))
-            )
+            telling = max(drawable, key=lambda each: (bool(each[2].problem), bool(each[2].boxes)))
+            draw_sample(args.picture, *telling)
         print(f"Wrote {args.picture}" if drawable else "There is no cloud to draw", file=sys.stderr)
     return 0 if is_sound else 1

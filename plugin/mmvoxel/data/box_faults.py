@@ -81,6 +81,5 @@ def box_fault(fits: Sequence[BoxFit]) -> str | None:
         best = np.where(is_likely, shares.sum(0), -1).argmax()
         said += f", and {better[best]:,} fit better when read another way"
         return f"{said}. Most likely {CAUSES[best]}"
-    if is_empty.mean() > 0.5:
-        return f"{said}. Give them in metres, in the frame of the cloud that has their file's name"
-    return None
+    advice = "Give them in metres, in the frame of the cloud that has their file's name"
+    return f"{said}. {advice}" if is_empty.mean() > 0.5 else None

@@ -64,11 +64,6 @@ def _encode_camera(camera: Camera) -> dict[str, Any]:
     return {key: value for key, value in record.items() if value}
 
 
-def _encode_boxes(boxes: np.ndarray) -> list[list[float]]:
-    wrapped = np.column_stack([boxes[:, :6], wrap_angles(boxes[:, 6])])
-    return (np.round(wrapped, 4) + 0.0).tolist()  # the sum leaves no -0.0
-
-
 def _encode(sample: Sample) -> dict[str, Any]:
     polylines = {
         name: [np.round(line, 4).tolist() for line in lines]
@@ -78,7 +73,8 @@ def _encode(sample: Sample) -> dict[str, Any]:
     frame = _encode_sweep(sample.frame)
     record = {"token": sample.token, **frame, "sweeps": sweeps, "polylines": polylines}
     if sample.boxes is not None:
-        record["boxes"] = {name: _encode_boxes(own) for name, own in sample.boxes.items()}
+        wrapped = {name: np.c_[x[:, :6], wrap_angles(x[:, 6])] for name, x in sample.boxes.items()}
+        record["boxes"] = {name: (x.round(4) + 0).tolist() for name, x in wrapped.items()}  # no -0
     if sample.cameras:
         record["lidar_to_ego"] = _encode_pose(sample.lidar_to_ego)
         record["cameras"] = [_encode_camera(camera) for camera in sample.cameras]
@@ -164,10 +160,8 @@ def _decode_camera(record: Record) -> Camera:
 def _decode_boxes(values: list[Any], name: str) -> np.ndarray:
     boxes = finite_matrix(values) if values else np.zeros((0, 7))
     if boxes.shape[1] != 7 or (boxes[:, 3:6] <= 0).any():
-        raise InputError(
-            f"the boxes of {name!r} are {values!r:.60}, but each must be 7 finite numbers: x, y "
-            "and z of the centre, a length, a width and a height above 0, and the yaw"
-        )
+        rule = "7 finite numbers, with sizes above 0"
+        raise InputError(f"the boxes of {name!r} are {values!r:.60}, but each must be {rule}")
     return boxes
 
 

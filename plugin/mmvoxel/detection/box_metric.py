@@ -16,7 +16,7 @@ IOUS, MAIN_IOU = (0.25, 0.5, 0.7), 0.5
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # in metres, between the centres as seen from above
 COLUMNS = [*(f"iou_{x}" for x in IOUS), *(f"distance_{x}" for x in DISTANCES)]
 KITTI_RECALLS = np.arange(1, 41) / 40
-NUSCENES_RECALLS, NUSCENES_LEAST_PRECISION = np.linspace(0, 1, 101)[11:], 0.1
+NUSCENES_RECALLS, LEAST_PRECISION = np.linspace(0, 1, 101)[11:], 0.1
 
 
 class BoxScores(NamedTuple):
@@ -30,8 +30,7 @@ class BoxScores(NamedTuple):
         return float(self.ap[self.truths > 0, IOUS.index(MAIN_IOU)].mean())
 
     def as_dict(self) -> dict[str, float]:
-        by_distance = float(self.ap[self.truths > 0, len(IOUS) :].mean())
-        values = {"mAP": self.mean_ap, "mAP_distance": by_distance}
+        values = {"mAP": self.mean_ap, "mAP_distance": float(np.nanmean(self.ap[:, len(IOUS) :]))}
         for label in np.flatnonzero(self.truths):
             keys = (f"{self.classes[label]}_AP_{column}" for column in COLUMNS)
             values.update(zip(keys, self.ap[label].tolist()))
@@ -41,12 +40,11 @@ class BoxScores(NamedTuple):
         limits = [*(f"IoU {x}" for x in IOUS), *(f"{x:g} m" for x in DISTANCES)]
         rows = [["class", "truths", "predicted", *limits]]
         for name, ap, truths, predicted in zip(*self):
-            rows.append([name, str(truths), str(predicted)])
-            rows[-1] += [f"{x:.4f}" if truths else "-" for x in ap]
+            cells = (f"{x:.4f}" if truths else "-" for x in ap)
+            rows.append([name, str(truths), str(predicted), *cells])
         width = max(len(row[0]) for row in rows)
         lines = [row[0].ljust(width) + "".join(cell.rjust(10) for cell in row[1:]) for row in rows]
-        about = f"The mean over the classes with truths, at an IoU of {MAIN_IOU}:"
-        return "\n".join([*lines, about, f"mAP: {self.mean_ap:.4f}"])
+        return "\n".join([*lines, f"At an IoU of {MAIN_IOU}:", f"mAP: {self.mean_ap:.4f}"])
 
 
 def _match(closeness: np.ndarray, least: float) -> np.ndarray:
@@ -66,8 +64,7 @@ def _true_positives(predicted: Boxes, truth: Boxes) -> np.ndarray:
     distances = np.linalg.norm(ours[:, None, :2] - theirs[:, :2], axis=2)
     is_same_class = predicted.labels[:, None] == truth.labels
     ious, nearness = np.where(is_same_class, [ious, -distances], -np.inf)
-    by_distance = [_match(nearness, -limit) for limit in DISTANCES]
-    return np.column_stack([*(_match(ious, limit) for limit in IOUS), *by_distance])
+    return np.transpose([_match(ious, x) for x in IOUS] + [_match(nearness, -x) for x in DISTANCES])
 
 
 def _average_precisions(hits: np.ndarray, scores: np.ndarray, truths: int) -> np.ndarray:
@@ -83,9 +80,8 @@ def _average_precisions(hits: np.ndarray, scores: np.ndarray, truths: int) -> np
             sampled = np.append(precision, 0)[np.searchsorted(recall, KITTI_RECALLS)]
             ap.append(np.maximum.accumulate(sampled[::-1]).mean())
         else:
-            above = np.interp(NUSCENES_RECALLS, recall, precision, right=0)
-            above = (above - NUSCENES_LEAST_PRECISION).clip(min=0)
-            ap.append(above.mean() / (1 - NUSCENES_LEAST_PRECISION))
+            above = np.interp(NUSCENES_RECALLS, recall, precision, right=0) - LEAST_PRECISION
+            ap.append(above.clip(min=0).mean() / (1 - LEAST_PRECISION))
     return np.array(ap)
 
 
@@ -97,10 +93,8 @@ def box_ap(
         raise InputError(f"{len(predictions)} samples have predictions, but {len(truths)} truths")
     totals = np.array([sum((x.labels == at).sum() for x in truths) for at in range(len(classes))])
     if not totals.any():
-        raise InputError(
-            f"the {len(truths):,} samples have no true box of {list(classes)} in range, so there "
-            "is nothing to score; check the classes and the range, or hold out other frames"
-        )
+        remedy = "check the classes and the range, or hold out other frames"
+        raise InputError(f"no true box is in range, so there is nothing to score; {remedy}")
     scored = []
     for predicted, truth in progress(zip(predictions, truths), "Scoring", len(truths)):
         ranked = predicted.take(np.argsort(-np.asarray(predicted.scores), kind="stable"))

@@ -122,8 +122,9 @@ class Inspector:
         finding.boxes, fault = len(fits), box_fault(fits)
         for (x, y, z), label, fit in zip(truth.boxes[:, :3], truth.labels, fits):
             if fit.is_empty:
-                name = self.box_classes[label]
-                finding.empty_boxes.append(f"{name} at ({x:.1f}, {y:.1f}, {z:.1f})")
+                finding.empty_boxes.append(
+                    f"{self.box_classes[label]} at ({x:.1f}, {y:.1f}, {z:.1f})"
+                )
         if fault and not finding.problem:
             finding.problem = Problem("boxes", f"{fault}.")
 

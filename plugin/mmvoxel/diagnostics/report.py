@@ -78,10 +78,8 @@ def draw_sample(path: Path, inspector: Inspector, position: int, finding: Findin
         warnings.simplefilter("ignore")  # the report has them
         points = inspector.reader.read(sample.frame)
     truth = label_lines(sample.polylines, inspector.classes) if inspector.classes else None
-    boxes = None
-    if inspector.box_classes and sample.boxes is not None:
-        boxes = label_boxes(sample.boxes, inspector.box_classes)
-        boxes = boxes._replace(labels=boxes.labels + len(inspector.classes))
+    boxes = label_boxes(sample.boxes or {}, inspector.box_classes)
+    boxes = boxes._replace(labels=boxes.labels + len(inspector.classes))
     title, box = Path(finding.file).name, inspector.point_cloud_range
     kind = finding.problem.kind if finding.problem else None
     has_photos = inspector.use_cameras and kind != "file"
@@ -95,5 +93,5 @@ def draw_sample(path: Path, inspector: Inspector, position: int, finding: Findin
         show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
         photos=photos_of(sample, inspector.reader.root) if has_photos else (),
         ground_z=inspector.ground_z,
-        true_boxes=boxes,
+        true_boxes=boxes if finding.boxes else None,
     )

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ..errors import InputError, MissingFileError, blaming
+from ..errors import InputError, blaming
 from ..settings import value_at
 from .column_names import plain_name
 from .files import read_json, read_text
 from .geometry import finite_matrix, is_rigid, make_pose
-from .kitti import CALIBRATION_FILE, read_kitti_calibration
+from .kitti import read_kitti_calibration
 from .tables import TextTable
 
 FOLDERS = ("labels", "label", "label_2")
 SETTINGS_FILE = "_classes.json"  # labelCloud's
+_TEXT = "x y z length width height yaw class"
 TEXT_COLUMNS = ("x", "y", "z", "length l dx", "width w dy", "height h dz", "yaw heading")
+_SET_FORMAT = f'save {{"format": ...}} as {SETTINGS_FILE} beside it, with'
 _SUSTECH = [f"psr.{part}.{axis}" for part in ("position", "scale", "rotation") for axis in "xyz"]
-_CENTROID = [
-    *(f"centroid.{axis}" for axis in "xyz"),
-    *(f"dimensions.{size}" for size in ("length", "width", "height")),
-    *(f"rotations.{axis}" for axis in "xyz"),
-]
+_SIZES = ["dimensions.length", "dimensions.width", "dimensions.height"]
+_CENTROID = [*(f"centroid.{x}" for x in "xyz"), *_SIZES, *(f"rotations.{x}" for x in "xyz")]
 
 
 class Label(NamedTuple):
@@ -37,16 +37,14 @@ class Label(NamedTuple):
 
 def _label(name: object, values: Sequence[Any], order: str = "xyz") -> Label:
     """`values` are the centre, the sizes, and the angles about x, y and z."""
-    if not (isinstance(name, str) and name.strip()):
-        raise InputError(f"a box has the class {name!r:.60}, but that must be a name")
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and "," not in name):
+        raise InputError(f"a box has the class {name!r:.60}, but that must be a name with no comma")
     numbers = finite_matrix([values]).ravel()
     if len(numbers) != 9 or (numbers[3:6] <= 0).any():
-        raise InputError(
-            f"a {name} has the centre {values[:3]}, the sizes {values[3:6]} and the angles "
-            f"{values[6:]}, but these must be numbers, and the sizes above 0"
-        )
-    turn = Rotation.from_euler(order, numbers[6:]).as_matrix()
-    return Label(name.strip(), make_pose(turn, numbers[:3]), numbers[3:6], numbers[8])
+        found = f"the centre {values[:3]}, the sizes {values[3:6]} and the angles {values[6:]}"
+        raise InputError(f"a {name} has {found}, but these must be numbers, and the sizes above 0")
+    pose = make_pose(Rotation.from_euler(order, numbers[6:]).as_matrix(), numbers[:3])
+    return Label(unicodedata.normalize("NFKC", name).strip(), pose, numbers[3:6], numbers[8])
 
 
 def _from_vertices(name: object, vertices: object) -> Label:
@@ -71,12 +69,10 @@ def _objects_in(path: Path) -> list[Any]:
 
 def _text_columns(header: Sequence[str]) -> list[int]:
     """Of the seven numbers and the class."""
-    if not header:
-        return list(range(8))
-    plain = list(map(plain_name, header))
+    plain = list(map(plain_name, header or _TEXT.split()))
     found = [at for each in TEXT_COLUMNS for at, name in enumerate(plain) if name in each.split()]
     if len(found) != 7 or len(set(plain)) != 8:
-        raise InputError(f"its header is {header}; make it x y z length width height yaw class")
+        raise InputError(f"its header is {header}; make it {_TEXT}")
     return [*found, *set(range(8)).difference(found)]
 
 
@@ -84,9 +80,8 @@ class LabelFolder:
     """A recording's files of boxes. `files` has them by the name of their frame."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._format = root, None
         self.files: dict[str, Path] = {}
-        self._format = None
         for path in sorted(x for folder in FOLDERS for x in (root / folder).glob("[!.]*")):
             if path.name == SETTINGS_FILE:
                 self._format = value_at(read_json(path), "format")
@@ -101,9 +96,6 @@ class LabelFolder:
         with blaming(path):
             return self._read_text(path) if objects is None else list(map(self._read_one, objects))
 
-    def _ask_for_format(self, doubt: str, formats: str) -> str:
-        return f'{doubt}. Save {{"format": ...}} as {SETTINGS_FILE} beside it, with {formats}'
-
     @functools.cached_property
     def _is_in_degrees(self) -> bool:
         """labelCloud's two centroid formats look alike, but only its radians are negative."""
@@ -112,10 +104,10 @@ class LabelFolder:
         files = (each for each in self.files.values() if each.suffix.lower() == ".json")
         found = [[value_at(x, key) for key in _CENTROID[6:]] for y in files for x in _objects_in(y)]
         angles = np.concatenate([finite_matrix([each]).ravel() for each in found])
-        is_large = bool((np.abs(angles) > 2 * np.pi + 0.01).any())
+        is_large = bool(np.abs(angles).max() > 2 * np.pi + 0.01)
         if angles.any() and not is_large and angles.min() >= 0:
             formats = '"centroid_abs" for degrees or "centroid_rel" for radians'
-            raise InputError(self._ask_for_format("the angles' unit does not show", formats))
+            raise InputError(f"the angles' unit does not show; {_SET_FORMAT} {formats}")
         return is_large
 
     def _read_one(self, box: dict[str, Any]) -> Label:
@@ -143,29 +135,22 @@ class LabelFolder:
         elif table.width in (15, 16):  # the last is a score
             rows = zip(table.texts(0), table.numbers(range(4, 15)).tolist())
             return self._from_kitti(path, [each for each in rows if each[0] != "DontCare"])
-        raise InputError(
-            "each line must be x y z length width height yaw class, or KITTI's 15 values, with no "
-            "space in a class's name"
-        )
-
-    def _camera_to_lidar(self, path: Path) -> np.ndarray:
-        for name in (f"calib/{path.name}", CALIBRATION_FILE):
-            calibration = read_kitti_calibration(self.root, name)
-            if calibration:
-                return np.linalg.inv(calibration.lidar_to_camera)
-        doubt = f"{path} is in a camera's frame, so it needs {self.root / 'calib' / path.name}"
-        formats = '"kitti_untransformed", if labelCloud wrote it in that format'
-        raise MissingFileError(self._ask_for_format(doubt, formats).replace("Save", "Or save", 1))
+        raise InputError(f"each line must be {_TEXT}, or KITTI's 15 values. A class is one word")
 
     def _from_kitti(self, path: Path, rows: list[tuple[str, list[float]]]) -> list[Label]:
-        is_in_lidar = self._format == "kitti_untransformed" or not rows
-        to_lidar = np.eye(4) if is_in_lidar else self._camera_to_lidar(path)
-        labels = []
+        if self._format == "kitti_untransformed" or not rows:
+            return [_label(name, [*x[7:10], *x[6:3:-1], 0, 0, x[10]]) for name, x in rows]
+        own = f"calib/{path.name}"
+        calibration = read_kitti_calibration(self.root, own) or read_kitti_calibration(self.root)
+        if not calibration:
+            raise InputError(
+                f"KITTI's boxes are in a camera's frame, so add {self.root / own}. If labelCloud "
+                f'wrote them in the lidar\'s, {_SET_FORMAT} "kitti_untransformed"'
+            )
+        labels, to_lidar = [], np.linalg.inv(calibration.lidar_to_camera)
         for name, (*in_image, height, width, length, x, y, z, angle) in rows:
             size = [length, width, height]
-            if is_in_lidar:
-                labels.append(_label(name, [x, y, z, *size, 0, 0, angle]))
-            elif self._format == "kitti" and not any(in_image):
+            if self._format == "kitti" and not any(in_image):
                 # Drawn in labelCloud, whose angle is half a turn from KITTI's.
                 centre = to_lidar[:3] @ [x, y, z, 1] + np.array([0, 0, height / 2])
                 labels.append(_label(name, [*centre, *size, 0, 0, np.pi / 2 - angle]))

@@ -7,13 +7,14 @@ import hashlib
 import itertools
 import os
 from pathlib import Path
-from typing import Any, Collection, Sequence
+from typing import Any, Sequence
 
 import numpy as np
 
 from ....errors import InputError, MissingFileError, blaming
 from ....io.bags import is_bag
 from ....io.box_files import LabelFolder
+from ....io.column_names import plain_name
 from ....io.files import check_file
 from ....io.images import unused_bits
 from ....io.map_files import read_polylines
@@ -25,7 +26,7 @@ from ...recordings.recording import Recording, RecordingReader
 from ...recordings.worlds import check_one_world
 from ...sweeps import SweepReader, link_sweeps, with_intensity
 from ...views import image_of
-from .box_labels import add_boxes, box_classes_of, check_boxes, drop_unlabelled, listed_split
+from .box_labels import add_boxes, check_boxes, drop_unlabelled
 from .class_choice import ByClass, ClassChoice
 from .splits import TRAIN, UNUSED, VAL, Splitter
 from .stored_frames import replacing_dataset, store_frames
@@ -62,12 +63,6 @@ def _map_of(folder: Path, parent: Path) -> Path | None:
     return found
 
 
-def _has_polylines(folder: Path, labelled: Collection[str]) -> bool:
-    """They may also lie beside the clouds, under the frames' names."""
-    beside = (point_folder(folder) or folder).glob("*json")
-    return (folder / "polylines").is_dir() or any(each.stem in labelled for each in beside)
-
-
 class _Labeller:
     """Gives frames their polylines. Copies of one map are read once."""
 
@@ -75,12 +70,10 @@ class _Labeller:
         self._choice, self._projection, self._box = choice, projection, box
         self._maps: dict[str, WorldMap] = {}
 
-    def label(self, recording: Recording, path: Path | None, has_lines: bool) -> str:
+    def label(self, recording: Recording, path: Path | None) -> str:
         """Drops the frames that lie outside the map. Returns a name for the poses' world."""
         world = str(recording.root)
-        if not has_lines:
-            found = []
-        elif path is None:
+        if path is None:
             found = [_own_polylines(recording, x, self._choice) for x in recording.posed]
             frames = {each.token for each in recording.frames}
             files = sorted(recording.root.glob("polylines/[!.]*json"))
@@ -110,7 +103,7 @@ class _Labeller:
             )
         for sample, polylines in zip(recording.posed, found):
             sample.polylines = polylines
-        return "the Earth" if recording.is_geographic or self._projection.is_given else world
+        return world
 
 
 def _check_has_lines(recording: Recording) -> None:
@@ -129,35 +122,6 @@ def _check_bit_depth(recording: Recording) -> None:
                 f"{recording.root}: the 16-bit images of {cameras[0].name!r} use only {16 - bits} "
                 f"bits, so they are nearly black; multiply them by {2**bits}, or save 8 bits"
             )
-
-
-def _keep_labelled(recording: Recording, has_lines: bool) -> None:
-    labelled = [each for each in recording.posed if each.boxes is not None]
-    if labelled:
-        print(
-            f"{recording.root}: {len(labelled):,} of {len(recording.posed):,} frames are labelled, "
-            f"{sum(not each.boxes for each in labelled):,} of them as having no object"
-        )
-    if has_lines:
-        _check_has_lines(recording)
-    elif not labelled:
-        raise InputError(f"no frame of {recording.root} has labels; name each file like its cloud")
-    else:
-        drop_unlabelled(recording)
-
-
-def _classes(
-    choice: ClassChoice, samples: Sequence[Sample], has_lines: bool
-) -> tuple[list[str], list[str]]:
-    """Of the polylines, and of the boxes."""
-    of_lines = sorted({name for each in samples for name in each.polylines})
-    of_boxes = box_classes_of(samples)
-    if not (has_lines or of_boxes):
-        raise InputError("no file of labels holds a box")
-    if not choice.classes:
-        return of_lines, of_boxes
-    of_boxes = [each for each in choice.classes if each in of_boxes or not has_lines]
-    return [each for each in choice.classes if each in of_lines or each not in of_boxes], of_boxes
 
 
 def _read_all(sample: Sample, reader: SweepReader) -> None:
@@ -194,21 +158,27 @@ def convert(
         if is_bag(path) and not maps[path]:
             raise MissingFileError(
                 f"{path} needs a map: give it as --map. To draw one, start with `mmvoxel stitch`"
+                ". To label boxes, start with `mmvoxel extract`"
             )
     files = {each: LabelFolder(each).files for each in maps}
-    has_lines = not any(files.values()) or any(maps[x] or _has_polylines(x, files[x]) for x in maps)
+    beside = (y.stem in files[x] for x in maps for y in (point_folder(x) or x).glob("*json"))
+    has_own_lines = any((each / "polylines").is_dir() for each in maps) or any(beside)
+    has_lines = has_own_lines or any(maps.values()) or not any(files.values())
     if not has_lines:
         warn_unused(out, "these recordings have no labels", [x for x in maps if not files[x]])
         maps = {each: None for each in maps if files[each]}
+        lists = [x for each in maps for y in (each, each.parent) for x in y.glob("ImageSets")]
+        warn_unused(out, "--split-by or --hold-out chooses val, so these are not read", lists)
     recordings = [reading.read(each, bool(maps[each])) for each in maps]
     for shared in filter(None, dict.fromkeys(maps.values())):
         check_one_world({each.root: each.world for each in recordings if maps[each.root] == shared})
     reader = reading.shared_point_options(recordings)
     map_range = map_range or (MAP_RANGE if any(maps.values()) else None)
     labeller = _Labeller(choice, to_metres, map_range or MAP_RANGE)
-    worlds = [labeller.label(each, maps[each.root], has_lines) for each in recordings]
-    for recording in recordings:
-        add_boxes(recording, SweepReader(recording.root, reader), choice)
+    worlds = [labeller.label(x, maps[x.root]) if has_lines else str(x.root) for x in recordings]
+    is_on_earth = [each.is_geographic or to_metres.is_given for each in recordings]
+    worlds = ["the Earth" if is_on else world for is_on, world in zip(is_on_earth, worlds)]
+    boxed = {name for x in recordings for name in add_boxes(x, SweepReader(x.root, reader), choice)}
     choice.report()
     if to_metres.is_given and not to_metres.description:
         raise InputError(
@@ -217,14 +187,22 @@ def convert(
     if to_metres.description:
         print(f"Degrees become {to_metres.description}")
     for recording in recordings:
-        _keep_labelled(recording, has_lines)
-        check_boxes(recording, reader)
+        if has_lines:
+            _check_has_lines(recording)
+        else:
+            drop_unlabelled(recording)
+        check_boxes(recording, SweepReader(recording.root, reader))
         _check_bit_depth(recording)
         if recording.unposed:
             print(
                 f"{recording.root}: {len(recording.unposed):,} frames have no pose and are "
                 f"skipped, such as {recording.unposed[0].token}"
             )
+    if not (has_lines or boxed):
+        raise InputError("no file of labels holds a box")
+    for a, b in itertools.combinations(sorted(boxed), 2):
+        if plain_name(a) == plain_name(b) and not choice.classes:
+            raise InputError(f"boxes have the classes {a!r} and {b!r}; merge them by --class-map")
 
     base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
     names = [each.move_under(base) for each in recordings]
@@ -236,11 +214,7 @@ def convert(
     is_listed = np.array([has_lines or each.boxes is not None for each in samples])
     listed = (each[is_listed] for each in (owners, np.repeat(numbers, counts), places))
     splitter, parts = Splitter(*listed, near=2 * max(map(abs, box))), np.full(len(samples), UNUSED)
-    given = None
-    if not (has_lines or split_by or hold_out) and val_share is None:
-        given = listed_split(base, list(itertools.compress(samples, is_listed)))
-    parts[is_listed] = splitter.split(split_by, val_share, hold_out) if given is None else given
-    labels, box_classes = _classes(choice, samples, has_lines)
+    parts[is_listed] = splitter.split(split_by, val_share, hold_out)
 
     # A bad file should stop this, and not the training.
     is_stored = any(each.frame.source for each in samples)
@@ -257,6 +231,10 @@ def convert(
     missing = sum(camera.image is None for each in samples for camera in each.cameras)
     if missing:
         print(f"{missing} images are missing; their frames go on without those cameras")
+    drawn = {name for each in samples for name in each.polylines}
+    chosen_classes = choice.classes or sorted(drawn | boxed)
+    box_classes = [each for each in chosen_classes if each in boxed or not has_lines]
+    labels = [each for each in chosen_classes if each in drawn or each not in box_classes]
     header: Any = {"source": "custom", "root": base, "classes": labels, "map_range": map_range}
     header.update(projection=to_metres.settings, box_classes=box_classes)
     with replacing_dataset(written, stored):
@@ -268,7 +246,6 @@ def convert(
             write_index(path, chosen, reader=reader, preparation=preparation, **header)
     sizes = f"{(parts == TRAIN).sum()} frames for train and {(parts == VAL).sum()} for val"
     settings = {"map_classes": labels, "class_names": box_classes}
-    print(sizes, *(f"{key} = {value}" for key, value in settings.items() if value), sep="; ")
-    for line in splitter.describe(parts[is_listed]).splitlines():
-        print(line)
+    said = "; ".join(f"{key} = {value}" for key, value in settings.items() if value)
+    print(f"{sizes}; {said}\n{splitter.describe(parts[is_listed])}".strip())
     return written

@@ -46,7 +46,7 @@ def convert(
 ) -> list[Path]:
     """Simulates that many scenes for each split; no scene is in both."""
     map_range = map_range or MAP_RANGE
-    written = []
+    written, write = [], functools.partial(write_index, source="simulated", box_classes=["car"])
     for split, count in zip(SPLITS, (train, val)):
         make = functools.partial(_make_scene, split=split, seed=seed, out=out, map_range=map_range)
         path = out / f"{split}.jsonl"
@@ -54,14 +54,5 @@ def convert(
         with writing(path):  # if this stops early, its lines would be those of other scenes
             path.unlink(missing_ok=True)
         samples = map_jobs(make, range(count), workers, split)
-        written.append(
-            write_index(
-                path,
-                samples,
-                source="simulated",
-                root=out,
-                map_range=map_range,
-                box_classes=["car"],
-            )
-        )
+        written.append(write(path, samples, root=out, map_range=map_range))
     return written
