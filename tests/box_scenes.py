@@ -32,7 +32,8 @@ def cloud(boxes=BOXES):
     parts = [np.column_stack([rng.uniform(-18, 18, (4000, 2)), np.full(4000, GROUND)])]
     for box in boxes:
         offsets = rng.uniform(-1, 1, (150, 3))
-        parts.append(_placed(0.49 * offsets / np.abs(offsets[:, :2]).max(1)[:, None], box))
+        offsets[:, :2] /= np.abs(offsets[:, :2]).max(1)[:, None]  # onto the sides
+        parts.append(_placed(0.49 * offsets, box))
     return np.pad(np.concatenate(parts), [(0, 0), (0, 1)], constant_values=9).astype(np.float32)
 
 
