@@ -2,6 +2,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <stdexcept>
+#include <utility>
 
 #include "backends.h"
 #include "runtime/cpu/simd.h"
@@ -35,8 +36,12 @@ int call(Op<Args> on_cpu, Op<Args> on_device, mmv_context* context, Args* args) 
   try {
     if (!context || !args) throw std::invalid_argument("the context or the arguments are null");
     check_context(*context);
-    (context->device < 0 ? on_cpu : on_device)(*context, *args);
-    return MMV_OK;
+    if (context->device >= 0) return on_device(*context, *args), MMV_OK;
+    last_fault = nullptr;
+    on_cpu(*context, *args);
+    if (!last_fault) return MMV_OK;
+    std::snprintf(last_error, sizeof last_error, "%s", std::exchange(last_fault, nullptr));
+    return MMV_BAD_INDEX;
   } catch (const WorkspaceTooSmall& shortage) {
     std::snprintf(last_error, sizeof last_error,
                   "the context's workspace has %" PRId64 " bytes, but the call needs %" PRId64

@@ -4,8 +4,8 @@
  * context's device unless marked "host". Indices and cells are int32. Results do not depend on the
  * thread count or the instruction set, nor, convolution and rotated boxes aside, on the device.
  * Sums run in at least float32: members in input order in runs of 256, then the runs in order.
- * Where a comment says "must", CUDA checks that with an assertion, which does not wait. On the CPU
- * the caller checks it, and the op only stays within its arrays.
+ * Where a comment says "must", CUDA checks that with an assertion, which does not wait, and the CPU
+ * returns MMV_BAD_INDEX.
  *
  * Python reads this file, and checks each tensor against the comment after its field:
  *   optional [rows, 3] of weight_dtype, by weight_strides
@@ -29,7 +29,8 @@ enum mmv_status {
   MMV_OK,
   MMV_NEEDS_WORKSPACE, /* nothing ran; workspace_bytes and mmv_last_error() now give the size */
   MMV_FAILED,          /* mmv_last_error() says why */
-  MMV_TOO_LARGE        /* nothing ran; mmv_last_error() names the limit */
+  MMV_TOO_LARGE,       /* nothing ran; mmv_last_error() names the limit */
+  MMV_BAD_INDEX        /* it ran, and passed over what mmv_last_error() names */
 };
 enum mmv_dtype { MMV_FLOAT32, MMV_FLOAT64, MMV_FLOAT16, MMV_BFLOAT16 };
 enum mmv_index_dtype { MMV_INT32 = 4, MMV_INT64 = 5 };
@@ -215,6 +216,13 @@ typedef struct {
   void* extremes;   /* [outer, groups, inner] */
   int64_t* winners; /* [outer, groups, inner] */
 } mmv_extremes_args;
+
+/* For each row, how many earlier rows have its group. A group must be from 0 to 2^30 - 1. */
+typedef struct {
+  const void* groups; /* [count] of index_dtype */
+  int64_t count, index_dtype;
+  int64_t* ranks; /* [count] */
+} mmv_ranks_args;
 
 /* mmcv's focal losses, or their gradients by the logits. The sigmoid loss takes logits, and has a
  * value for each class. The softmax loss takes chances, and has one for each row. A negative target
@@ -705,6 +713,7 @@ typedef struct {
   X(group, mmv_grouping_args)                        \
   X(ungroup, mmv_grouping_args)                      \
   X(find_extremes, mmv_extremes_args)                \
+  X(rank_in_groups, mmv_ranks_args)                  \
   X(focal_loss, mmv_focal_loss_args)                 \
   X(trilinear_weights, mmv_trilinear_args)           \
   X(attend, mmv_attention_args)                      \

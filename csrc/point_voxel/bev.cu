@@ -72,6 +72,7 @@ struct SumIntervals {
       for (; at < end; ++at) {
         const Entry entry(args, at);
         if (!entry.exists) break;
+        fetch_ahead(at, input);
         take(input + entry.input_row * args.channels, entry.weight_row);
       }
     };
@@ -84,6 +85,15 @@ struct SumIntervals {
     }
     expect_entry(at == end);
     totals.write(static_cast<T*>(args.output) + args.output_rows[start] * args.channels + channel);
+  }
+
+  // The next interval's entries mostly follow this one's, and a depth is read only once.
+  MMV_HD void fetch_ahead(int64_t at, const T* input) const {
+    if (!args.weight_rows || at + 24 >= args.entries) return;
+    const Entry later(args, at + 24);
+    if (!later.exists) return;
+    prefetch(static_cast<const W*>(args.weights) + later.weight_row);
+    prefetch(input + later.input_row * args.channels);
   }
 };
 

@@ -50,21 +50,15 @@ struct MoveMembers {
     for (int64_t tap = 0; tap < args.taps; ++tap) {
       int64_t offsets[kRun];  // negative for no point
       W weights[kRun];
-      bool are_all_there = true;
       for (int m = 0; m < run; ++m) {
         const int64_t at = (group * members + first + m) * args.taps + tap;
         const int64_t point = points.find(args, at);
         offsets[m] = point < 0 ? -1 : corner + point * args.feat_strides[2];
-        are_all_there &= point >= 0;
         weights[m] = args.weights ? static_cast<const W*>(args.weights)[at] : 1;
       }
       MMV_UNROLL for (int c = 0; c < kWidth; ++c) {
         if (c == width) break;
         T* const row = grouped + c * members;
-        if (!kOnGpu && are_all_there && args.taps == 1 && !args.weights) {
-          move_plainly(row, c * step, offsets, run);
-          continue;
-        }
         if constexpr (kBackward) {
           W* __restrict const sums = static_cast<W*>(args.sums) + c * step;
           MMV_VECTORIZE for (int m = 0; m < run; ++m) {
@@ -84,15 +78,35 @@ struct MoveMembers {
     }
   }
 
-  MMV_HD void move_plainly(T* __restrict row, int64_t first, const int64_t* offsets,
-                           int run) const {
-    if constexpr (kBackward) {
-      W* __restrict const sums = static_cast<W*>(args.sums) + first;
-      MMV_VECTORIZE for (int m = 0; m < run; ++m) sums[offsets[m]] += widen(row[m]);
-    } else {
-      const T* __restrict const feats = static_cast<const T*>(args.feats) + first;
-      MMV_VECTORIZE for (int m = 0; m < run; ++m) row[m] = feats[offsets[m]];
+  // A CPU's way for plain copies: a whole channel at a time, which then stays in the nearest cache.
+  bool moves_plainly(int64_t group, int64_t channel) const {
+    if (args.taps > 1 || args.weights) return false;
+    const GroupPoints points(args, group);
+    const int64_t members = args.members, step = args.feat_strides[2];
+    const int32_t* __restrict const index = args.index + group * members;
+    uint32_t highest = 0;
+    for (int64_t m = 0; m < members; ++m) highest = greater(highest, uint32_t(index[m]));
+    if (highest >= points.count) return false;
+    for (int64_t c = channel; c < lesser<int64_t>(channel + kWidth, args.channels); ++c) {
+      const int64_t first =
+          points.sample * args.feat_strides[0] + c * args.feat_strides[1] + points.first * step;
+      T* __restrict const row =
+          static_cast<T*>(args.grouped) + (group * args.channels + c) * members;
+      std::conditional_t<kBackward, W*, const T*> __restrict by_point;
+      if constexpr (kBackward) by_point = static_cast<W*>(args.sums) + first;
+      if constexpr (!kBackward) by_point = static_cast<const T*>(args.feats) + first;
+      const auto move_all = [&](auto stride) {
+        MMV_VECTORIZE for (int64_t m = 0; m < members; ++m) {
+          if constexpr (kBackward) by_point[index[m] * stride] += widen(row[m]);
+          if constexpr (!kBackward) row[m] = by_point[index[m] * stride];
+        }
+      };
+      if (step == 1 && members >= points.count / 16) {
+        for (int64_t at = 0; at < points.count; at += 16) prefetch(by_point + at);
+      }
+      step == 1 ? move_all(ConstantCount<1>()) : move_all(step);
     }
+    return true;
   }
 
   // On a GPU, adjacent threads take adjacent members.
@@ -125,6 +139,7 @@ void move_elements(Executor& executor, const mmv_grouping_args& args) {
     executor.for_each_task(divide_up(args.groups, groups) * blocks, [=](int64_t task) {
       const int64_t from = task / blocks * groups, channel = task % blocks * Kernel::kWidth;
       for (int64_t group = from; group < lesser(from + groups, args.groups); ++group) {
+        if (Kernel{args}.moves_plainly(group, channel)) continue;
         for (int64_t first = 0; first < args.members; first += Kernel::kRun) {
           Kernel{args}.move(group, first, channel);
         }

@@ -94,15 +94,18 @@ struct RowCount {
   MMV_HD int32_t get() const { return on_device ? *on_device : capacity; }
 };
 
-inline const char* last_fault = nullptr;  // for the tests, which run CUDA's kernels on a CPU
+// What `expect` found on a CPU. The thread pool hands its helpers' faults to the caller.
+inline thread_local const char* last_fault = nullptr;
 
-// Checks what the caller could not check without waiting for the GPU. As with torch's own indexing,
-// a failure prints the fault, and a later CUDA call reports a "device-side assert".
+__attribute__((noinline, cold)) inline void note_fault(const char* fault) { last_fault = fault; }
+
+// Checks an index as it is used, which takes no extra pass and no wait. On a GPU, as with torch's
+// own indexing, a failure prints the fault, and a later CUDA call reports a "device-side assert".
 MMV_HD bool expect(bool holds, const char* fault) {
 #ifdef __CUDA_ARCH__
   if (!holds) __assert_fail(fault, "mmvoxel", 0, "");
 #else
-  if (!holds) __atomic_store_n(&last_fault, fault, __ATOMIC_RELAXED);
+  if (!holds) note_fault(fault);
 #endif
   return holds;
 }

@@ -8,6 +8,7 @@ prefer `mmvoxel.ops`, which allocates its outputs and takes batches.
 
 from __future__ import annotations
 
+import functools
 from typing import Sequence
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from . import checks, ops
 from ._native import abi
-from ._native.tracing import is_plain
+from ._native.tracing import is_compiling, is_plain
 from .ops import scatter, voxelize
 from .ops.grid import call_on_clouds, check_coord_order, unpack
 from .ops.notices import Reporter
@@ -34,7 +35,17 @@ _reporter = Reporter()
 def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) -> ops.VoxelGrid:
     if dims != 3:
         raise ValueError(f"NDim is {dims}, but only 3 is supported; for pillars, use one cell in z")
+    if type(size) is list and type(box) is list and not is_compiling():
+        numbers = *size, *box
+        if set(map(type, numbers)) <= {float, int}:
+            return _known_grid(numbers, len(size), order)
     return ops.VoxelGrid(size, box, order)
+
+
+@functools.lru_cache(maxsize=64)
+def _known_grid(numbers: tuple[float, ...], sizes: int, order: str) -> ops.VoxelGrid:
+    """Checking a grid takes longer than voxelizing a small cloud."""
+    return ops.VoxelGrid(list(numbers[:sizes]), list(numbers[sizes:]), order)
 
 
 def _fill_first_rows(*outputs: tuple[str, Tensor, Tensor]) -> None:

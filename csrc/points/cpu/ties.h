@@ -247,6 +247,7 @@ class TieBreaker {
         row_words_(RowQueue::words_for(job.args.point_count)),
         queue_words_(round_up(row_words_ + RowQueue::words_for(row_words_), 8)),
         places_(workspace.take<uint32_t>(job.args.point_count)),
+        twins_(workspace.take<uint32_t>(job.args.centre_count)),
         queues_(workspace.take<uint64_t>(workers_ * queue_words_)),
         heaps_(workspace.take<HeapLanes>(workers_ * job.args.k)) {}
 
@@ -257,15 +258,14 @@ class TieBreaker {
 
   void run(const Forest& forest, const uint32_t* sorted_points) {
     const mmv_nearest_points_args& args = job_.args;
-    const auto has_none = [&](uint32_t centre) { return job_.tie_ends[centre] == 0; };
     uint32_t* const tied = sorter_.sorted_rows();
-    const int64_t count = std::remove_if(tied, tied + args.centre_count, has_none) - tied;
+    const int64_t count = keep_distinct_ties(tied);
     if (count == 0) return;
     for (uint32_t place = 0; place < args.point_count; ++place)
       places_[sorted_points[place]] = place;
     std::fill_n(queues_, workers_ * queue_words_, 0);
     std::atomic<int64_t> next{0};
-    executor_.for_each_task(workers_, [&](int64_t worker) {
+    executor_.for_each_wide(workers_, 1, [&](int64_t worker) {
       uint64_t* const words = queues_ + worker * queue_words_;
       TiedCentres group(job_, forest, places_, {heaps_ + worker * args.k, args.k},
                         {words, words + row_words_});
@@ -278,14 +278,42 @@ class TieBreaker {
         }
       }
     });
+    executor_.for_each(args.centre_count, [&](int64_t centre) {
+      if (twins_[centre] == kNone) return;
+      const Slots own = job_.results_of(centre), twin = job_.results_of(twins_[centre]);
+      std::copy_n(twin.rows, args.k, own.rows);
+    });
   }
 
  private:
+  // A centre that repeats the one before it along the curve has the same results: it is a twin.
+  int64_t keep_distinct_ties(uint32_t* centres) const {
+    const auto is_same = [&](uint32_t a, uint32_t b) {
+      const Parts& parts = job_.samples.centres;
+      return !memcmp(job_.args.centres + 3 * int64_t(a), job_.args.centres + 3 * int64_t(b),
+                     sizeof(Position)) &&
+             parts.sample_of(a) == parts.sample_of(b);
+    };
+    std::fill_n(twins_, job_.args.centre_count, kNone);
+    int64_t count = 0;
+    for (int64_t at = 0; at < job_.args.centre_count; ++at) {
+      const uint32_t centre = centres[at];
+      if (job_.tie_ends[centre] == 0) continue;
+      if (count && is_same(centre, centres[count - 1])) {
+        twins_[centre] = centres[count - 1];
+      } else {
+        centres[count++] = centre;
+      }
+    }
+    return count;
+  }
+
   Executor& executor_;
   NearestSearch job_;
   CurveSorter<Executor> sorter_;
   int64_t workers_, row_words_, queue_words_;
   uint32_t* places_;  // of each point, along the curve
+  uint32_t* twins_;   // of each centre, or kNone
   uint64_t* queues_;
   HeapLanes* heaps_;
 };

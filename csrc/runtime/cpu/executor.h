@@ -56,12 +56,16 @@ class Executor {
   // For a kernel that gains by AVX-512. Each costs compile time, so the others stop at AVX2.
   template <class Kernel>
   void for_each_wide(int64_t count, const Kernel& kernel) {
-    if (simd_for(context_) < MMV_AVX512) return for_each(count, kernel);
-    const int64_t grain = grain_for(count);
+    for_each_wide(count, grain_for(count), kernel);
+  }
+
+  template <class Kernel>
+  void for_each_wide(int64_t count, int64_t grain, const Kernel& kernel) {
     const auto body = [&](int64_t from, int64_t to) {
       const Kernel local = kernel;
       for (int64_t i = from; i < to; ++i) local(i);
     };
+    if (simd_for(context_) < MMV_AVX512) return for_ranges(count, grain, body);
     parallel_for(context_, divide_up(count, grain), [&](int64_t task) {
       run_avx512(body, task * grain, std::min(count, (task + 1) * grain));
     });

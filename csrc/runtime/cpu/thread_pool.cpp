@@ -11,6 +11,9 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
+
+#include "runtime/portable.h"
 
 namespace mmvoxel {
 namespace cpu {
@@ -31,6 +34,7 @@ struct Job {
     std::atomic<int64_t> started{0};
   } progress[kMaxPartitions]{};
   std::atomic<int64_t> cpu_nanoseconds{0};  // of torch's team
+  std::atomic<const char*> fault{nullptr};
 
   void work() {
     static std::atomic<int64_t> helpers_seen{0};
@@ -46,6 +50,7 @@ struct Job {
         run(body, task);
       }
     }
+    if (last_fault) fault = std::exchange(last_fault, nullptr);
   }
 };
 
@@ -168,10 +173,13 @@ void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
   const int64_t threads = std::max<int64_t>(1, std::min(context.threads, tasks));
   Job job{run, body, tasks, threads - 1,
           schedule == Schedule::kInOrder ? 1 : std::min(threads, kMaxPartitions)};
-  if (job.helpers < 1) return job.work();
-  std::fegetenv(&job.float_mode);
-  if (context.team) return run_in_team(context, job);
-  if (!pool->try_run(job)) job.work();
+  if (job.helpers > 0) std::fegetenv(&job.float_mode);
+  if (job.helpers > 0 && context.team) {
+    run_in_team(context, job);
+  } else if (job.helpers < 1 || !pool->try_run(job)) {
+    job.work();
+  }
+  last_fault = job.fault;
 }
 
 }  // namespace cpu

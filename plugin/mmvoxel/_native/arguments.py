@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from ctypes import Array, Structure, addressof, c_int64
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -28,6 +28,11 @@ def is_dense(tensor: Tensor) -> bool:
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which elements of `dtype` are computed."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def in_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """As `tensor.to(dtype)`, which takes microseconds even when it has nothing to do."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
 def empty(device: torch.device, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -71,6 +76,9 @@ def check_stored(name: str, tensor: Tensor) -> None:
 
 class Arguments:
     """A struct and the sizes that its arrays share. It keeps alive all that it points to."""
+
+    # Raises an error that gives the value. It runs only once a CPU's kernel has met a bad index.
+    name_bad_index: Callable[[], None] | None = None
 
     def __init__(self, struct: Any, device: torch.device) -> None:
         self.struct, self.device = struct, device

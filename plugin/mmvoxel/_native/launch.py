@@ -97,12 +97,17 @@ class Launcher:
         if status == abi.NEEDS_WORKSPACE:
             self._grow()
             status = function(byref(self.context), byref(args))
+        if status == abi.OK:
+            return
+        if status == abi.BAD_INDEX:
+            if arguments.name_bad_index:
+                arguments.name_bad_index()
+            raise IndexError(library.mmv_last_error().decode())
         if status == abi.TOO_LARGE:
             raise ValueError(library.mmv_last_error().decode())
-        if status != abi.OK:
-            is_gpu = self.device.type == "cuda"
-            gpu = torch.cuda.get_device_capability(self.device) if is_gpu else None
-            raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode(), gpu))
+        is_gpu = self.device.type == "cuda"
+        gpu = torch.cuda.get_device_capability(self.device) if is_gpu else None
+        raise RuntimeError(loader.explain_failure(library.mmv_last_error().decode(), gpu))
 
 
 class Call(Arguments):

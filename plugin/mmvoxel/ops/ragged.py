@@ -46,14 +46,3 @@ def for_each_cloud(name: str, value: Points, clouds: Sequence[Tensor], batched: 
         wanted = f"a list of {len(clouds)} tensors" if batched else "one tensor"
         raise ValueError(f"{name} is {given}, but it must be {wanted}, as points is")
     return list(value) if batched else [value]
-
-
-def rank_in_group(groups: Tensor) -> Tensor:
-    """For each of (N,) integers, how many earlier ones equal it."""
-    ordered, order = groups.sort(stable=True, dim=0)
-    places = torch.arange(len(groups), device=groups.device)
-    if groups.is_cuda:
-        firsts = torch.searchsorted(ordered, ordered)
-    else:  # one pass, which a GPU would give to one block
-        firsts = (places * (ordered != ordered.roll(1))).cummax(0).values
-    return torch.empty_like(places).index_copy_(0, order, places - firsts)

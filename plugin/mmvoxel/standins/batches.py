@@ -8,8 +8,10 @@ from __future__ import annotations
 import functools
 import warnings
 
+import torch
 from torch import Tensor
 
+from .._native.arguments import in_dtype
 from .._native.launch import Call
 from .._native.operator import ByName
 from ..checks import check_floats
@@ -32,7 +34,8 @@ def triples(points: Tensor) -> Tensor:
     if points.dim() < 2 or points.shape[-1] < 3:
         raise ValueError(f"points has shape {tuple(points.shape)}, but its rows must be x, y, z")
     if points.shape[-1] == 3:
-        return points.detach().flatten(0, -2).float()
+        rows = in_dtype(points if points.dim() == 2 else points.flatten(0, -2), torch.float32)
+        return rows.detach() if rows.requires_grad else rows
     _warn_of_wide_rows(points.shape[-1])
     rows = points.shape[:-1].numel()
     return points.detach().reshape(-1)[: 3 * rows].view(rows, 3).float()
@@ -48,11 +51,11 @@ def counts_of(rows: Tensor, counts: Tensor) -> Tensor:
     """As int32. On a GPU, the kernel checks them."""
     if not counts.is_cuda:
         numbers = counts.tolist()
-        if sum(numbers) != len(rows) or min(numbers, default=0) < 0:
+        if sum(numbers) != rows.shape[0] or min(numbers, default=0) < 0:
             raise ValueError(
                 f"the samples' counts are {numbers}, but they must add up to the {len(rows):,} rows"
             )
-    return counts.int()
+    return in_dtype(counts, torch.int32)
 
 
 def samples_in(points: Tensor, centres: Tensor) -> int:

@@ -37,18 +37,24 @@ def with_numbers(function: Callable[..., Any], names: str) -> Callable[..., Any]
     its tensors have.
     """
     known, taken = names.split(), inspect.signature(function).parameters
+    expected, wanted = set(known), [name for name in known if name in taken]
 
-    @torch.no_grad()
     def call(*arguments: Any, **options: Any) -> Any:
-        numbers = [each for each in arguments if not isinstance(each, Tensor)]
-        if len(numbers) + len(options) != len(known) or options.keys() - known[len(numbers) :]:
+        tensors: list[Tensor] = []
+        numbers: list[Any] = []
+        for each in arguments:
+            (tensors if isinstance(each, Tensor) else numbers).append(each)
+        given = dict(zip(known, numbers), **options)
+        if len(numbers) + len(options) != len(known) or given.keys() != expected:
             raise TypeError(
                 f"{function.__name__} got {[*numbers, *options]} besides its tensors, but mmvoxel "
                 f"knows the form that takes {known}; build this project's own extension"
             )
-        given = {**dict(zip(known, numbers)), **options}
-        tensors = (each for each in arguments if isinstance(each, Tensor))
-        return function(*tensors, **{name: given[name] for name in given if name in taken})
+        given = {name: given[name] for name in wanted}
+        if not torch.is_grad_enabled():  # as inside a wrapper; `no_grad` itself takes a while
+            return function(*tensors, **given)
+        with torch.no_grad():
+            return function(*tensors, **given)
 
     return call
 

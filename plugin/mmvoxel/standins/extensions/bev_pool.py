@@ -6,17 +6,17 @@ Their callers sort the rows, and list the intervals that share a cell.
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
-from ..._native.arguments import wide_dtype
+from ..._native.arguments import in_dtype, wide_dtype
 from ..._native.launch import Call
 from ...checks import check_floats, check_shape
 from ...ops.bev import cell_rows
+from ...ops.grouping import check_rows
 from ...ops.rows import gather_rows
-from ..batches import check_on_cpu
 from ..shims import Functions, Shim, by_name
 
 
@@ -26,6 +26,7 @@ def sum_intervals(
     lengths: Tensor | None,
     starts: Tensor,
     products: Any = None,
+    check_ranks: Callable[[], None] = lambda: None,
     **given: Any,
 ) -> None:
     """`given` are fields of `mmv_intervals_args`, and `products` is its last two."""
@@ -34,10 +35,15 @@ def sum_intervals(
     if products:
         call.set(others=products[0])
         call.output("weight_gradients", into=products[1])
-    if not rows.is_cuda:
+    ends = call.sizes["entries"] + 1
+
+    def name_bad_index() -> None:
+        check_ranks()
         bounds = [starts + 1] if lengths is None else [lengths, starts + lengths]
         for each in (starts, *bounds):
-            check_on_cpu("an interval", each, call.sizes["entries"] + 1, "ends")
+            check_rows("an interval", each, ends, of="ends")
+
+    call.name_bad_index = name_bad_index
     call.run()
 
 
@@ -86,11 +92,14 @@ def _probe(functions: Functions, device: torch.device) -> Tensor:
     )
 
 
-def _depths(depth: Tensor, feat: Tensor, grid: Tensor, *ranks: Tensor) -> dict[str, Tensor]:
-    check_on_cpu("ranks_depth", ranks[0], depth.numel(), "depths")
-    check_on_cpu("ranks_feat", ranks[1], feat.shape[:-1].numel(), "pixels")
-    check_on_cpu("ranks_bev", ranks[2], grid.shape[:-1].numel(), "cells")
-    return dict(weights=depth.flatten().to(wide_dtype(feat.dtype)), weight_rows=ranks[0])
+def _depths(depth: Tensor, feat: Tensor, grid: Tensor, *ranks: Tensor) -> dict[str, Any]:
+    def check_ranks() -> None:
+        check_rows("ranks_depth", ranks[0], depth.numel(), of="depths")
+        check_rows("ranks_feat", ranks[1], feat.shape[:-1].numel(), of="pixels")
+        check_rows("ranks_bev", ranks[2], grid.shape[:-1].numel(), of="cells")
+
+    weights = in_dtype(depth.flatten(), wide_dtype(feat.dtype))
+    return dict(weights=weights, weight_rows=ranks[0], check_ranks=check_ranks)
 
 
 def bev_pool_v2_forward(depth: Tensor, feat: Tensor, out: Tensor, *ranks: Tensor) -> None:

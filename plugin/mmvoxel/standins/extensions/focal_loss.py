@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ..._native.launch import Call
-from ..batches import check_on_cpu
+from ...ops.grouping import check_rows
 from ..shims import Functions, Shim
 
 
@@ -25,13 +25,14 @@ def focal_loss(
     numbers = (each for each in others if isinstance(each, (int, float)))
     options.update(zip(("gamma", "alpha"), numbers))
     output = [each for each in others if isinstance(each, Tensor)][-1]
-    if weight.numel():
-        check_on_cpu("target", target, len(weight), "class weights")
-    elif is_softmax and not target.is_cuda:
-        check_on_cpu("target", target.clamp(min=0), scores.shape[1], "classes")
+    options.update(is_softmax=is_softmax, is_gradient=is_gradient)
     call = Call("focal_loss", scores.device, scores=scores, targets=target, **options)
-    call.set(is_softmax=is_softmax, is_gradient=is_gradient)
-    call.set(class_weights=weight if weight.numel() else None)
+    if weight.numel():
+        call.set(class_weights=weight)
+        call.name_bad_index = lambda: check_rows("target", target, len(weight), of="class weights")
+    else:
+        classes = scores.shape[1]
+        call.name_bad_index = lambda: check_rows("target", target.clamp(0), classes, of="classes")
     call.output("output", into=output if output.dim() == 2 else output[:, None])
     call.run()
 

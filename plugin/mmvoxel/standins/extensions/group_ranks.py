@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ...ops.ragged import rank_in_group
+from ..._native.launch import Call
+from ...checks import MAX_POINTS, check_size
+from ...ops.grouping import check_rows
+from ..batches import run_into
 from ..shims import Shim
 
 
 def rank_within_groups(groups: Tensor, out: Tensor) -> None:
     """The original's order within a group is a race, and ours is that of the rows."""
-    out.copy_(rank_in_group(groups))
+    check_size("rows", groups.numel())
+    call = Call("rank_in_groups", groups.device, groups=groups)
+    call.name_bad_index = lambda: check_rows("a row's group", groups, MAX_POINTS, of="numbers")
+    run_into(call, ranks=out)
 
 
 SHIMS = [Shim("ingroup_inds_cuda", "ranks in groups", {"forward": rank_within_groups})]

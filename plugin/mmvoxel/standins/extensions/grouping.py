@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
+import torch
 from torch import Tensor
 
-from ..._native.arguments import wide_dtype
+from ..._native.arguments import in_dtype, wide_dtype
 from ..._native.launch import Call
+from ..._native.pages import prefer_huge_pages
 from ...checks import LARGEST_INDEX
+from ...ops.grouping import check_rows
 from ...ops.rows import may_use_atomics, scatter_rows
 from ..batches import check_on_cpu, counts_of
 from ..shims import Functions, Shim, with_numbers
@@ -17,16 +20,21 @@ from ..shims import Functions, Shim, with_numbers
 def _call(op: str, feats: Tensor, index: Tensor, weights: Tensor | None, **given: Any) -> Call:
     """`feats` is (samples, channels, points), and the others are as in `mmv_grouping_args`."""
     given.setdefault("highest", feats.shape[2] - 1)
-    check_on_cpu("the index", index, given["highest"] + 1)
     if weights is not None:
-        given["weights"] = weights.to(wide_dtype(feats.dtype))
-    return Call(op, feats.device, feats=feats, index=index.int(), **given)
+        given["weights"] = in_dtype(weights, wide_dtype(feats.dtype))
+    if index.dtype is not torch.int32:
+        check_on_cpu("the index", index, given["highest"] + 1)  # since narrowing could hide a fault
+    call = Call(op, feats.device, feats=feats, index=in_dtype(index, torch.int32), **given)
+    call.name_bad_index = lambda: check_rows("the index", index, given["highest"] + 1)
+    return call
 
 
 def gather(feats: Tensor, index: Tensor, weights: Tensor | None, out: Tensor, **given: Any) -> None:
     """Under autocast, a wrapper may give half features and a float32 buffer."""
-    call = _call("group", feats.to(out.dtype), index, weights, **given)
+    call = _call("group", in_dtype(feats, out.dtype), index, weights, **given)
     call.output("grouped", into=out)
+    if not out.is_cuda:
+        prefer_huge_pages(out)  # the wrappers leave it untouched
     call.run()
 
 
@@ -35,25 +43,29 @@ def scatter(
 ) -> None:
     """The transpose of `gather`, into zeros."""
     call, wide = _call("ungroup", out, index, weights, **given), wide_dtype(out.dtype)
-    call.set(grouped=gradient.to(out.dtype))
+    call.set(grouped=in_dtype(gradient, out.dtype))
     if out.is_cuda and not may_use_atomics(out):
         shares = None if weights is None else weights.to(wide).flatten(0, 1)
         taps = call.result("rows").flatten(0, 1), shares, None, len(out) * out.shape[2]
         by_point = scatter_rows(gradient.to(out.dtype).transpose(1, 2).flatten(0, 1), *taps)
         sums = by_point.view(len(out), out.shape[2], out.shape[1]).transpose(1, 2)
     else:
-        sums = call.output("sums", into=out.to(wide))
+        sums = call.output("sums", into=in_dtype(out, wide))
         call.run()
     if sums is not out:
         out.copy_(sums)
 
 
+def _one_tap(idx: Tensor) -> Tensor:
+    return idx.reshape(idx.shape[0], idx.shape[1:].numel(), 1)
+
+
 def group(feats: Tensor, idx: Tensor, out: Tensor) -> None:
-    gather(feats, idx.flatten(1)[..., None], None, out.view(*out.shape[:2], idx.shape[1:].numel()))
+    gather(feats, _one_tap(idx), None, out.view(*out.shape[:2], idx.shape[1:].numel()))
 
 
 def group_backward(gradient: Tensor, idx: Tensor, out: Tensor) -> None:
-    scatter(gradient.flatten(2), idx.flatten(1)[..., None], None, out)
+    scatter(gradient.flatten(2), _one_tap(idx), None, out)
 
 
 def _stacked(feats: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from ..._native import abi
 from ..._native.launch import Call
 from ..._native.operator import ByName
 from ...ops import search_kernels as kernels
+from ...ops.grouping import check_rows
 from ...ops.point_search import check_radii
-from ..batches import batched, check_on_cpu, counts_of, run_into, samples_in, stacked, triples
+from ..batches import batched, counts_of, run_into, samples_in, stacked, triples
 from ..shims import Shim, with_numbers
 
 _CAP = 1e10  # on squared distances, in the originals' sampling and kNN
@@ -68,12 +69,15 @@ def voxel_query(
     y: int,
     x: int,
 ) -> None:
-    check_on_cpu("the centres' samples", cells[:, 0], len(table), of="samples")
-    check_on_cpu("the table of voxels", table, len(xyz), lowest=-1)
+    def name_bad_index() -> None:
+        check_rows("the centres' samples", cells[:, 0], len(table), of="samples")
+        check_rows("the table of voxels", table, len(xyz), lowest=-1)
+
     call = kernels.by_voxels(
         triples(xyz), triples(at), idx.shape[1], radius=radius, reach=(z, y, x)
     )
     call.set(centre_cells=cells.int(), table=table.int(), padding=abi.MARKED, is_strict=True)
+    call.name_bad_index = name_bad_index
     run_into(call, rows=idx)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._native import abi
-from ..._native.arguments import Arguments
+from ..._native.arguments import Arguments, in_dtype
 from ..._native.launch import Call
 from ...ops.boxes import widened
 from ...ops.points_in_boxes import scene_of
@@ -19,9 +19,13 @@ from ..compiled import Extension
 from ..shims import Functions, Shim
 
 
+def _rows(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dim() == 2 else tensor.flatten(0, -2)
+
+
 def _positions(points: Tensor) -> Tensor:
     """(rows, 3), over all the samples."""
-    return widened(points).flatten(0, -2) if points.shape[-1] == 3 else triples(points)
+    return _rows(widened(points)) if points.shape[-1] == 3 else triples(points)
 
 
 def _winners(argmax: Tensor, pool_method: int) -> Tensor | None:
@@ -48,7 +52,7 @@ class Convention(NamedTuple):
             )
         points = _positions(points)
         given.update(samples=batch.numel(), layout=self.layout, margin=self.margin)
-        return scene_of(points, boxes.flatten(0, -2).to(points.dtype), **given)
+        return scene_of(points, in_dtype(_rows(boxes), points.dtype), **given)
 
     def _find(self, boxes: Tensor, points: Tensor, name: str, out: Tensor) -> None:
         call = Call("points_in_boxes", points.device, scene=self.scene(points, boxes))

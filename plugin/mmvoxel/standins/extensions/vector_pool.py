@@ -10,14 +10,15 @@ from typing import Any, Sequence
 from torch import Tensor
 
 from ..._native import abi
-from ..._native.arguments import wide_dtype
+from ..._native.arguments import in_dtype, wide_dtype
 from ..._native.launch import Call
 from ..._native.operator import ByName
 from ...checks import LARGEST_INDEX, check_size
+from ...ops.grouping import check_rows
 from ...ops.point_search import NO_CELLS, check_radii
 from ...ops.rows import add_to_rows
 from ...ops.search_kernels import search
-from ..batches import check_on_cpu, run_into, stacked, triples
+from ..batches import run_into, stacked, triples
 from ..shims import Functions, Shim, with_numbers
 
 _MOST_NEIGHBOURS = 1000
@@ -44,9 +45,9 @@ def list_neighbours(*tensors: Tensor, reach: float, nsample: int, neighbor_type:
 def three_nn_in_lists(
     xyz: Tensor, at: Tensor, spots: Tensor, idx: Tensor, dist2: Tensor, lists: Tensor, spans: Tensor
 ) -> None:
-    check_on_cpu("a list of neighbours", lists, len(xyz))
     call = Call("nearest_listed", xyz.device, points=triples(xyz), spots=spots.float())
     call.set(lists=lists, spans=spans, is_strict=True, repeats_first=True)
+    call.name_bad_index = lambda: check_rows("a list of neighbours", lists, len(xyz))
     run_into(call, rows=idx, squared_distances=dist2)
 
 
@@ -76,7 +77,7 @@ def vector_pool(
     listing = _listing(batch, reach, neighbor_type, cells if pooling_type else NO_CELLS, **sizes)
     lists, spans, total = listing.output("lists"), *listing.results("spans", "total")
     call = Call("pool_vectors", xyz.device, points=batch["points"], centres=batch["centres"])
-    call.set(feats=feats.to(wide_dtype(feats.dtype)), lists=lists, spans=spans)
+    call.set(feats=in_dtype(feats, wide_dtype(feats.dtype)), lists=lists, spans=spans)
     call.set(cells=cells, cell_count=x * y * z, radius=reach, width=width)
     call.set(folds=1 if pooling_type else feats.shape[1] // width)
     offsets = dict(offsets=out_xyz) if use_xyz else {}
@@ -89,11 +90,16 @@ def vector_pool_backward(gradient: Tensor, counts: Tensor, accepted: Tensor, out
     width = gradient.shape[1] // counts.shape[1]
     folds = out.shape[1] // width
     check_size("features", len(out) * folds)
-    for column, count, of in zip(accepted.t(), (len(out), *counts.shape), _ACCEPTED):
-        check_on_cpu("an accepted entry", column, count, of)
-    by_cell = gradient.reshape(*counts.shape, width).to(wide_dtype(gradient.dtype))
+    by_cell = in_dtype(gradient.reshape(*counts.shape, width), wide_dtype(gradient.dtype))
+    limits = out.shape[0], *counts.shape
+
+    def name_bad_index() -> None:
+        for column, count, of in zip(accepted.t(), limits, _ACCEPTED):
+            check_rows("an accepted entry", column, count, of=of)
+
     call = Call("share_vectors", out.device, gradients=by_cell, counts=counts, accepted=accepted)
     call.set(point_count=len(out), folds=folds)
+    call.name_bad_index = name_bad_index
     shares, rows = call.results("shares", "rows")
     add_to_rows(out.view(len(out) * folds, width), shares, rows[..., None])
 
