@@ -517,19 +517,25 @@ typedef struct {
 
 /* Each pick is the point whose squared distance from the nearest earlier pick, up to `cap`, is the
  * largest. With i counting within the sample, a tie goes to the least i % 1024 with its 10 bits
- * reversed, and then to the least i. That is how the original's block of threads breaks it. */
+ * reversed, and then to the least i. That is how the original's block of threads breaks it.
+ *
+ * With `as_pointnet2`, a tie goes by i % 512 and its 9 bits, and a point whose squared length is
+ * under 0.001 is picked only as a sample's first point and first pick. */
 typedef struct {
   const float* points;                         /* [point_count, 3] */
   const int32_t *point_offsets, *pick_offsets; /* optional [bounds] */
   const int32_t *point_counts, *pick_counts;   /* optional [samples] */
-  int64_t point_count, pick_count, bounds, samples, in_sample, padding, scans;
+  int64_t point_count, pick_count, bounds, samples, in_sample, padding, scans, as_pointnet2;
   double cap;
   int32_t* picks; /* [pick_count] */
 } mmv_furthest_points_args;
 
-/* The same, where row i of a sample's matrix has the distances from its point i. NaN is skipped. */
+/* The same, where row i of a sample's matrix has the distances from its point i. NaN is skipped.
+ * With no matrix, entry (i, j) is the squared distance of those `points`, times weights[j]. */
 typedef struct {
-  const float* distances; /* [samples, point_count, point_count] */
+  const float* distances; /* optional [samples, point_count, point_count] */
+  const float* points;    /* optional [samples, point_count, 3] */
+  const float* weights;   /* optional [samples, point_count] */
   int64_t samples, point_count, pick_count;
   double cap;
   int32_t* picks; /* [samples, pick_count], counting within the sample */
@@ -563,6 +569,7 @@ typedef struct {
   int64_t point_count, centre_count, bounds, samples, in_sample, padding, scans, k, region;
   double radius;
   double min_radius;  /* a ball leaves out what is nearer than this, but for its very centre */
+  int64_t twice;      /* whether `rows` lists a point at the very centre twice, as in IA-SSD */
   int64_t cells[3];   /* along x, y and z, or zeros */
   int32_t* rows;      /* [centre_count, k] */
   int64_t most, room; /* these and the rest are for list_within, in place of `rows` */

@@ -33,7 +33,7 @@ struct SamplingBlock {
   // thread's best. All of a round's loads come before any store, to wait for memory together.
   template <class Distance>
   static MMV_DEVICE Candidate lower(int32_t* distances, uint32_t first, uint32_t count, bool starts,
-                                    const Distance& distance_of) {
+                                    bool by_512, const Distance& distance_of) {
     constexpr int kLoads = 4;
     Candidate best;
     for (uint32_t from = first + thread_index(); from < count; from += kLoads * kThreads) {
@@ -47,7 +47,7 @@ struct SamplingBlock {
         const uint32_t i = from + at * kThreads;
         if (i >= count) break;
         if (starts || now[at] < before[at]) distances[i] = now[at];
-        if (now[at] >= best.distance) best.consider({now[at], priority_of(i)});
+        if (now[at] >= best.distance) best.consider({now[at], priority_of(i, by_512)});
       }
     }
     return best;
@@ -67,31 +67,31 @@ struct SampleEveryPoint : SamplingBlock {
     const float* points = args.points + 3 * int64_t(span.start);
     const uint32_t count = span.end - span.start;
     const int32_t own_priority = priority_of(thread_index());
-    const auto at_first = [&](Position point) {
-      return point.is_finite() ? as_distance(float(args.cap)) : Candidate::kNoPoint;
-    };
+    const bool by_512 = args.as_pointnet2;
     Position held[kHeld];
     int32_t nearest[kHeld];
     MMV_UNROLL for (int at = 0; at < kHeld; ++at) {
       const uint32_t i = at * kThreads + thread_index();
       held[at] = i < count ? Position::of(points, i) : Position{infinity(), 0, 0};
-      nearest[at] = at_first(held[at]);
+      nearest[at] = first_distance(args, held[at]);
     }
     Position last{infinity(), 0, 0};  // which lowers nothing
     for (uint32_t pick = picks.start; pick < picks.end; ++pick) {
       const bool is_first = pick == picks.start;
       Candidate best =
-          lower(distances + span.start, kHeld * kThreads, count, is_first, [&](uint32_t i) {
+          lower(distances + span.start, kHeld * kThreads, count, is_first, by_512, [&](uint32_t i) {
             const Position point = Position::of(points, i);
-            return is_first ? at_first(point) : as_distance(last.squared_distance(point));
+            return is_first ? first_distance(args, point)
+                            : as_distance(last.squared_distance(point));
           });
       MMV_UNROLL for (int at = 0; at < kHeld; ++at) {
         if (at % 4 == 0 && uint32_t(at * kThreads) >= count) break;
         nearest[at] = lesser(nearest[at], as_distance(last.squared_distance(held[at])));
         // The thread's number and the multiple of kThreads have no bit in common.
-        best.consider({nearest[at], own_priority & priority_of(at * kThreads)});
+        best.consider({nearest[at], own_priority & priority_of(at * kThreads, by_512)});
       }
-      const int32_t row = row_of(best_in_block(best, shared, pick), span.start);
+      const int32_t row =
+          picked_row(args, best_in_block(best, shared, pick), span.start, count, is_first);
       if (row >= 0) last = Position::of(args.points, row);
       if (thread_index() == 0) args.picks[pick] = as_result(args, row, span.start);
     }
@@ -123,7 +123,6 @@ struct SampleCloud : SamplingBlock {
     for (int leaf = start_of(lane); leaf < end_of(lane); ++leaf) {
       box.include(forest.branch(forest.first_node(1, sample) + leaf / kFan).box(leaf % kFan));
     }
-    const int32_t cap = as_distance(float(args.cap));
     Candidate own;
     Position last{};
     for (int64_t pick = pick_starts[sample]; pick < pick_starts[sample + 1]; ++pick) {
@@ -143,18 +142,21 @@ struct SampleCloud : SamplingBlock {
             const Leaf& leaf = leaves[at / kFan];
             const int32_t to_last = as_distance(last.squared_distance(leaf.points[at % kFan]));
             rows[i] = leaf.rows[at % kFan];
-            nearest[i] = is_first ? cap : lesser(own_distances[at], to_last);
+            nearest[i] = is_first ? first_distance(args, leaf.points[at % kFan])
+                                  : lesser(own_distances[at], to_last);
           }
           MMV_UNROLL for (int i = 0; i < kLoads; ++i) {
             if (from + i * kWarpThreads >= end) break;
             own_distances[from + i * kWarpThreads] = nearest[i];
-            if (rows[i] != kNone) best.consider({nearest[i], priority_of(rows[i] - first_row)});
+            if (rows[i] != kNone)
+              best.consider({nearest[i], priority_of(rows[i] - first_row, args.as_pointnet2)});
           }
         }
         best = best_in_warp(best);
         if (lane == owner) own = best;
       }
-      const int32_t row = row_of(best_in_block(own, shared, pick), first_row);
+      const int32_t row = picked_row(args, best_in_block(own, shared, pick), first_row,
+                                     forest.size(sample), is_first);
       if (row >= 0) last = Position::of(args.points, row);
       if (thread_index() == 0) args.picks[pick] = as_result(args, row, first_row);
     }
@@ -189,10 +191,13 @@ struct SampleMatrix : SamplingBlock {
     int32_t* own_distances = distances + sample * count;
     int32_t last = -1;
     for (int64_t pick = 0; pick < args.pick_count; ++pick) {
-      const Candidate best = lower(own_distances, 0, uint32_t(count), pick == 0, [&](uint32_t i) {
-        return entry_as_distance(pick ? args.distances[(sample * count + last) * count + i]
-                                      : float(args.cap));
-      });
+      const Candidate best =
+          lower(own_distances, 0, uint32_t(count), pick == 0, false, [&](uint32_t i) {
+            if (pick == 0) return entry_as_distance(float(args.cap));
+            const int64_t from = sample * count + last;
+            return args.distances ? entry_as_distance(args.distances[from * count + i])
+                                  : weighted_entry(args, from, sample * count + i);
+          });
       last = row_of(best_in_block(best, shared, pick), 0);
       if (thread_index() == 0) args.picks[sample * args.pick_count + pick] = last;
     }

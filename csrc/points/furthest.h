@@ -25,11 +25,12 @@ MMV_HD uint32_t reverse_ten_bits(uint32_t bits) {
 }
 
 // The header's rule for ties, for the i-th point of a sample.
-MMV_HD int32_t priority_of(uint32_t i) {
+MMV_HD int32_t priority_of(uint32_t i, bool by_512 = false) {
+  if (by_512) i += i & ~511u;
   return ~(reverse_ten_bits(i) << 20 | i >> 10) & 0x3fffffff;
 }
-MMV_HD uint32_t point_with(int32_t priority) {
-  return (~priority & 0xfffff) << 10 | reverse_ten_bits(~priority >> 20);
+MMV_HD uint32_t point_with(int32_t priority, bool by_512) {
+  return (~priority & 0xfffff) << (by_512 ? 9 : 10) | reverse_ten_bits(~priority >> 20);
 }
 
 // A squared distance's bits rise with it.
@@ -41,8 +42,27 @@ MMV_HD int32_t entry_as_distance(float entry) {
   return entry != entry ? INT32_MAX : bits < 0 ? INT32_MIN - bits : bits;
 }
 
-MMV_HD int32_t row_of(Candidate pick, uint32_t first_row) {
-  return pick.distance == Candidate::kNoPoint ? -1 : int32_t(first_row + point_with(pick.priority));
+MMV_HD int32_t weighted_entry(const mmv_furthest_by_matrix_args& args, int64_t from, int64_t to) {
+  const Position point = Position::of(args.points, to);
+  return entry_as_distance(args.weights[to] *
+                           Position::of(args.points, from).squared_distance(point));
+}
+
+MMV_HD int32_t row_of(Candidate pick, uint32_t first_row, bool by_512 = false) {
+  const bool is_point = pick.distance != Candidate::kNoPoint;
+  return is_point ? int32_t(first_row + point_with(pick.priority, by_512)) : -1;
+}
+
+// A point's distance before any pick.
+MMV_HD int32_t first_distance(const mmv_furthest_points_args& args, Position point) {
+  const bool is_skipped = args.as_pointnet2 && squared_length(point.x, point.y, point.z) < 1e-3f;
+  return point.is_finite() && !is_skipped ? as_distance(float(args.cap)) : Candidate::kNoPoint;
+}
+
+MMV_HD int32_t picked_row(const mmv_furthest_points_args& args, Candidate best, uint32_t first_row,
+                          uint32_t count, bool is_first) {
+  if (is_first && count && Position::of(args.points, first_row).is_finite()) return first_row;
+  return row_of(best, first_row, args.as_pointnet2);
 }
 
 inline Samples samples_of(const mmv_furthest_points_args& args) {

@@ -202,11 +202,28 @@ class RegionFinder {
   Forest forest_{};
 };
 
+// Puts a copy after each point at the very centre. The padding starts where the rows stop rising.
+struct RepeatCentres : RegionSearch {
+  MMV_HD void operator()(int64_t i) const {
+    const Position centre = Position::of(args.centres, i);
+    const RowRange span = samples.points.span(samples.sample_of(i));
+    int32_t* rows = args.rows + i * args.k;
+    for (int64_t at = 0; at < args.k && rows[at] > (at ? rows[at - 1] : -1); ++at) {
+      const uint32_t row = rows[at] + (args.in_sample ? span.start : 0);
+      if (row < span.end && centre.squared_distance(Position::of(args.points, row)) == 0) {
+        for (int64_t to = args.k - 1; to > at; --to) rows[to] = rows[to - 1];
+        ++at;
+      }
+    }
+  }
+};
+
 template <class Executor>
 void launch_points_within(Executor& executor, Workspace workspace, mmv_points_within_args& args) {
   if (args.centre_count * args.k == 0) return;
-  RegionFinder<Executor>(executor, workspace, args)
-      .run({args, Samples::of(args), args.cells[0] ? Pass::kCells : Pass::kRows, {}});
+  const RegionSearch job{args, Samples::of(args), args.cells[0] ? Pass::kCells : Pass::kRows, {}};
+  RegionFinder<Executor>(executor, workspace, args).run(job);
+  if (args.twice) executor.for_each(args.centre_count, RepeatCentres{job});
 }
 
 // Counts or lists the lowest rows of those that a centre's cells hold.

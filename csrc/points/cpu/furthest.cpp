@@ -39,14 +39,15 @@ class Sampler {
     for (int level = 0; level <= root_; ++level) first_[level] = forest.first_node(level, sample);
   }
 
-  Candidate start(int32_t cap) const {
+  Candidate start(const mmv_furthest_points_args& args) const {
     const uint32_t first_row = forest_.starts[sample_];
     for (int64_t number = 0; number < forest_.nodes_in(0, sample_); ++number) {
-      const uint32_t* rows = forest_.leaves[first_[0] + number].rows;
+      const Leaf& leaf = forest_.leaves[first_[0] + number];
       Candidates& own = at(0, number);
       MMV_EACH_LANE(lane) {
-        own.set(lane, {rows[lane] == kNone ? Candidate::kNoPoint : cap,
-                       priority_of(rows[lane] - first_row)});
+        const uint32_t row = leaf.rows[lane];
+        own.set(lane, {row == kNone ? Candidate::kNoPoint : first_distance(args, leaf.points[lane]),
+                       priority_of(row - first_row, args.as_pointnet2)});
       }
     }
     for (int level = 1; level <= root_; ++level) {
@@ -128,9 +129,10 @@ void furthest_points(mmv_context& context, mmv_furthest_points_args& args) {
   HoldOffsets{samples.centres, pick_starts}(0);
   executor.for_each_task(forest.samples, [&](int64_t sample) {
     const Sampler sampler(forest, candidates, sample);
-    Candidate best = sampler.start(as_distance(float(args.cap)));
+    Candidate best = sampler.start(args);
     for (int64_t pick = pick_starts[sample]; pick < pick_starts[sample + 1]; ++pick) {
-      const int32_t row = row_of(best, forest.starts[sample]);
+      const int32_t row = picked_row(args, best, forest.starts[sample], forest.size(sample),
+                                     pick == pick_starts[sample]);
       args.picks[pick] = as_result(args, row, forest.starts[sample]);
       if (row >= 0) best = sampler.after(Position::of(args.points, row));
     }
@@ -150,8 +152,14 @@ void furthest_by_matrix(mmv_context& context, mmv_furthest_by_matrix_args& args)
     for (int64_t pick = 0; pick < args.pick_count; ++pick) {
       const int32_t last = row_of(best_of(own, priorities, count), 0);
       args.picks[sample * args.pick_count + pick] = last;
-      const float* entries = args.distances + (sample * count + last) * count;
-      for (int i = 0; i < count; ++i) own[i] = lesser(own[i], entry_as_distance(entries[i]));
+      const int64_t first = sample * count;
+      if (args.distances) {
+        const float* entries = args.distances + (first + last) * count;
+        for (int i = 0; i < count; ++i) own[i] = lesser(own[i], entry_as_distance(entries[i]));
+      } else {
+        for (int i = 0; i < count; ++i)
+          own[i] = lesser(own[i], weighted_entry(args, first + last, first + i));
+      }
     }
   });
 }
