@@ -217,7 +217,7 @@ typedef struct {
   int64_t* winners; /* [outer, groups, inner] */
 } mmv_extremes_args;
 
-/* For each row, how many earlier rows have its group. A group must be from 0 to 2^30 - 1. */
+/* For each row, how many earlier rows have its group. A group must be from 0 to 2^24 - 1. */
 typedef struct {
   const void* groups; /* [count] of index_dtype */
   int64_t count, index_dtype;

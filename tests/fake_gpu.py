@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from mmvoxel._native import loader
+from mmvoxel._native import abi, loader
 from support import ROOT
 
 CUDA = torch.device("cuda", 0)
@@ -105,7 +105,10 @@ class _Library:
             context.threads = context.threads or 1
             status = getattr(self._on_gpu, name)(*arguments)
             context.device = device
-            return status
+            if status != abi.BAD_INDEX or not hasattr(self._on_gpu, "faults"):
+                return status
+            self._on_gpu.faults.append(self._on_gpu.mmv_last_error().decode())
+            return abi.OK  # a GPU reports it later
 
         return getattr(self._on_gpu, name) if name == "mmv_last_error" else call
 

@@ -1,4 +1,4 @@
-"""The BEV pools, grouping, focal loss and torch_scatter."""
+"""The BEV pools, grouping, focal loss and torch_scatter. A peer is given what the op is given."""
 
 from __future__ import annotations
 
@@ -42,9 +42,11 @@ def bev_pool(batch: int, device: torch.device) -> Contenders:
     )
     rest = coords, *_intervals(cells), batch, 1, 100, 50
     feats = torch.randn(len(cells), CHANNELS, device=device)
-    gradient, index = torch.randn(batch, 1, 100, 50, CHANNELS, device=device), cells.long()
+    gradient = torch.randn(batch, 1, 100, 50, CHANNELS, device=device)
 
     def in_torch() -> list[Tensor]:
+        h, w, _, sample = coords.unbind(1)
+        index = w.add(h, alpha=50).add_(sample, alpha=5000).long()
         sums = torch.zeros_like(gradient)
         sums.view(-1, CHANNELS).index_add_(0, index, feats)
         return [sums, gradient.view(-1, CHANNELS).index_select(0, index)]
@@ -64,7 +66,7 @@ def bev_pool_v2(batch: int, device: torch.device, backward: bool) -> Contenders:
         torch.randn(batch, 1, 100, 50, CHANNELS, device=device),
         _intervals(ranks[2]),
     )
-    offsets = torch.searchsorted(ranks[2], torch.arange(batch * 5000, device=device).int()).int()
+    every_cell = torch.arange(batch * 5000, dtype=torch.int32, device=device)
 
     def in_kernel() -> list[Tensor]:
         out = torch.zeros_like(gradient)
@@ -79,6 +81,7 @@ def bev_pool_v2(batch: int, device: torch.device, backward: bool) -> Contenders:
         return [out, *buffers]
 
     def by_bags(depth: Tensor, feat: Tensor) -> Tensor:
+        offsets = torch.searchsorted(ranks[2], every_cell, out_int32=True)
         options: Any = dict(
             mode="sum", per_sample_weights=depth.flatten().index_select(0, ranks[0])
         )

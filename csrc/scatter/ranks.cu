@@ -4,14 +4,16 @@
 
 namespace mmvoxel {
 
+constexpr int kGroupBits = 24;
+
 struct KeyRowsByGroup {
   mmv_ranks_args args;
   SortBuffers sort;
 
   MMV_HD void operator()(int64_t row) const {
     const int64_t group = load_index(args.groups, args.index_dtype, row);
-    expect(is_below(group, int64_t(1) << 30), "a group's number is not from 0 to 2^30 - 1");
-    sort.keys[row] = uint32_t(group) & ((1u << 30) - 1), sort.values[row] = uint32_t(row);
+    expect(is_below(group, 1 << kGroupBits), "a group's number is not from 0 to 2^24 - 1");
+    sort.keys[row] = uint32_t(group) % (1 << kGroupBits), sort.values[row] = uint32_t(row);
   }
 };
 
@@ -35,8 +37,8 @@ void launch_rank_in_groups(Executor& executor, Workspace workspace, mmv_ranks_ar
   void* scratch = workspace.take<char>(executor.scratch_bytes(args.count));
   workspace.require();
   executor.for_each(args.count, KeyRowsByGroup{args, sort});
-  executor.sort(sort, args.count, 30, scratch);
-  executor.for_each(args.count, CountEarlierRows{sort, args.ranks});
+  const SortBuffers sorted = executor.sort(sort, args.count, kGroupBits, scratch, false);
+  executor.for_each(args.count, CountEarlierRows{sorted, args.ranks});
 }
 
 }  // namespace mmvoxel

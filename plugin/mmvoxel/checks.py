@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._native import abi, tracing
-from ._native.arguments import check_stored, is_dense
+from ._native.arguments import check_stored, is_dense, is_stored
 from ._native.operator import MAX_ROWS
 from .errors import InputError
 
@@ -37,7 +37,7 @@ def check_tensor(name: str, value: object) -> None:
             f"{name} is a {kind} tensor on {value.device}, but mmvoxel takes dense tensors on the "
             "CPU or on CUDA"
         )
-    if tracing.is_plain(value):
+    if tracing.is_plain(value) and not is_stored(value):
         check_stored(name, value)
 
 
@@ -51,7 +51,8 @@ def check_floats(name: str, value: Tensor) -> None:
 
 
 def check_size(name: str, count: int, limit: int = MAX_POINTS) -> None:
-    if tracing.is_known(count > limit):
+    is_over = count > limit  # in a graph, it may be a symbol
+    if is_over is not False and tracing.is_known(is_over):
         raise ValueError(
             f"{count:,} {name} are more than the limit of {limit:,} per call; use fewer"
         )

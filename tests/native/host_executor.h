@@ -89,23 +89,28 @@ class HostExecutor {
   }
 
   // As CUB does, it ignores the higher bits and spoils the spare buffers.
-  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch) {
-    if (count == 0) return;
+  SortBuffers sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch,
+                   bool copies_back = true) {
+    if (count == 0) return buffers;
     // CUB's onesweep has two kernels and one a byte, a memset for each, and may end in the spares.
     const int passes = (bits + 7) / 8;
-    submit(2 * (2 + passes) + passes % 2 * 2, [=] {
+    const SortBuffers spares{buffers.spare_keys, buffers.spare_values, buffers.keys,
+                             buffers.values};
+    const SortBuffers sorted = passes % 2 && !copies_back ? spares : buffers;
+    submit(2 * (2 + passes) + (copies_back ? passes % 2 * 2 : 0), [=] {
       std::vector<std::pair<uint32_t, uint32_t>> pairs;
       for (int64_t i = 0; i < count; ++i) pairs.emplace_back(buffers.keys[i], buffers.values[i]);
       const uint64_t mask = (uint64_t(1) << bits) - 1;
       std::stable_sort(pairs.begin(), pairs.end(),
                        [=](auto a, auto b) { return (a.first & mask) < (b.first & mask); });
       for (int64_t i = 0; i < count; ++i) {
-        buffers.keys[i] = pairs[i].first;
-        buffers.values[i] = pairs[i].second;
-        buffers.spare_keys[i] = buffers.spare_values[i] = 0x5a5a5a5a;
+        sorted.keys[i] = pairs[i].first;
+        sorted.values[i] = pairs[i].second;
+        sorted.spare_keys[i] = sorted.spare_values[i] = 0x5a5a5a5a;
       }
       memset(scratch, 0x5a, scratch_bytes(count));
     });
+    return sorted;
   }
 
   static int64_t scratch_bytes(int64_t count) { return count + 64; }

@@ -1,13 +1,10 @@
 // What the Python tests read and set of the emulated GPU.
-#include <utility>
-
 #include "host_executor.h"
 
 extern "C" {
 MMV_EXPORT int mmv_device_waits() { return int(mmvoxel::device_waits); }
 MMV_EXPORT int mmv_device_launches() { return int(mmvoxel::device_launches); }
 MMV_EXPORT int mmv_device_mmas() { return int(mmvoxel::emulator::mma_count()); }
-MMV_EXPORT const char* mmv_take_fault() { return std::exchange(mmvoxel::last_fault, nullptr); }
 MMV_EXPORT void mmv_capture(int starts) {
   if ((mmvoxel::is_capturing = starts)) mmvoxel::captured.clear();
 }

@@ -242,7 +242,7 @@ def test_centres_whose_ties_are_broken_together_each_get_mmcvs_order(device, thr
     threads(3)
     in_order = torch.cartesian_prod(*[torch.arange(17.0)] * 3)
     clouds = [hard_cloud("repeats", 5000), in_order[:9], in_order]
-    centres = [clouds[0][:40] / 4, in_order[:3], in_order[-900::40]]
+    centres = [clouds[0][:25].repeat(2, 1)[:40] / 4, in_order[:3], in_order[-900::40]]
     with by_tree():
         found = ops.knn(*([x.to(device) for x in each] for each in (clouds, centres)), k)
     batch = torch.cat(clouds), ints([0, 5000, 5009, 9922], 4), torch.cat(centres), [0, 40, 43, 66]

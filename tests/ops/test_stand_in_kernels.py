@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from mmvoxel._native.arguments import wide_dtype
 from mmvoxel.ops import extremes  # noqa: F401
 from mmvoxel.ops.rows import add_to_rows
-from mmvoxel.standins.extensions import bev_pool, focal_loss, grouping, voxel_pooling
+from mmvoxel.standins.extensions import bev_pool, focal_loss, group_ranks, grouping, voxel_pooling
 from op_case import KernelCase, OpCase, check_passes, floats, indices
 from support import assert_close, assert_same
 
@@ -246,3 +246,19 @@ class TestFocalLoss(KernelCase):
         found = self.call(logits.to(device), targets.to(device), torch.ones(0), False, False)
         expected = _focal_losses(logits.double(), targets, [], False)
         assert_close(found.cpu() / expected, torch.ones_like(expected), 1e-5)
+
+
+class TestRanks(KernelCase):
+    dtypes = (torch.float32,)
+
+    def arguments(self, rows, dtype):
+        yield [indices(0, 2, rows)]
+        yield [indices(0, 9, rows).long() * (2**21 - 1)]
+
+    def call(self, groups):
+        ranks = torch.empty_like(groups, dtype=torch.int64)
+        group_ranks.rank_within_groups(groups, ranks)
+        return ranks
+
+    def reference(self, groups):
+        return (groups[:, None] == groups).tril(-1).sum(1)

@@ -307,8 +307,10 @@ def test_paconv_weighs_each_neighbour_less_its_centre(stand_ins):
         assert_close(*pair)
 
 
-def test_dsvt_ranks_the_members_of_each_group(stand_ins):
+def test_dsvt_ranks_the_members_of_each_group(stand_ins, refused):
     rank = stand_ins("ingroup_inds_cuda")["forward"]
+    with refused(IndexError, "group holds -3", "a group's number"):
+        rank(torch.tensor([0, -3]), junk(2).long())
     assert called(rank, torch.tensor([7, 2, 7, 7, 0, 2]), junk(6).long()).tolist() == [
         0,
         0,

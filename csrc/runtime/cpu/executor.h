@@ -96,7 +96,8 @@ class Executor {
         0, count);
   }
 
-  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch);
+  SortBuffers sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch,
+                   bool copies_back = true);
   static int64_t scratch_bytes(int64_t count);
 
   void read(void* host, const void* pointer, int64_t bytes) { memcpy(host, pointer, bytes); }

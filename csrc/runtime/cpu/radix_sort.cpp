@@ -19,8 +19,9 @@ int64_t Executor::scratch_bytes(int64_t count) {
   return max_parts(count) * sizeof(uint32_t) << kMaxDigitBits;
 }
 
-void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch) {
-  if (count == 0) return;
+SortBuffers Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch,
+                           bool copies_back) {
+  if (count == 0) return buffers;
   const int passes = int(divide_up(bits, kMaxDigitBits));
   const int digit_bits = int(divide_up(bits, passes));
   const uint32_t digits = 1u << digit_bits;
@@ -58,10 +59,11 @@ void Executor::sort(const SortBuffers& buffers, int64_t count, int bits, void* s
     });
     at = {at.spare_keys, at.spare_values, at.keys, at.values};
   }
-  if (at.keys == buffers.keys) return;
+  if (at.keys == buffers.keys || !copies_back) return at;
   parallel_for(context_, 2, [&](int64_t half) {
     std::copy_n(half ? at.values : at.keys, count, half ? buffers.values : buffers.keys);
   });
+  return buffers;
 }
 
 }  // namespace cpu

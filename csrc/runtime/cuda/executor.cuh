@@ -124,7 +124,10 @@ class Executor {
 
   template <class Term>
   void scan(int64_t count, const Term& term, uint64_t* sums, void* scratch);  // in scan.cuh
-  void sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch);
+  // Returns the buffers with the sorted pairs first. Unless it `copies_back`, they may be the
+  // spares.
+  SortBuffers sort(const SortBuffers& buffers, int64_t count, int bits, void* scratch,
+                   bool copies_back = true);
 
   // A bound, because asking CUB costs time on every call. It keeps a few words for each tile of
   // some thousand items, and reports an error rather than overrun what it is given.

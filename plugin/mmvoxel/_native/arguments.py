@@ -150,7 +150,7 @@ class Arguments:
             if field in struct.names_ and field not in sizes:
                 sizes[field] = codes[dtype] if dtype in codes else min(codes.values())
                 setattr(struct, field, sizes[field])
-            if dtype is not self.dtype_of(array):
+            if sizes.get(field, -1) != codes.get(dtype) and dtype is not self.dtype_of(array):
                 raise TypeError(f"{name} has dtype {dtype}, but it must be {self.dtype_of(array)}")
         fits = len(shape) == len(array.shape)
         for axis, size in zip(array.shape, shape) if fits else ():
@@ -181,14 +181,15 @@ class Clouds(Arguments):
     def __init__(self, clouds: Sequence[Tensor], batched: bool) -> None:
         super().__init__(abi.STRUCTS["clouds"](), clouds[0].device)
         struct, samples, points = self.struct, len(clouds), 0
-        pointers, starts = _int64_array(samples)(), _int64_array(samples + 1)()
+        table = _int64_array(2 * samples + 1)()  # the clouds' addresses, and then their starts
         for sample, cloud in enumerate(clouds):
-            pointers[sample] = self._address("points", _CLOUD, cloud)
-            starts[sample + 1] = points = points + self.sizes.pop("cloud_rows")
-        self._held += pointers, starts
-        struct.points, struct.starts = addressof(pointers), addressof(starts)
-        struct.samples, struct.coor_columns = samples, 4 if batched else 3
-        self.sizes.update(points=points, coor_columns=struct.coor_columns)
+            table[sample] = self._address("points", _CLOUD, cloud)
+            table[samples + sample + 1] = points = points + self.sizes.pop("cloud_rows")
+        self._held.append(table)
+        struct.points = address = addressof(table)
+        struct.starts, struct.samples = address + 8 * samples, samples
+        self.sizes["coor_columns"] = struct.coor_columns = 4 if batched else 3
+        self.sizes["points"] = points
 
 
 _CLOUD = abi.Array(("cloud_rows", "channels"), "dtype")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import posix
 import threading
 from ctypes import byref, c_void_p, cast
 from typing import Any
@@ -20,21 +22,29 @@ from .tracing import refuse_tracers
 # size.
 MAX_KEPT_BYTES = 128 << 20
 _kept = threading.local()
+_NO_WORKSPACE = None, 0, 0  # the tensor, its address and its size
 _CPU = torch.device("cpu")
+_Context = abi.STRUCTS["context"]
 
 # For memory checkers, which cannot see an overrun from one array of a workspace into the next.
 SEPARATE_ARRAYS = os.environ.get("MMVOXEL_SEPARATE_ARRAYS") == "1"
 
 
 def release_workspace() -> None:
-    _kept.workspace = None
+    _kept.workspace = _NO_WORKSPACE
 
 
-def max_simd() -> int:
-    name = os.environ.get("MMVOXEL_SIMD") or "avx512"
+@functools.lru_cache(maxsize=None)
+def _simd_named(value: bytes | None) -> int:
+    name = os.fsdecode(value or "avx512")
     if name not in abi.SIMD:
         raise InputError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(abi.SIMD)}")
     return abi.SIMD[name]
+
+
+def max_simd() -> int:
+    """`posix.environ` is the dict behind `os.environ`, and is ten times as quick to read."""
+    return _simd_named(posix.environ.get(b"MMVOXEL_SIMD"))
 
 
 def _current_stream(index: int) -> int:
@@ -61,13 +71,12 @@ class Launcher:
         refuse_tracers()
         self.device = device
         self.workspace: Tensor | None = None
-        self.context = context = abi.STRUCTS["context"]()
         if device == _CPU:  # reading a device's type takes ten times as long
-            context.device, context.threads = -1, torch.get_num_threads()
-            context.max_simd, context.team = max_simd(), team()
-            self.use(getattr(_kept, "workspace", None))
+            self.workspace, address, size = getattr(_kept, "workspace", _NO_WORKSPACE)
+            threads = torch.get_num_threads()
+            self.context = _Context(-1, 0, threads, max_simd(), address, size, team())
         elif device.type == "cuda":
-            context.device, context.stream = device.index, _current_stream(device.index)
+            self.context = _Context(device.index, _current_stream(device.index))
         else:
             raise ValueError(f"a tensor is on {device}, but mmvoxel runs on the CPU or on CUDA")
         if SEPARATE_ARRAYS:
@@ -88,11 +97,11 @@ class Launcher:
             release_workspace()
         self.use(empty(self.device, size, dtype=torch.uint8))
         if keep:
-            _kept.workspace = self.workspace
+            _kept.workspace = self.workspace, self.context.workspace, size
 
     def run(self, op: str, arguments: Arguments) -> None:
         library = loader.library()
-        function, args = getattr(library, f"mmv_{op}"), arguments.struct
+        function, args = getattr(library, "mmv_" + op), arguments.struct
         status = function(byref(self.context), byref(args))
         if status == abi.NEEDS_WORKSPACE:
             self._grow()

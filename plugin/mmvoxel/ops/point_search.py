@@ -56,9 +56,9 @@ def _points_and_centres(points: Points, centres: Points) -> tuple[Tensor, Tensor
 
 
 def check_radii(radius: object, min_radius: object = 0) -> None:
-    if not (isinstance(radius, Real) and float(radius) > 0):
+    if not (isinstance(radius, (float, int, Real)) and float(radius) > 0):
         raise InputError(f"radius is {radius!r}, but it must be a number above 0")
-    if not (isinstance(min_radius, Real) and 0 <= float(min_radius) < float(radius)):
+    if not (isinstance(min_radius, (float, int, Real)) and 0 <= float(min_radius) < float(radius)):
         raise InputError(
             f"min_radius is {min_radius!r}, but it must be from 0 to below the radius, {radius}"
         )

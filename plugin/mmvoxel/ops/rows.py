@@ -8,6 +8,7 @@ from torch import Tensor
 from .._native.arguments import wide_dtype
 from .._native.launch import Call
 from .._native.operator import ByName, Named, SymInt, define
+from .._native.tracing import is_plain
 from ..checks import check_size
 from .onnx_forms import rows as in_onnx
 
@@ -95,13 +96,14 @@ def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | No
     is_atomic = may_use_atomics(values) and values.dtype == torch.float32
 
     def by_row(tensor: Tensor) -> Tensor:
-        return (tensor if is_atomic else tensor.transpose(1, 2)).reshape(len(values), taps)
+        return (tensor if is_atomic else tensor.transpose(1, 2)).reshape(values.shape[0], taps)
 
     index = by_row(index)
     weights = None if weights is None else by_row(weights).to(wide_dtype(values.dtype))
-    if is_atomic:
+    if is_atomic or (out.dtype is values.dtype and out.is_contiguous() and is_plain(out)):
+        check_size("indices", index.numel())
         call = Call("scatter_rows", values.device, input=values, index=index, weights=weights)
-        call.set(adds=True, run=max(run, 1))
+        call.set(adds=is_atomic, run=max(run, 1))
         call.output("output", into=out)
         call.run()
     else:

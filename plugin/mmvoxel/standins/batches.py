@@ -59,11 +59,11 @@ def counts_of(rows: Tensor, counts: Tensor) -> Tensor:
 
 
 def samples_in(points: Tensor, centres: Tensor) -> int:
-    if len(points) != len(centres):
+    if points.shape[0] != centres.shape[0]:
         raise ValueError(
             f"there are points for {len(points)} samples, but results are asked for {len(centres)}"
         )
-    return len(points)
+    return points.shape[0]
 
 
 def stacked(xyz: Tensor, counts: Tensor, at: Tensor, at_counts: Tensor) -> ByName:

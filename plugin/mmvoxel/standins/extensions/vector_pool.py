@@ -38,7 +38,9 @@ def _listing(
 def list_neighbours(*tensors: Tensor, reach: float, nsample: int, neighbor_type: int) -> None:
     *stacks, lists, spans, total = tensors
     most = min(nsample, _MOST_NEIGHBOURS) if nsample > 0 else _MOST_NEIGHBOURS
-    call = _listing(stacked(*stacks), reach, neighbor_type, NO_CELLS, most=most, room=len(lists))
+    call = _listing(
+        stacked(*stacks), reach, neighbor_type, NO_CELLS, most=most, room=lists.shape[0]
+    )
     run_into(call, lists=lists, spans=spans, total=total)
 
 
@@ -73,7 +75,7 @@ def vector_pool(
     )
     if not width or feats.shape[1] % width:
         raise ValueError(f"{feats.shape[1]} channels do not fold into a cell's {width}")
-    sizes = dict(most=nsample if nsample > 0 else LARGEST_INDEX, room=len(accepted))
+    sizes = dict(most=nsample if nsample > 0 else LARGEST_INDEX, room=accepted.shape[0])
     listing = _listing(batch, reach, neighbor_type, cells if pooling_type else NO_CELLS, **sizes)
     lists, spans, total = listing.output("lists"), *listing.results("spans", "total")
     call = Call("pool_vectors", xyz.device, points=batch["points"], centres=batch["centres"])
@@ -89,19 +91,20 @@ def vector_pool_backward(gradient: Tensor, counts: Tensor, accepted: Tensor, out
     """As in the original, every channel gets its fold's gradient, even one that was overwritten."""
     width = gradient.shape[1] // counts.shape[1]
     folds = out.shape[1] // width
-    check_size("features", len(out) * folds)
+    rows = out.shape[0]
+    check_size("features", rows * folds)
     by_cell = in_dtype(gradient.reshape(*counts.shape, width), wide_dtype(gradient.dtype))
-    limits = out.shape[0], *counts.shape
+    limits = rows, *counts.shape
 
     def name_bad_index() -> None:
         for column, count, of in zip(accepted.t(), limits, _ACCEPTED):
             check_rows("an accepted entry", column, count, of=of)
 
     call = Call("share_vectors", out.device, gradients=by_cell, counts=counts, accepted=accepted)
-    call.set(point_count=len(out), folds=folds)
+    call.set(point_count=rows, folds=folds)
     call.name_bad_index = name_bad_index
-    shares, rows = call.results("shares", "rows")
-    add_to_rows(out.view(len(out) * folds, width), shares, rows[..., None])
+    shares, targets = call.results("shares", "rows")
+    add_to_rows(out.view(rows * folds, width), shares, targets.unsqueeze(2))
 
 
 _FUNCTIONS: Functions = {
