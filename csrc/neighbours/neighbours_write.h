@@ -109,7 +109,7 @@ void sort_outputs(Executor& executor, const Levels& levels, const mmv_neighbours
       starts.push_back(starts.back() + args.windows[i].outputs);
   }
   const int bits = bits_to_hold(levels.key_count - 1);
-  if (bits <= 32) return executor.sort(levels.sort, starts.back(), bits, levels.scratch);
+  if (bits <= 32) return void(executor.sort(levels.sort, starts.back(), bits, levels.scratch));
   // Longer keys take two sorts. A slot does not tell its level, so the levels stay apart.
   for (size_t level = 1; level < starts.size(); ++level) {
     const int64_t first = starts[level - 1], count = starts[level] - first;
