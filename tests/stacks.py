@@ -2,6 +2,7 @@
 what can differ on it."""
 
 _NEWER_OR_OLDER_TORCH = (
+    "tests/standins/test_spconv_projects.py",
     "tests/export/test_tracing.py",
     "tests/io/test_torch_files.py",
     "tests/ops/test_autograd.py",

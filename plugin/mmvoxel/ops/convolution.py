@@ -34,8 +34,10 @@ _NO_NORM = FrozenNorm(None, None, None, None, 0.0)  # type: ignore[arg-type]
 def allows_tf32() -> bool:
     """Reads torch's TF32 setting for matmul. From torch 2.9, reading the old name may raise."""
     matmul = torch.backends.cuda.matmul
-    precision = getattr(matmul, "fp32_precision", None)
-    return matmul.allow_tf32 if precision is None else precision == "tf32"
+    # Up to torch 2.0, asking `matmul` for a name that it lacks raises AssertionError.
+    if hasattr(torch.backends, "fp32_precision"):
+        return matmul.fp32_precision == "tf32"
+    return matmul.allow_tf32
 
 
 def compute_dtype(features: Tensor, weights: Tensor) -> torch.dtype:
