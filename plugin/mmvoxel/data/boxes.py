@@ -16,7 +16,7 @@ class Boxes(NamedTuple):
     labels: np.ndarray  # (N,) indices into the class list
     scores: np.ndarray | None = None  # for predictions
 
-    def take(self, rows: np.ndarray) -> Boxes:
+    def take(self, rows: np.ndarray | np.bool_) -> Boxes:
         scores = None if self.scores is None else self.scores[rows]
         return Boxes(self.boxes[rows], self.labels[rows], scores)
 

@@ -31,7 +31,7 @@ class BoxScores(NamedTuple):
 
     def as_dict(self) -> dict[str, float]:
         values = {"mAP": self.mean_ap, "mAP_distance": float(np.nanmean(self.ap[:, len(IOUS) :]))}
-        for label in np.flatnonzero(self.truths):
+        for label in np.flatnonzero(self.truths).tolist():
             keys = (f"{self.classes[label]}_AP_{column}" for column in COLUMNS)
             values.update(zip(keys, self.ap[label].tolist()))
         return values

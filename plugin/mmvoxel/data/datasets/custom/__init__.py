@@ -23,6 +23,7 @@ from ....progress import map_jobs, warn_unused
 from ...index import Sample, check_index_path, write_index
 from ...recordings.layout import MAP_FILES, POSE_FILES, point_folder, recordings_in
 from ...recordings.recording import Recording, RecordingReader
+from ...recordings.streams import GIVE_POSES
 from ...recordings.worlds import check_one_world
 from ...sweeps import SweepReader, link_sweeps, with_intensity
 from ...views import image_of
@@ -81,7 +82,7 @@ class _Labeller:
             warn_unused(recording.root, "these polylines belong to no frame", strays)
         elif not recording.has_poses:
             wanted = "tf or odometry" if recording.scratch else f"a {' or '.join(POSE_FILES)}"
-            raise MissingFileError(f"{path} needs {wanted} in {recording.root}")
+            raise MissingFileError(f"{path} needs {wanted} in {recording.root}; {GIVE_POSES}")
         else:
             check_file(path)
             world = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -212,8 +213,8 @@ def convert(
     box, owners = map_range or MAP_RANGE, np.repeat(names, counts)
     places = np.array([sample.frame.pose[:2, 3] for sample in samples])
     is_listed = np.array([has_lines or each.boxes is not None for each in samples])
-    listed = (each[is_listed] for each in (owners, np.repeat(numbers, counts), places))
-    splitter, parts = Splitter(*listed, near=2 * max(map(abs, box))), np.full(len(samples), UNUSED)
+    in_worlds, parts = np.repeat(numbers, counts)[is_listed], np.full(len(samples), UNUSED)
+    splitter = Splitter(owners[is_listed], in_worlds, places[is_listed], 2 * max(map(abs, box)))
     parts[is_listed] = splitter.split(split_by, val_share, hold_out)
 
     # A bad file should stop this, and not the training.
