@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import mmvoxel
 from mmvoxel._native import launch
 from mmvoxel.sparse.fusion import conv_norm_act
-from mmvoxel.standins.packages.minkowski import MINKOWSKI
+from mmvoxel.standins.packages.minkowski import MINKOWSKI, manager
 from support import assert_close, assert_same, trained_looking, undo_every_replacement
 
 SIDE, SHIFT = 16, 8  # of the dense volume, and of its origin
@@ -241,6 +241,64 @@ def test_interpolation_counts_absent_corners_as_zero_or_shares_their_weight(devi
     )
 
 
+@pytest.mark.parametrize("size, stride, dilation", [(3, 1, 2), (2, 2, 1)])
+def test_a_channelwise_layer_is_a_grouped_dense_one(device, size, stride, dilation):
+    x = some_tensor("ME", device)
+    x = x.with_features(x.F.repeat(1, 11))  # more than one group of channels
+    layer = ME.MinkowskiChannelwiseConvolution(33, size, stride, dilation, True, dimension=3)
+    found, before = layer.to(device)(x), size // 2 * (size % 2) * dilation
+    weight = layer.kernel.cpu().view(size, size, size, 1, 33).permute(4, 3, 2, 1, 0)
+    padded = F.pad(volume(x).cpu(), [before, size] * 3)
+    dense = F.conv3d(padded, weight, layer.bias[0].cpu(), dilation=dilation, groups=33)
+    expected = read_at(dense.to(device), found)
+    assert_same_with_gradients(found.F, expected, [x.F, *layer.parameters()])
+
+
+def test_minkowski_converts_to_and_from_dense_tensors(device):
+    x, corner = some_tensor("ME", device), torch.IntTensor([-SHIFT] * 3)
+    dense = x.dense((2, 3, SIDE, SIDE, SIDE), corner)[0]
+    assert_same_with_gradients(dense, volume(x), [x.F])
+    for back in ME.to_sparse(dense), ME.to_sparse(dense.movedim(1, -1), "BXXXC"):
+        assert as_set(back.C) == as_set(x.C - F.pad(corner, (1, 0)).to(device))
+        assert_same(ME.MinkowskiToDenseTensor(dense.shape)(back), dense)
+    assert_same(ME.MinkowskiToSparseTensor()(dense).dense()[0], dense)
+    coarse = ME.SparseTensor(x.F[:2, :1], torch.IntTensor([[0, 2], [1, 6]]).to(device), 2)
+    grid, least, stride = coarse.dense()
+    assert (grid.nonzero().tolist(), least.tolist()) == ([[0, 0, 1], [1, 0, 3]], [[2]])
+    assert coarse.dense(contract_stride=False)[0].shape == (2, 1, 7) and stride.tolist() == [2]
+
+
+def test_minkowski_gives_points_their_cells_features():
+    places, values = torch.tensor([[0, 0.25], [0, 1.5], [0, 0]]), torch.tensor([[2.0], [8], [4]])
+    field = ME.TensorField(values, places)
+    x = field.sparse()
+    assert x.cat_slice(field).F.tolist() == [[3, 2], [8, 8], [3, 4]]
+    assert field.inverse_mapping(x.coordinate_map_key).tolist() == [0, 1, 0]
+    assert x.slice(x).F.tolist() == [[3], [8], [3]]
+    found, (cells, points), weights = ME.MinkowskiInterpolation(True, True)(x, places[:2])
+    assert found.tolist() == x.interpolate(field).F[:2].tolist() == [[4.25], [4]]
+    assert (cells.tolist(), points.tolist()) == ([0, 1, 1], [0, 0, 1])
+    assert weights.tolist() == [0.75, 0.25, 0.5]
+
+
+def test_minkowskis_tensors_can_share_one_manager(monkeypatch):
+    monkeypatch.setattr(manager, "_sharing", copy.copy(manager._sharing))
+    ME.set_sparse_tensor_operation_mode(ME.SparseTensorOperationMode.SHARE_COORDINATE_MANAGER)
+    a, b = some_tensor("ME"), some_tensor("ME")
+    assert_close(volume(ME.MinkowskiUnion()(a, b, a)), 2 * volume(a) + volume(b))
+    ME.clear_global_coordinate_manager()
+    assert some_tensor("ME")._manager is ME.global_coordinate_manager() is not a._manager
+
+
+def test_minkowskis_private_names_are_read_and_assigned():
+    a, b, up = some_tensor("ME"), some_tensor("ME"), conv("ME", 2, 2, transposed=True)
+    assert_same(a._batchwise_row_indices, [(a.C[:, 0] == x).nonzero()[:, 0] for x in (0, 1)])
+    a._F, a._manager = b.F, b.coordinate_manager
+    assert a.F is b.F and a.C is a._C is b.C
+    coarse, up.kernel_generator.expand_coordinates = conv("ME", 2, 2)(a), True
+    assert len(up(coarse)) == 8 * len(coarse)
+
+
 def test_torchsparses_hash_is_fnv_folded_to_60_bits():
     hashed, cell = 14695981039346656037, [-7, 2**31 - 1, 0, 3]
     for value in cell:
@@ -450,10 +508,20 @@ def test_minkowskis_initialization_takes_a_lone_taps_fans_the_other_way():
 @pytest.mark.parametrize(
     "code, words",
     [
-        ("ME.MinkowskiUnion", "MinkowskiEngine.MinkowskiUnion is not among the names of mmvoxel"),
+        (
+            "ME.MinkowskiSinusoidal",
+            "MinkowskiEngine.MinkowskiSinusoidal is not among the names of mmvoxel",
+        ),
         ("from MinkowskiEngine.utils import summary", "utils.summary is not among .* mmvoxel"),
         ("import torchsparse.nn.bev", "torchsparse.nn.bev is not among .* mmvoxel"),
-        ("x.dense()", "SparseTensor.dense is not in mmvoxel"),
+        ("x.sparse()", "SparseTensor.sparse is not in mmvoxel"),
+        ("x.dense()", "give a min_coordinate"),
+        ("x.dense((2, 3, 4, 4, 4), torch.IntTensor([-4] * 3))", "outside the dense shape"),
+        ("ME.to_sparse(x.F, 'CB')", "B first"),
+        ("x._C = x.C + 1", "no setter|can't set"),
+        ("x._batch_rows = []", "no setter|can't set"),
+        ("y.kernel_generator.region_type = ME.RegionType(1); y(x)", "HYPER_CROSS"),
+        ("y.kernel_generator.expand_coordinates = True; y(x)", "only for transposed layers"),
         ("ME.KernelGenerator(3, region_type=ME.RegionType(1), dimension=3)", "HYPER_CROSS"),
         ("ME.MinkowskiConvolution(3, 3, 3, dimension=5)", "dimension is 5"),
         ("ME.MinkowskiConvolution(3, 3, 3, dimension=2)(x)", "has 3 axes"),
@@ -466,4 +534,4 @@ def test_minkowskis_initialization_takes_a_lone_taps_fans_the_other_way():
 )
 def test_what_is_lacking_or_wrong_is_named(code, words):
     with pytest.raises(Exception, match=words):
-        exec(code, dict(ME=ME, TS=TS, x=some_tensor("ME")))
+        exec(code, dict(ME=ME, TS=TS, torch=torch, x=some_tensor("ME"), y=conv("ME", 3)))

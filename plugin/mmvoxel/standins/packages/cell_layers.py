@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,11 @@ from ...sparse.apply_map import convolve_rows
 from ...sparse.conv import MAX_CHANNELS
 from ...sparse.fusion import FusableConvolution, run_in_order
 from ...sparse.module import MAX_TAPS, Size
+
+
+def alias(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
+    """Another name for an attribute, by which it can be assigned too."""
+    return property(lambda x: getattr(x, name), lambda x, value: setattr(x, name, convert(value)))
 
 
 def as_sizes(name: str, value: Size | Tensor, axes: int) -> tuple[int, ...]:
@@ -90,6 +95,11 @@ class _FusedSequences:
 FUSED_SEQUENCES = _FusedSequences()
 
 
+def initialize(layer: nn.Module, fan: int) -> None:
+    for parameter in layer.parameters(recurse=False):
+        nn.init.uniform_(parameter, -(fan**-0.5), fan**-0.5)
+
+
 class CellConvolution(nn.Module, FusableConvolution):
     """It holds a `kernel` of (*taps, in_channels, out_channels), and perhaps a `bias`."""
 
@@ -114,5 +124,4 @@ class CellConvolution(nn.Module, FusableConvolution):
         self.reset_parameters()
 
     def reset_parameters(self, *unused: object) -> None:
-        for parameter in self.parameters(recurse=False):
-            nn.init.uniform_(parameter, -(self._fan**-0.5), self._fan**-0.5)
+        initialize(self, self._fan)

@@ -8,7 +8,7 @@ from typing import Any
 from ...package_swap import Package
 from ...shims import by_name
 from ..cell_layers import FUSED_SEQUENCES
-from . import blocks, kernels, layers, manager, tensors, utils, windows
+from . import blocks, dense, kernels, layers, manager, tensors, utils, windows
 
 
 def _layers_of(module: ModuleType) -> dict[str, Any]:
@@ -16,10 +16,15 @@ def _layers_of(module: ModuleType) -> dict[str, Any]:
 
 
 _NAMES = {
+    **_layers_of(dense),
     **_layers_of(layers),
     **_layers_of(windows),
     **by_name(kernels.KernelGenerator, kernels.RegionType),
     **by_name(manager.CoordinateManager, manager.CoordinateMapKey),
+    **by_name(dense.to_sparse, dense.to_sparse_all, dense.dense_coordinates),
+    **by_name(manager.SparseTensorOperationMode, manager.sparse_tensor_operation_mode),
+    **by_name(manager.set_sparse_tensor_operation_mode, manager.global_coordinate_manager),
+    **by_name(manager.set_global_coordinate_manager, manager.clear_global_coordinate_manager),
     **by_name(tensors.SparseTensor, tensors.TensorField, tensors.cat),
     **by_name(tensors.SparseTensorQuantizationMode, tensors.MinkowskiAlgorithm),
 }

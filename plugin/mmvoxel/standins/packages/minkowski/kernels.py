@@ -45,20 +45,27 @@ class KernelGenerator:
         axis_types: object = None,
         dimension: int = -1,
     ) -> None:
-        """Its layer says whether it is transposed, and whether it expands."""
+        """Its layer says whether it is transposed."""
         check_dimension(dimension)
-        if region_type != RegionType.HYPER_CUBE or region_offsets is not None or axis_types:
-            raise MissingOpError(
-                f"the kernel has {region_type} and axis_types={axis_types}, but mmvoxel stands in "
-                "for MinkowskiEngine's HYPER_CUBE only; use a box, or that library itself"
-            )
+        self.region_type, self.region_offsets = region_type, region_offsets
+        self.axis_types, self.expand_coordinates = axis_types, expand_coordinates
+        self._check_shape()
         self.kernel_size = list(as_sizes("kernel_size", kernel_size, dimension))
         self.kernel_stride = list(as_sizes("stride", stride, dimension))
         self.kernel_dilation = list(as_sizes("dilation", dilation, dimension))
         self.kernel_volume = math.prod(self.kernel_size)
-        self.region_type, self.dimension = region_type, dimension
+        self.dimension = dimension
+
+    def _check_shape(self) -> None:
+        is_custom = self.region_offsets is not None or self.axis_types
+        if self.region_type != RegionType.HYPER_CUBE or is_custom:
+            raise MissingOpError(
+                f"the kernel has {self.region_type} and axis_types={self.axis_types}, but mmvoxel "
+                "stands in for MinkowskiEngine's HYPER_CUBE only; use a box, or that library itself"
+            )
 
     def offsets(self, units: Sequence[int]) -> Offsets:
+        self._check_shape()  # again, since a project may have assigned it
         steps = tuple(unit * each for unit, each in zip(units, self.kernel_dilation))
         return box_offsets(tuple(self.kernel_size), steps)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any, Callable
 
 import torch
@@ -142,6 +143,32 @@ class MinkowskiInstanceNorm(nn.Module):
         centred = x - _spread(x, _pooled(x, "mean"))
         variance = _spread(x, _pooled(centred * centred, "mean"))
         return x.with_features(centred.F * (variance + 1e-8).rsqrt() * self.weight + self.bias)
+
+
+class MinkowskiUnion(nn.Module):
+    def forward(self, *inputs: SparseTensor) -> SparseTensor:
+        return functools.reduce(operator.add, inputs)
+
+
+class MinkowskiInterpolation(nn.Module):
+    def __init__(self, return_kernel_map: bool = False, return_weights: bool = False) -> None:
+        super().__init__()
+        self.return_kernel_map, self.return_weights = return_kernel_map, return_weights
+
+    def forward(self, input: SparseTensor, tfield: Tensor) -> Any:
+        """The map and the weights have an entry for each corner that exists, point by point."""
+        check_sparse(input)
+        rows, weights = input.corners_of(tfield)
+        features = gather_rows(input.F, rows, weights, None)
+        if not (self.return_kernel_map or self.return_weights):
+            return features
+        points, corners = (rows >= 0).nonzero().unbind(1)
+        results: list[Any] = [features]
+        if self.return_kernel_map:
+            results.append((rows[points, corners], points.int()))
+        if self.return_weights:
+            results.append(weights[points, corners])
+        return tuple(results)
 
 
 class MinkowskiPruning(nn.Module):

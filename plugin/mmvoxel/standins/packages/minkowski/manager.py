@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Sequence
 
 import torch
@@ -154,3 +156,43 @@ class CoordinateManager:
     def batch_size(self) -> int:
         samples = self.get_coordinates(self.origin())[:, 0]
         return int(samples[-1]) + 1 if len(samples) else 0
+
+
+class SparseTensorOperationMode(enum.Enum):
+    SEPARATE_COORDINATE_MANAGER, SHARE_COORDINATE_MANAGER = range(2)
+
+
+@dataclass
+class _Sharing:
+    mode: SparseTensorOperationMode = SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER
+    manager: CoordinateManager | None = None
+
+
+_sharing = _Sharing()
+
+
+def sparse_tensor_operation_mode() -> SparseTensorOperationMode:
+    return _sharing.mode
+
+
+def set_sparse_tensor_operation_mode(operation_mode: SparseTensorOperationMode) -> None:
+    _sharing.mode = SparseTensorOperationMode(operation_mode)
+
+
+def global_coordinate_manager() -> CoordinateManager | None:
+    return _sharing.manager
+
+
+def set_global_coordinate_manager(coordinate_manager: CoordinateManager | None) -> None:
+    _sharing.manager = coordinate_manager
+
+
+def clear_global_coordinate_manager() -> None:
+    _sharing.manager = None
+
+
+def manager_for_a_new_tensor(D: int) -> CoordinateManager:
+    if _sharing.mode is SparseTensorOperationMode.SEPARATE_COORDINATE_MANAGER:
+        return CoordinateManager(D)
+    _sharing.manager = _sharing.manager or CoordinateManager(D)
+    return _sharing.manager

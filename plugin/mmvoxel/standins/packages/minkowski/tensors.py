@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,14 +12,13 @@ from torch.types import Device
 
 from ...._native.arguments import wide_dtype
 from ....checks import check_shape, check_tensor
-from ....errors import MissingOpError
 from ....ops import cell_lookup
 from ....ops.rows import gather_rows
 from ....ops.scatter import count_groups, reduce_groups
 from ....sparse.module import Size
-from ..cell_layers import as_sizes, corner_weights
+from ..cell_layers import alias, as_sizes, corner_weights, to_grid
 from .kernels import box_offsets
-from .manager import CoordinateManager, Key, distinct_cells
+from .manager import CoordinateManager, Key, distinct_cells, manager_for_a_new_tensor
 
 
 class SparseTensorQuantizationMode(enum.Enum):
@@ -54,7 +53,10 @@ class Rows:
     C: Any
     F = features = property(lambda x: x._F)
     coordinates = property(lambda x: x.C)
-    D = dimension = property(lambda x: x.coordinate_manager.D)
+    D = dimension = _D = property(lambda x: x.coordinate_manager.D)
+    # Projects use the original's private names too.
+    _C, _manager = alias("C"), alias("coordinate_manager")
+    _batchwise_row_indices = _batch_rows = property(lambda x: x.decomposition_permutations)
     shape, size, dtype, device = map(_of_features, ("shape", "size", "dtype", "device"))
     requires_grad, requires_grad_ = map(_of_features, ("requires_grad", "requires_grad_"))
     float, double, detach = map(_converting, ("float", "double", "detach"))
@@ -76,7 +78,7 @@ class Rows:
             check_tensor("coordinates", coordinates)
             coordinates = coordinates if device is None else coordinates.to(device)
             check_shape("coordinates", coordinates, (len(features), None), self._F)
-        self.coordinate_manager = manager or CoordinateManager(coordinates.shape[1] - 1)
+        self.coordinate_manager = manager or manager_for_a_new_tensor(coordinates.shape[1] - 1)
         return coordinates
 
     def __getattr__(self, name: str) -> Any:
@@ -115,6 +117,9 @@ class Rows:
 
     def features_at(self, batch_index: int) -> Tensor:
         return self.F[self.decomposition_permutations[batch_index]]
+
+    def coordinates_and_features_at(self, batch_index: int) -> tuple[Tensor, Tensor]:
+        return self.coordinates_at(batch_index), self.features_at(batch_index)
 
 
 def _combining(combine: Callable[[Tensor, Tensor], Tensor]) -> Any:
@@ -215,25 +220,65 @@ class SparseTensor(Rows):
     def _batch_size(self) -> int:
         return self.coordinate_manager.batch_size()
 
-    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
-        """Multilinear. A corner that is absent counts as 0."""
+    def corners_of(self, query_coordinates: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of the cells around each point, or -1, and their multilinear weights."""
         check_shape("query_coordinates", query_coordinates, (None, 1 + self.D), self.F)
         units, places = (1, *self.tensor_stride), query_coordinates.to(wide_dtype(self.dtype))
         low = cell_lookup.floored(places.floor().int(), units)
         offsets = box_offsets((2,) * self.D, units[1:])
         upper = ((places - low) / cell_lookup.on_device((units,), self.device))[:, None, 1:]
         is_upper = cell_lookup.on_device(offsets, self.device)[:, 1:] > 0
-        weights = corner_weights(upper, is_upper)
-        return gather_rows(self.F, cell_lookup.find_rows(self.C, low, offsets), weights, None)
+        return cell_lookup.find_rows(self.C, low, offsets), corner_weights(upper, is_upper)
 
-    def slice(self, X: TensorField) -> TensorField:
-        """Gives each point its cell's features, or zeros."""
-        if not isinstance(X, TensorField):
-            raise MissingOpError("mmvoxel slices only by a TensorField; use F[X.inverse_mapping]")
-        cells = cell_lookup.floored(X.C.floor().int(), (1, *self.tensor_stride))
+    def features_at_coordinates(self, query_coordinates: Tensor) -> Tensor:
+        """A corner that is absent counts as 0."""
+        return gather_rows(self.F, *self.corners_of(query_coordinates), None)
+
+    def interpolate(self, X: TensorField) -> TensorField:
+        return X.with_features(self.features_at_coordinates(X.C))
+
+    def slice(self, X: TensorField | SparseTensor) -> TensorField:
+        """Gives each point its cell's features, or zeros. A sparse tensor's are its given rows."""
+        if isinstance(X, SparseTensor):
+            self.check_same_cells(X)
+            rows = X.inverse_mapping
+            return TensorField(self.F[rows], self.C[rows], coordinate_manager=self._manager)
         return X.with_features(
-            gather_rows(self.F, cell_lookup.find_rows(self.C, cells), None, None)
+            gather_rows(self.F, X.rows_in(self.C, self.tensor_stride), None, None)
         )
+
+    def cat_slice(self, X: TensorField) -> TensorField:
+        if not isinstance(X, TensorField):
+            raise TypeError(f"cat_slice was given a {type(X).__name__}, but takes a TensorField")
+        return cat(self.slice(X), X)
+
+    def dense(
+        self,
+        shape: Sequence[int] | None = None,
+        min_coordinate: Tensor | int | None = None,
+        contract_stride: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The (samples, channels, ...) tensor, its least cell, and the stride.
+
+        As in the original, the grid starts at 0 unless `min_coordinate` is given.
+        """
+        places, stride = self.C[:, 1:], torch.tensor(self.tensor_stride).int().to(self.device)
+        if min_coordinate is not None:
+            least = torch.as_tensor(min_coordinate).to(places).reshape(1, -1)
+            if (least % stride).any():
+                raise ValueError(f"min_coordinate must be a multiple of {self.tensor_stride}")
+            places = places - least
+        else:
+            least = places.amin(0, keepdim=True) if len(self) else places.new_zeros(self.D)
+            if (least < 0).any():
+                raise ValueError(f"the least cell is {least[0].tolist()}, so give a min_coordinate")
+        if contract_stride:
+            places = torch.div(places, stride, rounding_mode="floor")
+        cells = torch.cat([self.C[:, :1], places], 1)
+        if shape is None and not len(self):
+            raise ValueError("the tensor has no rows, so dense() needs a shape")
+        extent = (cells.amax(0) + 1).tolist() if shape is None else [shape[0], *shape[2:]]
+        return to_grid(self.F, cells, extent).movedim(-1, 1).contiguous(), least, stride
 
     def __repr__(self) -> str:
         return f"SparseTensor(features={tuple(self.shape)}, key={self.coordinate_map_key})"
@@ -270,6 +315,14 @@ class TensorField(Rows):
         units = self.C.new_tensor([1, *as_sizes("tensor_stride", tensor_stride, self.D)])
         cells, mode = (self.C / units).floor() * units, quantization_mode or self.quantization_mode
         return SparseTensor(self.F, cells, tensor_stride, None, self.coordinate_manager, mode)
+
+    def rows_in(self, cells: Tensor, stride: Sequence[int]) -> Tensor:
+        """(N, 1): the row of each point's cell, or -1."""
+        return cell_lookup.find_rows(cells, cell_lookup.floored(self.C.floor().int(), (1, *stride)))
+
+    def inverse_mapping(self, sparse_tensor_map_key: Key) -> Tensor:
+        cells = self.coordinate_manager.get_coordinates(sparse_tensor_map_key)
+        return self.rows_in(cells, sparse_tensor_map_key.stride)[:, 0].long()
 
 
 def cat(*tensors: Any) -> Any:

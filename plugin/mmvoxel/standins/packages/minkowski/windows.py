@@ -4,25 +4,33 @@ from __future__ import annotations
 
 from typing import Any, Union
 
+import torch
 from torch import Tensor, nn
 
+from ....checks import check_shape
 from ....errors import MissingOpError
 from ....ops.convolution import FrozenNorm, compute_dtype
 from ....ops.kernel_map import KernelMap
 from ....ops.pooling import pool
 from ....sparse.hooks import have_no_hooks
 from ....sparse.module import Size
-from ..cell_layers import CellConvolution, convolve_cells
+from ..cell_layers import CellConvolution, convolve_cells, initialize
 from .kernels import KernelGenerator, box_offsets
 from .layers import OnFeatures
 from .manager import Key
 from .tensors import SparseTensor, check_sparse
 
 Cells = Union[SparseTensor, Key, Tensor, None]  # the ways to say where a layer's outputs must be
+_GROUP_WIDTH = 32
+
+
+def _check_expanding(expand_coordinates: bool, is_transpose: bool) -> None:
+    if expand_coordinates and not is_transpose:
+        raise MissingOpError("mmvoxel has expand_coordinates only for transposed layers")
 
 
 def _link(
-    layer: MinkowskiConvolutionBase | MinkowskiPoolingBase,
+    layer: MinkowskiConvolutionBase | MinkowskiChannelwiseConvolution | MinkowskiPoolingBase,
     x: SparseTensor,
     wanted: Cells,
     is_pool: bool = False,
@@ -34,6 +42,7 @@ def _link(
         raise ValueError(
             f"the input has {x.D} axes, but the layer has dimension={kernel.dimension}"
         )
+    _check_expanding(kernel.expand_coordinates, layer.is_transpose)
     if layer.is_transpose:
         if any(unit % step for unit, step in zip(units, stride)):
             raise ValueError(
@@ -47,7 +56,7 @@ def _link(
     elif wanted is not None:
         target = x.key_of(wanted) if isinstance(wanted, SparseTensor) else wanted
     elif layer.is_transpose:
-        target = manager.finer(key, units, offsets, layer.expand_coordinates)
+        target = manager.finer(key, units, offsets, kernel.expand_coordinates)
     else:
         target = manager.stride(key, stride)
     if is_pool and kernel.kernel_size == stride:  # each cell then goes to the one that it floors to
@@ -73,8 +82,7 @@ class MinkowskiConvolutionBase(CellConvolution):
         convolution_mode: object = None,
         dimension: Any = None,
     ) -> None:
-        if expand_coordinates and not self.is_transpose:
-            raise MissingOpError("mmvoxel has expand_coordinates only for transposed convolutions")
+        _check_expanding(expand_coordinates, self.is_transpose)
         kernel = kernel_generator or KernelGenerator(
             kernel_size, stride, dilation, dimension=dimension
         )
@@ -83,7 +91,7 @@ class MinkowskiConvolutionBase(CellConvolution):
         bias_shape = (1, out_channels) if bias else None
         super().__init__(in_channels, out_channels, taps, bias_shape, self.is_transpose)
         self.kernel_generator, self.dimension, self.use_mm = kernel, kernel.dimension, use_mm
-        self.expand_coordinates = expand_coordinates
+        kernel.expand_coordinates = expand_coordinates
 
     def forward(self, input: SparseTensor, coordinates: Cells = None) -> SparseTensor:
         return self.forward_fused(input, wanted=coordinates)
@@ -131,12 +139,52 @@ class MinkowskiGenerativeConvolutionTranspose(MinkowskiConvolutionBase):
     def __init__(self, *args: Any, **options: Any) -> None:
         options.update(zip(("convolution_mode", "dimension"), args[7:]))  # it has no eighth flag
         super().__init__(*args[:7], **options)
-        self.expand_coordinates = True
+        self.kernel_generator.expand_coordinates = True
+
+
+class MinkowskiChannelwiseConvolution(nn.Module):
+    is_transpose = False
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: Size = -1,
+        stride: Size = 1,
+        dilation: Size = 1,
+        bias: bool = False,
+        kernel_generator: KernelGenerator | None = None,
+        dimension: int = -1,
+    ) -> None:
+        super().__init__()
+        kernel = kernel_generator or KernelGenerator(
+            kernel_size, stride, dilation, dimension=dimension
+        )
+        self.kernel_generator, self.dimension = kernel, kernel.dimension
+        self.in_channels = in_channels
+        self.kernel = nn.Parameter(torch.empty(kernel.kernel_volume, in_channels))
+        self.register_parameter("bias", nn.Parameter(torch.empty(1, in_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self, *unused: object) -> None:
+        initialize(self, self.kernel.numel())
+
+    def forward(self, input: SparseTensor, coords: Cells = None) -> SparseTensor:
+        """Diagonal kernels, each for a group of channels, so the cost is linear in the width."""
+        check_sparse(input)
+        check_shape("features", input.F, (None, self.kernel.shape[1]), self.kernel)
+        key, kernel_map = _link(self, input, coords)
+        groups = zip(input.F.split(_GROUP_WIDTH, 1), self.kernel.split(_GROUP_WIDTH, 1))
+        parts = [convolve_cells(x, taps.diag_embed(), None, kernel_map) for x, taps in groups]
+        outputs = torch.cat(parts, 1)
+        return input.at(
+            key, outputs if self.bias is None else outputs + self.bias.to(outputs.dtype)
+        )
 
 
 class MinkowskiPoolingBase(nn.Module):
     reduce: str
-    is_transpose = expand_coordinates = False
+    is_transpose = False
 
     def __init__(
         self,
@@ -186,4 +234,4 @@ class MinkowskiPoolingTranspose(MinkowskiPoolingBase):
         dimension: Any = None,
     ) -> None:
         super().__init__(kernel_size, stride, dilation, kernel_generator, dimension)
-        self.expand_coordinates = expand_coordinates
+        self.kernel_generator.expand_coordinates |= expand_coordinates

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.types import Device
 
 from ....sparse.module import Size
-from ..cell_layers import as_sizes
+from ..cell_layers import alias, as_sizes
 
 Sparse = TypeVar("Sparse", bound="SparseTensorBase")
 
@@ -29,10 +29,6 @@ def attribute_of(version: str, name: str) -> property:
         raise AttributeError(f"this SparseTensor has no {name}: {only_in(version)}")
 
     return property(refuse, refuse)
-
-
-def _alias(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
-    return property(lambda x: getattr(x, name), lambda x, value: setattr(x, name, convert(value)))
 
 
 class _Movable:
@@ -60,7 +56,7 @@ class _Movable:
 
 class SparseTensorBase(_Movable):
     sample_column: ClassVar[int]
-    F, C, s = _alias("feats"), _alias("coords"), _alias("stride", lambda x: make_ntuple(x, 3))
+    F, C, s = alias("feats"), alias("coords"), alias("stride", lambda x: make_ntuple(x, 3))
 
     def __init__(self, feats: Any, coords: Any, stride: Size = 1) -> None:
         self.feats, self.coords, self.stride = feats, coords, make_ntuple(stride, 3)
