@@ -1,4 +1,4 @@
-"""One MinkUNet34 through each of our front ends, and on MinkowskiEngine if it imports."""
+"""One MinkUNet34 on our own layers, on each front end, and on MinkowskiEngine if it imports."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from mmvoxel import sparse
 from mmvoxel.standins.packages.cell_layers import FUSED_SEQUENCES
 from mmvoxel.standins.packages.minkowski import MINKOWSKI
+from mmvoxel.standins.packages.spconv import SPCONV
 from mmvoxel.standins.packages.torchsparse import TORCHSPARSE
 
 from . import measure
 from .peers import find
 
-VOXEL_SIZE = 0.05
+OURS = "mmvoxel.sparse"
+VOXEL_SIZE, SIDE = 0.05, 2**13
 DOWN, UP = [(32, 2), (64, 3), (128, 4), (256, 6)], [(256, 2), (128, 2), (96, 2), (96, 2)]
 
 
@@ -33,21 +35,21 @@ def _loaded(layer: nn.Module, weights: Tensor) -> nn.Module:
     return layer
 
 
-def _spconv() -> Any:
+def _on_grids(names: Any, has_outputs_last: bool = False) -> Any:
     def convolution(weights: Tensor, stride: int, level: int) -> nn.Module:
         size, _, _, inputs, outputs = weights.shape
-        kind: Any = {1: sparse.SubMConv3d, -2: sparse.SparseInverseConv3d}.get(stride)
-        kind = kind or functools.partial(sparse.SparseConv3d, stride=2)
+        kind: Any = {1: names.SubMConv3d, -2: names.SparseInverseConv3d}.get(stride)
+        kind = kind or functools.partial(names.SparseConv3d, stride=2)
         layer = kind(inputs, outputs, size, bias=False, indice_key=(size, level))
-        return _loaded(layer, weights if size == 1 else weights.movedim(-1, 0))
+        return _loaded(layer, weights if size == 1 or has_outputs_last else weights.movedim(-1, 0))
 
     return _library(
         convolution,
-        chain=sparse.SparseSequential,
+        chain=names.SparseSequential,
         norm=nn.BatchNorm1d,
         relu=nn.ReLU,
         cat=lambda a, b: a.replace_feature(torch.cat([a.features, b.features], 1)),
-        tensor=lambda x, cells: sparse.SparseConvTensor(x, cells, [2**13] * 3, 1),
+        tensor=lambda x, cells: names.SparseConvTensor(x, cells, [SIDE] * 3, 1),
         features=operator.attrgetter("features"),
     )
 
@@ -55,12 +57,15 @@ def _spconv() -> Any:
 def _torchsparse(version: str) -> Any:
     modules = TORCHSPARSE[version].modules
     top, layers = (SimpleNamespace(**modules[f"torchsparse{x}"]) for x in ("", ".nn"))
-    # By default, 2.1 drops the last cells of a strided layer, and so is another network.
-    options = dict(config={"kmap_mode": "hashmap"}) if version == "2.1" else {}
+
+    def tensor(features: Tensor, cells: Tensor) -> Any:
+        if version == "2.1":  # without a range, it would drop the last cells of a strided layer
+            return top.SparseTensor(features, cells, spatial_range=(1, SIDE, SIDE, SIDE))
+        return top.SparseTensor(features, cells.roll(-1, 1))
 
     def convolution(weights: Tensor, stride: int, level: int) -> nn.Module:
         sizes = *weights.shape[3:], len(weights), abs(stride)
-        layer = layers.Conv3d(*sizes, transposed=stride < 0, **options)
+        layer = layers.Conv3d(*sizes, transposed=stride < 0)
         return _loaded(layer, weights.transpose(0, 2) if len(weights) % 2 else weights)
 
     return _library(
@@ -69,9 +74,7 @@ def _torchsparse(version: str) -> Any:
         norm=layers.BatchNorm,
         relu=layers.ReLU,
         cat=lambda *both: top.cat(both),
-        tensor=lambda x, cells: top.SparseTensor(
-            x, cells if version == "2.1" else cells.roll(-1, 1)
-        ),
+        tensor=tensor,
         features=operator.attrgetter("F"),
     )
 
@@ -154,10 +157,14 @@ def _step(model: nn.Module, *inputs: Tensor) -> None:
 
 def run(points: Tensor, seconds: float) -> Iterator[str]:
     """Each call starts from the cells, so it builds all of its tables."""
-    cells = (points[:, :3] / VOXEL_SIZE).floor().int() + 2**12
+    cells = (points[:, :3] / VOXEL_SIZE).floor().int() + SIDE // 2
     cells, rows = nn.functional.pad(cells, (1, 0)).unique(dim=0, return_inverse=True)
     inputs = points.new_zeros(len(cells), 4).index_copy(0, rows, points[:, :4]), cells
-    libraries = {"spconv": _spconv()}
+    libraries = {
+        OURS: _on_grids(sparse),
+        "spconv.pytorch": _on_grids(SimpleNamespace(**SPCONV.modules["spconv.pytorch"])),
+        "spconv 1": _on_grids(SimpleNamespace(**SPCONV.modules["spconv"]), has_outputs_last=True),
+    }
     libraries.update({f"torchsparse=={each}": _torchsparse(each) for each in TORCHSPARSE})
     libraries["minkowski"] = _minkowski(SimpleNamespace(**MINKOWSKI.modules["MinkowskiEngine"]))
     if find("SparseTensor", "MinkowskiEngine"):
@@ -165,11 +172,11 @@ def run(points: Tensor, seconds: float) -> Iterator[str]:
     models = {name: MinkUNet34(each).to(points.device).eval() for name, each in libraries.items()}
     with torch.no_grad(), FUSED_SEQUENCES:  # as while either library is replaced
         calls = {name: functools.partial(model, *inputs) for name, model in models.items()}
-        expected = calls["spconv"]()
+        expected = calls[OURS]()
         for name in (
             x for x in calls if not measure.agree([expected], [calls[x]()], exactly=False)
         ):
-            raise AssertionError(f"{name} and spconv disagree")
+            raise AssertionError(f"{name} and {OURS} disagree")
         forward = measure.median_milliseconds(calls, points.device, seconds)
     calls = {name: functools.partial(_step, x.train(), *inputs) for name, x in models.items()}
     step = measure.median_milliseconds(calls, points.device, seconds)
@@ -177,5 +184,5 @@ def run(points: Tensor, seconds: float) -> Iterator[str]:
     yield "| Front end | Inference, ms | Ratio | Step, ms | Ratio |"
     yield "|---" * 5 + "|"
     for name in models:
-        figures = (f"{x[name]:,.0f} | {x[name] / x['spconv']:.2f}x" for x in (forward, step))
+        figures = (f"{x[name]:,.0f} | {x[name] / x[OURS]:.2f}x" for x in (forward, step))
         yield f"| {name} | {' | '.join(figures)} |"
