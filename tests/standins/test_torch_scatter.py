@@ -100,3 +100,45 @@ def test_wide_rows_repeat_under_the_deterministic_switch(library, gpu, determini
     found = library.scatter_mean(values.cuda(), index.cuda(), 0)
     assert_same(found, library.scatter_mean(values, index, 0))
     assert_close(found[1], values[index.flatten() == 1].mean(0))
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_softmax_is_within_each_group(library, real_device, dim):
+    values, index = floats(torch.float32, 9, 9), torch.randint(3, (9,)) * 2
+    rows, given = (
+        (values + 500).movedim(dim, 0),
+        (values.to(real_device) + 500, index.to(real_device)),
+    )
+    totals = torch.stack([rows[index == group].double().logsumexp(0) for group in index])
+    logs, gradient = (rows - totals).float().movedim(0, dim), torch.randn(9, 9)
+    for function, right in (
+        (library.scatter_softmax, logs.exp()),
+        (library.scatter_log_softmax, logs),
+    ):
+        both = function(*given, dim).cpu(), right
+        assert_close(*both)
+        assert_close(
+            *(torch.autograd.grad(x, values, gradient, retain_graph=True)[0] for x in both)
+        )
+
+
+def test_sorted_segments_are_along_the_last_axis_of_the_index(library, real_device):
+    given = [[1.0, 8], [3, 2], [5, 4]], [0, 0, 2], [[0, 0], [0, 1], [1, 1]], [0, 2, 2, 3]
+    values, index, by_row, indptr = (torch.tensor(each).to(real_device) for each in given)
+    assert library.segment_coo(values, index, reduce="min").tolist() == [[1, 2], [0, 0], [5, 4]]
+    assert library.segment_coo(values, by_row, reduce="mean").tolist() == [
+        [4.5, 0],
+        [3, 2],
+        [0, 4.5],
+    ]
+    assert library.gather_csr(values, indptr).tolist() == [[1, 8], [1, 8], [5, 4]]
+
+
+@pytest.mark.parametrize("reduce", REDUCE)
+def test_results_along_the_last_axis_are_contiguous(library, reduce):
+    assert library.scatter(torch.rand(3, 16, 9), torch.arange(9) % 4, reduce=reduce).is_contiguous()
+
+
+def test_a_group_of_minus_infinity_counts_as_empty_as_in_the_original(library):
+    found, rows = library.scatter_max(torch.tensor([-float("inf"), -1]), torch.tensor([0, 1]))
+    assert (found.tolist(), rows.tolist()) == ([0, -1], [2, 1])

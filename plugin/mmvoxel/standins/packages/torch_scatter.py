@@ -1,4 +1,4 @@
-"""torch_scatter's sums, means and extremes."""
+"""torch_scatter's sums, means, extremes and softmax."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from ..._native.tracing import HAS_TORCH_LIBRARY
+from ...checks import check_floats
 from ...ops.extremes import find_extremes
+from ...ops.ragged import sample_of_rows
 from ...ops.rows import may_use_atomics
 from ...ops.scatter import reduce_groups
 from ..batches import check_on_cpu
@@ -63,6 +65,17 @@ def _broadcast(index: Tensor, src: Tensor, dim: int) -> Tensor:
     return _on_three_axes(index, dim)
 
 
+def _group_count(index: Tensor, dim_size: int | None) -> int:
+    return (int(index.max()) + 1 if index.numel() else 0) if dim_size is None else int(dim_size)
+
+
+def _refuse_out(out: Tensor | None) -> None:
+    if out is not None:
+        raise ValueError(
+            "mmvoxel's torch_scatter takes no `out`; pass dim_size, and use the result"
+        )
+
+
 def scatter(
     src: Tensor,
     index: Tensor,
@@ -76,12 +89,8 @@ def scatter(
     """`with_rows` is how `scatter_max` and `scatter_min` also get the row of each result."""
     if reduce not in _REDUCTIONS:
         raise ValueError(f"reduce is {reduce!r}, but mmvoxel's torch_scatter has {_REDUCTIONS}")
-    if out is not None:
-        raise ValueError(
-            "mmvoxel's torch_scatter takes no `out`; pass dim_size, and use the result"
-        )
-    size = (int(index.max()) + 1 if index.numel() else 0) if dim_size is None else int(dim_size)
-    dim = range(src.dim())[dim]
+    _refuse_out(out)
+    size, dim = _group_count(index, dim_size), range(src.dim())[dim]
     values, index = _on_three_axes(src, dim), _broadcast(index, src, dim)
     check_on_cpu("index", index, size, "groups")
     shape = *src.shape[:dim], size, *src.shape[dim + 1 :]
@@ -93,11 +102,63 @@ def scatter(
     return (found, rows.view(shape)) if with_rows else found
 
 
+def _exponents(
+    src: Tensor, index: Tensor, dim: int, dim_size: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each value: itself less its group's largest, e to that, and its group's sum of those."""
+    check_floats("src", src)
+    size, dim = _group_count(index, dim_size), range(src.dim())[dim]
+    values, index = _on_three_axes(src, dim), _broadcast(index, src, dim)
+
+    def of_own_group(given: Tensor, reduce: str) -> Tensor:
+        found = scatter(given, index, 1, None, size, reduce)
+        return found.gather(1, index.long().expand_as(given)).view(src.shape)
+
+    shifted = src - of_own_group(values.detach(), "max")
+    powers = shifted.exp()
+    return shifted, powers, of_own_group(powers.reshape(values.shape), "sum")
+
+
+def scatter_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
+) -> Tensor:
+    _, powers, totals = _exponents(src, index, dim, dim_size)
+    return powers / totals
+
+
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    shifted, _, totals = _exponents(src, index, dim, dim_size)
+    return shifted - (totals + eps).log()
+
+
+def segment_coo(
+    src: Tensor,
+    index: Tensor,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    return scatter(src, index, index.dim() - 1, out, dim_size, reduce)
+
+
+def _check_one_axis(indptr: Tensor) -> None:
+    if indptr.dim() != 1:
+        raise ValueError(f"indptr has shape {tuple(indptr.shape)}, but mmvoxel takes one axis")
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    _check_one_axis(indptr)
+    _refuse_out(out)
+    rows = torch.arange(int(indptr[-1]), device=src.device)
+    return src.index_select(0, sample_of_rows(rows, indptr))
+
+
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
-    if indptr.dim() != 1:
-        raise ValueError(f"indptr has shape {tuple(indptr.shape)}, but mmvoxel takes one axis")
+    _check_one_axis(indptr)
     check_on_cpu("indptr", indptr, len(src) + 1, "places between rows")
     is_plain_sum = reduce in ("sum", "add", "mean") and out is None and src.is_floating_point()
     if is_plain_sum and src.is_cuda and HAS_TORCH_LIBRARY:  # one kernel, in a fixed order
@@ -112,7 +173,12 @@ _BY_REDUCTION = {
     f"scatter_{name}": functools.partial(scatter, reduce=name, with_rows=name in ("max", "min"))
     for name in _REDUCTIONS
 }
+_SOFTMAXES = by_name(scatter_softmax, scatter_log_softmax)
+_OTHERS = by_name(scatter, segment_coo, segment_csr, gather_csr)
 TORCH_SCATTER = Package(
     "torch_scatter",
-    {"torch_scatter": {"__version__": "2.1.2", **by_name(scatter, segment_csr), **_BY_REDUCTION}},
+    {
+        "torch_scatter": {"__version__": "2.1.2", **_BY_REDUCTION, **_SOFTMAXES, **_OTHERS},
+        "torch_scatter.composite": _SOFTMAXES,
+    },
 )
