@@ -43,11 +43,13 @@ def _weighted_values(
     q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool, options: Options
 ) -> Tensor:
     scale = q.shape[3] ** -0.5 if options.softmax_scale is None else options.softmax_scale
-    if _HAS_FUSED and not options.deterministic:
+    is_fused = _HAS_FUSED and not options.deterministic
+    if not (is_fused and q.is_cuda):  # most CPUs are several times slower in half precision
+        q, k, v = (each.to(wide_dtype(each.dtype)) for each in (q, k, v))
+    if is_fused:
         return functional.scaled_dot_product_attention(
             q, k, v, visible, options.dropout_p, causal, scale=scale
         )
-    q, k, v = (each.to(wide_dtype(each.dtype)) for each in (q, k, v))
     scores = (q * scale) @ k.transpose(2, 3)
     if causal:
         visible = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril()
