@@ -51,7 +51,7 @@ def _islands(count: int) -> Tensor:
     return torch.rand(count, 3) + 1000 * (torch.rand(count, 1) < 0.3)
 
 
-def _scene(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
+def scene(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
     """The points, and some of them as centres."""
     points = _lidar(size[0]).to(device)
     return points, points[torch.randperm(len(points))[: size[1]]]
@@ -147,14 +147,14 @@ def _first_in_balls(points: Tensor, centres: Tensor) -> Contenders:
 
 
 def ball(size: Size, device: torch.device) -> Contenders:
-    points, centres = _scene(size, device)
+    points, centres = scene(size, device)
     given = 0, RADIUS, IN_BALL, points[None], centres[None]
     ours = through_mmcv("ball_query", device, lambda x: [x.ball_query(*given)[0, :, 0]])
     return {**ours, **_first_in_balls(points, centres)}
 
 
 def stacked_ball(size: Size, device: torch.device) -> Contenders:
-    (points, centres), ext = _scene(size, device), stand_in("pointnet2_stack_cuda")
+    (points, centres), ext = scene(size, device), stand_in("pointnet2_stack_cuda")
     batch = centres, _counts(centres), points, _counts(points)
 
     def ours() -> list[Tensor]:
@@ -178,7 +178,7 @@ def knn(cloud: Callable[[int], Tensor], count: int, device: torch.device) -> Con
 
 
 def three_nn(size: Size, device: torch.device) -> Contenders:
-    wanted, known = _scene(size, device)
+    wanted, known = scene(size, device)
     ours = through_mmcv("three_nn", device, lambda x: [x.three_nn(wanted[None], known[None])[0][0]])
     return {**ours, **_peer(device, lambda: [_nearest_distances(known, wanted, 3)])}
 
@@ -221,7 +221,7 @@ def _in_cubes(points: Tensor, centres: Tensor) -> tuple[Tensor, ...]:
 
 def local_lists(size: Size, device: torch.device) -> Contenders:
     """Each gives the lengths. The peer neither sorts its lists nor cuts them."""
-    (points, centres), ext = _scene(size, device), stand_in("pointnet2_stack_cuda")
+    (points, centres), ext = scene(size, device), stand_in("pointnet2_stack_cuda")
     batch, count = (points, _counts(points), centres, _counts(centres)), len(centres)
 
     def ours() -> list[Tensor]:
@@ -235,7 +235,7 @@ def local_lists(size: Size, device: torch.device) -> Contenders:
 
 def vector_pool(size: Size, device: torch.device) -> Contenders:
     """Both passes, summing 32 channels in each of 27 cells."""
-    (points, centres), ext = _scene(size, device), stand_in("pointnet2_stack_cuda")
+    (points, centres), ext = scene(size, device), stand_in("pointnet2_stack_cuda")
     feats, cells = torch.randn(len(points), 32, device=device), len(centres) * GRID**3
     gradient = torch.randn(cells, 32, device=device)
     batch = points, _counts(points), feats, centres, _counts(centres)
@@ -311,18 +311,18 @@ def chamfer(size: Size, device: torch.device) -> Contenders:
     }
 
 
-def _sizes(*sizes: Size) -> dict[str, Size]:
-    return {" x ".join(f"{each:,}" for each in size): size for size in sizes}
+def sizes(*given: Size) -> dict[str, Size]:
+    return {" x ".join(f"{each:,}" for each in size): size for size in given}
 
 
-_SEARCHES, _TENFOLD = _sizes((100, 16), (20_000, 2048)), {"80,000": 80_000, "10x 80,000": 800_000}
+_SEARCHES, _TENFOLD = sizes((100, 16), (20_000, 2048)), {"80,000": 80_000, "10x 80,000": 800_000}
 CASES = [
     Case("search: sample", _SEARCHES, sample),
-    Case("search: sample by matrix", _sizes((100, 16), (4096, 512)), sample_by_matrix),
+    Case("search: sample by matrix", sizes((100, 16), (4096, 512)), sample_by_matrix),
     Case("search: ball", _SEARCHES, ball),
     Case("search: stacked ball", _SEARCHES, stacked_ball),
     Case("search: three_nn", _SEARCHES, three_nn),
-    Case("search: voxel query", _sizes((1000, 100), (100_000, 21_600)), voxel_query),
+    Case("search: voxel query", sizes((1000, 100), (100_000, 21_600)), voxel_query),
     Case("search: knn", {"100": 100, "20,000": 20_000}, functools.partial(knn, _lidar)),
     Case("search: knn, Argoverse 2", {"80,000": 80_000}, functools.partial(knn, _argoverse)),
     Case("search: knn, repeats", _TENFOLD, functools.partial(knn, _with_repeats)),
@@ -332,8 +332,8 @@ CASES = [
     Case("local neighbours", _SEARCHES, local_lists),
     Case("vector pool", _SEARCHES, vector_pool),
     Case(
-        "PAConv's scores", _sizes((1, 100, 16, 8, 4, 16), (2, 1024, 256, 32, 16, 64)), assign_scores
+        "PAConv's scores", sizes((1, 100, 16, 8, 4, 16), (2, 1024, 256, 32, 16, 64)), assign_scores
     ),
     Case("ranks in groups", {"100": 100, "100,000": 100_000}, ranks),
-    Case("chamfer", _sizes((100, 100), (100_000, 40_000)), chamfer),
+    Case("chamfer", sizes((100, 100), (100_000, 40_000)), chamfer),
 ]

@@ -9,7 +9,7 @@ import torch
 
 import launch_rows
 from mmvoxel.standins.extensions import SHIMS
-from mmvoxel.standins.packages.torch_scatter import TORCH_SCATTER
+from mmvoxel.standins.projects import PROJECTS
 from support import functions_of
 
 ROWS = [
@@ -19,13 +19,19 @@ ROWS = [
 ]
 
 
+_MODULES = {
+    name: contents
+    for project in PROJECTS.values()
+    for package in project.packages
+    for name, contents in package.modules.items()
+}
 _ADAPTERS = "with_numbers.", "_ending_in."
 _NEVER_ON_A_GPU = {"get_compiler_version", "get_compiling_cuda_version", "nms_match", "softnms"}
 
 
 def _function(row, folder):
-    if row.extension == "torch_scatter":
-        return TORCH_SCATTER.modules["torch_scatter"][row.function]
+    if row.extension in _MODULES:
+        return _MODULES[row.extension][row.function]
     if not row.project_calls:
         return functions_of(row.extension)[row.function]
     (folder / "wrapper.py").write_text(f"{row.extension}.{row.project_calls}()")

@@ -94,6 +94,9 @@ class _UnbuiltFinder(_ExtensionFinder):
             return None
         statement = running_in(frame)
         imported = statement.modules(frame.f_globals.get("__package__") or "") if statement else {}
+        inside = (x for x in imported if imported[x] and x.rpartition(".")[0] == name)
+        if name not in imported and any(shims_for(_as_imported(x, None, importer)) for x in inside):
+            return ModuleSpec(name, None, is_package=True)  # which only its build would make
         extension = _as_imported(name, next(map(Path, path or ()), None), importer)
         if name not in imported:  # the program may only be asking whether it is installed
             return self._supplied(extension) if path and shims_for(extension) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..compiled import MMCV, Extension
 from ..import_hooks import modules_in
-from ..shims import Shim
+from ..shims import Functions, Shim
 
 SHIMS: list[Shim] = [shim for module in modules_in(__name__).values() for shim in module.SHIMS]
 _COMMON_NAMES = {"forward", "backward"}  # which tell nothing of an extension
@@ -17,21 +17,22 @@ def _known_name(extension: Extension) -> str | None:
     Projects rename their copies, and give one name to different extensions. A build under another
     name is not matched, lest one that works be displaced, nor is a voxel op, whose order varies.
     """
-    known: dict[str, set[str]] = {}
+    known: dict[str, Functions] = {}
     for shim in SHIMS:
         if shim.fits(extension):
-            known.setdefault(shim.extension, set()).update(shim.functions)
+            known.setdefault(shim.extension, {}).update(shim.functions)
     called = extension.functions_called()
     name = (
         extension.name if extension.leaf == _OF_MMCV and extension.name != MMCV else extension.leaf
     )
-    if name in known and (not called or called & known[name]):
+    if name in known and (not called or called & known[name].keys()):
         return name
     if extension.is_built or called <= _COMMON_NAMES:
         return None
     with_order = {shim.extension for shim in SHIMS if shim.order}
-    matches = [name for name in known.keys() - with_order if called <= known[name]]
-    return matches[0] if len(matches) == 1 else None
+    matches = [name for name in known if name not in with_order and called <= known[name].keys()]
+    agree = all(known[name][x] is known[matches[0]][x] for name in matches for x in called)
+    return matches[0] if matches and agree else None
 
 
 def shims_for(extension: Extension, order: str = "zyx") -> list[Shim]:

@@ -97,40 +97,41 @@ def interpolate_stacked_backward(
     scatter(gradient[..., None], idx[:, None], weights[:, None], out.t()[None], highest=len(out))
 
 
-_GATHER = [with_numbers(each, "b c n npoints") for each in (group, group_backward)]
-_GROUP = [with_numbers(each, "b c n npoints nsample") for each in (group, group_backward)]
+GATHER = [with_numbers(each, "b c n npoints") for each in (group, group_backward)]
+GROUP = [with_numbers(each, "b c n npoints nsample") for each in (group, group_backward)]
 _STACKED = [
     with_numbers(group_stacked, "b m c nsample"),
     with_numbers(group_stacked_backward, "b m c n nsample"),
 ]
-_INTERPOLATE = [with_numbers(each, "b c m n") for each in (gather, scatter)]
+INTERPOLATE = [with_numbers(each, "b c m n") for each in (gather, scatter)]
 _PASSES, _WRAPPERS = ("forward", "backward"), ("wrapper", "grad_wrapper")
 
 
-def _named(suffixes: tuple[str, str], **pairs: Sequence[Callable[..., None]]) -> Functions:
+def named(suffixes: tuple[str, str], **pairs: Sequence[Callable[..., None]]) -> Functions:
     return {f"{name}_{end}": x for name, pair in pairs.items() for end, x in zip(suffixes, pair)}
 
 
-_IN_MMCV = _named(
+_IN_MMCV = named(
     _PASSES,
-    gather_points=_GATHER,
-    group_points=_GROUP,
+    gather_points=GATHER,
+    group_points=GROUP,
     stack_group_points=_STACKED,
-    three_interpolate=_INTERPOLATE,
+    three_interpolate=INTERPOLATE,
 )
-_IN_BATCH = _named(
-    _WRAPPERS, gather_points=_GATHER, group_points=_GROUP, three_interpolate=_INTERPOLATE
+_IN_BATCH = named(
+    _WRAPPERS, gather_points=GATHER, group_points=GROUP, three_interpolate=INTERPOLATE
 )
-_IN_STACK = _named(
+_IN_STACK = named(
     _WRAPPERS,
     group_points=_STACKED,
     three_interpolate=(interpolate_stacked, interpolate_stacked_backward),
 )
 SHIMS = [
     Shim("_ext", "grouping", _IN_MMCV),
-    Shim("gather_points_ext", "gathering", _named(_WRAPPERS, gather_points=_GATHER)),
-    Shim("group_points_ext", "grouping", dict(zip(_PASSES, _GROUP))),
-    Shim("interpolate_ext", "interpolation", _named(_WRAPPERS, three_interpolate=_INTERPOLATE)),
+    Shim("gather_points_ext", "gathering", named(_WRAPPERS, gather_points=GATHER)),
+    Shim("group_points_ext", "grouping", dict(zip(_PASSES, GROUP))),
+    Shim("interpolate_ext", "interpolation", named(_WRAPPERS, three_interpolate=INTERPOLATE)),
+    Shim("point_utils_cuda", "gathering", named(_WRAPPERS, gather_points=GATHER)),
     Shim("pointnet2_batch_cuda", "grouping", _IN_BATCH),
     Shim("pointnet2_stack_cuda", "grouping", _IN_STACK),
 ]

@@ -1,0 +1,4 @@
+from ..packages.pointops import POINTOPS
+from ..project import Project
+
+PROJECT = Project("pointops", packages=(POINTOPS,), needs_gpu=True)
