@@ -6,30 +6,49 @@
 
 namespace mmvoxel {
 
-template <class T>
+template <class T, bool kOnGpu>
 struct Attend {
+  using W = Wide<T>;
+  static constexpr int64_t kCachedBytes = 4 << 20;
   mmv_attention_args args;
 
-  template <class Totals>
-  MMV_HD void operator()(int64_t index, int64_t channel, Totals totals) const {
+  // Calls visit(a corner's row of values, its factor).
+  template <class Visit>
+  MMV_HD void for_each_corner(int64_t index, const Visit& visit) const {
     const Query query(args, index);
-    T* const output = static_cast<T*>(args.output) + index * args.channels + channel;
-    const T* const values = static_cast<const T*>(args.values) + channel;
-    if (args.adds) totals.add(1, output);
     MapLevel level;
     for (int at = 0; at < args.levels; ++at) {
       level.advance(args, at);
       for (int64_t point = 0; point < args.points; ++point) {
-        Footprint<Wide<T>> spot;
+        Footprint<W> spot;
         if (!spot.place(args, query, level, at, point)) continue;
         MMV_ALWAYS_UNROLL for (int corner = 0; corner < 4; ++corner) {
           if (corner == corner_count(args)) break;
-          totals.add(spot.weight * spot.share(corner),
-                     values + spot.row(args, query, corner) * args.channels);
+          visit(static_cast<const T*>(args.values) + spot.row(args, query, corner) * args.channels,
+                spot.weight * spot.share(corner));
         }
       }
     }
+  }
+
+  template <class Totals>
+  MMV_HD void operator()(int64_t index, int64_t channel, Totals totals) const {
+    if constexpr (!kOnGpu) {
+      if (channel == 0) fetch(index + 2);
+    }
+    T* const output = static_cast<T*>(args.output) + index * args.channels + channel;
+    if (args.adds) totals.add(1, output);
+    for_each_corner(index, [&](const T* row, W factor) { totals.add(factor, row + channel); });
     totals.write(output);
+  }
+
+  // Placing a query's spots twice costs less than waiting for a large map.
+  MMV_HD void fetch(int64_t index) const {
+    const bool is_cached =
+        args.keys * args.heads * args.channels * int64_t(sizeof(T)) <= kCachedBytes;
+    if (is_cached || index >= args.batch * args.queries * args.heads) return;
+    for_each_corner(index,
+                    [&](const T* row, W) { prefetch(row), prefetch(row + args.channels - 1); });
   }
 };
 
@@ -39,7 +58,8 @@ void launch_attend(Executor& executor, Workspace, mmv_attention_args& args) {
   const int64_t queries = args.batch * args.queries * args.heads;
   with_dtype(args.dtype, [&](auto element) {
     using T = Plain<decltype(element)>;
-    sum_by_lanes<T>(executor, queries, args.channels, args.values, args.output, Attend<T>{args});
+    sum_by_lanes<T>(executor, queries, args.channels, args.values, args.output,
+                    Attend<T, Executor::kRunsBlocks>{args});
   });
 }
 

@@ -1,4 +1,4 @@
-// The backward pass of deformable attention. A task owns the values of one sample and head.
+// The backward pass of deformable attention. A task owns the values of some heads of one sample.
 #include "attention/gradients.h"
 #include "backends.h"
 #include "runtime/cpu/executor.h"
@@ -27,13 +27,15 @@ struct HeadBackward {
   };
 
   mmv_attention_args args;
+  int64_t heads;  // of one task
 
   void operator()(int64_t task) const {
-    const int64_t first = task / args.heads * args.queries * args.heads + task % args.heads;
+    const int64_t first =
+        task * heads / args.heads * args.queries * args.heads + task * heads % args.heads;
     Pending ring[kAhead];
     uint64_t placed = 0;
-    for (int64_t number = 0; number < args.queries; ++number) {
-      const Query query(args, first + number * args.heads);
+    for (uint32_t turn = 0; turn < args.queries * heads; ++turn) {
+      const Query query(args, first + turn / uint32_t(heads) * args.heads + turn % uint32_t(heads));
       MapLevel level;
       for (int at = 0; at < args.levels; ++at) {
         level.advance(args, at);
@@ -125,6 +127,15 @@ struct HeadBackward {
   }
 };
 
+// A query's heads read the same pages, so as many stay together as still shares the work evenly.
+int64_t heads_in_task(const mmv_attention_args& args, int64_t threads) {
+  for (int64_t heads = args.heads; heads > 1; --heads) {
+    const int64_t tasks = args.batch * args.heads / heads;
+    if (args.heads % heads == 0 && (tasks % threads == 0 || tasks >= 4 * threads)) return heads;
+  }
+  return 1;
+}
+
 }  // namespace
 
 void attend_backward(mmv_context& context, mmv_attention_args& args) {
@@ -133,7 +144,10 @@ void attend_backward(mmv_context& context, mmv_attention_args& args) {
     throw std::invalid_argument("on the CPU, pass value_gradients");
   }
   with_dtype(args.dtype, [&](auto element) {
-    Executor(context).for_each_task(args.batch * args.heads, HeadBackward<decltype(element)>{args});
+    Executor executor(context);
+    const int64_t heads = heads_in_task(args, executor.threads());
+    executor.for_each_task(args.batch * args.heads / heads,
+                           HeadBackward<decltype(element)>{args, heads});
   });
 }
 
