@@ -91,17 +91,27 @@ def _fits_torch(size: SceneSize) -> bool:
 
 
 def _beside_torch(
-    module: str, size: SceneSize, device: torch.device, call: Callable[[Any], Any], **ops: Any
+    module: str,
+    size: SceneSize,
+    device: torch.device,
+    call: Callable[[Any], Any],
+    is_idle: bool = False,
+    **ops: Any,
 ) -> Contenders:
-    """As `through_mmcv`, and also with these `ops` under the same wrapper."""
+    """As `through_mmcv`, and also with these `ops` under the same wrapper.
+
+    If `is_idle`, there is only the wrapper, on ops that do nothing: the time to clear its buffers.
+    """
     contenders = through_mmcv(module, device, call)
     wrapper: Any = importlib.import_module(f"mmcv.ops.{module}")
-    extension = SimpleNamespace(**ops)
+    extension = SimpleNamespace(**(dict.fromkeys(ops, lambda *_, **__: None) if is_idle else ops))
 
     def in_torch() -> Any:
         wrapper.ext_module = extension
         return call(wrapper)
 
+    if is_idle:
+        return calls(**{OURS: in_torch})
     return {**contenders, **calls(torch=in_torch)} if _fits_torch(size) else contenders
 
 
@@ -130,7 +140,7 @@ def _first_box(size: SceneSize, device: torch.device) -> Contenders:
     )
 
 
-def _roi_cells(size: SceneSize, device: torch.device) -> Contenders:
+def _roi_cells(size: SceneSize, device: torch.device, is_idle: bool = False) -> Contenders:
     """Part-A2's mean, in both passes."""
     (points, boxes), side, saved = _scene(*size, device), 14, SimpleNamespace()
     feats = torch.randn(len(points), 16, device=device).requires_grad_()
@@ -153,10 +163,10 @@ def _roi_cells(size: SceneSize, device: torch.device) -> Contenders:
         return [pooled.detach(), *torch.autograd.grad(pooled, feats, gradient)]
 
     passes = dict(roiaware_pool3d_forward=forward, roiaware_pool3d_backward=backward)
-    return _beside_torch("roiaware_pool3d", size, device, call, **passes)
+    return _beside_torch("roiaware_pool3d", size, device, call, is_idle, **passes)
 
 
-def _roi_points(size: SceneSize, device: torch.device) -> Contenders:
+def _roi_points(size: SceneSize, device: torch.device, is_idle: bool = False) -> Contenders:
     """PointRCNN's 512 points of 130 channels."""
     (points, boxes), feats = _scene(*size, device), torch.randn(size[0], 130, device=device)
 
@@ -172,7 +182,9 @@ def _roi_points(size: SceneSize, device: torch.device) -> Contenders:
     def call(ops: Any) -> Any:
         return ops.RoIPointPool3d(512)(points[None], feats[None], boxes[None])
 
-    return _beside_torch("roipoint_pool3d", size, device, call, roipoint_pool3d_forward=in_torch)
+    return _beside_torch(
+        "roipoint_pool3d", size, device, call, is_idle, roipoint_pool3d_forward=in_torch
+    )
 
 
 def _sst_pool(size: SceneSize, device: torch.device) -> Contenders:
@@ -221,6 +233,8 @@ CASES = [
     Case("points_in_boxes_cpu", {**_FEW, "120,000 in 30": (120_000, 30, 80)}, _flags),
     Case("points_in_boxes_part", _SCENES, _first_box),
     Case("roiaware_pool3d", _CROWDED, _roi_cells),
+    Case("roiaware_pool3d's wrapper alone", _SCENES, partial(_roi_cells, is_idle=True)),
     Case("roipoint_pool3d", _CROWDED, _roi_points),
+    Case("roipoint_pool3d's wrapper alone", _SCENES, partial(_roi_points, is_idle=True)),
     Case("dynamic_point_pool", _SCENES, _sst_pool),
 ]
