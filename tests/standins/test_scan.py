@@ -78,6 +78,12 @@ def test_a_name_that_one_version_has_is_not_missing(tmp_path):
     assert scan(tmp_path, {"train.py": source}, versions) == {"grids.newer"}
 
 
+def test_a_copy_of_a_library_may_import_its_own_files(tmp_path):
+    source = "import torch_scatter.version, torch_scatter.gone"
+    files = {"lib/torch_scatter/__init__.py": source, "lib/torch_scatter/version.py": ""}
+    assert scan(tmp_path, files) == {"torch_scatter.gone"}
+
+
 def test_the_command_gives_the_places_and_runs_nothing(command, tmp_path):
     write(tmp_path, {"train.py": f"open({str(tmp_path / 'ran')!r}, 'w')\n{SPCONV}sp.Gone()"})
     status, said = command("scan", tmp_path)

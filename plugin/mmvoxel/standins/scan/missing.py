@@ -136,7 +136,7 @@ def _extensions(checkout: Checkout, sources: Sequence[Source]) -> Iterator[Exten
 def _missing_in(source: Source, stand_ins: _StandIns) -> Iterator[Missing]:
     for use in source.uses:
         found = [stand_ins.missing(name, use) for name in sorted(use.names)]
-        if all(found):
+        if all(found) and not any(map(source.is_beside, found[0])):
             yield from (Missing(x, use.file, use.line) for x in sorted(found[0]))
 
 

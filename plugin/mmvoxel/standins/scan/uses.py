@@ -80,6 +80,10 @@ class Source:
                     names.remove(name)
                     names.update(exported)
 
+    def is_beside(self, module: str) -> bool:
+        """Whether that is another file of its own package, as in a project's copy of a library."""
+        return self.file.parent.parent.joinpath(f"{module.replace('.', '/')}.py").is_file()
+
     def can_do_without(self, module: str) -> bool:
         """A fallback that compiles the module, or that may raise, is no fallback."""
         if module not in self._tried or "torch.utils.cpp_extension" in self.imported:
