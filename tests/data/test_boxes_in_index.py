@@ -89,11 +89,19 @@ def test_classes_are_chosen_and_merged(tmp_path):
         convert(tmp_path, classes=["car"])
 
 
-def test_kittis_own_layout_is_read_and_its_lists_are_named(tmp_path):
+def test_kittis_own_layout_is_read_and_its_lists_give_the_split(tmp_path):
     write_labelled(tmp_path / "training", "kitti_benchmark", frames="abc")
     (tmp_path / "ImageSets").mkdir()
-    with pytest.warns(UserWarning, match="not read .*ImageSets"):
-        assert [len(each) for each in convert(tmp_path)] == [2, 1]
+    (tmp_path / "ImageSets/train.txt").write_bytes(b"\xef\xbb\xbfc \r\n\r\n")
+    with pytest.raises(UserError, match="has no val.txt"):
+        convert(tmp_path)
+    for names, message in (("a\nc", "both lists .* have 'c'"), ("a.bin", "such as 'a.bin'")):
+        (tmp_path / "ImageSets/val.txt").write_text(names)
+        with pytest.raises(UserError, match=message):
+            convert(tmp_path)
+    assert [len(each) for each in convert(tmp_path, split_by="time")] == [2, 1]
+    (tmp_path / "ImageSets/val.txt").write_text("a")
+    assert [[x.token[-1] for x in each] for each in convert(tmp_path)] == [["c"], ["a"]]
 
 
 @pytest.mark.parametrize("kind, order", [("sustech", "XYZ"), ("centroid_rel", "xyz")])

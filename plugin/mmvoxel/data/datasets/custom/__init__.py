@@ -29,7 +29,7 @@ from ...sweeps import SweepReader, link_sweeps, with_intensity
 from ...views import image_of
 from .box_labels import add_boxes, check_boxes, drop_unlabelled
 from .class_choice import ByClass, ClassChoice
-from .splits import TRAIN, UNUSED, VAL, Splitter
+from .splits import TRAIN, UNUSED, VAL, Splitter, listed_parts
 from .stored_frames import replacing_dataset, store_frames
 from .world_map import WorldMap, are_labelled, cut_map, read_map
 
@@ -168,8 +168,6 @@ def convert(
     if not has_lines:
         warn_unused(out, "these recordings have no labels", [x for x in maps if not files[x]])
         maps = {each: None for each in maps if files[each]}
-        lists = [x for each in maps for y in (each, each.parent) for x in y.glob("ImageSets")]
-        warn_unused(out, "--split-by or --hold-out chooses val, so these are not read", lists)
     recordings = [reading.read(each, bool(maps[each])) for each in maps]
     for shared in filter(None, dict.fromkeys(maps.values())):
         check_one_world({each.root: each.world for each in recordings if maps[each.root] == shared})
@@ -205,6 +203,9 @@ def convert(
         if plain_name(a) == plain_name(b) and not choice.classes:
             raise InputError(f"boxes have the classes {a!r} and {b!r}; merge them by --class-map")
 
+    by_lists = []
+    for each in () if has_lines or split_by or hold_out or val_share is not None else recordings:
+        by_lists += listed_parts(each.root, [x.token for x in each.posed if x.boxes is not None])
     base = Path(os.path.commonpath([os.path.abspath(folder) for folder in maps]))
     names = [each.move_under(base) for each in recordings]
     samples = [sample for each in recordings for sample in each.posed]
@@ -215,7 +216,9 @@ def convert(
     is_listed = np.array([has_lines or each.boxes is not None for each in samples])
     in_worlds, parts = np.repeat(numbers, counts)[is_listed], np.full(len(samples), UNUSED)
     splitter = Splitter(owners[is_listed], in_worlds, places[is_listed], 2 * max(map(abs, box)))
-    parts[is_listed] = splitter.split(split_by, val_share, hold_out)
+    if 0 < len(by_lists) < is_listed.sum():
+        raise InputError("only some recordings have ImageSets/; choose the split with --split-by")
+    parts[is_listed] = by_lists or splitter.split(split_by, val_share, hold_out)
 
     # A bad file should stop this, and not the training.
     is_stored = any(each.frame.source for each in samples)

@@ -9,9 +9,37 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ....errors import InputError
+from ....io.files import read_text
 
 TRAIN, VAL, UNUSED = range(3)
 VAL_SHARE = 0.2
+_OTHERWISE = "or choose the split with --split-by"
+
+
+def listed_parts(root: Path, frames: Sequence[str]) -> list[int]:
+    """By the ImageSets/ that OpenPCDet and KITTI keep in or beside a folder. Empty without one."""
+    folder = next(
+        (x / "ImageSets" for x in (root, root.parent) if (x / "ImageSets").is_dir()), None
+    )
+    if not folder:
+        return []
+    paths = [folder / "train.txt", folder / "val.txt"]
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{folder} has no {path.name}; add it, {_OTHERWISE}")
+    train, val = ({line.strip() for line in read_text(x).splitlines()} - {""} for x in paths)
+    if train & val:
+        raise InputError(
+            f"both lists in {folder} have {min(train & val)!r}; keep one, {_OTHERWISE}"
+        )
+    strays = (train | val) - set(frames)
+    if strays:
+        raise InputError(
+            f"the lists in {folder} have {len(strays):,} names that no labelled frame has, such as "
+            f"{min(strays)!r}; list clouds without their suffix, {_OTHERWISE}"
+        )
+    print(f"{folder} gives the split")
+    return [TRAIN if name in train else VAL if name in val else UNUSED for name in frames]
 
 
 class Splitter:
