@@ -78,8 +78,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.model:
         model = runpy.run_path(str(MODELS / f"{args.model}.py"))
-        if not args.inputs:
-            parser.error(f"give a checkout of {model['REPOSITORY']}, and then {model['INPUTS']}")
+        if not args.checkout or (model["INPUTS"] and not args.inputs):
+            then = model["INPUTS"] and f", and then {model['INPUTS']}"
+            parser.error(f"give a checkout of {model['REPOSITORY']}{then}")
         records[args.model] = measure(model, args.checkout, args.inputs, args.cpu)
         RECORDS.write_text(json.dumps(records, indent=2) + "\n")
     PAGE.write_text(page(records))

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._native import abi
+from ..._native.arguments import wide_dtype
 from ...errors import MissingOpError
 from ...ops import search_kernels as kernels
 from ...ops.point_search import NO_CELLS, check_radii, origin_of
@@ -102,11 +103,11 @@ def fps(
     else:
         offsets = _checked(points, torch.as_tensor(ptr, device=device).int())
     counts = offsets.diff()
-    wanted = (counts.to(src.dtype) * (0.5 if ratio is None else ratio)).ceil().int()
+    wanted = (counts.to(wide_dtype(src.dtype)) * (0.5 if ratio is None else ratio)).ceil().int()
     pick_offsets = functional.pad(wanted.cumsum(0, dtype=torch.int32), (1, 0))
     order = torch.arange(len(points), device=device)
     if random_start:  # the kernel starts at a sample's first point, so that changes places
-        steps = (torch.rand(len(counts), dtype=src.dtype, device=device) * counts).long()
+        steps = (torch.rand(len(counts), dtype=torch.float64, device=device) * counts).long()
         swapped = torch.stack([offsets[:-1].long(), offsets[:-1] + steps], 1)[counts > 0]
         order[swapped] = swapped.flip(1)
         points = points.index_put((swapped,), points[swapped.flip(1)])
