@@ -95,6 +95,11 @@ def warn_unused(place: object, what: str, names: Sequence[object]) -> None:
         warnings.warn(f"{place}: {what} ({len(names):,}): {listed}{rest}", stacklevel=2)
 
 
+def as_table(rows: Sequence[Sequence[object]]) -> str:
+    width = max(len(str(row[0])) for row in rows)
+    return "\n".join(f"{x[0]!s:{width}}" + "".join(f"{y!s:>11}" for y in x[1:]) for x in rows)
+
+
 def note(line: str) -> None:
     """Says how input was read, on stderr, since a command's output may be JSON."""
     print(line, file=sys.stderr)

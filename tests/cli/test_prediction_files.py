@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from mmvoxel.io.map_files import read_polylines
+from mmvoxel.io.projection import Projection
+from mmvoxel.maps.drive import Drive
 from recordings import write_recording
 
 pytestmark = [pytest.mark.any_stack, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -56,3 +58,41 @@ def test_a_class_is_the_same_however_a_table_saved_it(properties, tmp_path):
     path = tmp_path / "map.geojson"
     path.write_text(json.dumps({"type": "Feature", "properties": properties, "geometry": geometry}))
     assert [each.name for each in read_polylines(path).features] == ["1"]
+
+
+def _long_drive(root, simulated_root, places):
+    (root / "points").mkdir(parents=True)
+    rows = ["name,timestamp,x,y,yaw"]
+    for number, (x, y) in enumerate(places):
+        (root / f"points/{number:02d}.npy").symlink_to(simulated_root / "points/val_000000.npy")
+        rows.append(f"{number:02d},{number / 2},{x},{y},0")
+    (root / "poses.csv").write_text("\n".join(rows))
+    return root
+
+
+def test_frames_beyond_a_jump_are_not_fused(predict, simulated_root, tmp_path):
+    places = [(5 + 2 * at, 0 if at < 7 else 40) for at in range(11)]
+    assert (
+        predict(_long_drive(tmp_path / "all/one", simulated_root, places).parent, "--no-pictures")[
+            0
+        ]
+        == 0
+    )
+    with pytest.warns(UserWarning, match=r"no pose that fits a map.*\(4\)"):
+        drive = Drive(tmp_path / "out", Projection())
+    assert list(drive.seen(np.array([20, 20 + 40j])) > 0) == [True, False]
+
+
+def test_drives_in_unrelated_worlds_are_not_fused(trained, command, simulated_root, tmp_path):
+    def fuse(**starts):
+        for name, start in starts.items():
+            drive = _long_drive(tmp_path / name, simulated_root, [(start, 0), (start + 2, 0)])
+            model = trained.config, trained.checkpoint, drive, "--score-thr", 0, "--no-pictures"
+            assert command("predict", *model, "--out-dir", tmp_path / "out" / name)[0] == 0
+        return command(
+            "fuse", tmp_path / "out", "--out", tmp_path / "map.osm", "--score-thr", 0.001
+        )
+
+    assert fuse(mapping=0, localised=30)[0] == 0
+    status, said = fuse(another=0)
+    assert status == 1 and "both start at the origin" in said

@@ -22,6 +22,7 @@ _NAMES = (
     "train",
     "test",
     "predict",
+    "fuse",
     "evaluate",
     "export",
     "where",

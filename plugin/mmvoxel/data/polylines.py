@@ -45,19 +45,44 @@ def with_dims(line: np.ndarray, dims: int) -> np.ndarray:
     return line[:, :dims] if line.shape[1] >= dims else np.pad(line, ((0, 0), (0, 1)))
 
 
-def resample(lines: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """(lines, count, dims): points at equal steps of xy arc length, both ends included."""
+def _end_to_end(lines: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """All vertices, their places on one axis, and the rows of each line's first and last."""
     vertices = np.concatenate(lines).astype(np.float64)
     last = np.cumsum([len(line) for line in lines]) - 1
-    first = np.concatenate([[0], last[:-1] + 1])
-    # The lines lie end to end, a unit apart, on one axis, so one interpolation serves them all.
+    # The lines lie a unit apart, so one interpolation serves them all.
     steps = np.hypot(*np.diff(vertices[:, :2], axis=0).T)
     steps[last[:-1]] = 1
-    along = np.concatenate([[0], np.cumsum(steps)])
+    return vertices, np.append(0, np.cumsum(steps)), np.append(0, last[:-1] + 1), last
+
+
+def resample(lines: Sequence[np.ndarray], count: int) -> np.ndarray:
+    """(lines, count, dims): points at equal steps of xy arc length, both ends included."""
+    vertices, along, first, last = _end_to_end(lines)
     wanted = along[first, None] + np.outer(along[last] - along[first], np.linspace(0, 1, count))
     points = np.stack([np.interp(wanted, along, column) for column in vertices.T], axis=-1)
     points[:, 0], points[:, -1] = vertices[first], vertices[last]
     return points
+
+
+class Segments(NamedTuple):
+    """Short parts of lines, in order. A place or a direction is the complex number x + iy."""
+
+    middles: np.ndarray
+    steps: np.ndarray  # from each one's start to its end
+    heights: np.ndarray
+    lines: np.ndarray  # the position of each one's line
+
+
+def segments(lines: Sequence[np.ndarray], length: float) -> Segments:
+    """Cuts each line into equal parts of about that length."""
+    vertices, along, first, last = _end_to_end([with_dims(x, 3) for x in lines] or [np.eye(1, 3)])
+    counts = np.round((along[last] - along[first]) / length).astype(int)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    sizes = (along[last] - along[first])[owners] / counts[owners]
+    starts = along[first][owners] + sizes * (np.arange(len(owners)) - owners.searchsorted(owners))
+    start, end = (np.interp(x, along, vertices @ [1, 1j, 0]) for x in (starts, starts + sizes))
+    heights = np.interp(starts + sizes / 2, along, vertices[:, 2])
+    return Segments((start + end) / 2, end - start, heights, owners)
 
 
 def transform(points: np.ndarray, pose: np.ndarray) -> np.ndarray:

@@ -14,6 +14,9 @@ from .files import check_file
 from .geometry import as_polyline
 from .map_files import Feature, MapFile
 
+OWN_CLASS = "mmvoxel:class"  # the tag that keeps a line's class beside Lanelet2's type
+NO_PLACE = "mmvoxel_has_no_place"  # marks a map whose degrees only give its shape
+
 
 def _tags(element: Element) -> dict[str, str]:
     return {tag.get("k", "").lower(): tag.get("v", "") for tag in element.iterfind("tag")}
@@ -61,6 +64,7 @@ def _read(document: Element, prefer_degrees: bool) -> MapFile:
     # Autoware's maps hold the metres that its poses are in, and may have no degrees.
     has_metres = all({"local_x", "local_y"} <= _tags(node).keys() for node in nodes.values())
     has_degrees = all(node.get("lat") and node.get("lon") for node in nodes.values())
+    has_degrees &= document.find(f"MetaInfo[@{NO_PLACE}]") is None
     found = MapFile(in_degrees=not has_metres or (prefer_degrees and has_degrees))
     places, lines = _places(nodes, bool(found.in_degrees)), {}
     relations = _elements(document, "relation").values()
@@ -79,7 +83,8 @@ def _read(document: Element, prefer_degrees: bool) -> MapFile:
         found.nodes.update(zip(map(tuple, lines[name][:, :2].tolist()), stops))
         own = roles.get(name, [])
         kind = tags.get("type") or (f"role:{own[0]}" if own else None)
-        found.features.append(Feature(kind, tags, [lines[name]], own))
+        if tags.get(OWN_CLASS) != "":  # or else it is only a side of an outline
+            found.features.append(Feature(tags.get(OWN_CLASS, kind), tags, [lines[name]], own))
     for relation in relations:
         tags = _tags(relation)
         sides = {x.get("role"): lines.get(x.get("ref", "")) for x in relation.iterfind("member")}
@@ -88,7 +93,8 @@ def _read(document: Element, prefer_degrees: bool) -> MapFile:
             if left is None or right is None:
                 found.skipped["crosswalk without two sides"] += 1
             else:
-                found.features.append(Feature("crosswalk", tags, [_outline(left, right)]))
+                kind = tags.get(OWN_CLASS, "crosswalk")
+                found.features.append(Feature(kind, tags, [_outline(left, right)]))
     return found
 
 

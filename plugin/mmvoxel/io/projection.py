@@ -39,13 +39,14 @@ def in_degrees_from(crs: str, lines: Sequence[np.ndarray]) -> bool:
     return source.is_projected
 
 
-def _utm_zone(latitude: float, longitude: float) -> int:
+def _utm_code(latitude: float, longitude: float) -> str:
     """With the wider zones of Norway and Svalbard, as Lanelet2 has them."""
+    zone = 1 + int(longitude + 180) // 6 % 60
     if 56 <= latitude < 64 and 3 <= longitude < 12:
-        return 32
+        zone = 32
     if latitude >= 72 and 0 <= longitude < 42:
-        return 31 + 2 * int((longitude + 3) // 12)
-    return 1 + int(longitude + 180) // 6 % 60
+        zone = 31 + 2 * int((longitude + 3) // 12)
+    return f"EPSG:{(32600 if latitude >= 0 else 32700) + zone}"
 
 
 class Projection:
@@ -73,7 +74,7 @@ class Projection:
         latitude, longitude = first[::-1] if self._origin is None else self._origin
         name = self._name or f"+proj=tmerc +lat_0={latitude} +lon_0={longitude} +datum=WGS84"
         if name.lower() == "utm":
-            name = f"EPSG:{(32600 if latitude >= 0 else 32700) + _utm_zone(latitude, longitude)}"
+            name = _utm_code(latitude, longitude)
         try:
             target = pyproj.CRS(name)
         except pyproj.exceptions.CRSError:
@@ -136,9 +137,19 @@ class Projection:
         return self._transformer and (self._transformer.target_crs, self._offset)
 
     def to_degrees(self, metres: np.ndarray) -> np.ndarray:
-        """(N, 2) of longitude and latitude, once there is a `placement`."""
+        """(N, 2) of longitude and latitude, if there is a `placement`."""
+        self.placement()
         x, y = (metres + self._offset).T.tolist()
         return np.column_stack(self._transformer.transform(x, y, direction="INVERSE"))
+
+    def for_autoware(self) -> dict[str, Any]:
+        """As map_projector_info.yaml has it. With "Local", Autoware reads local_x and local_y."""
+        name, origin = str(self._name).upper(), self._origin
+        if not origin or (self._name and name not in ("UTM", _utm_code(*origin))):
+            return {"projector_type": "Local"}
+        kind = "LocalCartesianUTM" if self._name else "TransverseMercator"
+        place = {"latitude": float(origin[0]), "longitude": float(origin[1])}
+        return dict(projector_type=kind, vertical_datum="WGS84", map_origin=place, scale_factor=1.0)
 
     def east_angles(self, degrees: np.ndarray) -> np.ndarray:
         """(N,): from the grid's x to true east, which a GNSS yaw starts from."""

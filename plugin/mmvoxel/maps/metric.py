@@ -10,7 +10,7 @@ from shapely.geometry import LineString
 
 from ..data.polylines import Polylines, resample, with_dims
 from ..errors import InputError
-from ..progress import progress
+from ..progress import as_table, progress
 
 THRESHOLDS = (0.5, 1.0, 1.5)
 SAMPLED_POINTS = 100
@@ -42,9 +42,7 @@ class MapScores(NamedTuple):
             rows.append(
                 [name, str(truths), str(predicted), *(f"{x:.4f}" for x in [*ap, ap.mean()])]
             )
-        width = max(len(row[0]) for row in rows)
-        lines = [row[0].ljust(width) + "".join(cell.rjust(11) for cell in row[1:]) for row in rows]
-        return "\n".join([*lines, f"mAP: {self.mean_ap:.4f}"])
+        return f"{as_table(rows)}\nmAP: {self.mean_ap:.4f}"
 
 
 def _bands_meet(a: np.ndarray, b: np.ndarray, nearest: np.ndarray, distances: np.ndarray) -> bool:

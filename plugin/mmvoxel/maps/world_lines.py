@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Dict, Iterator, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from ..data.recordings.frames import Frames
 from ..data.shapes import planar
 from ..errors import InputError
 from ..io.files import check_replaceable, replacing
+from ..io.projection import Projection
 
 _START = '{"type": "FeatureCollection", "name": "mmvoxel predictions", '
 # Without it, GDAL and so QGIS take GeoJSON's coordinates for degrees.
 _METRES = 'LOCAL_CS["World of the poses",UNIT["metre",1],AXIS["x",EAST],AXIS["y",NORTH]]'
 SUFFIXES = (".geojson", ".json")
 AddFrame = Callable[[Frames, Sample, Sequence[Any]], None]
+AddLine = Callable[[np.ndarray, Dict[str, Any], Optional[Projection]], None]
 
 
 def check_geojson_name(path: Path) -> None:
@@ -41,21 +43,31 @@ def check_geojson(path: Path, sources: Sequence[Frames]) -> None:
         raise InputError("some of the poses are in degrees, and some in metres; give --origin")
 
 
-def _feature(frames: Frames, sample: Sample, vector: Mapping[str, Any]) -> dict[str, Any]:
-    line, pose = np.array(vector["pts"]), sample.frame.pose
-    line = transform(line, pose if line.shape[1] == 3 else planar(pose))  # as the labels were cut
-    is_placed = _is_placed(frames)
-    if frames.projection and is_placed:
-        line[:, :2] = frames.projection.to_degrees(line[:, :2])
-    facts = {"class": vector["cls_name"], "score": round(vector["confidence_level"], 4)}
-    return {
-        "type": "Feature",
-        "properties": {**facts, "frame": sample.token, "time": sample.frame.timestamp * 1e-9},
-        "geometry": {
-            "type": "LineString",
-            "coordinates": line.round(9 if is_placed else 3).tolist(),
-        },
-    }
+def in_world(line: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """Undoes the cutting of the labels, which turns a line with no z by the yaw alone."""
+    return transform(line, pose if line.shape[1] == 3 else planar(pose))
+
+
+@contextlib.contextmanager
+def writing_features(path: Path, start: str, is_placed: bool) -> Iterator[AddLine]:
+    """Yields a function that adds a line, its properties, and the projection that places it."""
+    with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
+        file.write(start)
+        if not is_placed:
+            file.write(f'"crs": {json.dumps({"type": "name", "properties": {"name": _METRES}})}, ')
+        file.write('"features": [')
+        first = file.tell()
+
+        def add(line: np.ndarray, facts: dict[str, Any], projection: Projection | None) -> None:
+            if projection and is_placed:
+                line = np.hstack([projection.to_degrees(line[:, :2]), line[:, 2:]])
+            points = line.round(9 if is_placed else 3).tolist()
+            geometry = {"type": "LineString", "coordinates": points}
+            feature = {"type": "Feature", "properties": facts, "geometry": geometry}
+            file.write(f"{',' if file.tell() > first else ''}\n{json.dumps(feature)}")
+
+        yield add
+        file.write("\n]}\n")
 
 
 @contextlib.contextmanager
@@ -64,17 +76,13 @@ def writing_geojson(path: Path | None, sources: Sequence[Frames]) -> Iterator[Ad
     if path is None:
         yield lambda *unused: None
         return
-    with replacing(path) as partial, open(partial, "w", encoding="utf-8") as file:
-        file.write(_START)
-        if not any(map(_is_placed, sources)):
-            file.write(f'"crs": {json.dumps({"type": "name", "properties": {"name": _METRES}})}, ')
-        file.write('"features": [')
-        first = file.tell()
+    with writing_features(path, _START, any(map(_is_placed, sources))) as add_line:
 
         def add(frames: Frames, sample: Sample, vectors: Sequence[Mapping[str, Any]]) -> None:
+            when = {"frame": sample.token, "time": sample.frame.timestamp * 1e-9}
             for vector in vectors:
-                comma = "," if file.tell() > first else ""
-                file.write(f"{comma}\n{json.dumps(_feature(frames, sample, vector))}")
+                line = in_world(np.array(vector["pts"]), sample.frame.pose)
+                facts = {"class": vector["cls_name"], "score": round(vector["confidence_level"], 4)}
+                add_line(line, {**facts, **when}, frames.projection)
 
         yield add
-        file.write("\n]}\n")

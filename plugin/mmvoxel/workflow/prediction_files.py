@@ -60,6 +60,22 @@ def name_outputs(
     return places
 
 
+def _placings(frames: Frames, box: Sequence[float]) -> dict[str, dict[str, Any]]:
+    """By token, for each frame that fits a map: what `fuse` needs to know besides its pose."""
+    shared: dict[str, Any] = {"range": [*box[:2], *box[3:5]]}
+    if frames.projection and frames.projection.placement():
+        shared["projection"] = frames.projection.settings
+    found = {} if frames.recordings else {each.token: shared for each in frames.posed()}
+    for recording in frames.recordings:
+        if world := recording.world:
+            first, last = ([x.timestamp, x.pose.tolist()] for x in (world.first, world.last))
+            name = f"{recording.root.resolve().name} at {first[0]} ns"
+            own = {**shared, "world": {name: {**world._asdict(), "first": first, "last": last}}}
+            fitting = (x for x in recording.posed if Path(x.token).name not in recording.misplaced)
+            found.update({each.token: own for each in fitting})
+    return found
+
+
 def write_predictions(
     predictor: FramePredictor,
     places: dict[str, tuple[Frames, int]],
@@ -72,6 +88,7 @@ def write_predictions(
     """Each frame that has a pose also goes to `add_posed`. Returns the others' tokens."""
     sources = {id(frames): frames for frames, _ in places.values()}
     posed = {key: {each.token for each in sources[key].posed()} for key in sources}
+    placings = {key: _placings(sources[key], predictor.model.point_cloud_range) for key in sources}
     task, unplaced = predictor.task, []
     for stem, (frames, position) in progress(places.items(), "Predicting"):
         out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png" if draws else None
@@ -82,6 +99,7 @@ def write_predictions(
         result["source"] = _source(origin, out)
         if sample.token in posed[id(frames)]:
             result.update(timestamp=sample.frame.timestamp, pose=sample.frame.pose.tolist())
+            result.update(placings[id(frames)].get(sample.token, {}))
             add_posed(frames, sample, records)
         else:
             unplaced.append(sample.token)

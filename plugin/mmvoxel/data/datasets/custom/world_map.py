@@ -52,9 +52,8 @@ def _refuse_strays(lines: list[np.ndarray], found: MapFile, longest_step: float)
             )
 
 
-def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic: bool) -> WorldMap:
-    """`geographic` says that the poses are latitudes and longitudes."""
-    can_project = projection.is_given or geographic
+def open_map(path: Path, can_project: bool = True) -> MapFile:
+    """In degrees if it has nothing else, or if it `can_project` and has a place on the Earth."""
     is_osm = path.suffix.lower() == ".osm"
     try:
         found = read_lanelet2(path, can_project) if is_osm else read_polylines(path)
@@ -69,6 +68,15 @@ def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic
     in_degrees = are_degrees(lines) if found.in_degrees is None else found.in_degrees
     if can_project and found.crs and not in_degrees:
         in_degrees = in_degrees_from(found.crs, lines)
+    found.in_degrees = in_degrees
+    return found
+
+
+def read_map(path: Path, choice: ClassChoice, projection: Projection, geographic: bool) -> WorldMap:
+    """`geographic` says that the poses are latitudes and longitudes."""
+    can_project = projection.is_given or geographic
+    found = open_map(path, can_project)
+    lines, in_degrees = [x for feature in found.features for x in feature.lines], found.in_degrees
     if in_degrees and lines and not can_project:
         raise InputError(
             f"{path} is in degrees, around latitude {lines[0][0, 1]:.6f} and longitude "
