@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, Mapping
+from typing import Mapping
 
 from ....ops import spdevoxelize, spvoxelize
 from ...package_swap import Package
@@ -13,7 +13,7 @@ from .v2_1 import convolution, settings
 from .v2_1 import points as points_2_1
 from .v2_1 import tensors as tensors_2_1
 
-Modules = Mapping[str, Dict[str, object]]  # by their names under `torchsparse`
+Modules = Mapping[str, Mapping[str, object]]  # by their names under `torchsparse`
 
 _1_4: Modules = {
     "tensor": by_name(v1_4.SparseTensor, tensors.PointTensor),
