@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import mmvoxel
+from mmvoxel.ops import convolution
 from mmvoxel.standins.packages.torchsparse.v2_1 import settings
 from support import assert_close, assert_same, trained_looking
 
@@ -168,6 +169,23 @@ def test_what_a_project_assigns_takes_effect(library, version):
     x.C, x.F, down.stride = moved, 2 * x.F, (1, 1, 1)
     assert_same(down(x).F, down(TS.SparseTensor(x.F, moved)).F)
     assert down(x).C is moved
+
+
+def test_2_1s_switch_for_tf32_overrules_torchs(library, monkeypatch):
+    by_torch = convolution.allows_tf32()
+    with mmvoxel.replace_ops("torchsparse==2.1"):
+        backends = importlib.import_module("torchsparse").backends
+        assert convolution.allows_tf32() == by_torch
+        monkeypatch.setattr(backends, "allow_tf32", not by_torch)
+        assert convolution.allows_tf32() != by_torch
+    assert convolution.allows_tf32() == by_torch
+
+
+@pytest.mark.parametrize("far", [9, 2**30 + 1])
+def test_strided_cells_are_sorted_however_far_apart(TS, device, far):
+    cells = torch.tensor([[1, 0, 0, 0], [0, far, 3, 0], [0, -far, 5, 0], [0, far, 2, 0]])
+    found = TS.nn.functional.spdownsample(cells.int().to(device), (1, 2, 2), 2)
+    assert found.tolist() == [[0, -far, 2, 0], [0, far, 1, 0], [1, 0, 0, 0]]
 
 
 def test_2_1s_shared_cache_lets_a_new_tensor_be_transposed(TS):

@@ -5,6 +5,7 @@ from torch import nn
 from ....sparse.conv import SparseConvolution
 from ...package_swap import Package
 from ...shims import by_name
+from ..tf32 import FollowingTF32
 from . import constants, layers, tensor, version1, voxels
 
 _CORE = by_name(tensor.SparseConvTensor, tensor.IndiceData, layers.ConvAlgo)
@@ -50,6 +51,6 @@ SPCONV = Package(
         "mmdet3d.ops.spconv.overwrite_spconv",
         "pcdet.utils.spconv_utils",
     ),
-    patch=constants.FollowingTF32(),
+    patch=FollowingTF32("spconv.constants.SPCONV_ALLOW_TF32"),
 )
 CUMM = Package("cumm", {"cumm": {}, "cumm.tensorview": {"from_numpy": voxels.TensorView}})

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import ContextManager, Mapping
 
 from ....ops import spdevoxelize, spvoxelize
 from ...package_swap import Package
 from ...shims import by_name
 from ..cell_layers import FUSED_SEQUENCES
+from ..tf32 import FollowingTF32
 from . import cells, layers, points, tensors, v1_4, v2_0
 from .v2_1 import convolution, settings
 from .v2_1 import points as points_2_1
@@ -43,7 +44,7 @@ _2_0: Modules = {
 }
 _2_1: Modules = {
     "backend": by_name(points_2_1.GPUHashTable),
-    "backends": dict(allow_tf32=True, allow_fp16=True, hash_rsv_ratio=2),
+    "backends": dict(allow_tf32=None, allow_fp16=True, hash_rsv_ratio=2),
     "tensor": {**by_name(tensors_2_1.SparseTensor), **settings.NEGATIVES},
     "operators": by_name(tensors_2_1.cat, tensors_2_1.generative_add),
     "nn.modules": by_name(convolution.Conv3d, layers.InstanceNorm, layers.SiLU),
@@ -86,7 +87,10 @@ def _package(version: str, *own: Modules) -> Package:
     }
     modules = _modules(*own, {"": {"__version__": f"{version}.0"}})
     choosers = ("mmdet3d.models.layers.torchsparse",)
-    return Package("torchsparse", modules, choosers, hints, FUSED_SEQUENCES)
+    patch: ContextManager[None] = FUSED_SEQUENCES
+    if version == "2.1":
+        patch = FollowingTF32("torchsparse.backends.allow_tf32", patch)
+    return Package("torchsparse", modules, choosers, hints, patch)
 
 
 TORCHSPARSE = {

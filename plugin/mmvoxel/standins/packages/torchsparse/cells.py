@@ -13,6 +13,7 @@ from torch.types import Device
 
 from ....ops import cell_lookup
 from ....ops.cell_lookup import Offsets
+from ....ops.scatter import scatter
 from ....sparse.module import Size
 from ..cell_layers import as_sizes
 from .tensors import make_ntuple
@@ -58,30 +59,41 @@ def only_floors(kernel_size: Triple, stride: Triple) -> bool:
     return all(s in (1, k) for s, k in zip(stride, kernel_size))
 
 
-def sorted_distinct(cells: Tensor, sample_column: int, wanted: Tensor | None = None) -> Tensor:
-    """By sample, x, y and z."""
-    cells = cells[cell_lookup.distinct(cells, wanted).rows]
-    x, y, z = (column for column in range(4) if column != sample_column)
-    for major, minor in ((y, z), (sample_column, x)):
+def divided(cells: Tensor, steps: Sequence[int], rounding: str = "floor") -> Tensor:
+    return torch.div(cells, as_row(steps, cells), rounding_mode=rounding)
+
+
+def sorted_distinct(cells: Tensor, least: Tensor | None = None) -> Tensor:
+    """Of cells with the sample first. Those below `least` in any column are left out."""
+    if not len(cells):
+        return cells
+    least = cells.amin(0) if least is None else least
+    # `scatter` is the faster way, but it waits twice for a GPU, and its cells count up from 0.
+    if not cells.is_cuda and int(cells.max()) - int(least.min()) < 2**31:
+        return (
+            scatter(torch.empty(len(cells), 0, device="cpu"), cells - least, "sum", False)[1]
+            + least
+        )
+    cells = cells[cell_lookup.distinct(cells, (cells >= least).all(1)).rows]
+    for major, minor in ((2, 3), (0, 1)):
         keys = cells[:, major].long() * 2**32 + cells[:, minor] + 2**31
         cells = cells[keys.sort(stable=True, dim=0).indices]
     return cells
 
 
 def reached_multiples(
-    cells: Tensor,
-    reach: Offsets,
-    steps: Sequence[int],
-    sample_column: int,
-    least: Tensor,
-    most: Tensor | None = None,
+    cells: Tensor, reach: Offsets, steps: Sequence[int], least: Tensor, most: Tensor | None = None
 ) -> Tensor:
-    """The multiples of `steps` in the box of these offsets around any cell, within the bounds."""
+    """The multiples of `steps` in the box of these offsets around any cell, within the bounds.
+
+    The bounds and the result are counted in steps. The sample comes first.
+    """
     lowest, highest = min(reach), max(reach)
-    axes = [range(0, low - high - 1, -step) for low, high, step in zip(lowest, highest, steps)]
-    last = cell_lookup.floored(cells + as_row(highest, cells), steps)
-    found = last[:, None] + cell_lookup.on_device(tuple(itertools.product(*axes)), cells.device)
-    is_reached = (found >= (cells + as_row(lowest, cells))[:, None]).all(2, keepdim=True)
-    found = torch.where(is_reached, found, least - 1).flatten(0, 1)
-    wanted = found >= least if most is None else (found >= least) & (found <= most)
-    return sorted_distinct(found, sample_column, wanted.all(1))
+    first = torch.maximum(-divided(-cells - as_row(lowest, cells), steps), least)
+    last = divided(cells + as_row(highest, cells), steps)
+    last = last if most is None else torch.minimum(last, most)
+    last = torch.where((first <= last).all(1, keepdim=True), last, least - 1)
+    axes = [range((high - low) // step + 1) for low, high, step in zip(lowest, highest, steps)]
+    found = first[:, None] + cell_lookup.on_device(tuple(itertools.product(*axes)), cells.device)
+    # A cell that reaches fewer than the most repeats its last.
+    return sorted_distinct(torch.minimum(found, last[:, None], out=found).flatten(0, 1), least)

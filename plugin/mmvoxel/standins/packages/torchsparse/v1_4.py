@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,17 @@ from ....ops.cell_lookup import Offsets
 from ....ops.kernel_map import KernelMap
 from ....sparse.module import Size
 from . import kernel_maps
-from .cells import ONES, Triple, only_floors, reached_multiples, sorted_distinct, tap_offsets, times
+from .cells import (
+    ONES,
+    Triple,
+    as_row,
+    divided,
+    only_floors,
+    reached_multiples,
+    sorted_distinct,
+    tap_offsets,
+    times,
+)
 from .convolution import ConvolutionBase, check_input, convolve, geometry
 from .tensors import SparseTensorBase, attribute_of, make_ntuple
 
@@ -32,22 +42,24 @@ class SparseTensor(SparseTensorBase):
 class Window:
     kernel_size: Triple
     stride: Triple
-
-    def _rounded(self, cells: Tensor, steps: Triple) -> Tensor:
-        return cell_lookup.floored(cells, steps)
+    rounding: ClassVar[str] = "floor"
 
     def _reach(self, units: Triple) -> Offsets:
-        return tap_offsets(self.kernel_size, 3, units)
+        return tap_offsets(self.kernel_size, 0, units)
 
     def strided_cells(self, cells: Tensor, units: Triple) -> Tensor:
-        steps = (*times(self.stride, units), 1)
+        cells, steps = cells.roll(1, 1), (1, *times(self.stride, units))
         if only_floors(self.kernel_size, self.stride) or not len(cells):
-            return sorted_distinct(self._rounded(cells, steps), 3)
-        least = cells.amin(0)  # of the whole batch
-        # A cell between the multiples of its own stride reaches none, so it goes out of bounds.
-        is_on_units = (cells == cell_lookup.floored(cells, (*units, 1))).all(1, keepdim=True)
-        cells = torch.where(is_on_units, cells, least - 1)
-        return reached_multiples(cells, self._reach(units), steps, 3, least)
+            found = sorted_distinct(divided(cells, steps, self.rounding))
+        else:
+            least = cells.amin(0)  # of the whole batch
+            if units != ONES:  # a cell between the multiples of its own stride reaches none
+                is_on_units = (cells == cell_lookup.floored(cells, (1, *units))).all(
+                    1, keepdim=True
+                )
+                cells = torch.where(is_on_units, cells, least - 1)
+            found = reached_multiples(cells, self._reach(units), steps, -divided(-least, steps))
+        return (found * as_row(steps, found)).roll(-1, 1)
 
     def kernel_map(self, inputs: Tensor, outputs: Tensor, units: Triple) -> KernelMap:
         return cell_lookup.map_between(inputs, outputs, tap_offsets(self.kernel_size, 3, units))

@@ -12,20 +12,18 @@ from ....ops.cell_lookup import Offsets
 from ....ops.kernel_map import KernelMap
 from ....sparse.module import Size
 from . import v1_4
-from .cells import Triple, as_row, tap_offsets
+from .cells import Triple, tap_offsets
 from .convolution import ConvolutionBase, convolve, geometry
 from .v1_4 import SparseTensor
 
 
 class Window(v1_4.Window):
-    def _rounded(self, cells: Tensor, steps: Triple) -> Tensor:
-        """Towards 0."""
-        return cells - torch.fmod(cells, as_row(steps, cells))
+    rounding = "trunc"
 
     def _reach(self, units: Triple) -> Offsets:
         """An even size starts at 0 here, though its taps do not."""
         before = tuple(k // 2 if k % 2 else 0 for k in self.kernel_size)
-        return tap_offsets(self.kernel_size, 3, units, before)
+        return tap_offsets(self.kernel_size, 0, units, before)
 
 
 def _check_mode(kmap_mode: str) -> None:

@@ -18,6 +18,7 @@ from ..cells import (
     ONES,
     Triple,
     as_row,
+    divided,
     only_floors,
     reached_multiples,
     sorted_distinct,
@@ -40,10 +41,6 @@ def _as_range(spatial_range: Sequence[int] | None) -> Triple | None:
     )
 
 
-def _divided(cells: Tensor, steps: Sequence[int], rounding: str = "floor") -> Tensor:
-    return torch.div(cells, as_row(steps, cells), rounding_mode=rounding)
-
-
 def _padded_cells(
     cells: Tensor, kernel_size: Triple, stride: Triple, padding: Triple, extent: Triple | None
 ) -> Tensor:
@@ -55,15 +52,14 @@ def _padded_cells(
         return cells
     steps, spare = (1, *stride), (0, *(2 * p - k + 1 for p, k in zip(padding, kernel_size)))
     if extent is None:
-        most = _divided(cells.amax(0) + as_row(spare, cells), steps)
+        most = divided(cells.amax(0) + as_row(spare, cells), steps)
     else:
         most = as_row((2**30, *(each - 1 for each in extent[1:])), cells)
     least = torch.zeros_like(most)
     if settings.current.allows_negatives:
-        least = _divided(cells.amin(0) - as_row(spare, cells), steps, "trunc")
+        least = divided(cells.amin(0) - as_row(spare, cells), steps, "trunc")
     reach = (0, *(p - k + 1 for p, k in zip(padding, kernel_size))), (0, *padding)
-    bounds = (each * as_row(steps, cells) for each in (least, most))
-    return _divided(reached_multiples(cells, reach, steps, 0, *bounds), steps)
+    return reached_multiples(cells, reach, steps, least, most)
 
 
 def spdownsample(
@@ -77,7 +73,7 @@ def spdownsample(
     sizes, steps = geometry(kernel_size, stride, 1)
     is_minkowski = settings.checked("downsample_mode", downsample_mode) == "minkowski"
     if is_minkowski or only_floors(sizes, steps):
-        return sorted_distinct(_divided(_coords, (1, *steps)), 0)
+        return sorted_distinct(divided(_coords, (1, *steps)))
     return _padded_cells(_coords, sizes, steps, _as_padding(padding), _as_range(spatial_range))
 
 
@@ -95,7 +91,7 @@ def spupsample_generative(
         raise ValueError("a generative layer needs a tensor with a spatial_range")
     cells = cell_lookup.reached_from(_coords * as_row((1, *steps), _coords), tap_offsets(sizes, 0))
     most = as_row((2**30, *(each - 1 for each in extent[1:])), cells)
-    return sorted_distinct(torch.minimum(cells.clamp(min=0), most), 0)
+    return sorted_distinct(torch.minimum(cells.clamp(min=0), most))
 
 
 @dataclass(frozen=True)

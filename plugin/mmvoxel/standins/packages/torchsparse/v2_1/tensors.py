@@ -55,7 +55,7 @@ def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
 def generative_add(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     """The sum on the union of the cells. All else comes from the tensor with more rows."""
     both = torch.cat([a.C, b.C])
-    cells = sorted_distinct(both, 0)
+    cells = sorted_distinct(both)
     sums = reduce_groups(torch.cat([a.F, b.F]), find_rows(cells, both)[:, 0], len(cells), "sum")
     output = (a if len(a.F) >= len(b.F) else b).with_features(sums)
     output.coords = cells
