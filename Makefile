@@ -15,7 +15,7 @@ PYTEST = OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q --stack $(STACK)
 TIERS = tier-lite tier-slow tier-mmcv1 tier-maptr tier-mmcv2 tier-mmcv140 tier-mmcv172
 STACK_TIERS = $(filter-out tier-slow,$(TIERS))
 
-.PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo $(TIERS)
+.PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo demo-detector $(TIERS)
 
 env:
 	@bash scripts/setup_env.sh $(STACK)
@@ -76,3 +76,7 @@ demo: native $(DEMO_DATA)/val.jsonl
 	"$(BIN)/python" tools/train.py "$(DEMO_CONFIG)" --data-root "$(DEMO_DATA)" --work-dir "$(DEMO_DIR)"
 	"$(BIN)/python" tools/test.py "$(DEMO_CONFIG)" "$$(ls -t "$(DEMO_DIR)"/epoch_*.pth | head -n 1)" \
 	  --data-root "$(DEMO_DATA)" --show-dir "$(DEMO_DIR)/pictures" --show-count 12
+
+# It needs mmdet3d, which the lite stack has.
+demo-detector:
+	$(MAKE) demo STACK=lite DEMO_CONFIG=configs/mmengine/detectors/pointpillars_demo.py

@@ -118,8 +118,9 @@ def test_a_planted_fault_is_found(planted, fault, sources):
 def test_only_adapters_and_the_readers_of_configs_name_a_runners_settings():
     settings = "train_cfg|optim_wrapper|default_hooks|_dataloader|lr_config|checkpoint_config"
     # workflow/steps.py has the model's `train_step`, which mmengine hands its optim_wrapper.
+    # In detection/model_settings.py, `train_cfg` is the model's.
     allowed = "train/runners/", "train/config.", "train/generations", "train/overrides"
-    allowed += ("workflow/steps",)
+    allowed += ("workflow/steps", "detection/model_settings")
     files = (x for x in PACKAGE.rglob("*.py") if re.search(settings, x.read_text()))
     naming = [each.relative_to(PACKAGE).as_posix() for each in files]
     assert naming and [each for each in naming if not each.startswith(allowed)] == []

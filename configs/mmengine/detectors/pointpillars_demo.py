@@ -12,5 +12,5 @@ model = dict(
     neck=dict(out_channels=[32, 32], upsample_strides=[1, 2]),
 )
 data = dict(samples_per_gpu=2, workers_per_gpu=0, train=dict(paste=1))
-train_cfg = dict(max_epochs=2, val_interval=1)
+train_cfg = dict(max_epochs=1)
 default_hooks = dict(logger=dict(interval=200))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..data.boxes import Boxes
 from ..data.dataset import preparation_of
 from ..data.index import Index
+from ..data.sweeps import within
 from ..errors import InputError
 from ..progress import warn
 from ..settings import first_with, type_name
@@ -84,13 +85,15 @@ class BoxTask(IndexTask):
         dataset = BoxDataset(**self.dataset_settings("train"))
         box, truths = dataset.point_cloud_range, dataset.truths.values()
         found = Boxes(*(np.concatenate([each[part] for each in truths]) for part in (0, 1)))
-        found = found.take((found.boxes[:, 2] >= box[2]) & (found.boxes[:, 2] < box[5])).within(box)
-        if not len(found.boxes):
+        centres = found.boxes[:, :3]
+        is_in_range = within(centres, box[:3], box[3:])
+        if not is_in_range.any():
+            example = f", but one at {centres[0].round(1).tolist()}" if len(centres) else ""
             raise InputError(
-                f"{dataset.index.path} has no box of {self.classes} in the range {box}; see where "
-                "they are with: mmvoxel inspect CONFIG"
+                f"{dataset.index.path} has no box of {self.classes} in the range {box}{example}; "
+                "change point_cloud_range or class_names"
             )
-        return found
+        return found.take(is_in_range)
 
     def _typical_boxes(self) -> list[list[float]]:
         """Each class's median length, width, height and bottom."""
