@@ -156,6 +156,20 @@ def test_on_the_cpu_only_an_assert_finds_a_gpu():
             assert branches == [False, False]
 
 
+def test_on_the_cpu_a_check_that_would_raise_finds_a_gpu():
+    x, is_compiled = torch.ones(1), False
+    with on_the_cpu():
+        if not x.is_cuda:
+            raise NotImplementedError
+        if not (torch.cuda.is_available() and x.is_cuda):
+            raise NotImplementedError
+        if x.is_cuda and not is_compiled:
+            raise ImportError
+        if not x.is_cuda:
+            x = x + 1
+    assert x == 2
+
+
 def test_indices_on_a_gpu_select_on_either_device(gpu, monkeypatch):
     if not HAS_TORCH_LIBRARY:
         pytest.skip("needs torch 2.4")

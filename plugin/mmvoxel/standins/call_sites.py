@@ -48,3 +48,13 @@ def is_asserting(frame: FrameType) -> bool:
     tests = [node.test for node in nodes_at(frame) if isinstance(node, ast.Assert)]
     parts = [part for test in tests for part in ast.walk(test)]
     return bool(tests) and not any(isinstance(x, (ast.Not, ast.IfExp)) for x in parts)
+
+
+def is_refusing_the_cpu(frame: FrameType) -> bool:
+    """Whether the line is a project's `if not a.is_cuda`, and the next one raises."""
+    nodes = nodes_at(frame)
+    guards = [x for x in nodes if isinstance(x, ast.If) and isinstance(x.body[0], ast.Raise)]
+    parts = [part for guard in guards if guard.test in nodes for part in ast.walk(guard.test)]
+    negated = [x for part in parts if isinstance(part, ast.UnaryOp) for x in ast.walk(part)]
+    asks = any(isinstance(x, ast.Attribute) and x.attr == "is_cuda" for x in negated)
+    return asks and package_of(frame) not in ("torch", "mmvoxel")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..other_packages import patched
-from .call_sites import is_asserting
+from .call_sites import is_asserting, is_refusing_the_cpu
 from .repair import ON_THE_CPU
 from .repairs import repair_for_good
 from .workers import repeat_in_workers
@@ -53,9 +53,10 @@ def _unmoved(tensor: Tensor, *args: object, **options: object) -> Tensor:
     return tensor
 
 
-def _only_if_asserted(*tensor: Tensor) -> bool:
-    """An `if` takes its branch for the CPU. An `assert` has none, and guards ops that we have."""
-    return is_asserting(sys._getframe(1))
+def _only_if_required(*tensor: Tensor) -> bool:
+    """An `if` takes its branch for the CPU. A check has none, and guards ops that we have."""
+    caller = sys._getframe(1)
+    return is_asserting(caller) or is_refusing_the_cpu(caller)
 
 
 def _keep_the_device(context: Any, device: object) -> None:
@@ -87,7 +88,7 @@ def on_the_cpu() -> Iterator[None]:
     """For the block, `.cuda()`, `torch.cuda.IntTensor` and `device="cuda"` give CPU tensors."""
     in_torch_cuda = {
         **_STAND_INS,
-        "is_available": _only_if_asserted,
+        "is_available": _only_if_required,
         "current_device": lambda: 0,
         "get_device_name": lambda device=None: "CPU",
         "set_device": lambda device: None,
@@ -97,7 +98,7 @@ def on_the_cpu() -> Iterator[None]:
         "cuda": _unmoved,
         "pin_memory": _unmoved,
         "type": _to_cpu_type,
-        "is_cuda": property(_only_if_asserted),
+        "is_cuda": property(_only_if_required),
     }
     with contextlib.ExitStack() as patches:
         for name, new in in_torch_cuda.items():
