@@ -54,7 +54,9 @@ def as_version(package, version):
 
 def as_python_3_14():
     platform.python_version = lambda: "3.14.0"
-    vars(pkgutil).pop("find_loader", None)
+    for module in (importlib, pkgutil):
+        vars(module).pop("find_loader", None)
+    vars(pkgutil).pop("get_loader", None)
     default = multiprocessing.context._default_context
     default._actual_context, default._default_context = None, default.get_context("forkserver")
 
@@ -106,6 +108,12 @@ def restore_getargspec():
 @habit(as_python_3_14)
 def restore_find_loader():
     assert pkgutil.find_loader("json") and pkgutil.find_loader("never_made") is None
+    assert pkgutil.get_loader("json") is json.__loader__
+
+
+@habit(as_python_3_14)
+def restore_importlibs_find_loader():
+    assert importlib.find_loader("json") and importlib.find_loader("never_made") is None
 
 
 @habit(as_python_3_14)
@@ -162,6 +170,7 @@ def restore_names_of_numpy_1():
     assert -np.Inf == np.NINF and np.isnan(np.NaN) and np.trapz([1, 3]) == 2
     assert np.in1d([[1], [2]], [2]).tolist() == [False, True]
     assert np.asfarray([1], int).dtype == np.float64 and np.product([2, 3]) == 6
+    assert np.zeros(1, np.compat.long).dtype == np.int64
 
 
 @habit()
@@ -335,6 +344,8 @@ def copy_on_a_cuda_stream():
     from mmcv.parallel import MMDataParallel
 
     assert_unpacks(MMDataParallel(Echo(1), device_ids=[0]).train_step, "cuda")
+    stream_of = nn.parallel._functions._get_stream  # which a project's copy of Scatter imports
+    assert isinstance(stream_of(0), torch.cuda.Stream) and stream_of(torch.device("cpu")) is None
 
 
 @habit(fake_machine)
@@ -382,6 +393,23 @@ def copy_before_h3dnet_sums():
     from mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head import H3DBboxHead
 
     H3DBboxHead().bbox_pred[0](torch.ones(1, requires_grad=True)).add_(1).backward()
+
+
+OLD_CENTER_HEAD = {
+    "mmdet3d/__init__.py": "__version__ = '0.15.0'",
+    "mmdet3d/models/dense_heads/centerpoint_head.py": "import numpy as np",
+}
+
+
+@habit(files=OLD_CENTER_HEAD)
+def make_arrays_of_tensors():
+    from mmdet3d.models.dense_heads.centerpoint_head import np
+
+    for rows in ((1, 2, 2), (2, 2, 2)):
+        samples = [[torch.ones(each, 3) for each in rows] for _ in range(2)]
+        tasks = np.array(samples).transpose(1, 0).tolist()
+        assert all(tasks[j][i] is samples[i][j] for i, j in np.ndindex(2, 3))
+    assert np.array([[1, 2]]).dtype == np.int64 and np.array([]).shape == (0,)
 
 
 @habit(as_version("mmcv", "2.2.0"), {"mmdet3d/__init__.py": "from mmcv import __version__"})
@@ -500,6 +528,19 @@ def attend_without_kernel_arguments():
     torch.testing.assert_close(
         found, functions_of("_ext")["ms_deform_attn_forward"](*levels, *samples)
     )
+
+
+@habit()
+def count_integers():
+    labels = torch.tensor([0, 2, 2, -1])
+    for counts in torch.histc(labels, bins=3, min=0, max=2), labels.histc(3, 0, 2):
+        assert counts.tolist() == [1, 0, 2] and counts.dtype == torch.int64
+
+
+@habit()
+def keep_storage_on_the_cpu():
+    torch.save(torch.ones(2), "ones.pth")
+    assert torch.load("ones.pth", map_location=lambda storage, _: storage.cuda()).sum() == 2
 
 
 TEXT_LOGGER = """class TextLoggerHook:

@@ -1,8 +1,6 @@
-import functools
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
-import torch
 from torch import Tensor
 
 from ...other_packages import patched
@@ -19,13 +17,6 @@ def pass_version_check() -> Iterator[None]:
 
     with patched(mmcv, "__version__", "2.1.0"):
         yield
-
-
-@Repair("mmcv<2", on=("mmcv.parallel._functions",), beside="torch>=2.1")
-def copy_on_a_cuda_stream(functions: ModuleType) -> None:
-    """Lets mmcv send a batch to a GPU: it names the GPU by a number, which torch now refuses."""
-    stream_of = functools.lru_cache(maxsize=None)(lambda index: torch.cuda.Stream(index))
-    vars(functions).update(_get_stream=stream_of)
 
 
 @Repair("mmcv<1.5", on=_DDP, beside="torch>=1.11")

@@ -1,6 +1,9 @@
+from __future__ import annotations
+
 from types import ModuleType
 from typing import Any, Callable
 
+import numpy as np
 from torch import Tensor
 from torch.nn import Module
 
@@ -21,6 +24,29 @@ def use_our_kitti_overlaps(mmdet3d: ModuleType) -> None:
 def allow_empty_samples(mmdet3d: ModuleType) -> None:
     """Keeps a sample that has no voxel, though detectors read the batch size from the last one."""
     watch_every_module()
+
+
+@Repair("mmdet3d<0.17", on=("mmdet3d.models.dense_heads.centerpoint_head",))
+def make_arrays_of_tensors(module: ModuleType) -> None:
+    """Lets `CenterHead` transpose its targets, as a numpy array of tensors of unequal shapes."""
+    if "np" in vars(module):
+        vars(module).update(np=_NumpyOfTensors())
+
+
+class _NumpyOfTensors:
+    """numpy, but `array` keeps the tensors in a list of lists whole, as objects."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def array(self, rows: Any, *args: Any, **options: Any) -> np.ndarray:
+        is_table = isinstance(rows, list) and rows and isinstance(rows[0], list) and rows[0]
+        if args or options or not (is_table and isinstance(rows[0][0], Tensor)):
+            return np.array(rows, *args, **options)
+        table = np.empty((len(rows), len(rows[0])), object)
+        for row, column in np.ndindex(table.shape):
+            table[row, column] = rows[row][column]
+        return table
 
 
 @Repair("mmdet3d", on=("mmdet3d.models.roi_heads.bbox_heads.h3d_bbox_head",))

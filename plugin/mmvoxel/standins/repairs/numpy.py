@@ -1,4 +1,4 @@
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ..repair import Repair, restore
@@ -42,3 +42,4 @@ def restore_names_of_numpy_1(numpy: ModuleType) -> None:
         return numpy.asarray(values, dtype if numpy.issubdtype(dtype, numpy.inexact) else float)
 
     restore(numpy, NINF=-numpy.inf, in1d=in1d, asfarray=asfarray)
+    restore(numpy, compat=SimpleNamespace(long=int, unicode=str))

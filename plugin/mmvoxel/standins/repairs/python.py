@@ -37,12 +37,20 @@ def restore_getargspec(inspect: ModuleType) -> None:
     restore(inspect, getargspec=getargspec)
 
 
+def _find_loader(name: str) -> object:
+    return getattr(importlib.util.find_spec(name), "loader", None)
+
+
+@Repair("python>=3.12", on=("importlib",))
+def restore_importlibs_find_loader(module: ModuleType) -> None:
+    """Restores `importlib.find_loader`, by which a project looks for its ops."""
+    restore(module, find_loader=_find_loader)
+
+
 @Repair("python>=3.14", on=("pkgutil",))
 def restore_find_loader(pkgutil: ModuleType) -> None:
     """Restores `pkgutil.find_loader`, by which mmcv looks for its ops."""
-    restore(
-        pkgutil, find_loader=lambda name: getattr(importlib.util.find_spec(name), "loader", None)
-    )
+    restore(pkgutil, find_loader=_find_loader, get_loader=_find_loader)
 
 
 @Repair("python>=3.14", on=("multiprocessing.context",))

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import collections.abc
+import functools
 import math
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
-from torch import Tensor
+from torch import Tensor, cuda
 
 from ..repair import Repair, restore, supplied_module, wrap
 
@@ -37,6 +38,17 @@ def accept_byte_masks(torch: ModuleType) -> None:
 
     wrap(Tensor, "masked_fill", fill)
     wrap(Tensor, "masked_fill_", fill)
+
+
+@Repair("torch>=2.1", on=("torch.nn.parallel._functions",))
+def copy_on_a_cuda_stream(functions: ModuleType) -> None:
+    """Lets mmcv's `Scatter` and its copies name a GPU by a number, which torch now refuses."""
+    stream_of = functools.lru_cache(maxsize=None)(lambda index: cuda.Stream(index))
+
+    def get_stream(original: Callable[..., object], device: object) -> object:
+        return stream_of(device) if isinstance(device, int) else original(device)
+
+    wrap(functions, "_get_stream", get_stream)
 
 
 @Repair("torch>=2.4", beside="mmcv<2")
