@@ -266,6 +266,8 @@ class FakeGpu(TorchDispatchMode):
         module_to, real_autocast = torch.nn.Module.to, torch.autocast
         for name in FACTORIES.split():
             monkeypatch.setattr(torch, name, on_any_device(name, getattr(torch, name)))
+        for name in ("new_empty", "new_full", "new_ones", "new_zeros"):
+            monkeypatch.setattr(Tensor, name, on_any_device(name, getattr(Tensor, name)))
         # An op that comes through the dispatcher runs outside this mode.
         like = torch.empty_like
         monkeypatch.setattr(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from tkinter.messagebox import NO  # noqa: F401
 
+import gpu_branches as branches
 import numpy as np
 import torch
 from detectron2.structures import Instances  # noqa: F401
@@ -59,10 +60,13 @@ class TinyDetector(BaseDetector):
         return features.flatten(2).transpose(1, 2)
 
     @force_fp32(apply_to=("features",))
-    def classify(self, features, spots):
+    def classify(self, features, spots, pose):
+        spots = torch.stack(spots) @ branches.send(pose, features)[:2, :2]
+        features = branches.replayably(branches.attend, features) + branches.sample(features, spots)
+        features = branches.mark_quadrants(branches.centred(features), spots)
         features = self.attention(
             features,
-            reference_points=torch.stack(spots)[:, :, None],
+            reference_points=spots[:, :, None],
             spatial_shapes=torch.tensor([[4, 4]], device="cuda"),
             level_start_index=torch.zeros(1, dtype=torch.long).cuda(),
         )
@@ -71,7 +75,7 @@ class TinyDetector(BaseDetector):
     def forward(self, img, spots, labels, img_metas, return_loss=True, rescale=False):
         assert img.shape[1:] == (3, 4, 4) and spots[0].shape == (16, 2)
         assert img_metas[0]["pose"].device.type == "cpu"
-        logits = self.classify(self.encode(img), spots)
+        logits = self.classify(self.encode(img), spots, img_metas[0]["pose"])
         if return_loss:
             return dict(loss_cls=self.focal_loss(logits, labels.flatten()))
         boxes = torch.cat([spots[0], spots[0] + 0.5], 1)

@@ -27,7 +27,7 @@ def train(mmvoxel, flags, work, *options):
     env = dict(RANK=0, LOCAL_RANK=0, WORLD_SIZE=1, MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
     flags = flags.format(port=port).split()
     script = "tools/train.py", "config.py", "--cfg-options", f"work_dir={work}", *options
-    words = *mmvoxel, "run", "--replace", "mmcv", *flags, *script
+    words = *mmvoxel, "run", "--replace=mmcv", "--replace=flash_attn", *flags, *script
     said = python(*words, cwd=PROJECT, env=env, paths=[PROJECT, ROOT, ROOT / "scripts"])
     score = float(re.search(r"samples: 2\S*, score: ([\d.]+)", said)[1])
     return said, score, read_for_runner(work / "epoch_2.pth")["state_dict"]
@@ -62,7 +62,7 @@ def test_one_process_with_a_spawned_worker_resumes_to_the_same_end(on_two_cpus, 
 def test_a_gpu_trains_to_the_same_end(on_two_cpus, mmvoxel, dtype, tmp_path):
     options = [FP16] if dtype == "float16" else []
     said, *on_gpu = train(mmvoxel, "", tmp_path, "data.samples_per_gpu=2", *options)
-    assert f"torch.{dtype} on cuda" in said
+    assert f"torch.{dtype} on cuda" in said and "sampled by the kernel" in said
     # A real GPU multiplies in TF32.
     close = 1e-4 if (mmvoxel, dtype) == (ON_A_FAKE_GPU, "float32") else 5e-3
     torch.testing.assert_close(on_gpu, list(on_two_cpus[2:]), rtol=close, atol=close)
