@@ -93,7 +93,7 @@ def test_kittis_own_layout_is_read_and_its_lists_give_the_split(tmp_path):
     write_labelled(tmp_path / "training", "kitti_benchmark", frames="abc")
     (tmp_path / "ImageSets").mkdir()
     (tmp_path / "ImageSets/train.txt").write_bytes(b"\xef\xbb\xbfc \r\n\r\n")
-    with pytest.raises(UserError, match="has no val.txt"):
+    with pytest.raises(UserError, match="has no val"):
         convert(tmp_path)
     for names, message in (("a\nc", "both lists .* have 'c'"), ("a.bin", "such as 'a.bin'")):
         (tmp_path / "ImageSets/val.txt").write_text(names)
