@@ -1,15 +1,17 @@
 """The dataset and the settings of a detector on an index. None of this needs mmdet3d."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from mmvoxel.data.boxes import Boxes, holds
 from mmvoxel.data.index import Sample, Sweep, write_index
-from mmvoxel.detection.dataset import BoxDataset
-from mmvoxel.detection.pasting import paste_objects
+from mmvoxel.detection.dataset import BoxDataset, paste_objects
 from mmvoxel.errors import InputError
+from mmvoxel.export.pillars import autoware_maps
 from mmvoxel.train.config import read_config, task_of
 from mmvoxel.train.generations import MMENGINE
 from mmvoxel.train.overrides import override
@@ -128,7 +130,8 @@ def test_anchors_and_intensity_follow_the_labels_and_then_the_checkpoint(root, t
     "options, message",
     [
         ({"cell_size": 0}, "cell_size is 0"),
-        ({"point_cloud_range": [0, 0, 40, 40]}, "must be x_min, y_min, z_min"),
+        ({"point_cloud_range": [0, 0, 40, 40]}, "must be 6 finite numbers"),
+        ({"dataset.images": dict(size=(8, 8))}, "a detector reads only lidar"),
         ({"class_names": []}, "needs point_cloud_range, class_names"),
         ({"point_cloud_range": [-20, -20, 1, 20, 20, 4]}, "has no box of .* in the range"),
         ({"model.middle_encoder.output_shape": [8, 8]}, "output_shape follows from"),
@@ -147,3 +150,15 @@ def test_without_mmdet3d_one_line_says_how_to_install_it(command, monkeypatch):
     assert status == 1 and len(said.splitlines()) == 1
     assert said.endswith(f"run: {MMENGINE.install_mmdet3d}")
     assert MMENGINE.install_mmdet3d in (ROOT / "docs/detectors.md").read_text().splitlines()
+
+
+def test_for_autoware_each_cell_takes_the_task_of_its_best_class():
+    def task(heat, value):
+        widths = dict(reg=2, height=1, dim=3, rot=2)
+        maps = {name: torch.full((1, width, 1, 2), value) for name, width in widths.items()}
+        return [{**maps, "heatmap": torch.tensor(heat)[None, :, None]}]
+
+    outputs = [task([[1.0, 0]], 10.0), task([[0.0, -1], [0, 2]], 20.0)]
+    heat, *others, velocity = autoware_maps(SimpleNamespace(norm_bbox=True), outputs)
+    assert heat[0, :, 0].argmax(0).tolist() == [0, 2] and not velocity.any()
+    assert all(each[0, 0, 0].abs().tolist() == [10, 20] for each in others)

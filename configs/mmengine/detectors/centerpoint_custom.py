@@ -26,22 +26,6 @@ model = dict(
         bbox_coder=dict(type="CenterPointBBoxCoder"),
         loss_bbox=dict(type="mmdet.L1Loss", loss_weight=0.25),
     ),
-    train_cfg=dict(
-        pts=dict(
-            dense_reg=1,
-            gaussian_overlap=0.1,
-            max_objs=500,
-            min_radius=2,
-            code_weights=[1.0] * 8 + [0.2] * 2,
-        )
-    ),
-    test_cfg=dict(
-        pts=dict(
-            score_threshold=0.1,
-            nms_type="rotate",
-            nms_thr=0.1,
-            pre_max_size=None,
-            post_max_size=200,
-        )
-    ),
+    train_cfg=dict(pts=dict(dense_reg=1, gaussian_overlap=0.1, max_objs=500, min_radius=2)),
+    test_cfg=dict(pts=dict(score_threshold=0.1, nms_type="rotate", nms_thr=0.1, post_max_size=200)),
 )

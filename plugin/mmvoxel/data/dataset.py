@@ -47,13 +47,14 @@ def preparation_of(index: Index) -> Preparation:
     return with_intensity(stated, index, SweepReader(index.root, index.reader))
 
 
-def automatic_scale(index: Index) -> float:
-    """An index from before the record keeps the scale that it had, if that suits it."""
+def automatic_scale(index: Index, wanted: float | None = None) -> float:
+    """Unless a brightness is `wanted`, an index from before the record keeps a suitable scale."""
     *_, bright = preparation_of(index).intensity or [0]
     low, high = FORMER_BRIGHT
-    if not bright or (index.preparation is None and low <= bright * FORMER_SCALE <= high):
+    is_former = index.preparation is None and not wanted
+    if not bright or (is_former and low <= bright * FORMER_SCALE <= high):
         return FORMER_SCALE
-    return float(f"{BRIGHT / bright:.3g}")
+    return float(f"{(wanted or BRIGHT) / bright:.3g}")
 
 
 def view_reader_for(images: Mapping[str, Any] | None) -> ViewReader | None:
@@ -70,20 +71,20 @@ def generator_for(item: int) -> np.random.Generator:
 class FrameDataset(Dataset):
     """`MapDataset` describes the arguments."""
 
-    view_reader: ViewReader | None = None
-
     def __init__(
         self,
         data_root: str,
         ann_file: str,
         point_cloud_range: Sequence[float],
-        classes: Sequence[str],
+        classes: Sequence[str] = MAPTR_CLASSES,
         sweeps: int = 0,
         remove_close: float = 0.0,
         intensity_scale: float | str = 1.0,
         augment: Mapping[str, Any] | None = None,
         load_interval: int = 1,
         repeat: int = 1,
+        images: Mapping[str, Any] | None = None,
+        jitter: bool = False,
         use_lidar: bool = True,
         pad_empty_sweeps: bool = False,
     ) -> None:
@@ -104,17 +105,21 @@ class FrameDataset(Dataset):
             pad_empty_sweeps,
             use_lidar,
         )
+        self.view_reader, self.jitter = view_reader_for(images), jitter
+        if jitter and not images:
+            raise InputError("jitter is set, but the dataset reads no images; set images too")
         self.augmentation = Augmentation(**settings_for(Augmentation, augment)) if augment else None
-        self.positions: Sequence[int] = range(
-            0, len(self.index), as_cap("load_interval", load_interval, False)
-        )
+        interval = as_cap("load_interval", load_interval, optional=False)
+        self.positions: Sequence[int] = range(0, len(self.index), interval)
         self.repeat = as_cap("repeat", repeat, optional=False)
-        if not len(self.index):
-            raise InputError(
-                f"{self.index.path} has no samples; make it again with `mmvoxel create-data`"
-            )
-        check_not_cut(self.index)
+        self._check_against_index()
         warn_without_sweeps(self.index, sweeps if use_lidar else 0, self.index.path)
+
+    def _check_against_index(self) -> None:
+        path = self.index.path
+        if not len(self.index):
+            raise InputError(f"{path} has no samples; make it again with `mmvoxel create-data`")
+        check_not_cut(self.index)
 
     def __len__(self) -> int:
         return len(self.positions) * self.repeat
@@ -170,33 +175,8 @@ class MapDataset(FrameDataset):
         (5, 'val_000000')
     """
 
-    def __init__(
-        self,
-        data_root: str,
-        ann_file: str,
-        point_cloud_range: Sequence[float],
-        classes: Sequence[str] = MAPTR_CLASSES,
-        sweeps: int = 0,
-        remove_close: float = 0.0,
-        intensity_scale: float | str = 1.0,
-        augment: Mapping[str, Any] | None = None,
-        load_interval: int = 1,
-        repeat: int = 1,
-        images: Mapping[str, Any] | None = None,
-        jitter: bool = False,
-        use_lidar: bool = True,
-        pad_empty_sweeps: bool = False,
-    ) -> None:
-        super().__init__(
-            *(data_root, ann_file, point_cloud_range, classes, sweeps, remove_close),
-            *(intensity_scale, augment, load_interval, repeat, use_lidar, pad_empty_sweeps),
-        )
-        self.view_reader, self.jitter = view_reader_for(images), jitter
-        if jitter and not images:
-            raise InputError("jitter is set, but the dataset reads no images; set images too")
-        self._check_against_index()
-
     def _check_against_index(self) -> None:
+        super()._check_against_index()
         path, box, covered = self.index.path, self.point_cloud_range, self.index.map_range
         unknown = [name for name in self.classes if name not in self.index.classes]
         if unknown:

@@ -27,28 +27,26 @@ def centred(boxes: Tensor) -> Tensor:
 
 class _OnFrames(RunnerSteps):
     sensors = ("lidar",)
-    box_width: int  # CenterPoint's boxes have a velocity, which it learns to be zero
     columns: int  # of the points, that it reads
-    point_cloud_range: list[float]
 
     def _batch(self: Any, samples: Samples) -> tuple[dict[str, Any], list[Det3DDataSample]]:
-        labelled = [
-            Det3DDataSample(metainfo={"box_type_3d": LiDARInstance3DBoxes}) for _ in samples
-        ]
+        metas = {"box_type_3d": LiDARInstance3DBoxes}
+        labelled = [Det3DDataSample(metainfo=metas) for _ in samples]
+        width = 9 if isinstance(self, models.CenterPoint) else 7  # it must learn a velocity: zero
         for each, sample in zip(labelled, samples if self.training else ()):
             boxes, labels = map(torch.from_numpy, sample["boxes"][:2])
-            boxes = F.pad(boxes.float(), (0, self.box_width - 7))
-            each.gt_instances_3d = InstanceData(
-                bboxes_3d=LiDARInstance3DBoxes(boxes, self.box_width, origin=(0.5, 0.5, 0.5)),
-                labels_3d=labels,
-            )
+            boxes = F.pad(boxes.float(), (0, width - 7))
+            boxes = LiDARInstance3DBoxes(boxes, width, origin=(0.5, 0.5, 0.5))
+            each.gt_instances_3d = InstanceData(bboxes_3d=boxes, labels_3d=labels)
         clouds = [each["points"][:, : self.columns] for each in samples]
         batch = self.data_preprocessor({"inputs": {"points": clouds}, "data_samples": labelled})
         return batch["inputs"], batch["data_samples"]
 
     def forward(self: Any, samples: Samples) -> dict[str, Tensor]:
         losses = self.loss(*self._batch(samples))
-        return {name: sum(x) if isinstance(x, list) else x for name, x in losses.items()}
+        return {
+            name: torch.stack(x).sum() if isinstance(x, list) else x for name, x in losses.items()
+        }
 
     @torch.no_grad()
     def predict_samples(self: Any, samples: Samples) -> list[Boxes]:
@@ -62,18 +60,11 @@ class _OnFrames(RunnerSteps):
         return found
 
 
-class CenterPoint(_OnFrames, models.CenterPoint):
-    box_width = 9
-
-
-class VoxelNet(_OnFrames, models.VoxelNet):
-    box_width = 7
-
-
-def build_detector(settings: Mapping[str, Any]) -> CenterPoint | VoxelNet:
-    kind = CenterPoint if type_name(settings) == "CenterPoint" else VoxelNet
+def build_detector(settings: Mapping[str, Any]) -> models.Base3DDetector:
+    name = type_name(settings)
+    kind = type(name, (_OnFrames, getattr(models, name)), {"__module__": __name__})
     model = MODELS.build(ConfigDict(settings, type=kind, _scope_="mmdet3d"))
-    encoders = [settings[PREFIXES[kind.__name__] + x] for x in ("voxel_encoder", "middle_encoder")]
+    encoders = [settings[PREFIXES[name] + part] for part in ("voxel_encoder", "middle_encoder")]
     model.columns = first_with(encoders, "in_channels")["in_channels"]
     model.point_cloud_range = model.data_preprocessor.voxel_layer.point_cloud_range
     return model

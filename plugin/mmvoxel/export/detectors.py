@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence, cast
 
 import numpy as np
 import torch
@@ -24,15 +24,15 @@ from ..data.sweeps import POINT_COLUMNS, SweepReader
 from ..detection.box_decoding import decode_anchors, decode_centres
 from ..detection.box_task import BoxTask
 from ..detection.models import centred
-from ..detection.task import DetectionTask
 from ..errors import InputError
 from ..layers import LidarBranch
 from ..layers.finite_rows import finite_rows
+from ..maps.inference import features_of
 from ..settings import dicts_in, type_name
+from ..task import Task
 from ..train.checkpoints import read_checkpoint
 from ..train.predictors import open_predictor
 from ..train.weights import load_all_weights
-from ..workflow.raw_points import features_of
 from .boxes import Boxes, compare_boxes, compare_maps
 from .exportable import MADE_UP_POINTS, Agreement, Case, Exportable, made_up_cloud
 from .pillars import HEAD_OUTPUTS, PillarEncoder, autoware_maps
@@ -158,16 +158,16 @@ class _Whole(nn.Module):
         return *(each.index_select(0, rows) for each in outputs[:3]), *outputs[3:]
 
 
-class _Exportable(Exportable):
+class ExportableDetector(Exportable):
+    """Of a config of mmdet3d's. The file has that pipeline's points, and mmdet3d's boxes."""
+
     branch: LidarBranch
     output_names: Sequence[str] = ("boxes", "scores", "labels")
 
-    def __init__(
-        self, detector: Base3DDetector, settings: Mapping[str, Any], is_split: bool
-    ) -> None:
-        """`facts` must have the `columns` by now."""
-        parts, prefix = _parts_of(settings), _PREFIXES[type_name(settings)]
-        self.detector, self._prefix = detector.eval(), prefix
+    def __init__(self, task: Task, checkpoint: str, is_split: bool) -> None:
+        detector, parts = self._open(task, checkpoint)
+        self.detector = detector.eval()
+        self._prefix = prefix = _PREFIXES[type_name(task.model)]
         self.branch = _branch_of(detector, prefix, parts).eval()
         self.facts["point_cloud_range"] = list(self.branch.voxelize.point_cloud_range)
         self._dense = _Dense(detector, prefix, self._as_written).eval()
@@ -178,12 +178,25 @@ class _Exportable(Exportable):
         if self.pillars and type_name(parts["bbox_head"]) == "CenterHead":
             self._dense = _ForAutoware(detector, prefix, self._as_written).eval()
             self.output_names, self.map_name = HEAD_OUTPUTS, "spatial_features"
-            head = self._dense.head
-            classes = [name for task in head.class_names for name in task]
-            stride = head.bbox_coder.out_size_factor
-            self.facts["autoware"] = self.pillars.node_settings(classes, stride)
+            self.facts["autoware"] = self.pillars.node_settings(self._dense.head)
         whole = _Whole(self.branch, self._dense, self._features).eval()
         self.module = self._dense if is_split else whole
+
+    def _open(self, task: Any, checkpoint: str) -> tuple[Base3DDetector, dict[str, Any]]:
+        parts = _parts_of(task.model)
+        init_default_scope(task.scope)
+        detector = revert_sync_batchnorm(MODELS.build(task.model))
+        load_all_weights(detector, read_checkpoint(checkpoint), task)
+        reducer, is_mean = parts["voxel_encoder"], type_name(parts["voxel_encoder"]) in _MEANS
+        columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
+        steps = list(dicts_in([task.datasets["test"]]))
+        loading = [{**x, "type": type_name(x)} for x in steps if "LoadPoints" in type_name(x)]
+        self.facts = {
+            "classes": next((x["classes"] for x in steps if "classes" in x), None),
+            "columns": _column_names(loading)[:columns],
+            "loading": loading,
+        }
+        return detector, parts
 
     def _features(self, points: Tensor) -> Tensor:
         """The detector's points, of the file's."""
@@ -199,6 +212,15 @@ class _Exportable(Exportable):
             Case(f"A made-up frame (points: {count:,})", made_up_cloud(box, count, columns))
             for count in MADE_UP_POINTS
         ]
+
+    def own_case(self, frames: Frames, sample: Sample) -> Case:
+        """As one sweep, with zeros in any column but x, y, z and the intensity."""
+        reader = SweepReader(frames.root, frames.reader)
+        sweep = reader.merge(sample, reader.read(sample.frame))
+        points = np.zeros((len(sweep), len(self.facts["columns"])), np.float32)
+        for at, name in enumerate(self.facts["columns"]):
+            points[:, at] = sweep[:, POINT_COLUMNS.index(name)] if name in POINT_COLUMNS else 0
+        return Case(f"The frame {sample.token!r}", points)
 
     def inputs(self, case: Case) -> dict[str, np.ndarray]:
         return {"points": case.points}
@@ -236,46 +258,16 @@ class _Exportable(Exportable):
         return Agreement(in_maps.holds and in_boxes.holds, f"{in_maps.account}; {in_boxes.account}")
 
 
-class ExportableDetector(_Exportable):
-    """Of a config of mmdet3d's. The file has that pipeline's points, and mmdet3d's boxes."""
-
-    def __init__(self, task: DetectionTask, checkpoint: str, is_split: bool) -> None:
-        parts = _parts_of(task.model)
-        init_default_scope(task.scope)
-        detector = revert_sync_batchnorm(MODELS.build(task.model))
-        load_all_weights(detector, read_checkpoint(checkpoint), task)
-        reducer, is_mean = parts["voxel_encoder"], type_name(parts["voxel_encoder"]) in _MEANS
-        columns = (parts["middle_encoder"] if is_mean else reducer).get("in_channels", 4)
-        steps = list(dicts_in([task.datasets["test"]]))
-        loading = [{**x, "type": type_name(x)} for x in steps if "LoadPoints" in type_name(x)]
-        self.facts = {
-            "classes": next((x["classes"] for x in steps if "classes" in x), None),
-            "columns": _column_names(loading)[:columns],
-            "loading": loading,
-        }
-        super().__init__(detector, task.model, is_split)
-
-    def own_case(self, frames: Frames, sample: Sample) -> Case:
-        """As one sweep, with zeros in any column but x, y, z and the intensity."""
-        reader = SweepReader(frames.root, frames.reader)
-        sweep = reader.merge(sample, reader.read(sample.frame))
-        points = np.zeros((len(sweep), len(self.facts["columns"])), np.float32)
-        for at, name in enumerate(self.facts["columns"]):
-            points[:, at] = sweep[:, POINT_COLUMNS.index(name)] if name in POINT_COLUMNS else 0
-        return Case(f"The frame {sample.token!r}", points)
-
-
-class ExportableBoxModel(_Exportable):
+class ExportableBoxModel(ExportableDetector):
     """Of a config on an index. The file takes a map model's points, and gives `predict`'s boxes."""
 
     intensity_scale: float
 
-    def __init__(self, task: BoxTask, checkpoint: str, is_split: bool) -> None:
+    def _open(self, task: Any, checkpoint: str) -> tuple[Base3DDetector, dict[str, Any]]:
         self._predictor = predictor = open_predictor(task, checkpoint)
         self.intensity_scale = predictor.dataset_settings["intensity_scale"]
         self.facts = {"classes": task.classes, "columns": POINT_COLUMNS, **predictor.facts()}
-        assert isinstance(predictor.task, BoxTask)
-        super().__init__(predictor.model, predictor.task.model_settings(), is_split)
+        return predictor.model, _parts_of(cast(BoxTask, predictor.task).model_settings())
 
     def _features(self, points: Tensor) -> Tensor:
         return features_of(points, self.intensity_scale)[:, : self.detector.columns]

@@ -1,8 +1,4 @@
-"""A pillar model in the two parts that Autoware's lidar_centerpoint loads.
-
-That node makes the pillars itself, runs the first part, scatters the result into a map, runs the
-second part, and decodes its maps.
-"""
+"""A pillar model in the two parts that Autoware's lidar_centerpoint loads."""
 
 from __future__ import annotations
 
@@ -20,8 +16,7 @@ from ..layers.finite_rows import finite_rows
 from ..progress import warn
 
 HEAD_OUTPUTS = ("heatmap", "reg", "height", "dim", "rot", "vel")
-FROM_MEAN, FROM_CENTRE = [5, 6, 7], [8, 9, 10]  # the features after a point's own columns
-FEATURES = 11
+FEATURES, FROM_MEAN, FROM_CENTRE = 11, [5, 6, 7], [8, 9, 10]  # after a point's own five columns
 
 
 class PillarEncoder(nn.Module):
@@ -67,7 +62,7 @@ class PillarEncoder(nn.Module):
         encoded = encode(np.concatenate([features.numpy(), spare]))[:-1, 0]
         return self._scatter(torch.from_numpy(encoded), coors, 1).numpy()
 
-    def node_settings(self, classes: Sequence[str], stride: int) -> dict[str, Any]:
+    def node_settings(self, head: Any) -> dict[str, Any]:
         """Autoware's `model_params`."""
         layer, channels = self.voxelize, self.layers[-1].units
         if channels != AUTOWARE_CHANNELS:
@@ -78,14 +73,12 @@ class PillarEncoder(nn.Module):
         # It counts the cells in float32 and rounds down, so a cell must not be a hair too large.
         sizes = [float(f"{size * (1 - 1e-6):.9g}") for size in layer.voxel_size]
         return {
-            "class_names": [name.upper() for name in classes],
+            "class_names": [name.upper() for task in head.class_names for name in task],
             "point_feature_size": len(POINT_COLUMNS),
             "point_cloud_range": [float(edge) for edge in layer.point_cloud_range],
             "voxel_size": sizes,
-            "downsample_factor": stride,
+            "downsample_factor": head.bbox_coder.out_size_factor,
             "encoder_in_feature_size": FEATURES,
-            "has_variance": False,
-            "has_twist": False,
         }
 
 
@@ -102,11 +95,6 @@ def autoware_maps(head: Any, outputs: Sequence[Sequence[dict[str, Tensor]]]) -> 
         best = torch.maximum(best, own)
     length, width, height = (maps["dim"] if head.norm_bbox else maps["dim"].log()).split(1, 1)
     sin, cos = maps["rot"].split(1, 1)
-    return (
-        torch.cat([task["heatmap"] for task in tasks], 1),
-        maps["reg"],
-        maps["height"],
-        torch.cat([width, length, height], 1),
-        torch.cat([-cos, -sin], 1),
-        maps.get("vel", 0 * maps["reg"]),
-    )
+    heat, velocity = torch.cat([x["heatmap"] for x in tasks], 1), maps.get("vel", 0 * maps["reg"])
+    sizes, angle = torch.cat([width, length, height], 1), torch.cat([-cos, -sin], 1)
+    return heat, maps["reg"], maps["height"], sizes, angle, velocity

@@ -18,7 +18,6 @@ from torch import nn
 
 from ..data.recordings.frames import Frames
 from ..detection.box_task import BoxTask
-from ..detection.task import DetectionTask
 from ..errors import ExportError, InputError, MissingPackageError, OutputError
 from ..io.files import check_replaceable, replacing
 from ..layers.branch_file import MAGIC, branch_file
@@ -68,10 +67,8 @@ def exportable(task: Task, checkpoint: str, is_split: bool, cameras: int | None)
         raise InputError("--cameras is for --split and a model that has cameras; leave it out")
     from .detectors import ExportableBoxModel, ExportableDetector
 
-    if isinstance(task, BoxTask):
-        return ExportableBoxModel(task, checkpoint, is_split)
-    assert isinstance(task, DetectionTask)
-    return ExportableDetector(task, checkpoint, is_split)
+    kind = ExportableBoxModel if isinstance(task, BoxTask) else ExportableDetector
+    return kind(task, checkpoint, is_split)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,22 @@ import torch
 from torch import Tensor, nn
 
 from ..checks import check_floats, check_shape
+from ..data.sweeps import POINT_COLUMNS
 from ..errors import InputError
-from ..workflow.raw_points import features_of
 from .cameras.depth_net import CALIBRATION_WIDTH
 from .model import MapTRv2
 
 CAMERA_INPUTS = ("images", "pixel_to_lidar", "calibration")
 OUTPUTS = ("scores", "labels", "polylines")
+
+
+def features_of(points: Tensor, intensity_scale: float) -> Tensor:
+    """What `data.sweeps.as_features` makes of a merged cloud."""
+    check_floats("points", points)
+    check_shape("points", points, (None, len(POINT_COLUMNS)), points)
+    features = points * points.new_tensor([1, 1, 1, intensity_scale, 1])
+    is_sound = features.isfinite().all(1) & (features[:, :3] != 0).any(1)
+    return features.index_select(0, is_sound.nonzero().squeeze(1))
 
 
 class MapInference(nn.Module):

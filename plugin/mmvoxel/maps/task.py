@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from ..data.dataset import MapDataset
 from ..data.polylines import MAPTR_CLASSES, Polylines
+from ..diagnostics.inspection import Inspector
 from ..errors import InputError
 from ..layers.building import names_own_class
 from ..settings import settings_for, with_defaults
 from ..task import SPLITS, by_split
 from ..workflow.steps import SampleResult
-from ..workflow.task import IndexTask, Scores, reads_index
+from ..workflow.task import IndexTask, Scores
 from . import maptr_checkpoints
 from .cameras.branch import CameraBranch
 from .head import MapHead, variant_of
@@ -24,18 +25,13 @@ from .lidar_model import MAP_MODELS
 from .model import MapTRv2
 
 
-def _own_class(model: object) -> type[MapTRv2] | None:
+def own_class(model: object) -> type[MapTRv2] | None:
     if not (isinstance(model, Mapping) and model.get("type")):
         return None
     return next((each for each in MAP_MODELS if names_own_class(model, each)), None)
 
 
-def is_map(model: object, data: Mapping[str, Any]) -> bool:
-    """By the model or, since a user's subclass may not be imported yet, by the dataset."""
-    return bool(_own_class(model) or (reads_index(data) and model is not None))
-
-
-def score_map(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> Scores:
+def score_lines(results: Sequence[SampleResult], classes: Sequence[str], dims: int) -> Scores:
     from .metric import chamfer_ap  # here, as it needs the `maps` extra
 
     return chamfer_ap([x.predicted for x in results], [x.truth for x in results], classes, dims)
@@ -43,15 +39,14 @@ def score_map(results: Sequence[SampleResult], classes: Sequence[str], dims: int
 
 @dataclass(frozen=True)
 class MapTask(IndexTask):
-    kind, manual, classes_setting = "a map model", "maps.md", "map_classes"
-    records_key, records_name, metrics = "vectors", "polylines", ("chamfer", "mAP")
-    dataset_class = MapDataset
+    kind, classes_setting, dataset_class = "a map model", "map_classes", MapDataset
+    records_key, records_name, metric = "vectors", "polylines", "chamfer"
 
     registered_class: type | None = None  # what a registry has under the model's type
 
     @property
     def model_class(self) -> type[MapTRv2]:
-        found = _own_class(self.model) or self.registered_class
+        found = own_class(self.model) or self.registered_class
         if not (isinstance(found, type) and issubclass(found, MapTRv2)):
             known = ", ".join(f"'mmvoxel.{each.__name__}'" for each in MAP_MODELS)
             raise InputError(
@@ -59,11 +54,6 @@ class MapTask(IndexTask):
                 "or a subclass that a module in custom_imports registers."
             )
         return found
-
-    @property
-    def _reads_lidar(self) -> bool:
-        """A user's subclass may have no `lidar_encoder`."""
-        return bool(self.model.get("lidar_encoder", not self.model.get("camera_encoder")))
 
     @property
     def classes(self) -> list[str]:
@@ -97,12 +87,10 @@ class MapTask(IndexTask):
 
     def check_settings(self) -> None:
         super().check_settings()
-        if _own_class(self.model):
+        self.model_settings()
+        if own_class(self.model):
             for split in SPLITS:
                 self._check_sensors(split)
-
-    def _parts(self) -> dict[str, Any]:
-        return {"model": self.model_settings(), **super()._parts()}
 
     def _weight_settings(self) -> dict[str, Any]:
         datasets = [with_defaults(MapDataset, self.dataset_settings(x)) for x in ("train", "test")]
@@ -115,7 +103,7 @@ class MapTask(IndexTask):
                 found[f"images.{name}"] = by_split(*values)
         return found
 
-    def _inspector_settings(self, split: str) -> dict[str, Any]:
+    def inspector(self, split: str) -> Inspector:
         settings: dict[str, Any] = {"classes": self.classes}
         settings["queries"] = with_defaults(MapHead, self.model.get("head"))["instances"]
         settings["reads_intensity"] = self.model.get("lidar_encoder") is not None
@@ -123,7 +111,7 @@ class MapTask(IndexTask):
             camera = with_defaults(CameraBranch, self.model["camera_encoder"])
             settings["ground_z"] = camera["ground_z"]
             settings["trains_image_masks"] = split == "train" and bool(camera["mask_weight"])
-        return settings
+        return dataclasses.replace(super().inspector(split), **settings)
 
     def as_records(self, found: Polylines) -> list[dict[str, Any]]:
         from .results import as_vectors  # here, as it needs the `maps` extra
@@ -131,7 +119,7 @@ class MapTask(IndexTask):
         return as_vectors(found, self.classes)
 
     def score(self, results: Sequence[SampleResult], model: MapTRv2) -> Scores:
-        return score_map(results, self.classes, model.dims)
+        return score_lines(results, self.classes, model.dims)
 
     def score_names(self) -> list[str]:
         from .metric import THRESHOLDS, MapScores

@@ -17,13 +17,14 @@ import warnings
 from pathlib import Path
 from typing import Any, Sequence
 
-from ..detection.box_task import BoxTask, is_detector_on_index
+from ..detection.box_task import BoxTask
+from ..detection.model_settings import PREFIXES
 from ..detection.task import DetectionTask
 from ..diagnostics.inspection import Inspector
 from ..errors import InputError, MissingFileError, MissingPackageError, UserError
-from ..maps.task import MapTask, is_map
+from ..maps.task import MapTask, own_class
 from ..other_packages import has_mmcv1, is_installed, patched
-from ..settings import value_at
+from ..settings import type_name, value_at
 from ..standins.for_configs import supply_ops
 from ..task import SPLITS, Task, TestFlags
 from ..workflow.task import IndexTask
@@ -108,9 +109,9 @@ def import_custom_modules(config: RawConfig) -> None:
 
 
 def _is_on_index(config: RawConfig) -> bool:
-    """Whether it is a map model's, or a detector's on the boxes of an index."""
-    data = config.get("data") or {}
-    return is_map(config.get("model"), data) or is_detector_on_index(config.get("model"), data)
+    """By the model or, since a user's subclass may not be imported yet, by the dataset."""
+    reads_index = str(value_at(config, "data.train.ann_file")).endswith(".jsonl")
+    return bool(own_class(config.get("model")) or (reads_index and config.get("model") is not None))
 
 
 def task_of(config: RawConfig) -> Task:
@@ -124,7 +125,7 @@ def task_of(config: RawConfig) -> Task:
     if _is_on_index(config):
         shared["data_root"] = config.get("data_root")
         shared.update({name: config.get(name) or {} for name in ("dataset", "data")})
-        if is_detector_on_index(model, shared["data"]):
+        if type_name(model) in PREFIXES:
             sizes = {name: config.get(name) for name in ("cell_size", "bright_intensity")}
             return BoxTask(**shared, **sizes, listed_classes=config.get("class_names"))
         found = registered_class(model.get("type"))

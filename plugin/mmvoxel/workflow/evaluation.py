@@ -38,10 +38,8 @@ def _check_flags(flags: TestFlags, task: IndexTask) -> None:
     flags.check_out(".json")
     if not flags.show_dir and (flags.show_count or flags.score_thr is not None):
         raise InputError("--show-count and --score-thr are for the pictures; add --show-dir")
-    if not set(flags.eval or ()) <= set(task.metrics):
-        raise InputError(
-            f"--eval is {flags.eval}, but {task.kind}'s only metric is {task.metrics[0]}"
-        )
+    if not set(flags.eval or ()) <= {task.metric, "mAP"}:
+        raise InputError(f"--eval is {flags.eval}, but {task.kind}'s only metric is {task.metric}")
 
 
 def _write_results(

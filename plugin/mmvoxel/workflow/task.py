@@ -32,26 +32,21 @@ class Scores(Protocol):
     def table(self) -> str: ...
 
 
-def reads_index(data: Mapping[str, Any]) -> bool:
-    train = data.get("train")
-    return isinstance(train, Mapping) and str(train.get("ann_file")).endswith(".jsonl")
-
-
 @dataclass(frozen=True)
 class IndexTask(Task):
     name = "indexed"
     uses_mmdet3d = False
     kind: ClassVar[str]  # as messages call its model
-    manual: ClassVar[str]  # its page in docs/
     classes_setting: ClassVar[str]
     records_key: ClassVar[str]  # of a frame's results in JSON
     records_name: ClassVar[str]  # as messages call them
-    metrics: ClassVar[Sequence[str]]  # what --eval takes
+    metric: ClassVar[str]  # which --eval takes, beside mAP
     dataset_class: ClassVar[type[FrameDataset]]
 
     listed_classes: Sequence[str] | None
     dataset: Mapping[str, Any]  # the settings that all splits share
     data: Mapping[str, Any]  # each split's own, and the loaders' sizes
+    bright_intensity: float | None = None  # what "auto" scales the brightest points to
     open_scales: Mapping[str, float] = field(default_factory=dict)  # by split, from `completed`
 
     @abstractmethod
@@ -72,9 +67,6 @@ class IndexTask(Task):
     def picture_settings(self, model: Any, predicted: Any, truth: Any) -> dict[str, Any]:
         """Arguments of `draw_scene`."""
 
-    @abstractmethod
-    def _inspector_settings(self, split: str) -> dict[str, Any]: ...
-
     @property
     def classes(self) -> list[str]:
         return list(self.listed_classes or ())
@@ -91,7 +83,8 @@ class IndexTask(Task):
 
     @property
     def _reads_lidar(self) -> bool:
-        return True
+        """A user's subclass, or a detector, may have no `lidar_encoder`."""
+        return bool(self.model.get("lidar_encoder", not self.model.get("camera_encoder")))
 
     def _shared(self) -> dict[str, Any]:
         box = self.point_cloud_range or self.model.get("point_cloud_range")
@@ -121,10 +114,8 @@ class IndexTask(Task):
         if given not in (None, AUTO):
             return given
         index = self._training_index()
-        return self._automatic_scale(index) if index and (given or index.preparation) else None
-
-    def _automatic_scale(self, index: Index) -> float:
-        return automatic_scale(index)
+        is_open = given or (index and index.preparation)
+        return automatic_scale(index, self.bright_intensity) if index and is_open else None
 
     def _intensity_scale(self) -> object:
         splits = (self.dataset_settings(split) for split in ("train", "test"))
@@ -154,22 +145,16 @@ class IndexTask(Task):
                 raise InputError(f"the config has no {name} for data.{split}; see docs/data.md")
         return self.dataset_class(**settings)
 
-    def _parts(self) -> dict[str, Any]:
-        """The settings of each part that has classes and a range, by its place in the config."""
-        splits = {f"data.{split}": self.dataset_settings(split) for split in SPLITS}
-        return {"dataset": self.dataset_defaults(), **splits}
-
     def check_settings(self) -> None:
         """Refuses unknown ones, and parts that would disagree about the classes or the range."""
         shared = self._shared()
         if not (shared["point_cloud_range"] and self.classes and self.data):
-            raise InputError(
-                f"the config of {self.kind} needs point_cloud_range, {self.classes_setting} and "
-                f"data; see docs/{self.manual}"
-            )
+            raise InputError(f"the config needs point_cloud_range, {self.classes_setting} and data")
         check_names("data", self.data, ("samples_per_gpu", "workers_per_gpu", *SPLITS))
         classes, box = list(shared["classes"]), list(shared["point_cloud_range"])
-        for place, settings in self._parts().items():
+        parts = {"model": {**shared, **self.model}, "dataset": self.dataset_defaults()}
+        parts.update({f"data.{split}": self.dataset_settings(split) for split in SPLITS})
+        for place, settings in parts.items():
             own_classes, own_box = list(settings["classes"]), list(settings["point_cloud_range"])
             if own_classes != classes:
                 raise InputError(
@@ -185,7 +170,7 @@ class IndexTask(Task):
     def inspector(self, split: str) -> Inspector:
         dataset, settings = self.build_dataset(split), self._voxel_settings(split)
         settings["point_cloud_range"] = settings["point_cloud_range"] or dataset.point_cloud_range
-        settings.update(self._inspector_settings(split), use_cameras=bool(dataset.view_reader))
+        settings["use_cameras"] = bool(dataset.view_reader)
         return Inspector(str(dataset.index.path), dataset.index, dataset.reader, **settings)
 
     def check_data(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
 from mmengine import MMLogger, registry
 from mmengine.evaluator import BaseMetric
@@ -13,9 +13,8 @@ from ...data.dataset import MapDataset, collate
 from ...detection.box_task import score_boxes
 from ...detection.dataset import BoxDataset
 from ...layers.building import SCOPE
-from ...maps.task import score_map
+from ...maps.task import score_lines
 from ...workflow.steps import SampleResult
-from ...workflow.task import Scores
 from .shared import child_of, deferred, register_models
 
 
@@ -28,14 +27,14 @@ class _OwnNames(registry.Registry):
         return super().get(key) if may_be_bare or "." in key or key in self.module_dict else None
 
 
-class _GatheredMetric(BaseMetric):
-    """Results travel through torch.distributed, so nodes need share no folder."""
+class MapMetric(BaseMetric):
+    """Chamfer AP. Results travel through torch.distributed, so nodes need share no folder."""
 
     default_prefix = ""
 
-    def __init__(self, score: Callable[[Sequence[SampleResult]], Scores]) -> None:
+    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
         super().__init__(prefix="")
-        self._score = score
+        self._score = lambda results: score_lines(results, classes, dims)
 
     def process(self, data_batch: object, data_samples: Sequence[SampleResult]) -> None:
         self.results.extend(data_samples)
@@ -51,14 +50,10 @@ class _GatheredMetric(BaseMetric):
         return distributed.on_first_rank(lambda: self.compute_metrics(results))
 
 
-class MapMetric(_GatheredMetric):
-    def __init__(self, classes: Sequence[str], dims: int = 2) -> None:
-        super().__init__(lambda results: score_map(results, classes, dims))
-
-
-class BoxMetric(_GatheredMetric):
-    def __init__(self, classes: Sequence[str], point_cloud_range: Sequence[float]) -> None:
-        super().__init__(lambda results: score_boxes(results, classes, point_cloud_range))
+class BoxMetric(MapMetric):
+    def __init__(self, classes: list[str], point_cloud_range: list[float]) -> None:
+        super().__init__(classes)
+        self._score = lambda results: score_boxes(results, classes, point_cloud_range)
 
 
 _register = functools.partial(child_of, registry_class=_OwnNames)

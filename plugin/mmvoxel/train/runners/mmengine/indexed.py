@@ -24,11 +24,8 @@ def _loader(
     own = dict(given or {})
     dataset = own.pop("dataset", {})
     if "type" not in dataset:
-        dataset = {
-            "type": f"mmvoxel.{task.dataset_class.__name__}",
-            **task.dataset_settings(split),
-            **dataset,
-        }
+        kind = f"mmvoxel.{task.dataset_class.__name__}"
+        dataset = {"type": kind, **task.dataset_settings(split), **dataset}
     return {
         "dataset": dataset,
         "batch_size": task.batch_size if split == "train" else 1,
