@@ -10,6 +10,12 @@ PIXELS = np.tile(np.uint8([200, 120, 40]), (24, 32, 1))
 LATENESS = 230_000_000  # of a receipt, in nanoseconds
 _FIELD_TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"]
 _TF = "geometry_msgs/TransformStamped[] transforms"
+_LIVOX = {
+    "CustomPoint": "uint32 offset_time, float32 x, float32 y, float32 z, uint8 reflectivity, "
+    "uint8 tag, uint8 line",
+    "CustomMsg": "std_msgs/Header header, uint64 timebase, uint32 point_num, uint8 lidar_id, "
+    "uint8[3] rsvd, CustomPoint[] points",
+}
 
 
 def pose(x=0, y=0, z=0, yaw=0, pitch=0):
@@ -33,6 +39,11 @@ class BagWriter:
         self._store = get_typestore(Stores.ROS1_NOETIC if self._is_ros1 else Stores.ROS2_HUMBLE)
         self._store.register(get_types_from_msg(_TF, "tf2_msgs/msg/TFMessage"))
         self._store.register(get_types_from_msg("uint8[] buf", "ouster_ros/msg/PacketMsg"))
+        self._livox = "livox_ros_driver" if self._is_ros1 else "livox_ros_driver2"
+        for name, fields in _LIVOX.items():
+            text = fields.replace(", ", "\n")
+            self._store.register(get_types_from_msg(text, f"{self._livox}/msg/{name}"))
+        self.lateness = 0  # of every receipt from now on, beyond the usual
 
     def make(self, kind, *values, **named):
         return self._store.types[kind.replace("/", "/msg/")](*values, **named)
@@ -41,7 +52,7 @@ class BagWriter:
         time = self.make("builtin_interfaces/Time", *divmod(int(stamp), 10**9))
         return self.make("std_msgs/Header", *[0] * self._is_ros1, time, frame)
 
-    def add(self, topic, stamp, message):
+    def add(self, topic, stamp, message, receipt=None):
         kind = message.__msgtype__
         if topic not in self._connections:
             self._connections[topic] = self._writer.add_connection(
@@ -49,7 +60,9 @@ class BagWriter:
             )
         encode = self._store.serialize_ros1 if self._is_ros1 else self._store.serialize_cdr
         late = int(stamp) + LATENESS * (1 + list(self._connections).index(topic) % 3)
-        self._writer.write(self._connections[topic], late, encode(message, kind))
+        self._writer.write(
+            self._connections[topic], receipt or late + self.lateness, encode(message, kind)
+        )
 
     def _parts(self, matrix, place):
         turn = Rotation.from_matrix(matrix[:3, :3]).as_quat()
@@ -112,6 +125,19 @@ class BagWriter:
 
     def cloud(self, topic, stamp, frame, points):
         self.add(topic, stamp, self.cloud_message(stamp, frame, points))
+
+    def livox(self, topic, stamp, frame, points, seconds):
+        made = [
+            self.make(f"{self._livox}/CustomPoint", round(time * 1e9), *xyz, int(bright), 0, 0)
+            for (*xyz, bright), time in zip(points.tolist(), seconds)
+        ]
+        head = self._header(stamp, frame), stamp, len(made), 0, np.zeros(3, "u1")
+        self.add(topic, stamp, self.make(f"{self._livox}/CustomMsg", *head, made))
+
+    def fix(self, topic, stamp, frame, longitude, latitude, altitude, status=0):
+        head = self._header(stamp, frame), self.make("sensor_msgs/NavSatStatus", status, 1)
+        place = latitude, longitude, altitude
+        self.add(topic, stamp, self.make("sensor_msgs/NavSatFix", *head, *place, np.zeros(9), 0))
 
     def image_message(self, stamp, frame, pixels, encoding, padding=0):
         content = np.pad(pixels.view("u1").reshape(len(pixels), -1), [(0, 0), (0, padding)])

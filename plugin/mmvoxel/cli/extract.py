@@ -34,5 +34,5 @@ def run(args: argparse.Namespace) -> None:
     with replacing_together():
         save_frames(samples, SweepReader(root, reading.shared_point_options([found])), args.out)
         if found.has_poses:
-            save_poses(samples, reading.projection if found.is_geographic else None, args.out)
+            save_poses(found.posed, reading.projection if found.is_geographic else None, args.out)
     print(f"Wrote {len(samples):,} frames to {args.out}; {len(found.unposed):,} had no pose")

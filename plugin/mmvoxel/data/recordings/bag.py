@@ -153,6 +153,7 @@ class _Contents:
 
     def found_fixes(self) -> Fixes | None:
         if not (self.fixes or (self.gnss and self.options.gnss_topic)):
+            warn_unused("The drive is not placed on the earth", "there is no fix in", self.gnss)
             return None
         antenna = np.eye(4)
         with contextlib.suppress(InputError):  # few bags say where it is

@@ -13,10 +13,13 @@ from scipy.spatial.transform import Rotation
 
 from ...io.calibration import LENS_KEYS, RIG_FILE
 from ...io.files import replacing
+from ...io.pose_columns import QUATERNION
 from ...io.projection import Projection
+from ...io.times import times_in_names
 from ...progress import progress
 from ..index import Sample
 from ..sweeps import SweepReader, as_features
+from .frame_poses import frame_times
 
 _PCD = (
     "VERSION 0.7\nFIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\n"
@@ -25,16 +28,18 @@ _PCD = (
 
 
 def save_poses(samples: Sequence[Sample], earth: Projection | None, out: Path) -> None:
+    """By time if the frames are named by it, so that those which are not saved need no file."""
     poses = np.array([each.frame.pose for each in samples])
     places, turns = poses[:, :3, 3], Rotation.from_matrix(poses[:, :3, :3])
     if earth:
         places[:, :2] = earth.to_degrees(places[:, :2])
         turns = Rotation.from_rotvec(earth.east_angles(places[:, :2])[:, None] * [0, 0, -1]) * turns
+    rows = [["name", "timestamp_ns", *(["lon", "lat", "alt"] if earth else "xyz"), *QUATERNION]]
+    times, numbers = frame_times(samples), np.hstack([places, turns.as_quat()]).tolist()
+    rows += [[name, time, *row] for (name, time), row in zip(times.items(), numbers)]
+    first = 0 if times_in_names(list(times)) is None else 1
     with replacing(out / "poses.csv") as path, open(path, "w", encoding="utf-8") as file:
-        header = ["name", "timestamp_ns", *(["lon", "lat", "alt"] if earth else "xyz")]
-        rows = zip(samples, np.hstack([places, turns.as_quat()]).tolist())
-        table = [[*header, "qx", "qy", "qz", "qw"]]
-        csv.writer(file).writerows(table + [[x.token, x.frame.timestamp, *row] for x, row in rows])
+        csv.writer(file, lineterminator="\n").writerows(row[first:] for row in rows)
 
 
 def save_frames(samples: Sequence[Sample], reader: SweepReader, out: Path) -> None:

@@ -95,21 +95,24 @@ def part_of(
     frames: list[Sample], posed: list[Sample] | None, options: RecordingOptions
 ) -> set[str]:
     """The names of the frames within --seconds and --metres."""
-    chosen, times = {each.token for each in frames}, frame_times(frames)
+    names, values = [each.token for each in frames], {}
     if options.seconds:
-        times = times if all(list(times.values())[1:]) else frame_times(posed or [])
+        times = frame_times(posed or [] if times_in_names(names) is None else frames)
         if not any(times.values()):
             raise InputError("--seconds needs times; name the point files by them, or use --metres")
-        start, (low, high) = min(times.values()), options.seconds
-        chosen = {x for x, time in times.items() if low <= round((time - start) * 1e-9, 6) <= high}
-    if options.metres:
+        start = min(times.values())
+        values = {name: round((time - start) * 1e-9, 6) for name, time in times.items()}
+    elif options.metres:
         if not posed:
             raise InputError(f"--metres needs poses; {GIVE_POSES}")
         driven = distances_driven(np.array([each.frame.pose for each in posed]))
-        low, high = options.metres
-        chosen &= {each.token for each, metres in zip(posed, driven) if low <= metres <= high}
+        values = dict(zip((each.token for each in posed), driven))
+    low, high = options.seconds or options.metres or (0, 0)
+    chosen = {name for name in values if low <= values[name] <= high} if values else set(names)
     if chosen.isdisjoint(each.token for each in posed or frames):
-        raise InputError(f"no frame lies within {options.flags(['seconds', 'metres'])} FROM TO")
+        raise InputError(
+            f"from {low:g} to {high:g} it has no frame to use; it ends at {max(values.values()):g}"
+        )
     return chosen
 
 

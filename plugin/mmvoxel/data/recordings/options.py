@@ -10,8 +10,11 @@ from ...errors import InputError
 
 _FOR_BAGS = ("lidar_topics", "camera_topics", "pose_topic", "world_frame", "body_frame", "rig")
 _FOR_ONE_DRIVE = ("origin", "projection", "poses", "gnss_topic", "seconds", "metres")
-_RIVALS = [("deskew", "no_deskew"), ("odometry", "body_frame"), ("odometry", "sensor_to_vehicle")]
-_RIVALS += [("odometry", "poses", "pose_topic"), ("odometry", "poses", "world_frame")]
+_RIVALS = (  # no two flags of a group can both be obeyed
+    *(("deskew", "no_deskew"), ("seconds", "metres"), ("odometry", "sensor_to_vehicle")),
+    *(("odometry", "poses", other) for other in ("pose_topic", "world_frame")),
+    ("odometry", "body_frame"),
+)
 
 
 @dataclasses.dataclass
