@@ -1,5 +1,6 @@
 """`--odometry`: poses from the lidar itself."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,8 +8,10 @@ import pyproj
 import pytest
 from benchmarks.ray_casting import PERIOD
 
-from bag_files import records
+from bag_files import pose, records
 from drives import DDAD, START
+from mmvoxel.data.preparation import Preparation
+from mmvoxel.data.recordings.as_trained import frames_as_trained
 from mmvoxel.data.recordings.frames import frames_in
 from mmvoxel.data.recordings.lidar_rig import RawSweep, deskewed
 from mmvoxel.data.recordings.point_times import Timing
@@ -81,6 +84,19 @@ def test_lost_odometry_is_refused_and_the_parts_around_are_not(scene, later, cau
     for seconds in (0, 0.2), ((later + 8) / 10, np.inf):
         frames = frames_in(path, odometry=True, seconds=seconds)
         assert len(frames.posed()) == 3 and misses(frames).max() < 0.15
+
+
+@pytest.mark.slow
+def test_a_model_predicts_with_the_odometry_that_it_was_trained_with(bag, tmp_path):
+    trained = Preparation(flags={"odometry": True})
+    assert len(frames_as_trained(bag, trained, False, False, seconds=(0, 0.1)).posed()) == 2
+    for at in range(2):
+        np.save(tmp_path / f"{START + at * PERIOD}.npy", cloud(at))
+    assert frames_as_trained(tmp_path, trained, False, False, odometry=True).preparation.deskewed
+    file = tmp_path / "given.json"
+    file.write_text(json.dumps({"1700000000.000000000": pose(7).tolist()}))
+    (only,) = frames_as_trained(bag, trained, False, False, poses=file, no_deskew=True).posed()
+    assert only.frame.pose[0, 3] == 7
 
 
 def test_a_drive_that_is_all_tunnel_is_refused_but_can_be_inspected(tmp_path, command):

@@ -82,6 +82,14 @@ def test_a_file_of_poses_wins_over_a_folders_own_and_makes_bare_clouds_a_recordi
         frames_in(tmp_path / "all", poses=file)
 
 
+@pytest.mark.parametrize("name", ["slam.tum", "SLAM.TXT", "trajectory"])
+def test_a_named_file_of_poses_needs_no_suffix(name, tmp_path):
+    root = write_drive(tmp_path / "drive", 1)
+    (tmp_path / name).write_text("1699999999.8 1 0 0 0 0 0 1\n1700000000.2 3 0 0 0 0 0 1")
+    (sample,) = frames_in(root, poses=tmp_path / name, no_deskew=True).posed()
+    assert sample.frame.pose[0, 3] == pytest.approx(2, abs=1e-4)
+
+
 @needs_bags
 def test_a_bag_with_no_poses_is_told_where_to_get_them(tmp_path, command):
     with writing_bag(tmp_path) as bag:

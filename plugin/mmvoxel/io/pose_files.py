@@ -179,7 +179,7 @@ def _poses_of_table(path: Path, projection: Projection) -> Trajectory:
         if "name" in has and "timestamp" in has and not _holds_numbers(table, columns["timestamp"]):
             del columns["timestamp"]
         return _poses_in_columns(table, columns, projection)
-    if path.suffix == ".txt" and not (has_place or has_turn):
+    if path.suffix.lower() != ".csv" and not (has_place or has_turn):
         if table.width == len(TUM_COLUMNS) and _may_head_tums(table):
             tum = {name: Column(at, None) for at, name in enumerate(TUM_COLUMNS)}
             found = _poses_in_columns(table, tum, projection)
@@ -221,7 +221,7 @@ def _poses_of_json(document: object) -> Trajectory:
 
 
 def read_poses(path: Path, projection: Projection) -> Trajectory:
-    is_json = path.suffix == ".json"
+    is_json = path.suffix.lower() == ".json"
     document = read_json(path) if is_json else None
     with blaming(path):
         found = _poses_of_json(document) if is_json else _poses_of_table(path, projection)

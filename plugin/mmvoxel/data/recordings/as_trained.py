@@ -51,7 +51,8 @@ def _recording_flags(
     """Those of the record, but for each group in which the user has made another choice."""
     groups: list[tuple[str, ...]] = [("deskew", "no_deskew")]
     if all(map(is_bag, roots)):
-        groups += [("lidar_topics",), ("pose_topic", "world_frame", "body_frame")]
+        of_poses = "pose_topic", "world_frame", "body_frame", "odometry", "poses"
+        groups += [("lidar_topics",), of_poses]
         if with_cameras and given.get("rig") is None:
             groups.append(("camera_topics",))
     open_flags = (x for names in groups if all(given.get(x) is None for x in names) for x in names)
@@ -95,7 +96,8 @@ def frames_as_trained(
         return frames_in(path, with_cameras, **given)
     if is_saved_frame(path.resolve()):
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)
-    roots = recordings_in(path, bare_clouds=False) if path.is_dir() or is_bag(path) else []
+    bare_clouds = RecordingOptions.split(given)[0].needs_recording
+    roots = recordings_in(path, bare_clouds) if path.is_dir() or is_bag(path) else []
     if merged and not roots:  # whoever merged the sweeps has prepared them
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)
     options = _reader_options(trained, given)

@@ -63,16 +63,17 @@ class Track:
             return "the clouds have a gap of over 2 s"
         scan, pose = _Scan(sweep, time, motion), motion.at(np.array([time]))[0]
         if min(len(scan.anchors), len(self._last)) < MIN_ANCHORS:
-            return "too few walls, poles or trees show the motion, as in a tunnel or on open land"
+            return "too few walls, poles or trees show the motion, as in a tunnel or a small room"
         if len(self.times) == 1 or time - self.times[-1] > 1.5e8:  # so the guess is poor
-            for voxel in (4.0, 2.0, 1.0):  # the ground's rings would match best with no motion
+            for voxel in (4.0, 2.0, 1.0):
                 pose = _aligned(scan.upright, _local_map(self._last, voxel), pose, voxel / 2)
         if len(self.times) == 1:  # only now is there a speed to deskew by
             motion = Motion(np.array([*self.times, time]), np.array([*self.poses, pose]))
             first, scan = _Scan(self._first, self.times[0], motion), _Scan(sweep, time, motion)
             self._map, self._last = _local_map(first.points), first.upright
-        pose = _aligned(scan.points, self._map, pose, 0.1)
-        # The rings on walls match best with no change of tilt, so the ground alone gives that.
+        # The rings on the ground match best with no travel, and those on walls with no change of
+        # tilt. So each gives only what the other cannot.
+        pose = _aligned(scan.upright, self._map, pose, 0.2)
         step = np.linalg.inv(pose) @ _aligned(scan.flat, self._map, pose, 0.1)
         tilt = Rotation.from_rotvec(Rotation.from_matrix(step[:3, :3]).as_rotvec() * [1, 1, 0])
         pose = pose @ make_pose(tilt.as_matrix(), [0, 0, step[2, 3]])
