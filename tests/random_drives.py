@@ -212,7 +212,7 @@ class Drive:
                 @ sample.frame.pose
             )
             if abs(seconds - self.step_time) < 1 / self.pose_rate:  # it may be on either side
-                levelling = frames.recordings[0].levelling
+                levelling = frames.recordings[0].level.turn
                 to_yard = self.vehicle_at(seconds)[0] @ self.mounting @ levelling.T
             places, walls = (
                 points[:, :3] @ to_yard[:3, :3].T + to_yard[:3, 3],

@@ -52,7 +52,6 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     """The reader's too."""
     add_reader_options(parser)
     add = parser.add_argument
-    add("--odometry", action="store_const", const=True, help="take the poses from the lidar itself")
     add("--poses", type=Path, metavar="FILE", help="take the poses from this file")
     for flag, about in (("--seconds", "time since the start"), ("--metres", "distance driven")):
         add(flag, type=float, nargs=2, metavar=("FROM", "TO"), help=f"take a part, by the {about}")
@@ -62,53 +61,39 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the 4 x 4 matrix from lidar to vehicle, in JSON, if the poses are the vehicle's",
     )
-    parser.add_argument(
-        "--deskew",
-        action="store_const",
-        const=True,
-        help="correct for the vehicle's motion (default: if the clouds show that they are raw)",
-    )
-    parser.add_argument(
-        "--no-deskew",
-        action="store_const",
-        const=True,
-        help="do not correct for the vehicle's motion, because your driver has done that",
-    )
-    bags = parser.add_argument_group("for bags; see docs/bags.md")
-    bags.add_argument(
+    for flag, about in (
+        ("--odometry", "take the poses from the lidar itself"),
+        ("--deskew", "correct for the vehicle's motion (default: if the clouds look raw)"),
+        ("--no-deskew", "do not correct for the vehicle's motion, as your driver has done that"),
+    ):
+        add(flag, action="store_const", const=True, help=about)
+    add = parser.add_argument_group("for bags; see docs/bags.md").add_argument
+    add(
         "--lidar-topics",
         nargs="+",
         metavar="TOPIC",
         help="the lidars to read; they are merged into the frame of the first",
     )
-    bags.add_argument(
+    add(
         "--camera-topics",
         nargs="*",
         metavar="TOPIC",
         help="the cameras to read (default: all that have a CameraInfo)",
     )
-    bags.add_argument(
+    add(
         "--rig",
         type=Path,
         metavar="FILE",
         help="a cameras.json whose names are topics, to use instead of CameraInfo and tf",
     )
-    bags.add_argument(
-        "--pose-topic",
-        metavar="TOPIC",
-        help="the topic of the poses (default: tf, or else the only Odometry topic)",
-    )
-    bags.add_argument(
-        "--gnss-topic", metavar="TOPIC", help="the NavSatFix that places the drive, or none"
-    )
-    bags.add_argument(
+    add("--pose-topic", metavar="TOPIC", help="the poses (default: tf, or the only Odometry topic)")
+    add("--gnss-topic", metavar="TOPIC", help="the NavSatFix that places the drive, or none")
+    add(
         "--world-frame",
         metavar="FRAME",
         help="the world's frame in tf (default: map, or the highest that the lidar moves in)",
     )
-    bags.add_argument(
-        "--body-frame", metavar="FRAME", help="the tf frame whose motion the poses describe"
-    )
+    add("--body-frame", metavar="FRAME", help="the tf frame whose motion the poses describe")
 
 
 def recording_options(args: argparse.Namespace) -> dict[str, Any]:

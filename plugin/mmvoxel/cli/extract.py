@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     if any(args.out.glob("*")):  # labels in it would be left with other clouds
         raise OutputError(f"{args.out} is not empty; choose another --out")
     reading = RecordingReader(recording_options(args))
-    found = reading.read(root, needs_world=True)
+    found = reading.read(root)
     samples = found.posed[:: args.every]
     with replacing_together():
         save_frames(samples, SweepReader(root, reading.shared_point_options([found])), args.out)

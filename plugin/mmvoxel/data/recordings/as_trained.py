@@ -18,7 +18,7 @@ from ..preparation import JoinedLidar, Preparation
 from .frames import Frames, frames_in, plain_cloud
 from .layout import MOUNTING_FILE, is_saved_frame, recordings_in
 from .lidar_rig import RawSweep, join_sweeps
-from .options import RecordingOptions
+from .options import FOR_BARE_CLOUDS, RecordingOptions
 from .point_times import Timing
 
 
@@ -51,7 +51,7 @@ def _recording_flags(
     """Those of the record, but for each group in which the user has made another choice."""
     groups: list[tuple[str, ...]] = [("deskew", "no_deskew")]
     if all(map(is_bag, roots)):
-        of_poses = "pose_topic", "world_frame", "body_frame", "odometry", "poses"
+        of_poses = "pose_topic", "world_frame", "body_frame", "odometry", "poses", "gnss_topic"
         groups += [("lidar_topics",), of_poses]
         if with_cameras and given.get("rig") is None:
             groups.append(("camera_topics",))
@@ -96,7 +96,7 @@ def frames_as_trained(
         return frames_in(path, with_cameras, **given)
     if is_saved_frame(path.resolve()):
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)
-    bare_clouds = RecordingOptions.split(given)[0].needs_recording
+    bare_clouds = any(map(given.get, FOR_BARE_CLOUDS))
     roots = recordings_in(path, bare_clouds) if path.is_dir() or is_bag(path) else []
     if merged and not roots:  # whoever merged the sweeps has prepared them
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)

@@ -143,12 +143,10 @@ class _Contents:
     def has_own_clock(self, lidar: _Sensor, poses: Poses | None) -> bool:
         """Whether what its clouds are matched to has the recorder's clock, and it has another."""
         times, lags = np.array(lidar.times), np.array(list(self.lags.values()))
-        lag = np.diff(times).min()
-        if self.options.poses and poses and poses.trajectory.times is not None:
-            is_covered = (poses.trajectory.times.min() < times) & (
-                times < poses.trajectory.times.max()
-            )
-            return bool(abs(lag) > OTHER_CLOCK and is_covered[:, 1].sum() > is_covered[:, 0].sum())
+        lag, in_file = np.diff(times).min(), self.options.poses and poses and poses.trajectory.times
+        if isinstance(in_file, np.ndarray):  # which has no receipts, but may cover the lidar's
+            stamps, receipts = ((in_file.min() < times) & (times < in_file.max())).sum(0)
+            return bool(abs(lag) > OTHER_CLOCK and receipts > stamps)
         return bool((abs(lags) < OTHER_CLOCK).any() and (abs(lags - lag) > OTHER_CLOCK).all())
 
     def found_fixes(self) -> Fixes | None:
@@ -205,18 +203,15 @@ class _Contents:
 
 
 def read_bag(
-    path: Path,
-    options: RecordingOptions,
-    projection: Projection,
-    scratch: ScratchFolder,
-    with_cameras: bool,
+    path: Path, options: RecordingOptions, earth: Projection, folder: Path | None, use_images: bool
 ) -> Streams:
+    scratch = ScratchFolder(folder)
     bag = Bag(path, scratch.path)
-    contents = _Contents(bag, options, scratch.path, with_cameras)
+    contents = _Contents(bag, options, scratch.path, use_images)
     poses, source, fault = None, "", None
     try:
         contents.check_frame()
-        trajectory, body, source = contents.motion(projection)
+        trajectory, body, source = contents.motion(earth)
         mounting = contents.mounting(body)
         poses = trajectory and Poses(options.poses or path, trajectory, mounting)
     except InputError as error:

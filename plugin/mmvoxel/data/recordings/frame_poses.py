@@ -91,13 +91,11 @@ def frame_times(frames: Sequence[Sample]) -> dict[str, int]:
     return {each.token: time for each, time in zip(frames, times)}
 
 
-def part_of(
-    frames: list[Sample], posed: list[Sample] | None, options: RecordingOptions
-) -> set[str]:
-    """The names of the frames within --seconds and --metres."""
+def part_of(frames: list[Sample], posed: list[Sample], options: RecordingOptions) -> set[str]:
+    """The names of the frames within --seconds or --metres."""
     names, values = [each.token for each in frames], {}
     if options.seconds:
-        times = frame_times(posed or [] if times_in_names(names) is None else frames)
+        times = frame_times(posed if times_in_names(names) is None else frames)
         if not any(times.values()):
             raise InputError("--seconds needs times; name the point files by them, or use --metres")
         start = min(times.values())

@@ -16,7 +16,7 @@ from ..index import Index, Sample, Sweep
 from ..preparation import Preparation
 from ..sweeps import link_sweeps
 from .layout import recordings_in
-from .options import RecordingOptions
+from .options import FOR_BARE_CLOUDS, RecordingOptions
 
 if TYPE_CHECKING:
     from .recording import Recording
@@ -72,7 +72,7 @@ def frames_in(
     if others and (options.flags() or any(map(is_bag, [path, *others]))):
         raise InputError("bags and the flags of recordings take one path, which may be a folder")
     may_hold_any = not others and (path.is_dir() or is_bag(path))
-    roots = recordings_in(path, options.needs_recording) if may_hold_any else []
+    roots = recordings_in(path, bool(options.flags(FOR_BARE_CLOUDS))) if may_hold_any else []
     if roots:
         from .recording import RecordingReader  # here, as only recordings need the `maps` extra
         from .worlds import check_one_world

@@ -50,9 +50,7 @@ class Cloud(NamedTuple):
     def column(self, name: str) -> np.ndarray:
         return read_points(self.path, [name] * 3)[:, 0]
 
-    def read(
-        self, mounting: np.ndarray, timing: Timing | None, options: Mapping[str, Any]
-    ) -> RawSweep:
+    def read(self, mounting: np.ndarray, timing: Timing | None, **options: Any) -> RawSweep:
         points = read_points(self.path, **options)
         times = self.column(timing.column) if timing and len(points) else None
         return RawSweep(points, self.time, mounting, timing, times)
@@ -93,7 +91,7 @@ def join_sweeps(sweeps: Sequence[RawSweep], motion: Motion | None) -> np.ndarray
 def _read_frame(
     parts: Sequence[tuple[LidarSetup, Cloud]], motion: Motion | None, **options: Any
 ) -> np.ndarray:
-    return join_sweeps([x.read(own.mounting, own.timing, options) for own, x in parts], motion)
+    return join_sweeps([x.read(own.mounting, own.timing, **options) for own, x in parts], motion)
 
 
 def _example_of(clouds: Sequence[Cloud]) -> Cloud:
@@ -190,9 +188,8 @@ class RigReader(NamedTuple):
             unread = [each for each in unread if each != timing.column]
             note(f"{place}: {_described(timing)}")
         warn_unused(place, "these columns are not used, unless --columns names them", unread)
-        return LidarSetup(lidar.name, lidar.mounting, timing), bool(
-            time_column(self._other_columns(example))
-        )
+        has_times = bool(time_column(self._other_columns(example)))
+        return LidarSetup(lidar.name, lidar.mounting, timing), has_times
 
 
 def _described(timing: Timing) -> str:

@@ -9,7 +9,8 @@ from typing import Any, Mapping, Sequence
 from ...errors import InputError
 
 _FOR_BAGS = ("lidar_topics", "camera_topics", "pose_topic", "world_frame", "body_frame", "rig")
-_FOR_ONE_DRIVE = ("origin", "projection", "poses", "gnss_topic", "seconds", "metres")
+_FOR_ONE_DRIVE = ("origin", "projection", "poses", "seconds", "metres")
+FOR_BARE_CLOUDS = ("odometry", "poses", "seconds", "metres")  # which make a recording of them
 _RIVALS = (  # no two flags of a group can both be obeyed
     *(("deskew", "no_deskew"), ("seconds", "metres"), ("odometry", "sensor_to_vehicle")),
     *(("odometry", "poses", other) for other in ("pose_topic", "world_frame")),
@@ -41,11 +42,6 @@ class RecordingOptions:
             given = [self.flags([name]) for name in names if getattr(self, name)]
             if given[1:]:
                 raise InputError(f"{' and '.join(given)} contradict each other; give one")
-
-    @property
-    def needs_recording(self) -> bool:
-        """Whether a folder of bare point files is to be read as one."""
-        return bool(self.odometry or self.poses or self.seconds or self.metres)
 
     @property
     def deskews(self) -> bool | None:

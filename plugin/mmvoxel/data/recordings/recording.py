@@ -46,10 +46,6 @@ class Recording(NamedTuple):
     pose_fault: str | None = None  # why it is read without the poses that it has
     misplaced: Collection[str] = ()  # posed frames that `needs_world` would drop or refuse
 
-    @property
-    def levelling(self) -> np.ndarray:
-        return self.level.turn
-
     def move_under(self, folder: Path) -> str:
         """Makes its paths relative to `folder`, and its frames' names unique. Returns its name."""
         name = Path(os.path.relpath(self.root, folder)).as_posix()
@@ -132,14 +128,14 @@ class RecordingReader:
         """Adds those of --odometry, and places them by the fixes."""
         options, poses = self.options, streams.poses
         if options.odometry:
-            from .odometry import lidar_odometry  # here, as only this needs its extra
+            from .odometry import odometry  # here, as only this needs its extra
 
             if not streams.lidars:
                 raise InputError(f"{root} has no lidar for --odometry; give poses with --poses")
             rig = RigReader(self.point_options, True, None, options.deskews)
             part = options.seconds or (0, np.inf), bool(streams.fixes)
             with blaming(root):
-                poses = Poses(root, lidar_odometry(streams.lidars[0], rig, *part), np.eye(4))
+                poses = Poses(root, odometry(streams.lidars[0], rig, *part), np.eye(4))
         if streams.fixes:
             with blaming(f"{root}, its NavSatFix", ". To do without it, pass --gnss-topic none"):
                 poses = placed_on_earth(poses, streams.fixes, self.projection)
@@ -164,12 +160,11 @@ class RecordingReader:
 
     def read(self, root: Path, needs_world: bool = False) -> Recording:
         """`needs_world` says that its frames will be laid on a map, or on one another."""
-        if self.options.poses and not self._is_first and not is_bag(root):
+        options, is_first, self._is_first = self.options, self._is_first, False
+        if options.poses and not is_first and not is_bag(root):
             raise InputError(f"--poses is for one folder; save those of {root} in it, as poses.csv")
-        self._is_first = False
         if is_bag(root):
-            scratch = ScratchFolder(self._scratch)
-            streams = read_bag(root, self.options, self.projection, scratch, self._with_cameras)
+            streams = read_bag(root, options, self.projection, self._scratch, self._with_cameras)
         else:
             streams = read_folder(root, self.options, self.projection)
         try:
@@ -177,7 +172,7 @@ class RecordingReader:
                 raise InputError(streams.pose_fault)
             return self._recording_of(root, self._with_poses(root, streams), needs_world)
         except InputError as error:
-            has_poses = streams.poses or streams.pose_fault or self.options.odometry
+            has_poses = streams.poses or streams.pose_fault or options.odometry
             if self._keeps_pose_faults and has_poses:
                 with contextlib.suppress(InputError):  # which shows that the poses are not to blame
                     unposed = self._recording_of(root, streams._replace(poses=None), False)
@@ -200,7 +195,7 @@ class RecordingReader:
                 sample.frame.smooth_pose = pose
         motion = motion if motion and motion.is_dense else None
         with blaming(root):
-            part = part_of(frames, posed if poses else None, self.options)
+            part = part_of(frames, posed if poses else [], self.options)
         frames, posed = ([x for x in each if x.token in part] for each in (frames, posed))
         times = {each.token: times[each.token] for each in frames}
         for sample in frames:
@@ -219,8 +214,7 @@ class RecordingReader:
         world = world_of(poses.trajectory, posed) if poses else None
         return Recording(
             *(root, frames, posed, unposed, bool(poses), is_geographic, streams.scratch),
-            *(level, lidars, is_deskewed, world),
-            misplaced=placed if level.fault else misplaced,
+            *(level, lidars, is_deskewed, world, None, placed if level.fault else misplaced),
         )
 
     def preparation(self, recordings: Sequence[Recording], reader: dict[str, Any]) -> Preparation:
@@ -235,7 +229,7 @@ class RecordingReader:
             reader,
             self.options.as_json(),
             lidars if all(len(each.lidars) == len(lidars) for each in recordings) else (),
-            first.levelling if self._levels else None,
+            first.level.turn if self._levels else None,
             False if False in states else first.is_deskewed,
         )
 
