@@ -211,9 +211,7 @@ def test_a_bag_beside_a_folders_files(name, tmp_path, recwarn):
     for path in (tmp_path, tmp_path / "monday"):
         _assert_has_frames(path)
     said = " ".join(str(each.message) for each in recwarn)
-    assert ("its own tf or odometry, so these are not read (1): poses.txt" in said) == (
-        "poses" in name
-    )
+    assert ("--poses or --sensor-to-vehicle names them (1): poses.txt" in said) == ("poses" in name)
 
 
 def _late_clouds(bag, stamp, at):
