@@ -32,8 +32,8 @@ ImVoteNet | imvotenet/imvotenet_stage2_8xb16_sunrgbd-3d.py
 ImVoxelNet | imvoxelnet/imvoxelnet_2xb4_sunrgbd-3d-10class.py
 MinkUNet, MinkowskiEngine | minkunet/minkunet34_w32_minkowski_8xb2-laser-polar-mix-3x_semantickitti.py | minkowski
 MinkUNet, spconv | minkunet/minkunet34_w32_spconv_8xb2-laser-polar-mix-3x_semantickitti.py | spconv
-MinkUNet, TorchSparse | minkunet/minkunet34_w32_torchsparse_8xb2-laser-polar-mix-3x_semantickitti.py | torchsparse
-MinkUNet V2 | minkunet/minkunet34v2_w32_torchsparse_8xb2-amp-laser-polar-mix-3x_semantickitti.py | torchsparse
+MinkUNet, TorchSparse | minkunet/minkunet34_w32_torchsparse_8xb2-laser-polar-mix-3x_semantickitti.py | torchsparse==1.4
+MinkUNet V2 | minkunet/minkunet34v2_w32_torchsparse_8xb2-amp-laser-polar-mix-3x_semantickitti.py | torchsparse==1.4
 MV-FCOS3D | mvfcos3d/multiview-fcos3d_r101-dcn_8xb2_waymoD5-3d-3class.py
 MVX-Net | mvxnet/mvxnet_fpn_dv_second_secfpn_8xb2-80e_kitti-3d-3class.py
 nuImages | nuimages/mask-rcnn_r50_fpn_1x_nuim.py
@@ -48,7 +48,7 @@ RegNet | regnet/pointpillars_hv_regnet-400mf_secfpn_sbn-all_8xb4-2x_nus-3d.py
 SA-SSD | sassd/sassd_8xb6-80e_kitti-3d-3class.py
 SECOND | second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py
 SMOKE | smoke/smoke_dla34_dlaneck_gn-all_4xb8-6x_kitti-mono3d.py
-SPVCNN | spvcnn/spvcnn_w16_8xb2-amp-15e_semantickitti.py | torchsparse
+SPVCNN | spvcnn/spvcnn_w16_8xb2-amp-15e_semantickitti.py | torchsparse==1.4
 SSN | ssn/ssn_hv_secfpn_sbn-all_16xb2-2x_nus-3d.py
 VoteNet | votenet/votenet_8xb16_sunrgbd-3d.py
 BEVFusion, lidar | projects/BEVFusion/configs/bevfusion_lidar_voxel0075_second_secfpn_8xb4-cyclic-20e_nus-3d.py | bevfusion
