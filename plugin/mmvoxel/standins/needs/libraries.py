@@ -19,9 +19,9 @@ class Library(NamedTuple):
 _OF_THE_SAME_NAME = """
     addict av cachetools casadi click descartes easydict einops fire fsspec future h5py imageio
     iopath joblib loguru matplotlib motmetrics mpi4py multimethod networkx numba packaging pandas
-    plyfile prettytable pyarrow pycocotools pyproj pyquaternion requests rich scipy seaborn shapely
-    similaritymeasures six tabulate tensorboard tensorboardX termcolor terminaltables thop timm toml
-    torchvision tqdm trimesh yacs yapf
+    peft plyfile prettytable pyarrow pycocotools pyproj pyquaternion requests rich scipy seaborn
+    shapely similaritymeasures six tabulate tensorboard tensorboardX termcolor terminaltables thop
+    timm toml torch_geometric torchvision tqdm transformers trimesh wandb yacs yapf
 """
 _FOR_THE_DEVKITS = "cachetools cv2 fire matplotlib PIL pyquaternion scipy shapely sklearn tqdm"
 _NUSCENES = Library("nuscenes-devkit", f"{_FOR_THE_DEVKITS} descartes motmetrics pycocotools")
