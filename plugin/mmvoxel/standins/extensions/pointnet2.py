@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..shims import Shim, by_name
+from ..shims import Functions, Shim, by_name
 from . import grouping, point_search
 
 
@@ -60,7 +60,7 @@ def three_interpolate_grad(gradient: Tensor, idx: Tensor, weight: Tensor, m: int
     return out
 
 
-FUNCTIONS = {
+FUNCTIONS: Functions = {
     **by_name(furthest_point_sampling, ball_query, three_nn, group_points, group_points_grad),
     **by_name(three_interpolate, three_interpolate_grad),
     "gather_points": group_points,

@@ -16,7 +16,7 @@ from ..._native.launch import Call
 from ...ops import search_kernels as kernels
 from ..batches import batched, counts_of, run_into, triples
 from ..compiled import Extension
-from ..shims import Shim, with_numbers
+from ..shims import Functions, Shim, with_numbers
 from . import grouping, point_search
 from .point_search import CAP
 
@@ -75,7 +75,7 @@ def stable_knn(xyz: Tensor, at: Tensor, idx: Tensor, dist2: Tensor) -> None:
     point_search.find_nearest(batched(xyz, at), idx, dist2, **rules)
 
 
-_BATCHED = {
+_BATCHED: Functions = {
     "furthestsampling_cuda": point_search.SAMPLE,
     "ballquery_cuda": point_search.PLAIN_BALL,
     "knnquery_cuda": with_numbers(stable_knn, "b n m nsample"),
@@ -88,7 +88,7 @@ _BATCHED = {
         interpolation=grouping.INTERPOLATE,
     ),
 }
-_STACKED = {
+_STACKED: Functions = {
     "furthestsampling_cuda": sample_stacked,
     "knnquery_cuda": with_numbers(knn_by_ends, "m nsample"),
     "grouping_forward_cuda": with_numbers(group_rows, "m nsample c"),

@@ -29,8 +29,8 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        idx, weight = ctx.saved_tensors
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (gradient,), (idx, weight) = gradients, ctx.saved_tensors
         if weight is None:
             return ext.group_points_grad(gradient, idx, ctx.count), None, None
         return ext.three_interpolate_grad(gradient, idx, weight, ctx.count), None, None
