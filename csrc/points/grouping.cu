@@ -96,7 +96,7 @@ struct MoveMembers {
       if constexpr (kBackward) by_point = static_cast<W*>(args.sums) + first;
       if constexpr (!kBackward) by_point = static_cast<const T*>(args.feats) + first;
       const auto move_all = [&](auto stride) {
-        MMV_VECTORIZE for (int64_t m = 0; m < members; ++m) {
+        for (int64_t m = 0; m < members; ++m) {
           if constexpr (kBackward) by_point[index[m] * stride] += widen(row[m]);
           if constexpr (!kBackward) row[m] = by_point[index[m] * stride];
         }
