@@ -47,12 +47,15 @@ struct Parts {
 
   // One thread of an op calls this.
   MMV_HD void check() const {
-    if (!counts) return;
+    if (!offsets && !counts) return;
     int64_t total = 0, least = 0;
     for (int64_t sample = 0; sample < samples; ++sample) {
-      total += counts[sample], least = lesser<int64_t>(least, counts[sample]);
+      const int64_t count =
+          offsets ? int64_t(offsets[sample + 1]) - offsets[sample] : counts[sample];
+      total += count, least = lesser(least, count);
     }
-    expect(total == rows && least == 0, "the samples' counts do not add up to the rows");
+    expect(total == rows && least == 0 && !(offsets && offsets[0]),
+           "the samples' counts do not add up to the rows");
   }
 
  private:

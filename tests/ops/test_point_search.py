@@ -8,6 +8,7 @@ import torch
 
 import point_references as plain
 from mmvoxel import ops
+from mmvoxel._native.launch import Call
 from op_case import KernelCase, OpCase, indices, needs_library
 from point_references import HARD_CLOUDS, by_tree, hard_cloud, lattice
 from support import DATA, DTYPES, assert_same
@@ -328,7 +329,18 @@ def test_float64_points_far_from_the_origin_keep_their_detail():
 
 
 @pytest.mark.parametrize("has_tree", [False, True])
-def test_offsets_that_break_the_contract_are_held_within_the_rows(device, has_tree):
+def test_offsets_that_break_the_contract_are_refused_and_held_within_the_rows(
+    device, has_tree, monkeypatch
+):
+    if device == "cuda":
+        pytest.skip("a failed assertion would end this process's use of the GPU")
+    run = Call.run
+
+    def refused(call):
+        with pytest.raises(IndexError, match="do not add up"):
+            run(call)
+
+    monkeypatch.setattr(Call, "run", refused)
     points, offsets = torch.randn(300, 3, device=device), ints([7, 999, -5, 40], 4).to(device)
     batch = points, offsets, points.round(), offsets
     with by_tree(has_tree):
@@ -342,7 +354,7 @@ def test_offsets_that_break_the_contract_are_held_within_the_rows(device, has_tr
 def test_no_search_waits_for_the_gpu(fake_gpu):
     points, offsets = torch.randn(300, 3).cuda(), ints([0, 300], 2).cuda()
     fake_gpu.reset()
-    TestFurthestPoints().call(points, offsets, offsets, 9, math.inf)
+    TestFurthestPoints().call(points, offsets, offsets, 300, math.inf)
     TestNearestPoints().call(points, offsets, points, offsets, 9, False, math.inf)
     TestPointsWithin().call(points, offsets, points, offsets, 4, 0, 1.0, 0.0, [0, 0, 0])
     assert fake_gpu.launches and not fake_gpu.waits

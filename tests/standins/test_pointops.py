@@ -72,6 +72,6 @@ def test_offsets_and_batches(pointops):
     assert_same(pointops.batch2offset(batch), torch.tensor([2, 2, 3]).int())
 
 
-def test_offsets_that_miss_the_last_row_are_refused(pointops):
-    with pytest.raises(ValueError, match="must add up to the 43 rows"):
-        pointops.knn_query(1, torch.rand(43, 3), ENDS)
+def test_offsets_that_miss_the_last_row_are_refused(pointops, real_device, refused):
+    with refused(ValueError, "must add up to the 43 rows", "do not add up"):
+        pointops.knn_query(1, torch.rand(43, 3).to(real_device), ENDS.to(real_device))

@@ -27,7 +27,7 @@ def _offsets(points: Tensor, ends: Tensor, results: Tensor, result_ends: Tensor)
         raise ValueError(f"offset has {len(ends)} samples, but new_offset has {len(result_ends)}")
     zero = ends.new_zeros(1, dtype=torch.int32)
     offsets = torch.cat([zero, ends.int(), zero, result_ends.int()]).view(2, -1)
-    if not offsets.is_cuda:  # a GPU's kernel gives any further rows to the last sample
+    if not offsets.is_cuda:  # on a GPU, the kernel checks them
         for rows, counts in zip((points, results), offsets.diff()):
             counts_of(rows, counts)
     return offsets

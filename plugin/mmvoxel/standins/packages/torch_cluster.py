@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._native import abi
-from ..._native.arguments import wide_dtype
+from ..._native.arguments import in_dtype
+from ...checks import check_size
 from ...errors import MissingOpError
 from ...ops import search_kernels as kernels
 from ...ops.point_search import NO_CELLS, check_radii, origin_of
@@ -34,10 +35,10 @@ def _positions(*clouds: Tensor) -> list[Tensor]:
             f"to 3, the same for all; pass only x, y and z, or {_REMEDY}"
         )
     (width,) = widths
-    rows = [each.detach().reshape(len(each), width) for each in clouds]
+    rows = [x if x.dim() == 2 else x.reshape(len(x), width) for x in map(Tensor.detach, clouds)]
     rows = [functional.pad(each, (0, 3 - width)) for each in rows] if width < 3 else rows
     origin = origin_of(rows[0])
-    return [(each if origin is None else each - origin).float() for each in rows]
+    return [in_dtype(x if origin is None else x - origin, torch.float32) for x in rows]
 
 
 def _sample_count(batch_size: int | None, *batches: Tensor | None) -> int:
@@ -47,7 +48,7 @@ def _sample_count(batch_size: int | None, *batches: Tensor | None) -> int:
 
 def _offsets(rows: Tensor, batch: Tensor | None, samples: int) -> Tensor:
     if samples == 1:
-        return offsets_of([len(rows)], rows.device)
+        return offsets_of([rows.shape[0]], rows.device)
     if batch is None or batch.shape != rows.shape[:1]:
         raise ValueError(f"there are {samples} samples, so each point needs its entry in a batch")
     is_sorted = (batch[1:] >= batch[:-1]).all()
@@ -77,9 +78,11 @@ def _pairs(rows: Tensor) -> Tensor:
     if rows.is_cuda:
         centres, slots = (rows >= 0).nonzero(as_tuple=True)
         return torch.stack([centres, rows[centres, slots].long()])
-    is_found = rows.numpy() >= 0  # numpy's masks take half the time of torch's
-    owners = np.arange(len(rows)).repeat(is_found.sum(1))
-    return torch.from_numpy(np.stack([owners, rows.numpy()[is_found]]))
+    found = rows.numpy()  # numpy's masks take half the time of torch's
+    slots = np.flatnonzero(found >= 0)
+    pairs = np.empty((2, len(slots)), np.int64)
+    pairs[0], pairs[1] = slots // max(found.shape[1], 1), found.take(slots)
+    return torch.from_numpy(pairs)
 
 
 def _graph(pairs: Tensor, loop: bool, flow: str) -> Tensor:
@@ -102,18 +105,26 @@ def fps(
         offsets = _offsets(points, batch, _sample_count(batch_size, batch))
     else:
         offsets = _checked(points, torch.as_tensor(ptr, device=device).int())
-    counts = offsets.diff()
-    wanted = (counts.to(wide_dtype(src.dtype)) * (0.5 if ratio is None else ratio)).ceil().int()
-    pick_offsets = functional.pad(wanted.cumsum(0, dtype=torch.int32), (1, 0))
-    order = torch.arange(len(points), device=device)
-    if random_start:  # the kernel starts at a sample's first point, so that changes places
-        steps = (torch.rand(len(counts), dtype=torch.float64, device=device) * counts).long()
-        swapped = torch.stack([offsets[:-1].long(), offsets[:-1] + steps], 1)[counts > 0]
-        order[swapped] = swapped.flip(1)
-        points = points.index_put((swapped,), points[swapped.flip(1)])
-    call = kernels.sampling(points, int(pick_offsets[-1]), point_offsets=offsets, cap=_SAMPLING_CAP)
+    # The result's size takes a wait anyway, and numpy is quicker on a few numbers.
+    starts = offsets.cpu().numpy()
+    counts = (starts[1:] - starts[:-1]).astype("f8" if src.dtype == torch.float64 else "f4")
+    share = ratio.cpu().numpy() if isinstance(ratio, Tensor) else 0.5 if ratio is None else ratio
+    ends = np.ceil(counts * np.asarray(share, counts.dtype)).astype(np.int64).cumsum()
+    check_size("picks", int(ends[-1]))
+    # The kernel starts at a sample's first point, so that changes places with a random one.
+    steps = torch.rand(len(counts), dtype=torch.float64).numpy() if random_start else 0
+    firsts, others = (x[counts > 0] for x in (starts[:-1], starts[:-1] + steps * np.diff(starts)))
+    table = np.concatenate([[0], ends, firsts, others, others, firsts]).astype(np.int32)
+    pick_offsets, old, new = (
+        torch.from_numpy(table).to(device).split_with_sizes([len(starts), *[2 * len(firsts)] * 2])
+    )
+    order = torch.arange(points.shape[0], device=device)
+    if random_start:
+        old, new = old.long(), new.long()
+        points, order[old] = points.index_copy(0, old, points.index_select(0, new)), new
+    call = kernels.sampling(points, int(ends[-1]), point_offsets=offsets, cap=_SAMPLING_CAP)
     call.set(pick_offsets=pick_offsets, padding=abi.SAMPLE_START)
-    return order[call.result("picks").long()]
+    return order.index_select(0, call.result("picks"))
 
 
 def knn(
