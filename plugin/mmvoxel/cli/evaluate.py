@@ -14,9 +14,8 @@ from .common import add_projection_options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", type=Path, help="a map (.geojson or .osm), or a results.json")
     parser.add_argument("ground_truth", type=Path, help="the true map, or a results_gt.json")
-    parser.add_argument(
-        "--dims", type=int, choices=(2, 3), help="2 ignores z (default: 3 if every line has z)"
-    )
+    about = "for a results.json: 2 ignores z (default: 3 if every line has z)"
+    parser.add_argument("--dims", type=int, choices=(2, 3), help=about)
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     about = "for a map: the frames that it was fused from; only the true lines in their range count"
     parser.add_argument("--predictions", type=Path, metavar="DIR", help=about)

@@ -80,7 +80,7 @@ def segments(lines: Sequence[np.ndarray], length: float) -> Segments:
     owners = np.repeat(np.arange(len(counts)), counts)
     sizes = (along[last] - along[first])[owners] / counts[owners]
     starts = along[first][owners] + sizes * (np.arange(len(owners)) - owners.searchsorted(owners))
-    start, end = (np.interp(x, along, vertices @ [1, 1j, 0]) for x in (starts, starts + sizes))
+    start, end = np.interp([starts, starts + sizes], along, vertices @ [1, 1j, 0])
     heights = np.interp(starts + sizes / 2, along, vertices[:, 2])
     return Segments((start + end) / 2, end - start, heights, owners)
 

@@ -10,7 +10,7 @@ import torch
 from .. import ops
 from ..data.boxes import Boxes
 from ..errors import InputError
-from ..progress import progress
+from ..progress import as_table, progress
 
 IOUS, MAIN_IOU = (0.25, 0.5, 0.7), 0.5
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # in metres, between the centres as seen from above
@@ -42,9 +42,7 @@ class BoxScores(NamedTuple):
         for name, ap, truths, predicted in zip(*self):
             cells = (f"{x:.4f}" if truths else "-" for x in ap)
             rows.append([name, str(truths), str(predicted), *cells])
-        width = max(len(row[0]) for row in rows)
-        lines = [row[0].ljust(width) + "".join(cell.rjust(10) for cell in row[1:]) for row in rows]
-        return "\n".join([*lines, f"At an IoU of {MAIN_IOU}:", f"mAP: {self.mean_ap:.4f}"])
+        return f"{as_table(rows)}\nAt an IoU of {MAIN_IOU}:\nmAP: {self.mean_ap:.4f}"
 
 
 def _match(closeness: np.ndarray, least: float) -> np.ndarray:

@@ -37,15 +37,14 @@ class Tracer:
         order = np.lexsort([-self.shares, cells, -lengths / totals.clip(min=score_thr)])
         is_first = np.diff(cells[order], prepend=-1) != 0
         self.seeds = order[is_first & (totals[order] > score_thr / 2)]
-        self.tree = tree_of(votes.middles)
+        self.tree, self.radius = tree_of(votes.middles), np.hypot(1, 1.5 * reach)
         self.holders = np.full(len(cells), np.nan, complex)  # the vertex that last took each vote
 
     def _walk(self, place: complex, heading: complex, sense: int) -> Iterator[list[float]]:
         """Yields x, y, z and the share of new votes, which is infinite where it meets a line."""
         votes, followed = self.votes, np.zeros(self.votes.lines[-1] + 1, np.uint8)
-        radius = np.hypot(1, 1.5 * self.reach)
         for _ in range(len(votes.lines)):  # no walk is longer
-            near = np.array(self.tree.query_ball_point([place.real, place.imag], radius), int)
+            near = np.array(self.tree.query_ball_point([place.real, place.imag], self.radius), int)
             cosines = np.cos(np.angle(votes.steps[near] / heading))
             is_alike = (cosines * sense if self.is_directed else abs(cosines)) > LEAST_COSINE
             near, cosines = near[is_alike], cosines[is_alike]
@@ -94,12 +93,11 @@ def _is_ring(path: Sequence[Sequence[float]]) -> bool:
 
 
 def _mean_ring(rings: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of rings that may start anywhere and turn either way. The best is the first."""
-    forwards = np.add.outer(range(RING_POINTS), range(RING_POINTS)) % RING_POINTS
+    """Of rings that may start anywhere and turn either way."""
+    forwards = np.add.outer(range(RING_POINTS), range(RING_POINTS + 1)) % RING_POINTS
     turned = rings[:, np.vstack([forwards, forwards[:, ::-1]])]
-    best = ((turned - rings[0, :-1]) ** 2).sum((2, 3)).argmin(1)
-    ring = np.average(turned[range(len(rings)), best], 0, weights)
-    return np.vstack([ring, ring[:1]])
+    best = ((turned - rings[weights.argmax()]) ** 2).sum((2, 3)).argmin(1)
+    return np.average(turned[range(len(rings)), best], 0, weights)
 
 
 def _areas(drive: Drive, name: str, score_thr: float) -> Iterator[np.ndarray]:
@@ -107,15 +105,13 @@ def _areas(drive: Drive, name: str, score_thr: float) -> Iterator[np.ndarray]:
     lines, scores, frames = zip(*drive.found[name])
     rings = resample([with_dims(np.vstack([x, x[:1]]), 3) for x in lines], RING_POINTS + 1)
     hulls, places = [MultiPoint(x[:, :2]).convex_hull for x in lines], rings @ [1, 1j, 0]
-    centres, rows = places.mean(1), np.array(frames)
+    centres, rows, areas = places.mean(1), np.array(frames), np.array([x.area for x in hulls])
     shares = drive.weights(rows, centres) * scores / (drive.seen(centres) + DOUBT)
     wholeness = (drive.weights(rows, places.T).min(0) + 1e-3) * shares  # low if the range cut it
-    tree, is_free = tree_of(centres), (shares > 0) & [hull.area > 0.25 for hull in hulls]
+    tree, is_free = tree_of(centres), (shares > 0) & (areas > 0.25)
     for best in (at for at in np.argsort(-wholeness, kind="stable") if is_free[at]):
-        hull, group, is_free[best] = hulls[best], [best], False
-        for at in tree.query_ball_point(tree.data[best], hull.length / 2):
-            if is_free[at] and (hull & hulls[at]).area > 0.4 * min(hull.area, hulls[at].area):
-                group.append(at)
+        near = (x for x in tree.query_ball_point(tree.data[best], hulls[best].length) if is_free[x])
+        group = [x for x in near if (hulls[best] & hulls[x]).area > 0.4 * min(areas[[best, x]])]
         is_free[group] = False
         if shares[group].sum() >= score_thr:
             yield _mean_ring(rings[group], wholeness[group])

@@ -20,13 +20,12 @@ from ..io.projection import Projection
 _START = '{"type": "FeatureCollection", "name": "mmvoxel predictions", '
 # Without it, GDAL and so QGIS take GeoJSON's coordinates for degrees.
 _METRES = 'LOCAL_CS["World of the poses",UNIT["metre",1],AXIS["x",EAST],AXIS["y",NORTH]]'
-SUFFIXES = (".geojson", ".json")
 AddFrame = Callable[[Frames, Sample, Sequence[Any]], None]
 AddLine = Callable[[np.ndarray, Dict[str, Any], Optional[Projection]], None]
 
 
 def check_geojson_name(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
+    if path.suffix.lower() not in (".geojson", ".json"):
         raise InputError(f"--geojson is {path}, but the file is GeoJSON; end its name in .geojson")
 
 
@@ -61,9 +60,8 @@ def writing_features(path: Path, start: str, is_placed: bool) -> Iterator[AddLin
         def add(line: np.ndarray, facts: dict[str, Any], projection: Projection | None) -> None:
             if projection and is_placed:
                 line = np.hstack([projection.to_degrees(line[:, :2]), line[:, 2:]])
-            points = line.round(9 if is_placed else 3).tolist()
-            geometry = {"type": "LineString", "coordinates": points}
-            feature = {"type": "Feature", "properties": facts, "geometry": geometry}
+            shape = dict(type="LineString", coordinates=line.round(9 if is_placed else 3).tolist())
+            feature = {"type": "Feature", "properties": facts, "geometry": shape}
             file.write(f"{',' if file.tell() > first else ''}\n{json.dumps(feature)}")
 
         yield add
