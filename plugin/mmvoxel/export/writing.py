@@ -184,7 +184,7 @@ def _pillar_file(pillars: PillarEncoder, facts: dict[str, Any]) -> tuple[bytes, 
         onnx_model = _to_onnx(pillars, example, ["pillar_features"], varying)
     run = _session(onnx_model).run
     map_of = functools.partial(pillars.map_of, lambda x: run(None, {"input_features": x})[0])
-    return _as_bytes(onnx_model, facts), map_of
+    return _as_bytes(onnx_model, facts), _quiet()(map_of)  # a made-up cloud is empty
 
 
 def export(

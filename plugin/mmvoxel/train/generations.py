@@ -50,7 +50,8 @@ MMENGINE = Generation(
     """,
     mmdet3d="mmdet3d 1.1 or later",
     # Beside numpy 2, pip falls back on a nuScenes devkit whose matplotlib is built for numpy 1.
-    install_mmdet3d="pip install 'numpy<2' mmcv-lite mmdet 'mmdet3d>=1.1'",
+    # ONNX imports ml-dtypes, and pip would leave in place a release of it that needs numpy 2.
+    install_mmdet3d="pip install 'numpy<2' ml-dtypes mmcv-lite mmdet 'mmdet3d>=1.1'",
 )
 MMCV1 = Generation(
     "mmcv1",
