@@ -329,7 +329,7 @@ def open_runner_checkpoints():
     assert "import" not in CheckpointLoader.load_checkpoint("last.pth")["meta"].get("config", "")
 
 
-@habit()
+@habit(files={"detection/boxes.py": ""})
 def find_torchvisions_first_weights():
     from mmcv.runner.checkpoint import get_torchvision_models
 
@@ -483,6 +483,23 @@ def accept_torchs_schedulers():
     from pytorch_lightning.utilities.types import LRSchedulerTypeTuple
 
     assert issubclass(torch.optim.lr_scheduler.MultiStepLR, LRSchedulerTypeTuple)
+
+
+DIST_RUN = """import os
+def main(): os.execve("sh", ["sh", "-c", "mpirun -bind-to none -map-by slot train -map-by"], {})"""
+executed = []
+
+
+def without_executing():
+    os.execve = lambda shell, words, variables: executed.append(words[-1])
+
+
+@habit(without_executing, {"torchpack/launch/launchers/drunner.py": DIST_RUN})
+def spell_mpirun_flags_in_full():
+    from torchpack.launch.launchers import drunner
+
+    drunner.main()
+    assert executed[-1] == "mpirun --bind-to none --map-by slot train -map-by"
 
 
 def with_flash_attn_2():

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Callable
 
 from ..repair import Repair, wrap
 from ..runner_checkpoints import loader_in, read_for_script, with_safe_reader
@@ -32,9 +31,10 @@ def find_torchvisions_first_weights(module: ModuleType) -> None:
     """Gives `torchvision://NAME` the weights that it has always meant, IMAGENET1K_V1."""
     models = module.torchvision.models
 
-    def find(original: Callable[[], dict[str, str]]) -> dict[str, str]:
+    # mmcv's own search would take a project's `detection` or `video` folder for torchvision's.
+    def find(original: object) -> dict[str, str]:
         choices = {x: models.get_model_weights(x).__members__ for x in models.list_models(models)}
         urls = {k: x["IMAGENET1K_V1"].url for k, x in choices.items() if "IMAGENET1K_V1" in x}
-        return {**urls, **{old: urls[new] for old, new in _RENAMED.items()}, **original()}
+        return {**urls, **{old: urls[new] for old, new in _RENAMED.items()}}
 
     wrap(module, "get_torchvision_models", find)
