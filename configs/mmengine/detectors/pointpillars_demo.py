@@ -13,4 +13,3 @@ model = dict(
 )
 data = dict(samples_per_gpu=2, workers_per_gpu=0, train=dict(paste=1))
 train_cfg = dict(max_epochs=1)
-default_hooks = dict(logger=dict(interval=200))

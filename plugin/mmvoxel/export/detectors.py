@@ -261,8 +261,6 @@ class ExportableDetector(Exportable):
 class ExportableBoxModel(ExportableDetector):
     """Of a config on an index. The file takes a map model's points, and gives `predict`'s boxes."""
 
-    intensity_scale: float
-
     def _open(self, task: Any, checkpoint: str) -> tuple[Base3DDetector, dict[str, Any]]:
         self._predictor = predictor = open_predictor(task, checkpoint)
         self.intensity_scale = predictor.dataset_settings["intensity_scale"]
@@ -270,7 +268,7 @@ class ExportableBoxModel(ExportableDetector):
         return predictor.model, _parts_of(cast(BoxTask, predictor.task).model_settings())
 
     def _features(self, points: Tensor) -> Tensor:
-        return features_of(points, self.intensity_scale)[:, : self.detector.columns]
+        return features_of(points, self.intensity_scale or 0)[:, : self.detector.columns]
 
     def _as_written(self, boxes: Tensor) -> Tensor:
         return centred(boxes)

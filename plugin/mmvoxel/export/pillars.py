@@ -20,10 +20,7 @@ FEATURES, FROM_MEAN, FROM_CENTRE = 11, [5, 6, 7], [8, 9, 10]  # after a point's 
 
 
 class PillarEncoder(nn.Module):
-    """mmdet3d's `PillarFeatureNet`, on the features that Autoware gives for each point.
-
-    `columns` names those of the clouds that `map_of` takes. A model with a `scale` takes them raw.
-    """
+    """A `PillarFeatureNet` on Autoware's features. `map_of` takes `columns`, raw if scaled."""
 
     def __init__(
         self, net: Any, branch: LidarBranch, columns: Sequence[str], scale: float | None
