@@ -16,6 +16,7 @@ from torch import Tensor
 
 from . import checks, ops
 from ._native import abi
+from ._native.arguments import is_dense
 from ._native.tracing import is_compiling, is_plain
 from .ops import scatter, voxelize
 from .ops.grid import call_on_clouds, check_coord_order, unpack
@@ -30,14 +31,15 @@ __all__ = [
 ]
 
 _reporter = Reporter()
+_NUMBERS = frozenset({float, int})
 
 
 def _grid(size: Sequence[float], box: Sequence[float], dims: int, order: str) -> ops.VoxelGrid:
     if dims != 3:
         raise ValueError(f"NDim is {dims}, but only 3 is supported; for pillars, use one cell in z")
     if type(size) is list and type(box) is list and not is_compiling():
-        numbers = *size, *box
-        if set(map(type, numbers)) <= {float, int}:
+        numbers = tuple(size + box)
+        if _NUMBERS.issuperset(map(type, numbers)):
             return _known_grid(numbers, len(size), order)
     return ops.VoxelGrid(size, box, order)
 
@@ -77,7 +79,15 @@ def _takes_directly(buffer: Tensor, dtype: torch.dtype, rows: int, *shape: int) 
 
 
 def _runs_eagerly(points: Tensor) -> bool:
-    return is_plain(points) and points.dim() == 2 and points.shape[1] >= 3
+    """Whether it is a plain cloud. The call then checks its memory, and the other path checks all."""
+    is_usual = type(points) is Tensor and points.dtype in abi.DTYPES and not points.is_meta
+    return (
+        is_usual
+        and is_plain(points)
+        and is_dense(points)
+        and points.dim() == 2
+        and points.shape[1] >= 3
+    )
 
 
 def _hard_voxelize_into(points: Tensor, grid: ops.VoxelGrid, cap: int, *buffers: Tensor) -> int:
@@ -144,7 +154,6 @@ def hard_voxelize(
         ([[0, 0, 2], [0, 1, 0]], [2, 1])
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
-    checks.check_floats("points", points)
     if _runs_eagerly(points) and 0 < max_points <= voxelize.MAX_PADDED_POINTS:
         cap = checks.as_cap("max_voxels", max_voxels)
         most = min(cap, points.shape[0])
@@ -154,6 +163,7 @@ def hard_voxelize(
             and _takes_directly(num_points_per_voxel, torch.int32, most)
         ):
             return _hard_voxelize_into(points, grid, cap, voxels, coors, num_points_per_voxel)
+    checks.check_floats("points", points)
     members, cells, counts = voxelize.voxelize(
         points.detach(), grid, max_points, max_voxels, abi.MEMBER_POINTS, _reporter
     )
@@ -192,13 +202,13 @@ def dynamic_voxelize(
         [[0, 1, 2], [-1, -1, -1]]
     """
     grid = _grid(voxel_size, coors_range, NDim, coord_order)
-    checks.check_floats("points", points)
     if _runs_eagerly(points) and _takes_directly(coors, torch.int32, points.shape[0], 3):
         checks.check_size("points", points.shape[0])
         call = call_on_clouds("dynamic_voxelize", [points], *unpack(grid), False)
         call.write_first_rows("coors", coors)
         call.run()
     else:
+        checks.check_floats("points", points)
         _fill_first_rows(("coors", coors, ops.dynamic_voxelize(points, grid)))
     if not points.shape[0]:
         _reporter.report(abi.EMPTY_SAMPLE, [points], grid, 0)

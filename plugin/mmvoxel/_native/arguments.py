@@ -80,10 +80,12 @@ class Arguments:
     # Raises an error that gives the value. It runs only once a CPU's kernel has met a bad index.
     name_bad_index: Callable[[], None] | None = None
 
-    def __init__(self, struct: Any, device: torch.device) -> None:
+    def __init__(self, struct: Any, device: torch.device, /, **given: Any) -> None:
         self.struct, self.device = struct, device
         self.sizes: dict[Any, Any] = abi.FIXED_SIZES.copy()
         self._held: list[Any] = []
+        if given:
+            self._set(given)
 
     def set(self, **given: Any) -> None:
         """Takes inputs, numbers, and structs for pointers to them. Shapes fill the sizes."""
@@ -100,7 +102,8 @@ class Arguments:
                 raise TypeError(f"{type(struct).__name__} has no field {name!r}")
             elif isinstance(value, Arguments):
                 sizes.update(value.sizes)
-                self.point_to(name, value.struct, value)
+                setattr(struct, name, addressof(value.struct))
+                self._held.append(value)
             elif sizes.setdefault(name, value) == value:
                 setattr(struct, name, value)
             else:

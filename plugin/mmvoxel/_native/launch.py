@@ -34,17 +34,13 @@ def release_workspace() -> None:
     _kept.workspace = _NO_WORKSPACE
 
 
-@functools.lru_cache(maxsize=None)
-def _simd_named(value: bytes | None) -> int:
-    name = os.fsdecode(value or "avx512")
+@functools.lru_cache(maxsize=64)
+def _cpu_context(threads: int, simd: bytes | None, team: int, workspace: int, size: int) -> bytes:
+    """Kept, because copying a struct is quicker than filling one."""
+    name = os.fsdecode(simd or "avx512")
     if name not in abi.SIMD:
         raise InputError(f"MMVOXEL_SIMD is {name!r}; use one of {', '.join(abi.SIMD)}")
-    return abi.SIMD[name]
-
-
-def max_simd() -> int:
-    """`posix.environ` is the dict behind `os.environ`, and is ten times as quick to read."""
-    return _simd_named(posix.environ.get(b"MMVOXEL_SIMD"))
+    return bytes(_Context(-1, 0, threads, abi.SIMD[name], workspace, size, team))
 
 
 def _current_stream(index: int) -> int:
@@ -73,8 +69,9 @@ class Launcher:
         self.workspace: Tensor | None = None
         if device == _CPU:  # reading a device's type takes ten times as long
             self.workspace, address, size = getattr(_kept, "workspace", _NO_WORKSPACE)
-            threads = torch.get_num_threads()
-            self.context = _Context(-1, 0, threads, max_simd(), address, size, team())
+            simd = posix.environ.get(b"MMVOXEL_SIMD")  # the dict behind os.environ, which is slow
+            context = _cpu_context(torch.get_num_threads(), simd, team(), address, size)
+            self.context = _Context.from_buffer_copy(context)
         elif device.type == "cuda":
             self.context = _Context(device.index, _current_stream(device.index))
         else:
@@ -124,8 +121,7 @@ class Call(Arguments):
 
     def __init__(self, op: str, device: torch.device, /, **given: Any) -> None:
         self.op, self.launcher = op, Launcher(device)
-        super().__init__(abi.OPS[op](), device)
-        self._set(given)
+        Arguments.__init__(self, abi.OPS[op](), device, **given)
 
     def run(self, then: str | None = None) -> None:
         """`then` names the `_write` call that follows a `_plan`."""

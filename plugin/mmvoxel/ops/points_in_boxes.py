@@ -18,10 +18,8 @@ from .ragged import for_each_cloud, ragged
 
 def scene_of(points: Tensor, boxes: Tensor, **given: Any) -> Arguments:
     """An `mmv_scene`, which has offsets or else a number of samples."""
-    scene = Arguments(abi.STRUCTS["scene"](), points.device)
-    scene.set(points=points, boxes=boxes, **given)
     check_size("points or boxes", max(points.shape[0], boxes.shape[0]))
-    return scene
+    return Arguments(abi.STRUCTS["scene"](), points.device, points=points, boxes=boxes, **given)
 
 
 def _fake(points: Tensor, *others: Any) -> tuple[Tensor, Tensor]:

@@ -37,8 +37,8 @@ def triples(points: Tensor) -> Tensor:
         rows = in_dtype(points if points.dim() == 2 else points.flatten(0, -2), torch.float32)
         return rows.detach() if rows.requires_grad else rows
     _warn_of_wide_rows(points.shape[-1])
-    rows = points.shape[:-1].numel()
-    return points.detach().reshape(-1)[: 3 * rows].view(rows, 3).float()
+    count = points.shape[:-1].numel()
+    return points.detach().reshape(-1)[: 3 * count].view(count, 3).float()
 
 
 def check_on_cpu(name: str, rows: Tensor, count: int, of: str = "points", lowest: int = 0) -> None:

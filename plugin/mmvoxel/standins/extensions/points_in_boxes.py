@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._native import abi
-from ..._native.arguments import Arguments, in_dtype
+from ..._native.arguments import Arguments
 from ..._native.launch import Call
 from ...ops.boxes import widened
 from ...ops.points_in_boxes import scene_of
@@ -17,15 +18,6 @@ from ...ops.rows import may_use_atomics
 from ..batches import run_into, triples
 from ..compiled import Extension
 from ..shims import Functions, Shim
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dim() == 2 else tensor.flatten(0, -2)
-
-
-def _positions(points: Tensor) -> Tensor:
-    """(rows, 3), over all the samples."""
-    return _rows(widened(points)) if points.shape[-1] == 3 else triples(points)
 
 
 def _winners(argmax: Tensor, pool_method: int) -> Tensor | None:
@@ -50,22 +42,26 @@ class Convention(NamedTuple):
                 f"points has shape {tuple(points.shape)} and boxes {tuple(boxes.shape)}, but "
                 "they must have the same samples"
             )
-        points = _positions(points)
-        given.update(samples=batch.numel(), layout=self.layout, margin=self.margin)
-        return scene_of(points, in_dtype(_rows(boxes), points.dtype), **given)
-
-    def _find(self, boxes: Tensor, points: Tensor, name: str, out: Tensor) -> None:
-        call = Call("points_in_boxes", points.device, scene=self.scene(points, boxes))
-        run_into(call, **{name: out})
+        if points.shape[-1] != 3:
+            points = triples(points)
+        if batch:
+            points, boxes = points.flatten(0, -2), boxes.flatten(0, -2)
+        if points.dtype is not torch.float32 or boxes.dtype is not torch.float32:
+            points = widened(points)
+            boxes = boxes.to(points.dtype)
+        given["samples"], given["layout"], given["margin"] = math.prod(batch), *self
+        return scene_of(points, boxes, **given)
 
     def find(self, boxes: Tensor, points: Tensor, out: Tensor) -> None:
         """Fills (B, N) with each point's first box, or (B, N, M) with flags."""
         rows = out.view(out.shape[:2].numel(), *out.shape[2:])
-        self._find(boxes, points, "by_point" if out.dim() == 3 else "first", rows)
+        call = Call("points_in_boxes", points.device, scene=self.scene(points, boxes))
+        run_into(call, **{"by_point" if out.dim() == 3 else "first": rows})
 
     def find_by_box(self, boxes: Tensor, points: Tensor, out: Tensor) -> None:
         """Fills (M, N) with flags."""
-        self._find(boxes, points, "by_box", out)
+        call = Call("points_in_boxes", points.device, scene=self.scene(points, boxes))
+        run_into(call, by_box=out)
 
     def pool_points(
         self, points: Tensor, boxes: Tensor, feats: Tensor, out: Tensor, is_empty: Tensor
