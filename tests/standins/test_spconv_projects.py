@@ -12,8 +12,9 @@ from torch import nn
 import mmvoxel
 from mmvoxel import sparse
 from mmvoxel._native.tracing import HAS_TORCH_LIBRARY
+from mmvoxel.layers.sparse_blocks import EncoderSubMConv
 from mmvoxel.ops import convolution
-from mmvoxel.standins.packages.spconv import SPCONV, layers, tensor
+from mmvoxel.standins.packages.spconv import SPCONV, layers, tensor, version1
 from sparse_cases import random_input
 from support import assert_close, assert_same
 
@@ -232,6 +233,36 @@ def test_a_square_weight_alone_is_refused_until_its_layout_is_named(monkeypatch,
     monkeypatch.setenv(VARIABLE, "HWIO")
     with pytest.raises(ValueError, match="must be one of KRSC"):
         assert_loads(nets[0], [layout])
+
+
+@pytest.mark.parametrize("layouts", ["KRSC KRSC KRSC", "RSCK RSCK RSCK"])
+def test_the_variable_does_not_overrule_what_the_shapes_show(monkeypatch, layouts):
+    monkeypatch.setenv(VARIABLE, "RSKC")  # left from loading another checkpoint
+    assert_loads(chain(sparse.SubMConv3d, 2, 4, 4, 3), layouts.split())
+
+
+@pytest.mark.parametrize("widths", [(2, 4, 4), (2, 4, 3, 3)])
+@pytest.mark.parametrize("layout", SAVED_AS)
+@pytest.mark.parametrize("kind", [version1.LAYERS["SubMConv3d"], EncoderSubMConv])
+def test_a_layer_in_mmcvs_layout_loads_every_layout(kind, layout, widths):
+    net, weights = chain(kind, *widths), chain(sparse.SubMConv3d, *widths).state_dict()
+    net.load_state_dict({key: SAVED_AS[layout](x) for key, x in weights.items()})
+    assert_same([x.weight.detach() for x in net], [*map(SAVED_AS["RSCK"], weights.values())])
+
+
+def test_a_model_with_both_layouts_loads_its_own_weights():
+    net, other = (
+        nn.Sequential(sparse.SubMConv3d(2, 3, 3), *chain(EncoderSubMConv, 3, 3)) for _ in "ab"
+    )
+    net.load_state_dict(other.state_dict())
+    assert_same([*net.state_dict().values()], [*other.state_dict().values()])
+
+
+def test_spconv_1_refuses_a_weight_that_was_trained_with_the_stride_that_it_ignores(spconv):
+    old, new = (each.SparseConv3d(4, 6, 1, stride=2) for each in (spconv, spconv.pytorch))
+    old.load_state_dict(old.state_dict())
+    with pytest.raises(ValueError, match="take this layer from spconv"):
+        old.load_state_dict(new.state_dict())
 
 
 def test_our_own_layer_takes_a_square_weight_alone_for_mmcvs():

@@ -16,7 +16,7 @@ from ..ops.neighbours import SUBMANIFOLD, LayerMap
 from .apply_map import convolve_rows
 from .fusion import FusableConvolution
 from .module import Size, WindowLayer
-from .saved_weights import VARIABLE, choose_layout, fitting_layouts, to_krsc
+from .saved_weights import VARIABLE, choose_layout, converted, fitting_layouts
 from .tensor import SparseConvTensor
 
 MAX_CHANNELS = 2**16
@@ -31,6 +31,7 @@ class SparseConvolution(WindowLayer, FusableConvolution):
     """
 
     bias: Tensor | None
+    _layout = "KRSC"  # of its weight
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class SparseConvolution(WindowLayer, FusableConvolution):
         fitting = fitting_layouts(saved, self.kernel_size, self.in_channels, self.out_channels)
         if not fitting:  # torch will name both shapes
             return saved
-        layout = choose_layout(fitting, load) or self._usual_layout(metadata)
+        layout = choose_layout(fitting, self._layout, load) or self._usual_layout(metadata)
         if self.conv1x1:  # whose memory is (in, out) in every layout
             return saved.reshape(self.weight.shape)
         if layout is None:
@@ -106,7 +107,7 @@ class SparseConvolution(WindowLayer, FusableConvolution):
                 f"output channels. Set {VARIABLE}=RSKC if spconv 2.1 saved it, or RSCK if "
                 "spconv 1 or mmcv did."
             )
-        return to_krsc(saved, layout)
+        return converted(saved, layout, self._layout)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
@@ -216,17 +217,15 @@ class SparseConvolution(WindowLayer, FusableConvolution):
 class InMmcvLayout(SparseConvolution):
     """Holds its weight as (k, k, k, in, out), as mmcv and spconv 1 do."""
 
+    _layout = "RSCK"
+
     def _weight_shape(self) -> tuple[int, ...]:
         return (*self.kernel_size, self.in_channels, self.out_channels)
 
     def _weight_by_tap(self, weight: Tensor) -> Tensor:
         return weight.reshape(-1, self.in_channels, self.out_channels)
 
-    def _convert_saved(
-        self, key: str, saved: Tensor, metadata: dict[str, Any], load: object
-    ) -> Tensor:
-        # When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout.
-        is_ours = saved.shape == self.weight.shape and metadata.get("version") != 2
-        if is_ours or (*saved.shape[1:], *saved.shape[:1]) != self.weight.shape:
-            return saved
-        return saved.reshape(self.weight.shape) if self.conv1x1 else saved.movedim(0, -1)
+    def _usual_layout(self, metadata: dict[str, Any]) -> str | None:
+        """When all five sizes are equal the shape cannot tell; mmdet3d marks spconv 2's layout."""
+        fits_both = len(set(self.weight.shape)) == 1
+        return "KRSC" if fits_both and metadata.get("version") == 2 else "RSCK"

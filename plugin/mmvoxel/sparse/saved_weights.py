@@ -15,9 +15,11 @@ from torch import Tensor
 from ..errors import InputError
 
 VARIABLE = "SPCONV_SAVED_WEIGHT_LAYOUT"
-_LAYOUTS = "KRSC", "RSKC", "RSCK"
-# The last layout that a shape showed. Each load has a list for its errors, which identifies it.
-_last_shown: tuple[object, str] = (None, "")
+_OUTPUT_AXIS = {"KRSC": 0, "RSKC": -2, "RSCK": -1}  # the other axes keep their order
+_LAYOUTS = tuple(_OUTPUT_AXIS)
+# The last layout that a shape showed, by the layout that its layer holds, as a model may have both.
+# Each load has a list for its errors, which identifies it.
+_last_shown: dict[str, tuple[object, str]] = {}
 
 
 def _named_layout() -> str:
@@ -38,19 +40,20 @@ def fitting_layouts(
     return [layout for layout, shape in zip(_LAYOUTS, shapes) if saved.shape == shape]
 
 
-def choose_layout(fitting: Sequence[str], load: object) -> str | None:
+def choose_layout(fitting: Sequence[str], held: str, load: object) -> str | None:
     """With as many inputs as outputs, a shape fits both RSKC and RSCK.
 
-    The user's variable then decides, or else an earlier weight of the same load.
+    An earlier weight of the same load then decides, or else the user's variable.
     """
-    global _last_shown
     if len(fitting) == 1:
-        _last_shown = load, fitting[0]
+        _last_shown[held] = load, fitting[0]
         return fitting[0]
-    earlier = _last_shown[1] if _last_shown[0] is load else ""
+    last_load, last = _last_shown.get(held, (None, ""))
+    earlier = last if last_load is load else ""
     beside_it = "RSKC" if earlier == "KRSC" else ""  # only spconv 2.1 mixes layouts
-    return next((x for x in (_named_layout(), earlier, "KRSC", beside_it) if x in fitting), None)
+    newest = "" if held == "RSCK" and held in fitting else "KRSC"
+    return next((x for x in (earlier, _named_layout(), beside_it, newest) if x in fitting), None)
 
 
-def to_krsc(saved: Tensor, layout: str) -> Tensor:
-    return saved if layout == "KRSC" else saved.movedim(-2 if layout == "RSKC" else -1, 0)
+def converted(saved: Tensor, layout: str, held: str) -> Tensor:
+    return saved.movedim(_OUTPUT_AXIS[layout], _OUTPUT_AXIS[held])

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ....errors import InputError
 from ....ops.kernel_map import KernelMap
 from ....ops.neighbours import SUBMANIFOLD, LayerMap, Window
 from ....sparse import SparseConvTensor
@@ -27,11 +28,23 @@ class Convolution(InMmcvLayout, layers.Convolution):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.conv1x1 = max(self.kernel_size) == 1  # which ignores stride and padding
+        self._ignores_stride = max(self.kernel_size) == 1 and not self.conv1x1  # or padding
+        self.conv1x1 |= self._ignores_stride
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))  # as if it had torch's layout
+
+    def _convert_saved(
+        self, key: str, saved: Tensor, metadata: dict[str, Any], load: object
+    ) -> Tensor:
+        in_spconv_2 = self.out_channels, *self.kernel_size, self.in_channels
+        if self._ignores_stride and saved.shape == in_spconv_2 != self.weight.shape:
+            raise InputError(
+                f"{key} was trained as in spconv 2, where a 1 x 1 layer has its stride and "
+                "padding, but spconv 1's ignores them; take this layer from spconv.pytorch"
+            )
+        return super()._convert_saved(key, saved, metadata, load)
 
     def _with_key(self, maps: LayerMaps, found: LayerMap) -> LayerMaps:
         """In place, so that a branch sees the keys of a branch beside it."""
