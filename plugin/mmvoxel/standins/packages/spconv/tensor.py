@@ -23,10 +23,11 @@ class Unsupported:
         self._is_off, self._remedy = is_off, remedy
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+        # Not kept in `vars(instance)`, which an older torch.compile cannot read.
+        self._name, self._kept_as = name, f"_given_{name}"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else vars(instance).get(self._name)
+        return self if instance is None else getattr(instance, self._kept_as, None)
 
     def __set__(self, instance: object, value: object) -> None:
         if not self._is_off(value):
@@ -34,7 +35,7 @@ class Unsupported:
                 f"{self._name} is {value!r}, but mmvoxel's spconv cannot honour that; "
                 f"{self._remedy}"
             )
-        vars(instance)[self._name] = value
+        setattr(instance, self._kept_as, value)
 
 
 def _is_none(value: object) -> bool:
