@@ -98,6 +98,7 @@ ROWS = [
         ("radius_graph", (18, 6), _POINTS, 1.0, _BATCH),
         ("nearest", (24, 5), _POINTS, _CENTRES, _BATCH, _CENTRE_BATCH),
         ("grid_cluster", (3, 0), _POINTS, ones(3)),
+        ("grid_cluster", (3, 0), ones(6, 4), ones(4)),  # torch_geometric adds the sample's column
     ),
     *_rows(
         "torch_scatter",

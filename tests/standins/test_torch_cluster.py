@@ -82,6 +82,13 @@ def test_a_grid_numbers_its_cells_with_the_first_axis_fastest(cluster):
     assert cluster.grid_cluster(pos.long(), size.long()).tolist() == [0, 3, 8]
 
 
+@pytest.mark.skipif(not hasattr(torch, "set_default_device"), reason="needs torch 2.0")
+def test_a_random_start_does_not_use_the_default_device(cluster):
+    x = torch.rand(40, 3)
+    with torch.device("meta"):
+        assert len(cluster.fps(x, BATCH).unique()) == 20
+
+
 def test_what_it_cannot_do_is_refused(cluster):
     x = torch.rand(40, 3)
     with pytest.raises(MissingOpError, match=r"\[6\] columns"):

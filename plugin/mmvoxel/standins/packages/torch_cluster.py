@@ -112,7 +112,7 @@ def fps(
     ends = np.ceil(counts * np.asarray(share, counts.dtype)).astype(np.int64).cumsum()
     check_size("picks", int(ends[-1]))
     # The kernel starts at a sample's first point, so that changes places with a random one.
-    steps = torch.rand(len(counts), dtype=torch.float64).numpy() if random_start else 0
+    steps = torch.rand(len(counts), device="cpu").double().numpy() if random_start else 0
     firsts, others = (x[counts > 0] for x in (starts[:-1], starts[:-1] + steps * np.diff(starts)))
     table = np.concatenate([[0], ends, firsts, others, others, firsts]).astype(np.int32)
     pick_offsets, old, new = (
@@ -203,11 +203,13 @@ def grid_cluster(
 ) -> Tensor:
     """The number of each point's cell, with the first axis fastest."""
     pos = pos.detach().reshape(len(pos), len(size))
-    start, end = pos.amin(0) if start is None else start, pos.amax(0) if end is None else end
-    cells = (torch.cat([pos, end[None]]) - start).div_(size, rounding_mode="trunc").long()
-    extents, numbers = cells[-1] + 1, cells[:-1, -1]
+    places = pos if end is None else torch.cat([pos, end[None]])
+    start = pos.amin(0) if start is None else start
+    cells = (places - start).div_(size, rounding_mode="trunc").long()
+    extents, cells = (cells.amax(0) if end is None else cells[-1]) + 1, cells[: len(pos)]
+    numbers = cells[:, -1]
     for axis in reversed(range(len(size) - 1)):
-        numbers = cells[:-1, axis].addcmul(numbers, extents[axis])
+        numbers = cells[:, axis].addcmul(numbers, extents[axis])
     return numbers
 
 
