@@ -48,7 +48,7 @@ def sum_intervals(
 
 
 def bev_pool_forward(
-    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int, **rules: bool
+    feats: Tensor, coords: Tensor, lengths: Tensor, starts: Tensor, *sizes: int, **rules: Any
 ) -> Tensor:
     """(B, D, H, W, C)."""
     check_floats("feats", feats)

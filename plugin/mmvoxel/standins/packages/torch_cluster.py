@@ -79,9 +79,9 @@ def _pairs(rows: Tensor) -> Tensor:
         centres, slots = (rows >= 0).nonzero(as_tuple=True)
         return torch.stack([centres, rows[centres, slots].long()])
     found = rows.numpy()  # numpy's masks take half the time of torch's
-    slots = np.flatnonzero(found >= 0)
-    pairs = np.empty((2, len(slots)), np.int64)
-    pairs[0], pairs[1] = slots // max(found.shape[1], 1), found.take(slots)
+    places = np.flatnonzero(found >= 0)
+    pairs = np.empty((2, len(places)), np.int64)
+    pairs[0], pairs[1] = places // max(found.shape[1], 1), found.take(places)
     return torch.from_numpy(pairs)
 
 
