@@ -3,12 +3,18 @@
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from bag_files import pose
+from box_scenes import cloud, write_labelled
 from drives import DDAD, vehicle_at, wall_error, write_ddad, write_drive
+from mmvoxel.data.index import Index
+from mmvoxel.data.recordings.as_trained import frames_as_trained
 from mmvoxel.data.recordings.frames import frames_in
+from mmvoxel.data.recordings.layout import recordings_in
 from mmvoxel.data.sweeps import SweepReader
 from mmvoxel.data.trajectory import distances_driven
+from mmvoxel.diagnostics.expected_input import ExpectedInput
 from rigs import write_folder
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.any_stack]
@@ -49,6 +55,45 @@ def test_the_folder_has_joined_and_deskewed_clouds_in_their_places(drive, tmp_pa
         assert (
             max(wall_error(SweepReader(frames.root).read(sample.frame), sample.frame.pose)) < 0.05
         )
+
+
+def _clouds_for(trained, path):
+    frames = frames_as_trained(path, trained, False, False)
+    ExpectedInput(trained, 1, ()).check_recording(str(path), frames.preparation)
+    return [SweepReader(frames.root, frames.reader).read(x.frame)[:, :4] for x in frames.samples]
+
+
+def test_a_model_of_the_folder_takes_the_recordings_own_lidars(drive, tmp_path, command):
+    folder, out = tmp_path / "folder", tmp_path / "data"
+    assert command("extract", drive, "--out", folder)[0] == 0
+    assert (
+        command("create-data", "custom", folder, "--map", drive / "map.geojson", "--out", out)[0]
+        == 0
+    )
+    trained = Index(out / "train.jsonl").preparation
+    assert [x.name for x in trained.lidars] == ["top", "side"] and trained.deskewed
+    np.testing.assert_allclose(*(_clouds_for(trained, x)[0] for x in (drive, folder)), atol=1e-4)
+
+
+def test_a_model_of_the_folder_levels_raw_clouds_and_takes_their_columns(tmp_path, command):
+    raw, folder, out = (tmp_path / name for name in ("raw", "folder", "data"))
+    tilted = Rotation.from_euler("y", 0.2).apply(cloud()[:, :3])
+    write_labelled(raw, points=np.column_stack([tilted, np.tile([1, 9], (len(tilted), 1))]))
+    assert command("extract", raw, "--columns", 0, 1, 2, 4, "--out", folder)[0] == 0
+    (write_labelled(tmp_path / "drawn") / "labels").rename(folder / "labels")
+    (folder / "points").rename(folder / "lidar")
+    assert command("create-data", "custom", folder, "--out", out)[0] == 0
+    trained = Index(out / "train.jsonl").preparation
+    for path in raw, raw / "points/a.npy", folder, folder / "lidar", folder / "lidar/a.pcd":
+        np.testing.assert_allclose(_clouds_for(trained, path)[0], cloud(), atol=0.05)
+
+
+def test_a_recording_may_be_named_like_a_labelling_tools_folder(tmp_path):
+    for name in ("lidar", "other"):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "a.npy", cloud())
+        (tmp_path / name / "poses.csv").write_text("name,x,y,yaw\na,0,0,0")
+    assert recordings_in(tmp_path) == [tmp_path / "lidar", tmp_path / "other"]
 
 
 @pytest.mark.parametrize("has_poses", [False, True])

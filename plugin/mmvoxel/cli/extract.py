@@ -30,9 +30,11 @@ def run(args: argparse.Namespace) -> None:
         raise OutputError(f"{args.out} is not empty; choose another --out")
     reading = RecordingReader(recording_options(args))
     found = reading.read(root)
-    samples = found.posed[:: args.every]
+    samples, fields = found.posed[:: args.every], reading.shared_point_options([found])
     with replacing_together():
-        save_frames(samples, SweepReader(root, reading.shared_point_options([found])), args.out)
+        save_frames(
+            samples, SweepReader(root, fields), reading.preparation([found], fields), args.out
+        )
         if found.has_poses:
             save_poses(found.posed, reading.projection if found.is_geographic else None, args.out)
     print(f"Wrote {len(samples):,} frames to {args.out}; {len(found.unposed):,} had no pose")

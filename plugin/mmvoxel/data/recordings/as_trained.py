@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -16,7 +16,7 @@ from ...io.points import PointLayoutWarning, read_points, unread_columns
 from ...progress import note
 from ..preparation import JoinedLidar, Preparation
 from .frames import Frames, frames_in, plain_cloud
-from .layout import MOUNTING_FILE, is_saved_frame, recordings_in
+from .layout import MOUNTING_FILE, PREPARATION_FILE, is_saved_frame, recordings_in
 from .lidar_rig import RawSweep, join_sweeps
 from .options import FOR_BARE_CLOUDS, RecordingOptions
 from .point_times import Timing
@@ -82,10 +82,8 @@ def _bare_files(frames: Frames, trained: Preparation) -> Frames:
     unread = unread_columns(Path(frames.samples[0].frame.points), frames.reader.get("columns"))
     timings = [Timing(**each.timing) for each in trained.lidars if each.timing]
     is_skewed = any(each.column in unread and not each.deskewed_to for each in timings)
-    found = dataclasses.replace(
-        trained, lidars=[JoinedLidar("", np.eye(4))], deskewed=False if is_skewed else None
-    )
-    return frames._replace(preparation=found)
+    found = replace(trained, lidars=[JoinedLidar("", np.eye(4))])
+    return frames._replace(preparation=replace(found, deskewed=False if is_skewed else None))
 
 
 def frames_as_trained(
@@ -94,12 +92,14 @@ def frames_as_trained(
     """`given` are for `frames_in`, and win over the record. What create-data wrote is ready."""
     if path.suffix == ".jsonl":
         return frames_in(path, with_cameras, **given)
-    if is_saved_frame(path.resolve()):
-        return frames_in(path, with_cameras, **given)._replace(preparation=trained)
-    bare_clouds = any(map(given.get, FOR_BARE_CLOUDS))
+    is_saved, bare_clouds = is_saved_frame(path.resolve()), any(map(given.get, FOR_BARE_CLOUDS))
     roots = recordings_in(path, bare_clouds) if path.is_dir() or is_bag(path) else []
-    if merged and not roots:  # whoever merged the sweeps has prepared them
+    if is_saved or (merged and not roots):  # whoever merged the sweeps has prepared them
         return frames_in(path, with_cameras, **given)._replace(preparation=trained)
+    if roots and all((each / PREPARATION_FILE).is_file() for each in roots):
+        frames = frames_in(path, with_cameras, **given)  # the flags were for the raw recording
+        assert frames.preparation
+        return frames._replace(preparation=replace(frames.preparation, flags=trained.flags))
     options = _reader_options(trained, given)
     if not roots:
         return _bare_files(_check_layout(frames_in(path, with_cameras, **options), given), trained)
@@ -118,9 +118,9 @@ def frames_as_trained(
         ),
     }
     met = {name: "" for name in needs_none if needs_none[name]}
-    found = dataclasses.replace(frames.preparation, flags={**met, **frames.preparation.flags})
+    found = replace(frames.preparation, flags={**met, **frames.preparation.flags})
     for each in frames.recordings:
         if len(each.lidars) != len(trained.lidars):
             lidars = [JoinedLidar(lidar.name, lidar.mounting) for lidar in each.lidars]
-            found = dataclasses.replace(found, lidars=lidars)
+            found = replace(found, lidars=lidars)
     return frames._replace(preparation=found)

@@ -18,8 +18,10 @@ from ...io.projection import Projection
 from ...io.times import times_in_names
 from ...progress import progress
 from ..index import Sample
+from ..preparation import Preparation
 from ..sweeps import SweepReader, as_features
 from .frame_poses import frame_times
+from .layout import PREPARATION_FILE
 
 _PCD = (
     "VERSION 0.7\nFIELDS x y z intensity\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\n"
@@ -42,7 +44,7 @@ def save_poses(samples: Sequence[Sample], earth: Projection | None, out: Path) -
         csv.writer(file, lineterminator="\n").writerows(row[first:] for row in rows)
 
 
-def save_frames(samples: Sequence[Sample], reader: SweepReader, out: Path) -> None:
+def save_frames(samples: list[Sample], reader: SweepReader, made: Preparation, out: Path) -> None:
     rig = {}
     for sample in progress(samples, "Extracting"):
         if sample.frame.points:
@@ -55,6 +57,7 @@ def save_frames(samples: Sequence[Sample], reader: SweepReader, out: Path) -> No
             rig[name]["camera_to_lidar"] = camera.camera_to_ego
             with replacing(out / "images" / name / image.name) as path:
                 shutil.copyfile(image, path)
-    if rig:
-        with replacing(out / RIG_FILE) as path:
-            path.write_text(json.dumps(rig, indent=1, default=np.ndarray.tolist))
+    for name, content in ((RIG_FILE, rig), (PREPARATION_FILE, made.as_json())):
+        if content:
+            with replacing(out / name) as path:
+                path.write_text(json.dumps(content, indent=1, default=np.ndarray.tolist))

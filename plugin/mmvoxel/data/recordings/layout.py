@@ -13,12 +13,17 @@ from ...progress import warn_unused
 
 POSE_FILES = ("poses.csv", "poses.json", "poses.txt")
 MAP_FILES = ("map.geojson", "map.osm")
+POINT_FOLDERS = ("points", "velodyne", "lidar", "pointclouds")  # KITTI, SUSTechPOINTS, labelCloud
 MOUNTING_FILE = "sensor_to_vehicle.json"
 STORED_FOLDER = "mmvoxel-frames"  # where create-data saves a bag's frames, beside their index
+PREPARATION_FILE = "mmvoxel-preparation.json"  # what `extract` did to a folder's clouds
 
 
 def is_saved_frame(path: Path) -> bool:
-    return any(part.startswith(STORED_FOLDER) for part in path.parts)
+    """By create-data or by `extract`. `path` is a cloud, or a folder of them."""
+    folder = path.parent if path.is_file() else path
+    is_extracted = (folder.parent / PREPARATION_FILE).is_file() and folder.name in POINT_FOLDERS
+    return is_extracted or any(part.startswith(STORED_FOLDER) for part in path.parts)
 
 
 def loose_clouds(folder: Path, trust_text: bool = True) -> list[Path]:
@@ -34,8 +39,8 @@ def point_folder(root: Path) -> Path | None:
     """Other tools' names count only if they hold the clouds, since a recording may have them."""
     if (root / "points").is_dir():
         return root / "points"
-    names = ("velodyne", "lidar", "pointclouds")  # of KITTI, SUSTechPOINTS and labelCloud
-    return next((root / name for name in names if loose_clouds(root / name)), None)
+    found = (root / name for name in POINT_FOLDERS if loose_clouds(root / name))
+    return next((x for x in found if x.name == "velodyne" or not _is_laid_out(x)), None)
 
 
 def pose_files(root: Path) -> list[Path]:

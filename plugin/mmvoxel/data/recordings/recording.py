@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Collection, NamedTuple, Sequence
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ...errors import InputError, blaming
 from ...io.bags import is_bag
-from ...io.files import ScratchFolder
+from ...io.files import ScratchFolder, read_json
 from ...io.points import read_points
 from ...io.points.raw import layout_options
 from ...io.projection import Projection
@@ -24,6 +25,7 @@ from .bag import read_bag
 from .folder import read_folder
 from .frame_poses import frame_times, part_of, pose_frames
 from .gnss import placed_on_earth
+from .layout import PREPARATION_FILE
 from .levelling import Level, find_level, level_cameras
 from .lidar_rig import LidarSetup, RigReader, join_lidars
 from .options import RecordingOptions
@@ -217,21 +219,25 @@ class RecordingReader:
             *(level, lidars, is_deskewed, world, None, placed if level.fault else misplaced),
         )
 
+    def _preparation_of(self, recording: Recording, reader: dict[str, Any]) -> Preparation:
+        """That of an extracted folder starts from the raw sweeps, which its model will be given."""
+        path, turn = recording.root / PREPARATION_FILE, recording.level.turn
+        if path.is_file():
+            with blaming(path):
+                saved = Preparation.from_json(read_json(path))
+            lidars = [replace(each, mounting=turn @ each.mounting) for each in saved.lidars]
+            return replace(saved, lidars=lidars, levelling=turn @ saved.levelling)
+        lidars = [JoinedLidar(name, pose, x and x._asdict()) for name, pose, x in recording.lidars]
+        levelling = turn if self._levels else None
+        return Preparation(reader, self.options.as_json(), lidars, levelling, recording.is_deskewed)
+
     def preparation(self, recordings: Sequence[Recording], reader: dict[str, Any]) -> Preparation:
         """With the rig of the first that was deskewed. One in which nothing moved shows less."""
-        first = max(recordings, key=lambda each: bool(each.is_deskewed))
-        lidars = [
-            JoinedLidar(name, mounting, timing._asdict() if timing else None)
-            for name, mounting, timing in first.lidars
-        ]
-        states = {each.is_deskewed for each in recordings}
-        return Preparation(
-            reader,
-            self.options.as_json(),
-            lidars if all(len(each.lidars) == len(lidars) for each in recordings) else (),
-            first.level.turn if self._levels else None,
-            False if False in states else first.is_deskewed,
-        )
+        found = [self._preparation_of(each, reader) for each in recordings]
+        first = max(found, key=lambda each: bool(each.deskewed))
+        lidars = first.lidars if all(len(x.lidars) == len(first.lidars) for x in found) else ()
+        deskewed = False if any(x.deskewed is False for x in found) else first.deskewed
+        return replace(first, lidars=lidars, deskewed=deskewed)
 
     def _point_options_of(self, recording: Recording) -> dict[str, Any]:
         names = (each.frame.points for each in recording.posed)
