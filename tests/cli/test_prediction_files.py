@@ -83,6 +83,16 @@ def test_frames_beyond_a_jump_are_not_fused(predict, simulated_root, tmp_path):
     assert list(drive.seen(np.array([20, 20 + 40j])) > 0) == [True, False]
 
 
+def test_frames_take_an_origin_for_fusing(predict, simulated_root, tmp_path):
+    drive, origin = _long_drive(tmp_path / "one", simulated_root, [(5, 0)]), ("--origin", 48, 9)
+    assert "there are none" in predict(drive / "points/00.npy", *origin)[1]
+    assert predict(drive, "--no-pictures", *origin)[0] == 0
+    assert Drive(tmp_path / "out", Projection()).projection.for_autoware()["map_origin"] == {
+        "latitude": 48,
+        "longitude": 9,
+    }
+
+
 def test_drives_in_unrelated_worlds_are_not_fused(trained, command, simulated_root, tmp_path):
     def fuse(**starts):
         for name, start in starts.items():

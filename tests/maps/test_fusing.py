@@ -225,8 +225,8 @@ def test_a_map_is_scored_by_length(command, tmp_path):
         "0.0",
         "0.0",
         "0.0",
-        "None",
-        "None",
+        "-",
+        "-",
     ]
 
 
@@ -235,6 +235,24 @@ def test_maps_in_degrees_need_no_flag(frames, command, tmp_path):
         command("fuse", frames, "--out", tmp_path / name, "--origin", *PLACE)
     said = command("evaluate", tmp_path / "map.osm", tmp_path / "map.geojson", "--json")[1]
     assert [(x["F1@0.5"], x["distance"]) for x in json.loads(said).values()] == [(1, 0)] * 3
+
+
+def test_frames_in_metres_need_the_origin_of_maps_in_degrees(frames, command, tmp_path):
+    out, origin = tmp_path / "map.geojson", ("--origin", *PLACE)
+    command("fuse", frames, "--out", out, *origin)
+    scoring = "evaluate", out, out, "--predictions", frames, "--json"
+    assert "--origin LATITUDE LONGITUDE" in command(*scoring)[1]
+    assert json.loads(command(*scoring, *origin)[1])["divider"]["F1@0.5"] == 1
+
+
+def test_a_second_map_does_not_move_the_first(frames, command, tmp_path):
+    def write(name, *place):
+        return command("fuse", frames, "--out", tmp_path / name, "--origin", *place)
+
+    assert write("a.osm", 1, 2)[0] == write("a.osm", *PLACE)[0] == write("b.osm", *PLACE)[0] == 0
+    assert "a.osm elsewhere" in write("c.osm", 1, 2)[1]
+    assert "latitude: 48.5" in (tmp_path / "map_projector_info.yaml").read_text()
+    assert "--out-dir" in command("fuse", tmp_path / "x", "--out", tmp_path / "a.osm")[1]
 
 
 @pytest.mark.parametrize("name", ["map.osm", "map.png", "map_projector_info.yaml"])

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     if is_map:
         with contextlib.redirect_stdout(sys.stderr):  # which classes are skipped is no score
             found = score_map(paths, args.class_map, projection, args.predictions)
-        rows = [[name, *found[name].values()] for name in found]
+        rows = [[name, *("-" if x is None else x for x in found[name].values())] for name in found]
         print(json.dumps(found, indent=2) if args.json else as_table([["class", *COLUMNS], *rows]))
     else:
         scores = score_files(args.results, args.ground_truth, args.dims)

@@ -57,8 +57,6 @@ def run(args: argparse.Namespace) -> None:
     options = recording_options(args)
     if args.geojson:
         check_geojson_name(args.geojson)
-    elif options.keys() & {"origin", "projection"}:
-        raise InputError("--origin and --projection place the lines of --geojson; add it")
     predictor = load_predictor(args.config, args.checkpoint, None, args.cfg_options)
     if args.geojson and not isinstance(predictor.task, MapTask):
         raise InputError("--geojson is for a map model; a frame's JSON has its boxes and its pose")
@@ -66,6 +64,8 @@ def run(args: argparse.Namespace) -> None:
         predictor.frames_in(path, args.merged, needs_world=bool(args.geojson), **options)
         for path in join_parts(args.files)
     ]
+    if options.keys() & {"origin", "projection"} and not any(x.posed() for x in sources):
+        raise InputError("--origin and --projection place poses on the Earth, but there are none")
     draws = not args.no_pictures
     places = name_outputs(sources, args.out_dir, draws)
     if args.geojson:

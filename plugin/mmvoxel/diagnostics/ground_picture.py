@@ -112,10 +112,8 @@ class _Sums:
         around = (cv2.sepFilter2D(each, -1, np.ones(3), np.ones(3)) for each in sums)
         weights, totals = (np.where(weights > 0, *pair) for pair in list(zip(sums, around)))
         shares = (totals / np.maximum(weights, 1e-30) - black) / max(white - black, 1e-30)
-        grey, alpha = (
-            (255 * each).round().astype(np.uint8) for each in (shares.clip(0, 1), weights > 0)
-        )
-        pixels = np.stack([grey, grey, grey, alpha], -1)
+        grey = shares.clip(0, 1)
+        pixels = (255 * np.stack([grey, grey, grey, weights > 0], -1)).round().astype(np.uint8)
         steps = np.floor(route / self._resolution) - np.multiply(tile, TILE)
         cv2.polylines(pixels, list(steps.astype(np.int32)), False, (255, 0, 0, 255))
         return Image.fromarray(pixels[::-1])
@@ -177,9 +175,7 @@ def check_settings(out: Path, resolution: float, reach: float) -> None:
 def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
     reader, bare, posed = SweepReader(frames.root, frames.reader), [], frames.posed()
     if not posed:
-        raise InputError(
-            f"{frames.root} has no poses, so its clouds cannot be laid together; {GIVE_POSES}"
-        )
+        raise InputError(f"{frames.root} has no poses to lay its clouds by; {GIVE_POSES}")
     if len(posed) < len(frames.samples):
         note(f"{frames.root}: {len(frames.samples) - len(posed):,} frames with no pose are skipped")
     for sample in progress(posed, "Stitching"):

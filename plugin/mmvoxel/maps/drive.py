@@ -48,7 +48,8 @@ class Drive:
                 raise InputError(f"{path} is no frame of a map model: {error}") from None
             settings.append(frame.get("projection"))
         if not settings:
-            raise InputError(f"{folder} has no frame with a pose; run `predict`, with --odometry")
+            remedy = "run `predict` with --odometry" if unplaced else "give `predict`'s --out-dir"
+            raise InputError(f"{folder} has no frame with a pose; {remedy}")
         if any(x != settings[0] for x in settings) or (settings[0] and projection.is_given):
             raise InputError(f"{folder} would have two origins; give all frames one, in `predict`")
         check_one_world({Path(name): _world(**each) for name, each in worlds.items()})

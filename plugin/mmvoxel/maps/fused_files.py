@@ -82,9 +82,13 @@ def outputs_of(out: Path) -> list[Path]:
 @replacing_together()
 def write_map(paths: list[Path], by_class: ByClass, projection: Projection) -> None:
     if paths[0].suffix == ".osm":
+        text = STARTS[".yaml"] + yaml.safe_dump(projection.for_autoware())
+        others = {*paths[0].parent.glob("*.osm")} - {paths[0]}
+        if others and paths[1].is_file() and paths[1].read_text() != text:
+            raise InputError(f"{paths[1]} places {min(others)} elsewhere; choose another folder")
         with replacing(paths[0]) as osm, replacing(paths[1]) as info:
             osm.write_bytes(_as_osm(by_class, projection))
-            info.write_text(STARTS[".yaml"] + yaml.safe_dump(projection.for_autoware()))
+            info.write_text(text)
     else:
         with writing_features(paths[0], GEOJSON_START, bool(projection.placement())) as add:
             for name, line in ((key, x) for key, lines in by_class.items() for x in lines):

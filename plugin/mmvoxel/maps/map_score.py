@@ -36,7 +36,8 @@ def score_map(
 ) -> dict[str, dict[str, float | None]]:
     """The first against the second, by class. Only what `folder`'s frames saw counts."""
     drive, choice = folder and Drive(folder, projection), ClassChoice(None, class_map)
-    place = drive.projection if drive else projection, all(open_map(x).in_degrees for x in paths)
+    in_degrees = not drive and all(open_map(x).in_degrees for x in paths)  # so any origin will do
+    place = drive.projection if drive else projection, in_degrees
     true = read_map(paths[1], choice, *place).by_class
     choice.report()
     ours, scores = read_map(paths[0], ClassChoice(None, None), *place).by_class, {}
