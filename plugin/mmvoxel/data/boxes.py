@@ -51,10 +51,6 @@ def upright(poses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.column_stack([poses[:, :3, 3], np.take_along_axis(sizes, order, 1), np.arctan2(y, x)])
 
 
-def move_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return upright(matrix @ box_poses(boxes), boxes[:, 3:6])
-
-
 def holds(points: np.ndarray, boxes: np.ndarray, margin: float = 0.0) -> np.ndarray:
     """(boxes, points). In numpy, as converters and their workers do without torch."""
     inside = np.zeros((len(boxes), len(points)), bool)

@@ -87,8 +87,6 @@ def box_ap(
     predictions: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str]
 ) -> BoxScores:
     """Scores each sample's predictions against its truth."""
-    if len(predictions) != len(truths):
-        raise InputError(f"{len(predictions)} samples have predictions, but {len(truths)} truths")
     totals = np.array([sum((x.labels == at).sum() for x in truths) for at in range(len(classes))])
     if not totals.any():
         remedy = "check the classes and the range, or hold out other frames"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -82,8 +81,7 @@ class BoxTask(IndexTask):
         if "bbox_head" in self.model and not anchors:
             anchors = self._typical_boxes()
         channels = trained.get("pillar_channels", self.pillar_channels)
-        task = super().completed(trained)
-        return dataclasses.replace(task, anchors=anchors, pillar_channels=channels)
+        return replace(super().completed(trained), anchors=anchors, pillar_channels=channels)
 
     def _weight_settings(self) -> dict[str, Any]:
         model = self.model_settings()
@@ -98,7 +96,7 @@ class BoxTask(IndexTask):
         }
 
     def _voxel_settings(self, split: str) -> dict[str, Any]:
-        filled = dataclasses.replace(self, model=self.model_settings())
+        filled = replace(self, model=self.model_settings())
         return {**IndexTask._voxel_settings(filled, split), "box_classes": self.classes}
 
     def check_data(self) -> None:
@@ -118,6 +116,3 @@ class BoxTask(IndexTask):
     def score_names(self) -> list[str]:
         ones = np.ones((len(self.classes), len(COLUMNS)))
         return list(BoxScores(self.classes, ones, ones[:, 0], ones[:, 0]).as_dict())
-
-    def picture_settings(self, model: Any, predicted: Boxes, truth: Boxes | None) -> dict[str, Any]:
-        return {"true_boxes": truth, "predicted_boxes": predicted}

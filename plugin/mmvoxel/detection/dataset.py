@@ -10,7 +10,7 @@ import torch
 
 from .. import ops
 from ..checks import as_cap
-from ..data.boxes import Boxes, holds, label_boxes, move_boxes
+from ..data.boxes import Boxes, box_poses, holds, label_boxes, upright
 from ..data.dataset import FrameDataset, generator_for
 from ..data.sweeps import move_points
 from ..errors import InputError
@@ -65,17 +65,16 @@ class BoxDataset(FrameDataset):
         wanted = as_cap("min_epoch_size", min_epoch_size, optional=False)
         self.repeat = max(self.repeat, math.ceil(wanted / len(self.positions)))
         self.paste = as_cap("paste", paste, optional=False) if paste else 0
-        labels = range(len(self.classes))
-        by_class = ([at for at, x in self.truths.items() if label in x.labels] for label in labels)
-        self._donors = list(filter(None, by_class))
+        labels = sorted({label for each in self.truths.values() for label in each.labels})
+        self._donors = [[at for at, x in self.truths.items() if y in x.labels] for y in labels]
 
     def _augmented(self, position: int, rng: np.random.Generator) -> tuple[np.ndarray, Boxes]:
         points, truth = self._checked_points(self.index[position]), self.truths[position]
         if self.augmentation:
             matrix = self.augmentation.draw(rng, self.point_cloud_range)
             move_points(points, matrix)
-            truth = truth._replace(boxes=move_boxes(truth.boxes, matrix))
-            truth.boxes[:, 3:6] *= matrix[2, 2]
+            poses, sizes = matrix @ box_poses(truth.boxes), truth.boxes[:, 3:6] * matrix[2, 2]
+            truth = truth._replace(boxes=upright(poses, sizes))
         return points, truth.within(self.point_cloud_range)
 
     def __getitem__(self, item: int) -> dict[str, Any]:

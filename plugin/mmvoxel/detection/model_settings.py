@@ -18,8 +18,7 @@ SPARSE_LAYERS = 40  # along z, as in the published models
 
 
 def _derive(part: dict[str, Any], **values: Any) -> None:
-    given = sorted(part.keys() & values.keys())
-    if given:
+    if given := sorted(part.keys() & values.keys()):
         raise InputError(f"the model's {given[0]} follows from the other settings; leave it out")
     part.update(values)
 

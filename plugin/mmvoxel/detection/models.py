@@ -26,7 +26,7 @@ def centred(boxes: Tensor) -> Tensor:
 
 
 class _OnFrames(RunnerSteps):
-    sensors = ("lidar",)
+    sensors, ground_z = ("lidar",), None
     columns: int  # of the points, that it reads
 
     def _batch(self: Any, samples: Samples) -> tuple[dict[str, Any], list[Det3DDataSample]]:

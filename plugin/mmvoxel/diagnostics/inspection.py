@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
 
 from .. import ops
 from ..data.box_faults import box_fault, fit_box
-from ..data.boxes import Boxes, label_boxes
 from ..data.index import Sample
 from ..data.polylines import clip_all, label_lines
 from ..data.sweeps import SweepReader, has_no_return
@@ -101,7 +100,7 @@ class Inspector:
             finding.polylines = self.count_lines(sample)
             finding.problem = finding.problem or too_many_lines(finding.polylines, self.queries)
         if self.box_classes and sample.boxes is not None:
-            self._check_boxes(finding, label_boxes(sample.boxes, self.box_classes), frame)
+            self._check_boxes(finding, sample.boxes, frame)
         fault = pose_fault([*reversed(sample.sweeps), sample.frame])
         if fault and not finding.problem:
             finding.problem = Problem("poses", f"Its earlier sweeps cannot be merged: {fault}.")
@@ -117,14 +116,13 @@ class Inspector:
         self._count_voxels(finding, torch.from_numpy(returned))
         return finding
 
-    def _check_boxes(self, finding: Finding, truth: Boxes, points: np.ndarray) -> None:
-        fits = [fit_box(points, box) for box in truth.boxes]
+    def _check_boxes(self, finding: Finding, boxes: Mapping[str, Any], points: np.ndarray) -> None:
+        named = [(name, box) for name in self.box_classes for box in boxes.get(name, ())]
+        fits = [fit_box(points, box) for _, box in named]
         finding.boxes, fault = len(fits), box_fault(fits)
-        for (x, y, z), label, fit in zip(truth.boxes[:, :3], truth.labels, fits):
+        for (name, (x, y, z, *_)), fit in zip(named, fits):
             if fit.is_empty:
-                finding.empty_boxes.append(
-                    f"{self.box_classes[label]} at ({x:.1f}, {y:.1f}, {z:.1f})"
-                )
+                finding.empty_boxes.append(f"{name} at ({x:.1f}, {y:.1f}, {z:.1f})")
         if fault and not finding.problem:
             finding.problem = Problem("boxes", f"{fault}.")
 

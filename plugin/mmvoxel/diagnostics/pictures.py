@@ -30,10 +30,12 @@ COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7
 SOFTWARE, DPI = "mmvoxel", 110
 MAX_POINTS_DRAWN = 150_000
 NEAREST_DRAWN = 1.0  # metres from a camera
-TRUTH_STYLE: dict[str, Any] = {"linewidth": 6, "alpha": 0.3}
-PREDICTED_STYLE: dict[str, Any] = {"linewidth": 1.3, "marker": "o", "markersize": 2.5}
-TRUE_BOX_STYLE: dict[str, Any] = {"linewidth": 2.5, "alpha": 0.5}
-PREDICTED_BOX_STYLE: dict[str, Any] = {"linewidth": 0.8}
+STYLES: dict[str, dict[str, Any]] = {
+    "true": {"linewidth": 6, "alpha": 0.3},
+    "predicted": {"linewidth": 1.3, "marker": "o", "markersize": 2.5},
+    "true box": {"linewidth": 2.5, "alpha": 0.5},
+    "predicted box": {"linewidth": 0.8},
+}
 _RING = [(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]
 # One stroke: from the middle to the front, around the bottom, up the front, and around the top.
 BOX_STROKE = np.array([(0, 0, -1), *((*xy, z) for z in (-1, 1) for xy in _RING)]) / 2
@@ -80,9 +82,7 @@ def _draw_lines(axes: Axes, polylines: Polylines, score_thr: float, style: dict[
             axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
 
 
-def _outlines(boxes: Boxes | None) -> Polylines | None:
-    if boxes is None:
-        return None
+def _outlines(boxes: Boxes) -> Polylines:
     placed = zip(boxes.boxes[:, 3:6], box_poses(boxes.boxes))
     lines = [transform(BOX_STROKE * sizes, pose) for sizes, pose in placed]
     return Polylines(lines, boxes.labels, boxes.scores)
@@ -125,15 +125,14 @@ def draw_scene(
     points: np.ndarray,
     point_cloud_range: Sequence[float] | None,
     classes: Sequence[str] = (),
-    truth: Polylines | None = None,
-    predicted: Polylines | None = None,
+    truth: Polylines | Boxes | None = None,
+    predicted: Polylines | Boxes | None = None,
     score_thr: float = 0.0,
     title: str = "",
     show_all: bool = False,
     photos: Sequence[Photo] = (),
     ground_z: float | None = None,
-    true_boxes: Boxes | None = None,
-    predicted_boxes: Boxes | None = None,
+    more_truth: Boxes | None = None,  # of a sample that has both kinds
 ) -> None:
     """Writes a PNG of the range, or with `show_all` of everything, wherever it lies.
 
@@ -152,22 +151,20 @@ def draw_scene(
     )
     panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
     for panel, photo in panels:
-        _draw_photo(panel, photo, points[:0] if predicted or predicted_boxes else points)
+        _draw_photo(panel, photo, points[:0] if predicted else points)
     _draw_points(axes, points)
     legend: list[tuple[Any, str]] = [
         (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
         for label, name in enumerate(classes)
     ]
-    for polylines, name, style in (
-        (truth, "true", TRUTH_STYLE),
-        (predicted, "predicted", PREDICTED_STYLE),
-        (_outlines(true_boxes), "true box", TRUE_BOX_STYLE),
-        (_outlines(predicted_boxes), "predicted box", PREDICTED_BOX_STYLE),
-    ):
-        if polylines is not None:
-            _draw_lines(axes, polylines, score_thr, style)
+    for found, name in ((truth, "true"), (more_truth, "true"), (predicted, "predicted")):
+        if isinstance(found, Boxes):
+            found, name = _outlines(found), f"{name} box"
+        if found is not None:
+            style = STYLES[name]
+            _draw_lines(axes, found, score_thr, style)
             for panel, photo in (each for each in panels if each[1].image is not None):
-                lines = _on_photo(polylines, photo, points, ground_z)
+                lines = _on_photo(found, photo, points, ground_z)
                 _draw_lines(panel, lines, score_thr, {**style, "marker": ""})
             legend.append((Line2D([], [], color="black", **style), name))
     if point_cloud_range is not None:

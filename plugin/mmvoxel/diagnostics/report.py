@@ -93,5 +93,5 @@ def draw_sample(path: Path, inspector: Inspector, position: int, finding: Findin
         show_all=kind not in (None, "queries", "camera", "image", "ground", "intensity", "poses"),
         photos=photos_of(sample, inspector.reader.root) if has_photos else (),
         ground_z=inspector.ground_z,
-        true_boxes=boxes if finding.boxes else None,
+        more_truth=boxes if finding.boxes else None,
     )

@@ -127,11 +127,6 @@ class MapTask(IndexTask):
         zeros = np.zeros((len(self.classes), len(THRESHOLDS)))
         return list(MapScores(self.classes, zeros, zeros[:, 0], zeros[:, 0]).as_dict())
 
-    def picture_settings(
-        self, model: MapTRv2, predicted: Polylines, truth: Polylines | None
-    ) -> dict[str, Any]:
-        return {"truth": truth, "predicted": predicted, "ground_z": model.ground_z}
-
     def other_origin(self, weights: Mapping[str, Tensor]) -> str | None:
         return "MapTR" if maptr_checkpoints.SIGN in weights else None
 

@@ -103,10 +103,12 @@ def test_on_index(
             dataset.points_of(sample),
             model.point_cloud_range,
             task.classes,
+            each.truth,
+            each.predicted,
             score_thr=SHOWN_SCORE if flags.score_thr is None else flags.score_thr,
             title=each.token,
             photos=photos_of(sample, dataset.index.root) if dataset.view_reader else (),
-            **task.picture_settings(model, each.predicted, each.truth),
+            ground_z=model.ground_z,
         )
     if not flags.format_only:
         print(task.score(found, model).table())

@@ -160,9 +160,10 @@ class FramePredictor:
                 item["points"].numpy(),
                 model.point_cloud_range,
                 self.task.classes,
+                predicted=found,
                 score_thr=score_thr,
                 title=Path(item["name"]).name,
                 photos=photos_of(sample, frames.root) if self._view_reader else (),
-                **self.task.picture_settings(model, found, None),
+                ground_z=model.ground_z,
             )
         return [each for each in records if each["confidence_level"] >= score_thr]

@@ -51,7 +51,7 @@ class IndexTask(Task):
 
     @abstractmethod
     def build_model(self) -> Any:
-        """A module with `RunnerSteps`, `predict_samples`, `sensors` and `point_cloud_range`."""
+        """A module with `RunnerSteps`, `predict_samples`, `sensors`, `ground_z` and its range."""
 
     @abstractmethod
     def as_records(self, found: Any) -> list[dict[str, Any]]:
@@ -62,10 +62,6 @@ class IndexTask(Task):
 
     @abstractmethod
     def score_names(self) -> list[str]: ...
-
-    @abstractmethod
-    def picture_settings(self, model: Any, predicted: Any, truth: Any) -> dict[str, Any]:
-        """Arguments of `draw_scene`."""
 
     @property
     def classes(self) -> list[str]:

@@ -91,8 +91,7 @@ def check_boxes(recording: Recording, reader: SweepReader) -> None:
     for sample in spread([each for each in recording.posed if each.boxes], CHECKED_FRAMES):
         points = reader.read(sample.frame)
         fits += [fit_box(points, box) for own in (sample.boxes or {}).values() for box in own]
-    fault = box_fault(fits)
-    if fault:
+    if fault := box_fault(fits):
         raise InputError(f"{recording.root}: {fault}. `mmvoxel inspect --picture` draws them")
 
 

@@ -8,36 +8,28 @@ from typing import Sequence
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ....errors import InputError
+from ....errors import InputError, blaming
 from ....io.files import read_text
 
 TRAIN, VAL, UNUSED = range(3)
 VAL_SHARE = 0.2
-_OTHERWISE = "or choose the split with --split-by"
 
 
 def listed_parts(root: Path, frames: Sequence[str]) -> list[int]:
     """By the ImageSets/ that OpenPCDet and KITTI keep in or beside a folder. Empty without one."""
-    folder = next(
-        (x / "ImageSets" for x in (root, root.parent) if (x / "ImageSets").is_dir()), None
-    )
-    if not folder:
+    folder = root / "ImageSets" if (root / "ImageSets").is_dir() else root.parent / "ImageSets"
+    if not folder.is_dir():
         return []
-    paths = [folder / "train.txt", folder / "val.txt"]
-    for path in paths:
-        if not path.is_file():
-            raise InputError(f"{folder} has no {path.name}; add it, {_OTHERWISE}")
-    train, val = ({line.strip() for line in read_text(x).splitlines()} - {""} for x in paths)
-    if train & val:
-        raise InputError(
-            f"both lists in {folder} have {min(train & val)!r}; keep one, {_OTHERWISE}"
-        )
-    strays = (train | val) - set(frames)
-    if strays:
-        raise InputError(
-            f"the lists in {folder} have {len(strays):,} names that no labelled frame has, such as "
-            f"{min(strays)!r}; list clouds without their suffix, {_OTHERWISE}"
-        )
+    with blaming(folder, ", or choose the split with --split-by"):
+        paths = folder / "train.txt", folder / "val.txt"
+        if missing := [each.name for each in paths if not each.is_file()]:
+            raise InputError(f"it has no {missing[0]}; add it")
+        train, val = ({line.strip() for line in read_text(x).splitlines()} - {""} for x in paths)
+        if train & val:
+            raise InputError(f"both lists in it have {min(train & val)!r}; keep one")
+        if strays := (train | val) - set(frames):
+            found = f"{len(strays):,} of its names have no labelled frame, such as {min(strays)!r}"
+            raise InputError(f"{found}; list clouds without their suffix")
     print(f"{folder} gives the split")
     return [TRAIN if name in train else VAL if name in val else UNUSED for name in frames]
 
@@ -100,7 +92,7 @@ class Splitter:
     def by_place(self, share: float) -> np.ndarray:
         """The far end of the area. Frames between it and the rest are left out."""
         if (self._worlds < 0).any():
-            name = self._recordings[self._worlds < 0][0]
+            name = str(self._recordings[self._worlds < 0][0])
             raise InputError(f"--split-by place needs poses, but {name!r} has none")
         parts = np.full(len(self._worlds), TRAIN)
         for world in np.unique(self._worlds):
