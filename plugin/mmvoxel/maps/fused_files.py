@@ -44,7 +44,7 @@ def _as_osm(by_class: ByClass, projection: Projection) -> bytes:
         projection = Projection((0, 0), "utm")
 
     def add(kind: str, tags: dict[str, str], parts: list[Element], **attributes: str) -> str:
-        element = SubElement(root, kind, id=str(len(root)), version="1", **attributes)
+        element = SubElement(root, kind, {"id": str(len(root)), "version": "1", **attributes})
         element.extend([*parts, *(Element("tag", k=key, v=x) for key, x in tags.items())])
         element.tail = "\n"
         return element.attrib["id"]
@@ -93,10 +93,11 @@ def write_map(paths: list[Path], by_class: ByClass, projection: Projection) -> N
         with writing_features(paths[0], GEOJSON_START, bool(projection.placement())) as add:
             for name, line in ((key, x) for key, lines in by_class.items() for x in lines):
                 add(line, {"class": name}, projection)
-    axes = Figure(figsize=(12, 12), dpi=150).add_subplot(aspect=1, xlabel="x (m)", ylabel="y (m)")
+    figure = Figure(figsize=(12, 12), dpi=150)
+    axes = figure.add_subplot(aspect=1, xlabel="x (m)", ylabel="y (m)")
     for at, (name, lines) in enumerate(each for each in by_class.items() if each[1]):
         xy = np.vstack([np.vstack([line[:, :2], [np.nan] * 2]) for line in lines])
         axes.plot(*xy.T, color=COLOURS[at % len(COLOURS)], lw=1, label=name.replace("$", r"\$"))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncol=4, frameon=False)
     with replacing(paths[-1]) as png:
-        axes.figure.savefig(png, format="png", metadata={"Software": SOFTWARE}, bbox_inches="tight")
+        figure.savefig(png, format="png", metadata={"Software": SOFTWARE}, bbox_inches="tight")
