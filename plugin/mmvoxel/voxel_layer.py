@@ -79,7 +79,7 @@ def _takes_directly(buffer: Tensor, dtype: torch.dtype, rows: int, *shape: int) 
 
 
 def _runs_eagerly(points: Tensor) -> bool:
-    """Whether it is a plain cloud. The call then checks its memory, and the other path checks all."""
+    """Whether it is a plain cloud, whose memory the call itself checks."""
     is_usual = type(points) is Tensor and points.dtype in abi.DTYPES and not points.is_meta
     return (
         is_usual

@@ -67,7 +67,7 @@ def test_without_evidence_the_target_decides(in_a_fresh_process, tmp_path):
 
 def test_a_target_that_is_not_there(in_a_fresh_process):
     in_a_fresh_process("miss", "maptr")
-    with pytest.raises(ValueError, match=r"'MapTR', but it must be one of .*mmcv, .*maptr"):
+    with pytest.raises(ValueError, match=r"'MapTR', but it must be one of .*maptr, .*mmcv"):
         mmvoxel.replace_ops("MapTR")
 
 
