@@ -95,7 +95,7 @@ def test_kittis_own_layout_is_read_and_its_lists_give_the_split(tmp_path):
     (tmp_path / "ImageSets/train.txt").write_bytes(b"\xef\xbb\xbfc \r\n\r\n")
     with pytest.raises(UserError, match="has no val"):
         convert(tmp_path)
-    for names, message in (("a\nc", "both lists .* have 'c'"), ("a.bin", "such as 'a.bin'")):
+    for names, message in (("a\nc", "both lists .* have 'c'"), ("a.bin", "'a.bin' is no labelled")):
         (tmp_path / "ImageSets/val.txt").write_text(names)
         with pytest.raises(UserError, match=message):
             convert(tmp_path)
@@ -250,3 +250,18 @@ def test_the_simulators_boxes_hold_its_cars(command, tmp_path):
     assert sum(len(each.boxes["car"]) for each in train) >= 3
     status, said = command("inspect", train.path)
     assert status == 0 and "hold no points" not in said
+
+
+@pytest.mark.parametrize("kind, is_cut", [("kitti_benchmark", True), ("openpcdet", False)])
+def test_clouds_are_cut_to_the_view_that_kitti_labels(kind, is_cut, tmp_path):
+    ahead = BOXES.copy()
+    ahead[:, :2] = [[8 + 7 * at, at] for at in range(len(ahead))]
+    behind = ahead * [-1, 1, 1, 1, 1, 1, 1]
+    points = cloud(np.concatenate([ahead, behind]))
+    train, _ = convert(write_labelled(tmp_path, kind, ahead, points=points))
+    kept = SweepReader(train.root, train.reader).read(train[0].frame)
+    is_seen = np.abs(np.degrees(np.arctan2(points[:, 1], points[:, 0]))) < 40.7
+    assert abs(len(kept) - (is_seen.sum() if is_cut else len(points))) <= 2 < (~is_seen).sum()
+    # Other data in KITTI's layout is labelled all around.
+    train, _ = convert(write_labelled(tmp_path, kind, behind, points=points))
+    assert len(SweepReader(train.root, train.reader).read(train[0].frame)) == len(points)

@@ -40,7 +40,7 @@ def test_one_box_can_score_in_full_and_none_scores_nothing():
 def test_equal_scores_do_not_depend_on_the_order_of_the_frames():
     predicted, truths = [cars(0, scores=[1]), cars(0, scores=[1])], [cars(0), cars()]
     one, other = (box_ap(predicted[::step], truths[::step], ["car"]) for step in (1, -1))
-    assert one.mean_ap == 0.5 and one.as_dict() == other.as_dict()
+    assert one.as_dict()["mAP"] == 0.5 and one.as_dict() == other.as_dict()
 
 
 def random_frames(seed, frames=20):

@@ -25,12 +25,9 @@ class BoxScores(NamedTuple):
     truths: np.ndarray  # (classes,) how many there are
     predictions: np.ndarray
 
-    @property
-    def mean_ap(self) -> float:
-        return float(self.ap[self.truths > 0, IOUS.index(MAIN_IOU)].mean())
-
     def as_dict(self) -> dict[str, float]:
-        values = {"mAP": self.mean_ap, "mAP_distance": float(np.nanmean(self.ap[:, len(IOUS) :]))}
+        main, by_distance = self.ap[:, IOUS.index(MAIN_IOU)], self.ap[:, len(IOUS) :]
+        values = {"mAP": float(np.nanmean(main)), "mAP_distance": float(np.nanmean(by_distance))}
         for label in np.flatnonzero(self.truths).tolist():
             keys = (f"{self.classes[label]}_AP_{column}" for column in COLUMNS)
             values.update(zip(keys, self.ap[label].tolist()))
@@ -42,7 +39,7 @@ class BoxScores(NamedTuple):
         for name, ap, truths, predicted in zip(*self):
             cells = (f"{x:.4f}" if truths else "-" for x in ap)
             rows.append([name, str(truths), str(predicted), *cells])
-        return f"{as_table(rows)}\nAt an IoU of {MAIN_IOU}:\nmAP: {self.mean_ap:.4f}"
+        return f"{as_table(rows)}\nAt an IoU of {MAIN_IOU}:\nmAP: {self.as_dict()['mAP']:.4f}"
 
 
 def _match(closeness: np.ndarray, least: float) -> np.ndarray:

@@ -77,9 +77,8 @@ class BoxTask(IndexTask):
         return {} if pillars is None else {"pillar_channels": len(pillars)}
 
     def completed(self, trained: Mapping[str, Any]) -> BoxTask:
-        anchors = trained.get("anchors") or ()
-        if "bbox_head" in self.model and not anchors:
-            anchors = self._typical_boxes()
+        has_anchors = "bbox_head" in self.model
+        anchors = (trained.get("anchors") or self._typical_boxes()) if has_anchors else ()
         channels = trained.get("pillar_channels", self.pillar_channels)
         return replace(super().completed(trained), anchors=anchors, pillar_channels=channels)
 

@@ -120,9 +120,8 @@ class Inspector:
         named = [(name, box) for name in self.box_classes for box in boxes.get(name, ())]
         fits = [fit_box(points, box) for _, box in named]
         finding.boxes, fault = len(fits), box_fault(fits)
-        for (name, (x, y, z, *_)), fit in zip(named, fits):
-            if fit.is_empty:
-                finding.empty_boxes.append(f"{name} at ({x:.1f}, {y:.1f}, {z:.1f})")
+        for name, (x, y, z, *_) in (each for each, fit in zip(named, fits) if fit.is_empty):
+            finding.empty_boxes.append(f"{name} at ({x:.1f}, {y:.1f}, {z:.1f})")
         if fault and not finding.problem:
             finding.problem = Problem("boxes", f"{fault}.")
 

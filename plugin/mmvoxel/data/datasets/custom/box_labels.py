@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import posixpath
+from dataclasses import replace
+from functools import partial
 from typing import List, Sequence, Tuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from ...sweeps import SweepReader, has_no_return, link_sweeps, spread
 from .class_choice import ClassChoice
 
 CHECKED_FRAMES = 32
+KITTI_VIEW = 0.86  # the tangent of half the angle that its camera sees
 Labelled = Sequence[Tuple[Sample, List[Label]]]
 
 
@@ -66,6 +69,11 @@ def _follow_deskewing(
             box[:3] += np.median(shifts[inside], axis=0)
 
 
+def _in_view(reader: SweepReader, frame: Sweep, **_: object) -> np.ndarray:
+    points = reader.read(frame)
+    return points[np.abs(points[:, 1]) < KITTI_VIEW * points[:, 0]]
+
+
 def add_boxes(recording: Recording, reader: SweepReader, choice: ClassChoice) -> set[str]:
     """Returns their classes. A frame with no file stays unlabelled."""
     folder = LabelFolder(recording.root)
@@ -77,12 +85,18 @@ def add_boxes(recording: Recording, reader: SweepReader, choice: ClassChoice) ->
         return set()
     labelled = [(frames[name], folder.read(name)) for name in progress(names, "Labels")]
     matrix, main = _frame_of_labels(recording, labelled, reader), recording.lidars[0]
+    is_view = folder.files[names[0]].parent.name == "label_2"  # KITTI labels what its camera sees
     for name, (sample, labels) in zip(names, labelled):
         boxes = _placed(labels, matrix)
         if np.array_equal(matrix, main.mounting):
             _follow_deskewing(boxes, sample.frame, main, reader)
+        is_view &= all(abs(y) - sum(size) < KITTI_VIEW * x for x, y, _, *size in boxes[:, :5])
         found = MapFile([Feature(label.name, {}, [box]) for label, box in zip(labels, boxes)])
         sample.boxes = {k: np.array(x) for k, x in choice.sort(found, folder.files[name]).items()}
+    if is_view:
+        note(f"{recording.root}: only the camera's view is labelled, so the clouds are cut to it")
+        for sample, _ in labelled:
+            sample.frame = replace(sample.frame, source=partial(_in_view, reader, sample.frame))
     return {name for sample, _ in labelled for name in sample.boxes or ()}
 
 

@@ -28,8 +28,7 @@ def listed_parts(root: Path, frames: Sequence[str]) -> list[int]:
         if train & val:
             raise InputError(f"both lists in it have {min(train & val)!r}; keep one")
         if strays := (train | val) - set(frames):
-            found = f"{len(strays):,} of its names have no labelled frame, such as {min(strays)!r}"
-            raise InputError(f"{found}; list clouds without their suffix")
+            raise InputError(f"{min(strays)!r} is no labelled frame; list names without a suffix")
     print(f"{folder} gives the split")
     return [TRAIN if name in train else VAL if name in val else UNUSED for name in frames]
 
