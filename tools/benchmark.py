@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--ops", nargs="+", choices=ops, default=ops)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--seconds", type=float, default=0.4, help="for each contender in a case")
-    parser.add_argument("--quick", action="store_true", help="only a lone cloud, on all threads")
+    parser.add_argument("--quick", action="store_true", help="only a lone cloud, on all threads; or for --minkunet, a quarter of it")
     parser.add_argument("--simulated", action="store_true", help="even if there is real data")
     parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the chart here")
     instead = parser.add_mutually_exclusive_group()
@@ -66,6 +66,8 @@ def main() -> None:
     if args.minkunet:
         sweep = workloads.WORKLOADS["second"].recording
         points = sweep.simulate() if simulated else sweep.load()
+        if args.quick:  # the quarter that lies ahead
+            points = points[points[:, 1].abs() < points[:, 0]]
         print(*minkunet.run(points.to(args.device), args.seconds), sep="\n")
         return
     if args.onnx:

@@ -81,6 +81,18 @@ struct SoftmaxFocalLoss {
   }
 };
 
+// Outside a generic lambda, where CUDA 11.2 would compile both branches.
+template <class T, class Executor>
+void run_sigmoid(Executor& executor, const mmv_focal_loss_args& args) {
+  const int64_t runs = divide_up(args.rows * args.classes, Executor::kLanes);
+  const SigmoidFocalLoss<T, Executor::kLanes> kernel{args};
+  if constexpr (!Executor::kRunsBlocks && std::is_same<T, float>::value) {
+    executor.for_each_wide(runs, kernel);
+  } else {
+    executor.for_each(runs, kernel);
+  }
+}
+
 template <class Executor>
 void launch_focal_loss(Executor& executor, Workspace, mmv_focal_loss_args& args) {
   if (args.width != (args.is_softmax && !args.is_gradient ? 1 : args.classes) || args.gamma < 0) {
@@ -89,8 +101,7 @@ void launch_focal_loss(Executor& executor, Workspace, mmv_focal_loss_args& args)
   with_dtype(args.dtype, [&](auto element) {
     using T = Plain<decltype(element)>;
     if (args.is_softmax) return executor.for_each(args.rows, SoftmaxFocalLoss<T>{args});
-    executor.for_each(divide_up(args.rows * args.classes, Executor::kLanes),
-                      SigmoidFocalLoss<T, Executor::kLanes>{args});
+    run_sigmoid<T>(executor, args);
   });
 }
 

@@ -5,21 +5,26 @@
 
 namespace mmvoxel {
 
+// If kIsPlain, there are four int32 columns and nothing else, so a CPU can use its vectors.
+template <bool kIsPlain>
 struct FindCellRows {
   mmv_cell_rows_args args;
 
   MMV_HD void operator()(int64_t i) const {
+    const int64_t columns = kIsPlain ? 4 : args.columns;
     const auto cell = [&](int at) {
-      return load_index(args.cells, args.index_dtype, i * args.columns + at);
+      return load_index(args.cells, kIsPlain ? MMV_INT32 : args.index_dtype, i * columns + at);
     };
-    const int64_t sample = args.sample_cells ? uint32_t(i) / uint32_t(args.sample_cells) : 0;
-    int64_t row = sample * args.sample_step;
+    const bool has_samples = !kIsPlain && args.sample_cells;
+    const int64_t sample = has_samples ? uint32_t(i) / uint32_t(args.sample_cells) : 0;
+    uint32_t sum = uint32_t(sample * args.sample_step), is_inside = 1;
     MMV_ALWAYS_UNROLL for (int at = 0; at < 4; ++at) {
-      if (at >= args.columns || row < 0) break;
-      row = is_below(cell(at), args.sizes[at]) ? row + cell(at) * args.steps[at] : -1;
+      if (at >= columns) break;
+      is_inside &= is_below(cell(at), args.sizes[at]);
+      sum += uint32_t(cell(at)) * uint32_t(args.steps[at]);
     }
-    args.rows[i] = int32_t(row);
-    if (!args.places) return;
+    const int32_t row = args.rows[i] = int32_t(sum | (is_inside - 1));
+    if (kIsPlain || !args.places) return;
     args.places[3 * i] = row < 0 ? -1 : int32_t(sample);
     args.places[3 * i + 1] = row < 0 ? -1 : int32_t(cell(1));
     args.places[3 * i + 2] = row < 0 ? -1 : int32_t(cell(0));
@@ -31,7 +36,12 @@ void launch_cell_rows(Executor& executor, Workspace, mmv_cell_rows_args& args) {
   if (args.columns < 2 || args.columns > 4) {
     throw std::invalid_argument("a cell needs 2 to 4 coordinates");
   }
-  executor.for_each(args.count, FindCellRows{args});
+  if constexpr (!Executor::kRunsBlocks) {
+    if (args.columns == 4 && args.index_dtype == MMV_INT32 && !args.sample_cells && !args.places) {
+      return executor.for_each(args.count, FindCellRows<true>{args});
+    }
+  }
+  executor.for_each(args.count, FindCellRows<false>{args});
 }
 
 struct Entry {

@@ -96,6 +96,9 @@ struct MoveMembers {
       if constexpr (kBackward) by_point = static_cast<W*>(args.sums) + first;
       if constexpr (!kBackward) by_point = static_cast<const T*>(args.feats) + first;
       const auto move_all = [&](auto stride) {
+#ifndef __CUDACC__
+#pragma GCC unroll 4
+#endif
         for (int64_t m = 0; m < members; ++m) {
           if constexpr (kBackward) by_point[index[m] * stride] += widen(row[m]);
           if constexpr (!kBackward) row[m] = by_point[index[m] * stride];

@@ -25,6 +25,7 @@ class TestCellRows(OpCase):
 
     def arguments(self, rows, dtype):
         yield indices(-1, 5, rows, 3), [4, 3, 5], [1, 4, 12]
+        yield indices(-1, 4, rows, 4), [3, 2, 3, 3], [18, 9, 1, 3]
         yield indices(-1, 3, rows, 4).long() ** 41, [2, 2, 2, 2], [8, 4, 1, 2]
 
     def reference(self, cells, sizes, steps):

@@ -170,6 +170,7 @@ int64_t threads_at_hand(const mmv_context& context) {
 
 void run_tasks(const mmv_context& context, int64_t tasks, Schedule schedule,
                void (*run)(const void*, int64_t), const void* body) {
+  if (tasks == 1) return run(body, 0);
   const int64_t threads = std::max<int64_t>(1, std::min(context.threads, tasks));
   Job job{run, body, tasks, threads - 1,
           schedule == Schedule::kInOrder ? 1 : std::min(threads, kMaxPartitions)};

@@ -121,7 +121,8 @@ class Call(Arguments):
 
     def __init__(self, op: str, device: torch.device, /, **given: Any) -> None:
         self.op, self.launcher = op, Launcher(device)
-        Arguments.__init__(self, abi.OPS[op](), device, **given)
+        super().__init__(abi.OPS[op](), device)
+        self._set(given)
 
     def run(self, then: str | None = None) -> None:
         """`then` names the `_write` call that follows a `_plan`."""

@@ -86,7 +86,6 @@ def may_use_atomics(like: Tensor) -> bool:
     return like.is_cuda and not torch.are_deterministic_algorithms_enabled()
 
 
-@torch.no_grad()
 def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | None = None) -> None:
     """`scatter_rows` into zeros. On a GPU it is one launch with no sort, where it may be.
 
@@ -96,7 +95,8 @@ def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | No
     is_atomic = may_use_atomics(values) and values.dtype == torch.float32
 
     def by_row(tensor: Tensor) -> Tensor:
-        return (tensor if is_atomic else tensor.transpose(1, 2)).reshape(values.shape[0], taps)
+        in_order = tensor if is_atomic or 1 in (taps, run) else tensor.transpose(1, 2)
+        return in_order.reshape(values.shape[0], taps)
 
     index = by_row(index)
     weights = None if weights is None else by_row(weights).to(wide_dtype(values.dtype))
@@ -107,4 +107,5 @@ def add_to_rows(out: Tensor, values: Tensor, index: Tensor, weights: Tensor | No
         call.output("output", into=out)
         call.run()
     else:
-        out.copy_(scatter_rows(values, index, weights, None, len(out)))
+        with torch.no_grad():
+            out.copy_(scatter_rows(values, index, weights, None, len(out)))

@@ -30,12 +30,13 @@ def _warn_of_wide_rows(columns: int) -> None:
 
 def triples(points: Tensor) -> Tensor:
     """(rows, 3) float32, as the original kernels read them."""
+    if type(points) is Tensor and points.dtype is torch.float32 and points.shape[1:] == (3,):
+        return points.detach() if points.requires_grad else points  # the call checks the rest
     check_floats("points", points)
     if points.dim() < 2 or points.shape[-1] < 3:
         raise ValueError(f"points has shape {tuple(points.shape)}, but its rows must be x, y, z")
     if points.shape[-1] == 3:
-        rows = in_dtype(points if points.dim() == 2 else points.flatten(0, -2), torch.float32)
-        return rows.detach() if rows.requires_grad else rows
+        return in_dtype(points.detach().flatten(0, -2), torch.float32)
     _warn_of_wide_rows(points.shape[-1])
     count = points.shape[:-1].numel()
     return points.detach().reshape(-1)[: 3 * count].view(count, 3).float()

@@ -80,11 +80,11 @@ def vector_pool(
     lists, spans, total = listing.output("lists"), *listing.results("spans", "total")
     call = Call("pool_vectors", xyz.device, points=batch["points"], centres=batch["centres"])
     call.set(feats=in_dtype(feats, wide_dtype(feats.dtype)), lists=lists, spans=spans)
-    call.set(cells=cells, cell_count=x * y * z, radius=reach, width=width)
-    call.set(folds=1 if pooling_type else feats.shape[1] // width)
+    folds = 1 if pooling_type else feats.shape[1] // width
+    call.set(cells=cells, cell_count=x * y * z, radius=reach, width=width, folds=folds)
     offsets = dict(offsets=out_xyz) if use_xyz else {}
     run_into(call, pooled=out, counts=counts, accepted=accepted, **offsets)
-    return int(total)
+    return total.tolist()[0]
 
 
 def vector_pool_backward(gradient: Tensor, counts: Tensor, accepted: Tensor, out: Tensor) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._native.tracing import HAS_TORCH_LIBRARY
-from ...checks import check_floats
+from ...checks import MAX_POINTS, check_floats
 from ...ops.extremes import find_extremes
 from ...ops.ragged import sample_of_rows
 from ...ops.rows import may_use_atomics
@@ -38,9 +38,13 @@ def _as_exact_floats(integers: Tensor) -> Tensor:
 def _sums(values: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
     """Of (outer, length, inner) values. The index has that shape, or 1 along the outer or inner."""
     outer, _, inner = values.shape
-    by_rows = outer == 1 == index.shape[2] and inner >= _WIDE_ROW and values.is_floating_point()
-    if by_rows and not may_use_atomics(values):
+    by_rows = index.shape[2] == 1 and inner >= _WIDE_ROW and values.is_floating_point()
+    if by_rows and outer == 1 and not may_use_atomics(values):
         return reduce_groups(values[0], index[0, :, 0], size, reduce)[None]
+    if by_rows and not values.is_cuda and outer * size <= MAX_POINTS:  # where the index is checked
+        groups = index[:, :, 0] + size * torch.arange(outer, device=index.device)[:, None]
+        sums = reduce_groups(values.flatten(0, 1), groups.flatten(), outer * size, reduce)
+        return sums.view(outer, size, inner)
     index = index.long()
     sums = values.new_zeros(outer, size, inner).scatter_add_(1, index.expand_as(values), values)
     if reduce != "mean":
