@@ -30,7 +30,11 @@ def main() -> None:
     parser.add_argument("--ops", nargs="+", choices=ops, default=ops)
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--seconds", type=float, default=0.4, help="for each contender in a case")
-    parser.add_argument("--quick", action="store_true", help="only a lone cloud, on all threads; or for --minkunet, a quarter of it")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="only a lone cloud, on all threads; for --minkunet, a quarter of it",
+    )
     parser.add_argument("--simulated", action="store_true", help="even if there is real data")
     parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the chart here")
     instead = parser.add_mutually_exclusive_group()
