@@ -13,6 +13,7 @@ import mmvoxel
 from forks import make_fork
 from mmvoxel.errors import MissingOpError
 from mmvoxel.standins import replacement
+from mmvoxel.standins.compiled import Extension
 from mmvoxel.standins.extension_finder import extensions_imported_by
 from mmvoxel.standins.extensions import shims_for
 from mmvoxel.standins.repairs.cpp_extension import compile_on_first_use
@@ -79,6 +80,12 @@ def test_what_we_lack_imports_and_fails_by_name(project, tmp_path, statement, fu
         main.run()
     (found,) = extensions_imported_by([tmp_path / "far/main.py"], tmp_path)
     assert not shims_for(found)
+
+
+def test_a_folder_is_not_taken_for_a_part_of_an_absent_package(project, tmp_path):
+    with pytest.raises(ModuleNotFoundError, match="'absent_library'"):
+        project("from absent_library.data import transforms", **{"data/notes.txt": ""})
+    assert not Extension("absent_library.data", tmp_path).is_built
 
 
 @pytest.mark.parametrize("statement", ["from .fast_cuda import run", "from .fast import run"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import pkgutil
 import re
 import sys
 from dataclasses import dataclass, field
@@ -73,7 +74,11 @@ class Extension:
         return self.name if self.leaf.startswith("_") else self.leaf
 
     def _spec(self) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(self.name, [str(self.folder)] if self.folder else None)
+        if self.folder:  # PathFinder would need the parent to be imported
+            finder = pkgutil.get_importer(str(self.folder))
+            spec = finder.find_spec(self.name) if finder else None
+        else:  # and it would take a top-level `data` for the `data` of a package that is absent
+            spec = None if "." in self.name else PathFinder.find_spec(self.name)
         return spec if spec and spec.has_location else None  # a folder of its sources has none
 
     @property
