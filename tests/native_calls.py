@@ -46,12 +46,16 @@ def record(monkeypatch, calls):
     """Makes each (function, arguments) call. Returns the native calls, encoded."""
     every, encoded, start, run = [], [], Arguments.__init__, Launcher.run
 
+    def starting(arguments, *given, **fields):
+        every.append(arguments)
+        start(arguments, *given, **fields)
+
     def recording(launcher, op, arguments):
         encoded.append(_encode(op, arguments, every))
         run(launcher, op, arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Arguments, "__init__", lambda *given: every.append(given[0]) or start(*given))
+        patch.setattr(Arguments, "__init__", starting)
         patch.setattr(Launcher, "run", recording)
         for function, arguments in calls:
             every.clear()
