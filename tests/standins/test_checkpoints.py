@@ -236,10 +236,10 @@ def test_a_runner_with_no_loader_class_is_covered():
 def test_torchvisions_names_mean_its_first_weights():
     module = type(os)("checkpoint")
     module.torchvision = importlib.import_module("torchvision")
-    module.get_torchvision_models = lambda: {"resnet18": "its own"}
+    module.get_torchvision_models = lambda: pytest.fail("mmcv's search imports stray folders")
     repairs.find_torchvisions_first_weights.function(module)
     urls = module.get_torchvision_models()
-    assert urls["resnet50"].endswith("/resnet50-0676ba61.pth") and urls["resnet18"] == "its own"
+    assert urls["resnet50"].endswith("/resnet50-0676ba61.pth")
     assert urls["shufflenetv2_x0.5"].endswith("/shufflenetv2_x0.5-f707e7126e.pth")
 
 
