@@ -401,7 +401,7 @@ OLD_CENTER_HEAD = {
 }
 
 
-@habit(files=OLD_CENTER_HEAD)
+@habit(as_version("mmdet3d", "0.15.0"), OLD_CENTER_HEAD)
 def make_arrays_of_tensors():
     from mmdet3d.models.dense_heads.centerpoint_head import np
 
