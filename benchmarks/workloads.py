@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmvoxel import VoxelGrid
+from mmvoxel import VoxelGrid, read_points
 
 DATA = Path(os.environ.get("MMVOXEL_DATA") or Path(__file__).resolve().parents[2] / "shared/data")
 
@@ -18,7 +18,7 @@ DATA = Path(os.environ.get("MMVOXEL_DATA") or Path(__file__).resolve().parents[2
 @dataclass(frozen=True)
 class Recording:
     path: str
-    dtype: str
+    dtype: str | None  # of a raw file
     columns: int
     # The size of the simulated cloud that replaces a missing recording.
     sweeps: int
@@ -30,7 +30,10 @@ class Recording:
         return (DATA / self.path).is_file()
 
     def load(self) -> Tensor:
-        points = np.fromfile(DATA / self.path, self.dtype).reshape(-1, self.columns)
+        if self.dtype:
+            points = np.fromfile(DATA / self.path, self.dtype).reshape(-1, self.columns)
+        else:
+            points = read_points(DATA / self.path)
         return torch.from_numpy(points.astype(np.float32))
 
     def simulate(self) -> Tensor:
@@ -62,6 +65,9 @@ class Workload:
 
 _NUSCENES = Recording("nuscenes/ten_sweeps.float16.bin", "float16", 5, 10, 32, 850)
 _KITTI = Recording("kitti/000000.bin", "float32", 4, 1, 64, 1800)
+_AV2_LOG = "av2/sensor/val/adcf7d18-0510-35b0-a2fa-b4cea13a6d76"
+_AV2 = Recording(f"{_AV2_LOG}/sensors/lidar/315973157959879000.feather", None, 4, 1, 64, 1550)
+_DDAD = Recording("ddad/scene_02/points/1561645825.0027900.npy", None, 4, 1, 64, 750)
 
 WORKLOADS = {
     name: Workload(name, recording, VoxelGrid(size, box), max_num_points, max_voxels)
@@ -70,6 +76,8 @@ WORKLOADS = {
         ("centerpoint", _NUSCENES, (0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3), 10, 160_000),
         ("pillars", _NUSCENES, (0.2, 0.2, 8), (-51.2, -51.2, -5, 51.2, 51.2, 3), 20, 40_000),
         ("second", _KITTI, (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 5, 40_000),
+        ("av2", _AV2, (0.1, 0.1, 0.2), (-30, -15, -5, 30, 15, 3), 10, 120_000),
+        ("ddad", _DDAD, (0.1, 0.1, 0.15), (-75.2, -75.2, -2, 75.2, 75.2, 4), 5, 150_000),
     ]
 }
 

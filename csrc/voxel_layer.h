@@ -286,6 +286,27 @@ typedef struct {
   void* corner_weights;   /* optional [batch, queries, heads, levels, points, 4] of wide dtype */
 } mmv_attention_args;
 
+/* On the CPU only. Each value is dropped or scaled up, by a hash of the seed and its place. */
+typedef struct {
+  const float* values; /* [rows, columns] */
+  int64_t rows, columns, seed;
+  double chance;
+  float* output; /* [rows, columns] */
+} mmv_dropout_args;
+
+/* On the CPU only. Softmax attention among `count` places along the length, from `first` on. Its
+ * weights are dropped as if they were rows of [outer, inner, heads, keys] and columns of queries.
+ */
+typedef struct {
+  const float* query_keys; /* [outer, length, inner, 2, heads, channels] */
+  const float* values;     /* [outer, length, inner, heads, channels] */
+  int64_t outer, length, inner, heads, channels, first, count, seed;
+  double chance;
+  float* output;              /* [outer, length, inner, heads, channels]; backward, its gradient */
+  float* query_key_gradients; /* [outer, length, inner, 2, heads, channels] */
+  float* value_gradients;     /* [outer, length, inner, heads, channels] */
+} mmv_self_attention_args;
+
 /* One layer's geometry and its neighbour tables. Taps are numbered with the last axis fastest.
  * Tap t joins output cell o to input cell o * stride - padding + t * dilation; a transposed window
  * swaps the two. A submanifold window's outputs are its inputs. Any other has an output, in sorted
@@ -725,6 +746,9 @@ typedef struct {
   X(trilinear_weights, mmv_trilinear_args)           \
   X(attend, mmv_attention_args)                      \
   X(attend_backward, mmv_attention_args)             \
+  X(drop, mmv_dropout_args)                          \
+  X(self_attend, mmv_self_attention_args)            \
+  X(self_attend_backward, mmv_self_attention_args)   \
   X(neighbours_plan, mmv_neighbours_args)            \
   X(neighbours_write, mmv_neighbours_args)           \
   X(find_rows, mmv_find_rows_args)                   \

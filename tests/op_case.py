@@ -63,6 +63,7 @@ class KernelCase:
 
     op = None
     dtypes = DTYPES
+    runs_on_cuda = True
 
     def arguments(self, rows, dtype):
         """Yields the op's arguments for a few calls. Those that get a gradient require one."""
@@ -89,6 +90,10 @@ class KernelCase:
                 assert_same(ours, right)
 
     def test_every_backend_gives_the_reference(self, device):
+        if device == "cuda" and not self.runs_on_cuda:
+            with pytest.raises(RuntimeError, match="runs only on the CPU"):
+                self.call(*_moved(self.calls(1)[0], device))
+            return
         for dtype in self.dtypes:
             for arguments in (each for rows in (0, 1, 45) for each in self.calls(rows, dtype)):
                 self.check(self.call(*_moved(arguments, device)), arguments)

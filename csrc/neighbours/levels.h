@@ -110,7 +110,7 @@ struct Levels {
   template <class Executor>
   Levels(Executor& executor, Workspace workspace, const mmv_neighbours_args& args) {
     // Most look-ups are for empty cells. A low load factor ends those at the first slot.
-    add(workspace, args, args.shape, double(args.inputs), 4);
+    add(workspace, args, args.shape, double(args.inputs), Executor::kRunsBlocks ? 4 : 8);
     AxisReach reach[3];
     for (const mmv_window* window = args.windows; window < args.windows + args.window_count;
          ++window) {

@@ -41,22 +41,67 @@ struct InsertOutputs {
   uint32_t* counts;
   SortBuffers list;
 
-  MMV_HD void operator()(int64_t i) const {
-    const uint32_t count_before = earlier_levels ? counts[earlier_levels - 1] + 1 : before.capacity;
-    if (i >= count_before) return;
+  MMV_HD uint32_t count_before() const {
+    return earlier_levels ? counts[earlier_levels - 1] + 1 : before.capacity;
+  }
+
+  MMV_HD uint32_t listed_before() const {
     uint32_t listed = 0;
     for (int earlier = 0; earlier < earlier_levels; ++earlier) listed += counts[earlier] + 1;
-    const Coord coord = earlier_levels ? before.coord_at(list.values[listed - count_before + i])
-                                       : inputs.indices[i];
+    return listed;
+  }
+
+  // Calls add(key, slot) for each output cell that no other row has made.
+  template <class Add>
+  MMV_HD void insert(int64_t i, const uint32_t* slots_before, const Add& add) const {
+    const Coord coord = earlier_levels ? before.coord_at(slots_before[i]) : inputs.indices[i];
     if (!inputs.is_inside(coord, before)) return;
-    window.for_each_output(coord, [&](int, const Coord& output) {
+    window.for_each_output_or_twice(coord, [&](int, const Coord& output) {
       const uint64_t key = level.key_of(output);
       const uint32_t slot = level.insert(key);
       if (atomic_min(level.rows + slot, 0) != kNone) return;  // any row marks it as listed
+      add(uint32_t(key), slot);
+    });
+  }
+
+  MMV_HD const uint32_t* slots_before() const {
+    return earlier_levels ? list.values + listed_before() - count_before() : nullptr;
+  }
+
+  MMV_HD void operator()(int64_t i) const {
+    if (i >= count_before()) return;
+    const uint32_t listed = listed_before();
+    insert(i, slots_before(), [&](uint32_t key, uint32_t slot) {
       const uint32_t place = listed + atomic_add(counts + earlier_levels, 1) + 1;
-      list.keys[place] = uint32_t(key);
+      list.keys[place] = key;
       list.values[place] = slot;
     });
+  }
+};
+
+// On a CPU, a counter that the cores share is slow, so a task lists its cells in batches.
+struct InsertOutputsInBatches {
+  static constexpr int64_t kRows = 1024;
+  static constexpr uint32_t kBatch = 256;
+  InsertOutputs outputs;
+
+  void operator()(int64_t task) const {
+    const uint32_t listed = outputs.listed_before(), *slots_before = outputs.slots_before();
+    uint32_t keys[kBatch], slots[kBatch], held = 0;
+    const auto flush = [&] {
+      const uint32_t place = listed + atomic_add(outputs.counts + outputs.earlier_levels, held) + 1;
+      std::copy_n(keys, held, outputs.list.keys + place);
+      std::copy_n(slots, held, outputs.list.values + place);
+      held = 0;
+    };
+    const int64_t end = lesser<int64_t>((task + 1) * kRows, outputs.count_before());
+    for (int64_t i = task * kRows; i < end; ++i) {
+      outputs.insert(i, slots_before, [&](uint32_t key, uint32_t slot) {
+        keys[held] = key, slots[held] = slot;
+        if (++held == kBatch) flush();
+      });
+    }
+    flush();
   }
 };
 
@@ -72,11 +117,14 @@ void launch_neighbours_plan(Executor& executor, Workspace workspace, mmv_neighbo
     if (window->kind == MMV_SUBMANIFOLD) continue;
     const int32_t earlier = int32_t(level - levels.all.data());
     uint32_t* counts = levels.tallies + kLevelCounts;
-    // On the CPU the true count is free to read, and using it balances the threads better.
-    const bool is_counted = !Executor::kRunsBlocks && earlier > 0;
-    executor.for_each(
-        is_counted ? counts[earlier - 1] + 1 : level->capacity,
-        InsertOutputs{inputs, level[0], level[1], Window(*window), earlier, counts, levels.sort});
+    const InsertOutputs outputs{inputs,  level[0], level[1],   Window(*window),
+                                earlier, counts,   levels.sort};
+    if constexpr (Executor::kRunsBlocks) {
+      executor.for_each(level->capacity, outputs);
+    } else {  // where the true count is free to read
+      executor.for_each_task(divide_up(outputs.count_before(), InsertOutputsInBatches::kRows),
+                             InsertOutputsInBatches{outputs});
+    }
     ++level;
   }
   std::vector<uint32_t> tallies(levels.tally_count());

@@ -57,7 +57,7 @@ struct LinkOutputs {
   MMV_HD void operator()(int64_t input) const {
     if (links.repeats(input)) return;
     const int64_t taps = links.window.taps;
-    links.window.for_each_output(links.inputs[input], [&](int tap, const Coord& coord) {
+    links.window.for_each_output_or_twice(links.inputs[input], [&](int tap, const Coord& coord) {
       const int32_t output = links.outputs.find(links.outputs.key_of(coord));
       if (output < 0) return;
       links.table[output * taps + tap] = int32_t(input);
@@ -68,10 +68,8 @@ struct LinkOutputs {
 
 // An odd submanifold kernel has no inverse table, so each output just looks its inputs up, and its
 // table needs no clearing. One call does the taps at one place along the first axis.
-template <bool kFetchAhead>
 struct FindInputs {
   Links links;
-  int64_t rows;
 
   MMV_HD void operator()(int64_t row, int64_t t0) const {
     const bool repeats = links.repeats(row);
@@ -80,13 +78,6 @@ struct FindInputs {
                      a2 = links.window.axes[2];
     const Coord coord = links.inputs[row];
     Coord line{coord.sample, {coord.cell[0] - a0.padding + int32_t(t0) * a0.dilation, 0, 0}};
-    if (kFetchAhead && level.keys) {
-      Coord later = links.inputs[lesser(row + 4, rows - 1)];
-      later.cell[0] += line.cell[0] - coord.cell[0];
-      later.cell[1] -= a1.padding;
-      for (int t1 = 0; t1 < a1.kernel; ++t1, later.cell[1] += a1.dilation)
-        level.fetch_ahead(level.key_of(later));
-    }
     for (int t1 = 0; t1 < a1.kernel; ++t1) {
       line.cell[1] = coord.cell[1] - a1.padding + t1 * a1.dilation;
       const bool has_line = !repeats && level.holds(line);
@@ -100,6 +91,72 @@ struct FindInputs {
     }
   }
 };
+
+// On a CPU, look-ups cost more than clearing the table. So each pair is found once, from the taps
+// before the centre, and written for both of its rows. `Size` is the kernel's, on each axis.
+template <class Size, bool kHashed>
+struct FindPairs {
+  Links links;
+  int64_t rows;
+  Size sizes[3];
+
+  template <class Visit>
+  void for_each_line(const Coord& coord, const Visit& visit) const {
+    const WindowAxis* axes = links.window.axes;
+    const int lines = sizes[0] * sizes[1] / 2 + 1;
+    MMV_ALWAYS_UNROLL for (int line = 0; line < lines; ++line) {
+      const int32_t first = coord.cell[0] - axes[0].padding + line / sizes[1] * axes[0].dilation;
+      const int32_t second = coord.cell[1] - axes[1].padding + line % sizes[1] * axes[1].dilation;
+      visit(line * sizes[2], Coord{coord.sample, {first, second, coord.cell[2]}});
+    }
+  }
+
+  void operator()(int64_t row) const {
+    Level level = links.outputs;
+    if (!kHashed) level.keys = nullptr;  // already so; this tells the compiler
+    if (kHashed) {
+      for_each_line(links.inputs[lesser(row + 4, rows - 1)],
+                    [&](int, const Coord& line) { level.fetch_ahead(level.key_of(line)); });
+    }
+    if (links.repeats(row)) return;
+    const int taps = sizes[0] * sizes[1] * sizes[2];
+    const WindowAxis last = links.window.axes[2];
+    uint32_t* const table = reinterpret_cast<uint32_t*>(links.table);
+    table[row * taps + taps / 2] = uint32_t(row);
+    for_each_line(links.inputs[row], [&](int first_tap, const Coord& line) {
+      if (!level.holds(line)) return;
+      const uint64_t key = level.key_of(line);
+      for (int t2 = 0; t2 < sizes[2] && first_tap + t2 < taps / 2; ++t2) {
+        const int32_t step = t2 * last.dilation - last.padding;
+        if (uint32_t(line.cell[2] + step) >= uint32_t(level.shape[2])) continue;
+        const int32_t other = level.find(key + step);
+        const int64_t absent = other >> 31, own = row * taps + first_tap + t2;
+        const int64_t mirrored = int64_t(other) * taps + taps - 1 - first_tap - t2;
+        // Without a branch: for an empty cell, both write to this row's entry.
+        table[(own & absent) | (mirrored & ~absent)] = uint32_t(row);
+        table[own] = uint32_t(other);
+      }
+    });
+  }
+};
+
+template <class Executor>
+void find_inputs(Executor& executor, const Links& links, int64_t rows) {
+  const WindowAxis* axes = links.window.axes;
+  if constexpr (Executor::kRunsBlocks) {
+    executor.for_each(rows, axes[0].kernel, FindInputs{links});
+  } else {
+    executor.fill(links.table, 0xff, rows * links.window.taps * sizeof(int32_t));
+    const auto run = [&](auto size, auto... sizes) {
+      using Size = decltype(size);
+      links.outputs.keys
+          ? executor.for_each(rows, FindPairs<Size, true>{links, rows, {size, sizes...}})
+          : executor.for_each(rows, FindPairs<Size, false>{links, rows, {size, sizes...}});
+    };
+    const bool is_usual = axes[0].kernel == 3 && axes[1].kernel == 3 && axes[2].kernel == 3;
+    is_usual ? run(ConstantCount<3>{}) : run(axes[0].kernel, axes[1].kernel, axes[2].kernel);
+  }
+}
 
 template <class Executor>
 void sort_outputs(Executor& executor, const Levels& levels, const mmv_neighbours_args& args) {
@@ -154,8 +211,7 @@ void launch_neighbours_write(Executor& executor, Workspace workspace, mmv_neighb
     if (makes_indices || links.window.taps % 2 == 0) {
       executor.for_each(input_count, LinkOutputs{links});
     } else {
-      executor.for_each(input_count, window->kernel[0],
-                        FindInputs<!Executor::kRunsBlocks>{links, input_count});
+      find_inputs(executor, links, input_count);
     }
     if (makes_indices) {
       inputs.indices = window->output_indices;

@@ -42,6 +42,7 @@ struct WindowAxis {
 struct Window {
   WindowAxis axes[3];
   int32_t taps = 1;
+  bool halves = true;  // kernel 3 and stride 2 on every axis
 
   explicit Window(const mmv_window& window) {
     for (int axis = 0; axis < 3; ++axis) {
@@ -49,6 +50,8 @@ struct Window {
                     int32_t(window.padding[axis]),      int32_t(window.dilation[axis]),
                     int32_t(window.output_shape[axis]), window.kind == MMV_TRANSPOSED};
       taps *= axes[axis].kernel;
+      halves &= window.kind == MMV_REGULAR && window.kernel[axis] == 3 &&
+                window.stride[axis] == 2 && window.dilation[axis] == 1 && window.padding[axis] <= 1;
     }
   }
 
@@ -66,6 +69,32 @@ struct Window {
         }
       }
     }
+  }
+
+  // The same, but it may visit an output twice. A CPU cannot predict which taps a stride leaves,
+  // so for the usual window it visits eight, with no branch on that.
+  template <class Visit>
+  MMV_HD void for_each_output_or_twice(const Coord& input, const Visit& visit) const {
+#ifndef __CUDA_ARCH__
+    if (halves) {
+      int32_t taps[3][2], outputs[3][2];
+      bool is_inside = true;
+      for (int axis = 0; axis < 3; ++axis) {
+        const int32_t at = input.cell[axis] + axes[axis].padding, is_even = ~at & 1;
+        taps[axis][0] = at & 1, outputs[axis][0] = at >> 1;
+        taps[axis][1] = 1 + is_even, outputs[axis][1] = (at >> 1) - is_even;
+        is_inside &= (outputs[axis][1] >= 0) & (outputs[axis][0] < axes[axis].output_size);
+      }
+      if (!is_inside) return for_each_output(input, visit);
+      MMV_ALWAYS_UNROLL for (int corner = 0; corner < 8; ++corner) {
+        const int a = corner >> 2, b = corner >> 1 & 1, c = corner & 1;
+        visit(9 * taps[0][a] + 3 * taps[1][b] + taps[2][c],
+              Coord{input.sample, {outputs[0][a], outputs[1][b], outputs[2][c]}});
+      }
+      return;
+    }
+#endif
+    for_each_output(input, visit);
   }
 };
 

@@ -2,6 +2,8 @@
 // by nvcc, as C++ for the CPU, and by the tests, which define MMV_BACKEND and bring their own.
 #pragma once
 
+#include <stdexcept>
+
 #include "backends.h"
 #include "runtime/workspace.h"
 
@@ -14,6 +16,12 @@
 #ifdef __CUDACC__
 #include "runtime/cuda/executor.cuh"
 #define MMV_BACKEND device
+#define MMV_LAUNCH_ON_CPU(name)                                 \
+  void mmvoxel::device::name(mmv_context&, name##_args&) {      \
+    throw std::invalid_argument(#name " runs only on the CPU"); \
+  }
+#else
+#define MMV_LAUNCH_ON_CPU MMV_LAUNCH
 #endif
 
 // MMV_LAUNCH_ON_CUDA is for an op that has a tuned function in its family's cpu/.

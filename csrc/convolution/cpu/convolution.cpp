@@ -1,6 +1,7 @@
 // Sparse convolution that reads the input rows in place, with no gathered copy.
 #include "backends.h"
 #include "convolution/cpu/nonzeros.h"
+#include "convolution/cpu/tap_rows.h"
 #include "convolution/operands.h"
 #include "convolution/packed.h"
 #include "runtime/cpu/executor.h"
@@ -11,7 +12,6 @@ namespace mmvoxel {
 namespace cpu {
 namespace {
 
-constexpr int64_t kTileRows = 256;
 constexpr int64_t kMaxSlices = 16;
 
 // Weights are kept as [taps, panels, in_channels, kPanel]: a panel's rows are adjacent cache lines,
@@ -22,14 +22,6 @@ constexpr int64_t kPanel = 64 / sizeof(W);
 // A task sums this many output channels at a time, on its stack.
 template <class W>
 constexpr int64_t kBand = 8 * kPanel<W>;
-
-// The rows of one tile that one tap connects.
-template <class W>
-struct Pairs {
-  const W* inputs[kTileRows];
-  W* outputs[kTileRows];
-  int count;
-};
 
 struct Sizes {
   int64_t in_channels, columns;
@@ -105,7 +97,8 @@ struct Product {
 
   // Runs every tap on the tile from row `first`, whose rows of `outputs` are `stride` apart.
   template <bool kGradient>
-  void run_tile(int64_t first, W* outputs, int64_t stride, W* weights, int64_t columns) const {
+  void run_tile(int64_t first, W* outputs, int64_t stride, W* weights, int64_t columns,
+                Upcoming upcoming = {}) const {
     auto* run_panels = portable::run_panels<W, kGradient>;
 #if MMV_X86
     if (simd == MMV_AVX2) run_panels = avx2::run_panels<W, kGradient>;
@@ -114,25 +107,14 @@ struct Product {
     const int64_t rows = std::min(kTileRows, args.rows - first), taps = args.taps;
     const Sizes sizes{args.in_channels, columns};
     const int32_t* const entries = args.table + first * taps;
-    // The passes below read these with a stride, which the hardware prefetcher does not follow.
-    for (int64_t entry = 0; entry < rows * taps; entry += 16) prefetch(entries + entry);
+    const TapRows tap_rows(entries, rows, taps, simd >= MMV_AVX2);
     for (int64_t tap = 0; tap < taps; ++tap) {
-      uint16_t present[kTileRows];
-      int count = 0;
-      for (int64_t row = 0; row < rows; ++row) {
-        present[count] = uint16_t(row);
-        count += entries[row * taps + tap] >= 0;
-      }
-      Pairs<W> pairs;
-      int32_t sources[kTileRows];
-      for (int pair = 0; pair < count; ++pair) {
-        sources[pair] = entries[present[pair] * taps + tap];
-        pairs.outputs[pair] = outputs + present[pair] * stride;
-        if (!nonzeros) prefetch(pairs.inputs[pair] = inputs + sources[pair] * sizes.in_channels);
-      }
-      pairs.count = count;
+      uint32_t present[kTileRows + 8];
+      const int count = tap_rows.list(tap, present);
+      const Pairs<W> pairs{present,           count,  entries + tap, inputs, outputs, taps,
+                           sizes.in_channels, stride, &upcoming};
       if (nonzeros) {
-        nonzeros->multiply(sources, pairs.outputs, count, weights + tap * tap_size(), columns);
+        nonzeros->multiply(pairs, weights + tap * tap_size(), columns);
       } else if (count) {
         run_panels(pairs, sizes, weights + tap * tap_size(), 0);
       }
@@ -214,14 +196,24 @@ void convolve_as(const mmv_context& context, const mmv_convolution_args& args, c
     for (int64_t out = 0; out < args.out_channels; out += kBand<W>) {
       const int64_t columns = std::min(kBand<W>, product.padded_columns() - out);
       std::fill_n(totals, rows * columns, 0);
+      const int64_t row_bytes = args.out_channels * sizeof(T);
+      const auto tile_of = [&](const void* array) {
+        return array ? static_cast<const char*>(array) + first * row_bytes : nullptr;
+      };
+      const Upcoming upcoming{tile_of(args.outputs), tile_of(args.residual), rows * row_bytes};
       product.template run_tile<false>(first, totals, columns, weights + out * args.in_channels,
-                                       columns);
-      for (int64_t row = 0; row < rows; ++row) {
-        const int64_t at = (first + row) * args.out_channels + out;
-        finish_row(totals + row * columns, scales + out, shifts + out,
-                   args.residual ? static_cast<const T*>(args.residual) + at : nullptr, args.relu,
-                   std::min(columns, args.out_channels - out), static_cast<T*>(args.outputs) + at);
-      }
+                                       columns, upcoming);
+      const auto finish_rows = [&](int64_t from, int64_t to) {
+        for (int64_t row = from; row < to; ++row) {
+          const int64_t at = (first + row) * args.out_channels + out;
+          finish_row(totals + row * columns, scales + out, shifts + out,
+                     args.residual ? static_cast<const T*>(args.residual) + at : nullptr, args.relu,
+                     std::min(columns, args.out_channels - out),
+                     static_cast<T*>(args.outputs) + at);
+        }
+      };
+      product.simd >= MMV_AVX2 ? run_avx2(finish_rows, 0, rows)
+                               : run_portable(finish_rows, 0, rows);
     }
   });
 }

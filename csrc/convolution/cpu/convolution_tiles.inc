@@ -15,21 +15,25 @@ W* column_of(W* weights, const Sizes& sizes, int64_t column) {
 
 // outputs[pair][column...] += inputs[pair] @ weights[:, column...]
 template <int kVectors, class W>
-MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
+MMV_TARGET void multiply_pairs(const Pairs<W> pairs, const Sizes& sizes, W* weights,
                                int64_t column) {
   constexpr int kRows = kVectors == kMaxVectors ? 6 : 8;
   const int64_t in_channels = sizes.in_channels, panel_size = in_channels * kPanel<W>;
   const W* const corner = column_of(weights, sizes, column);
   for (int first = 0; first < pairs.count; first += kRows) {
     const W* inputs[kRows];
+    W* outputs[kRows];
     decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
     MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
       const int pair = lesser(first + r, pairs.count - 1);  // a short group repeats its last pair
-      inputs[r] = pairs.inputs[pair];
+      inputs[r] = pairs.input(pair), outputs[r] = pairs.output(pair);
+      const W* later = pairs.input(lesser(pair + (kVectors == 1 ? 2 : 1) * kRows, pairs.count - 1));
+      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) prefetch(later + v * kPanel<W>);
       MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
-        totals[r][v] = load(pairs.outputs[pair] + column + v * kWidth<W>);
+        totals[r][v] = load(outputs[r] + column + v * kWidth<W>);
       }
     }
+    pairs.upcoming->fetch();
     const W* weight_row = corner;
 #pragma GCC unroll 4
     for (int64_t c = 0; c < in_channels; ++c, weight_row += kPanel<W>) {
@@ -44,16 +48,15 @@ MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes& sizes, W* wei
       }
     }
     MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
-      W* output = pairs.outputs[lesser(first + r, pairs.count - 1)] + column;
       MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v)
-          save(output + v * kWidth<W>, totals[r][v]);
+          save(outputs[r] + column + v * kWidth<W>, totals[r][v]);
     }
   }
 }
 
 // weights[c + r][column...] += sum over pairs of inputs[pair][c + r] * outputs[pair][column...]
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t c,
+MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights, int64_t c,
                                    int64_t column) {
   decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
   MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
@@ -79,7 +82,7 @@ MMV_TARGET void add_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W*
 
 // Covers the input channels from `c` on, as many at a time as the registers hold.
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_all_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
+MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights,
                                        int64_t c, int64_t column) {
   for (; c + kRows <= sizes.in_channels; c += kRows) {
     add_outer_products<kRows, kVectors>(pairs, sizes, weights, c, column);
@@ -91,7 +94,7 @@ MMV_TARGET void add_all_outer_products(const Pairs<W>& pairs, const Sizes& sizes
 
 // Covers the output channels from `column` on, with as many vectors at a time as fit.
 template <class W, bool kGradient, int kVectors = kMaxVectors>
-MMV_TARGET void run_panels(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t column) {
+MMV_TARGET void run_panels(const PairsFor<W, kGradient>& pairs, const Sizes& sizes, W* weights, int64_t column) {
   for (; column + kVectors * kWidth<W> <= sizes.columns; column += kVectors * kWidth<W>) {
     if constexpr (kGradient) {
       add_all_outer_products<kVectors == kMaxVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,

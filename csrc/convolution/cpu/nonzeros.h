@@ -4,7 +4,7 @@
 // needs a load of its own, so this pays only for wide layers and enough zeros.
 #pragma once
 
-#include "runtime/cpu/compress_avx2.h"
+#include "convolution/cpu/tap_rows.h"
 #include "runtime/cpu/executor.h"
 #include "runtime/scalars.h"
 #include "runtime/workspace.h"
@@ -61,7 +61,7 @@ inline void list_nonzeros(const float*, Nonzeros&) {}
 inline void multiply_nonzeros(const Nonzeros&, const float*, int64_t, float*) {}
 #endif
 
-// For AVX2 only. AVX-512 keeps the dense product, against which this has not been timed.
+// For AVX2 only. With AVX-512 the loads cost as much as the products that they save.
 class NonzeroInputs {
  public:
   NonzeroInputs(Workspace& workspace, const mmv_convolution_args& args, int simd)
@@ -86,26 +86,27 @@ class NonzeroInputs {
     return true;
   }
 
-  // outputs[pair][:columns] += input row sources[pair] @ one tap's panels
-  MMV_TARGET_AVX2 void multiply(const int32_t* sources, float* const* outputs, int pairs,
-                                const float* weights, int64_t columns) const {
+  // output(pair)[:columns] += input(pair) @ one tap's panels
+  MMV_TARGET_AVX2 void multiply(const Pairs<float> pairs, const float* weights,
+                                int64_t columns) const {
     const int64_t channels = channels_;
     const Nonzeros* lists = lists_;
     for (int64_t first = 0; first < channels; first += kSliceChannels, lists += rows_) {
       for (int64_t column = 0; column < columns; column += kSliceChannels) {
         const float* corner = weights + column * channels + first * 16;
-        for (int pair = 0; pair < pairs; ++pair) {
-          const char* later =
-              reinterpret_cast<const char*>(lists + sources[lesser(pair + 2, pairs - 1)]);
+        for (int pair = 0; pair < pairs.count; ++pair) {
+          const char* later = reinterpret_cast<const char*>(
+              lists + pairs.source(lesser(pair + 2, pairs.count - 1)));
           for (int line = 0; line < 4; ++line) prefetch(later + 64 * line);
-          multiply_nonzeros(lists[sources[pair]], corner, channels * 16, outputs[pair] + column);
+          multiply_nonzeros(lists[pairs.source(pair)], corner, channels * 16,
+                            pairs.output(pair) + column);
         }
       }
     }
   }
 
   bool list(Executor&, const double*, const double*, int64_t) const { return false; }
-  void multiply(const int32_t*, double* const*, int, const double*, int64_t) const {}
+  void multiply(const Pairs<double>&, const double*, int64_t) const {}
 
  private:
   // Skipping zeros breaks even when about a third of the inputs are zero. This samples 64 rows.

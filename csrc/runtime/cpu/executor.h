@@ -65,7 +65,7 @@ class Executor {
       const Kernel local = kernel;
       for (int64_t i = from; i < to; ++i) local(i);
     };
-    if (simd_for(context_) < MMV_AVX512) return for_ranges(count, grain, body);
+    if (!has_avx512()) return for_ranges(count, grain, body);
     parallel_for(context_, divide_up(count, grain), [&](int64_t task) {
       run_avx512(body, task * grain, std::min(count, (task + 1) * grain));
     });
@@ -77,6 +77,7 @@ class Executor {
     for_ranges(count, 1, [&](int64_t item, int64_t) { Task{task}(item); });
   }
 
+  bool has_avx512() const { return simd_for(context_) >= MMV_AVX512; }
   int64_t threads() const { return threads_at_hand(context_); }
 
   void fill(void* pointer, int byte, int64_t bytes) {

@@ -71,6 +71,8 @@ MMV_TARGET_AVX2 inline uint32_t list_keys_avx2(const Grid& grid, const float* po
   const __m256i z_shift = _mm256_set1_epi32(Keys(grid, result.mixed).z_shift);
   KeyList<uint32_t> list = result;
   for (; from + 8 < to; from += 8) {
+    // The hardware's own prefetcher stops at each page.
+    for (int line = 0; line < 3; ++line) prefetch(points + from * channels + 512 + 16 * line);
     const EightCells cells = wide_grid.cells_of(points + from * channels, channels);
     __m256i keys = _mm256_or_si256(cells.axes[0], _mm256_sllv_epi32(cells.axes[1], y_shift));
     keys = _mm256_or_si256(keys, _mm256_sllv_epi32(cells.axes[2], z_shift));

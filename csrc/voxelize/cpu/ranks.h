@@ -94,6 +94,9 @@ inline void follow_chunk(const VoxelPlan& batch, const SamplePlan& plan, uint32_
   }
 #endif
   std::fill_n(plan.row_counts + cleared, new_rows, 0);
+  // So that row keeps none of them.
+  if (plan.chunks[chunk].rows_so_far == plan.max_rows)
+    plan.row_counts[plan.max_rows] = batch.max_points;
   plan.chunks[chunk].kept = rank_points(plan, list, batch.max_points, batch.avx2);
 }
 

@@ -19,11 +19,17 @@ struct RowRange {
   bool avx2;
   int32_t* counts;  // the sample's output
 
+  void write_counts() const {
+    const RowRange own = *this;  // a copy cannot alias the counts
+    const uint32_t* const uncapped = plan->row_counts;
+    for (size_t row = own.from; row < own.to; ++row)
+      own.counts[row] = lesser(uncapped[row], own.max_points);
+  }
+
   // Writes the counts, and calls visit(members) for each chunk.
   template <class Visit>
   void stream(const Visit& visit) const {
-    for (uint32_t row = from; row < to; ++row)
-      counts[row] = lesser(plan->row_counts[row], max_points);
+    write_counts();
     Members members;
     for (uint32_t chunk = 0; chunk < plan->chunk_count; ++chunk) {
       if (plan->chunks[chunk].rows_so_far <= from) continue;

@@ -1,4 +1,4 @@
-// The features of a range of rows.
+// The voxels' features: their member points, or their means.
 #pragma once
 
 #include "voxelize/cpu/row_members.h"
@@ -9,13 +9,12 @@ namespace cpu {
 // Calls move(i, source(i), target(i)) for each member, with its source and target already on their
 // way from memory.
 template <class Source, class Target, class Move>
-void move_members(const Members& members, Source source, Target target, Move move) {
+void move_members(uint32_t size, Source source, Target target, Move move) {
   constexpr uint32_t kAhead = 32;
   const auto fetch = [&](uint32_t i) {
     prefetch(source(i));
     prefetch(target(i));
   };
-  const uint32_t size = members.size;
   for (uint32_t i = 0; i < lesser(kAhead, size); ++i) fetch(i);
   uint32_t i = 0;
   for (; i + kAhead < size; ++i) {
@@ -25,22 +24,18 @@ void move_members(const Members& members, Source source, Target target, Move mov
   for (; i < size; ++i) move(i, source(i), target(i));
 }
 
-template <class T, class Also>
-void write_member_points(const RowRange& range, int64_t channels, T* voxels, const Also& also) {
-  const T* points = static_cast<const T*>(range.plan->points);
-  const int64_t max_points = range.max_points, row_size = max_points * channels;
-  memset(voxels + range.from * row_size, 0, (range.to - range.from) * row_size * sizeof(T));
+// Of one chunk of points. Each has a place of its own, so any thread may take any chunk.
+template <class T>
+void place_member_points(const SamplePlan& plan, uint32_t chunk, int64_t channels,
+                         int64_t max_points, T* voxels) {
+  const T* points = static_cast<const T*>(plan.points);
+  const ChunkPoints list(plan, chunk);
   with_width(channels, [&](auto width) {
-    range.stream([&](const Members& members) {
-      move_members(
-          members,
-          [=, &members](uint32_t i) { return points + int64_t(members.points[i]) * width; },
-          [=, &members](uint32_t i) {
-            return voxels + (members.rows[i] * max_points + members.ranks[i]) * width;
-          },
-          [=](uint32_t, const T* from, T* to) { memcpy(to, from, width * sizeof(T)); });
-      also(members);
-    });
+    move_members(
+        plan.chunks[chunk].kept,
+        [=](uint32_t i) { return points + int64_t(list.points[i]) * width; },
+        [=](uint32_t i) { return voxels + (list.rows[i] * max_points + list.ranks[i]) * width; },
+        [=](uint32_t, const T* from, T* to) { memcpy(to, from, width * sizeof(T)); });
   });
 }
 
@@ -72,10 +67,10 @@ void average_columns(const RowRange& range, int64_t channels, int64_t first, Wid
     const auto source = [=, &members](uint32_t i) { return points + members.points[i] * channels; };
     const auto target = [=, &members](uint32_t i) { return sums + members.rows[i] * stride; };
     if (range.max_points <= kRun) {
-      move_members(members, source, target,
+      move_members(members.size, source, target,
                    [=](uint32_t, const T* from, W* to) { add_row(from, to, width); });
     } else {
-      move_members(members, source, target, [&](uint32_t i, const T* from, W* to) {
+      move_members(members.size, source, target, [&](uint32_t i, const T* from, W* to) {
         // One test and not two, because whether a rank is 0 cannot be predicted.
         const uint32_t rank = members.ranks[i];
         if (__builtin_expect((rank + (rank == 0)) % kRun == 0, 0)) close_run(members.rows[i], rank);

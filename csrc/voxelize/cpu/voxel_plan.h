@@ -11,6 +11,7 @@ namespace mmvoxel {
 namespace cpu {
 
 constexpr uint32_t kChunkPoints = 2048;
+constexpr int64_t kCachedSlots = 200'000;
 constexpr int kMaxUnhashedBits = 20;     // pillar grids fit, and their table stays in cache
 constexpr int64_t kWidenedChannels = 5;  // 16-bit means are summed this many columns at a time
 
@@ -85,7 +86,9 @@ struct VoxelPlan {
     plan.chunk_count = uint32_t(divide_up(points, kChunkPoints));
     plan.max_rows = uint32_t(rows);
     plan.hashed = key_bits > kMaxUnhashedBits || (int64_t(1) << key_bits) > 4 * points;
-    plan.slots = plan.hashed ? uint32_t(3 * rows + 1) : 1u << key_bits;
+    // A collision costs a wrong branch, so a table that still fits the cache is made emptier.
+    const int64_t hash_slots = std::max(3 * rows, std::min(6 * rows, kCachedSlots)) + 1;
+    plan.slots = plan.hashed ? uint32_t(hash_slots) : 1u << key_bits;
     plan.keys = workspace.take<char>(points * key_bytes);
     plan.listed_points = workspace.take<uint32_t>(points);
     // A narrow key is read just before its row is written, so they share memory.

@@ -37,15 +37,14 @@ void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output,
   const auto note_slots = [&](const Members& members) {
     if (!args.point_slots) return;
     int32_t* slots = args.point_slots + args.clouds->starts[rows.sample];
-    const bool slot_per_member = args.feature_kind == MMV_MEMBER_POINTS;
-    for (uint32_t i = 0; i < members.size; ++i) {
-      const int64_t row = first_row + members.rows[i];
-      slots[members.points[i]] = slot_per_member ? row * args.max_points + members.ranks[i] : row;
-    }
+    for (uint32_t i = 0; i < members.size; ++i)
+      slots[members.points[i]] = first_row + members.rows[i];
   };
   T* features = static_cast<T*>(args.features) + first_row * features_per_row(args);
   if (args.feature_kind == MMV_MEMBER_POINTS) {
-    write_member_points(range, channels, features, note_slots);
+    const int64_t row_size = features_per_row(args);
+    memset(features + rows.from * row_size, 0, (rows.to - rows.from) * row_size * sizeof(T));
+    range.write_counts();
   } else if (plan.sums_early) {
     divide_early_sums(range, channels, reinterpret_cast<float*>(features));
   } else if (args.feature_kind == MMV_MEAN_POINT) {
@@ -57,6 +56,29 @@ void write_rows(const VoxelPlan& plan, Chunk rows, SampleOutput& output,
   (plan.wide_keys ? write_coors<uint64_t>
                   : write_coors<uint32_t>)(plan.grid, range, int32_t(rows.sample), columns,
                                            args.coors + first_row * columns);
+}
+
+// Once the rows are cleared. Shared out by points, so the cloud is read only once.
+template <class T>
+void write_member_points(const mmv_context& context, const VoxelPlan& plan,
+                         const std::vector<SampleOutput>& outputs, const mmv_voxelize_args& args) {
+  const auto runs = cut_into_chunks(
+      outputs.size(), 4, [&](int64_t sample) { return plan.samples[sample].chunk_count; });
+  parallel_for(context, runs.size(), [&](int64_t task) {
+    const Chunk run = runs[task];
+    const SamplePlan& sample = plan.samples[run.sample];
+    const int64_t first_slot = outputs[run.sample].first_row * args.max_points;
+    T* voxels = static_cast<T*>(args.features) + first_slot * plan.channels;
+    for (uint32_t chunk = run.from; chunk < run.to; ++chunk) {
+      place_member_points(sample, chunk, plan.channels, args.max_points, voxels);
+      if (!args.point_slots) continue;
+      const ChunkPoints list(sample, chunk);
+      int32_t* slots = args.point_slots + args.clouds->starts[run.sample];
+      for (uint32_t i = 0; i < sample.chunks[chunk].kept; ++i) {
+        slots[list.points[i]] = first_slot + list.rows[i] * args.max_points + list.ranks[i];
+      }
+    }
+  });
 }
 
 template <class T>
@@ -88,6 +110,7 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
   const auto chunks =
       cut_into_chunks(outputs.size(), std::max<int64_t>(1024, divide_up(rows, ranges)),
                       [&](int64_t sample) { return plan.samples[sample].tally->rows; });
+  const bool has_members = args.feature_kind == MMV_MEMBER_POINTS;
   with_dtype(args.clouds->dtype, [&](auto element) {
     using T = decltype(element);
     parallel_for(
@@ -95,7 +118,9 @@ void voxelize_write(mmv_context& context, mmv_voxelize_args& args) {
         [&](int64_t task) {
           write_rows<T>(plan, chunks[task], outputs[chunks[task].sample], args);
         },
-        Schedule::kInOrder);  // the first rows hold the most points
+        // The first rows hold the most points, but clearing takes as long for any.
+        has_members ? Schedule::kPartitioned : Schedule::kInOrder);
+    if (has_members) write_member_points<T>(context, plan, outputs, args);
     pad_rows<T>(executor, rows, args);
   });
 }

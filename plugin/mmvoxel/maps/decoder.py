@@ -9,13 +9,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .._native.tracing import is_compiling
 from ..ops import deformable_attention
+from ..ops.self_attention import draw_seed, dropout, runs_natively, self_attention
 from .blocks import start_with_xavier
 from .devices import to_device
 
+Shapes = Sequence[Sequence[int]]
+CELLS_A_QUERY = 8  # projecting this many cells takes as long as sampling all channels for a query
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and self.p and runs_natively(input):
+            return dropout(input, self.p, draw_seed())
+        return super().forward(input)
+
 
 class SelfAttention(nn.Module):
-    """Attention along the third axis."""
+    """Attention along the second axis of (outer, length, inner, width)."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -26,23 +38,28 @@ class SelfAttention(nn.Module):
 
     def forward(self, content: Tensor, position: Tensor, groups: Sequence[int]) -> Tensor:
         """The axis is cut into groups of these sizes, which do not see each other."""
-        projected = (*self.query_key(content + position).chunk(2, dim=-1), self.value(content))
-        # each (batch * second axis, heads, third axis, width / heads)
-        by_head = [
-            x.flatten(0, 1).unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected
-        ]
-        by_group = zip(*(x.split(list(groups), dim=2) for x in by_head))
-        attended = torch.cat([self._attend(*group) for group in by_group], dim=2)
-        return self.output(attended.transpose(1, 2).reshape(content.shape))
+        query_keys = self.query_key(content + position).unflatten(3, (2, self.heads, -1))
+        values = self.value(content).unflatten(3, (self.heads, -1))
+        chance = self.dropout if self.training else 0.0
+        if runs_natively(values):
+            seeds = [draw_seed() if chance else 0 for _ in groups]
+            attended = self_attention(query_keys, values, groups, chance, seeds)
+        else:
+            # each (outer * inner, heads, length, width / heads)
+            by_head = (x.movedim(1, 3).flatten(0, 1) for x in (*query_keys.unbind(3), values))
+            by_group = zip(*(x.split(list(groups), dim=2) for x in by_head))
+            attended = torch.cat([self._attend(*group, chance) for group in by_group], dim=2)
+            attended = attended.unflatten(0, (len(values), -1)).movedim(3, 1)
+        return self.output(attended.flatten(3))
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        dropout = self.dropout if self.training else 0.0
+    @staticmethod
+    def _attend(query: Tensor, key: Tensor, value: Tensor, chance: float) -> Tensor:
         # On CUDA, the fused forms' gradients vary from run to run in some versions of torch.
         repeatable = torch.are_deterministic_algorithms_enabled()
         if hasattr(F, "scaled_dot_product_attention") and not repeatable:
-            return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+            return F.scaled_dot_product_attention(query, key, value, dropout_p=chance)
         weights = (query @ key.transpose(2, 3) / math.sqrt(query.shape[3])).softmax(3)
-        return F.dropout(weights, dropout) @ value
+        return F.dropout(weights, chance) @ value
 
 
 class DeformableAttention(nn.Module):
@@ -70,18 +87,40 @@ class DeformableAttention(nn.Module):
         self.offsets.bias.copy_((directions[:, None] * steps).flatten())
 
     def forward(self, queries: Tensor, references: Tensor, bev: Tensor) -> Tensor:
-        """`references` holds x and y from 0 to 1, and `bev` is (batch, width, Y, X)."""
-        batch, _, rows, columns = bev.shape
+        """`references` holds x and y from 0 to 1, and `bev` is (batch, Y, X, width)."""
+        batch, rows, columns, _ = bev.shape
         flat = queries.flatten(1, 2)  # (batch, queries, width)
         offsets = self.offsets(flat).float().view(batch, -1, self.heads, self.samples, 2)
         cells = to_device(torch.tensor([columns, rows], dtype=torch.float32), bev.device)
         spots = references.reshape(batch, -1, 1, 1, 2) + offsets / cells  # shaped like offsets
         weights = self.weights(flat).float().view(batch, -1, self.heads, 1, self.samples)
-        values = self.value(bev).flatten(2).transpose(1, 2).unflatten(2, (self.heads, -1))
-        mixed = deformable_attention(
-            values, [(rows, columns)], spots[:, :, :, None], weights.softmax(4)
-        )
+        # An exported graph would store each sample, in all of the map's channels.
+        has_few_queries = not is_compiling() and CELLS_A_QUERY * flat.shape[1] < rows * columns
+        read = self._sample_first if has_few_queries and not self.training else self._project_first
+        mixed = read(bev.flatten(1, 2), [(rows, columns)], spots[:, :, :, None], weights.softmax(4))
         return self.output(mixed).view(queries.shape)
+
+    def _project_first(
+        self, cells: Tensor, shapes: Shapes, spots: Tensor, weights: Tensor
+    ) -> Tensor:
+        values = F.linear(cells, self.value.weight.flatten(1), self.value.bias)
+        return deformable_attention(values.unflatten(2, (self.heads, -1)), shapes, spots, weights)
+
+    def _sample_first(
+        self, cells: Tensor, shapes: Shapes, spots: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Each head samples the map itself. The bias counts as far as its spots are on the map."""
+        as_queries = [x.flatten(1, 2)[:, :, None] for x in (spots, weights)]
+        sampled, on_map = (
+            deformable_attention(x[:, :, None], shapes, *as_queries).view(
+                -1, self.heads, x.shape[2]
+            )
+            for x in (cells, torch.ones_like(cells[:, :, :1]))
+        )
+        matrices = self.value.weight.reshape(self.heads, -1, cells.shape[2])
+        bias = self.value.get_parameter("bias").view(self.heads, -1)
+        mixed = torch.einsum("qhc,hdc->qhd", sampled, matrices) + on_map * bias
+        return mixed.reshape(len(cells), -1, cells.shape[2])
 
 
 class DecoderLayer(nn.Module):
@@ -93,10 +132,10 @@ class DecoderLayer(nn.Module):
         self.across_points = SelfAttention(width, heads, dropout)
         self.into_map = DeformableAttention(width, heads, samples)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, width)
+            nn.Linear(width, hidden), Dropout(dropout), nn.ReLU(), nn.Linear(hidden, width)
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     @torch.no_grad()
     def start_as_maptr(self) -> None:
@@ -115,9 +154,9 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Tensor, position: Tensor, references: Tensor, bev: Tensor, groups: Sequence[int]
     ) -> Tensor:
-        change = self.across_instances(x.transpose(1, 2), position.transpose(1, 2), groups)
-        x = self._add(0, x, change.transpose(1, 2))
-        x = self._add(1, x, self.across_points(x, position, [x.shape[2]]))
+        x = self._add(0, x, self.across_instances(x, position, groups))
+        by_instance = (each.flatten(0, 1)[:, :, None] for each in (x, position))
+        x = self._add(1, x, self.across_points(*by_instance, [x.shape[2]]).view(x.shape))
         x = self._add(2, x, self.into_map(x + position, references, bev))
         return self._add(3, x, self.feed_forward(x))
 

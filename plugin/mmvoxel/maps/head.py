@@ -133,6 +133,7 @@ class MapHead(nn.Module):
             references = self.first_references[: sum(groups)].expand(shape)
         else:
             references = self.locate(identity).float()
+        bev = bev.movedim(1, -1).contiguous()
         logits, points = [], []
         for layer, classify, refine in zip(self.layers, self.classify, self.refine):
             xy = references[..., :2].sigmoid()
