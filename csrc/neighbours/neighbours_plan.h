@@ -53,7 +53,7 @@ struct InsertOutputs {
 
   // Calls add(key, slot) for each output cell that no other row has made.
   template <class Add>
-  MMV_HD void insert(int64_t i, const uint32_t* slots_before, const Add& add) const {
+  MMV_HD void insert(int64_t i, const uint32_t* slots_before, Add&& add) const {
     const Coord coord = earlier_levels ? before.coord_at(slots_before[i]) : inputs.indices[i];
     if (!inputs.is_inside(coord, before)) return;
     window.for_each_output_or_twice(coord, [&](int, const Coord& output) {
@@ -82,26 +82,34 @@ struct InsertOutputs {
 // On a CPU, a counter that the cores share is slow, so a task lists its cells in batches.
 struct InsertOutputsInBatches {
   static constexpr int64_t kRows = 1024;
-  static constexpr uint32_t kBatch = 256;
   InsertOutputs outputs;
 
-  void operator()(int64_t task) const {
-    const uint32_t listed = outputs.listed_before(), *slots_before = outputs.slots_before();
-    uint32_t keys[kBatch], slots[kBatch], held = 0;
-    const auto flush = [&] {
-      const uint32_t place = listed + atomic_add(outputs.counts + outputs.earlier_levels, held) + 1;
-      std::copy_n(keys, held, outputs.list.keys + place);
-      std::copy_n(slots, held, outputs.list.values + place);
-      held = 0;
-    };
-    const int64_t end = lesser<int64_t>((task + 1) * kRows, outputs.count_before());
-    for (int64_t i = task * kRows; i < end; ++i) {
-      outputs.insert(i, slots_before, [&](uint32_t key, uint32_t slot) {
-        keys[held] = key, slots[held] = slot;
-        if (++held == kBatch) flush();
-      });
+  struct Batch {
+    static constexpr uint32_t kCells = 256;
+    const InsertOutputs& outputs;
+    uint32_t listed, held, keys[kCells], slots[kCells];
+
+    MMV_HD void operator()(uint32_t key, uint32_t slot) {
+      keys[held] = key, slots[held] = slot;
+      if (++held == kCells) flush();
     }
-    flush();
+
+    MMV_HD void flush() {
+      const uint32_t place = listed + atomic_add(outputs.counts + outputs.earlier_levels, held) + 1;
+      for (uint32_t at = 0; at < held; ++at) {
+        outputs.list.keys[place + at] = keys[at];
+        outputs.list.values[place + at] = slots[at];
+      }
+      held = 0;
+    }
+  };
+
+  void operator()(int64_t task) const {
+    Batch batch{outputs, outputs.listed_before(), 0, {}, {}};
+    const uint32_t* slots_before = outputs.slots_before();
+    const int64_t end = lesser<int64_t>((task + 1) * kRows, outputs.count_before());
+    for (int64_t i = task * kRows; i < end; ++i) outputs.insert(i, slots_before, batch);
+    batch.flush();
   }
 };
 

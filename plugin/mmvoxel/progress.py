@@ -106,8 +106,8 @@ def note(line: str) -> None:
 
 
 def say(line: str) -> None:
-    """Prints a line without breaking a bar."""
-    if is_installed("tqdm"):
+    """Prints a line without breaking a bar. In a log file, that would add a bar for each line."""
+    if is_installed("tqdm") and sys.stderr.isatty():
         from tqdm import tqdm
 
         tqdm.write(line)

@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from mmvoxel import MapDataset
-from mmvoxel.data.augment import jitter_colours
+from mmvoxel.data.jitter import Jitter
 from mmvoxel.data.views import MEAN_COLOUR, MissingImageWarning, project
+from mmvoxel.io.images import read_image
 from rigs import BOX, FRAMES, RIG, SEEN, dataset_of, write_folder
 
 pytestmark = pytest.mark.needs("cv2")
@@ -134,9 +136,49 @@ def test_a_version_1_index_has_no_cameras_whatever_its_fields(tmp_path):
         MapDataset(tmp_path, "old.jsonl", BOX, ["kerb"], images=dict(size=(32, 32)))[0]
 
 
+def _jittered(jitter, image):
+    return jitter.apply(torch.from_numpy(image).permute(2, 0, 1)).permute(1, 2, 0).numpy()
+
+
+def test_jitter_is_opencvs_way_through_hsv_also_below_black():
+    import cv2
+
+    rng = np.random.default_rng(0)
+    image = (rng.integers(256, size=(20, 20, 3)) // rng.integers(1, 20, (20, 20, 1))).astype("u1")
+    for jitter in (Jitter.draw(rng) for _ in range(50)):
+        hsv = cv2.cvtColor(np.float32(image + np.float32(jitter.brightness)), cv2.COLOR_RGB2HSV)
+        hsv[..., 1] *= jitter.saturation
+        hsv[..., 0] = (hsv[..., 0] + jitter.hue) % 360
+        expected = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)[..., jitter.channels] * jitter.contrast
+        np.testing.assert_allclose(_jittered(jitter, image), expected, atol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::mmvoxel.data.views.MissingImageWarning")
+def test_jittered_images_stay_bytes_and_their_padding_stays_the_mean(tmp_path, monkeypatch):
+    (write_folder(tmp_path) / "images/front/1.png").unlink()
+    dataset = dataset_of(tmp_path, images=dict(size=(96, 160), scale=0.45, canvas=(200, 320)))
+    plain, dataset.jitter = dataset[0]["views"].images, True
+    monkeypatch.setattr(Jitter, "draw", lambda rng: Jitter(brightness=10))
+    views = dataset[0]["views"]
+    assert views.pixels.dtype == torch.uint8
+    plain[1, :, :90, :144] += 10
+    assert (views.images - plain).abs().max() < 1
+    assert views.images[0].equal(plain[0]) and views.images[1, :, 90:].equal(plain[1, :, 90:])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_gives_opencvs_pixels(tmp_path, mode):
+    import cv2
+
+    _save_noise(tmp_path / "a.png")
+    Image.open(tmp_path / "a.png").convert(mode).save(tmp_path / "a.jpg")
+    expected = cv2.imread(str(tmp_path / "a.jpg"))[..., ::-1]
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), expected)
+
+
 def test_jitter_changes_most_images_and_keeps_grey_grey():
-    image, rng = np.float32([[[200, 90, 40], [99, 99, 99]]]), np.random.default_rng(0)
-    found = np.concatenate([jitter_colours(image, rng) for _ in range(400)])
+    image, rng = np.uint8([[[200, 90, 40], [99, 99, 99]]]), np.random.default_rng(0)
+    found = np.concatenate([_jittered(Jitter.draw(rng), image) for _ in range(400)])
     assert 0 < np.isclose(found, image, atol=0.01).all((1, 2)).mean() < 0.1
     assert np.ptp(found[:, 1], axis=1).max() < 0.01
     assert (99 - 32) * 0.5 <= found[:, 1].min() < 50 and 160 < found[:, 1].max() <= (99 + 32) * 1.5

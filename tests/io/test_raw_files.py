@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import numpy as np
@@ -6,6 +7,8 @@ from benchmarks.workloads import WORKLOADS
 
 from bin_layouts import layouts, real_clouds
 from mmvoxel import PointLayoutWarning, read_points
+from mmvoxel.io.points import read_like
+from mmvoxel.io.points.raw import KnownLayout
 from support import DATA
 
 pytestmark = pytest.mark.filterwarnings("error::mmvoxel.PointLayoutWarning")
@@ -59,11 +62,11 @@ def test_real_files_need_no_options(name, dtype, width):
     np.testing.assert_array_equal(read_points(DATA / name), expected)
 
 
-def _outcome(path, held, **options):
+def _outcome(path, held, read=read_points, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            found = read_points(path, **options)
+            found = read(path, **options)
         except ValueError:
             return "refused"
     if caught:
@@ -89,6 +92,32 @@ def test_no_layout_of_real_clouds_is_misread_in_silence(tmp_path):
             assert _outcome(path, held, **given, dtype=min(kinds)) == "right", about
             of_plain_files += [outcome] * ("f" in min(kinds) and held.shape[1] <= 16)
     assert of_plain_files.count("right") > 0.95 * len(of_plain_files)
+
+
+@pytest.mark.needs("data")
+@pytest.mark.any_stack
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, width", [("nuscenes/one_sweep.pcd.bin", 5), ("kitti/000000.bin", 4)]
+)
+def test_a_dataset_that_knows_its_layout_still_notices_a_file_with_another(tmp_path, name, width):
+    path, options = tmp_path / "cloud.bin", {"load_dim": width, "dtype": "float32"}
+    for about, records, held in layouts(1, real_clouds()):
+        path.write_bytes(
+            records[: len(records) // 20 * 20].tobytes()
+        )  # so that the width divides it
+        known = KnownLayout()
+        read_like(known, DATA / name, **options)
+        found = _outcome(path, held, functools.partial(read_like, known), **options)
+        assert found == _outcome(path, held, **options), about
+
+
+@pytest.mark.needs("data")
+def test_files_like_the_first_are_not_examined_again(monkeypatch):
+    known, options = KnownLayout(), {"load_dim": 4, "dtype": "float32"}
+    expected = read_like(known, DATA / "kitti/000000.bin", **options)
+    monkeypatch.delattr("mmvoxel.io.points.raw._settle")
+    assert np.array_equal(read_like(known, DATA / "kitti/000000.bin", **options), expected)
 
 
 @pytest.mark.needs("data")

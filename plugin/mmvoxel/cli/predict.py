@@ -29,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--score-thr", type=float, default=0.3, help="the lowest score to keep (default: 0.3)"
     )
-    parser.add_argument(
-        "--no-pictures", action="store_true", help="write only JSON, which is several times faster"
-    )
+    parser.add_argument("--no-pictures", action="store_true", help="write only the JSON files")
     parser.add_argument(
         "--merged",
         action="store_true",

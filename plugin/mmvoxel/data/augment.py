@@ -1,4 +1,4 @@
-"""Augmentations: moving points and polylines together, and changing the colours of images."""
+"""Augments a scene by moving its points and polylines together."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ import numpy as np
 
 from ..errors import InputError
 from .polylines import Polylines, is_closed, transform
-
-BRIGHTNESS, CONTRAST, SATURATION, HUE_DEGREES = (-32, 32), (0.5, 1.5), (0.5, 1.5), (-18, 18)
 
 
 @dataclass
@@ -51,19 +49,3 @@ def move_polylines(polylines: Polylines, matrix: np.ndarray, directed: Sequence[
             new_line = new_line[::-1].copy()
         moved.append(new_line)
     return Polylines(moved, polylines.labels)
-
-
-def jitter_colours(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As in MapTR. (H, W, 3) float32 RGB, which is not clipped. Each change has an even chance."""
-    import cv2
-
-    def draw(span: tuple[float, float], unchanged: float) -> float:
-        return float(rng.uniform(*span)) if rng.random() < 0.5 else unchanged
-
-    contrast = draw(CONTRAST, 1)
-    before, after = (contrast, 1) if rng.random() < 0.5 else (1, contrast)
-    hsv: np.ndarray = cv2.cvtColor((image + draw(BRIGHTNESS, 0)) * before, cv2.COLOR_RGB2HSV)
-    hsv[..., 1] *= draw(SATURATION, 1)
-    hsv[..., 0] = (hsv[..., 0] + draw(HUE_DEGREES, 0)) % 360
-    image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB) * after
-    return image[..., rng.permutation(3)] if rng.random() < 0.5 else image

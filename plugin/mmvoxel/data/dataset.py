@@ -29,7 +29,14 @@ from .polylines import (
     label_lines,
 )
 from .preparation import Preparation
-from .sweeps import SweepReader, move_points, warn_without_sweeps, with_intensity, within
+from .sweeps import (
+    SweepReader,
+    chosen_rows,
+    move_points,
+    warn_without_sweeps,
+    with_intensity,
+    within,
+)
 from .views import ViewReader
 
 ORIENTED_SOURCES = ("av2", "maptr", "nuscenes", "simulated")  # each has its own rule for rings
@@ -130,7 +137,7 @@ class FrameDataset(Dataset):
 
     def points_of(self, sample: Sample) -> np.ndarray:
         """The (N, 5) points of a `sample` and of its earlier sweeps, not augmented."""
-        return self.reader.merge(sample, self.reader.read(sample.frame))
+        return self.reader.merge_by_columns(sample, self.reader.read(sample.frame))
 
     def _checked_points(self, sample: Sample) -> np.ndarray:
         points, box = self.points_of(sample), self.point_cloud_range
@@ -217,7 +224,7 @@ class MapDataset(FrameDataset):
         return {
             "position": item % len(self.positions),
             "token": sample.token,
-            "points": torch.from_numpy(points),
+            "points": torch.from_numpy(np.ascontiguousarray(points)),
             "polylines": clip_all(polylines, box, self.classes),
             **({"views": views} if views else {}),
         }
@@ -227,7 +234,7 @@ class MapDataset(FrameDataset):
     ) -> tuple[np.ndarray, Polylines]:
         covered = self.index.map_range
         if covered:  # or a turn would bring in road that has no polylines
-            points = points.compress(within(points, covered[:2], covered[2:]), axis=0)
+            points = chosen_rows(points, within(points, covered[:2], covered[2:]))
         move_points(points, matrix)
         directed = [label for label, name in enumerate(self.classes) if name in DIRECTED_CLASSES]
         return points, move_polylines(polylines, matrix, directed)

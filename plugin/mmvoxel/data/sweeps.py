@@ -10,7 +10,8 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from ..io.points import read_points
+from ..io.points import read_like
+from ..io.points.raw import KnownLayout
 from .index import Sample, Sweep
 from .preparation import INTENSITY_SHARES, Preparation
 
@@ -31,20 +32,30 @@ def within(points: np.ndarray, low: Sequence[float], high: Sequence[float]) -> n
     return inside
 
 
+def chosen_rows(points: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return points if chosen.all() else points.T.compress(chosen, axis=1).T
+
+
 def as_features(points: np.ndarray, intensity_scale: float, merged: bool = False) -> np.ndarray:
     """(N, 5) float32 in POINT_COLUMNS, without rows that are not finite or have no return.
 
     Only a `merged` cloud's fifth column is its time lag. In any other it may be the ring.
     """
-    features = np.zeros((len(points), len(POINT_COLUMNS)), dtype=np.float32)
+    return np.ascontiguousarray(_features_by_columns(points, intensity_scale, merged))
+
+
+def _features_by_columns(
+    points: np.ndarray, intensity_scale: float, merged: bool = False, remove_close: float = 0.0
+) -> np.ndarray:
+    features = np.zeros((len(points), len(POINT_COLUMNS)), dtype=np.float32, order="F")
     columns = min(5 if merged else 4, points.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         features[:, :columns] = points[:, :columns]
         features[:, 3] *= intensity_scale
-    finite, dropped = np.isfinite(features), has_no_return(features)
-    if not finite.all():
-        dropped |= ~finite.all(1)
-    return features[~dropped] if dropped.any() else features
+    kept = np.isfinite(features[:, :columns]).all(1) & ~has_no_return(features)
+    if remove_close:
+        kept &= (np.abs(features[:, :2]) >= remove_close).any(1)
+    return chosen_rows(features, kept)
 
 
 def move_points(points: np.ndarray, matrix: np.ndarray) -> None:
@@ -101,6 +112,7 @@ class SweepReader:
     intensity_scale: float = 1.0
     pad_empty_sweeps: bool = False
     use_lidar: bool = True
+    _layout: KnownLayout = field(default_factory=KnownLayout, init=False, repr=False, compare=False)
 
     def name_of(self, sample: Sample) -> str:
         if sample.frame.points:
@@ -112,19 +124,23 @@ class SweepReader:
             return np.zeros((0, 4), np.float32)
         if sweep.source:
             return sweep.source(**self.options)
-        return read_points(self.root / sweep.points, **self.options)
+        return read_like(self._layout, self.root / sweep.points, **self.options)
 
     def merge(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
         """The features of the points read for the sample's frame, and of its earlier sweeps."""
-        clouds = [as_features(frame, self.intensity_scale)]
+        return np.ascontiguousarray(self.merge_by_columns(sample, frame))
+
+    def merge_by_columns(self, sample: Sample, frame: np.ndarray) -> np.ndarray:
+        """The same in Fortran order, in which numpy masks and moves points far faster."""
+        clouds = [_features_by_columns(frame, self.intensity_scale)]
         earlier = sample.sweeps
         if self.pad_empty_sweeps and not earlier:
             earlier = [sample.frame] * self.sweeps
         for sweep in earlier[: self.sweeps]:
             cloud = frame if sweep is sample.frame else self.read(sweep)
-            points = as_features(cloud, self.intensity_scale)
-            if self.remove_close:
-                points = points[(np.abs(points[:, :2]) >= self.remove_close).any(1)]
+            points = _features_by_columns(
+                cloud, self.intensity_scale, remove_close=self.remove_close
+            )
             move_points(points, np.linalg.inv(sample.frame.pose) @ sweep.pose)
             points[:, 4] = (sample.frame.timestamp - sweep.timestamp) * 1e-9
             clouds.append(points)

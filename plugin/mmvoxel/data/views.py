@@ -15,8 +15,8 @@ from ..errors import InputError
 from ..io.calibration import Camera
 from ..io.images import read_image, undistorted
 from ..progress import warn
-from .augment import jitter_colours
 from .index import Sample
+from .jitter import Jitter
 
 MEAN_COLOUR = (123.675, 116.28, 103.53)  # ImageNet's, which the model normalizes to 0
 CANVAS_COLOUR = (0, 0, 128)  # MapTR pads with a bare 128, which OpenCV gives to blue alone
@@ -33,11 +33,25 @@ class Views(NamedTuple):
     The small ones are numpy's, so that DistributedDataParallel leaves them on the CPU.
     """
 
-    images: Tensor  # (N, 3, H, W) RGB from 0 to 255
+    pixels: Tensor  # (N, 3, H, W) RGB from 0 to 255: the images, or bytes that await `jitters`
     extents: np.ndarray  # (N, 2): an image's height and width before padding; 0 if it is missing
     pixel_to_lidar: np.ndarray  # (N, 4, 4), by the mounting alone, as MapTR lifts
     lidar_to_pixel: np.ndarray  # (N, 4, 4), with the vehicle's motion
     calibration: np.ndarray  # (N, 22) for the depth net: intrinsics, image scale and mounting
+    jitters: Sequence[tuple[Jitter, int, int]] = ()  # each with the rows and columns that it is for
+
+    @property
+    def images(self) -> Tensor:
+        """(N, 3, H, W) float32, as the model sees them, on the device of `pixels`."""
+        if not self.jitters:
+            return self.pixels
+        images = torch.empty_like(self.pixels, dtype=torch.float32)
+        for channel, mean in enumerate(MEAN_COLOUR):
+            images[:, channel].fill_(mean)
+        for image, pixels, (jitter, rows, columns) in zip(images, self.pixels, self.jitters):
+            if rows:
+                image[:, :rows, :columns] = jitter.apply(pixels[:, :rows, :columns])
+        return images
 
     @property
     def present(self) -> np.ndarray:
@@ -115,7 +129,7 @@ class ViewReader:
     def _scale_for(self, shape: Sequence[int] | np.ndarray) -> float:
         return self.scale or float(min(np.divide(self.size, (self.canvas or shape)[:2])))
 
-    def _scaled(self, image: np.ndarray, name: str) -> np.ndarray:
+    def _scaled(self, image: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
         import cv2
 
         scale, shape = self._scale_for(image.shape), self.canvas or image.shape[:2]
@@ -125,11 +139,14 @@ class ViewReader:
                 f"the image of {name!r} is {image.shape[0]} high and {image.shape[1]} wide, which "
                 f"does not fit images={vars(self)}; raise its size or canvas, or leave scale out"
             )
-        pixels = np.full((*shape, 3), CANVAS_COLOUR, np.float32)
-        pixels[: image.shape[0], : image.shape[1]] = image
+        if self.canvas:
+            below, beside = np.subtract(shape, image.shape[:2]).tolist()
+            image = cv2.copyMakeBorder(
+                image, 0, below, 0, beside, cv2.BORDER_CONSTANT, value=CANVAS_COLOUR
+            )
         # A given scale is resampled as in MapTR, whose weights are used to its aliasing.
         method = cv2.INTER_LINEAR if self.scale or scale > 1 else cv2.INTER_AREA
-        return cv2.resize(pixels, (width, height), interpolation=method)
+        return cv2.resize(image.astype(dtype, copy=False), (width, height), interpolation=method)
 
     def read(self, sample: Sample, root: Path, jitter: np.random.Generator | None = None) -> Views:
         if not sample.cameras:
@@ -137,22 +154,30 @@ class ViewReader:
                 f"the frame {sample.token!r} has no cameras, but the config reads images; run "
                 "`mmvoxel create-data` again, on data with images and their calibration"
             )
-        images = np.empty((len(sample.cameras), 3, *self.size), np.float32)
-        images[:] = np.reshape(MEAN_COLOUR, (3, 1, 1))
-        columns = []
+        # Rounding to bytes is far less than the jitter. Without that, scaled values stay exact.
+        images = np.empty((len(sample.cameras), 3, *self.size), np.uint8 if jitter else np.float32)
+        images[:] = np.array(MEAN_COLOUR).astype(images.dtype).reshape(3, 1, 1)
+        columns, jitters = [], []
         for camera, padded in zip(sample.cameras, images):
             image, extent = image_of(camera, root), [0, 0]
+            rows = width = 0
             if image is None:
                 message = f"{describe_missing(camera, sample, root)}, and goes on without it."
                 warn(message, MissingImageWarning)
                 # Its calibration still counts in a norm's statistics, so it needs a likely scale.
                 scale = self._scale_for((camera.size or 2 * camera.intrinsics[:2, 2] + 1)[::-1])
             else:
-                scale, pixels = self._scale_for(image.shape), self._scaled(image, camera.name)
-                pixels = jitter_colours(pixels, jitter) if jitter else pixels
-                padded[:, : pixels.shape[0], : pixels.shape[1]] = pixels.transpose(2, 0, 1)
-                extent = [min(a, round(b * scale)) for a, b in zip(pixels.shape[:2], image.shape)]
+                scale = self._scale_for(image.shape)
+                pixels = self._scaled(image, camera.name, images.dtype)
+                rows, width = pixels.shape[:2]
+                padded[:, :rows, :width] = pixels.transpose(2, 0, 1)
+                extent = [min(a, round(b * scale)) for a, b in zip((rows, width), image.shape)]
+            if jitter:
+                jitters.append((Jitter.draw(jitter), rows, width))
             lifting = mounted_pose(camera, sample) @ np.linalg.inv(_camera_to_pixel(camera, scale))
             calibration = np.array(_calibration(camera, scale), np.float32)
             columns.append((extent, lifting, lidar_to_pixel(camera, sample, scale), calibration))
-        return Views(torch.from_numpy(images), *map(np.array, zip(*columns)))
+        extents, pixel_to_lidar, to_pixel, calibrations = map(np.array, zip(*columns))
+        return Views(
+            torch.from_numpy(images), extents, pixel_to_lidar, to_pixel, calibrations, jitters
+        )

@@ -85,5 +85,5 @@ class BoxDataset(FrameDataset):
             points, truth = paste_objects(points, truth, *self._augmented(donor, rng))
         if self.reader.use_lidar:
             truth = truth.take(holds(points, truth.boxes, margin=0.1).any(1))
-        cloud = torch.from_numpy(points)
+        cloud = torch.from_numpy(np.ascontiguousarray(points))
         return {"position": place, "token": token, "points": cloud, "boxes": truth}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import threading
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -18,16 +20,17 @@ from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
 from ..extras import naming_extras
 from ..io.files import replacing
+from .sheet import Layout, Sheet, sheet_for
 
 with naming_extras():
+    import cv2
+    from matplotlib import colormaps
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
-    from matplotlib.patches import Rectangle
-    from PIL import Image, UnidentifiedImageError
+    from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7f3c8d")
-SOFTWARE, DPI = "mmvoxel", 110
+SOFTWARE = "mmvoxel"
 MAX_POINTS_DRAWN = 150_000
 NEAREST_DRAWN = 1.0  # metres from a camera
 STYLES: dict[str, dict[str, Any]] = {
@@ -39,6 +42,7 @@ STYLES: dict[str, dict[str, Any]] = {
 _RING = [(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0)]
 # One stroke: from the middle to the front, around the bottom, up the front, and around the top.
 BOX_STROKE = np.array([(0, 0, -1), *((*xy, z) for z in (-1, 1) for xy in _RING)]) / 2
+_SHEET_LOCK = threading.Lock()
 
 
 def file_name_for(name: str, suffix: str) -> str:
@@ -59,27 +63,42 @@ def check_picture_path(path: Path, remedy: str) -> None:
     raise OutputError(f"{path} is there, and mmvoxel did not draw it; {remedy}")
 
 
-def _plain(text: str) -> str:
-    """Matplotlib reads $ as a formula, and fails on the stray bytes of a file name."""
-    return text.encode(errors="replace").decode().replace("$", r"\$")
+def _dots(sheet: Sheet, axes: Axes, xy: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """A plane of the axes' pixels, with each level at its place and 0 elsewhere."""
+    plane = np.zeros(sheet.inside(axes).shape[:2], np.uint8)
+    (left, right), (bottom, top), (rows, columns) = axes.get_xlim(), axes.get_ylim(), plane.shape
+    column, row = (
+        (xy[:, 0] - left) * (columns / (right - left)),
+        (xy[:, 1] - top) * (rows / (bottom - top)),
+    )
+    seen = (column >= 0) & (column < columns) & (row >= 0) & (row < rows)
+    plane[row[seen].astype(int), column[seen].astype(int)] = levels[seen]
+    return plane
 
 
-def _draw_points(axes: Axes, points: np.ndarray) -> None:
-    points = points[np.isfinite(points[:, :4]).all(1)]
-    points = points[:: 1 + len(points) // MAX_POINTS_DRAWN]
-    if len(points):
-        has_intensity = points.shape[1] > 3 and np.ptp(points[:, 3]) > 0
-        shade = points[:, 3 if has_intensity else 2]
-        low, high = np.percentile(shade, [1, 99])
-        darkness = 0.25 + 0.75 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
-        x, y = points[:, :2].T
-        axes.scatter(x, y, s=1.5, c=darkness, cmap="Greys", vmin=0, vmax=1, linewidths=0)
+def _draw_points(sheet: Sheet, points: np.ndarray) -> None:
+    if not len(points):
+        return
+    has_intensity = points.shape[1] > 3 and np.ptp(points[:, 3]) > 0
+    shade = points[:, 3 if has_intensity else 2]
+    low, high = np.percentile(shade, [1, 99])
+    darkness = 60 + 195 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
+    dots = _dots(sheet, sheet.top, points, darkness)
+    dots = np.maximum(dots, cv2.dilate(dots, np.ones((2, 2), np.uint8)) // 2)
+    paper = sheet.inside(sheet.top)
+    np.minimum(paper, cv2.cvtColor(255 - dots, cv2.COLOR_GRAY2RGBA), out=paper)
 
 
-def _draw_lines(axes: Axes, polylines: Polylines, score_thr: float, style: dict[str, Any]) -> None:
-    for at, (line, label) in enumerate(zip(polylines.lines, polylines.labels)):
-        if polylines.scores is None or polylines.scores[at] >= score_thr:
-            axes.plot(*line[:, :2].T, color=COLOURS[label % len(COLOURS)], **style)
+def _draw_lines(sheet: Sheet, axes: Axes, polylines: Polylines, style: dict[str, Any]) -> None:
+    gap, labels = np.full((1, 2), np.nan), np.asarray(polylines.labels)
+    for label in np.unique(labels):
+        own = [polylines.lines[at][:, :2] for at in np.flatnonzero(labels == label)]
+        x, y = np.concatenate([part for line in own for part in (line, gap)]).T
+        sheet.draw(axes, Line2D(x, y, color=_colour(label), transform=axes.transData, **style))
+
+
+def _colour(label: int) -> str:
+    return COLOURS[label % len(COLOURS)]
 
 
 def _outlines(boxes: Boxes) -> Polylines:
@@ -98,17 +117,15 @@ def photos_of(sample: Sample, root: Path) -> list[Photo]:
     return [Photo(x.name, image_of(x, root), lidar_to_pixel(x, sample)) for x in sample.cameras]
 
 
-def _draw_photo(axes: Axes, photo: Photo, points: np.ndarray) -> None:
-    axes.set_title(
-        _plain(f"{photo.name} (missing)" if photo.image is None else photo.name), fontsize=9
-    )
-    axes.set_axis_off()
-    if photo.image is not None:
-        axes.imshow(photo.image)
-        axes.autoscale(False)
-        seen = project(points[:: 1 + len(points) // MAX_POINTS_DRAWN], photo.lidar_to_pixel)
-        u, v, depth = seen[seen[:, 2] > NEAREST_DRAWN].T
-        axes.scatter(u, v, s=0.7, c=np.log(depth), cmap="turbo_r", vmin=1, vmax=4, linewidths=0)
+def _draw_photo(sheet: Sheet, panel: Axes, photo: Photo, points: np.ndarray) -> None:
+    if photo.image is None:
+        return
+    paper = sheet.inside(panel)[..., :3]
+    paper[:] = cv2.resize(photo.image, paper.shape[1::-1], interpolation=cv2.INTER_AREA)
+    seen = project(points, photo.lidar_to_pixel)
+    seen = seen[seen[:, 2] > NEAREST_DRAWN]
+    dots = _dots(sheet, panel, seen, 1 + 254 * ((np.log(seen[:, 2]) - 1) / 3).clip(0, 1))
+    paper[dots > 0] = colormaps["turbo_r"](dots[dots > 0], bytes=True)[:, :3]
 
 
 def _on_photo(
@@ -118,6 +135,30 @@ def _on_photo(
         project(x, photo.lidar_to_pixel) for x in lines_in_3d(polylines.lines, points, ground_z)
     ]
     return polylines._replace(lines=[np.where(x[:, 2:] > NEAREST_DRAWN, x, np.nan) for x in seen])
+
+
+def _shown(found: Polylines | Boxes, score_thr: float) -> Polylines:
+    lines = _outlines(found) if isinstance(found, Boxes) else found
+    if lines.scores is None:
+        return lines
+    kept = np.flatnonzero(np.asarray(lines.scores) >= score_thr)
+    return Polylines([lines.lines[at] for at in kept], np.asarray(lines.labels)[kept])
+
+
+def _view_of(parts: Sequence[np.ndarray]) -> tuple[float, ...]:
+    xy = np.concatenate([np.zeros((0, 2)), *(part[:, :2] for part in parts)]).clip(-1e30, 1e30)
+    xy = xy[~np.isnan(xy).any(1)]
+    low, high = (xy.min(0), xy.max(0)) if len(xy) else np.zeros((2, 2))
+    margin = max(0.05 * max(high - low), 1e-6 * np.abs(high).max()) or 1
+    return *(low - margin), *(high + margin)
+
+
+def _save(pixels: np.ndarray, path: Path) -> None:
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", SOFTWARE)
+    picture = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
+    with replacing(path) as partial:
+        picture.save(partial, "PNG", pnginfo=mark, compress_level=1, compress_type=zlib.Z_RLE)
 
 
 def draw_scene(
@@ -139,45 +180,37 @@ def draw_scene(
     The photos stand beside it. Points are drawn on them only if nothing is predicted, to show the
     calibration. `ground_z` is the model's, so flat polylines lie where its masks have them.
     """
-    figure = Figure(figsize=(19 if photos else 9, 9))
-    rows = max(1, (len(photos) + 1) // 2)
-    grid = figure.add_gridspec(rows, 3, width_ratios=[1, 1, 1.3], wspace=0.12, hspace=0.12)
-    axes = figure.add_subplot(
-        grid[:, 2] if photos else 111,
-        aspect="equal",
-        xlabel="x (m)",
-        ylabel="y (m)",
-        title=_plain(title),
-    )
-    panels = [(figure.add_subplot(grid[divmod(at, 2)]), photo) for at, photo in enumerate(photos)]
-    for panel, photo in panels:
-        _draw_photo(panel, photo, points[:0] if predicted else points)
-    _draw_points(axes, points)
-    legend: list[tuple[Any, str]] = [
-        (Line2D([], [], color=COLOURS[label % len(COLOURS)]), _plain(name))
-        for label, name in enumerate(classes)
+    thinned = points[:: 1 + len(points) // MAX_POINTS_DRAWN]
+    thinned = thinned if np.isfinite(thinned).all() else thinned[np.isfinite(thinned[:, :4]).all(1)]
+    layers = [
+        (f"{name} box" if isinstance(found, Boxes) else name, _shown(found, score_thr))
+        for found, name in ((truth, "true"), (more_truth, "true"), (predicted, "predicted"))
+        if found is not None
     ]
-    for found, name in ((truth, "true"), (more_truth, "true"), (predicted, "predicted")):
-        if isinstance(found, Boxes):
-            found, name = _outlines(found), f"{name} box"
-        if found is not None:
-            style = STYLES[name]
-            _draw_lines(axes, found, score_thr, style)
-            for panel, photo in (each for each in panels if each[1].image is not None):
-                lines = _on_photo(found, photo, points, ground_z)
-                _draw_lines(panel, lines, score_thr, {**style, "marker": ""})
-            legend.append((Line2D([], [], color="black", **style), name))
-    if point_cloud_range is not None:
-        x_min, y_min, _, x_max, y_max, _ = point_cloud_range
-        box = Rectangle((x_min, y_min), x_max - x_min, y_max - y_min, fill=False, color="crimson")
-        legend.append((axes.add_patch(box), "range"))
-        if show_all:
-            axes.autoscale_view()
-        else:
-            axes.set(xlim=(x_min - 1, x_max + 1), ylim=(y_min - 1, y_max + 1))
-    if legend:
-        axes.legend(*zip(*legend), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
-    with replacing(path) as partial:
-        figure.savefig(
-            partial, format="png", dpi=DPI, metadata={"Software": SOFTWARE}, bbox_inches="tight"
-        )
+    box = point_cloud_range
+    outline = None if box is None else (*box[:2], *box[3:5])
+    if outline and not show_all:
+        view = tuple(np.add(outline, [-1, -1, 1, 1]))
+    else:
+        lines = [line for _, shown in layers for line in shown.lines]
+        view = _view_of([thinned, np.reshape(outline or (), (-1, 2)), *lines])
+    legend = (
+        *((name, (("color", _colour(label)),)) for label, name in enumerate(classes)),
+        *((name, (("color", "black"), *STYLES[name].items())) for name, _ in layers),
+    )
+    sizes = tuple(
+        (f"{x.name} (missing)", 9, 16) if x.image is None else (x.name, *x.image.shape[:2])
+        for x in photos
+    )
+    with _SHEET_LOCK:
+        sheet = sheet_for(Layout(view, outline, legend, sizes))
+        sheet.start(title)
+        _draw_points(sheet, thinned)
+        for name, shown in layers:
+            _draw_lines(sheet, sheet.top, shown, STYLES[name])
+        for panel, photo in zip(sheet.panels, photos):
+            _draw_photo(sheet, panel, photo, thinned[:0] if predicted else thinned)
+            for name, shown in layers if photo.image is not None else ():
+                on_photo = _on_photo(shown, photo, points, ground_z)
+                _draw_lines(sheet, panel, on_photo, {**STYLES[name], "marker": ""})
+        _save(sheet.pixels, path)

@@ -16,6 +16,7 @@ from .calibration import MAX_CAMERAS, Camera
 from .files import check_file, writing
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 2**30  # as in OpenCV
 
 
 class DarkImageWarning(UserWarning):
@@ -34,12 +35,16 @@ def _undistortion(
     )
 
 
-def _check_jpeg(path: Path, content: np.ndarray) -> None:
-    """OpenCV fills in what a damaged JPEG lacks, and says so only on the terminal."""
+def _sound_jpeg(path: Path, content: np.ndarray) -> np.ndarray | None:
+    """None if it is odd but not damaged. OpenCV would fill in what a damaged one lacks."""
     import simplejpeg
 
     try:
-        simplejpeg.decode_jpeg(content, "GRAY", min_height=1, min_width=1, strict=True)
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        if height * width > MAX_PIXELS:
+            return None
+        image = simplejpeg.decode_jpeg(content, "RGB", strict=True)
+        return None if colours in ("CMYK", "YCCK") else image
     except ValueError as error:
         # Some cameras pad a sound image: by a few bytes, or by many that are all the same.
         spare = int((re.findall(r"(\d+) extraneous", str(error)) or [0])[0])
@@ -47,6 +52,7 @@ def _check_jpeg(path: Path, content: np.ndarray) -> None:
         is_padded = spare and (spare < 100 or len(set(before_end[-spare:])) == 1)
         if re.search("Corrupt JPEG data|Premature end", str(error)) and not is_padded:
             raise InputError(f"{path} is damaged ({error}); copy it again, or remove it") from None
+        return None
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -56,7 +62,9 @@ def read_image(path: Path) -> np.ndarray:
     check_file(path)
     content, image = np.fromfile(path, np.uint8), None
     if content[:2].tobytes() == b"\xff\xd8":
-        _check_jpeg(path, content)
+        image = _sound_jpeg(path, content)
+    if image is not None:
+        return image
     with contextlib.suppress(cv2.error):
         # A calibration is for the sensor's rows and columns, whichever way up EXIF says they are.
         image = cv2.imdecode(content, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)

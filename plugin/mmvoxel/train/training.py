@@ -19,8 +19,10 @@ from .. import distributed
 from ..errors import InputError
 from ..maps.devices import make_deterministic
 from ..task import Task
+from ..workflow.task import IndexTask
 from .bad_steps import BadStepGuard, DivergedError
 from .checkpoints import RECORD, read_checkpoint, record_of
+from .fused_optimizer import fuse
 from .loss_history import LossHistory
 from .resume import check_resumable
 from .run import Run
@@ -139,6 +141,8 @@ class Training:
         return {**notes, **on_best}, best_step
 
     def start_guard(self, model: nn.Module, optimizer: Optimizer, logger: logging.Logger) -> None:
+        if isinstance(self.run.task, IndexTask):  # an mmdet3d config trains as in mmdet3d
+            fuse(optimizer)
         self.guard = BadStepGuard(model, optimizer, logger, self._history)
 
     def end_step(self, step: int) -> None:

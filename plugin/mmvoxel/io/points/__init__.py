@@ -105,14 +105,26 @@ def read_points(
         >>> read_points("scan.csv").tolist()
         [[1.0, 2.0, 3.0, 9.0]]
     """
-    path = Path(path)
+    return read_like(None, Path(path), columns, load_dim, dtype)
+
+
+def read_like(
+    known: raw.KnownLayout | None,
+    path: Path,
+    columns: Sequence[str | int] | None = None,
+    load_dim: int | None = None,
+    dtype: DTypeLike | None = None,
+) -> np.ndarray:
+    """`read_points`, for one of many files that have the same options."""
     suffix = path.suffix.lower()
     check_file(path)
     if suffix not in SUFFIXES:
         raise InputError(
             f"{path} has the suffix {suffix!r}, but mmvoxel reads {' '.join(SUFFIXES)}"
         )
-    read = _READERS.get(suffix) or functools.partial(raw.read, load_dim=load_dim, dtype=dtype)
+    read = _READERS.get(suffix) or functools.partial(
+        raw.read, load_dim=load_dim, dtype=dtype, known=known
+    )
     try:
         with naming_extras():
             return _as_floats(read(path, functools.partial(choose_columns, columns)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,8 +48,10 @@ def _as_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def _bytes_of(path: Path) -> np.ndarray:
-    size = path.stat().st_size
-    return np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8)
+    if not path.stat().st_size:
+        return np.empty(0, np.uint8)
+    with open(path, "rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def _mixed_record(data: np.ndarray) -> str:
@@ -105,18 +108,18 @@ def _doubt(data: np.ndarray, layout: Layout, readings: list[Layout], is_given: b
     )
 
 
-def _settle(path: Path, data: np.ndarray, load_dim: int | None, kind: np.dtype | None) -> Layout:
-    """The given layout, completed by the only one that the values allow."""
+def _settle(data: np.ndarray, load_dim: int | None, kind: np.dtype | None) -> tuple[Layout, str]:
+    """The given layout, completed by the only one that the values allow, and any doubt of it."""
     dtype = None
     if kind is not None:
         dtype = kind.name if kind.isnative else kind.str
     layout = Layout(dtype or DTYPES[0], load_dim or USUAL_WIDTHS[0])
     if not len(data):
-        return layout
+        return layout, ""
     is_given = bool(load_dim and dtype)
     is_whole = len(data) % layout.point_bytes == 0
     if is_given and is_whole and (dtype not in DTYPES or raw_layout.fits(data, layout)):
-        return layout
+        return layout, ""
     readings = raw_layout.readings(data)
     agreeing = [x for x in readings if load_dim in (None, x.width) and dtype in (None, x.dtype)]
     if len(agreeing) == 1:
@@ -129,11 +132,26 @@ def _settle(path: Path, data: np.ndarray, load_dim: int | None, kind: np.dtype |
         layout = Layout(readings[0].dtype, load_dim)
     if len(data) % layout.point_bytes:
         raise _misfit(data, layout, readings)
-    doubt = _doubt(data, layout, readings, is_given)
-    if doubt:
-        message = f"{path} is being read with {layout}, but {doubt}"
-        warnings.warn(message, PointLayoutWarning, stacklevel=4)
-    return layout
+    return layout, _doubt(data, layout, readings, is_given)
+
+
+class KnownLayout:
+    """Of one dataset's files. Only a file that is unlike the last sound one is examined again."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Layout, np.ndarray] | None = None
+
+    def of(self, data: np.ndarray) -> Layout | None:
+        if not self._last or len(data) % self._last[0].point_bytes:
+            return None
+        layout, known = self._last
+        profile = raw_layout.column_profile(data, layout)
+        return layout if profile is not None and raw_layout.are_alike(profile, known) else None
+
+    def learn(self, data: np.ndarray, layout: Layout) -> None:
+        profile = raw_layout.column_profile(data, layout) if layout.dtype in DTYPES else None
+        if profile is not None:
+            self._last = layout, profile
 
 
 def _checked_options(load_dim: int | None, dtype: DTypeLike | None) -> np.dtype[Any] | None:
@@ -147,9 +165,7 @@ def layout_options(path: Path, load_dim: int | None, dtype: DTypeLike | None) ->
     kind = _checked_options(load_dim, dtype)
     if kind is not None and kind.names:
         return {"dtype": dtype if isinstance(dtype, str) else kind.descr}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PointLayoutWarning)  # reading the file gives them
-        layout = _settle(path, _bytes_of(path), load_dim, kind)
+    layout, _ = _settle(_bytes_of(path), load_dim, kind)  # reading the file warns of a doubt
     return {"load_dim": layout.width, "dtype": layout.dtype}
 
 
@@ -176,14 +192,28 @@ def _read_records(
     size = raw_layout.record_bytes(data)
     if size and record.itemsize % size:
         message = f"{path} is being read with records of {record.itemsize} bytes, but its bytes "
-        warnings.warn(f"{message}repeat every {size}", PointLayoutWarning, stacklevel=4)
+        warnings.warn(f"{message}repeat every {size}", PointLayoutWarning, stacklevel=5)
     return stack([columns[at] for at in choose(names)])
 
 
-def read(path: Path, choose: Chooser, load_dim: int | None, dtype: DTypeLike | None) -> np.ndarray:
+def read(
+    path: Path,
+    choose: Chooser,
+    load_dim: int | None,
+    dtype: DTypeLike | None,
+    known: KnownLayout | None,
+) -> np.ndarray:
     kind, data = _checked_options(load_dim, dtype), _bytes_of(path)
     if kind is not None and kind.names:
         return _read_records(path, data, choose, load_dim, kind)
-    layout = _settle(path, data, load_dim, kind)
+    layout = known.of(data) if known else None
+    if not layout:
+        layout, doubt = _settle(data, load_dim, kind)
+        if doubt:
+            message = f"{path} is being read with {layout}, but {doubt}"
+            warnings.warn(message, PointLayoutWarning, stacklevel=4)
+        elif known and load_dim:
+            known.learn(data, layout)
     check_point_count(len(data) // layout.point_bytes)
-    return data.view(layout.dtype).reshape(-1, layout.width).take(choose([None] * layout.width), 1)
+    rows, chosen = data.view(layout.dtype).reshape(-1, layout.width), choose([None] * layout.width)
+    return rows.copy() if chosen == list(range(layout.width)) else rows.take(chosen, 1)

@@ -12,6 +12,7 @@ WIDTHS = range(1, 65)  # further, so that a wide point is not taken for several
 RECORD_BYTES = range(1, 129)
 WINDOWS, WINDOW_BYTES = 8, 4096
 NEARLY = 0.8
+PROFILED_ROWS = 256
 MIN_POINTS = 10  # fewer do not show how their sizes spread
 
 
@@ -218,6 +219,25 @@ def readings(data: np.ndarray) -> list[Layout]:
 
 
 def fits(data: np.ndarray, layout: Layout) -> bool:
-    """A quick check of one layout, for every file that a dataset reads."""
+    """Checks one layout, which is quicker than finding every reading."""
     related = [width for width in range(1, 3 * layout.width + 1) if 6 * layout.width % width == 0]
     return _width(data, layout.dtype, related) == layout.width and has_coordinates(data, layout)
+
+
+def column_profile(data: np.ndarray, layout: Layout) -> np.ndarray | None:
+    """(traits, columns): how often a column's values have each trait. None if some are odd."""
+    rows = data.view(layout.dtype).reshape(-1, layout.width)
+    if len(rows) < 4 * PROFILED_ROWS:
+        return None
+    columns = np.ascontiguousarray(rows[:: len(rows) // PROFILED_ROWS | 1].T)
+    sizes, bits = _sizes(columns), columns.view(f"i{columns.itemsize}")
+    if (((sizes > 0) & (sizes < 1e-20)) | ((sizes > 1e10) & (sizes < np.inf)))[:3].any():
+        return None
+    traits = bits < 0, bits & 0xFF == 0, sizes == 0, sizes >= 1, sizes >= 4, np.isnan(sizes)
+    return np.count_nonzero(traits, axis=2) / columns.shape[1]
+
+
+def are_alike(profile: np.ndarray, known: np.ndarray) -> bool:
+    """A wrong width would mix the columns, and so take away the differences between them."""
+    contrast = np.abs(known - known.mean(1, keepdims=True)).max()
+    return bool(np.abs(profile - known).max() < 0.4 * contrast)

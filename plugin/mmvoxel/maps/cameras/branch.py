@@ -134,14 +134,14 @@ class CameraBranch(nn.Module):
             )
 
     def forward(self, views: Sequence[Views]) -> CameraOutputs:
-        self._check_sizes({tuple(each.images.shape[2:]) for each in views})
+        self._check_sizes({tuple(each.pixels.shape[2:]) for each in views})
         device = next(self.parameters()).device
 
         def joined(arrays: list[np.ndarray]) -> Tensor:
             return to_device(torch.from_numpy(np.concatenate(arrays)), device)
 
         return self.lift(
-            torch.cat([to_device(each.images, device) for each in views]),
+            torch.cat([x._replace(pixels=to_device(x.pixels, device)).images for x in views]),
             joined([each.pixel_to_lidar for each in views]),
             joined([each.calibration for each in views]),
             joined([np.where(x.present, at, -1).astype(np.int32) for at, x in enumerate(views)]),

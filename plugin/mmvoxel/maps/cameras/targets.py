@@ -19,8 +19,8 @@ NO_DEPTH = -1
 def depth_targets(points: Tensor, views: Views, stride: int, bins: DepthBins) -> Tensor:
     """(N, h, w): the bin of the nearest point of the key sweep in each block, or NO_DEPTH."""
     cloud = points.detach().cpu().numpy()
-    cloud, (height, width) = cloud[cloud[:, 4] == 0], views.images.shape[2:]
-    nearest = np.full((len(views.images), height // stride, width // stride), bins.number)
+    cloud, (height, width) = cloud[cloud[:, 4] == 0], views.pixels.shape[2:]
+    nearest = np.full((len(views.pixels), height // stride, width // stride), bins.number)
     for blocks, matrix, (rows, columns) in zip(nearest, views.lidar_to_pixel, views.extents):
         u, v, depth = project(cloud, matrix).T
         u, v, found = u.round(), v.round(), np.floor((depth - bins.least) / bins.step)
@@ -36,7 +36,7 @@ def image_masks(sample: Mapping[str, Any], stride: int, ground_z: float | None) 
         import cv2
 
     views, cloud = sample["views"], sample["points"].detach().cpu().numpy()
-    count, _, height, width = views.images.shape
+    count, _, height, width = views.pixels.shape
     masks = np.zeros((count, height // stride, width // stride), np.uint8)
     points = lines_in_3d(sample["polylines"].lines, cloud, ground_z).reshape(-1, 3)
     for mask, matrix in zip(masks, views.lidar_to_pixel):
