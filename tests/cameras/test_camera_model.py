@@ -206,7 +206,8 @@ def test_a_setting_that_cannot_hold_is_refused(option, cause):
 
 
 @pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
-def test_mixed_precision_leaves_the_depth_net_in_float32(item):
+def test_mixed_precision_leaves_the_depth_net_in_float32(item, monkeypatch):
+    monkeypatch.setattr("mmvoxel.maps.model.cpu_has_bfloat16", lambda: True)
     model, seen = tiny_model(mixed_precision=True), []
     for part in (model.camera_branch.neck, model.camera_branch.depth_net.depth):
         part.register_forward_hook(lambda _, x, y: seen.append(y.dtype))

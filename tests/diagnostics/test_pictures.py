@@ -41,4 +41,4 @@ def test_any_cloud_gives_a_picture_of_the_usual_size(tmp_path, value):
     points = np.float32([[1, 2, 3, 4], [value] * 4, [-value] * 4])
     for box in (BOX, None):
         picture = _drawn(tmp_path / "a.png", points, box=box, show_all=True, title="$x\udcff")
-        assert 240 < min(picture.shape[:2]) and max(picture.shape) < 1200
+        assert min(picture.shape[:2]) > 240 and max(picture.shape) < 1200

@@ -54,7 +54,8 @@ def test_the_cosine_steps_by_epoch_and_tf32_is_on_while_it_trains(simulated_root
 
 @pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
 @pytest.mark.parametrize("by_the_runner", [False, True])
-def test_mixed_precision_leaves_the_decoder_in_float32(by_the_runner):
+def test_mixed_precision_leaves_the_decoder_in_float32(by_the_runner, monkeypatch):
+    monkeypatch.setattr("mmvoxel.maps.model.cpu_has_bfloat16", lambda: True)
     model, seen = tiny_model(mixed_precision=True), {}
     for name, part in {"neck": model.neck, "decoder": model.head.layers[0].feed_forward}.items():
         part.register_forward_hook(lambda _, x, y, name=name: seen.update({name: y.dtype}))
@@ -62,6 +63,16 @@ def test_mixed_precision_leaves_the_decoder_in_float32(by_the_runner):
         with torch.autocast("cpu", enabled=by_the_runner):
             call([scene(0)])
         assert seen == {"neck": torch.bfloat16, "decoder": torch.float32}
+
+
+@pytest.mark.skipif(not hasattr(torch, "autocast"), reason="needs torch 1.10")
+def test_a_cpu_without_bfloat16_does_not_emulate_it(monkeypatch):
+    monkeypatch.setattr("mmvoxel.maps.model.cpu_has_bfloat16", lambda: False)
+    model, seen = tiny_model(mixed_precision=True), []
+    model.neck.register_forward_hook(lambda _, x, y: seen.append(y.dtype))
+    with pytest.warns(UserWarning, match="no bfloat16"):
+        model([scene(0)])
+    assert seen == [torch.float32]
 
 
 @pytest.mark.slow

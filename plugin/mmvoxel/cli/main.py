@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import sys
@@ -64,5 +65,6 @@ def main(command: str | None = None) -> None:
         args.gpu_id = int(rank_flags[0].partition("=")[2])
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.freeze()  # or each full collection, and the exit, would go through all of torch's objects
     with plain_errors():
         sys.exit(COMMANDS[args.command].run(args) or 0)

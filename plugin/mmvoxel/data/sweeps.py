@@ -149,7 +149,7 @@ class SweepReader:
 
 def intensity_levels(points: np.ndarray, least_points: int = 1) -> list[float] | None:
     """The quantiles at INTENSITY_SHARES. None if there are too few points."""
-    values = np.abs(as_features(points, 1.0)[:, 3])
+    values = np.sort(np.abs(_features_by_columns(points, 1.0)[:, 3]))  # which quickens the rest
     if len(values) < least_points:
         return None
     *lower, bright = np.quantile(values, INTENSITY_SHARES).tolist()

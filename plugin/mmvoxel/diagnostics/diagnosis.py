@@ -12,7 +12,7 @@ import torch
 
 from ..data.ground import MAPTR_GROUND_Z, ground_plane, measure_ground
 from ..data.polylines import resample, with_dims
-from ..data.sweeps import has_no_return, intensity_levels
+from ..data.sweeps import chosen_rows, has_no_return, intensity_levels
 from ..ops.notices import describe_empty_cloud
 
 SAMPLED_POINTS = 20_000
@@ -30,16 +30,21 @@ class Problem(NamedTuple):
     message: str
 
 
+def percentiles(values: np.ndarray, percents: Sequence[int]) -> np.ndarray:
+    """Along the last axis. numpy sorts with vectors, and so faster than it partitions."""
+    return np.sort(values)[..., np.multiply(percents, values.shape[-1] - 1) // 100]
+
+
 class _Scene:
     """A cloud's shape, in figures that stray points do not move."""
 
     def __init__(self, xyz: np.ndarray, box: Sequence[float] | None) -> None:
         self.xyz = xyz[:: 1 + len(xyz) // SAMPLED_POINTS].astype(np.float64).clip(-1e30, 1e30)
         self.box = None if box is None else np.reshape(box, (2, 3))
-        low, self.centre, high = np.percentile(self.xyz, [10, 50, 90], axis=0)
+        low, self.centre, high = percentiles(self.xyz.T, [10, 50, 90]).T
         self.spread = high - low
         distances = np.linalg.norm(self.xyz - self.centre, axis=1)
-        self.middle, self.reach = np.percentile(distances, [50, 90])
+        self.middle, self.reach = percentiles(distances, [50, 90])
         self.ground = low[2]
         self.share = self.share_of(self.xyz)
 
@@ -63,8 +68,8 @@ def _wrong_units(scene: _Scene) -> Problem | None:
     # Feet put the ground, or most of the scene, about three times too far away.
     is_stretched = scene.middle > 15 and scene.reach > 40
     is_low_or_wide = -9 < scene.ground < -4.5 or (scene.middle > 45 and scene.share < 0.25)
-    fits_as_feet = scene.share_of(scene.xyz * FOOT) >= min(2 * scene.share, 1)
-    if is_stretched and is_low_or_wide and fits_as_feet:
+    may_be_feet = is_stretched and is_low_or_wide
+    if may_be_feet and scene.share_of(scene.xyz * FOOT) >= min(2 * scene.share, 1):
         return Problem(
             "units",
             f"The points reach {scene.reach:.0f} from their middle, with the ground at z = "
@@ -114,7 +119,7 @@ def _wrong_heading(scene: _Scene) -> Problem | None:
     """This shows only where both the cloud and the range are lopsided."""
     x, y, z = scene.xyz.T
     turns = {"swapping x and y": (y, x, z), "negating x": (-x, y, z), "negating y": (x, -y, z)}
-    shares = {name: scene.share_of(np.column_stack(axes)) for name, axes in turns.items()}
+    shares = {name: scene.share_of(np.array(axes).T) for name, axes in turns.items()}
     best = max(shares, key=shares.__getitem__)
     if shares[best] < max(1.7 * scene.share, scene.share + 0.35):
         return None
@@ -218,8 +223,9 @@ def diagnose(
     points: np.ndarray, box: Sequence[float] | None, polylines: Sequence[np.ndarray] = ()
 ) -> Problem | None:
     """The first cause that fits, since one fault makes the later checks misfire."""
+    points = np.asfortranarray(points)  # in which numpy reduces a row's few values far faster
     no_return = has_no_return(points)
-    xyz = points[np.isfinite(points[:, :3]).all(1) & ~no_return, :3]
+    xyz = chosen_rows(points[:, :3], np.isfinite(points[:, :3]).all(1) & ~no_return)
     if not len(xyz) and no_return.any():
         return Problem("empty", "Its points are all at (0, 0, 0): no beam returned. Remove it.")
     if not len(xyz):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import struct
 import threading
 import zlib
 from pathlib import Path
@@ -20,6 +21,7 @@ from ..data.views import image_of, lidar_to_pixel, project
 from ..errors import OutputError
 from ..extras import naming_extras
 from ..io.files import replacing
+from .diagnosis import percentiles
 from .sheet import Layout, Sheet, sheet_for
 
 with naming_extras():
@@ -81,7 +83,7 @@ def _draw_points(sheet: Sheet, points: np.ndarray) -> None:
         return
     has_intensity = points.shape[1] > 3 and np.ptp(points[:, 3]) > 0
     shade = points[:, 3 if has_intensity else 2]
-    low, high = np.percentile(shade, [1, 99])
+    low, high = percentiles(shade, [1, 99])
     darkness = 60 + 195 * ((shade - low) / max(high - low, 1e-9)).clip(0, 1)
     dots = _dots(sheet, sheet.top, points, darkness)
     dots = np.maximum(dots, cv2.dilate(dots, np.ones((2, 2), np.uint8)) // 2)
@@ -154,11 +156,19 @@ def _view_of(parts: Sequence[np.ndarray]) -> tuple[float, ...]:
 
 
 def _save(pixels: np.ndarray, path: Path) -> None:
-    mark = PngImagePlugin.PngInfo()
-    mark.add_text("Software", SOFTWARE)
-    picture = Image.fromarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
-    with replacing(path) as partial:
-        picture.save(partial, "PNG", pnginfo=mark, compress_level=1, compress_type=zlib.Z_RLE)
+    """With no row filters. Pillow would try each, in more time than the demo's model takes."""
+    height, width, _ = pixels.shape
+    rows = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB).reshape(height, -1), ((0, 0), (1, 0)))
+    chunks = {
+        b"IHDR": struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0),  # 8 bits, RGB
+        b"tEXt": f"Software\0{SOFTWARE}".encode(),
+        b"IDAT": zlib.compress(rows.data, 1),
+        b"IEND": b"",
+    }
+    with replacing(path) as partial, open(partial, "wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        for name, content in chunks.items():
+            PngImagePlugin.putchunk(file, name, content)
 
 
 def draw_scene(

@@ -15,9 +15,10 @@ with naming_extras():
     from matplotlib.axes import Axes
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
+    from matplotlib.font_manager import findfont
     from matplotlib.lines import Line2D
     from matplotlib.patches import Rectangle
-    from matplotlib.text import Text
+    from PIL import Image, ImageDraw, ImageFont
 
 DPI = 110
 # In pixels.
@@ -32,9 +33,14 @@ class Layout(NamedTuple):
     photos: Sequence[tuple[str, int, int]]  # each name, height and width
 
 
+def _valid(text: str) -> str:
+    """Without the stray bytes of a file name."""
+    return text.encode(errors="replace").decode()
+
+
 def plain(text: str) -> str:
-    """Matplotlib reads $ as a formula, and fails on the stray bytes of a file name."""
-    return text.encode(errors="replace").decode().replace("$", r"\$")
+    """Matplotlib reads $ as a formula."""
+    return _valid(text).replace("$", r"\$")
 
 
 class Sheet:
@@ -43,6 +49,7 @@ class Sheet:
     def __init__(self, layout: Layout) -> None:
         self._figure = Figure(dpi=DPI, facecolor="white")
         self._canvas = FigureCanvasAgg(self._figure)
+        self._font = ImageFont.truetype(str(findfont("DejaVu Sans")), 18)
         places: dict[Axes, tuple[int, int, int, int]] = {}
         self.panels, bottom = [], 0
         for first in range(0, len(layout.photos), 2):
@@ -102,9 +109,10 @@ class Sheet:
 
     def start(self, title: str) -> None:
         self.pixels[:] = self._blank
-        heading = Text(0, 1 + 8 / self.top.bbox.height, plain(title), fontsize="large", va="bottom")
-        heading.set(figure=self._figure, transform=self.top.transAxes)
-        heading.draw(self._canvas.get_renderer())
+        band = self.pixels[: TOP - 4, self._places[self.top][0] :]
+        heading = Image.fromarray(band)  # Pillow sets text several times faster
+        ImageDraw.Draw(heading).text((0, 6), " ".join(_valid(title).split()), "black", self._font)
+        band[:] = heading
 
     def inside(self, axes: Axes) -> np.ndarray:
         """(rows, columns, 4): its part of `pixels`."""

@@ -11,19 +11,13 @@ from torch.nn import functional as F
 
 from .._native.tracing import is_compiling
 from ..ops import deformable_attention
-from ..ops.self_attention import draw_seed, dropout, runs_natively, self_attention
+from ..ops.self_attention import draw_seed, runs_natively, self_attention
 from .blocks import start_with_xavier
 from .devices import to_device
+from .plain_layers import Dropout, Linear, ReLU, linear, may_overwrite
 
 Shapes = Sequence[Sequence[int]]
 CELLS_A_QUERY = 8  # projecting this many cells takes as long as sampling all channels for a query
-
-
-class Dropout(nn.Dropout):
-    def forward(self, input: Tensor) -> Tensor:
-        if self.training and self.p and runs_natively(input):
-            return dropout(input, self.p, draw_seed())
-        return super().forward(input)
 
 
 class SelfAttention(nn.Module):
@@ -32,9 +26,9 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
-        self.query_key = nn.Linear(width, 2 * width)
-        self.value = nn.Linear(width, width)
-        self.output = nn.Linear(width, width)
+        self.query_key = Linear(width, 2 * width)
+        self.value = Linear(width, width)
+        self.output = Linear(width, width)
 
     def forward(self, content: Tensor, position: Tensor, groups: Sequence[int]) -> Tensor:
         """The axis is cut into groups of these sizes, which do not see each other."""
@@ -68,10 +62,10 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, samples: int) -> None:
         super().__init__()
         self.heads, self.samples = heads, samples
-        self.offsets = nn.Linear(width, heads * samples * 2)
-        self.weights = nn.Linear(width, heads * samples)
+        self.offsets = Linear(width, heads * samples * 2)
+        self.weights = Linear(width, heads * samples)
         self.value = nn.Conv2d(width, width, 1)
-        self.output = nn.Linear(width, width)
+        self.output = Linear(width, width)
         self.aim(on_square=False)
 
     @torch.no_grad()
@@ -98,12 +92,12 @@ class DeformableAttention(nn.Module):
         has_few_queries = not is_compiling() and CELLS_A_QUERY * flat.shape[1] < rows * columns
         read = self._sample_first if has_few_queries and not self.training else self._project_first
         mixed = read(bev.flatten(1, 2), [(rows, columns)], spots[:, :, :, None], weights.softmax(4))
-        return self.output(mixed).view(queries.shape)
+        return self.output(mixed.view(queries.shape))
 
     def _project_first(
         self, cells: Tensor, shapes: Shapes, spots: Tensor, weights: Tensor
     ) -> Tensor:
-        values = F.linear(cells, self.value.weight.flatten(1), self.value.bias)
+        values = linear(cells, self.value.weight.flatten(1), self.value.bias)
         return deformable_attention(values.unflatten(2, (self.heads, -1)), shapes, spots, weights)
 
     def _sample_first(
@@ -132,7 +126,7 @@ class DecoderLayer(nn.Module):
         self.across_points = SelfAttention(width, heads, dropout)
         self.into_map = DeformableAttention(width, heads, samples)
         self.feed_forward = nn.Sequential(
-            nn.Linear(width, hidden), Dropout(dropout), nn.ReLU(), nn.Linear(hidden, width)
+            Linear(width, hidden), Dropout(dropout), ReLU(), Linear(hidden, width)
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(4))
         self.dropout = Dropout(dropout)
@@ -155,10 +149,11 @@ class DecoderLayer(nn.Module):
         self, x: Tensor, position: Tensor, references: Tensor, bev: Tensor, groups: Sequence[int]
     ) -> Tensor:
         x = self._add(0, x, self.across_instances(x, position, groups))
-        by_instance = (each.flatten(0, 1)[:, :, None] for each in (x, position))
-        x = self._add(1, x, self.across_points(*by_instance, [x.shape[2]]).view(x.shape))
+        points, places = (each.flatten(0, 1)[:, :, None] for each in (x, position))
+        x = self._add(1, points, self.across_points(points, places, [x.shape[2]])).view(x.shape)
         x = self._add(2, x, self.into_map(x + position, references, bev))
         return self._add(3, x, self.feed_forward(x))
 
     def _add(self, step: int, x: Tensor, change: Tensor) -> Tensor:
-        return self.norms[step](x + self.dropout(change))
+        change = self.dropout(change)
+        return self.norms[step](change.add_(x) if may_overwrite(change) else x + change)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from pathlib import Path
 from typing import Any, ContextManager
 
 import torch
 from torch import Tensor
 
+from .._native import abi, loader
 from .._native.tracing import is_compiling
 
 
@@ -23,6 +26,19 @@ def without_autocast(device: torch.device) -> ContextManager[Any]:
     if hasattr(torch, "autocast"):
         return torch.autocast(device.type, enabled=False)
     return torch.cuda.amp.autocast(enabled=False)
+
+
+@functools.lru_cache(maxsize=None)
+def cpu_has_bfloat16() -> bool:
+    """Without these instructions torch emulates it, at a small part of float32's speed."""
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
+def in_trainable_layout(large_map: Tensor) -> Tensor:
+    """With only AVX2, torch finds its gradients far more slowly if its channels are last."""
+    is_on_cpu = large_map.requires_grad and large_map.device.type == "cpu" and not is_compiling()
+    is_slow = is_on_cpu and loader.library().mmv_cpu_simd() == abi.SIMD["avx2"]
+    return large_map.contiguous() if is_slow else large_map
 
 
 def make_deterministic() -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .decoder import DecoderLayer
+from .plain_layers import Linear, ReLU
 
 POSITION_OCTAVES = 6
 CLASS_PRIOR = 0.01
@@ -25,17 +26,17 @@ class HeadOutputs(NamedTuple):
 
 
 def _mlp(in_width: int, width: int, out_width: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(in_width, width), nn.ReLU(), nn.Linear(width, out_width))
+    return nn.Sequential(Linear(in_width, width), nn.ReLU(), Linear(width, out_width))
 
 
 def _deep_mlp(width: int, out_width: int, with_norms: bool) -> nn.Sequential:
     hidden: list[nn.Module] = []
     for _ in range(2):
-        hidden.append(nn.Linear(width, width))
+        hidden.append(Linear(width, width))
         if with_norms:
             hidden.append(nn.LayerNorm(width))
-        hidden.append(nn.ReLU())
-    return nn.Sequential(*hidden, nn.Linear(width, out_width))
+        hidden.append(ReLU())
+    return nn.Sequential(*hidden, Linear(width, out_width))
 
 
 def _scattered_segments(instances: int, points: int, dims: int) -> Tensor:
@@ -101,7 +102,7 @@ class MapHead(nn.Module):
             self.first_references = nn.Parameter(torch.logit(first_lines))
             self.encode_position = _mlp(4 * POSITION_OCTAVES, width, width)
         else:
-            self.locate = nn.Linear(width, dims)
+            self.locate = Linear(width, dims)
             nn.init.xavier_uniform_(self.locate.weight)
             nn.init.zeros_(self.locate.bias)
         decoder = [DecoderLayer(width, heads, hidden, samples, dropout) for _ in range(layers)]

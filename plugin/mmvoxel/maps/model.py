@@ -17,11 +17,12 @@ from ..errors import InputError
 from ..layers import LidarBranch
 from ..layers.trained_settings import trained_settings
 from ..ops.sampling import resize
+from ..progress import warn
 from ..settings import prefixed, settings_for, with_defaults
 from ..workflow.steps import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
 from .cameras.branch import CameraBranch, CameraOutputs
-from .devices import to_device, without_autocast
+from .devices import cpu_has_bfloat16, to_device, without_autocast
 from .head import HeadOutputs, MapHead, variant_of
 from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, Fuser
@@ -46,7 +47,7 @@ class MapTRv2(RunnerSteps, nn.Module):
             weights that are loaded.
         loss: the fields of `LossConfig`.
         mixed_precision: run the backbones and the neck under autocast, in float16 on CUDA and
-            bfloat16 on the CPU.
+            bfloat16 on a CPU that has it. Any other CPU keeps float32, with a warning.
 
     Example:
         >>> from mmvoxel import MapTRv2
@@ -183,10 +184,14 @@ class MapTRv2(RunnerSteps, nn.Module):
     def _precision(self) -> ContextManager[Any]:
         if not self.mixed_precision:
             return contextlib.nullcontext()
+        is_on_cpu = self.device.type == "cpu"
+        if is_on_cpu and not hasattr(torch, "autocast"):
+            raise InputError("mixed_precision on a CPU needs torch 1.10; leave it and --amp out")
+        if is_on_cpu and not cpu_has_bfloat16():
+            warn("this CPU has no bfloat16, so mixed precision uses float32, which is faster here")
+            return contextlib.nullcontext()
         if hasattr(torch, "autocast"):
             return torch.autocast(self.device.type)
-        if self.device.type != "cuda":
-            raise InputError("mixed_precision on a CPU needs torch 1.10; leave it and --amp out")
         return torch.cuda.amp.autocast()
 
     def _bev(self, samples: Samples) -> tuple[Tensor, CameraOutputs | None]:

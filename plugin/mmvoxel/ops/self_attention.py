@@ -25,22 +25,26 @@ def draw_seed() -> int:
 
 class _Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, chance: float, seed: int) -> Tensor:
+    def forward(ctx: Any, values: Tensor, chance: float, seed: int, inplace: bool) -> Tensor:
         ctx.mask = chance, seed
-        output = empty(values.device, *values.shape, dtype=values.dtype)
+        if inplace and values.is_contiguous():
+            ctx.mark_dirty(values)
+            output = values
+        else:
+            output = empty(values.device, *values.shape, dtype=values.dtype)
         call = Call("drop", values.device, values=values.flatten(0, -2), chance=chance, seed=seed)
         call.output("output", into=output.flatten(0, -2))
         call.run()
         return output
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return dropout(gradients[0], *ctx.mask), None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return dropout(gradients[0], *ctx.mask), None, None, None
 
 
-def dropout(values: Tensor, chance: float, seed: int) -> Tensor:
-    """Of two or more axes."""
-    return _Dropout.apply(values, chance, seed)
+def dropout(values: Tensor, chance: float, seed: int, inplace: bool = False) -> Tensor:
+    """Of two or more axes. With `inplace`, it may overwrite the values."""
+    return _Dropout.apply(values, chance, seed, inplace)
 
 
 def _for_each_group(op: str, inputs: Sequence[Tensor], settings: Any, **outputs: Tensor) -> None:

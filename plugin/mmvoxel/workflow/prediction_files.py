@@ -60,12 +60,12 @@ def name_outputs(
     return places
 
 
-def _placings(frames: Frames, box: Sequence[float]) -> dict[str, dict[str, Any]]:
+def _placings(frames: Frames, posed: set[str], box: Sequence[float]) -> dict[str, dict[str, Any]]:
     """By token, for each frame that fits a map: what `fuse` needs to know besides its pose."""
     shared: dict[str, Any] = {"range": [*box[:2], *box[3:5]]}
     if frames.projection and frames.projection.placement():
         shared["projection"] = frames.projection.settings
-    found = {} if frames.recordings else {each.token: shared for each in frames.posed()}
+    found = {} if frames.recordings else dict.fromkeys(posed, shared)
     for recording in frames.recordings:
         if world := recording.world:
             first, last = ([x.timestamp, x.pose.tolist()] for x in (world.first, world.last))
@@ -88,7 +88,8 @@ def write_predictions(
     """Each frame that has a pose also goes to `add_posed`. Returns the others' tokens."""
     sources = {id(frames): frames for frames, _ in places.values()}
     posed = {key: {each.token for each in sources[key].posed()} for key in sources}
-    placings = {key: _placings(sources[key], predictor.model.point_cloud_range) for key in sources}
+    box = predictor.model.point_cloud_range
+    placings = {key: _placings(sources[key], posed[key], box) for key in sources}
     task, unplaced = predictor.task, []
     for stem, (frames, position) in progress(places.items(), "Predicting"):
         out, picture = out_dir / f"{stem}.json", out_dir / f"{stem}.png" if draws else None

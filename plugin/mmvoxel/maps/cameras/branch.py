@@ -19,7 +19,7 @@ from ...ops import bev_splat
 from ...settings import prefixed, settings_for, with_defaults
 from ...workflow.steps import Samples
 from ..blocks import conv_block, plain_mask_head, start_with_xavier
-from ..devices import to_device, without_autocast
+from ..devices import in_trainable_layout, to_device, without_autocast
 from .backbone import ImageBackbone
 from .depth_net import DepthNet
 from .frustum import DepthBins, frustum_cells
@@ -182,7 +182,8 @@ class CameraBranch(nn.Module):
             feats = context.float().movedim(1, -1).flatten(0, 2)
             depth = logits.float().softmax(1).movedim(1, -1).flatten(0, 2)
             sums = bev_splat(feats, depth, cells.flatten(0, 2), area * samples)  # (B Y X, width)
-            bev = self.downsample(sums.view(samples, *self.grid_size, -1).movedim(-1, 1))
+            fine = sums.view(samples, *self.grid_size, -1).movedim(-1, 1)
+            bev = self.downsample(in_trainable_layout(fine))
         return CameraOutputs(bev, features, logits)
 
     def is_new_rig(self, views: Views) -> bool:
