@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parents[1]
+# A process's peak memory starts from its parent's, so a small parent stands in between.
+_TIMER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print("\\n", status, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss, end="")
+"""
 
 
 class Finished(NamedTuple):
@@ -20,20 +28,27 @@ class Finished(NamedTuple):
     output: str
 
 
-def python(*words: object, checkout: Path = HERE, cwd: Path | None = None) -> Finished:
+def python(
+    *words: object, checkout: Path = HERE, cwd: Path | None = None, may_find_faults: bool = False
+) -> Finished:
+    """A command that finds faults in its input ends with status 1, but with no error."""
     command = [sys.executable, *map(str, words)]
     environment = {**os.environ, "PYTHONPATH": str(checkout / "plugin")}
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, cwd=cwd)
-        _, process.returncode, used = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        log.seek(0)
-        output = log.read()
-    if process.returncode:
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _TIMER, *command],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        cwd=cwd,
+        text=True,
+        check=True,
+    )
+    output, _, last = done.stdout.rpartition("\n")
+    status, seconds, cpu_seconds, kilobytes = map(float, last.split())
+    has_failed = not may_find_faults or re.search("^(error:|usage:|Traceback)", output, re.M)
+    if status and has_failed:
         raise RuntimeError(f"{' '.join(command)} failed:\n{output[-3000:]}")
-    return Finished(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, output)
+    return Finished(seconds, cpu_seconds, kilobytes / 1024, output)
 
 
-def mmvoxel(*words: object, checkout: Path = HERE, cwd: Path | None = None) -> Finished:
-    return python("-m", "mmvoxel", *words, checkout=checkout, cwd=cwd)
+mmvoxel = functools.partial(python, "-m", "mmvoxel")

@@ -6,14 +6,17 @@ Real clouds are read from the folder that MMVOXEL_DATA names; without them, poin
 import argparse
 import sys
 from pathlib import Path
+from typing import Iterable
 
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import (
-    bags,
+    commands,
     contenders,
     exported_model,
+    functions,
+    job,
     minkunet,
     report,
     suite,
@@ -21,6 +24,11 @@ from benchmarks import (
     workloads,
 )
 from benchmarks.stand_ins import table as stand_ins
+
+
+def _show(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line, flush=True)
 
 
 def main() -> None:
@@ -44,11 +52,24 @@ def main() -> None:
         metavar=("CONFIG", "CHECKPOINT", "FILE"),
         help="instead, time an exported lidar model in onnxruntime beside the eager one",
     )
-    instead.add_argument("--csv", action="store_true", help="instead, time reading CSV files")
+    instead.add_argument(
+        "--job",
+        nargs="*",
+        type=Path,
+        metavar="CHECKOUT",
+        help="instead, time training, loading, predicting and the demo, also in a built CHECKOUT",
+    )
+    instead.add_argument("--commands", action="store_true", help="instead, time each command")
+    instead.add_argument(
+        "--bag", action="store_true", help="instead, time those that convert a drive"
+    )
+    instead.add_argument("--csv", action="store_true", help="instead, time reading long CSV files")
+    instead.add_argument(
+        "--functions", action="store_true", help="instead, time each op, layer and reader"
+    )
     instead.add_argument(
         "--minkunet", action="store_true", help="instead, time a MinkUNet34 through each front end"
     )
-    instead.add_argument("--bag", action="store_true", help="instead, time reading a ROS bag")
     instead.add_argument(
         "--stand-ins",
         nargs="*",
@@ -58,26 +79,27 @@ def main() -> None:
     args = parser.parse_args()
     if args.stand_ins is not None:
         device = torch.device(args.device)
-        for line in stand_ins.run(args.stand_ins, device, args.seconds, args.quick):
-            print(line, flush=True)
-        return
-    if args.csv or args.bag:
-        print(*(text_files if args.csv else bags).run(), sep="\n")
-        return
+        return _show(stand_ins.run(args.stand_ins, device, args.seconds, args.quick))
+    if args.job is not None:
+        return _show(job.run(args.job))
+    if args.commands or args.bag:
+        return _show(commands.run(commands.ON_RECORDINGS if args.bag else commands.EVERY))
+    if args.csv:
+        return _show(text_files.run())
 
     has_data = all(workloads.WORKLOADS[name].recording.is_present for name in args.workloads)
     simulated = args.simulated or not has_data
+    if args.functions:
+        return _show(functions.run(simulated, args.seconds))
     if args.minkunet:
         sweep = workloads.WORKLOADS["second"].recording
         points = sweep.simulate() if simulated else sweep.load()
         if args.quick:  # the quarter that lies ahead
             points = points[points[:, 1].abs() < points[:, 0]]
-        print(*minkunet.run(points.to(args.device), args.seconds), sep="\n")
-        return
+        return _show(minkunet.run(points.to(args.device), args.seconds))
     if args.onnx:
         config, checkpoint, file = args.onnx
-        print(*exported_model.run(config, checkpoint, file, simulated, args.seconds), sep="\n")
-        return
+        return _show(exported_model.run(config, checkpoint, file, simulated, args.seconds))
     cases = suite.Suite(
         torch.device(args.device), args.ops, args.workloads, simulated, args.seconds, args.quick
     )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import multiprocessing
 import os
 import sys
 import threading
 import warnings
-from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
-from typing import TYPE_CHECKING, Callable, Iterable, Sequence, TypeVar
+from collections import deque
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Sequence, TypeVar
+
+import torch
 
 from .errors import UserError
 from .other_packages import is_installed
@@ -22,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LOG_SECONDS = 30
+MOST_JOBS_A_CHUNK, CHUNKS_AHEAD = 4, 4
 
 
 def progress(
@@ -37,14 +40,17 @@ def progress(
     return tqdm(items, label, total, leave=False, disable=not shown, **pace)
 
 
-_has_stopped: Event  # in a worker: whether its command wants no more results
+# In a worker: what it does to each job, and whether its command wants no more results.
+_work: Callable[[Any], Any]
+_has_stopped: Event
 
 
-def _start_worker(has_stopped: Event) -> None:
+def _start_worker(work: Callable[[Any], Any], has_stopped: Event) -> None:
     """It leaves signals to its command, so that it never stops with half of a file written."""
-    global _has_stopped
-    _has_stopped = has_stopped
+    global _work, _has_stopped
+    _work, _has_stopped = work, has_stopped
     ignore_stops()
+    torch.set_num_threads(1)  # the others have the other cores, and OpenMP hangs after a fork
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -53,33 +59,48 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _unless_stopped(work: Callable[[Item], Result], job: Item) -> Result:
-    if _has_stopped.is_set():
-        raise CancelledError
-    return work(job)
+def _work_unless_stopped(jobs: Sequence[Any]) -> list[Any]:
+    return [_work(job) for job in jobs if not _has_stopped.is_set()]
 
 
-def map_jobs(
+def _in_order(pool: Executor, jobs: Sequence[Any], workers: int) -> Iterator[Any]:
+    """Only a few chunks are ahead of the caller, so that large results do not pile up."""
+    size = min(1 + len(jobs) // (64 * workers), MOST_JOBS_A_CHUNK)
+    pending: deque[Future[list[Any]]] = deque()
+    for first in range(0, len(jobs), size):
+        pending.append(pool.submit(_work_unless_stopped, jobs[first : first + size]))
+        if len(pending) > CHUNKS_AHEAD * workers:
+            yield from pending.popleft().result()
+    for each in pending:
+        yield from each.result()
+
+
+def results_of(
     work: Callable[[Item], Result], jobs: Sequence[Item], workers: int | None, label: str
-) -> list[Result]:
-    """In worker processes, and in the jobs' order. No `workers` means one a core, up to 16."""
-    workers = min(workers or min(os.cpu_count() or 1, 16), len(jobs))
+) -> Iterator[Result]:
+    """From worker processes, in the jobs' order. No `workers` means one a core, up to 16."""
+    workers = min(workers or min(len(os.sched_getaffinity(0)), 16), len(jobs))
     if workers <= 1:
-        return list(progress(map(work, jobs), label, len(jobs)))
+        yield from progress(map(work, jobs), label, len(jobs))
+        return
     has_stopped, others = multiprocessing.Event(), set(multiprocessing.active_children())
-    work, chunk = functools.partial(_unless_stopped, work), 1 + len(jobs) // (64 * workers)
-    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(has_stopped,)) as pool:
+    with ProcessPoolExecutor(workers, None, _start_worker, (work, has_stopped)) as pool:
         try:
-            return list(progress(pool.map(work, jobs, chunksize=chunk), label, len(jobs)))
+            yield from progress(_in_order(pool, list(jobs), workers), label, len(jobs))
         except BrokenExecutor:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()
             raise UserError(
                 "a worker process was killed, as when memory runs out; pass a lower --workers"
             ) from None
-        except BaseException:
+        finally:
             has_stopped.set()
-            raise
+
+
+def map_jobs(
+    work: Callable[[Item], Result], jobs: Sequence[Item], workers: int | None, label: str
+) -> list[Result]:
+    return list(results_of(work, jobs, workers, label))
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -57,6 +57,17 @@ def test_the_folder_has_joined_and_deskewed_clouds_in_their_places(drive, tmp_pa
         )
 
 
+def test_workers_write_and_report_what_one_process_does(drive, tmp_path, command):
+    results = []
+    for workers in 1, 3:
+        out, flag = tmp_path / str(workers), ("--workers", workers)
+        assert command("extract", drive, "--out", out / "folder", *flag)[0] == 0
+        assert command("stitch", drive, "--out", out / "ground.vrt", *flag)[0] == 0
+        files = {x.relative_to(out): x.read_bytes() for x in out.rglob("*") if x.is_file()}
+        results.append((files, command("inspect", drive, "--json", *flag)))
+    assert len(results[0][0]) > 8 and results[0] == results[1]
+
+
 def _clouds_for(trained, path):
     frames = frames_as_trained(path, trained, False, False)
     ExpectedInput(trained, 1, ()).check_recording(str(path), frames.preparation)

@@ -3,12 +3,23 @@ import sys
 
 import pytest
 import torch
-from benchmarks import contenders, measure, minkunet, report, suite, text_files
+from benchmarks import (
+    commands,
+    contenders,
+    functions,
+    measure,
+    minkunet,
+    processes,
+    report,
+    suite,
+    text_files,
+)
 from benchmarks.detector_ops import DETECTOR_OPS
 from benchmarks.point_ops import POINT_OPS
 from benchmarks.workloads import WORKLOADS
 
-from mmvoxel import sparse
+from mmvoxel import ops, sparse
+from mmvoxel.cli.main import COMMANDS
 
 pytestmark = pytest.mark.slow
 
@@ -18,8 +29,8 @@ def few_calls(monkeypatch):
     monkeypatch.setattr(measure, "MIN_CALLS", 1)
 
 
-def _rows(*ops):
-    cases = suite.Suite(torch.device("cpu"), ops, ["second"], True, 0, quick=True)
+def _rows(*names):
+    cases = suite.Suite(torch.device("cpu"), names, ["second"], True, 0, quick=True)
     rows = list(cases.run())
     assert not cases.disagreements
     return rows
@@ -109,3 +120,29 @@ def test_each_timed_call_is_alone_after_a_torch_op(monkeypatch):
 def test_reading_a_csv_is_timed():
     _, ours, *_ = text_files.run([100])
     assert ours.startswith("| 100 | ")
+
+
+def test_a_process_is_measured_apart_from_its_parent():
+    held = torch.ones(2**27)  # 512 MB
+    done = processes.python("-c", "print(len(b'x' * 2**26), end='')")
+    assert done.output == str(2**26) and 64 < done.megabytes < 128 < held.numel() / 2**18
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        processes.python("-c", "1 / 0", may_find_faults=True)
+
+
+@pytest.mark.needs("rosbags")
+def test_a_command_is_timed_beside_its_floor():
+    _, row = commands.run(commands.EVERY[:1], [12])
+    assert row.startswith("| extract, a bag | ") and "x) | " in row
+
+
+def test_every_command_has_a_row():
+    timed = {each.words.split()[0] for each in commands.EVERY}
+    assert set(COMMANDS) - timed == {"build"}  # CI times that
+
+
+@pytest.mark.needs("laspy")
+def test_every_op_is_timed_beside_its_floor():
+    _, *rows = functions.run(True, 0, (1000, 2000))
+    public = {x for x in ops.__all__ if x.islower() and callable(getattr(ops, x))}
+    assert public <= {row.split()[1] for row in rows}

@@ -56,8 +56,8 @@ MMV_TARGET void multiply_pairs(const Pairs<W> pairs, const Sizes& sizes, W* weig
 
 // weights[c + r][column...] += sum over pairs of inputs[pair][c + r] * outputs[pair][column...]
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights, int64_t c,
-                                   int64_t column) {
+MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights,
+                                   int64_t c, int64_t column) {
   decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
   MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
     const W* corner = column_of(weights, sizes, column + v * kWidth<W>) + c * kPanel<W>;
@@ -82,8 +82,8 @@ MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& s
 
 // Covers the input channels from `c` on, as many at a time as the registers hold.
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights,
-                                       int64_t c, int64_t column) {
+MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes,
+                                       W* weights, int64_t c, int64_t column) {
   for (; c + kRows <= sizes.in_channels; c += kRows) {
     add_outer_products<kRows, kVectors>(pairs, sizes, weights, c, column);
   }
@@ -94,7 +94,8 @@ MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Size
 
 // Covers the output channels from `column` on, with as many vectors at a time as fit.
 template <class W, bool kGradient, int kVectors = kMaxVectors>
-MMV_TARGET void run_panels(const PairsFor<W, kGradient>& pairs, const Sizes& sizes, W* weights, int64_t column) {
+MMV_TARGET void run_panels(const PairsFor<W, kGradient>& pairs, const Sizes& sizes, W* weights,
+                           int64_t column) {
   for (; column + kVectors * kWidth<W> <= sizes.columns; column += kVectors * kWidth<W>) {
     if constexpr (kGradient) {
       add_all_outer_products<kVectors == kMaxVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,

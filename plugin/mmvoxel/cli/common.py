@@ -145,3 +145,8 @@ def add_process_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="give the same result on every run on a GPU too",
     )
+
+
+def add_workers_option(parser: argparse.ArgumentParser) -> None:
+    about = "the number of processes (default: one for each core)"
+    parser.add_argument("--workers", type=positive, help=about)

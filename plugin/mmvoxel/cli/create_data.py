@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from ..errors import InputError, OutputError
-from .common import add_projection_options, add_recording_options, positive
+from .common import add_projection_options, add_recording_options, add_workers_option, positive
 
 
 def _add_custom_options(custom: argparse.ArgumentParser) -> None:
@@ -55,11 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "--out", type=Path, required=True, metavar="DIR", help="the folder for the indexes"
         )
         if name != "maptr":
-            each.add_argument(
-                "--workers",
-                type=positive,
-                help="the number of processes (default: one for each core)",
-            )
+            add_workers_option(each)
         each.add_argument(
             "--range",
             dest="map_range",

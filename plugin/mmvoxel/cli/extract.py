@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import InputError, OutputError
-from .common import add_recording_options, positive, recording_options
+from .common import add_recording_options, add_workers_option, positive, recording_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--every", type=positive, metavar="N", help="write only each Nth frame")
     add_recording_options(parser)
+    add_workers_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -32,9 +33,8 @@ def run(args: argparse.Namespace) -> None:
     found = reading.read(root)
     samples, fields = found.posed[:: args.every], reading.shared_point_options([found])
     with replacing_together():
-        save_frames(
-            samples, SweepReader(root, fields), reading.preparation([found], fields), args.out
-        )
+        made = reading.preparation([found], fields)
+        save_frames(samples, SweepReader(root, fields), made, args.out, args.workers)
         if found.has_poses:
             save_poses(found.posed, reading.projection if found.is_geographic else None, args.out)
     print(f"Wrote {len(samples):,} frames to {args.out}; {len(found.unposed):,} had no pose")

@@ -12,6 +12,7 @@ from ..errors import InputError
 from .common import (
     add_config_options,
     add_recording_options,
+    add_workers_option,
     positive,
     reader_options,
     recording_options,
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--picture", type=Path, metavar="PNG", help="draw the first bad sample, or else the first"
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add_workers_option(parser)
 
 
 def _inspectors(args: argparse.Namespace, frames: Frames | None) -> list[Inspector]:
@@ -110,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
     from ..diagnostics.inspection import spread_positions, summarize
     from ..diagnostics.report import draw_sample, print_report
     from ..io.bags import join_parts
-    from ..progress import progress
+    from ..progress import map_jobs
 
     paths = join_parts(map(Path, args.paths))
     is_config = len(paths) == 1 and paths[0].suffix == ".py"
@@ -121,7 +123,7 @@ def run(args: argparse.Namespace) -> int:
     for inspector in _inspectors(args, frames):
         _apply_flags(args, inspector)
         positions = spread_positions(len(inspector.samples), args.limit)
-        findings = [inspector.inspect(at) for at in progress(positions, "Inspecting")]
+        findings = map_jobs(inspector.inspect, positions, args.workers, "Inspecting")
         reports.append({**summarize(inspector, findings), "pose_faults": pose_faults})
         for at, each in zip(positions, findings):
             if each.points or each.cameras:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
 import importlib
 import io
+import os
 import sys
 
 from .. import __version__
 from .endings import plain_errors
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 _NAMES = (
     "doctor",
     "setup",
@@ -52,6 +55,16 @@ def build_parser(command: str | None = None) -> argparse.ArgumentParser:
     return parser
 
 
+def _tune_memory() -> None:
+    """For our own commands, which own their process."""
+    gc.freeze()  # or each full collection, and the exit, would go through all of torch's objects
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # glibc's
+    if mallopt and not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+        # Or each step would hand its buffers back to Linux, and the next would fault them in.
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
+
+
 def main(command: str | None = None) -> None:
     words = sys.argv[1:]
     # torch.distributed.launch puts this first, before the command.
@@ -65,6 +78,6 @@ def main(command: str | None = None) -> None:
         args.gpu_id = int(rank_flags[0].partition("=")[2])
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be valid text
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.freeze()  # or each full collection, and the exit, would go through all of torch's objects
+    _tune_memory()
     with plain_errors():
         sys.exit(COMMANDS[args.command].run(args) or 0)

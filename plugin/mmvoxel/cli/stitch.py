@@ -5,7 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .common import add_projection_options, add_recording_options, recording_options
+from .common import (
+    add_projection_options,
+    add_recording_options,
+    add_workers_option,
+    recording_options,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_projection_options(parser)
     add_recording_options(parser)
+    add_workers_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,4 +49,5 @@ def run(args: argparse.Namespace) -> None:
 
     check_settings(args.out, args.resolution, args.reach)
     frames = frames_in(args.path, with_cameras=False, needs_world=True, **recording_options(args))
-    print(f"Wrote {args.out}: {stitch(frames, args.out, args.resolution, args.reach)}")
+    written = stitch(frames, args.out, args.resolution, args.reach, args.workers)
+    print(f"Wrote {args.out}: {written}")

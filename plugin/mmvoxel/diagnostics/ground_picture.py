@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterator, Tuple
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ..data.ground import MAX_SLOPE, measure_ground
+from ..data.index import Sample
 from ..data.recordings.frames import Frames
 from ..data.recordings.streams import GIVE_POSES
 from ..data.sweeps import SweepReader, as_features
@@ -24,7 +26,7 @@ from ..io.files import (
     save_array,
     writing,
 )
-from ..progress import note, progress, warn_unused
+from ..progress import note, results_of, warn_unused
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -172,28 +174,34 @@ def check_settings(out: Path, resolution: float, reach: float) -> None:
         )
 
 
-def _grounds(frames: Frames, reach: float) -> Iterator[np.ndarray]:
+def _read_ground(reader: SweepReader, reach: float, sample: Sample) -> np.ndarray:
+    points = reader.read(sample.frame)
+    if len(points) and points.shape[1] < 4:
+        raise InputError(f"{reader.name_of(sample)} has no intensity; name one with --columns")
+    return _ground_of(points, sample.frame.pose, reach)
+
+
+def _grounds(frames: Frames, reach: float, workers: int | None) -> Iterator[np.ndarray]:
     reader, bare, posed = SweepReader(frames.root, frames.reader), [], frames.posed()
     if not posed:
         raise InputError(f"{frames.root} has no poses to lay its clouds by; {GIVE_POSES}")
     if len(posed) < len(frames.samples):
         note(f"{frames.root}: {len(frames.samples) - len(posed):,} frames with no pose are skipped")
-    for sample in progress(posed, "Stitching"):
-        points = reader.read(sample.frame)
-        if len(points) and points.shape[1] < 4:
-            raise InputError(f"{reader.name_of(sample)} has no intensity; name one with --columns")
-        ground = _ground_of(points, sample.frame.pose, reach)
+    read = functools.partial(_read_ground, reader, reach)
+    for ground, sample in zip(results_of(read, posed, workers, "Stitching"), posed):
         if not len(ground):
             bare.append(sample.token)
         yield ground
     warn_unused(frames.root, "these frames show no ground within 15 m", bare)
 
 
-def stitch(frames: Frames, out: Path, resolution: float, reach: float) -> str:
+def stitch(
+    frames: Frames, out: Path, resolution: float, reach: float, workers: int | None = 1
+) -> str:
     """Returns what was written."""
     crs, offset = (frames.projection and frames.projection.placement()) or (None, np.zeros(2))
     folder, sums = _tile_folder(out), _Sums(out.parent, resolution)
-    for ground in _grounds(frames, reach):
+    for ground in _grounds(frames, reach, workers):
         sums.add(ground)
     if not sums.tiles:
         raise InputError(f"no frame of {frames.root} shows the ground; see `mmvoxel inspect`")

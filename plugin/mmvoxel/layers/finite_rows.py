@@ -7,6 +7,8 @@ import math
 import torch
 from torch import Tensor
 
+from .._native.tracing import is_plain
+
 
 def _is_finite(cloud: Tensor) -> Tensor:
     """(N,). It takes fewer launches than `isfinite`."""
@@ -17,6 +19,11 @@ def finite_rows(cloud: Tensor) -> Tensor:
     return cloud.index_select(0, _is_finite(cloud).nonzero().squeeze(1))
 
 
+def _may_hold_odd_values(points: Tensor) -> bool:
+    """On a CPU, one sum rules them out in far less time than masking takes."""
+    return points.is_cuda or not is_plain(points) or not points.detach().sum().isfinite()
+
+
 def blank_unless_finite(clouds: list[Tensor], features: int | None = None) -> list[Tensor]:
     """Makes such points all NaN, so that a voxelizer drops them. This never waits for a GPU.
 
@@ -24,5 +31,6 @@ def blank_unless_finite(clouds: list[Tensor], features: int | None = None) -> li
     """
     points = torch.cat(clouds)  # so that the launches do not grow with the batch
     read = points if features is None else points[:, : max(3, features)]
-    points = points.masked_fill(~_is_finite(read)[:, None], math.nan)
+    if _may_hold_odd_values(points):
+        points = points.masked_fill(~_is_finite(read)[:, None], math.nan)
     return list(points.split([each.shape[0] for each in clouds])) if clouds[1:] else [points]

@@ -13,6 +13,8 @@ from torch import Tensor
 from .._native import abi, loader
 from .._native.tracing import is_compiling
 
+LARGE_MAP = 2**20  # values
+
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting for the GPU, which a copy from ordinary memory would do."""
@@ -34,11 +36,13 @@ def cpu_has_bfloat16() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
-def in_trainable_layout(large_map: Tensor) -> Tensor:
-    """With only AVX2, torch finds its gradients far more slowly if its channels are last."""
-    is_on_cpu = large_map.requires_grad and large_map.device.type == "cpu" and not is_compiling()
-    is_slow = is_on_cpu and loader.library().mmv_cpu_simd() == abi.SIMD["avx2"]
-    return large_map.contiguous() if is_slow else large_map
+def in_fastest_layout(bev: Tensor) -> Tensor:
+    """For convolutions on an x86 CPU: channels last, but for a large map's gradients with AVX2."""
+    simd = 0 if bev.is_cuda or is_compiling() else loader.library().mmv_cpu_simd()
+    if not simd:
+        return bev
+    is_slow = simd == abi.SIMD["avx2"] and bev.requires_grad and bev.numel() > LARGE_MAP
+    return bev.contiguous(memory_format=torch.contiguous_format if is_slow else torch.channels_last)
 
 
 def make_deterministic() -> None:

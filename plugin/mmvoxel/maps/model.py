@@ -22,7 +22,7 @@ from ..settings import prefixed, settings_for, with_defaults
 from ..workflow.steps import RunnerSteps, Samples
 from .blocks import conv_block, plain_mask_head
 from .cameras.branch import CameraBranch, CameraOutputs
-from .devices import cpu_has_bfloat16, to_device, without_autocast
+from .devices import cpu_has_bfloat16, in_fastest_layout, to_device, without_autocast
 from .head import HeadOutputs, MapHead, variant_of
 from .losses import LossConfig, QueryGroup, polyline_losses
 from .neck import BevNeck, Fuser
@@ -211,7 +211,7 @@ class MapTRv2(RunnerSteps, nn.Module):
         maps = [cameras.bev] if cameras else []
         if lidar is not None:
             maps.append(resize(lidar, self.bev_size, "bicubic") if cameras else lidar)
-        return self.neck(torch.cat(maps, 1) if maps[1:] else maps[0])
+        return self.neck(in_fastest_layout(torch.cat(maps, 1) if maps[1:] else maps[0]))
 
     def _origin_and_extent(self) -> tuple[Tensor, Tensor]:
         low, high = to_device(torch.tensor(self.point_cloud_range), self.device).view(2, 3)

@@ -89,9 +89,8 @@ class BadStepGuard:
             [*(loss for _, loss in self._losses), *self._statistics.values(), *gradients]
         )
         total = values[: sum(loss.numel() for _, loss in self._losses)].abs().sum()
-        is_bad, loss = mean_over_ranks(
-            torch.stack([(~values.isfinite().all()).float(), total])
-        ).tolist()
+        has_odd_value = (values * 0).sum().isnan()  # ten times as fast as `isfinite` on a CPU
+        is_bad, loss = mean_over_ranks(torch.stack([has_odd_value.float(), total])).tolist()
         if not is_bad:
             self._history.add(loss / max(self._batches, 1))
             if self._history.has_exploded:  # the step is taken, as a run may recover

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ from ...io.files import replacing
 from ...io.pose_columns import QUATERNION
 from ...io.projection import Projection
 from ...io.times import times_in_names
-from ...progress import progress
+from ...progress import results_of
 from ..index import Sample
 from ..preparation import Preparation
 from ..sweeps import SweepReader, as_features
@@ -44,13 +45,19 @@ def save_poses(samples: Sequence[Sample], earth: Projection | None, out: Path) -
         csv.writer(file, lineterminator="\n").writerows(row[first:] for row in rows)
 
 
-def save_frames(samples: list[Sample], reader: SweepReader, made: Preparation, out: Path) -> None:
-    rig = {}
-    for sample in progress(samples, "Extracting"):
+def _as_pcd(reader: SweepReader, sample: Sample) -> bytes:
+    points = as_features(reader.read(sample.frame), 1.0)[:, :4].astype("<f4")
+    return _PCD.format(len(points)).encode() + points.tobytes()
+
+
+def save_frames(
+    samples: list[Sample], reader: SweepReader, made: Preparation, out: Path, workers: int | None
+) -> None:
+    rig, clouds = {}, results_of(functools.partial(_as_pcd, reader), samples, workers, "Extracting")
+    for cloud, sample in zip(clouds, samples):
         if sample.frame.points:
-            points = as_features(reader.read(sample.frame), 1.0)[:, :4].astype("<f4")
             with replacing(out / "points" / f"{sample.token}.pcd") as path:
-                path.write_bytes(_PCD.format(len(points)).encode() + points.tobytes())
+                path.write_bytes(cloud)
         for camera in (each for each in sample.cameras if each.image):
             name, image = camera.name.strip("/").replace("/", "_"), reader.root / str(camera.image)
             rig[name] = {key: getattr(camera, key) for key in LENS_KEYS}

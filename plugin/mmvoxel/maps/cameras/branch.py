@@ -19,7 +19,7 @@ from ...ops import bev_splat
 from ...settings import prefixed, settings_for, with_defaults
 from ...workflow.steps import Samples
 from ..blocks import conv_block, plain_mask_head, start_with_xavier
-from ..devices import in_trainable_layout, to_device, without_autocast
+from ..devices import in_fastest_layout, to_device, without_autocast
 from .backbone import ImageBackbone
 from .depth_net import DepthNet
 from .frustum import DepthBins, frustum_cells
@@ -183,7 +183,7 @@ class CameraBranch(nn.Module):
             depth = logits.float().softmax(1).movedim(1, -1).flatten(0, 2)
             sums = bev_splat(feats, depth, cells.flatten(0, 2), area * samples)  # (B Y X, width)
             fine = sums.view(samples, *self.grid_size, -1).movedim(-1, 1)
-            bev = self.downsample(in_trainable_layout(fine))
+            bev = self.downsample(in_fastest_layout(fine))
         return CameraOutputs(bev, features, logits)
 
     def is_new_rig(self, views: Views) -> bool:

@@ -54,19 +54,29 @@ def _sight() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rays, Ground.places(xy), np.abs(xy).max(1) >= MAX_DISTANCE
 
 
+@functools.lru_cache(maxsize=None)
+def _by_azimuth() -> tuple[np.ndarray, np.ndarray]:
+    """The rays' sorted azimuths and their numbers, over three turns, so that no wedge wraps."""
+    rays = _sight()[0]
+    azimuths = np.arctan2(rays[:, 1], rays[:, 0])
+    order = azimuths.argsort()
+    return np.add.outer([-2 * np.pi, 0, 2 * np.pi], azimuths[order]).ravel(), np.tile(order, 3)
+
+
+def _rays_towards(car: np.ndarray) -> np.ndarray:
+    azimuths, numbers = _by_azimuth()
+    middle, half = np.arctan2(car[1], car[0]), np.arctan2(CAR_RADIUS, np.hypot(*car) - CAR_RADIUS)
+    return numbers[slice(*azimuths.searchsorted([middle - half, middle + half]))]
+
+
 def render(street: Street, ground: Ground, rng: np.random.Generator) -> list[Image.Image]:
     """An image for each camera of the rig. The light and the colours vary between scenes."""
     rays, places, is_beyond = _sight()
-    materials = np.where(is_beyond, BEYOND, ground.materials.take(places)).astype(np.uint8)
+    materials = np.where(is_beyond, np.uint8(BEYOND), ground.materials.take(places))
     cars = sorted(street.cars, key=lambda car: -np.hypot(*car[0]))  # the nearest is drawn last
     for number, (centre, heading) in enumerate(cars):
-        along, across = (
-            rays[:, 0] * x + rays[:, 1] * y for x, y in (centre, (-centre[1], centre[0]))
-        )
-        near = np.flatnonzero(
-            np.abs(across) * (np.hypot(*centre) - CAR_RADIUS) < along * CAR_RADIUS
-        )
-        hits = np.isfinite(hit_car(rays[near], centre, heading, MAST_HEIGHT))
+        near = _rays_towards(centre)
+        hits = np.isfinite(hit_car(rays.take(near, 0), centre, heading, MAST_HEIGHT))
         materials[near[hits]] = len(COLOURS) + number
     palette = np.vstack(
         [COLOURS + rng.normal(0, 8, COLOURS.shape), rng.uniform(20, 220, (len(cars), 3))]

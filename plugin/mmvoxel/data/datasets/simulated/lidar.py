@@ -26,8 +26,9 @@ class Ground:
     def __init__(self, street: Street) -> None:
         picture = Image.new("L", (PICTURE_SIDE, PICTURE_SIDE), PAVEMENT)
         shapes = [(vertices(part.exterior), ASPHALT) for part in parts(street.asphalt, "Polygon")]
+        pen = ImageDraw.Draw(picture)
         for corners, material in shapes + [(corners, PAINT) for corners in street.paint]:
-            ImageDraw.Draw(picture).polygon(self._pixels(corners).ravel().tolist(), fill=material)
+            pen.polygon(self._pixels(corners).ravel().tolist(), fill=material)
         self.materials = np.asarray(picture)
 
     @staticmethod
@@ -52,7 +53,7 @@ def _rays(rng: np.random.Generator) -> np.ndarray:
     components = np.broadcast_arrays(
         flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)
     )
-    return np.stack(components, axis=-1).reshape(-1, 3)
+    return np.stack(components).reshape(3, -1).T  # by columns, on which numpy is faster
 
 
 def _hit_ground(ground: Ground, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +92,7 @@ def scan(street: Street, ground: Ground, rng: np.random.Generator) -> np.ndarray
     intensity = rng.uniform(*REFLECTIVITY.T)[material] * rng.lognormal(0, 0.25, len(rays))
     xyz = rays * distance[:, None] + [0, 0, SENSOR_HEIGHT]
     returned = rng.random(len(rays)) > 0.05
-    return np.column_stack([xyz, intensity.clip(0, 255).round()])[returned]
+    return np.vstack([xyz.T, intensity.clip(0, 255).round()]).T[returned]
 
 
 def seen_cars(street: Street, points: np.ndarray) -> np.ndarray:

@@ -16,6 +16,10 @@ ROAD_REACH = 45.0
 CROSSING_DEPTH = 3.5
 
 
+def _steps(start: float, end: float) -> np.ndarray:
+    return np.linspace(start, end, 2 + int(abs(end - start) / 2))
+
+
 @dataclass
 class Road:
     """An arc, with positions given along it and to its left."""
@@ -40,10 +44,11 @@ class Road:
         return np.stack([point.real, point.imag], axis=-1) + self.origin
 
     def line(self, start: float, end: float, left: float) -> np.ndarray:
-        return self.at(np.linspace(start, end, 2 + int(abs(end - start) / 2)), left)
+        return self.at(_steps(start, end), left)
 
     def strip(self, start: float, end: float, right: float, left: float) -> np.ndarray:
-        return np.concatenate([self.line(start, end, right), self.line(end, start, left)])
+        there, back = _steps(start, end), _steps(end, start)
+        return self.at(np.append(there, back), np.repeat([right, left], len(there)))
 
 
 @dataclass
