@@ -177,6 +177,7 @@ def command(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["mmvoxel", *map(str, words)])
         with pytest.raises(SystemExit) as ended:
             main()
+        gc.unfreeze()  # this process outlives the command
         status, said = ended.value.code, capsys.readouterr().out
         return (1, said + status) if isinstance(status, str) else (status or 0, said)
 

@@ -8,7 +8,14 @@ from support import DATA, assert_same, random_case
 
 pytestmark = pytest.mark.filterwarnings("ignore::mmvoxel.ops.MaxVoxelsWarning")
 
-VOXEL_COUNTS = {"maptr": 60_044, "centerpoint": 105_086, "pillars": 30_059, "second": 40_000}
+VOXEL_COUNTS = {
+    "maptr": 60_044,
+    "centerpoint": 105_086,
+    "pillars": 30_059,
+    "second": 40_000,
+    "av2": 22_164,
+    "ddad": 36_884,
+}
 
 
 def assert_same_as_mmcv(device, points, grid, *caps):

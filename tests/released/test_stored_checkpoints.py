@@ -50,7 +50,8 @@ def test_an_index_of_version_2_gives_the_item_that_it_did():
     folder, options = HERE / "fb99961-data", dict(sweeps=2, images=dict(size=(32, 64)))
     item = MapDataset(folder, "train.jsonl", rigs.BOX, ["kerb"], **options)[2]
     (line,) = item["polylines"].lines
-    found = dict(item["views"]._asdict(), points=item["points"], lines=line)
+    views = item["views"]
+    found = dict(views._asdict(), images=views.images, points=item["points"], lines=line)
     stored = np.load(folder / "last_item.npz")
     for name in stored:
         np.testing.assert_allclose(np.asarray(found[name]), stored[name], 0, 1e-5, err_msg=name)

@@ -68,7 +68,8 @@ def check_picture_path(path: Path, remedy: str) -> None:
 def _dots(sheet: Sheet, axes: Axes, xy: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """A plane of the axes' pixels, with each level at its place and 0 elsewhere."""
     plane = np.zeros(sheet.inside(axes).shape[:2], np.uint8)
-    (left, right), (bottom, top), (rows, columns) = axes.get_xlim(), axes.get_ylim(), plane.shape
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    rows, columns = len(plane), len(plane.T)
     column, row = (
         (xy[:, 0] - left) * (columns / (right - left)),
         (xy[:, 1] - top) * (rows / (bottom - top)),
@@ -94,7 +95,7 @@ def _draw_points(sheet: Sheet, points: np.ndarray) -> None:
 def _draw_lines(sheet: Sheet, axes: Axes, polylines: Polylines, style: dict[str, Any]) -> None:
     gap, labels = np.full((1, 2), np.nan), np.asarray(polylines.labels)
     for label in np.unique(labels):
-        own = [polylines.lines[at][:, :2] for at in np.flatnonzero(labels == label)]
+        own = [polylines.lines[at][:, :2] for at in np.flatnonzero(labels == label).tolist()]
         x, y = np.concatenate([part for line in own for part in (line, gap)]).T
         sheet.draw(axes, Line2D(x, y, color=_colour(label), transform=axes.transData, **style))
 
@@ -143,7 +144,7 @@ def _shown(found: Polylines | Boxes, score_thr: float) -> Polylines:
     lines = _outlines(found) if isinstance(found, Boxes) else found
     if lines.scores is None:
         return lines
-    kept = np.flatnonzero(np.asarray(lines.scores) >= score_thr)
+    kept = np.flatnonzero(np.asarray(lines.scores) >= score_thr).tolist()
     return Polylines([lines.lines[at] for at in kept], np.asarray(lines.labels)[kept])
 
 

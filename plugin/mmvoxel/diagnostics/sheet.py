@@ -81,8 +81,8 @@ class Sheet:
         self._blank, self._places = self.pixels.copy(), places
 
     def _add_panel(self, name: str, rows: int, columns: int) -> Axes:
-        limits = dict(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-        panel = self._figure.add_axes((0, 0, 1, 1), label=str(len(self.panels)), **limits)
+        panel = self._figure.add_axes((0, 0, 1, 1), label=str(len(self.panels)))
+        panel.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
         panel.set_title(plain(name), fontsize=9)
         panel.set_axis_off()
         return panel

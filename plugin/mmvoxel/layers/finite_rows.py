@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._native.tracing import is_plain
+from .._native.tracing import is_plain, refuse_tracers
 
 
 def _is_finite(cloud: Tensor) -> Tensor:
@@ -21,7 +21,10 @@ def finite_rows(cloud: Tensor) -> Tensor:
 
 def _may_hold_odd_values(points: Tensor) -> bool:
     """On a CPU, one sum rules them out in far less time than masking takes."""
-    return points.is_cuda or not is_plain(points) or not points.detach().sum().isfinite()
+    if points.is_cuda or not is_plain(points):
+        return True
+    refuse_tracers()
+    return not points.detach().sum().isfinite()
 
 
 def blank_unless_finite(clouds: list[Tensor], features: int | None = None) -> list[Tensor]:

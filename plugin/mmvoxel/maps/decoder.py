@@ -42,7 +42,7 @@ class SelfAttention(nn.Module):
             # each (outer * inner, heads, length, width / heads)
             by_head = (x.movedim(1, 3).flatten(0, 1) for x in (*query_keys.unbind(3), values))
             by_group = zip(*(x.split(list(groups), dim=2) for x in by_head))
-            attended = torch.cat([self._attend(*group, chance) for group in by_group], dim=2)
+            attended = torch.cat([self._attend(q, k, v, chance) for q, k, v in by_group], dim=2)
             attended = attended.unflatten(0, (len(values), -1)).movedim(3, 1)
         return self.output(attended.flatten(3))
 

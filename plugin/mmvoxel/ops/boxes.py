@@ -137,12 +137,10 @@ def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     a = as_boxes("boxes_a", boxes_a, 7)
     b = as_boxes("boxes_b", boxes_b, 7, a)
     areas = box_overlaps(footprints(a), footprints(b), abi.INTERSECTION)  # (N, M)
-    a, b = a[:, None], b[None]  # (N, 1, 7) and (1, M, 7)
-    heights = a[..., 5], b[..., 5]
+    # By columns, and in place, since a new matrix costs more than a pass over one.
+    a, b = a.t()[:, :, None], b.t().contiguous()[:, None]  # (7, N, 1) and (7, 1, M)
     # From the distance between the centres, since a top and a bottom far from 0 would be rounded.
-    reach = (heights[0] + heights[1]) / 2 - (a[..., 2] - b[..., 2]).abs()
-    shared = areas * torch.min(reach, torch.min(*heights))
-    volumes = a[..., 3] * a[..., 4] * heights[0] + b[..., 3] * b[..., 4] * heights[1]
-    iou = shared / (volumes - shared)
-    overlaps = (shared > 0) & iou.isfinite()
-    return torch.where(overlaps, iou.clamp(max=1), torch.zeros_like(iou)).to(boxes_a.dtype)
+    reach = (a[2] - b[2]).abs_().neg_().add_(a[5] / 2).add_(b[5] / 2)
+    shared = reach.clamp_(max=a[5]).clamp_(max=b[5]).clamp_(min=0).mul_(areas)
+    union = areas.copy_(a[3:6].prod(0)).add_(b[3:6].prod(0)).sub_(shared)
+    return shared.div_(union).nan_to_num_(0, 0, 0).clamp_(0, 1).to(boxes_a.dtype)

@@ -41,6 +41,22 @@ def _spread_places(values: np.ndarray) -> np.ndarray:
     return (starts[:, None] + np.arange(size)).ravel()
 
 
+def _rank_counts(
+    places: np.ndarray, ranks: np.ndarray, kinds: int, widths: list[int]
+) -> dict[int, np.ndarray]:
+    """For each width, (width, kinds): how often each column has each rank."""
+    tables: dict[int, np.ndarray] = {}
+    cells = places * kinds + ranks
+    for width in reversed(widths):
+        if 2 * width in tables:
+            tables[width] = tables[2 * width][:width] + tables[2 * width][width:]
+        else:
+            size = width * kinds  # numpy's // is vectorized, and its % is not
+            counts = np.bincount(cells - cells // size * size, minlength=size)
+            tables[width] = counts.reshape(width, kinds)
+    return tables
+
+
 def _period(values: np.ndarray, widths: Iterable[int], least: int = 1) -> int | None:
     """The least width at which a value's column tells nearly all that it can about the value.
 
@@ -55,15 +71,14 @@ def _period(values: np.ndarray, widths: Iterable[int], least: int = 1) -> int | 
     ranks = edges.searchsorted(bits, "left") + edges.searchsorted(bits, "right")
     ranks = np.cumsum(np.bincount(ranks) > 0)[ranks] - 1
     kinds = int(ranks.max()) + 1
+    n_log_n = np.arange(len(places) + 1) * np.log(np.arange(len(places) + 1).clip(min=1))
+    by_chance = n_log_n[np.bincount(ranks)].sum() - n_log_n[-1]
     told: dict[int, float] = {}
-    for width in (each for each in widths if 4 * each <= len(places)):
-        counts = np.bincount(places % width * kinds + ranks, minlength=width * kinds)
-        counts = counts.reshape(width, kinds)
-        by_chance = np.outer(counts.sum(1), counts.sum(0)) / len(places)
-        seen = counts > 0
+    tables = _rank_counts(places, ranks, kinds, [x for x in widths if 4 * x <= len(places)])
+    for width, counts in sorted(tables.items()):
         # Mutual information times the count, less twice what chance alone would give.
-        information = float(counts[seen] @ np.log(counts[seen] / by_chance[seen]))
-        told[width] = information - (width - 1) * (kinds - 1)
+        information = n_log_n[counts].sum() - n_log_n[counts.sum(1)].sum() - by_chance
+        told[width] = float(information) - (width - 1) * (kinds - 1)
     best = max(told, key=told.__getitem__, default=1)
     if best == 1 or told[best] < max(3, 0.02 * len(places)):
         return None
@@ -197,6 +212,12 @@ def record_bytes(data: np.ndarray) -> int | None:
     return _period(data, RECORD_BYTES)
 
 
+def _straddles_records(data: np.ndarray, layout: Layout) -> bool:
+    """Two records of 26 bytes are also 13 floats, of which the first three are right."""
+    record = record_bytes(data) or 0
+    return record >= 6 and record % np.dtype(layout.dtype).itemsize != 0
+
+
 def readings(data: np.ndarray) -> list[Layout]:
     """Every layout that the values could have."""
     widths = ((dtype, _width(data, dtype, WIDTHS)) for dtype in DTYPES)
@@ -208,14 +229,7 @@ def readings(data: np.ndarray) -> list[Layout]:
         and _rows_are_alike(data, layout)
         and (layout.dtype != "float16" or len(data) >= 100 * layout.point_bytes)  # any bytes fit it
     ]
-    record = found and record_bytes(data)
-    # Two records of 26 bytes are also 13 floats, of which the first three are right.
-    return [
-        layout
-        for layout in found
-        if not (record and record >= 6 and record % np.dtype(layout.dtype).itemsize)
-        or not odd_columns(data, layout)
-    ]
+    return [x for x in found if not (odd_columns(data, x) and _straddles_records(data, x))]
 
 
 def fits(data: np.ndarray, layout: Layout) -> bool:
