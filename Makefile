@@ -15,7 +15,7 @@ PYTEST = OMP_WAIT_POLICY=passive "$(BIN)/python" -m pytest -q --stack $(STACK)
 TIERS = tier-lite tier-slow tier-mmcv1 tier-maptr tier-mmcv2 tier-mmcv140 tier-mmcv172
 STACK_TIERS = $(filter-out tier-slow,$(TIERS))
 
-.PHONY: env native test test-all test-wheel small-wheel lint wheel docs demo demo-detector $(TIERS)
+.PHONY: env native test test-all test-wheel small-wheel lint wheel docs benchmark demo demo-detector $(TIERS)
 
 env:
 	@bash scripts/setup_env.sh $(STACK)
@@ -61,6 +61,10 @@ test-wheel:
 docs: override STACK = torch
 docs: env
 	"$(BIN)/sphinx-build" --fail-on-warning --keep-going --fresh-env --quiet docs build/docs
+
+# TABLES may name some of the script's tables.
+benchmark: native
+	bash scripts/benchmark.sh $(TABLES)
 
 lint: override STACK = torch
 lint: env

@@ -1,4 +1,4 @@
-"""A simulated bag of any length, with clouds of KITTI's size."""
+"""Simulated bags of any length."""
 
 from __future__ import annotations
 
@@ -6,11 +6,26 @@ from pathlib import Path
 
 import numpy as np
 
+from mmvoxel.data.trajectory import Motion
+
+from .ray_casting import PERIOD, Scene, box, sweep, write_bag
 from .workloads import WORKLOADS
 
 
+def write_unposed_bag(path: Path, frames: int) -> None:
+    """A lidar of 32 rings that passes houses, by a metre a frame."""
+    rng, stamps = np.random.default_rng(0), 10**18 + PERIOD * np.arange(-1, frames + 2)
+    places = np.add.outer(np.arange(-60, frames + 60, 17), [20j, -20j]).ravel()
+    walls = np.concatenate([box(each, np.exp(1j * rng.uniform(0, 3)), 9, 7) for each in places])
+    scene = Scene(walls, np.full(len(walls), 7.0), lambda xy: 0 * xy.real, np.abs)
+    poses = np.tile(np.eye(4), (len(stamps), 1, 1))
+    poses[:, 0, 3], poses[:, 2, 3] = np.arange(len(stamps)), 1.8
+    motion = Motion(stamps, poses)
+    write_bag(path, ((x, sweep(scene, motion, x)) for x in stamps[1:-2].tolist()))
+
+
 def write_posed_bag(path: Path, frames: int) -> None:
-    """A lidar at 10 Hz whose points have times, and odometry at 100 Hz."""
+    """Clouds of KITTI's size at 10 Hz, whose points have times, and odometry at 100 Hz."""
     from rosbags.rosbag1 import Writer
     from rosbags.typesys import Stores, get_typestore
 

@@ -15,7 +15,7 @@ from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from .bags import write_posed_bag
+from .bags import write_posed_bag, write_unposed_bag
 from .processes import HERE, mmvoxel, python
 from .town import make_town, true_map, write_noisy_frames, write_town
 from .workloads import DATA
@@ -67,8 +67,8 @@ ON_RECORDINGS = [
     ),
     Command(
         "extract --odometry",
-        "extract town/there --odometry --out traced",
-        *("town/there", "traced"),
+        "extract street.bag --odometry --out traced",
+        *("street.bag", "traced"),
         needs="kiss_icp",
     ),
 ]
@@ -103,7 +103,7 @@ OF_ONE_SIZE = [
     Command("scan", "scan", "project", folder="project"),
     Command("setup --dry-run", "setup --dry-run", "project", folder="project"),
     Command("doctor", "doctor", "project", folder="project"),
-    Command("run", "run empty.py", folder="project"),
+    Command("run", "run setup.py", folder="project"),
     Command("where", "where library"),
     Command("--help", "--help"),
 ]
@@ -116,6 +116,7 @@ def _files(path: Path) -> list[Path]:
 
 def _write_inputs(folder: Path, frames: int) -> None:
     write_posed_bag(folder / "drive.bag", frames)
+    write_unposed_bag(folder / "street.bag", frames)
     (folder / "lane.geojson").write_text(json.dumps({"lane": [[[0, 2], [2 * frames, 2]]]}))
     write_town(folder / "town", 1.5 * frames)
     road, street = make_town(1.5 * frames)
@@ -128,7 +129,7 @@ def _add_project(project: Path) -> None:
     found = find_spec("mmdet3d")
     source = Path(found.origin).parent if found and found.origin else HERE / "tests/old_project"
     shutil.copytree(source, project / source.name, ignore=shutil.ignore_patterns("__pycache__"))
-    (project / "empty.py").touch()
+    (project / "setup.py").touch()
 
 
 def _measured(command: Command, folder: Path, frames: int) -> str:

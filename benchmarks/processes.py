@@ -33,7 +33,8 @@ def python(
 ) -> Finished:
     """A command that finds faults in its input ends with status 1, but with no error."""
     command = [sys.executable, *map(str, words)]
-    environment = {**os.environ, "PYTHONPATH": str(checkout / "plugin")}
+    folders = filter(None, [str(checkout / "plugin"), os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
     done = subprocess.run(
         [sys.executable, "-S", "-c", _TIMER, *command],
         stdout=subprocess.PIPE,

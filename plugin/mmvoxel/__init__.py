@@ -11,7 +11,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = ("ops", "sparse", "voxel_layer", "predict")
 _DEFINED_IN = {

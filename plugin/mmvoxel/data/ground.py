@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Sequence
 
 import numpy as np
+import torch
 
+from .. import ops
 from .polylines import resample, with_dims
+from .sweeps import chosen_rows
 
 MAPTR_GROUND_Z = -1.6  # under nuScenes' lidar
 MIN_GROUND_POINTS = 200
@@ -17,21 +20,30 @@ PLANE_THICKNESS = 0.1  # in metres, to each side
 
 def _around_the_middle(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The finite points, and how far each is from the middle, wherever a flip has put that."""
-    xyz = points[np.isfinite(points[:, :3]).all(1), :3]
+    xyz = np.asfortranarray(points[:, :3])  # in which numpy masks and reduces far faster
+    xyz = chosen_rows(xyz, np.isfinite(xyz).all(1))
     middle = np.median(xyz[:, :2], axis=0) if len(xyz) else 0
     return xyz, np.hypot(*(xyz[:, :2] - middle).T)
+
+
+def lowest_in_squares(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each point's square metre, and the lowest z in each of those."""
+    x, y = (np.floor(each) - np.floor(each.min()) for each in xyz.T[:2])
+    grid = ops.VoxelGrid((1, 1, 1), (0, 0, 0, float(x.max()) + 1, float(y.max()) + 1, 1))
+    squares, _, counts = ops.assign_voxels(torch.from_numpy(np.stack([x, y, 0 * x], 1)), grid)
+    lowest = np.full(len(counts), np.inf, xyz.dtype)
+    np.minimum.at(lowest, squares.numpy(), xyz[:, 2])
+    return squares.numpy(), lowest
 
 
 def measure_ground(points: np.ndarray) -> float | None:
     """From 3 to 15 m around the middle. None if few points lie there."""
     xyz, distances = _around_the_middle(points)
-    near = xyz[(distances > 3) & (distances < 15)]
+    near = chosen_rows(xyz, (distances > 3) & (distances < 15))
     if len(near) < MIN_GROUND_POINTS:
         return None
     # Each square metre counts once, by its lowest point, so a bus or a wall has little say.
-    near = near[near[:, 2].argsort()]
-    _, lowest = np.unique(np.floor(near[:, :2]) @ [1, 1j], return_index=True)
-    return float(np.quantile(near[lowest, 2], 0.4))
+    return float(np.quantile(lowest_in_squares(near)[1], 0.4))
 
 
 def ground_plane(xyz: np.ndarray, guess: np.ndarray) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Callable, Iterator, Tuple
@@ -12,11 +13,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..data.ground import MAX_SLOPE, measure_ground
+from ..data.ground import MAX_SLOPE, lowest_in_squares, measure_ground
 from ..data.index import Sample
 from ..data.recordings.frames import Frames
 from ..data.recordings.streams import GIVE_POSES
-from ..data.sweeps import SweepReader, as_features
+from ..data.sweeps import SweepReader, as_features, chosen_rows
 from ..errors import InputError, OutputError
 from ..io.files import (
     ScratchFolder,
@@ -41,18 +42,20 @@ Tile = Tuple[int, int]
 
 def _ground_of(points: np.ndarray, pose: np.ndarray, reach: float) -> np.ndarray:
     """(N, 4): x and y in the world, a weight that favours the near points, and the intensity."""
-    points = as_features(points, 1.0).astype(np.float64)
-    points[:, :3] = points[:, :3] @ pose[:3, :3].T  # upright, if the lidar is tilted
+    points = as_features(points, 1.0)[:, :4].astype(np.float64, order="F")
+    points.T[:3] = np.einsum("ij,jn->in", pose[:3, :3], points.T[:3])  # upright, if it is tilted
     distances, level = np.hypot(points[:, 0], points[:, 1]), measure_ground(points)
     if level is None:
         return np.zeros((0, 4))
     is_low = (distances < reach) & (np.abs(points[:, 2] - level) < 0.5 + 2 * MAX_SLOPE * distances)
-    points, distances = points[is_low], distances[is_low]
-    _, squares = np.unique(np.floor(points[:, :2]) @ [1, 1j], return_inverse=True)
-    lowest = np.full(len(points), np.inf)
-    np.minimum.at(lowest, squares, points[:, 2])
-    found = np.column_stack([points[:, :2] + pose[:2, 3], 1 / (1 + distances**2), points[:, 3]])
-    return found[points[:, 2] < lowest[squares] + ABOVE_LOWEST]
+    points, distances = chosen_rows(points, is_low), distances[is_low]
+    if not len(points):
+        return points
+    squares, lowest = lowest_in_squares(points)
+    is_ground = points[:, 2] < lowest.take(squares) + ABOVE_LOWEST
+    points[:, :2] += pose[:2, 3]
+    points[:, 2] = 1 / (1 + distances**2)
+    return chosen_rows(points, is_ground)
 
 
 class _Sums:
@@ -88,15 +91,20 @@ class _Sums:
             save_array(self._path_of(tile), saved)
 
     def add(self, ground: np.ndarray) -> None:
-        tiles, pixels = np.divmod(np.floor(ground[:, :2] / self._resolution).astype(np.int64), TILE)
-        touched = [(int(each.real), int(each.imag)) for each in np.unique(tiles @ [1, 1j])]
+        x, y = np.floor(ground.T[:2] / self._resolution).astype(np.int64)
+        across, down = x // TILE, y // TILE
+        pixels = (y - down * TILE) * TILE + x - across * TILE
+        values = np.array([ground[:, 2], ground[:, 2] * ground[:, 3]], np.float32)
+        spans = (range(each.min(), each.max() + 1) if len(x) else () for each in (across, down))
+        masks = {(a, b): (across == a) & (down == b) for a, b in itertools.product(*spans)}
+        touched = [tile for tile, mine in masks.items() if mine.any()]
         for tile in touched:
-            mine, sums = (tiles == tile).all(1), self.open(tile)
+            sums = self.open(tile)
             self._in_memory.pop(tile, None)
-            self._in_memory[tile], weights = sums, ground[mine, 2]
+            self._in_memory[tile] = sums
             self.tiles.add(tile)
-            for plane, values in zip(sums, (weights, weights * ground[mine, 3])):
-                np.add.at(plane, (pixels[mine, 1], pixels[mine, 0]), values.astype(np.float32))
+            for plane, added in zip(sums.reshape(2, -1), values):
+                np.add.at(plane, pixels[masks[tile]], added[masks[tile]])
         for tile in list(self._in_memory)[: -len(touched) - SPARE_TILES]:
             self._put_away(tile)
 

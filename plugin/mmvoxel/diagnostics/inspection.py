@@ -14,7 +14,7 @@ from .. import ops
 from ..data.box_faults import box_fault, fit_box
 from ..data.index import Sample
 from ..data.polylines import clip_all, label_lines
-from ..data.sweeps import SweepReader, has_no_return
+from ..data.sweeps import SweepReader, chosen_rows, has_no_return
 from ..data.trajectory import pose_fault
 from ..io.points.raw import LayoutError, PointLayoutWarning
 from .camera_faults import diagnose_cameras
@@ -80,7 +80,7 @@ class Inspector:
                 warnings.simplefilter("always", PointLayoutWarning)
                 sample = self.samples[position]
                 finding.file = self.reader.name_of(sample)
-                frame = self.reader.read(sample.frame)
+                frame = np.asfortranarray(self.reader.read(sample.frame))  # for quicker masks
                 merged = self.reader.merge(sample, frame) if self.reader.sweeps else frame
         except (ValueError, OSError) as error:
             message = str(error).replace(f"{finding.file}: ", "")
@@ -109,8 +109,9 @@ class Inspector:
         if self.trains_image_masks and any(line.shape[1] == 2 for line in lines):
             finding.problem = finding.problem or wrong_ground(frame, self.ground_z)
         no_return = has_no_return(frame)
-        _describe_values(finding, frame[~no_return])
-        returned = merged if self.reader.sweeps else frame[~no_return]
+        frame = chosen_rows(frame, ~no_return)
+        _describe_values(finding, frame)
+        returned = np.ascontiguousarray(merged if self.reader.sweeps else frame)
         finding.no_return = int(no_return.sum())
         finding.points = len(returned) + finding.no_return
         self._count_voxels(finding, torch.from_numpy(returned))
@@ -143,7 +144,7 @@ class Inspector:
 
 
 def _describe_values(finding: Finding, points: np.ndarray) -> None:
-    finite = points[np.isfinite(points).all(1)]
+    finite = chosen_rows(points, np.isfinite(points).all(1))
     finding.not_finite = len(points) - len(finite)
     if len(finite):
         low, high = finite[:, :4].min(0).tolist(), finite[:, :4].max(0).tolist()

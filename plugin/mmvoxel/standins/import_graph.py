@@ -10,7 +10,7 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 from ..other_packages import package_folder
 from .checkout import FORKED_PACKAGES, Checkout
 from .import_statements import Statement, statements_in
-from .repairs.imports import SELDOM_USED, can_do_without
+from .repairs.imports import SELDOM_USED, can_do_without, mentioned_in
 
 
 class Import(NamedTuple):
@@ -28,11 +28,13 @@ class Import(NamedTuple):
         """Whether `run` lets it fail only once it is used."""
         if self.file.name == "__init__.py" and self.package not in SELDOM_USED:
             return False
-        return can_do_without(self.name, self.node, _tree_of(self.file))
+        return can_do_without(self.name, self.node, _mentioned(self.file, self.file.read_bytes()))
 
 
-def _tree_of(file: Path) -> ast.AST:
-    return ast.Module([each.node for each in statements_in(file) if each.node.col_offset == 0], [])
+@functools.lru_cache(maxsize=1)  # a file's imports are asked about in a row
+def _mentioned(file: Path, content: bytes) -> set[object]:
+    statements = [each.node for each in statements_in(file) if each.node.col_offset == 0]
+    return mentioned_in(ast.Module(statements, []))
 
 
 def _always_run(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:

@@ -141,7 +141,7 @@ def _project(needs: Needs) -> Iterator[Finding]:
     projects = [each for name in targets for each in (PROJECTS[name], *PROJECTS[name].builds_on)]
     voxel_ops = {x.name: x for each in projects for x in each.find_voxel_ops()}
     yield from map(_voxel_op, voxel_ops.values())
-    yield from _other_ops(each for each in needs.extensions() if each.name not in voxel_ops)
+    yield from _other_ops(each for each in needs.extensions if each.name not in voxel_ops)
     yield from _repairs([*targets, ON_THE_CPU] if on_cpu else [*targets])
     launch = Launch(list(targets), needs.checkout.folders, on_cpu=on_cpu)
     findings = [*missing, *_missing_names(needs, projects), *_failing_imports(needs, launch, steps)]

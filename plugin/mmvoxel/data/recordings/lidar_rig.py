@@ -12,7 +12,7 @@ from ...errors import InputError, blaming
 from ...io.points import read_points, unread_columns
 from ...progress import note, warn, warn_unused
 from ..index import Sample
-from ..sweeps import has_no_return
+from ..sweeps import chosen_rows, has_no_return
 from ..trajectory import Motion
 from .point_times import Timing, moved, poses_across, ring_column, state_of, time_column, timing_of
 from .streams import Lidar, Streams, nearest_in_time
@@ -62,17 +62,18 @@ def _has_return(points: np.ndarray) -> np.ndarray:
 
 def deskewed(sweep: RawSweep, time: int, motion: Motion | None) -> np.ndarray:
     """Where its points lie in the level frame at `time`."""
-    is_kept = _has_return(sweep.points)
-    points, offsets = sweep.points[is_kept], np.zeros(is_kept.sum())
+    points = np.array(sweep.points, order="F")  # in which numpy masks and moves it far faster
+    is_kept = _has_return(points)
+    points, offsets = chosen_rows(points, is_kept), np.zeros(is_kept.sum())
     if motion and sweep.timing and sweep.point_times is not None:
         offsets = sweep.timing.seen_at(sweep.point_times[is_kept], sweep.time)
-        points, offsets = points[np.isfinite(offsets)], offsets[np.isfinite(offsets)]
+        points, offsets = chosen_rows(points, np.isfinite(offsets)), offsets[np.isfinite(offsets)]
     knots, moves = np.zeros(1), np.eye(4)[None]
     if motion and len(points):
         knots, poses = poses_across(motion, sweep.time, offsets)
         moves = np.linalg.inv(motion.at(np.array([time]))) @ poses
     points[:, :3] = moved(points[:, :3], offsets, knots, moves @ sweep.mounting)
-    return points
+    return np.ascontiguousarray(points)
 
 
 def _changes_nothing(mounting: np.ndarray, timing: Timing | None) -> bool:

@@ -106,7 +106,7 @@ def moved(xyz: np.ndarray, offsets: np.ndarray, knots: np.ndarray, moves: np.nda
     """Each point by the move at its own time."""
     x, y, z = xyz.T.astype(np.float64)
     rows = ([np.interp(offsets, knots, each) for each in moves[:, axis].T] for axis in range(3))
-    return np.column_stack([a * x + b * y + c * z + shift for a, b, c, shift in rows])
+    return np.array([a * x + b * y + c * z + shift for a, b, c, shift in rows]).T
 
 
 def _blur(xyz: np.ndarray, rings: np.ndarray | None) -> float:

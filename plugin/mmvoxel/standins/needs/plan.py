@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import re
 from pathlib import Path
@@ -70,6 +71,7 @@ class Needs:
         is_inside = self.checkout.root in found.file.parents
         return found.file.relative_to(self.checkout.root) if is_inside else found.file
 
+    @functools.cached_property
     def extensions(self) -> list[Extension]:
         """Those of its own that it imports, and that `run` supplies."""
         files, found = sorted({each.file for each in self.imports}), []
@@ -100,7 +102,7 @@ class Needs:
             and not importlib.util.find_spec(each.package)
             and not each.can_wait()
         }
-        for extension in self.extensions() if missing else ():
+        for extension in self.extensions if missing else ():
             missing.pop(extension.name, None)
         return sorted(missing.values(), key=lambda each: each.package)
 

@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any, Callable, NoReturn, Sequence
 
 from ...errors import MissingPackageError
-from ..call_sites import names_in, nodes_at
+from ..call_sites import nodes_at
 from ..import_statements import callers, running_in
 from ..repair import Repair, restore
 
@@ -48,14 +48,18 @@ class _Absent:
         return False
 
 
-def can_do_without(module: str, statement: ast.AST, file: ast.AST) -> bool:
-    """Whether this import, at the top level of that file, may fail only once it is used."""
+def mentioned_in(file: ast.AST) -> set[object]:
+    """Its names, and its constants, as in `__all__`."""
+    nodes = (x for x in ast.walk(file) if isinstance(x, (ast.Name, ast.Constant)))
+    return {"*", *(x.id if isinstance(x, ast.Name) else x.value for x in nodes)}
+
+
+def can_do_without(module: str, statement: ast.AST, used: set[object]) -> bool:
+    """Whether this import, at the top level of a file, may fail only once it is used."""
     if module.partition(".")[0] in (*SELDOM_USED, *DROPPED_FROM_PYTHON):
         return True
     if not isinstance(statement, ast.ImportFrom):  # it may be there for its side effects
         return False
-    texts = {x.value for x in ast.walk(file) if isinstance(x, ast.Constant)}  # as in `__all__`
-    used = {"*", *names_in(file), *texts}
     return not any((each.asname or each.name) in used for each in statement.names)
 
 
@@ -68,7 +72,8 @@ def _is_spared(module: str, error: ImportError, frame: FrameType) -> bool:
         return False
     file, *nodes = nodes_at(frame)
     statements = [x for x in nodes if isinstance(x, (ast.Import, ast.ImportFrom))]
-    return bool(statements) and can_do_without(module, statements[0], file) and not _is_optional()
+    is_unused = bool(statements) and can_do_without(module, statements[0], mentioned_in(file))
+    return is_unused and not _is_optional()
 
 
 def _is_optional() -> bool:
