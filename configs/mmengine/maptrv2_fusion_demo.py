@@ -1,4 +1,4 @@
-# maptrv2_lidar_demo_maptr_head.py with four cameras, on the same schedule.
+# The model of maptrv2_lidar_demo_maptr_head.py with four cameras.
 _base_ = [
     "../_base_/models/maptrv2_fusion_small.py",
     "../_base_/datasets/simulated.py",

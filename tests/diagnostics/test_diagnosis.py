@@ -5,7 +5,7 @@ import pytest
 from benchmarks.workloads import WORKLOADS
 
 from mmvoxel import read_points
-from mmvoxel.data.ground import measure_ground
+from mmvoxel.data.ground import lowest_in_squares, measure_ground
 from mmvoxel.data.index import Index
 from mmvoxel.diagnostics.diagnosis import diagnose
 from support import DATA
@@ -92,3 +92,12 @@ def test_the_ground_is_found_in_any_half_of_a_sweep(name, height):
     xyz = real(name)
     for half in (xyz[sign * xyz[:, axis] > 0] for axis in (0, 1) for sign in (-1, 1)):
         assert measure_ground(half) == pytest.approx(height, abs=0.3)
+
+
+@pytest.mark.parametrize("offset", [0, -4_000_000])
+def test_each_square_metre_has_its_lowest_point(offset):
+    xyz = np.random.default_rng(0).normal(0, 3, (500, 3)) + np.array([offset, offset, 0])
+    squares, lowest = lowest_in_squares(xyz)
+    share_one = (np.floor(xyz[:, None, :2]) == np.floor(xyz[:, :2])).all(2)
+    np.testing.assert_array_equal(squares[:, None] == squares, share_one)
+    np.testing.assert_array_equal(lowest[squares], np.where(share_one, xyz[:, 2], np.inf).min(1))
