@@ -12,11 +12,9 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks import (
-    commands,
     contenders,
     exported_model,
     functions,
-    job,
     minkunet,
     report,
     suite,
@@ -81,8 +79,12 @@ def main() -> None:
         device = torch.device(args.device)
         return _show(stand_ins.run(args.stand_ins, device, args.seconds, args.quick))
     if args.job is not None:
+        from benchmarks import job  # these two need the extras
+
         return _show(job.run(args.job))
     if args.commands or args.bag:
+        from benchmarks import commands
+
         return _show(commands.run(commands.ON_RECORDINGS if args.bag else commands.EVERY))
     if args.csv:
         return _show(text_files.run())

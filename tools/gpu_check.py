@@ -51,6 +51,7 @@ BUILD_SECONDS, JOB_SECONDS = 300, 120
 PYTEST = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--show-capture=no"]
 PYTEST += ["-p", "no:cacheprovider", "-p", "gpu_plugin"]
 BENCHMARK = [sys.executable, "tools/benchmark.py", "--quick", "--seconds", "0.2"]
+BENCHMARK += ["--workloads", "maptr", "centerpoint", "pillars", "second"]  # the rest need pyarrow
 
 
 @dataclass

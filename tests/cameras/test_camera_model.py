@@ -45,7 +45,9 @@ def item(tmp_path_factory):
 
 
 def with_cameras(item, rows):
-    return {**item, "views": item["views"]._make(each[rows] for each in item["views"])}
+    *arrays, jitters = item["views"]
+    chosen = [jitters[row] for row in rows if jitters]
+    return {**item, "views": item["views"]._make([*(each[rows] for each in arrays), chosen])}
 
 
 def without_images(item, *present):

@@ -103,9 +103,8 @@ def test_no_layout_of_real_clouds_is_misread_in_silence(tmp_path):
 def test_a_dataset_that_knows_its_layout_still_notices_a_file_with_another(tmp_path, name, width):
     path, options = tmp_path / "cloud.bin", {"load_dim": width, "dtype": "float32"}
     for about, records, held in layouts(1, real_clouds()):
-        path.write_bytes(
-            records[: len(records) // 20 * 20].tobytes()
-        )  # so that the width divides it
+        whole = len(records) // 20 * 20  # so that the width divides it
+        path.write_bytes(records[:whole].tobytes())
         known = KnownLayout()
         read_like(known, DATA / name, **options)
         found = _outcome(path, held, functools.partial(read_like, known), **options)

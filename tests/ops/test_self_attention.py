@@ -23,7 +23,8 @@ def _by_pairs(query_keys, values, groups, chance, seeds):
         weights = weights * _mask(chance, seed, outer, inner, heads, count, count)
         own = values[:, end - count : end].double()
         attended.append(torch.einsum("oihkq,okihc->oqihc", weights, own))
-    return torch.cat(attended, 1).float()
+    # torch 1.9 gives an empty product no gradient.
+    return torch.cat(attended, 1).float() + 0 * (query_keys.sum() + values.sum())
 
 
 def _inputs(length, channels, outer=2, inner=3, heads=2):
