@@ -22,34 +22,50 @@ struct alignas(64) Lanes {
 };
 #define MMV_EACH_LANE MMV_VECTORIZE for (int lane = 0; lane < kLanes; ++lane)
 
+// In an array of floats, GCC would keep one of the sums in memory.
+template <int kCount>
+struct VectorOf {
+  typedef float Type __attribute__((vector_size(4 * kCount), may_alias));
+};
+
 struct Matrix {
   const float* first;
   int64_t row_step, column_step;
 };
 
-// products[row] (+)= the sum over k of left[row, k] * right[k], for kRows rows at a time.
-template <int kRows>
+// products[row] (+)= the sum over k of left[row, k] * right[k], for kRows rows and kWidth lanes at
+// a time. Those are two of the processor's vectors.
+template <int kRows, int kWidth = kRows == 8 ? kLanes : kLanes / 2>
 void multiply(Matrix left, const Lanes* right, int64_t depth, Lanes* products, int64_t rows,
               bool adds) {
   for (; rows >= kRows; rows -= kRows, products += kRows, left.first += kRows * left.row_step) {
-    float sums[kRows][kLanes];
-    MMV_ALWAYS_UNROLL for (int row = 0; row < kRows; ++row) {
-      MMV_EACH_LANE sums[row][lane] = adds ? products[row].at[lane] : 0;
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      MMV_ALWAYS_UNROLL for (int row = 0; row < kRows; ++row) {
-        const float factor = left.first[row * left.row_step + k * left.column_step];
-        MMV_EACH_LANE sums[row][lane] = std::fma(factor, right[k].at[lane], sums[row][lane]);
+    for (int from = 0; from < kLanes; from += kWidth) {
+      using Vector = typename VectorOf<kWidth / 2>::Type;
+      const auto halves = [from](const Lanes& lanes) { return (Vector*)(lanes.at + from); };
+      Vector sums[kRows][2];
+      MMV_ALWAYS_UNROLL for (int at = 0; at < 2 * kRows; ++at) {
+        sums[at / 2][at % 2] = adds ? halves(products[at / 2])[at % 2] : Vector{};
+      }
+      for (int64_t k = 0; k < depth; ++k) {
+        MMV_ALWAYS_UNROLL for (int at = 0; at < 2 * kRows; ++at) {
+          const float factor = left.first[at / 2 * left.row_step + k * left.column_step];
+          const Vector own = halves(right[k])[at % 2], before = sums[at / 2][at % 2];
+          Vector after;
+          MMV_ALWAYS_UNROLL for (int lane = 0; lane < kWidth / 2; ++lane) {
+            after[lane] = std::fma(factor, own[lane], before[lane]);
+          }
+          sums[at / 2][at % 2] = after;
+        }
+      }
+      MMV_ALWAYS_UNROLL for (int at = 0; at < 2 * kRows; ++at) {
+        halves(products[at / 2])[at % 2] = sums[at / 2][at % 2];
       }
     }
-    MMV_ALWAYS_UNROLL for (int row = 0; row < kRows; ++row) {
-      MMV_EACH_LANE products[row].at[lane] = sums[row][lane];
-    }
   }
-  if constexpr (kRows > 1) multiply<kRows / 2>(left, right, depth, products, rows, adds);
+  if constexpr (kRows > 1) multiply<kRows / 2, kWidth>(left, right, depth, products, rows, adds);
 }
 
-// One head of one sequence at a time. kRows is as many Lanes as the registers hold.
+// One head of one sequence at a time. kRows is as many rows as the registers hold.
 template <int kRows, bool kBackward>
 struct Heads {
   mmv_self_attention_args args;
@@ -235,7 +251,7 @@ void launch_heads(Executor& executor, Workspace workspace, const mmv_self_attent
   if constexpr (!Executor::kRunsBlocks) {
     if (executor.has_avx512()) return run_heads<8, kBackward>(executor, workspace, args);
   }
-  run_heads<3, kBackward>(executor, workspace, args);
+  run_heads<6, kBackward>(executor, workspace, args);
 }
 
 template <class Executor>

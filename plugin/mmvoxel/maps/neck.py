@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..ops.sampling import resize
 from .blocks import conv_block, start_with_xavier
+from .devices import in_fastest_layout
 
 
 class Fuser(nn.Module):
@@ -19,7 +20,7 @@ class Fuser(nn.Module):
         start_with_xavier(self)
 
     def forward(self, bev: Tensor) -> Tensor:
-        return self.fuse(resize(bev, self.bev_size, "bicubic"))
+        return self.fuse(in_fastest_layout(resize(bev, self.bev_size, "bicubic")))
 
 
 class BevNeck(nn.Module):
@@ -59,4 +60,4 @@ class BevNeck(nn.Module):
             levels.append(bev)
         for finer, lift in reversed(list(zip(levels, self.lift))):
             bev = finer + resize(lift(bev), finer.shape[2:])
-        return self.output(resize(bev, self.bev_size))
+        return self.output(in_fastest_layout(resize(bev, self.bev_size)))

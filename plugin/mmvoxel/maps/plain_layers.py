@@ -1,7 +1,8 @@
 """The decoder's plain layers, which on a CPU use our kernels and work in place.
 
-On AMD's processors, torch's matrix product has half the speed of ours. And glibc seldom reuses an
-aligned buffer that is freed between two that stay, so each temporary adds to the peak memory.
+On AMD's processors, torch's matrix product leaves out AVX-512, and so has half the speed of ours.
+glibc seldom reuses an aligned buffer that is freed between two that stay, so each temporary adds to
+the peak memory.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .._native import abi
 from .._native.loader import library
 from ..ops.convolution import convolve
 from ..ops.kernel_map import identity_map
@@ -21,10 +23,13 @@ LEAST_PRODUCTS, LEAST_OUTPUTS = 2**25, 16
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_large = runs_natively(x) and x.numel() * len(weight) >= LEAST_PRODUCTS
-    if not (is_large and len(weight) >= LEAST_OUTPUTS and library().mmv_cpu_simd()):
+    if not (is_large and len(weight) >= LEAST_OUTPUTS):
         return F.linear(x, weight, bias)
     rows = x.reshape(-1, x.shape[-1])
-    product = convolve(rows, weight.t()[None], identity_map(rows), bias)
+    if library().mmv_cpu_simd() == abi.SIMD["avx512"]:
+        product = convolve(rows, weight.t()[None], identity_map(rows), bias)
+    else:
+        product = F.linear(rows, weight, bias)
     # As torch's matmul does. After an op in place on a true view, autograd would copy it twice.
     return torch.ops.aten._unsafe_view(product, [*x.shape[:-1], len(weight)])
 
