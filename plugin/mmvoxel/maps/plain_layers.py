@@ -19,6 +19,8 @@ from ..ops.self_attention import draw_seed, dropout, runs_natively
 
 # Below either of these, torch's quicker call wins.
 LEAST_PRODUCTS, LEAST_OUTPUTS = 2**25, 16
+# With these, a freed product leaves room to align a gradient of its shape, so glibc reuses it.
+SPARE_ROWS = 16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -29,7 +31,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if library().mmv_cpu_simd() == abi.SIMD["avx512"]:
         product = convolve(rows, weight.t()[None], identity_map(rows), bias)
     else:
-        product = F.linear(rows, weight, bias)
+        product = rows.new_empty(len(rows) + SPARE_ROWS, len(weight))
+        product.resize_(len(rows), len(weight))
+        product = product.zero_() if bias is None else product.copy_(bias)
+        product.addmm_(rows, weight.t())
     # As torch's matmul does. After an op in place on a true view, autograd would copy it twice.
     return torch.ops.aten._unsafe_view(product, [*x.shape[:-1], len(weight)])
 
