@@ -2,6 +2,8 @@
 // the same bits on every device.
 #pragma once
 
+#include <cmath>
+
 #include "runtime/scalars.h"
 
 namespace mmvoxel {
@@ -15,11 +17,13 @@ MMV_HD W exp_of_negative(W x) {
   constexpr W kLog2Low = -2.12194440054690582e-4;
   // Adding this rounds to a whole number, which the low bits of the sum then hold.
   constexpr W kRounder = kIsDouble ? 6755399441055744.0 : 12582912.0;
-  const W shifted = x * W(1.44269504088896341) + kRounder, halvings = shifted - kRounder;
-  const W rest = x - halvings * kLog2High - halvings * kLog2Low;
-  W sum = 1;
+  const W shifted = std::fma(x, W(1.44269504088896341), kRounder), halvings = shifted - kRounder;
+  const W rest = std::fma(halvings, -kLog2Low, std::fma(halvings, -kLog2High, x));
+  double factorial = kIsDouble ? 6227020800 : 5040;
+  W sum = W(1 / factorial);
   MMV_ALWAYS_UNROLL for (int term = kIsDouble ? 13 : 7; term > 0; --term) {
-    sum = 1 + sum * (rest * W(1.0 / term));
+    factorial /= term;
+    sum = std::fma(sum, rest, W(1 / factorial));
   }
   const Bits exponent = same_bits<Bits>(shifted) << (kIsDouble ? 52 : 23);
   return x < kLeast ? 0 : sum * same_bits<W>(Bits(exponent + same_bits<Bits>(W(1))));
