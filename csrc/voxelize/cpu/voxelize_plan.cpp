@@ -16,24 +16,34 @@ constexpr uint32_t kKeysAhead = 48;  // how far ahead of its key a hash slot is 
 // it: the key is written as the next row's, and an empty slot reads as that row. A full sample
 // stays at max_rows, and a slot that holds max_rows still reads as empty.
 template <bool kMayFill, bool kHashed, class Key>
-uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t end, uint32_t rows) {
-  const Key* keys = static_cast<const Key*>(plan.keys);
+uint32_t assign_rows(const SamplePlan plan, uint32_t from, uint32_t count, uint32_t rows) {
+  const Key* keys = static_cast<const Key*>(plan.keys) + from;
   Key* row_keys = static_cast<Key*>(plan.row_keys);
   const auto home = [&](Key key) { return kHashed ? home_slot(key, plan.slots) : uint32_t(key); };
   const auto fetch = [&](uint32_t i) { prefetch(plan.slot_rows + home(keys[i])); };
-  for (uint32_t i = from; i < lesser(from + kKeysAhead, end); ++i) fetch(i);
-  for (uint32_t i = from; i < end; ++i) {
-    if (i + kKeysAhead < end) fetch(i + kKeysAhead);
-    const Key key = row_keys[rows] = keys[i];
+  // Not in the list itself, where each store would wait for the core that wrote the keys.
+  uint32_t found[kChunkPoints];
+  const uint32_t first_row = rows;
+  for (uint32_t i = 0; i < lesser(kKeysAhead, count); ++i) fetch(i);
+  for (uint32_t i = 0; i < count; ++i) {
+    if (i + kKeysAhead < count) fetch(i + kKeysAhead);
+    const Key key = keys[i];
     uint32_t slot = home(key), held = plan.slot_rows[slot];
+    if (kHashed) row_keys[rows] = key;
     while (kHashed && __builtin_expect(row_keys[lesser(held, rows)] != key, 0)) {
       slot = next_slot(slot, plan.slots);
       held = plan.slot_rows[slot];
     }
-    plan.slot_rows[slot] = plan.listed_rows[i] = lesser(held, rows);
+    plan.slot_rows[slot] = found[i] = lesser(held, rows);
     rows += held == kNone;
     if (kMayFill) rows = lesser(rows, plan.max_rows);
   }
+  // The address of a key's store depends on the last load, and the next load waits for it. So keys
+  // that nothing compares are written here.
+  for (uint32_t i = 0, row = first_row; !kHashed && row < rows; row += found[i++] == row) {
+    row_keys[row] = keys[i];
+  }
+  std::copy_n(found, count, plan.listed_rows + from);
   return rows;
 }
 
@@ -102,8 +112,8 @@ class SamplePlanner {
  private:
   template <bool kMayFill>
   uint32_t assign(uint32_t from, uint32_t end, uint32_t rows) const {
-    return plan_.hashed ? assign_rows<kMayFill, true, Key>(plan_, from, end, rows)
-                        : assign_rows<kMayFill, false, Key>(plan_, from, end, rows);
+    return plan_.hashed ? assign_rows<kMayFill, true, Key>(plan_, from, end - from, rows)
+                        : assign_rows<kMayFill, false, Key>(plan_, from, end - from, rows);
   }
 
   template <class Condition>
