@@ -110,13 +110,20 @@ struct Product {
     const TapRows tap_rows(entries, rows, taps, simd >= MMV_AVX2);
     for (int64_t tap = 0; tap < taps; ++tap) {
       uint32_t present[kTileRows + 8];
-      const int count = tap_rows.list(tap, present);
-      const Pairs<W> pairs{present,           count,  entries + tap, inputs, outputs, taps,
-                           sizes.in_channels, stride, &upcoming};
+      Pairs<W> pairs;
+      const int count = pairs.count = tap_rows.list(tap, present);
+      if (!count) continue;
+      for (int pair = 0; pair < count; ++pair) {
+        const int64_t source = pairs.sources[pair] = entries[present[pair] * taps + tap];
+        pairs.inputs[pair] = inputs + source * sizes.in_channels;
+        pairs.outputs[pair] = outputs + present[pair] * stride;
+        if (kGradient) prefetch(pairs.inputs[pair]);
+      }
+      pairs.repeat_last();
       if (nonzeros) {
         nonzeros->multiply(pairs, weights + tap * tap_size(), columns);
-      } else if (count) {
-        run_panels(pairs, sizes, weights + tap * tap_size(), 0);
+      } else {
+        run_panels(pairs, sizes, weights + tap * tap_size(), 0, upcoming);
       }
     }
   }

@@ -13,51 +13,52 @@ W* column_of(W* weights, const Sizes& sizes, int64_t column) {
   return weights + column / kPanel<W> * kPanel<W> * sizes.in_channels + column % kPanel<W>;
 }
 
-// outputs[pair][column...] += inputs[pair] @ weights[:, column...]
+// outputs[pair][from:to] += inputs[pair] @ weights[:, from:to]
 template <int kVectors, class W>
-MMV_TARGET void multiply_pairs(const Pairs<W> pairs, const Sizes& sizes, W* weights,
-                               int64_t column) {
-  constexpr int kRows = kVectors == kMaxVectors ? 6 : 8;
+MMV_TARGET void multiply_pairs(const Pairs<W>& pairs, const Sizes sizes, W* weights, int64_t from,
+                               int64_t to, Upcoming& upcoming) {
+  constexpr int kRows = kVectors == kMaxVectors ? 6 : 8, kAhead = kVectors == 1 ? 2 * kRows : kRows;
+  static_assert(kRows + kAhead <= Pairs<W>::kRepeats);
   const int64_t in_channels = sizes.in_channels, panel_size = in_channels * kPanel<W>;
-  const W* const corner = column_of(weights, sizes, column);
   for (int first = 0; first < pairs.count; first += kRows) {
     const W* inputs[kRows];
-    W* outputs[kRows];
-    decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
-    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
-      const int pair = lesser(first + r, pairs.count - 1);  // a short group repeats its last pair
-      inputs[r] = pairs.input(pair), outputs[r] = pairs.output(pair);
-      const W* later = pairs.input(lesser(pair + (kVectors == 1 ? 2 : 1) * kRows, pairs.count - 1));
-      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) prefetch(later + v * kPanel<W>);
-      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
-        totals[r][v] = load(outputs[r] + column + v * kWidth<W>);
-      }
-    }
-    pairs.upcoming->fetch();
-    const W* weight_row = corner;
-#pragma GCC unroll 4
-    for (int64_t c = 0; c < in_channels; ++c, weight_row += kPanel<W>) {
-      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
-        factors[v] = load(weight_row + v * (kWidth<W> == kPanel<W> ? panel_size : kWidth<W>));
-      }
+    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) inputs[r] = pairs.inputs[first + r];
+    W* const* const outputs = pairs.outputs + first;
+    upcoming.fetch();
+    for (int64_t column = from; column < to; column += kVectors * kWidth<W>) {
+      decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
       MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
-        const auto value = repeat(inputs[r][c]);
+        const W* later = pairs.inputs[first + r + kAhead] + (column - from);
         MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
-          totals[r][v] = multiply_add(value, factors[v], totals[r][v]);
+          if (v * kWidth<W> % kPanel<W> == 0) prefetch(later + v * kWidth<W>);
+          totals[r][v] = load(outputs[r] + column + v * kWidth<W>);
         }
       }
-    }
-    MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
-      MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v)
-          save(outputs[r] + column + v * kWidth<W>, totals[r][v]);
+      const W* weight_row = column_of(weights, sizes, column);
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < in_channels; ++c, weight_row += kPanel<W>) {
+        MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+          factors[v] = load(weight_row + v * (kWidth<W> == kPanel<W> ? panel_size : kWidth<W>));
+        }
+        MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
+          const auto value = repeat(inputs[r][c]);
+          MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
+            totals[r][v] = multiply_add(value, factors[v], totals[r][v]);
+          }
+        }
+      }
+      MMV_IN_REGISTERS for (int r = 0; r < kRows; ++r) {
+        MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v)
+            save(outputs[r] + column + v * kWidth<W>, totals[r][v]);
+      }
     }
   }
 }
 
 // weights[c + r][column...] += sum over pairs of inputs[pair][c + r] * outputs[pair][column...]
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes, W* weights,
-                                   int64_t c, int64_t column) {
+MMV_TARGET void add_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t c,
+                                   int64_t column) {
   decltype(repeat(W{})) totals[kRows][kVectors], factors[kVectors];
   MMV_IN_REGISTERS for (int v = 0; v < kVectors; ++v) {
     const W* corner = column_of(weights, sizes, column + v * kWidth<W>) + c * kPanel<W>;
@@ -82,8 +83,8 @@ MMV_TARGET void add_outer_products(const PairAddresses<W>& pairs, const Sizes& s
 
 // Covers the input channels from `c` on, as many at a time as the registers hold.
 template <int kRows, int kVectors, class W>
-MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Sizes& sizes,
-                                       W* weights, int64_t c, int64_t column) {
+MMV_TARGET void add_all_outer_products(const Pairs<W>& pairs, const Sizes& sizes, W* weights,
+                                       int64_t c, int64_t column) {
   for (; c + kRows <= sizes.in_channels; c += kRows) {
     add_outer_products<kRows, kVectors>(pairs, sizes, weights, c, column);
   }
@@ -94,17 +95,23 @@ MMV_TARGET void add_all_outer_products(const PairAddresses<W>& pairs, const Size
 
 // Covers the output channels from `column` on, with as many vectors at a time as fit.
 template <class W, bool kGradient, int kVectors = kMaxVectors>
-MMV_TARGET void run_panels(const PairsFor<W, kGradient>& pairs, const Sizes& sizes, W* weights,
-                           int64_t column) {
-  for (; column + kVectors * kWidth<W> <= sizes.columns; column += kVectors * kWidth<W>) {
-    if constexpr (kGradient) {
-      add_all_outer_products<kVectors == kMaxVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,
-                                                                        column);
-    } else {
-      multiply_pairs<kVectors>(pairs, sizes, weights, column);
+MMV_TARGET void run_panels(const Pairs<W>& pairs, const Sizes& sizes, W* weights, int64_t column,
+                           Upcoming& upcoming) {
+  constexpr int64_t kStep = kVectors * kWidth<W>;
+  if constexpr (!kGradient && kWidth<W> < kPanel<W>) {
+    // Narrow vectors read the weights slowly enough for L2, so each input is fetched only once.
+    multiply_pairs<kVectors>(pairs, sizes, weights, column, sizes.columns, upcoming);
+  } else {
+    for (; column + kStep <= sizes.columns; column += kStep) {
+      if constexpr (kGradient) {
+        add_all_outer_products<kVectors == kMaxVectors ? 6 : 8, kVectors>(pairs, sizes, weights, 0,
+                                                                          column);
+      } else {
+        multiply_pairs<kVectors>(pairs, sizes, weights, column, column + kStep, upcoming);
+      }
     }
-  }
-  if constexpr (kVectors * kWidth<W> > kPanel<W>) {
-    run_panels<W, kGradient, kVectors / 2>(pairs, sizes, weights, column);
+    if constexpr (kStep > kPanel<W>) {
+      run_panels<W, kGradient, kVectors / 2>(pairs, sizes, weights, column, upcoming);
+    }
   }
 }

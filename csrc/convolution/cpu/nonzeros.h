@@ -15,37 +15,29 @@ namespace cpu {
 // The weights of a slice of the input channels and as many output channels fit the L1 cache.
 constexpr int64_t kSliceChannels = 64;
 
-struct alignas(64) Nonzeros {
-  uint32_t count;
-  uint8_t channels[kSliceChannels + 8];
-  float values[kSliceChannels + 8];
-};
-
 #if MMV_X86
-MMV_TARGET_AVX2 inline void list_nonzeros(const float* slice, Nonzeros& list) {
-  static constexpr SetBitPositions kSetBits;
-  uint32_t count = 0;
-  for (uint64_t first = 0; first < kSliceChannels; first += 8) {
+// A bit for each channel of the slice.
+MMV_TARGET_AVX2 inline uint64_t find_nonzeros(const float* slice) {
+  uint64_t nonzeros = 0;
+  for (int first = 0; first < kSliceChannels; first += 8) {
     const __m256 values = _mm256_loadu_ps(slice + first);
     const __m256 wanted = _mm256_cmp_ps(values, _mm256_setzero_ps(), _CMP_NEQ_UQ);
-    const ChosenLanes lanes(_mm256_castps_si256(wanted));
-    const uint64_t channels = kSetBits.of[_mm256_movemask_ps(wanted)] + first * 0x0101010101010101;
-    memcpy(list.channels + count, &channels, sizeof channels);
-    _mm256_storeu_ps(list.values + count, _mm256_permutevar8x32_ps(values, lanes.positions));
-    count += lanes.count;
+    nonzeros |= uint64_t(_mm256_movemask_ps(wanted)) << first;
   }
-  list.count = count;
+  return nonzeros;
 }
 
-// totals[0:64] += list @ weights, which are four panels of 16 columns, `panel_size` apart.
-MMV_TARGET_AVX2 inline void multiply_nonzeros(const Nonzeros& list, const float* weights,
-                                              int64_t panel_size, float* totals) {
+// totals[0:64] += slice @ weights, which are four panels of 16 columns, `panel_size` apart.
+MMV_TARGET_AVX2 inline void multiply_nonzeros(const float* slice, uint64_t nonzeros,
+                                              const float* weights, int64_t panel_size,
+                                              float* totals) {
   __m256 sums[8];
 #pragma GCC unroll 8
   for (int v = 0; v < 8; ++v) sums[v] = _mm256_loadu_ps(totals + 8 * v);
-  for (uint64_t i = 0, count = list.count; i < count; ++i) {
-    const __m256 value = _mm256_broadcast_ss(list.values + i);
-    const float* row = weights + 16 * uint64_t(list.channels[i]);
+  for (; nonzeros; nonzeros &= nonzeros - 1) {
+    const uint64_t channel = _tzcnt_u64(nonzeros);
+    const __m256 value = _mm256_broadcast_ss(slice + channel);
+    const float* row = weights + 16 * channel;
 #pragma GCC unroll 8
     for (int v = 0; v < 8; ++v) {
       sums[v] =
@@ -57,8 +49,8 @@ MMV_TARGET_AVX2 inline void multiply_nonzeros(const Nonzeros& list, const float*
 }
 
 #else
-inline void list_nonzeros(const float*, Nonzeros&) {}
-inline void multiply_nonzeros(const Nonzeros&, const float*, int64_t, float*) {}
+inline uint64_t find_nonzeros(const float*) { return 0; }
+inline void multiply_nonzeros(const float*, uint64_t, const float*, int64_t, float*) {}
 #endif
 
 // For AVX2 only. With AVX-512 the loads cost as much as the products that they save.
@@ -69,7 +61,7 @@ class NonzeroInputs {
         channels_(args.in_channels),
         may_pay_(simd == MMV_AVX2 && args.dtype != MMV_FLOAT64 && args.taps > 3 &&
                  channels_ % kSliceChannels == 0 && args.out_channels % kSliceChannels == 0),
-        lists_(workspace.take<Nonzeros>(may_pay_ ? rows_ * channels_ / kSliceChannels : 0)) {}
+        nonzeros_(workspace.take<uint64_t>(may_pay_ ? rows_ * channels_ / kSliceChannels : 0)) {}
 
   // Returns false and lists nothing if the dense product should be used.
   bool list(Executor& executor, const float* inputs, const float* weights,
@@ -81,25 +73,26 @@ class NonzeroInputs {
     }
     if (unbounded) return false;
     executor.for_each(rows_, channels_ / kSliceChannels, [&](int64_t row, int64_t slice) {
-      list_nonzeros(inputs + row * channels_ + slice * kSliceChannels, lists_[slice * rows_ + row]);
+      nonzeros_[slice * rows_ + row] =
+          find_nonzeros(inputs + row * channels_ + slice * kSliceChannels);
     });
     return true;
   }
 
-  // output(pair)[:columns] += input(pair) @ one tap's panels
-  MMV_TARGET_AVX2 void multiply(const Pairs<float> pairs, const float* weights,
+  // outputs[pair][:columns] += inputs[pair] @ one tap's panels
+  MMV_TARGET_AVX2 void multiply(const Pairs<float>& pairs, const float* weights,
                                 int64_t columns) const {
     const int64_t channels = channels_;
-    const Nonzeros* lists = lists_;
-    for (int64_t first = 0; first < channels; first += kSliceChannels, lists += rows_) {
+    for (int64_t first = 0; first < channels; first += kSliceChannels) {
+      const uint64_t* const by_row = nonzeros_ + first / kSliceChannels * rows_;
+      uint64_t nonzeros[kTileRows];
+      for (int pair = 0; pair < pairs.count; ++pair) nonzeros[pair] = by_row[pairs.sources[pair]];
       for (int64_t column = 0; column < columns; column += kSliceChannels) {
         const float* corner = weights + column * channels + first * 16;
         for (int pair = 0; pair < pairs.count; ++pair) {
-          const char* later = reinterpret_cast<const char*>(
-              lists + pairs.source(lesser(pair + 2, pairs.count - 1)));
-          for (int line = 0; line < 4; ++line) prefetch(later + 64 * line);
-          multiply_nonzeros(lists[pairs.source(pair)], corner, channels * 16,
-                            pairs.output(pair) + column);
+          for (int line = 0; line < 4; ++line) prefetch(pairs.inputs[pair + 2] + first + 16 * line);
+          multiply_nonzeros(pairs.inputs[pair] + first, nonzeros[pair], corner, channels * 16,
+                            pairs.outputs[pair] + column);
         }
       }
     }
@@ -109,18 +102,18 @@ class NonzeroInputs {
   void multiply(const Pairs<double>&, const double*, int64_t) const {}
 
  private:
-  // Skipping zeros breaks even when about a third of the inputs are zero. This samples 64 rows.
+  // Skipping zeros breaks even when about a quarter of the inputs are zero. This samples 64 rows.
   bool has_enough_zeros(const float* inputs) const {
     int64_t zeros = 0, seen = 0;
     for (int64_t row = 0; row < rows_; row += rows_ / 64 + 1, seen += channels_) {
       zeros += std::count(inputs + row * channels_, inputs + (row + 1) * channels_, 0.0f);
     }
-    return 5 * zeros > 2 * seen;
+    return 10 * zeros > 3 * seen;
   }
 
   int64_t rows_, channels_;
   bool may_pay_;
-  Nonzeros* lists_;  // [slices, rows]
+  uint64_t* nonzeros_;  // [slices, rows]
 };
 
 }  // namespace cpu

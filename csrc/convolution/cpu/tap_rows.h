@@ -1,6 +1,8 @@
 // Lists the rows of a tile that have an input under each tap.
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/cpu/compress_avx2.h"
 #include "runtime/portable.h"
 
@@ -24,39 +26,21 @@ struct Upcoming {
   }
 };
 
-// The rows of one tile that one tap connects. Their addresses are worked out beside the products,
-// while the processor's scalar units are idle.
+// The rows of one tile that one tap connects, of which there is at least one. The last pair
+// repeats, so that a kernel needs no bound to fill its registers or to fetch ahead.
 template <class W>
 struct Pairs {
-  const uint32_t* rows;
+  static constexpr int kRepeats = 24;
   int count;
-  const int32_t* entries;  // the tap's, `taps` apart
-  const W* inputs;
-  W* outputs;
-  int64_t taps, input_stride, output_stride;
-  Upcoming* upcoming;
+  int32_t sources[kTileRows];
+  const W* inputs[kTileRows + kRepeats];
+  W* outputs[kTileRows + kRepeats];
 
-  int64_t source(int pair) const { return entries[rows[pair] * taps]; }
-  const W* input(int pair) const { return inputs + source(pair) * input_stride; }
-  W* output(int pair) const { return outputs + rows[pair] * output_stride; }
-};
-
-// For the weights' gradient, which passes over the pairs many times.
-template <class W>
-struct PairAddresses {
-  const W *inputs[kTileRows], *outputs[kTileRows];
-  int count;
-
-  PairAddresses(const Pairs<W>& pairs) : count(pairs.count) {
-    for (int pair = 0; pair < count; ++pair) {
-      prefetch(inputs[pair] = pairs.input(pair));
-      outputs[pair] = pairs.output(pair);
-    }
+  void repeat_last() {
+    std::fill_n(inputs + count, kRepeats, inputs[count - 1]);
+    std::fill_n(outputs + count, kRepeats, outputs[count - 1]);
   }
 };
-
-template <class W, bool kGradient>
-using PairsFor = std::conditional_t<kGradient, PairAddresses<W>, Pairs<W>>;
 
 class TapRows {
  public:
