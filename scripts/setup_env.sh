@@ -45,6 +45,7 @@ unpack_mmcv() {
 reuse_last_build() {
   [ -f torch_types.h.gch ] || precompile_torch
   (cd new/mmcv/ops/csrc/pytorch && cat -- *.cpp >all && rm -- *.cpp && mv all wrappers.cpp)
+  sed --in-place s/c++17/c++14/ new/setup.py # as in mmcv 1, or the header and objects would not fit
   if compgen -G "source/build/temp*" >/dev/null; then
     find new/mmcv/ops/csrc -type f -printf 'mmcv/ops/csrc/%P\n' | while read -r file; do
       if cmp --silent "source/$file" "new/$file"; then touch --reference "source/$file" "new/$file"; fi
@@ -66,7 +67,8 @@ build_mmcv() (
   fi
   rm -rf source
   mv new source
-  MAX_JOBS=$(nproc) pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$1" ./source
+  # The compiler's command names the environment, and ninja rebuilds all if that command changes.
+  MAX_JOBS=$(nproc) "$cache/envs/${base:-$stack}/bin/pip" wheel --quiet --no-deps --no-build-isolation --wheel-dir "$1" ./source
 )
 
 # The flags are those of mmcv's build: with any others, the compiler passes over this header.

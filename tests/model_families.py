@@ -82,23 +82,9 @@ class Family(NamedTuple):
     config: str
     other_target: str = ""
 
-    def run(self, folder=ROOT, threads=None):
-        """Returns the extensions' functions that it called. `folder` is its project's checkout."""
-        is_pcdet = self.config.endswith(".yaml")
-        targets = filter(None, ["spconv" if is_pcdet else "mmcv", self.other_target])
-        inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        said = python(
-            *("-m", "mmvoxel", "run", "--cpu", *(f"--replace={each}" for each in targets)),
-            *("-m", "model_families", "--one", self.config),
-            paths=[folder, ROOT, ROOT / "tests", *map(Path.resolve, map(Path, inherited))],
-            cwd=folder / "tools" if is_pcdet else folder,
-            env={"OMP_NUM_THREADS": threads} if threads else None,
-        )
-        return set(re.findall(r"^called:(.*)", said, re.MULTILINE)[0].split())
-
     def row(self, folder):
         try:
-            self.run(folder, threads=1)
+            run([self], folder)
             outcome = "yes"
         except AssertionError as error:
             print(str(error)[-1500:])
@@ -112,7 +98,27 @@ def families(listed):
     return [Family(*line.split(" | ")) for line in listed.strip().splitlines()]
 
 
-def run_here(config):
+def run(group, folder=ROOT):
+    """Runs families of one project and target in one process, which takes seconds to start.
+
+    Returns the extensions' functions that each called. `folder` is the project's checkout.
+    """
+    is_pcdet = group[0].config.endswith(".yaml")
+    targets = filter(None, ["spconv" if is_pcdet else "mmcv", group[0].other_target])
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    said = python(
+        *("-m", "mmvoxel", "run", "--cpu", *(f"--replace={each}" for each in targets)),
+        *("-m", "model_families", "--here", *(each.config for each in group)),
+        paths=[folder, ROOT, ROOT / "tests", *map(Path.resolve, map(Path, inherited))],
+        cwd=folder / "tools" if is_pcdet else folder,
+        env={"OMP_NUM_THREADS": 1},
+    )
+    called = re.findall(r"^called:(.*)", said, re.MULTILINE)
+    assert len(called) == len(group), said
+    return called
+
+
+def run_here(configs):
     called, call = set(), ExtensionSwap._call
 
     def recording(swap, name, *args, **options):
@@ -120,9 +126,11 @@ def run_here(config):
         return call(swap, name, *args, **options)
 
     ExtensionSwap._call = recording
-    models = importlib.import_module("pcdet_models" if config.endswith(".yaml") else "stock_models")
-    models.step_and_predict(config)
-    print("\ncalled:", *sorted(called))
+    for config in configs:
+        models = "pcdet_models" if config.endswith(".yaml") else "stock_models"
+        called.clear()
+        importlib.import_module(models).step_and_predict(config)
+        print("\ncalled:", *sorted(called))
 
 
 def write_table(heading, listed, folder, only):
@@ -143,10 +151,10 @@ if __name__ == "__main__":
     parser.add_argument("--mmdet3d", type=Path, help="a folder with its checkout's projects/")
     parser.add_argument("--openpcdet", type=Path, help="its checkout")
     parser.add_argument("--only", nargs="+", help="these families; the other rows stay")
-    parser.add_argument("--one", metavar="CONFIG", help=argparse.SUPPRESS)
+    parser.add_argument("--here", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.one:
-        run_here(args.one)
+    if args.here:
+        run_here(args.here)
     if args.mmdet3d:
         write_table("mmdet3d", MMDET3D, args.mmdet3d.resolve(), args.only)
     if args.openpcdet:

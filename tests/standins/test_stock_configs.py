@@ -1,6 +1,7 @@
 """mmdet3d 1.4's own configs, after `replace_ops` alone."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,22 +62,25 @@ def test_the_docs_list_each_family_of_the_package():
     assert rows == list(FAMILIES)
 
 
+def _smaller(family, folder):
+    if family.name not in SMALLER:
+        return family
+    config = folder / Path(family.config).name
+    config.write_text(f'_base_ = ["mmdet3d::{family.config}"]\nmodel = {SMALLER[family.name]}')
+    return family._replace(config=str(config))
+
+
 @pytest.mark.only_on("lite")
-@pytest.mark.parametrize("name", REACHED)
-def test_it_takes_a_step_and_predicts(name, tmp_path):
-    family = FAMILIES[name]
-    if name in SMALLER:
-        text = f'_base_ = ["mmdet3d::{family.config}"]\nmodel = {SMALLER[name]}'
-        (tmp_path / "smaller.py").write_text(text)
-        family = family._replace(config=str(tmp_path / "smaller.py"))
-    called = " ".join(family.run(threads=1))
-    assert [op for op in REACHED[name].split() if op not in called] == []
+@pytest.mark.parametrize("target", sorted({FAMILIES[name].other_target for name in REACHED}))
+def test_each_takes_a_step_and_predicts(target, tmp_path):
+    group = [_smaller(FAMILIES[x], tmp_path) for x in REACHED if FAMILIES[x].other_target == target]
+    for family, called in zip(group, model_families.run(group)):
+        assert [op for op in REACHED[family.name].split() if op not in called] == [], family.name
 
 
 @pytest.mark.only_on("mmcv2")
-@pytest.mark.parametrize("name", ["SECOND", "VoteNet"])
-def test_also_beside_an_mmcv_that_has_no_cpu_kernel_for_it(name):
-    FAMILIES[name].run(threads=1)  # which asserts a finite step and a prediction
+def test_also_beside_an_mmcv_that_has_no_cpu_kernel_for_it():
+    model_families.run([FAMILIES["SECOND"], FAMILIES["VoteNet"]])  # each step must be finite
 
 
 @pytest.mark.only_on("lite")
