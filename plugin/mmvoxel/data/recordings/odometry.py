@@ -39,12 +39,13 @@ class _Scan:
         xyz = deskewed(sweep, time, motion)[:, :3].astype(np.float64)
         ranges = np.linalg.norm(xyz, axis=1)
         self.points = xyz = voxel_down_sample(xyz[(ranges > NEAREST) & (ranges < FARTHEST)], 0.5)
-        around = xyz[cKDTree(xyz).query(xyz, 12)[1].clip(max=len(xyz) - 1)]
-        heights, depths = around[..., 2].std(1), (around[..., :2] @ _DIRECTIONS).std(1)
+        neighbours = cKDTree(xyz).query(xyz, 12, workers=4)[1].clip(max=len(xyz) - 1)
+        heights = xyz[neighbours, 2].std(1)
         self.upright, self.flat = xyz[heights > 0.25], xyz[heights <= 0.25]
         is_near = (heights > 0.25) & (np.linalg.norm(xyz, axis=1) < ANCHOR_REACH)
-        is_anchor = is_near[:, None] & (depths < heights[:, None] / 2)
-        self.anchors = xyz[is_anchor[:, is_anchor.sum(0).argmin()]]
+        depths = (xyz[neighbours[is_near], :2] @ _DIRECTIONS).std(1)
+        is_anchor = depths < heights[is_near, None] / 2
+        self.anchors = xyz[is_near][is_anchor[:, is_anchor.sum(0).argmin()]]
 
 
 def _local_map(points: np.ndarray, voxel: float = 1.0) -> VoxelHashMap:
