@@ -237,8 +237,18 @@ def compile_and_link(jobs: Sequence[Job], link: Sequence[str], output: Path | No
         )
 
 
+def tuning_flags() -> list[str]:
+    """Only GCC for x86 has this. It would clear and copy rows with `rep`, which starts slowly."""
+    flag = "-mstringop-strategy=libcall"
+    tried = subprocess.run(
+        [*cxx(), flag, "-Werror", "-E", "-xc++", os.devnull], capture_output=True
+    )
+    return [] if tried.returncode else [flag]
+
+
 def host_jobs(sources: Sequence[Path], *flags: str) -> list[Job]:
-    return [([*cxx(), *COMMON_FLAGS, *HOST_FLAGS, *flags, "-xc++"], each) for each in sources]
+    command = [*cxx(), *COMMON_FLAGS, *HOST_FLAGS, *tuning_flags(), *flags, "-xc++"]
+    return [(command, each) for each in sources]
 
 
 def api_jobs(*flags: str) -> list[Job]:
