@@ -19,7 +19,8 @@ from torch import Tensor
 
 from mmvoxel._native import launch
 
-MIN_CALLS = 7
+MIN_CALLS, MIN_SLOW_CALLS = 7, 3
+SLOW_SECONDS = 15  # for all the rounds of a case
 
 
 def agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], exactly: bool) -> bool:
@@ -49,8 +50,14 @@ def median_milliseconds(
         if device.type == "cuda":
             torch.cuda.synchronize(device)
 
-    ends, rounds = time.perf_counter() + seconds * len(calls), 0
-    while rounds < MIN_CALLS or time.perf_counter() < ends:
+    began, rounds = time.perf_counter(), 0
+
+    def is_enough() -> bool:
+        spent = time.perf_counter() - began
+        least = MIN_SLOW_CALLS if spent > SLOW_SECONDS else MIN_CALLS
+        return rounds >= least and spent >= seconds * len(calls)
+
+    while not is_enough():
         for name in order.sample(list(calls), len(calls)):
             operand.mul(2)
             wait()
